@@ -31,13 +31,20 @@ def main() -> None:
     print(describe_machine(given.device))
     passes = len(data.train) + len(names) * found.n_test_images
     print(f"{'':8}{'statistics':>12}{f'{len(names)} conditions':>16}{'in all':>10}{'images/s':>10}{'GFLOP/s':>9}")
-    for name, (first, second, _) in (("script", found.baseline_timing), ("engine", found.lab_timing)):
+    for name, (first, second, _) in (("script", found.baseline_timing), ("engine", found.hypotest_timing)):
         rate = passes / (first + second)
         times = f"{first:10.1f} s{second:14.1f} s{first + second:8.1f} s"
         print(f"{name:8}{times}{rate:10.0f}{rate * RESNET20_FLOPS / 1e9:9.0f}")
     print(f"The engine is {found.speedup:.2f} times as fast. Its rates count the layers that it reused.")
-    print(", ".join(f"{name} {value:.4f}" for name, value in zip(names[:6], found.lab_timing.accuracies, strict=False)))
-    print(f"The largest difference in accuracy is {found.max_image_difference} of {found.n_test_images:,} images.")
+    print(
+        ", ".join(
+            f"{name} {value:.4f}" for name, value in zip(names[:6], found.hypotest_timing.accuracies, strict=False)
+        )
+    )
+    print(
+        f"The largest difference in accuracy is {found.max_difference_in_correct_images} of "
+        f"{found.n_test_images:,} images."
+    )
     raise SystemExit(not found.agrees)
 
 

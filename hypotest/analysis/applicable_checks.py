@@ -16,15 +16,15 @@ class ApplicableChecks:
 
     Attributes:
         flaws_invalidate: Whether a flaw that could have produced a verdict makes it invalid.
-        late_controls_void_only_support: Whether a failed control that was added after the trials could have been seen
-            invalidates only a supported verdict. Otherwise it invalidates any verdict, as other controls do.
+        late_controls_invalidate_only_supported: Whether a failed control that was added after the trials could have
+            been seen invalidates only a supported verdict. Otherwise it invalidates any verdict, as other controls do.
         accepted_copies_count_once: Whether seeds that are copies of each other count as one if the plan accepts
             `identical_seeds`. Otherwise each copy counts as a seed.
         latest_flaw_format: The latest format whose flaws are looked for. Flaws that were introduced later are ignored.
     """
 
     flaws_invalidate: bool
-    late_controls_void_only_support: bool
+    late_controls_invalidate_only_supported: bool
     accepted_copies_count_once: bool
     latest_flaw_format: int
 
@@ -36,7 +36,7 @@ def checks_for_format(format: int) -> ApplicableChecks:
     """Return the checks with which a report of the given format was written."""
     return ApplicableChecks(
         flaws_invalidate=format >= 2,
-        late_controls_void_only_support=format >= 2,
+        late_controls_invalidate_only_supported=format >= 2,
         accepted_copies_count_once=format >= 3,
         # The first flaws were introduced in format 2. They are looked for in format 1 as well, because its reports
         # mention the same problems in notes on controls and descriptive results.

@@ -105,8 +105,9 @@ class Effect:
 
     Attributes:
         result: The comparison that is restated.
-        subject: The measures and the model that it is about, and what each side stands for.
-        is_mirrored: Whether the sides were exchanged to put the measured one first, so that `0 < x` reads `x > 0`.
+        what_is_compared: The measures and the model that it is about, and what each side stands for.
+        sides_are_exchanged: Whether the sides were exchanged to put the measured one first, so that `0 < x` reads `x >
+            0`.
         first: The first term.
         second: The second term, or None if the first is compared with a number.
         relation: The predicted relation of the first term to the second.
@@ -116,15 +117,18 @@ class Effect:
     def __init__(self, result: ComparisonResult) -> None:
         assert result.subject
         self.result = result
-        self.subject = result.subject
-        self._scale = 100 if self.subject.is_proportion else 1
+        self.what_is_compared = result.subject
+        self._scale = 100 if self.what_is_compared.is_proportion else 1
         left_is_constant, right_is_constant = result.left.constant, result.right.constant
-        self.is_mirrored = left_is_constant and not right_is_constant
-        left, right = self._to_term(result.left, self.subject.left), self._to_term(result.right, self.subject.right)
-        self.first, other = (right, left) if self.is_mirrored else (left, right)
+        self.sides_are_exchanged = left_is_constant and not right_is_constant
+        left, right = (
+            self._to_term(result.left, self.what_is_compared.left),
+            self._to_term(result.right, self.what_is_compared.right),
+        )
+        self.first, other = (right, left) if self.sides_are_exchanged else (left, right)
         self.second = None if other.subject.kind == "number" else other
         self._offset = self.first.subject.offset - other.subject.offset
-        self.relation = _REVERSED_RELATION[result.relation] if self.is_mirrored else result.relation
+        self.relation = _REVERSED_RELATION[result.relation] if self.sides_are_exchanged else result.relation
         boundaries = {test.boundary for test in one_sided_tests_for(result.relation, result.margin)}
         self.thresholds = sorted(map(self.convert, boundaries))
 
@@ -134,7 +138,7 @@ class Effect:
 
     def convert(self, difference: float) -> float:
         """Convert a value of `left - right` to the value of the effect."""
-        return self._scale * _subtract(-difference if self.is_mirrored else difference, self._offset)
+        return self._scale * _subtract(-difference if self.sides_are_exchanged else difference, self._offset)
 
     def convert_interval(self, interval: Interval) -> Interval:
         """Convert an interval of `left - right` to an interval of the effect."""
@@ -146,7 +150,7 @@ class Effect:
         return [self.first, self.second] if self.second else [self.first]
 
     @property
-    def is_level(self) -> bool:
+    def is_value_of_measure(self) -> bool:
         """Whether the effect is a value of the measure, as opposed to a difference."""
         return self.second is None and self.first.subject.is_level
 

@@ -96,7 +96,7 @@ class HypothesisTester:
             for result in given
             if not result.passed
         ]
-        if not self._checks.late_controls_void_only_support:
+        if not self._checks.late_controls_invalidate_only_supported:
             late_controls = ()
         reasons += [note for name, note in failures if name not in late_controls]
         late_failures = tuple(dict.fromkeys(note for name, note in failures if name in late_controls))

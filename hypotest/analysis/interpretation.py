@@ -21,7 +21,7 @@ def get_deciding_posterior(hypothesis: HypothesisResult) -> float | None:
     return hypothesis.posterior_negation if hypothesis.verdict == "refuted" else hypothesis.posterior_probability
 
 
-def find_failing_prior_posterior(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> float | None:
+def find_posterior_below_threshold(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> float | None:
     """Check whether the verdict would change under a narrower or wider prior.
 
     Returns:
@@ -89,7 +89,7 @@ def rests_on_upper_bound(hypothesis: HypothesisResult) -> bool:
     return not upper_supports if hypothesis.verdict == "refuted" else upper_supports
 
 
-def compute_unseen_share(n: int, alpha: float) -> float:
+def compute_max_missed_rate(n: int, alpha: float) -> float:
     """Return how frequent an unusual outcome, such as a diverged training, can be and still go unseen in `n` runs.
 
     If a share s of all possible runs is unusual, `n` runs include none of them with probability (1 - s)^n. The result

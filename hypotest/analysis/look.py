@@ -41,7 +41,7 @@ class Look:
         """Judge the hypotheses at `positions` in the design, and record the verdicts in the schedule of looks."""
         claims = self.inspector.design.hypotheses
         # For each hypothesis, these are the controls that were added after its trials could have been seen.
-        late_controls = statuses.late
+        late_controls = statuses.late_controls
         tested = {i: self.tester.test(claims[i], late_controls.get(claims[i].name, ())) for i in positions}
         notes: dict[int, tuple[Note, ...]] = dict.fromkeys(positions, ())
 

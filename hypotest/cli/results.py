@@ -197,7 +197,7 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
     effects = list(map(Effect, hypothesis.comparisons))
     if len(effects) > _MAX_COMPARISONS:
         effects = [claims.get_deciding_effect(hypothesis)]
-        lines.append(f"This is {claims.describe_deciding_role(hypothesis)}.")
+        lines.append(f"This is {claims.describe_why_deciding(hypothesis)}.")
     for effect in effects:
         lines.append(f"Predicted: {render_plain_text(claims.describe_prediction(effect))}.")
         lines.append(f"Found:     {render_plain_text(claims.describe_finding_with_sample(effect, analysis))}.")

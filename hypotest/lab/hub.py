@@ -71,7 +71,7 @@ class HubRepository:
         with self.use_transformers() as transformers:
             return type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING and not self.config.is_encoder_decoder
 
-    def require_scorable_outputs(self) -> None:
+    def reject_encoder_decoder_generator(self) -> None:
         """Raise an `InputError` if the model is an encoder-decoder that generates text, such as T5.
 
         Without this check, such a model would be loaded as a classifier.

@@ -12,7 +12,7 @@ from dataclasses import replace
 from hypotest.plan.schema import Hypothesis
 from hypotest.registration.entries import PlanVersion
 from hypotest.registration.lock import Lock
-from hypotest.registration.recorded_verdicts import with_registered_verdicts
+from hypotest.registration.recorded_verdicts import with_verdicts_of_withdrawn
 from hypotest.registration.status import Statuses, WithdrawnHypothesis
 from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
@@ -58,7 +58,7 @@ def with_known_results(statuses: Statuses, lock: Lock) -> Statuses:
         )
         notes.append(Note("known_hypothesis_removed", text))
     updated = replace(statuses, status=status, withdrawn=tuple(withdrawn), notes=tuple(dict.fromkeys(notes)))
-    return with_registered_verdicts(updated, lock)
+    return with_verdicts_of_withdrawn(updated, lock)
 
 
 def _identifying_keys(name: str, hypothesis: Hypothesis) -> tuple[Hashable, Hashable]:

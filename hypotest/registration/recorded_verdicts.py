@@ -21,7 +21,7 @@ class PastVerdict(NamedTuple):
     verdict: RecordedVerdict
 
 
-def with_registered_verdicts(statuses: Statuses, lock: Lock) -> Statuses:
+def with_verdicts_of_withdrawn(statuses: Statuses, lock: Lock) -> Statuses:
     """Return the statuses with the verdict that each withdrawn hypothesis had while it was confirmatory."""
     withdrawn = []
     # A hypothesis may have been withdrawn several times, and no two withdrawals may be given the same verdict. This set

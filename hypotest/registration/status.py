@@ -57,14 +57,14 @@ class Statuses:
         status: The status of each hypothesis, by name.
         withdrawn: The formerly confirmatory hypotheses that still count in the family.
         notes: Sentences for the report about the order of events.
-        late: For each hypothesis, the controls that were added after its trials could be seen. If such a control fails,
+        late_controls: For each hypothesis, the controls that were added after its trials could be seen. If such a control fails,
             a supported verdict becomes invalid, but a refuted or inconclusive verdict stays as it is.
     """
 
     status: dict[str, Status]
     withdrawn: tuple[WithdrawnHypothesis, ...] = ()
     notes: tuple[Note, ...] = ()
-    late: dict[str, frozenset[str]] = field(default_factory=dict)
+    late_controls: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def registered_verdict(self, name: str) -> RegisteredVerdict | None:
         """Return the first verdict of a hypothesis that has been altered since."""
@@ -117,7 +117,7 @@ def compute_statuses(
     current: Sequence[HypothesisDefinition],
     seen_results: Sequence[SeenResults],
     notes: Sequence[Note] = (),
-    known_before: Container[Hashable] = (),
+    seen_under_other_lock: Container[Hashable] = (),
 ) -> Statuses:
     """Decide the status of each current hypothesis, and find the withdrawn hypotheses.
 
@@ -125,15 +125,15 @@ def compute_statuses(
         current: The hypotheses of the current plan.
         seen_results: Each moment at which trials could be seen, oldest first.
         notes: Notes to include in the result.
-        known_before: The canonical predictions whose trials were already seen under another lock. These are never
-            confirmatory.
+        seen_under_other_lock: The canonical predictions whose trials were already seen under another lock. These are
+            never confirmatory.
 
     Returns:
         The statuses, without late controls. `find_late_controls` computes those.
     """
 
     def is_confirmatory(definition: HypothesisDefinition) -> bool:
-        if definition.hypothesis.known or definition.prediction in known_before:
+        if definition.hypothesis.known or definition.prediction in seen_under_other_lock:
             return False
         first_seen = next((seen for seen in seen_results if not seen.trials.isdisjoint(definition.trials)), None)
         return first_seen is None or first_seen.was_registered(definition)

@@ -76,7 +76,7 @@ def _describe_finding(effect: Effect) -> InlineText:
     if not effect.second:
         return [first, f" was {format_estimate(effect)}"]
     magnitude = format_estimate(effect).lstrip("+−")
-    is_zero_as_printed = not magnitude.removesuffix(get_unit(effect, is_level=False)).strip("0.")
+    is_zero_as_printed = not magnitude.removesuffix(get_unit(effect, is_value_of_measure=False)).strip("0.")
     if is_zero_as_printed:
         comparison = "about the same as" if effect.estimate else "the same as"
     else:
@@ -94,7 +94,7 @@ def describe_finding_with_sample(effect: Effect, analysis: AnalysisOptions) -> I
 
 def _name_first_term(effect: Effect) -> InlineText:
     """Name the first term with its measure, and with its model if the hypothesis is about several."""
-    measures, model_name, term = effect.subject.measures, effect.subject.model, effect.first.subject
+    measures, model_name, term = effect.what_is_compared.measures, effect.what_is_compared.model, effect.first.subject
     model: InlineText = ["for ", code_span(model_name), ", "] if model_name else ""
     # With several measures, each term already names its own, as in `ece(clean)`.
     if len(measures) > 1 or term.name == measures[0]:
@@ -109,7 +109,7 @@ def _name_second_term(effect: Effect) -> InlineText:
     """Name the second term so that it can follow "higher than"."""
     assert effect.second
     first, second = effect.first.subject, effect.second.subject
-    has_named_measure = len(effect.subject.measures) == 1 and first.kind != "expression"
+    has_named_measure = len(effect.what_is_compared.measures) == 1 and first.kind != "expression"
     opening = ""
     if has_named_measure and second.kind == "model":
         opening = "that of "
@@ -126,11 +126,11 @@ def name_effect(effect: Effect) -> str:
     return " − ".join(f"({name})" if " " in name else name for name in names)
 
 
-def label_axis(effect: Effect, *, is_level: bool) -> str:
-    """Return the label for an axis of the measure's values (`is_level`), or of their differences."""
-    measures = format_list(effect.subject.measures, 3)
-    unit = get_unit(effect, is_level=is_level).strip()
-    return (measures if is_level else f"difference in {measures}") + (f" ({unit})" if unit else "")
+def label_axis(effect: Effect, *, is_value_of_measure: bool) -> str:
+    """Return the label for an axis of the measure's values (`is_value_of_measure`), or of their differences."""
+    measures = format_list(effect.what_is_compared.measures, 3)
+    unit = get_unit(effect, is_value_of_measure=is_value_of_measure).strip()
+    return (measures if is_value_of_measure else f"difference in {measures}") + (f" ({unit})" if unit else "")
 
 
 def format_term_means(effect: Effect) -> str:
@@ -150,13 +150,13 @@ def format_highlighted_effect(hypothesis: HypothesisResult, effect: Effect) -> I
     low, high = bounds
     # The verdict refers to the comparison's left side minus its right. An effect that subtracts them the other way
     # round has its upper and lower bounds exchanged.
-    is_upper_bound_decisive = rests_on_upper_bound(hypothesis) != effect.is_mirrored
+    is_upper_bound_decisive = rests_on_upper_bound(hypothesis) != effect.sides_are_exchanged
     if is_upper_bound_decisive:
         return [f"{format_estimate(effect)} [", low, ", ", strong(high), "]"]
     return [f"{format_estimate(effect)} [", strong(low), ", ", high, "]"]
 
 
-def describe_deciding_role(hypothesis: HypothesisResult) -> str:
+def describe_why_deciding(hypothesis: HypothesisResult) -> str:
     """Say why one comparison stands for several, as in "the weakest of 4 comparisons". With one, return ""."""
     count = len(hypothesis.comparisons)
     phrases = {"refuted": "the clearest failure among", "invalid": "the first of"}

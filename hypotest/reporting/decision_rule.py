@@ -5,7 +5,7 @@ The scope of a verdict is the population that it generalizes to, such as new see
 
 from collections.abc import Iterator
 
-from hypotest.analysis.interpretation import Population, compute_unseen_share, find_fewest_runs, get_population
+from hypotest.analysis.interpretation import Population, compute_max_missed_rate, find_fewest_runs, get_population
 from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.reporting.sentences import get_unit_name
 from hypotest.spec.analysis import MAX_LOOKS, AnalysisOptions
@@ -63,7 +63,7 @@ def describe_verdict_meanings(analysis: AnalysisOptions) -> list[tuple[str, str]
     ]
 
 
-def describe_scopes(verdicts: Verdicts) -> str:
+def describe_generalization(verdicts: Verdicts) -> str:
     """Describe what the verdicts generalize to. If the scope differs between hypotheses, name them."""
     names_by_scope: dict[str, list[str]] = {}
     for hypothesis in verdicts:
@@ -171,7 +171,7 @@ def describe_error_rate(verdicts: Verdicts) -> str:
     n = find_fewest_runs(verdicts)
     if n is None:
         return f"{aim}, but no test can allow for extreme examples that are too rare to have appeared."
-    max_missed_rate = compute_unseen_share(n, alpha)
+    max_missed_rate = compute_max_missed_rate(n, alpha)
     runs = format_count(n, get_unit_name(verdicts.analysis))
     return (
         f"{aim}, but no test can allow for a kind of run that has not appeared: "

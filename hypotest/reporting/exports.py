@@ -26,7 +26,7 @@ from hypotest.reporting.blocks import (
     warning_box,
 )
 from hypotest.reporting.context import ReportContext
-from hypotest.reporting.decision_rule import describe_decision_rule, describe_error_rate, describe_scopes
+from hypotest.reporting.decision_rule import describe_decision_rule, describe_error_rate, describe_generalization
 from hypotest.reporting.figures.comparison import build_comparison_figure
 from hypotest.reporting.markup.html import render_html
 from hypotest.reporting.numbers import format_effect, get_interval_label
@@ -91,7 +91,7 @@ def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> 
     Each figure's block also has the key "file", with the name under which the figure is exported.
     """
     verdicts = context.verdicts
-    what_verdicts_generalize_to = describe_scopes(verdicts)
+    what_verdicts_generalize_to = describe_generalization(verdicts)
     blocks = [
         *title(verdicts.title, authors=()),
         paragraph(f"{sentences.summarize_verdicts(verdicts)} {sentences.summarize_controls(verdicts)}"),
@@ -143,7 +143,7 @@ def _build_verdict_row(hypothesis: HypothesisResult, analysis: AnalysisOptions) 
     effect = claims.get_deciding_effect(hypothesis)
     clean_accuracies = hypothesis.clean
     remarks = [
-        claims.describe_deciding_role(hypothesis),  # For example, "the weakest of 4 comparisons".
+        claims.describe_why_deciding(hypothesis),  # For example, "the weakest of 4 comparisons".
         # The prediction's terms cancel out, as in `a - a`, so no measurement can change the result.
         "fixed by construction" if hypothesis.by_construction else "",
         f"clean accuracy {sentences.format_clean_accuracy(clean_accuracies, max_listed=3)}" if clean_accuracies else "",

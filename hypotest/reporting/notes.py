@@ -6,7 +6,7 @@ Notes with the same code are of the same kind, and share one box in the report.
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from hypotest.analysis.interpretation import find_failing_prior_posterior
+from hypotest.analysis.interpretation import find_posterior_below_threshold
 from hypotest.analysis.results import HypothesisResult
 from hypotest.reporting.blocks import ReportBlock, heading, multiline, strong, warning_box
 from hypotest.reporting.context import ReportContext
@@ -54,7 +54,7 @@ def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> I
                 f"The verdict is borderline: without {omitted}, it would be {verdict_without[units[0]]}.",
             )
     # This is None unless some width of the prior takes the posterior probability below the plan's threshold.
-    lowest_posterior = find_failing_prior_posterior(result, analysis)
+    lowest_posterior = find_posterior_below_threshold(result, analysis)
     if lowest_posterior is not None:
         yield Note(
             "prior_sensitive",

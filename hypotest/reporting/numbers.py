@@ -76,19 +76,20 @@ def format_with_interval(mean: float, ci: Interval | None, decimals: int | None 
     return f"{format_fixed(mean, decimals)} [{format_fixed(ci[0], decimals)}, {format_fixed(ci[1], decimals)}]"
 
 
-def get_unit(effect: Effect, *, is_level: bool) -> str:
+def get_unit(effect: Effect, *, is_value_of_measure: bool) -> str:
     """Return the unit to print after a number, which is empty unless the effect's measure is a proportion.
 
-    The unit is "%" for a value of the measure itself (`is_level`), and " points" for a difference between two values.
+    The unit is "%" for a value of the measure itself (`is_value_of_measure`), and " points" for a difference between
+    two values.
     """
-    if not effect.subject.is_proportion:
+    if not effect.what_is_compared.is_proportion:
         return ""
-    return "%" if is_level else " points"
+    return "%" if is_value_of_measure else " points"
 
 
 def format_amount(value: float, effect: Effect) -> str:
     """Format a threshold of the effect with its unit, as in `5 points` or `95%`."""
-    text = format_number(value) + get_unit(effect, is_level=effect.is_level)
+    text = format_number(value) + get_unit(effect, is_value_of_measure=effect.is_value_of_measure)
     return "1 point" if text == "1 points" else text
 
 
@@ -98,7 +99,7 @@ def format_estimate(effect: Effect) -> str:
     is_zero_as_printed = not number.strip("0.")
     has_two_terms = effect.second is not None
     sign = "+" if has_two_terms and effect.estimate > 0 and not is_zero_as_printed else ""
-    return sign + number + get_unit(effect, is_level=effect.is_level)
+    return sign + number + get_unit(effect, is_value_of_measure=effect.is_value_of_measure)
 
 
 def format_bounds(effect: Effect) -> tuple[str, str] | None:
@@ -123,7 +124,7 @@ def format_term_mean(term: EffectTerm, effect: Effect) -> str:
     if not effect.estimate and not decimals:  # The terms are equal, so their difference suggests no precision.
         decimals = choose_decimals(mean, ci=None)
     is_difference = not term.subject.is_level  # A term may itself be a difference, such as `a - b`.
-    return format_fixed(mean, decimals) + get_unit(effect, is_level=not is_difference)
+    return format_fixed(mean, decimals) + get_unit(effect, is_value_of_measure=not is_difference)
 
 
 def get_interval_label(comparisons: Iterable[ComparisonResult]) -> str:

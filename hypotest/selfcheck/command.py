@@ -32,7 +32,7 @@ def check_device(name: str, *, speed: bool = True) -> bool:
         statuses.append(swap_status)
         report(
             f"{swap_status:<9}{'accuracies under these swaps':<40}differ from the script by at most "
-            f"{format_count(swap_timing.max_image_difference, 'image')}"
+            f"{format_count(swap_timing.max_difference_in_correct_images, 'image')}"
         )
         rates = timing.benchmark_training(
             make_synthetic_dataset(device, train=640 if device.type == "cpu" else 25_600, test=10),
@@ -43,8 +43,8 @@ def check_device(name: str, *, speed: bool = True) -> bool:
         # plain DataLoader loops, and those with LAB_PREFIX are hypotest's own training in each precision.
         best_loop_rate = max(rate for variant, rate in rates.items() if variant.startswith(timing.BASELINE_PREFIX))
         for variant, rate in rates.items():
-            if variant.startswith(timing.LAB_PREFIX):
-                precision = variant.removeprefix(timing.LAB_PREFIX)
+            if variant.startswith(timing.HYPOTEST_PREFIX):
+                precision = variant.removeprefix(timing.HYPOTEST_PREFIX)
                 speedup = rate / best_loop_rate
                 report(f"Training in {precision} precision runs {speedup:.1f} times as fast as a DataLoader loop.")
     failed, skipped = statuses.count("FAILED"), statuses.count("skipped")

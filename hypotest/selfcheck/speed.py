@@ -26,7 +26,7 @@ from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.models import TrainOptions
 
 BASELINE_PREFIX = "loop, "
-LAB_PREFIX = "hypotest, "
+HYPOTEST_PREFIX = "hypotest, "
 """The keys that `benchmark_training` returns start with one of these two prefixes.
 
 The first marks the baseline's training loop, and the second marks training by hypotest's `lab` package.
@@ -51,18 +51,18 @@ class SwapBenchmark(NamedTuple):
     """The timings of the baseline script and of hypotest on the same conditions, with the number of test images."""
 
     baseline_timing: SwapTiming
-    lab_timing: SwapTiming
+    hypotest_timing: SwapTiming
     n_test_images: int
 
     @property
     def speedup(self) -> float:
         """How many times faster hypotest is than the script."""
-        return self.baseline_timing.total_seconds / self.lab_timing.total_seconds
+        return self.baseline_timing.total_seconds / self.hypotest_timing.total_seconds
 
     @property
-    def max_image_difference(self) -> int:
+    def max_difference_in_correct_images(self) -> int:
         """The largest difference between the script's and hypotest's number of correct images in any condition."""
-        pairs = zip(self.baseline_timing.accuracies, self.lab_timing.accuracies, strict=True)
+        pairs = zip(self.baseline_timing.accuracies, self.hypotest_timing.accuracies, strict=True)
         return max(
             round(abs(baseline_accuracy - hypotest_accuracy) * self.n_test_images)
             for baseline_accuracy, hypotest_accuracy in pairs
@@ -71,7 +71,7 @@ class SwapBenchmark(NamedTuple):
     @property
     def agrees(self) -> bool:
         """Whether the accuracies differ by at most one image, or by one in 2,000 for a large test set."""
-        return self.max_image_difference <= max(1, self.n_test_images // 2000)
+        return self.max_difference_in_correct_images <= max(1, self.n_test_images // 2000)
 
 
 def build_swap_conditions(network: Network) -> dict[str, Condition]:
@@ -165,8 +165,8 @@ def benchmark_training(
         f"{BASELINE_PREFIX}{workers} loaders": functools.partial(time_baseline, workers)
         for workers in (0, loader_workers)
     }
-    variants[f"{LAB_PREFIX}full"] = functools.partial(time_hypotest, full_precision)
+    variants[f"{HYPOTEST_PREFIX}full"] = functools.partial(time_hypotest, full_precision)
     if data.device.type == "cuda":
-        variants[f"{LAB_PREFIX}tf32"] = functools.partial(time_hypotest, full_precision, tf32=True)
-    variants[f"{LAB_PREFIX}mixed"] = functools.partial(time_hypotest, replace(full_precision, precision="mixed"))
+        variants[f"{HYPOTEST_PREFIX}tf32"] = functools.partial(time_hypotest, full_precision, tf32=True)
+    variants[f"{HYPOTEST_PREFIX}mixed"] = functools.partial(time_hypotest, replace(full_precision, precision="mixed"))
     return {name: len(data.train) / min(run() for _ in range(repeats)) for name, run in variants.items()}

@@ -19,7 +19,7 @@ from hypotest.plan.predictions.seeds import TooFewSeedsError
 from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
 from hypotest.registration.inputs import MISSING, UNSET, InputKey
 from hypotest.registration.lock import Lock
-from hypotest.registration.recorded_verdicts import with_registered_verdicts
+from hypotest.registration.recorded_verdicts import with_verdicts_of_withdrawn
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.command_runner import CommandRunner
@@ -69,7 +69,7 @@ def replay_commands(
         replay_runner.run(jobs, latest_version.hash)
     for job in jobs:
         if replay_runner.find_finished(job):
-            revision = commands.recipes[job].revision
+            revision = commands.recipes_by_job[job].revision
             result.inputs_by_revision.setdefault(revision, {}).update(replay_runner.inputs_of(job))
         else:
             attempt = replay_runner.last_attempt(job)
@@ -166,7 +166,7 @@ class ExecutableSource(Source):
         if run and run.kind == "pilot":
             return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT_NOTE,))
         # Add the verdicts that hypotheses had received before they were withdrawn.
-        return with_registered_verdicts(self._statuses(lock, run), lock)
+        return with_verdicts_of_withdrawn(self._statuses(lock, run), lock)
 
     def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
         """Raise an error if an input of the finished runs has changed, and note any that this machine lacks."""

@@ -80,7 +80,7 @@ def compute_run_statuses(
     ]
     # Include the tagged form too, so that a prediction whose results another plan saw never counts as confirmatory.
     known_before = seen_elsewhere | {(prediction, "altered") for prediction in seen_elsewhere}
-    statuses = replace(compute_statuses(current, seen_results, notes, known_before), late=late_controls)
+    statuses = replace(compute_statuses(current, seen_results, notes, known_before), late_controls=late_controls)
     # A hypothesis is retrospective if its author has declared that its result was known beforehand.
     return with_known_results(statuses, lock)
 

@@ -27,7 +27,7 @@ class _StoredRun(NamedTuple):
     trials: list[tuple[str, str, str, int]]
 
 
-def claim_folders(workspace: Workspace, *, write: bool = True) -> None:
+def check_folders_and_restore_lock(workspace: Workspace, *, write: bool = True) -> None:
     """Check that the output folders belong to this study, and restore its lock's latest entries if they were lost.
 
     A lock loses entries when a git checkout or merge brings back the lock file from before a run.

@@ -124,7 +124,7 @@ def run(
     execution = ExecutionOptions(device=device, workers=workers, threads=threads, slurm=executor)
     workspace = Workspace(plan, out, progress, execution)
     with workspace.file.locate_errors():
-        output_folders.claim_folders(workspace)
+        output_folders.check_folders_and_restore_lock(workspace)
         if not find_missing_libraries():
             # Older formats kept the verdicts only in the report. Copy them to the lock before the report is replaced.
             verdict_history.record_legacy_verdicts(workspace)
@@ -166,7 +166,7 @@ def report(
         )
     workspace = Workspace(plan, out, progress)
     with workspace.file.locate_errors():
-        output_folders.claim_folders(workspace)
+        output_folders.check_folders_and_restore_lock(workspace)
         workspace.require_unchanged()
         verdict_history.record_legacy_verdicts(workspace)
 

@@ -75,7 +75,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
     with workspace.file.locate_errors():
         warnings: list[str] = []
         try:  # Check that the output folders do not belong to another study.
-            output_folders.claim_folders(workspace, write=False)
+            output_folders.check_folders_and_restore_lock(workspace, write=False)
         except InputError as error:  # This is only a warning, since the plan may be run with another --out.
             warnings.append(Note(error.code, str(error)))
         prepared = validate_design(workspace, prepare_study(workspace))

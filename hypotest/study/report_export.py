@@ -75,7 +75,7 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
     path = Path(source).expanduser()
     workspace = None if path.suffix.lower() == ".pdf" else Workspace(path, out)
     if workspace:
-        output_folders.claim_folders(workspace, write=False)
+        output_folders.check_folders_and_restore_lock(workspace, write=False)
         path = workspace.analysis_folder / REPORT_FILE
         if not path.exists():
             remedy = 'Run "hypotest run" on the plan, with the same --out.'

@@ -5,7 +5,7 @@ from itertools import chain
 import pytest
 
 from hypotest.plan.flaws import reject_unaccepted_flaws
-from hypotest.sources.networks.flaws import check_boundary_resolution
+from hypotest.sources.networks.flaws import reject_too_small_margins
 from hypotest.spec.errors import InputError
 from tests.checks import raises
 from tests.plan.plans import NET, claim, design, flaws_of, lab, notes_of, table
@@ -154,9 +154,9 @@ def test_one_network_needs_a_boundary_of_zero_or_ten_examples(predict, margin, r
     result = design(lab(claim(predict, margin=margin), models=LOADED, seeds=None, analysis={"unit": "example"}))
     if refused:
         with raises("boundary_too_fine", "1,000"):
-            check_boundary_resolution(result, lambda cell: 1000)
+            reject_too_small_margins(result, lambda cell: 1000)
     else:
-        check_boundary_resolution(result, lambda cell: 1000)
+        reject_too_small_margins(result, lambda cell: 1000)
 
 
 FGSM = {"attack": "fgsm", "ball": {"linf": 0.1}}
@@ -214,4 +214,4 @@ def test_what_an_attack_does_not_see_or_shares_with_its_target_gets_a_note():
 def test_a_margin_in_logits_is_no_share_of_the_examples():
     predict = claim("same ~ wrong", margin=0.1, measure="logit_difference")
     result = design(lab(predict, models=LOADED, seeds=None, analysis={"unit": "example"}))
-    assert check_boundary_resolution(result, lambda cell: 64) is None
+    assert reject_too_small_margins(result, lambda cell: 64) is None

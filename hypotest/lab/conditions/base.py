@@ -104,7 +104,7 @@ def dry_run_step(step: Step, intervened_model: IntervenedModel, context: StepCon
 def randomness_affects_whole_test_set(step: Step, intervened_model: IntervenedModel, context: StepContext) -> bool:
     """Return whether a user-defined step makes a random draw that affects the whole test set at once.
 
-    Pruning randomly chosen weights is an example. Adding independent noise to each image is not.
+    Ablating randomly chosen channels is an example. Adding independent noise to each image is not.
     """
     return False
 

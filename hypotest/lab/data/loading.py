@@ -69,7 +69,7 @@ def load_dataset(
     # `labels_of` names the Hugging Face model whose class names or tokens the labels refer to, if there is one.
     model = HubRepository(options.labels_of, resolve_path, hub_options.get("labels_of")) if options.labels_of else None
     if model:
-        model.require_scorable_outputs()  # It must be a classifier or a causal language model.
+        model.reject_encoder_decoder_generator()  # It must be a classifier or a causal language model.
     with ExitStack() as exit_stack:  # Keeps archives open and generators seeded until the images are decoded.
         if options.text and options.path and options.tokenizer:
             tokenizer = HubRepository(options.tokenizer, resolve_path, hub_options.get("tokenizer"))
@@ -187,7 +187,7 @@ def build_dataset(
         test_split_type=test_split_type,
         class_names=class_names,
         records=records,
-        table_digest=records.hash_table() if records else "",
+        table_digest=records.hash_text_table() if records else "",
         has_integer_inputs=isinstance(train.images, np.ndarray) and train.images.dtype.kind in "iu",
         vocabulary_size=vocabulary_size,
         flaws=tuple(raw.flaws),

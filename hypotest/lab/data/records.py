@@ -103,7 +103,7 @@ class TensorRecords:
         items = self._rows[record_id].items()
         return b"".join(f"{key}:{array.dtype}:{array.shape};".encode() + array.tobytes() for key, array in items)
 
-    def hash_table(self) -> str:
+    def hash_text_table(self) -> str:
         """Return "". The subclass for texts overrides this to return a hash of the table of texts that it tokenises."""
         return ""
 

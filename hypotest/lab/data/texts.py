@@ -167,7 +167,7 @@ class TextRecords(TensorRecords):
                 where=("data",),
             )
 
-    def hash_table(self) -> str:
+    def hash_text_table(self) -> str:
         """Return a hash of the whole table and the vocabulary.
 
         It covers every column, because conditions and measures may tokenise any of them.

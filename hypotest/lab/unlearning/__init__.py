@@ -56,7 +56,7 @@ def unlearn(
             # The label "repair" selects the random stream for shuffling.
             repair_batches = context.iter_batches(context.retain_set, "repair")
             for batch in itertools.islice(repair_batches, options.repair_steps):
-                context.descend(context.compute_loss(batch), options.repair_lr)
+                context.take_sgd_step(context.compute_loss(batch), options.repair_lr)
     network.module.zero_grad()
     network.module.eval()
     fill_nan_if_diverged(network.module, initially_finite)

@@ -133,7 +133,7 @@ class UnlearningContext:
         log_probs = (outputs / temperature).log_softmax(1)
         return functional.kl_div(log_probs, teacher_log_probs, reduction="batchmean", log_target=True) * temperature**2
 
-    def descend(self, loss: torch.Tensor, lr: float) -> None:
+    def take_sgd_step(self, loss: torch.Tensor, lr: float) -> None:
         """Take one SGD step that decreases `loss`."""
         self.apply_gradients(self.network.gradients(loss), lr)
 

@@ -15,4 +15,4 @@ def run_gradient_ascent(options: GradientAscent, context: UnlearningContext) -> 
     """Take SGD steps that increase the loss on the forget set."""
     batches = context.iter_batches(context.forget_set, "forget")  # The label selects the random stream for shuffling.
     for batch in itertools.islice(batches, options.steps):
-        context.descend(-context.compute_loss(batch), options.lr)
+        context.take_sgd_step(-context.compute_loss(batch), options.lr)

@@ -19,7 +19,7 @@ from hypotest.spec.unlearning.random_labels import RandomLabels
 def run_random_labels(options: RandomLabels, context: UnlearningContext) -> None:
     """Take SGD steps on batches whose forget-set images have wrong labels."""
     for batch in itertools.islice(iter_mislabelled_batches(context, options.retain_share), options.steps):
-        context.descend(context.compute_loss(batch), options.lr)
+        context.take_sgd_step(context.compute_loss(batch), options.lr)
 
 
 def iter_mislabelled_batches(context: UnlearningContext, retain_share: float) -> Iterator[LabelledBatch]:

@@ -17,8 +17,8 @@ def run_scrub(options: Scrub, context: UnlearningContext) -> None:
     original = context.network.copy()
     retain_batches = context.iter_batches(context.retain_set, "retain")
     for forget_batch in itertools.islice(context.iter_batches(context.forget_set, "forget"), options.steps):
-        context.descend(-context.compute_loss(forget_batch), options.lr)
+        context.take_sgd_step(-context.compute_loss(forget_batch), options.lr)
         for retain_batch in itertools.islice(retain_batches, options.retain_steps):
-            context.descend(
+            context.take_sgd_step(
                 context.compute_distillation_loss(original, retain_batch.pixels, options.temperature), options.lr
             )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hypotest.plan.names import lookup_single_name
-from hypotest.plan.reading.file import KEY_MARKER
+from hypotest.plan.reading.file import ERROR_IS_IN_KEY_NAME
 from hypotest.plan.reading.validation import describe_value, require_mapping, validate_options
 from hypotest.spec.custom_derivation import CustomDerivation
 from hypotest.spec.errors import InputError, locate_errors_under, suggest_choices
@@ -69,7 +69,7 @@ def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, ent
             f'{entry_phrase} is derived from another model, so it cannot have "{key}".',
             remedy,
             code="key_not_for_derived",
-            where=(key, KEY_MARKER),
+            where=(key, ERROR_IS_IN_KEY_NAME),
         )
     if not isinstance(entry["from"], str):
         problem = f'"from" of {entry_phrase} must be the name of a model, but is {describe_value(entry["from"])}.'

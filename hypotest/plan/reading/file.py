@@ -44,7 +44,7 @@ _TEXT_KEYS = frozenset(
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
 
-KEY_MARKER = "<key>"
+ERROR_IS_IN_KEY_NAME = "<key>"
 """Appended to an error's key path to say that the mistake is in the name of the last key, not in its value."""
 PROSE_KEYS = ("title", "null", "alternative")
 """The keys whose values are free text. The key "null" holds the null hypothesis."""
@@ -116,7 +116,7 @@ class PlanFile:
         key, value = self._nodes[existing_path]
         # Underline the value, unless the key itself is wrong or the value is empty or not a scalar.
         is_nonempty_scalar = isinstance(value, ScalarNode) and value.value
-        is_key_wrong = where[-1] == KEY_MARKER
+        is_key_wrong = where[-1] == ERROR_IS_IN_KEY_NAME
         node = value if is_nonempty_scalar and not is_key_wrong else key
         error.line = node.start_mark.line + 1
         error.quote = error.quote or self._make_excerpt(node.start_mark, node.end_mark)

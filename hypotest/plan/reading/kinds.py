@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hypotest.plan.names import lookup_name, suggest_known_names
-from hypotest.plan.reading.file import KEY_MARKER
+from hypotest.plan.reading.file import ERROR_IS_IN_KEY_NAME
 from hypotest.plan.reading.validation import validate_options
 from hypotest.spec import measures
 from hypotest.spec.conditions import STEP_KINDS, ComposedCondition, Condition, UnchangedCondition, steps
@@ -53,7 +53,7 @@ def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
             f"{entry_phrase} has both {keys[0]} and {keys[1]}, but an entry can define only one step.",
             remedy,
             code="several_steps_in_entry",
-            where=(keys[1], KEY_MARKER),  # The marker points the error at the key itself, and not at its value.
+            where=(keys[1], ERROR_IS_IN_KEY_NAME),
         )
     kinds = [kind for kind in STEP_KINDS if kind.yaml_key in keys]
     if not kinds:
@@ -69,7 +69,10 @@ def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
             key, _STEP_KEYS, "A condition is {}, a list of other conditions, or a mapping with one of these keys"
         )
         raise InputError(
-            f'{entry_phrase} has the unknown key "{key}".', remedy, code="unknown_key", where=(key, KEY_MARKER)
+            f'{entry_phrase} has the unknown key "{key}".',
+            remedy,
+            code="unknown_key",
+            where=(key, ERROR_IS_IN_KEY_NAME),
         )
     if "sweep" in entry and kinds[0] not in _KINDS_WITH_KEYWORD_SWEEP:
         remedy = (

@@ -13,7 +13,7 @@ from hypotest.plan.predictions.grammar import prediction_error_context
 from hypotest.plan.reading import commands
 from hypotest.plan.reading.dependencies import resolve_source_models, resolve_training_conditions
 from hypotest.plan.reading.derivation import DerivedEntry, read_derived_model, resolve_derived_models
-from hypotest.plan.reading.file import KEY_MARKER, PlanFile
+from hypotest.plan.reading.file import ERROR_IS_IN_KEY_NAME, PlanFile
 from hypotest.plan.reading.kinds import read_condition, read_measure, resolve_condition_lists
 from hypotest.plan.reading.results import read_command_sections, read_table_sections
 from hypotest.plan.reading.sections import check_entry_name, read_data_and_seeds, read_section
@@ -231,7 +231,7 @@ def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], entry_phra
             f'{entry_phrase} has "epoch", which is allowed only together with "from".',
             remedy,
             code="epoch_without_base",
-            where=("epoch", KEY_MARKER),
+            where=("epoch", ERROR_IS_IN_KEY_NAME),
         )
     if model.train and model.train.optimizer != "sgd" and "lr" not in entry["train"]:
         problem = (

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from hypotest.plan.patterns import capture_names
 from hypotest.plan.reading import commands
-from hypotest.plan.reading.file import KEY_MARKER
+from hypotest.plan.reading.file import ERROR_IS_IN_KEY_NAME
 from hypotest.plan.reading.sections import read_data_and_seeds, read_section
 from hypotest.plan.reading.validation import require_mapping, validate_options
 from hypotest.spec.analysis import AnalysisOptions
@@ -40,7 +40,7 @@ def _reject_network_sections(values: dict[str, Any], source_key: str) -> None:
                 problem,
                 f'Remove "{key}", or remove "{source_key}" so that hypotest measures the networks itself.',
                 code="section_needs_networks",
-                where=(key, KEY_MARKER),
+                where=(key, ERROR_IS_IN_KEY_NAME),
             )
 
 
@@ -68,7 +68,7 @@ def read_table_sections(
     _reject_network_sections(values, "table")
     if "inputs" in values:
         problem = 'a plan with "table" runs nothing, so it cannot have "inputs".'
-        raise InputError(problem, 'Remove "inputs".', code="inputs_with_table", where=("inputs", KEY_MARKER))
+        raise InputError(problem, 'Remove "inputs".', code="inputs_with_table", where=("inputs", ERROR_IS_IN_KEY_NAME))
     sections = _read_shared_sections(
         values, read_section(values, "models", models=(), build=_read_listed_model, keys=("seeds",))
     )

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from hypotest.plan.names import member_name, sweep_members
 from hypotest.plan.predictions import grammar
-from hypotest.plan.reading.file import KEY_MARKER, MAX_PLAN_DEPTH
+from hypotest.plan.reading.file import ERROR_IS_IN_KEY_NAME, MAX_PLAN_DEPTH
 from hypotest.plan.reading.validation import describe_value, require_mapping, validate_options
 from hypotest.plan.schema import ENTRY_NOUNS
 from hypotest.plan.timestamp_seeds import PLACEHOLDER_FIRST_SEED
@@ -69,7 +69,7 @@ def read_section(
                         problem,
                         "Sweep over fewer values, or split the plan.",
                         code="too_many_entries",
-                        where=(KEY_MARKER,),
+                        where=(ERROR_IS_IN_KEY_NAME,),
                     )
     return entries
 
@@ -82,13 +82,13 @@ def check_entry_name(name: str, section: str) -> None:
             "Use a name without backticks, square brackets, or spaces at its ends. "
             "Square brackets are reserved for the members of a sweep, such as a[1]."
         )
-        raise InputError(problem, remedy, code="invalid_entry_name", where=(KEY_MARKER,))
+        raise InputError(problem, remedy, code="invalid_entry_name", where=(ERROR_IS_IN_KEY_NAME,))
     if section == "measures" and name in grammar.REDUCTIONS:
         raise InputError(
             f'a measure cannot be called "{name}", because {name}() is a function in predictions.',
             "Rename this measure.",
             code="reserved_measure_name",
-            where=(KEY_MARKER,),
+            where=(ERROR_IS_IN_KEY_NAME,),
         )
 
 

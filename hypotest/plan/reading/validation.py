@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from hypotest.plan.reading.file import KEY_MARKER
+from hypotest.plan.reading.file import ERROR_IS_IN_KEY_NAME
 from hypotest.plan.schema import get_type_adapter
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, locate_errors_under, suggest_choices
@@ -88,7 +88,10 @@ def require_mapping(values: Any, keys: Collection[str] | None, entry_phrase: str
                 "Inside {...}, a comma ends a value. Put text in quotes and lists in [...], and write decimals with a "
                 "point."
             )
-        where = (key, KEY_MARKER)  # The marker makes the error point at the key itself, instead of at its value.
+        where = (
+            key,
+            ERROR_IS_IN_KEY_NAME,
+        )  # The marker makes the error point at the key itself, instead of at its value.
         raise InputError(f'{entry_phrase} has the unknown key "{key}".', remedy, code="unknown_key", where=where)
     return values
 

@@ -61,15 +61,15 @@ class YAxisSettings(NamedTuple):
 
     Attributes:
         measure: The axis label.
-        span: The range of values that the measure can take. Intervals are cut off at its ends.
+        value_range: The range of values that the measure can take. Intervals are cut off at its ends.
         references: The name and value of each horizontal reference line.
-        shared_values: The values of the charts that this one is compared with. The axis covers them too.
+        values_to_cover: The values of the charts that this one is compared with. The axis covers them too.
     """
 
     measure: str
-    span: tuple[float, float] | None = None
+    value_range: tuple[float, float] | None = None
     references: Sequence[tuple[str, float]] = ()
-    shared_values: Sequence[float] = ()
+    values_to_cover: Sequence[float] = ()
 
 
 def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, y_axis: YAxisSettings) -> str:
@@ -223,9 +223,9 @@ def _finish_chart(
 
     `bars` holds extra legend entries, and `extra_values` holds further values that the y axis must cover.
     """
-    low, high = y_axis.span or (-math.inf, math.inf)
+    low, high = y_axis.value_range or (-math.inf, math.inf)
     own_values = [end for line in lines for point in line.points for end in point.ci or (point.mean,)]
-    ends = [min(high, max(low, value)) for value in (*own_values, *y_axis.shared_values)]
+    ends = [min(high, max(low, value)) for value in (*own_values, *y_axis.values_to_cover)]
     if axes.patches:  # A bar chart's axis must include zero.
         ends.append(0)
     scale = AxisScale([*ends, *extra_values, *(y for _, y in y_axis.references)], padding=0.06)

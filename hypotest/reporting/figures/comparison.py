@@ -118,14 +118,14 @@ def _label_effect(effect: Effect) -> str:
     """Return a label for the effect's axis that is short enough for a small panel."""
     if not effect.second:
         return _label_terms(effect)
-    is_in_percentage_points = bool(get_unit(effect, is_level=False))
+    is_in_percentage_points = bool(get_unit(effect, is_value_of_measure=False))
     return "difference (points)" if is_in_percentage_points else "difference"
 
 
 def _label_terms(effect: Effect) -> str:
     """Return a label for the axis of the terms' values that is short enough for a small panel."""
     is_value_of_measure = effect.first.subject.is_level  # A term may also be a difference, such as `a - b`.
-    label = label_axis(effect, is_level=is_value_of_measure).removeprefix("difference in ")
+    label = label_axis(effect, is_value_of_measure=is_value_of_measure).removeprefix("difference in ")
     return label if len(label) <= 22 else f"…{label[-21:]}"
 
 

@@ -85,7 +85,7 @@ def get_required_axis_values(effect: Effect) -> list[float]:
 
     The axis of a difference also includes zero.
     """
-    values = list(effect.thresholds) if effect.is_level else [0.0, *effect.thresholds]
+    values = list(effect.thresholds) if effect.is_value_of_measure else [0.0, *effect.thresholds]
     if effect.is_measured:
         values += [value for value in (effect.estimate, *effect.bounds) if math.isfinite(value)]
     return values
@@ -96,4 +96,4 @@ def get_scale_key(effect: Effect) -> Hashable:
 
     They must use the same measures, and must be either all differences or all values of single terms.
     """
-    return effect.subject.measures, effect.is_level
+    return effect.what_is_compared.measures, effect.is_value_of_measure

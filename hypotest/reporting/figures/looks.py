@@ -62,7 +62,7 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
         axes.vlines(n, max(scale.low, lower), min(scale.high, upper), INK, linewidth=1.1)
     axes.plot(seed_counts, means, "D-", color=INK, linewidth=0.5, markersize=3)
     # The title says whether the axis shows values of the measure or differences between them.
-    axes.set_title(f"The {label_axis(effect, is_level=effect.is_level)}"[:44], y=1)
+    axes.set_title(f"The {label_axis(effect, is_value_of_measure=effect.is_value_of_measure)}"[:44], y=1)
     configure_y_axis(axes, scale)
 
 

@@ -48,7 +48,7 @@ def relabel_terms_as_models(term: TermDisplay) -> TermDisplay:
 
 def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Iterator[ReportBlock]:
     """Yield a chart of the terms by model for each measure, as dots or as `stacked` bars."""
-    for group in group_by(terms, lambda term: (term.measure, term.is_level)):
+    for group in group_by(terms, lambda term: (term.measure, term.is_value_of_measure)):
         results = [result for term in group for result in term.results]
         # Each part has one result for each model. It is drawn as one line of dots, or as one layer of the bars.
         parts = list(group_by(results, lambda result: (result.term, result.member)))
@@ -56,7 +56,7 @@ def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Itera
         y_axis = _build_y_axis(group[0])
         shared_values = [end for result in results for end in result.ci or (result.mean or 0.0,)]
         if stacked and len(parts) <= charts.MAX_LINES:
-            yield from _build_stacked_figure(parts, y_axis._replace(span=None))
+            yield from _build_stacked_figure(parts, y_axis._replace(value_range=None))
             continue
         if stacked:
             yield caption(
@@ -67,7 +67,7 @@ def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Itera
             chart_models = [model for model in models if model in present]
             lines = [_build_line(part, chart_models) for part in chunk]
             yield figure(
-                charts.draw_model_chart(lines, chart_models, y_axis._replace(shared_values=shared_values)),
+                charts.draw_model_chart(lines, chart_models, y_axis._replace(values_to_cover=shared_values)),
                 f"{format_list(line.name for line in lines)} by model.",
             )
 
@@ -83,7 +83,7 @@ def build_epoch_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[Re
             model_and_epoch = _get_trained_model_and_epoch(result, plan)
             if model_and_epoch:
                 snapshots.append(_Snapshot(term, result, *model_and_epoch))
-    for group in group_by(snapshots, lambda snapshot: (snapshot.term.measure, snapshot.term.is_level)):
+    for group in group_by(snapshots, lambda snapshot: (snapshot.term.measure, snapshot.term.is_value_of_measure)):
         lines = []
         for curve in group_by(group, lambda snapshot: (snapshot.trained_model, snapshot.result.label)):
             if len(curve) > 1:
@@ -92,7 +92,7 @@ def build_epoch_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[Re
                 ]
                 lines.append(ChartLine(f"{curve[0].trained_model}: {curve[0].result.label}", points))
         shared_values = [end for line in lines for point in line.points for end in point.ci or (point.mean,)]
-        y_axis = _build_y_axis(group[0].term)._replace(shared_values=shared_values)
+        y_axis = _build_y_axis(group[0].term)._replace(values_to_cover=shared_values)
         for chunk in split_into_chunks(lines, charts.MAX_LINES):
             chart = charts.draw_curve_chart(chunk, "epoch", y_axis)
             yield figure(chart, f"{format_list(line.name for line in chunk)} over the epochs.")
@@ -142,7 +142,7 @@ def _build_scatter_series(
 
 def build_matrix_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
     """Yield a heatmap for each measure, with a row for each term or sweep member and a column for each model."""
-    for group in group_by(terms, lambda term: (term.measure, term.is_level)):
+    for group in group_by(terms, lambda term: (term.measure, term.is_value_of_measure)):
         results = [result for term in group for result in term.results]
         for columns in split_into_chunks(
             dict.fromkeys(result.model or "" for result in results), model_charts.MAX_MATRIX_COLUMNS
@@ -167,7 +167,9 @@ def _get_trained_model_and_epoch(result: SeriesResult, plan: Plan) -> tuple[str,
 
 
 def _build_y_axis(term: TermDisplay) -> YAxisSettings:
-    return YAxisSettings(term.measure if term.is_level else f"difference in {term.measure}", term.span)
+    return YAxisSettings(
+        term.measure if term.is_value_of_measure else f"difference in {term.measure}", term.value_range
+    )
 
 
 def _build_line(results: Sequence[SeriesResult], models: list[str]) -> ChartLine:

@@ -288,7 +288,7 @@ def _build_hierarchical_table(
     )
     columns = [
         ("Model", 22),
-        (label_axis(effect, is_level=effect.is_level), 40),
+        (label_axis(effect, is_value_of_measure=effect.is_value_of_measure), 40),
         ("Median [95% interval]", 26),
         ("Probability", 12),
     ]

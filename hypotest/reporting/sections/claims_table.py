@@ -63,7 +63,7 @@ def _build_entry(
     effects = _list_effects(result)
     remarks: list[InlineText] = []
     if len(effects) < len(result.comparisons):
-        which_comparison = claims.describe_deciding_role(result)  # Such as "the weakest of 4 comparisons".
+        which_comparison = claims.describe_why_deciding(result)  # Such as "the weakest of 4 comparisons".
         remarks.append(f"This is {which_comparison}, all of which must hold.")
     if result.clean:  # The models' accuracies without attack or corruption.
         remarks.append(f"Clean accuracy: {sentences.format_clean_accuracy(result.clean, MAX_CLEAN_ACCURACIES)}.")
@@ -94,7 +94,11 @@ def _build_row(
         scale = scales[get_scale_key(effect)]
         formula = claims.name_effect(effect)  # Such as "same − wrong".
         is_short_difference = effect.second and len(formula) <= _MAX_AXIS_LABEL_LENGTH
-        axis_label = formula if is_short_difference else claims.label_axis(effect, is_level=effect.is_level)
+        axis_label = (
+            formula
+            if is_short_difference
+            else claims.label_axis(effect, is_value_of_measure=effect.is_value_of_measure)
+        )
         plot = [scale.build_effect_strip(effect), scale.build_axis(axis_label)]
     return {
         "predicted": [claims.describe_prediction(effect), "."],

@@ -63,15 +63,19 @@ def _plot_hypotheses(
     main_effect = get_deciding_effect(members[0])
     axis_shows_values = main_effect.first.subject.is_level
     name = strip_sweep_label(members[0].name)
-    others = [other for other in others if get_deciding_effect(other).subject.measures == main_effect.subject.measures]
+    others = [
+        other
+        for other in others
+        if get_deciding_effect(other).what_is_compared.measures == main_effect.what_is_compared.measures
+    ]
     marks_by_term: dict[tuple[str, str], HeadlineMark] = {}
     for hypothesis in (*members, *others):
         member_label = hypothesis.name.removeprefix(name)[1:-1] if len(members) > 1 else ""  # Drop the brackets.
         for effect in map(Effect, hypothesis.comparisons):
-            row = ", ".join(filter(None, (member_label, effect.subject.model)))
+            row = ", ".join(filter(None, (member_label, effect.what_is_compared.model)))
             for term in effect.terms:
                 is_on_axis = (
-                    effect.subject.measures == main_effect.subject.measures
+                    effect.what_is_compared.measures == main_effect.what_is_compared.measures
                     and term.subject.is_level == axis_shows_values
                 )
                 if is_on_axis and term.mean is not None:
@@ -88,7 +92,7 @@ def _plot_hypotheses(
 
     thresholds = [] if main_effect.second or others else main_effect.thresholds
     is_small_study = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_FOR_TALL_FIGURE
-    axis_label = label_axis(main_effect, is_level=axis_shows_values)
+    axis_label = label_axis(main_effect, is_value_of_measure=axis_shows_values)
     text = " and in other claims" if others else ""
     text += f" (the first {MAX_ROWS} of {len(rows):,} rows)." if len(rows) > MAX_ROWS else "."
     if any(len(mark.values) > 1 for mark in marks):

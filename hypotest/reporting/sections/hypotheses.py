@@ -153,7 +153,7 @@ def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> li
     """Return the paragraphs on a valid hypothesis: the main finding, the test, and any reasons for the verdict."""
     result, claim = member
     effect = claims.get_deciding_effect(result)
-    which_comparison = claims.describe_deciding_role(result)  # Such as "the weakest of 4 comparisons".
+    which_comparison = claims.describe_why_deciding(result)  # Such as "the weakest of 4 comparisons".
     finding = paragraph(
         strong(f"{result.verdict.capitalize()}: "),
         f"in {which_comparison}, " if which_comparison else "",
@@ -254,7 +254,9 @@ def _build_interval_plots(
         key = get_scale_key(group[0])
         scales[key] = AxisScale(x for effect in group for x in (*get_required_axis_values(effect), *get_dots(effect)))
         # The axis shows either values of the measure or differences between them.
-        axes[key] = scales[key].build_axis(claims.label_axis(group[0], is_level=group[0].is_level))
+        axes[key] = scales[key].build_axis(
+            claims.label_axis(group[0], is_value_of_measure=group[0].is_value_of_measure)
+        )
     shared_axis = next(iter(axes.values())) if len(axes) == 1 else None
     plots: list[InlineText] = []
     for effect in effects:
@@ -297,7 +299,7 @@ def _build_head_heatmaps(result: HypothesisResult, claim: ResolvedHypothesis) ->
         if len(heads) == 1 and comparison_result.estimate is not None:
             label_without_head = re.sub(r"\[L\d+H\d+\]", "", comparison_result.label)
             effect = Effect(comparison_result)
-            key = label_without_head, claims.label_axis(effect, is_level=effect.is_level)
+            key = label_without_head, claims.label_axis(effect, is_value_of_measure=effect.is_value_of_measure)
             is_decided = holds_by_bounds(comparison_result) is not None
             tiles_by_key[key][heads.pop()] = HeadTile(effect.estimate, is_significant=is_decided)
     for (label, axis_label), tiles in tiles_by_key.items():

@@ -106,7 +106,7 @@ def _group_rows(verdicts: Verdicts) -> Iterator[tuple[list[HypothesisResult], bo
 
     def get_prediction(hypothesis: HypothesisResult) -> object:
         prediction = claims.describe_prediction(claims.get_deciding_effect(hypothesis))
-        return prediction, claims.describe_deciding_role(hypothesis)
+        return prediction, claims.describe_why_deciding(hypothesis)
 
     for _, sweep in itertools.groupby(verdicts, lambda result: (strip_sweep_label(result.name), result.alternative)):
         for position, (_, members) in enumerate(itertools.groupby(sweep, get_prediction)):
@@ -124,7 +124,7 @@ def _describe_claim(members: Sequence[HypothesisResult], detail: Detail, *, is_c
     if detail == "prose":
         return text
     # Shorten a phrase such as "the weakest of 4 comparisons" to "weakest of 4".
-    why_deciding = claims.describe_deciding_role(first).removeprefix("the ").removesuffix(" comparisons")
+    why_deciding = claims.describe_why_deciding(first).removeprefix("the ").removesuffix(" comparisons")
     ending = f" ({why_deciding})." if why_deciding else "."
     return [*text, "  ", faint(["Predicted: ", claims.describe_prediction(effect), ending])]
 

@@ -139,9 +139,9 @@ def _build_y_axis(
     """
     measures = format_list(dict.fromkeys(term.measure for term in terms), 3)
     scales_and_models = {(term.scale_key, term.results[0].model) for term in terms}
-    is_difference = not terms[0].is_level
+    is_difference = not terms[0].is_value_of_measure
     label = f"difference in {measures}" if is_difference else measures
-    possible_range = terms[0].span if len({term.span for term in terms}) == 1 else None
+    possible_range = terms[0].value_range if len({term.value_range for term in terms}) == 1 else None
     references = [
         (term.name, term.results[0].mean or 0.0)
         for term in unswept_terms
@@ -241,7 +241,7 @@ def _build_class_figures(terms: Sequence[TermDisplay], manifest: Manifest) -> It
         ]
         comparable = [series.result for series in by_class if series.term.scale_key == group[0].term.scale_key]
         shared_values = [end for result in comparable for item in result.classes for end in item.ci or (item.mean,)]
-        y_axis = _build_y_axis([series.term for series in group])._replace(shared_values=shared_values)
+        y_axis = _build_y_axis([series.term for series in group])._replace(values_to_cover=shared_values)
         chart = charts.draw_class_chart(lines, classes, y_axis)
         yield figure(chart, f"{format_list(line.name for line in lines)} for each class.")
 
@@ -262,7 +262,7 @@ def _build_drift_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
             ChartLine(name, [ChartPoint(x, layer.mean, layer.ci) for x, layer in enumerate(result.layers)])
             for name, _, result in group
         ]
-        y_axis = YAxisSettings("drift, in standard deviations", (0, math.inf), shared_values=shared_values)
+        y_axis = YAxisSettings("drift, in standard deviations", (0, math.inf), values_to_cover=shared_values)
         chart = charts.draw_layer_chart(lines, layer_names(group[0]), y_axis, "norm layer", bars=False)
         yield figure(chart, f"The drift of {format_list(line.name for line in lines)} at each norm layer.")
 

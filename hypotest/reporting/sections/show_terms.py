@@ -24,9 +24,9 @@ class TermDisplay:
         name: The name to use in legends and captions.
         results: The term's single result, or one result for each member of its sweep.
         measure: The name of the measure, or a list of names if the term combines several.
-        is_level: True if the term is a value of the measure, such as `a` or `(a + b) / 2`. False for a difference such
-            as `a - b`.
-        span: The range of values that the term can take, if that is known.
+        is_value_of_measure: True if the term is a value of the measure, such as `a` or `(a + b) / 2`. False for a
+            difference such as `a - b`.
+        value_range: The range of values that the term can take, if that is known.
         scale_key: A key that is equal for terms that can share a y axis. Values and differences never share one,
             because their sizes are too far apart for either to be readable.
         layer_sweeps: The term's sweeps over layers, heads or channels.
@@ -38,8 +38,8 @@ class TermDisplay:
     name: str
     results: list[SeriesResult]
     measure: str
-    is_level: bool
-    span: tuple[float, float] | None
+    is_value_of_measure: bool
+    value_range: tuple[float, float] | None
     scale_key: Hashable
     layer_sweeps: tuple[LayerSweep, ...]
     swept_options: tuple[str, ...]
@@ -95,8 +95,8 @@ def group_into_terms(
             name=f"{model_and_measure_label}: {first.term}" if model_and_measure_label else first.term,
             results=[result for result, _ in pairs],
             measure=measure,
-            is_level=is_measure_value,
-            span=catalog.value_range(cells[0].measure) if is_single_cell else None,
+            is_value_of_measure=is_measure_value,
+            value_range=catalog.value_range(cells[0].measure) if is_single_cell else None,
             scale_key=(is_measure_value, "share" if is_accuracy_like else measure),
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
             swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),

@@ -8,7 +8,7 @@ from hypotest.registration.changes import PlanChange
 from hypotest.registration.lock import Lock
 from hypotest.reporting.blocks import strong
 from hypotest.reporting.context import ReportContext
-from hypotest.reporting.decision_rule import describe_error_rate, describe_scopes
+from hypotest.reporting.decision_rule import describe_error_rate, describe_generalization
 from hypotest.reporting.sections.date_evidence import describe_date_evidence
 from hypotest.reporting.sections.history import find_changes_since_pilot
 from hypotest.spec.flaws import FLAW_DESCRIPTIONS
@@ -39,7 +39,7 @@ def list_trust_facts(context: ReportContext, rule: str) -> Iterator[Row]:
             yield "Pilot", pilots
     yield from build_prior_knowledge_rows(plan)
     yield from build_accepted_flaw_rows(plan)
-    if scopes := describe_scopes(context.verdicts):
+    if scopes := describe_generalization(context.verdicts):
         yield "Scope", scopes
     yield "Error rate", f"{rule} {describe_error_rate(context.verdicts)}"
     yield from build_anonymity_rows(context.lock)

@@ -50,7 +50,7 @@ class CommandRunner:
         self._workspace = workspace
         self._recorder = tracker.recorder  # Keeps the journal of the inputs that each run used.
         self._store = RunStore(tracker.recorder.setup.store)
-        self.recipes = {
+        self.recipes_by_job = {
             Job(model, seed): RunRecipe(
                 command=command,
                 seed=seed,
@@ -68,12 +68,12 @@ class CommandRunner:
         """The runs that this process has started, or waited for."""
         self._finished_by_key: dict[str, CommandAttempt] = {}
         self._failures_shown: set[str] = set()
-        if workspace.execution and self.recipes:
+        if workspace.execution and self.recipes_by_job:
             self._validate_execution(workspace.execution)
 
     def find_finished(self, job: Job) -> CommandAttempt | None:
         """Return the successful attempt of a run, or None if the run is not finished."""
-        recipe = self.recipes[job]
+        recipe = self.recipes_by_job[job]
         if recipe.key not in self._finished_by_key:
             attempt = self._store.find_finished(recipe, self._recorder)
             if attempt:
@@ -82,7 +82,7 @@ class CommandRunner:
 
     def last_attempt(self, job: Job) -> CommandAttempt | None:
         """Return the successful attempt of a run, or else its latest attempt, or None if it never started."""
-        return self.find_finished(job) or next(reversed(list(self._store.attempts(self.recipes[job]))), None)
+        return self.find_finished(job) or next(reversed(list(self._store.attempts(self.recipes_by_job[job]))), None)
 
     def inputs_of(self, job: Job, *, original: bool = False) -> InputRecord:
         """Return the hash of each input of a finished run.
@@ -92,7 +92,7 @@ class CommandRunner:
         """
         attempt = self.find_finished(job)
         # Before format 3 there was no journal, and the inputs were part of the recipe.
-        legacy = self.recipes[job].legacy_recipe
+        legacy = self.recipes_by_job[job].legacy_recipe
         if attempt and attempt.record.journal_entry_id:
             return self._recorder.get_record(attempt.record.journal_entry_id, original=original)
         return legacy.inputs if attempt and legacy else {}
@@ -111,13 +111,13 @@ class CommandRunner:
             RunError: If an input changes while the runs are going on.
         """
         execution = self._workspace.execution
-        recipes = {job: self.recipes[job] for job in jobs}
+        recipes = {job: self.recipes_by_job[job] for job in jobs}
         assert execution
         ended_before_this_invocation = self._attempts_ended_earlier
         # Models with the same command share their runs. Of the jobs that have the same store key, only the first in
         # sorted order is kept. They are visited in reverse, because the last value for a key replaces the others.
         unique_jobs = {recipe.key: job for job, recipe in sorted(recipes.items(), reverse=True)}.values()
-        models_already_checked = {job.model for job in self.recipes if self.find_finished(job)}
+        models_already_checked = {job.model for job in self.recipes_by_job if self.find_finished(job)}
         # A finished run may have been made under an earlier revision of its command. Record it under the current
         # revision too, so that later changes to its inputs are still detected.
         for job in unique_jobs:
@@ -175,7 +175,7 @@ class CommandRunner:
 
     def reject(self, job: Job, failure: str) -> None:
         """Mark a finished run as failed, because its results have turned out to be unusable."""
-        attempt = self._finished_by_key.pop(self.recipes[job].key, None)
+        attempt = self._finished_by_key.pop(self.recipes_by_job[job].key, None)
         if attempt:
             attempt.save_failure(failure)
             # It now counts as a failure of this invocation, so it is not retried until the next one.
@@ -199,19 +199,19 @@ class CommandRunner:
 
     def all_failed_without_results(self, version: str) -> bool:
         """Return whether commands were started under this version, and all of them failed without any result."""
-        attempts = (attempt for recipe in self.recipes.values() for attempt in self._store.attempts(recipe))
+        attempts = (attempt for recipe in self.recipes_by_job.values() for attempt in self._store.attempts(recipe))
         # An attempt may have shown results to the author unless its command failed by itself, before giving any.
         gave_results = [
             attempt.record.may_have_shown_results for attempt in attempts if attempt.record.version == version
         ]
-        return bool(gave_results) and not any(gave_results) and not any(map(self.find_finished, self.recipes))
+        return bool(gave_results) and not any(gave_results) and not any(map(self.find_finished, self.recipes_by_job))
 
     def find_runs_from_other_locks(self, lock: Lock) -> set[Job]:
         """Return the runs that have stored results from a plan version which is not in this lock."""
         known_hashes = {entry.hash for entry in lock.entries}
         return {
             job
-            for job, recipe in self.recipes.items()
+            for job, recipe in self.recipes_by_job.items()
             for attempt in self._store.attempts(recipe)
             if attempt.record.version not in known_hashes and attempt.record.may_have_shown_results
         }
@@ -224,7 +224,7 @@ class CommandRunner:
             for attempt in entry.attempts
         }
         unrecorded = {}
-        for (model, seed), recipe in self.recipes.items():
+        for (model, seed), recipe in self.recipes_by_job.items():
             for stored in self._store.attempts(recipe):
                 record = stored.record
                 if recorded_failures.get(record.name) != record.failure:
@@ -242,14 +242,14 @@ class CommandRunner:
     @cached_property
     def _attempts_ended_earlier(self) -> set[str]:
         """The names of the attempts that had already ended when this process was first asked to run commands."""
-        return {name for job in self.recipes for name in self._ended_attempt_names(job)}
+        return {name for job in self.recipes_by_job for name in self._ended_attempt_names(job)}
 
     def _ended_attempt_names(self, job: Job) -> Iterator[str]:
         """Return the names of the attempts that ended without being interrupted.
 
         If the job is not finished, these are its failures.
         """
-        records = (attempt.record for attempt in self._store.attempts(self.recipes[job]))
+        records = (attempt.record for attempt in self._store.attempts(self.recipes_by_job[job]))
         return (record.name for record in records if record.failure != INTERRUPTED)
 
     def _require_no_stale_files(self) -> None:
@@ -261,7 +261,7 @@ class CommandRunner:
         if not stale:
             return
         project = self._recorder.state.project
-        for declared in {recipe.declared for recipe in self.recipes.values()}:
+        for declared in {recipe.declared for recipe in self.recipes_by_job.values()}:
             # A file that the plan lists as an input, or excludes from the inputs, is not treated as a cache.
             listed = declared.listed_files(project)
             unlisted = (path for path in stale if path not in listed)
@@ -287,13 +287,13 @@ class CommandRunner:
             assign_gpu(os.environ, execution.device, worker=None)  # Raises for an invalid device.
         if execution.slurm or (execution.workers or 1) > 1:
             # A run has an `external_output` if it writes to a path that the plan names, instead of to its own folder.
-            external_jobs = {recipe.key: job for job, recipe in self.recipes.items() if recipe.external_output}.values()
-            runs_per_output = Counter(self.recipes[job].external_output for job in external_jobs)
+            external_jobs = {
+                recipe.key: job for job, recipe in self.recipes_by_job.items() if recipe.external_output
+            }.values()
+            runs_per_output = Counter(self.recipes_by_job[job].external_output for job in external_jobs)
             for job in external_jobs:
-                if runs_per_output[self.recipes[job].external_output] > 1:
-                    problem = (
-                        f'several runs write to "{self.recipes[job].output_path}", so they cannot run in parallel.'
-                    )
+                if runs_per_output[self.recipes_by_job[job].external_output] > 1:
+                    problem = f'several runs write to "{self.recipes_by_job[job].output_path}", so they cannot run in parallel.'
                     remedy = (
                         "Have the command write its results under {out}, which is a separate folder for each run. "
                         "Or run them one at a time on this machine, without --workers and --executor slurm."

@@ -49,12 +49,12 @@ class DeclaredInputs:
         )
 
     @classmethod
-    def from_function(cls, plan_path: str, path: Path, plan: Plan) -> "DeclaredInputs":
-        """Return the inputs of a Python file that the plan writes as `plan_path`, and that is located at `path`."""
+    def from_function(cls, path_in_plan: str, path: Path, plan: Plan) -> "DeclaredInputs":
+        """Return the inputs of a Python file that the plan writes as `path_in_plan`, and that is located at `path`."""
         return cls(
             argument_paths=(str(path.resolve()),),
             listed_entries=plan.inputs,
-            variables=_find_variable_names([plan_path, *plan.inputs]),
+            variables=_find_variable_names([path_in_plan, *plan.inputs]),
         )
 
     def excludes(self, name: str) -> bool:

@@ -21,7 +21,7 @@ from hypotest.runner.inputs.run_recorder import hash_command
 from hypotest.runner.inputs.tracker import InputTracker
 from hypotest.sources.base import RunCounts, TrialKey, WorkEstimate, count_sample_sizes
 from hypotest.sources.commands.catalog import build_command_design, get_command_catalog
-from hypotest.sources.commands.results import ResultReader, with_runs_kept_hint
+from hypotest.sources.commands.results import ResultReader, add_runs_kept_hint_to_errors
 from hypotest.sources.execution import ExecutablePlan, ExecutableSource, ReplayResult, replay_commands
 from hypotest.sources.tables.collector.cells import LabelledSheet
 from hypotest.sources.tables.collector.importer import build_trials
@@ -179,7 +179,9 @@ class PreparedCommands(ExecutablePlan):
 
     def finished_runs(self) -> dict[Job, set[InputKey]]:
         return {
-            job: set(self.commands.inputs_of(job)) for job in self.commands.recipes if self.commands.find_finished(job)
+            job: set(self.commands.inputs_of(job))
+            for job in self.commands.recipes_by_job
+            if self.commands.find_finished(job)
         }
 
     def replay(self, jobs: Sequence[Job], folder: Path) -> ReplayResult:
@@ -220,7 +222,9 @@ class PreparedCommands(ExecutablePlan):
             ).with_hashes()
         self._reader.require_columns(design, tables)
         cells_with_blocks = design.cells_storing_blocks(is_pilot=self.version.kind == "draft")
-        with with_runs_kept_hint():  # Any error then also says that correcting the plan will not repeat the runs.
+        with (
+            add_runs_kept_hint_to_errors()
+        ):  # Any error then also says that correcting the plan will not repeat the runs.
             imported = build_trials(tables, design, get_command_catalog(design).inventory, cells_with_blocks, notes=())
         manifest = imported.measurements.manifest
         trial_hashes = imported.inventory.trial_digests

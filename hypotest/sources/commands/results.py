@@ -29,7 +29,7 @@ _STAYS_CONFIRMATORY = "There is nothing else to choose from, so this correction 
 
 
 @contextmanager
-def with_runs_kept_hint() -> Iterator[None]:
+def add_runs_kept_hint_to_errors() -> Iterator[None]:
     """Add a hint to any `InputError` in this block that correcting the plan does not repeat the runs."""
     try:
         yield
@@ -50,7 +50,7 @@ class ResultReader:
 
     def read_tables(self, jobs: Sequence[Job]) -> list[LabelledSheet]:
         """Return the results of the finished runs among `jobs`, as one table for each layout."""
-        with with_runs_kept_hint():
+        with add_runs_kept_hint_to_errors():
             return list(self._read_tables(jobs))
 
     def check_first_run(self, job: Job) -> None:
@@ -65,7 +65,7 @@ class ResultReader:
             is_file_damaged = error.file is not None and not points_into_plan
             if is_file_damaged:  # A damaged file fails only its own run.
                 return
-            with with_runs_kept_hint():
+            with add_runs_kept_hint_to_errors():
                 raise
         cells = [cell for cell in self._design.cells if cell.model == job.model]
         self._require_columns([cell.measure for cell in cells], tables, f"the first run ({job}) does not have")
@@ -94,7 +94,7 @@ class ResultReader:
             if len(columns) == 1:
                 self.name_corrections["column", column] = columns[0]
                 remedy += f" {_STAYS_CONFIRMATORY}"
-            with with_runs_kept_hint():
+            with add_runs_kept_hint_to_errors():
                 raise InputError(
                     f'{message_start} the column "{column}" in its results.', remedy, code="unknown_column"
                 ).at("measures", strip_sweep_label(measure))
@@ -113,7 +113,7 @@ class ResultReader:
             self.name_corrections["file", expected_path] = written_paths[0]
             remedy += f" {_STAYS_CONFIRMATORY}"
         problem = f'the first run ({job}) did not write "{expected_path}".'
-        with with_runs_kept_hint():
+        with add_runs_kept_hint_to_errors():
             raise InputError(problem, remedy, code="result_file_not_written").at(
                 "models", strip_sweep_label(job.model), "results"
             )
@@ -138,7 +138,9 @@ class ResultReader:
             if not attempt:
                 continue
             table = plan.command_results[job.model]
-            for file in self._commands.recipes[job].output_pattern(attempt.output_folder).find_matches(is_name_in_plan):
+            for file in (
+                self._commands.recipes_by_job[job].output_pattern(attempt.output_folder).find_matches(is_name_in_plan)
+            ):
                 # Captures are the values that a path's placeholders matched. The run supplies the model and the seed.
                 captures = file.captures | {"model": job.model, "seed": str(job.seed)}
                 labelled_file = FileMatch(file.path, f"{file.relative_path} ({job})", captures)

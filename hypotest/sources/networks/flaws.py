@@ -91,7 +91,7 @@ def find_single_seed_cells(design: Design) -> Iterator[tuple[ResolvedHypothesis,
                     yield from ((claim, cell) for cell in run_group.cells)
 
 
-def check_boundary_resolution(design: Design, count_examples: Callable[[Cell], int]) -> None:
+def reject_too_small_margins(design: Design, count_examples: Callable[[Cell], int]) -> None:
     """Reject a nonzero margin so small that fewer than `MIN_EXAMPLES_IN_MARGIN` examples could decide the comparison.
 
     This applies only under `unit: example` or `unit: class`. If examples score 0 or 1, they can all get the same score

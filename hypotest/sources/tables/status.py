@@ -30,7 +30,7 @@ from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
 from hypotest.registration.inputs import SeedsByModelAndCondition
 from hypotest.registration.known_results import with_known_results
 from hypotest.registration.lock import Lock
-from hypotest.registration.recorded_verdicts import with_registered_verdicts
+from hypotest.registration.recorded_verdicts import with_verdicts_of_withdrawn
 from hypotest.registration.status import (
     HypothesisDefinition,
     SeenResults,
@@ -252,7 +252,7 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
         versions_before_table = []
         notes = (_PREDATES_NOTE, *notes)
     if not versions_before_table:
-        return Statuses(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes, late=late_controls)
+        return Statuses(dict.fromkeys(plan.hypotheses, "retrospective"), notes=notes, late_controls=late_controls)
 
     # A plan need not list its seeds or the members of a family. They are then fixed by the first reading of the table
     # in which the hypothesis is judged.
@@ -275,9 +275,9 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
     table_has_existed = len(versions_before_table) < len(entries)
     # Once the table exists, all its trials count as seen, and only the `registered` hypotheses precede them.
     seen_results = [SeenResults(WHOLE_TABLE, registered)] if table_has_existed else []
-    statuses = dataclasses.replace(compute_statuses(current, seen_results, notes), late=late_controls)
+    statuses = dataclasses.replace(compute_statuses(current, seen_results, notes), late_controls=late_controls)
     # Give each withdrawn hypothesis the verdict that it had while it was confirmatory.
-    return with_registered_verdicts(statuses, lock)
+    return with_verdicts_of_withdrawn(statuses, lock)
 
 
 def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note | None:

@@ -110,7 +110,7 @@ class ResourceCache:
                     layers[_structure_key(model)] = list_norm_layers(model, self.user_code, data)
         return {name: layers[_structure_key(model)] for name, model in plan.models.items()}
 
-    def find_network_parts(self, plan: Plan) -> dict[str, tuple[ModuleInfo, ...]]:
+    def find_ablatable_modules(self, plan: Plan) -> dict[str, tuple[ModuleInfo, ...]]:
         """Return each model's modules that an ablation can refer to. The dict is empty if the plan has no ablation."""
         plan_steps = [step for condition in plan.conditions.values() for step in steps(condition)]
         if not any(step.changes == "activations" for step in plan_steps):

@@ -35,7 +35,7 @@ def find_checkpoint(job: Job, design: Design, commands: CommandRunner) -> Path:
     """
     attempt = commands.find_finished(job)
     assert attempt
-    path, *others = attempt.result_files(commands.recipes[job])
+    path, *others = attempt.result_files(commands.recipes_by_job[job])
     if others:
         problem = (
             f"the command for {job} wrote several checkpoints: {format_list(file.name for file in (path, *others))}."
@@ -64,7 +64,7 @@ def collect_checkpoints(
             path = find_checkpoint(job, design, commands)
             # If the command was locked before format 3, the store keys of its networks also include the hashes of its
             # files and environment variables, which are in `legacy.contents`.
-            legacy = commands.recipes[job].legacy_recipe
+            legacy = commands.recipes_by_job[job].legacy_recipe
             try:
                 inputs.add_command_checkpoint(job.model, job.seed, path, legacy.contents if legacy else None)
             except InputError as error:
@@ -81,7 +81,7 @@ def find_missing_trials(
     design: Design, commands: CommandRunner, inputs: CheckedInputs
 ) -> Iterator[tuple[str, str, str, int, str]]:
     """Yield (model, condition, measure, seed, cause) for each trial that lacks a command's checkpoint."""
-    if not commands.recipes:  # No model is trained by a command.
+    if not commands.recipes_by_job:  # No model is trained by a command.
         return
     for cell, seed in design.trials():
         needed = required_command_jobs(design, design.catalog.dependency_models(cell), seed)

@@ -117,8 +117,8 @@ class Experiment:
             InputError: If the user's code or a checkpoint turns out to be faulty.
             RunError: If a worker fails, or an input changes during the run.
         """
-        self.provenance.record_all(version_hash)
-        if seed_budget or self._commands.recipes:
+        self.provenance.record_all_inputs(version_hash)
+        if seed_budget or self._commands.recipes_by_job:
             self._design = dataclasses.replace(self.inputs.design, seed_budget=seed_budget)
             jobs = command_checkpoints.list_command_jobs(self._design)
             # The first checkpoint is validated early, so that a mistake in the plan does not waste all runs.
@@ -142,7 +142,7 @@ class Experiment:
             else:
                 for evaluation in evaluations:
                     evaluation.run(version_hash, progress)
-            self.provenance.record_all(version_hash)
+            self.provenance.record_all_inputs(version_hash)
             cells_with_blocks = inputs.design.cells_storing_blocks(is_pilot=self._version.kind == "draft")
             examples = build_examples_table(evaluations, inputs)
             details = build_details_table(evaluations, inputs)
@@ -156,7 +156,7 @@ class Experiment:
 
         With `fail_faulty_runs`, a run of a command is marked as failed if its checkpoint is not valid.
         """
-        if self._commands.recipes:
+        if self._commands.recipes_by_job:
             with self.inputs.cache.running_user_code(self._version.plan), deterministic_mode():
                 command_checkpoints.collect_checkpoints(
                     self._design, self._commands, self.inputs, fail_faulty_runs=fail_faulty_runs
@@ -319,7 +319,7 @@ class Experiment:
     def _versions(self) -> dict[str, str]:
         """Return the versions of the libraries that did the work, which may have been spread over several runs."""
         current = get_library_versions(self._version.plan)
-        command_jobs = self._commands.recipes
+        command_jobs = self._commands.recipes_by_job
         versions_by_artifact = [json.loads(text) for text in sorted(self.store.libraries_used)]
         # The input records of the user's functions and commands, with the package versions that they ran with.
         records = [

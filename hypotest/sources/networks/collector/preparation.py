@@ -79,7 +79,7 @@ def prepare_networks(
     with cache.running_user_code(plan), deterministic_mode():
         kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
         norm_layers_by_model = cache.find_norm_layers(plan)
-        modules_by_model = cache.find_network_parts(plan)
+        modules_by_model = cache.find_ablatable_modules(plan)
         version = PlanVersion(
             kind=kind,
             plan=plan,
@@ -260,7 +260,7 @@ class PreparedNetworks(ExecutablePlan):
             evaluation.refresh()
         if self.experiment.stored_trials():
             return False
-        if self.commands.recipes:  # Some networks are trained by the user's commands.
+        if self.commands.recipes_by_job:  # Some networks are trained by the user's commands.
             return self.commands.all_failed_without_results(run.version)
         return bool(self.version.code_files) and isinstance(error, InputError)
 

@@ -88,7 +88,7 @@ class CodeProvenance:
         self._last_recorded[file.path, version_hash] = observed, identifier
         return identifier
 
-    def record_all(self, version_hash: str) -> None:
+    def record_all_inputs(self, version_hash: str) -> None:
         """Record the inputs of every Python file, and mark reused artifacts as valid for the current revision."""
         for identifier, revision in self._reused_entries:
             self._recorder.carry_over(identifier, version_hash, revision)

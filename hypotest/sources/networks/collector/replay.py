@@ -51,7 +51,7 @@ class NetworkReplay:
     def list_finished_runs(self) -> dict[Job, set[InputKey]]:
         """Return each finished run, with those of its inputs that may have changed."""
         commands = self._commands
-        runs = {job: set(commands.inputs_of(job)) for job in commands.recipes if commands.find_finished(job)}
+        runs = {job: set(commands.inputs_of(job)) for job in commands.recipes_by_job if commands.find_finished(job)}
         for evaluation in self._experiment.evaluations:
             if not evaluation.trials:
                 continue
@@ -66,7 +66,7 @@ class NetworkReplay:
         If those runs do not read every changed file, further networks are replayed until each has been read. Replaying
         stops at the first network whose results differ.
         """
-        recipes = self._commands.recipes
+        recipes = self._commands.recipes_by_job
         design = self._experiment.inputs.design
         command_jobs = [job for job in jobs if job in recipes and self._changes_by_revision.get(recipes[job].revision)]
         replay_runner, result = replay_commands(self._commands, command_jobs, self._workspace, folder)

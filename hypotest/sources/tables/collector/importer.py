@@ -43,15 +43,15 @@ class ImportedTable(NamedTuple):
         inventory: The names that `design` uses and the hashes of the values, to be recorded in the lock.
         measurements: The trials. Their manifest does not name a run yet.
         unit_counts: The number of clusters in each cell, or the number of examples if there are no clusters.
-        hints: Warnings that only the author sees. They stay out of the report, because they would disclose the names
-            of models and files that the plan does not use.
+        author_only_warnings: Warnings that only the author sees. They stay out of the report, because they would
+            disclose the names of models and files that the plan does not use.
     """
 
     design: Design
     inventory: TableInventory
     measurements: Measurements
     unit_counts: dict[Cell, int]
-    hints: tuple[str, ...] = ()
+    author_only_warnings: tuple[str, ...] = ()
 
 
 def import_table(
@@ -115,7 +115,9 @@ def import_table(
     hints = hints[:_MAX_SKIPPED_FILE_HINTS]
     hints += [Note(note.code, f"{note} {hint}") for note, hint in missing_model_notes.items() if hint]
     # Resolve again, now that the inventory has the range of each measure.
-    return result._replace(design=resolve_design(plan, TableCatalog(plan, result.inventory)), hints=tuple(hints))
+    return result._replace(
+        design=resolve_design(plan, TableCatalog(plan, result.inventory)), author_only_warnings=tuple(hints)
+    )
 
 
 def build_trials(

@@ -52,7 +52,7 @@ def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
             workspace=workspace,
             version=version,
             design=table.design,
-            warnings=(*table.measurements.warnings(), *table.hints),
+            warnings=(*table.measurements.warnings(), *table.author_only_warnings),
             flaws=table.measurements.manifest.flaws,
             table=table,
             predates_lock=files.table_predates_lock(pattern, table_files, workspace.lock),

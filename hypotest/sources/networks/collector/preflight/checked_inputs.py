@@ -30,7 +30,7 @@ from hypotest.sources.networks.collector.inputs import NetworkInputs, fingerprin
 from hypotest.sources.networks.collector.preflight import model_context
 from hypotest.sources.networks.collector.preflight.model_context import ModelDataContext
 from hypotest.sources.networks.collector.weight_records import CommandCheckpoint
-from hypotest.sources.networks.flaws import check_boundary_resolution
+from hypotest.sources.networks.flaws import reject_too_small_margins
 from hypotest.spec.conditions import steps
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.base import GradientStep, Step
@@ -108,7 +108,7 @@ class CheckedInputs(NetworkInputs):
                 remedy = 'Use a larger split, or choose another "unit".'
                 raise InputError(problem, remedy, code="too_few_units").at("hypotheses", claim.name)
             self._require_several_batches(claim)
-        check_boundary_resolution(design, self.count_examples)
+        reject_too_small_margins(design, self.count_examples)
 
     def warnings(self) -> list[Note]:
         return format_model_warnings(self.warnings_by_model)
