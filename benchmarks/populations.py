@@ -45,7 +45,7 @@ def unpaired(noise: Noise) -> Population:
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
         (n,) = looks
         groups = noise(random, (studies, n)), NOISES["normal"](random, (studies, 2 * n)) / 3
-        yield samples.summarize_unpaired([samples.summarize_paired(values, TOLERANCE) for values in groups])
+        yield samples.summarize_independent([samples.summarize_paired(values, TOLERANCE) for values in groups])
 
     return draw
 

@@ -3,11 +3,13 @@
 Start at `evaluation.compute_verdicts`. For each look (an interim or the final analysis), the work goes through
 these modules:
 
-    pairing: Looks up each comparison's trials and subtracts them, giving a `ComparisonData`. `blocks` adds the variance
-        that comes from sampling examples.
+    pairing: Gets each comparison's trials from `trial_lookup` and subtracts them, giving a `ComparisonData`. `blocks`
+        adds the variance that comes from sampling examples, `benchmark` combines the runs on several tasks, and
+        `calibration_bias` allows for the bias of the calibration error.
     hypothesis_tests: Applies the decision rule of the `stats` package, and checks the controls.
     invalidation: Decides whether a flaw in the study invalidates a verdict.
-    hypothesis_result: Builds the reported result with `comparison_result`, `inconclusive` and `robustness`.
+    hypothesis_result: Builds the reported result with `comparison_result`, `benchmark_result`, `inconclusive` and
+        `robustness`.
 
 `results` defines the contents of verdict.json, and `verdict_diff` compares two such files. `inspector` is the interface
 through which a source adds its own checks, and `applicable_checks` says which checks apply to a report of an earlier

@@ -9,12 +9,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.analysis.benchmark import FixedTasks
 from hypotest.analysis.blocks import ExampleVariation
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import LinearCombination
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
 from hypotest.stats.differences import Differences, FloatArray
+from hypotest.stats.rule import DecisionRule
 from hypotest.stats.samples import RareExampleAllowance, SampleSummary
 
 
@@ -24,18 +26,24 @@ class ComparisonData:
 
     Attributes:
         analysis: The plan's analysis options.
-        run_differences: The differences within each set of runs that are paired by seed. There is one such set unless
-            the plan says `paired: false`.
-        points: The seeds, or the class labels if the plan's unit is not the seed. It is empty if there are several sets
-            of runs.
-        left: The left side's value at each point. With several sets of runs, it has a value for each of the side's own
-            runs, or is empty if the side combines different sets.
+        run_differences: Each run group's contribution to `left - right`, seed by seed. Paired runs form one group,
+            which holds the whole differences. For an unpaired `a - b`, one group holds `a` and the other `-b`.
+        points: What the values of `left` and `right` belong to: seeds, classes or tasks. Under `unit: example`, those
+            values are the examples' means in each class. It is empty if there are several run groups.
+        left: The left side's value at each point. With several run groups, it has a value for each of the side's own
+            runs, or is empty if the side combines different groups.
         right: The same for the right side.
         cell_means: Each cell's mean over the seeds, classes or examples.
         examples: The data for the variance that comes from sampling examples, if the analysis includes it.
         rare_allowance: The extra uncertainty for types of example that are too rare to be in the test set, if it
             applies.
         example_differences: A single network's difference on each example, if an exact test needs them.
+        group_weights: The weight of each run group, as `Comparison.run_group_weights` gives it.
+        is_by_task: Whether there is one difference for each task of a benchmark, in place of one for each seed. The
+            points are then the tasks' positions in the comparison.
+        fixed_tasks: Set if the run groups are the methods and tasks of a benchmark under `tasks: fixed`.
+        bias: How far a measure's bias on a finite test set may have raised the estimate, or lowered it if negative.
+        diverged: The points that have no finite difference, and that the sign test counts as losses.
     """
 
     analysis: AnalysisOptions
@@ -47,32 +55,38 @@ class ComparisonData:
     examples: ExampleVariation | None = None
     rare_allowance: RareExampleAllowance | None = None
     example_differences: FloatArray | None = None
+    group_weights: Sequence[float] = (1.0,)
+    is_by_task: bool = False
+    fixed_tasks: FixedTasks | None = None
+    bias: float = 0.0
+    diverged: tuple[int, ...] = ()
 
     @property
     def estimate(self) -> float:
-        """The mean of `left - right`."""
-        return math.fsum(runs.mean for runs in self.run_differences)
+        """The mean of `left - right`, or its median under the sign test."""
+        return DecisionRule(self.analysis).estimate(self.sample)
 
     @property
     def is_one_network(self) -> bool:
-        """Whether each set of runs has a single difference, so that nothing shows how seeds vary."""
+        """Whether each run group has a single difference, so that nothing shows how seeds vary."""
         return all(runs.n == 1 for runs in self.run_differences)
 
     @cached_property
     def sample(self) -> SampleSummary:
         """The summary of all differences, which is the input of the tests."""
         all_positions = [slice(None)] * len(self.run_differences)
-        return dataclasses.replace(self._summarize(all_positions), means=np.array(self.estimate))
+        mean = math.fsum(runs.mean for runs in self.run_differences)
+        return dataclasses.replace(self._summarize(all_positions), means=np.array(mean))
 
     def side_mean(self, side: LinearCombination) -> float:
         return side.constant + math.fsum(weight * self.cell_means[cell] for cell, weight in side.weights.items())
 
     def summarize_subset(self, positions: Sequence[Sequence[int]]) -> SampleSummary:
-        """Summarise only the seeds at the given positions, with one list of positions per set of runs."""
+        """Summarise only the seeds at the given positions, with one list of positions per run group."""
         return self._summarize([np.array(indices) for indices in positions])
 
     def summarize_leave_one_out(self) -> SampleSummary:
-        """Summarise n studies at once, where study i leaves out difference i."""
+        """Summarise n subsamples at once, where subsample i leaves out difference i."""
         (differences,) = self.run_differences  # This applies only to paired runs.
         n = differences.n
         return self._summarize([np.array([np.delete(np.arange(n), omitted) for omitted in range(n)])])
@@ -90,15 +104,17 @@ class ComparisonData:
         )
 
     def _summarize(self, positions: Sequence[NDArray[np.intp] | slice]) -> SampleSummary:
-        """Summarise the differences at `positions`. A two-dimensional index gives one study per row."""
+        """Summarise the differences at `positions`. A two-dimensional index gives one subsample per row."""
         tolerance = max(runs.tolerance for runs in self.run_differences)
         values = [runs.values[indices] for runs, indices in zip(self.run_differences, positions, strict=True)]
         if len(values) == 1 or all(differences.shape[-1] == 1 for differences in values):
-            sample = samples.summarize_paired(np.sum(values, axis=0), tolerance, self.analysis.folds)
+            folds = None if self.is_by_task else self.analysis.folds
+            sample = samples.summarize_paired(np.sum(values, axis=0), tolerance, folds)
+        elif self.fixed_tasks:
+            sample = self.fixed_tasks.summarize(values, positions, tolerance)
         else:
-            sample = samples.summarize_unpaired(
-                [samples.summarize_paired(differences, tolerance) for differences in values]
-            )
+            groups = [samples.summarize_paired(differences, tolerance) for differences in values]
+            sample = samples.summarize_unpaired(groups, self.group_weights, self.analysis)
         if self.analysis.unit == "example":
             sample = samples.treat_as_block_means(sample)
         if self.examples:
@@ -106,4 +122,6 @@ class ComparisonData:
             sample = samples.add_example_variance(sample, residuals, self.examples.n_effective_blocks)
         if self.example_differences is not None and self.is_one_network:
             sample = dataclasses.replace(sample, values=self.example_differences)
-        return dataclasses.replace(sample, rare_allowance=self.rare_allowance)
+        return dataclasses.replace(
+            sample, rare_allowance=self.rare_allowance, bias=self.bias, n_diverged=len(self.diverged)
+        )

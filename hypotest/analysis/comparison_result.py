@@ -3,6 +3,8 @@
 import dataclasses
 import math
 
+import numpy as np
+
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.results import (
     ComparisonResult,
@@ -10,12 +12,13 @@ from hypotest.analysis.results import (
     OneSidedTestResult,
     PriorCurve,
     SideResult,
+    SignCounts,
     TwoSidedTestResult,
     UncertaintyBreakdown,
 )
 from hypotest.plan.design import Comparison
 from hypotest.stats.bayes import BayesFactors, jzs_bayes_factors
-from hypotest.stats.differences import FloatArray
+from hypotest.stats.differences import FloatArray, sign_relative_to
 from hypotest.stats.evidence import StatisticalEvidence, TestedComparison, TestedDirection
 from hypotest.stats.frequentist import cohens_dz_interval, t_test
 from hypotest.stats.half_width import HalfWidth
@@ -34,8 +37,8 @@ def build_unmeasured_result(comparison: Comparison, n: int) -> ComparisonResult:
         margin=comparison.margin,
         by_construction=comparison.is_constant,
         n=n,
-        # The size of each independent group of runs. It is empty if the runs are paired by seed.
-        runs=tuple(len(runs.seeds) for runs in comparison.unpaired),
+        # The size of each independent group of runs. It is empty if the test is on paired differences.
+        runs=() if comparison.task_rule == "sampled" else tuple(len(group.seeds) for group in comparison.unpaired),
         left=SideResult(label=comparison.left.label, constant=not comparison.left.weights),
         right=SideResult(label=comparison.right.label, constant=not comparison.right.weights),
     )
@@ -59,13 +62,14 @@ def build_comparison_result(
     conventional = sample.first_component_only
     t = _t_statistic(conventional, boundary=0)
     effective_size = float(conventional.effective_n)
+    is_sign_test = analysis.test == "sign"  # Its posterior does not use the Cauchy prior.
     return dataclasses.replace(
-        build_unmeasured_result(comparison, 1 if data.is_one_network else sample.n),
+        build_unmeasured_result(comparison, 1 if data.is_one_network else sample.n + len(data.diverged)),
         left=left,
         right=right,
         points=data.points,
         estimate=data.estimate,
-        ci=(data.estimate - half_width, data.estimate + half_width),
+        ci=(float(sample.means) - half_width, float(sample.means) + half_width),
         bounds=bounds,
         uncertainty=_uncertainty(data),
         dz=None if t is None else t / math.sqrt(effective_size),
@@ -76,8 +80,24 @@ def build_comparison_result(
         # "links" is the stored name of a comparison's one-sided tests.
         links=tuple(_one_sided_result(direction, sample) for direction in tested.directions),
         against_zero=run_two_sided_test(conventional, analysis.prior_scale),
-        prior_curve=None if t is None else _prior_curve(comparison, sample, analysis.prior_scale),
+        prior_curve=None if t is None or is_sign_test else _prior_curve(comparison, sample, analysis.prior_scale),
+        signs=_count_signs(comparison, data) if is_sign_test else None,
+        bias=data.bias,
     )
+
+
+def _count_signs(comparison: Comparison, data: ComparisonData) -> SignCounts:
+    differences, tolerance = data.sample.values, data.sample.tolerance
+    assert differences is not None
+    # For each one-sided test and difference: 1 if it is on the predicted side, 0 if tied, and -1 otherwise.
+    signs = np.array(
+        [
+            test.predicted_sign * sign_relative_to(differences, test.boundary, tolerance)
+            for test in comparison.one_sided_tests
+        ]
+    )
+    holds = (signs > 0).any(axis=0) if comparison.relation == "!=" else (signs > 0).all(axis=0)
+    return SignCounts(n_holding=int(holds.sum()), n_tied=int((signs == 0).any(axis=0).sum()), diverged=data.diverged)
 
 
 def to_evidence_result(evidence: StatisticalEvidence) -> EvidenceResult:

@@ -123,7 +123,7 @@ class _Evaluator:
         sizes = {
             claim.name: min(map(expected_size, claim.comparisons))
             for claim in design.hypotheses
-            if design.sampling_unit(claim) == design.plan.analysis.unit
+            if design.sampling_unit(claim) in (design.plan.analysis.unit, "task")
         }
         unreachable = find_impossible_verdicts(design, self._statuses, sizes, example_counts={})
         for position, claim in enumerate(design.hypotheses):

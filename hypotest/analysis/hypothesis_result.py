@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from hypotest.analysis import robustness
+from hypotest.analysis.benchmark_result import build_benchmark_result
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.comparison_result import build_comparison_result, build_unmeasured_result, to_evidence_result
 from hypotest.analysis.inconclusive import explain_inconclusive
@@ -18,7 +19,7 @@ from hypotest.plan.design import Comparison, ResolvedHypothesis, collect_cells
 from hypotest.plan.flaws import WIDE_MARGIN
 from hypotest.registration.status import Status
 from hypotest.spec.analysis import Verdict
-from hypotest.spec.formatting import format_list
+from hypotest.spec.formatting import format_list, format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest
 
@@ -26,6 +27,9 @@ MAX_LEAVE_ONE_OUT = 100
 """The most seeds for which a leave-one-out check is run. With more, no single seed has much influence."""
 _MAX_RESIDUAL_ENTRIES = 50_000_000
 """A memory limit for the leave-one-out check, which copies the (seeds, blocks) residuals once per seed."""
+
+MIN_TASKS_FOR_FIT = 3
+"""Fewer tasks say too little about how an effect varies between tasks."""
 
 NEAR_CHANCE = 1.25
 """An accuracy counts as chance level if it is at most this multiple of 1 / number of classes."""
@@ -68,12 +72,14 @@ def build_hypothesis_result(
         *dict.fromkeys([*design.notes_for(claim), *remarks.scope_notes, *_duplicate_seed_notes(last)]),
         *notes,
         *floor_and_ceiling_notes(claim, tested.data, design.catalog, inspector.measurements.manifest),
+        *_sign_test_notes(last),
         *wide_margin_notes(claim, tested.data, design.catalog),
         *inspector.cell_notes(collect_cells(claim.comparisons + claim.given)),
         *remarks.confound_notes,
     )
     support, negation = to_evidence_result(evidence.support), to_evidence_result(evidence.negation)
     corrected_support, corrected_negation = last.family.corrected_p_values(last.position)
+    comparisons = tuple(_comparison_results(last, run_mcmc))
     return HypothesisResult(
         name=claim.name,
         verdict=verdict,
@@ -97,9 +103,9 @@ def build_hypothesis_result(
         reasons=reasons,
         warnings=tuple(warnings),
         by_construction=all(comparison.is_constant for comparison in claim.comparisons),
-        comparisons=tuple(_comparison_results(last, run_mcmc)),
+        comparisons=comparisons,
         given=tested.given,
-        hierarchical=tuple(_hierarchical_fits(last)) if run_mcmc else (),
+        hierarchical=(*_fits_over_models(last), *_fits_over_tasks(last, comparisons)) if run_mcmc else (),
         # The accuracies without attack or corruption, for a hypothesis about robustness.
         clean=remarks.clean_accuracies,
         accepted=tuple(sorted(design.plan.accepted_flaws(hypothesis))),
@@ -130,8 +136,9 @@ def _look_result(judgement: Judgement) -> LookResult:
 def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
     for index, data in judgement.tested.data.items():
         comparison = judgement.tested.claim.comparisons[index]
-        # The data holds fewer differences than the comparison has seeds if copies were dropped. Paired runs form one
-        # group, and unpaired runs several.
+        if data.is_by_task or data.diverged:
+            continue
+        # The data holds fewer differences than the comparison has seeds if copies were dropped.
         if data.is_one_network and comparison.max_seeds > 1:
             yield (
                 Note(
@@ -154,13 +161,40 @@ def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
             )
 
 
+def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
+    """Yield notes on comparisons that a sign test decided, where the plan may not have expected that."""
+    for index, data in judgement.tested.data.items():
+        comparison = judgement.tested.claim.comparisons[index]
+        noun = "task" if data.is_by_task else "seed"
+        if data.diverged:
+            names = [comparison.tasks[point] for point in data.diverged] if data.is_by_task else data.diverged
+            yield Note(
+                "diverged_counts_as_loss",
+                f'In "{comparison.label}" a run diverged or failed for {format_noun_list(noun, names, 10)}. The sign '
+                "test counts that as a loss, both for the prediction and for its opposite.",
+            )
+        is_decided = judgement.verdict in ("supported", "refuted")
+        is_over_runs = data.analysis.unit == "seed" and not data.is_one_network
+        all_differences_equal = not data.sample.standard_errors and not comparison.is_constant
+        if is_decided and is_over_runs and all_differences_equal and data.analysis.test != "sign":
+            yield Note(
+                "about_most_not_mean",
+                f'In "{comparison.label}" every {noun} gave the same difference, so the p-value is that of a sign '
+                f"test. The verdict is about most {noun}s and not about their mean, which rare {noun}s could still "
+                "change.",
+            )
+
+
 def _comparison_results(judgement: Judgement, run_mcmc: bool) -> Iterator[ComparisonResult]:
     tested = judgement.tested
     # The results of `_leave_one_out`, by the indices of the comparisons.
     leave_one_out_cache: dict[frozenset[int], dict[int, Verdict] | None] = {}
     for index, comparison in enumerate(tested.claim.comparisons):
+        lookup = judgement.look.inspector.lookup
+        benchmark = build_benchmark_result(comparison, lookup)
         if index not in tested.data:
-            yield build_unmeasured_result(comparison, judgement.look.inspector.lookup.expected_sample_size(comparison))
+            unmeasured = build_unmeasured_result(comparison, lookup.expected_sample_size(comparison))
+            yield dataclasses.replace(unmeasured, benchmark=benchmark)
             continue
         data = tested.data[index]
         result = build_comparison_result(comparison, data, tested.test_results[index], judgement.bounds[index])
@@ -173,11 +207,11 @@ def _comparison_results(judgement: Judgement, run_mcmc: bool) -> Iterator[Compar
                 leave_one_out_cache[related] = _leave_one_out(judgement, related)
             robust = robustness.fit_robust_model(comparison, data) if run_mcmc else None
             result = dataclasses.replace(result, leave_one_out=leave_one_out_cache[related], robust=robust)
-        yield result
+        yield dataclasses.replace(result, benchmark=benchmark)
 
 
 def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, Verdict] | None:
-    """Leave each seed or class out of the comparisons at `indices`, and return the verdicts that then differ.
+    """Leave each seed, class or task out of the comparisons at `indices`, and return the verdicts that then differ.
 
     The other hypotheses' p-values stay fixed. The result is None if the check does not apply or would be too large.
     """
@@ -188,7 +222,7 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     min_points = 3 if any(data.examples for data in all_data) else 2
     if first.analysis.unit == "example" or not min_points <= len(first.points) <= MAX_LEAVE_ONE_OUT:
         return None
-    if any(other.points != first.points for other in others):
+    if any((other.points, other.is_by_task) != (first.points, first.is_by_task) for other in others):
         return None
     residual_entries = 0
     for data in all_data:
@@ -201,7 +235,7 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     return {point: verdict for point, verdict in verdicts if verdict != judgement.verdict}
 
 
-def _hierarchical_fits(judgement: Judgement) -> Iterator[HierarchicalFit]:
+def _fits_over_models(judgement: Judgement) -> Iterator[HierarchicalFit]:
     """Yield a random-effects fit for each comparison that the hypothesis repeats over several models."""
     tested = judgement.tested
     analysis = judgement.look.inspector.design.plan.analysis
@@ -217,6 +251,15 @@ def _hierarchical_fits(judgement: Judgement) -> Iterator[HierarchicalFit]:
             yield robustness.fit_hierarchical_model(
                 group, samples, supported=judgement.verdict == "supported", analysis=analysis
             )
+
+
+def _fits_over_tasks(judgement: Judgement, results: Sequence[ComparisonResult]) -> Iterator[HierarchicalFit]:
+    """Yield a random-effects fit for each comparison over a benchmark. It predicts the effect on a new task."""
+    if judgement.tested.invalid_reasons:
+        return
+    for index, (comparison, result) in enumerate(zip(judgement.tested.claim.comparisons, results, strict=True)):
+        if result.benchmark and len(result.benchmark.tasks) >= MIN_TASKS_FOR_FIT:
+            yield robustness.fit_model_over_tasks(index, comparison, result.benchmark.tasks)
 
 
 def floor_and_ceiling_notes(

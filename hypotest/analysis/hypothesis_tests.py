@@ -14,8 +14,9 @@ import numpy as np
 from hypotest.analysis.applicable_checks import ApplicableChecks
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.inspector import Inspector
-from hypotest.analysis.pairing import MissingTrialsError, TrialLookup, evaluate_linear
+from hypotest.analysis.pairing import differences_with_round_off, evaluate_linear, pair_comparison, values_by_run_group
 from hypotest.analysis.results import CheckResult
+from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.design import Comparison, ResolvedHypothesis
 from hypotest.registration.status import GIVEN_CONTROL_NAME
 from hypotest.spec.analysis import AnalysisOptions
@@ -120,17 +121,19 @@ class HypothesisTester:
         Copies count as one seed if the plan accepts the flaw `identical_seeds`, or if all seeds are copies and the
         examples can be tested instead.
         """
-        data = self._inspector.lookup.pair_comparison(comparison)
+        data = pair_comparison(self._inspector.lookup, comparison)
+        if data.is_by_task:  # The tasks are the observations, so it does not matter whether their seeds differ.
+            return data
         if "identical_seeds" in self._plan.accepted_flaws(claim.hypothesis) and self._plan.analysis.unit == "seed":
             if not self._checks.accepted_copies_count_once:
                 return data
-            return self._inspector.lookup.pair_comparison(self._drop_duplicate_seeds(comparison))
+            return pair_comparison(self._inspector.lookup, self._drop_duplicate_seeds(comparison))
         if not data.examples:  # Without the variance over examples, a single seed could not be tested.
             return data
         all_seeds_identical = all(
             len(self._inspector.distinct_seed_positions(runs)) == 1 for runs in comparison.run_groups
         )
-        return data.first_seed_only() if all_seeds_identical else data
+        return data.first_seed_only() if all_seeds_identical and not data.diverged else data
 
     def _drop_duplicate_seeds(self, comparison: Comparison) -> Comparison:
         """Return the comparison with only the first seed of each group of copies."""
@@ -167,12 +170,11 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
 
     try:
         values = {}
-        # There is one group of runs, or with `paired: false` one for each independent sample.
-        for runs in comparison.run_groups:
-            values.update(lookup.values_by_seed(runs.cells, runs.seeds))
+        for group_values in values_by_run_group(lookup, comparison):
+            values.update(group_values)
         if comparison.unpaired:
             values = {cell: cell_values.mean(keepdims=True) for cell, cell_values in values.items()}
-        differences = lookup.differences(comparison, values)
+        differences = differences_with_round_off(lookup, comparison, values)
         # A side without weights is a plain number.
         measured = comparison.left if comparison.left.weights else comparison.right
         observed = evaluate_linear(measured, values) if comparison.is_against_constant else differences.values
@@ -186,7 +188,7 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
     # A value that equals its bound must not pass through round-off. The slack is capped at half the margin, so that a
     # control with a tiny margin can still pass.
     slack = min(differences.tolerance, comparison.margin / 2) if comparison.margin else differences.tolerance
-    # `side` is 1 if the difference must lie above the boundary, and -1 if below. "!=" needs only one of its two tests.
+    # "!=" needs only one of its two one-sided tests.
     inequalities = np.array(
         [test.predicted_sign * (checked - test.boundary) > slack for test in comparison.one_sided_tests]
     )

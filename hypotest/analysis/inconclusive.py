@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hypotest.analysis.look import Judgement
-from hypotest.spec.analysis import Verdict
+from hypotest.spec.analysis import AnalysisOptions, Verdict
 from hypotest.spec.formatting import format_number
 from hypotest.spec.notes import Note
 from hypotest.stats.decision import HypothesisFamily
@@ -95,7 +95,7 @@ def _describe_plain_t_test(judgement: Judgement) -> Note:
         outcome = f"would have refuted it ({_format_p(p_negation)})"
     else:
         outcome = f"would not have decided it either ({_format_p(p_support)})"
-    test = "t test for folds" if analysis.folds else "t test"
+    test = "t test for folds" if analysis.folds and not analysis.tasks else "t test"
     return Note("plain_t_test", f"A plain, uncorrected {test} {outcome}.")
 
 
@@ -110,7 +110,10 @@ def _advise_sample_size(judgement: Judgement) -> Note:
     data_by_index = judgement.tested.data
     multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
     analysis = judgement.rule.options
-    if analysis.folds:  # Folds share their data, so the corrected test gains little from further repetitions.
+    is_by_task = any(data.is_by_task for data in data_by_index.values())
+    if (
+        analysis.folds and not is_by_task
+    ):  # Folds share their data, so the corrected test gains little from further repetitions.
         return Note("more_differences_needed", "Deciding it takes more data; repeating the folds helps little.")
     if analysis.unit == "class":
         return Note("more_differences_needed", "Deciding it takes more classes.")
@@ -118,35 +121,48 @@ def _advise_sample_size(judgement: Judgement) -> Note:
         return Note("more_examples_needed", "Deciding it takes more test examples.")
 
     def find_verdict_with(n: int) -> Verdict:
-        extrapolated = {index: _extrapolate(sample, n) for index, sample in multi_seed_samples.items() if sample.n < n}
+        extrapolated = {
+            index: _extrapolate(sample, n, analysis) for index, sample in multi_seed_samples.items() if sample.n < n
+        }
         return judgement.decide_with(extrapolated).verdict if extrapolated else "inconclusive"
 
     # Unpaired runs form several independent sets, which may differ in size.
     noun = "seeds" if analysis.paired else "runs per side"
+    if is_by_task:
+        noun = "tasks"
+    # The sign test looks only at how often each side wins.
+    similar = "the same share of wins" if analysis.test == "sign" else "the same mean and spread"
     if find_verdict_with(MAX_ADVISED_SEEDS) != "inconclusive":
         seeds = find_min_sample_size(lambda n: find_verdict_with(n) != "inconclusive", MAX_ADVISED_SEEDS)
         assert seeds
         outcome = "support" if find_verdict_with(seeds) == "supported" else "refute"
         return Note(
-            "more_seeds_needed", f"A study of about {seeds:,} {noun} with the same mean and spread would {outcome} it."
+            "more_tasks_needed" if is_by_task else "more_seeds_needed",
+            f"A study of about {seeds:,} {noun} with {similar} would {outcome} it.",
         )
     if any(data.examples for data in data_by_index.values()):
         return Note("more_examples_needed", f"Deciding it takes more test examples; more {noun} alone would not.")
     return Note(
         "too_close_to_decide",
-        f"Even {MAX_ADVISED_SEEDS:,} {noun} with the same mean and spread would not decide it; "
-        "that takes a different margin.",
+        f"Even {MAX_ADVISED_SEEDS:,} {noun} with {similar} would not decide it; that takes a different margin.",
     )
 
 
-def _extrapolate(sample: SampleSummary, n: int) -> SampleSummary:
+def _extrapolate(sample: SampleSummary, n: int, analysis: AnalysisOptions) -> SampleSummary:
     """Return the summary that `n` seeds would give with the same mean, standard deviation and skewness."""
     seed_component, *other_components = sample.components
     factor = n / sample.n
     scaled = seed_component._replace(
         standard_errors=seed_component.standard_errors / math.sqrt(factor),
         df=(seed_component.df + 1) * factor - 1,
-        n_units=n,
+        n_units=seed_component.n_units * factor,
+        runs_per_group=None if seed_component.runs_per_group is None else seed_component.runs_per_group * factor,
         effective_n=seed_component.effective_n * factor,
     )
-    return dataclasses.replace(sample, n=n, components=(scaled, *other_components), values=None)
+    extrapolated = dataclasses.replace(sample, n=n, components=(scaled, *other_components), values=None)
+    if analysis.test != "sign":
+        return extrapolated
+    assert sample.values is not None
+    # Each observed difference is repeated about equally often.
+    repeated = np.sort(sample.values)[((np.arange(n) + 0.5) / factor).astype(int)]
+    return dataclasses.replace(extrapolated, values=repeated, n_diverged=round(sample.n_diverged * factor))

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 from hypotest.analysis.comparison_data import ComparisonData
-from hypotest.analysis.pairing import TrialLookup
 from hypotest.analysis.results import CleanAccuracyResult, SeriesResult
+from hypotest.analysis.trial_lookup import TrialLookup
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.spec.flaws import Flaw

@@ -7,7 +7,8 @@ accepts. Either way it keeps its own code, which is under a hypothesis's `reason
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from hypotest.analysis.applicable_checks import ApplicableChecks
 from hypotest.analysis.hypothesis_tests import TestedHypothesis
@@ -33,6 +34,14 @@ class FlawReview:
 
     invalid_reasons: tuple[Note, ...] = ()
     notes: tuple[Note, ...] = ()
+
+
+class _CopiedSeeds(NamedTuple):
+    """A run group of one comparison in which some seeds are copies of others."""
+
+    comparison_index: int
+    group: Comparison
+    n_distinct: int
 
 
 class InvalidationChecker:
@@ -92,7 +101,6 @@ class InvalidationChecker:
         deciding = indices_by_verdict.get(verdict, [])
         estimates = [(comparisons[index], tested.data[index].estimate) for index in deciding]
         for flaw in self.flaws.affecting_hypothesis(tested.claim):
-            # A flaw that "flatters" can only improve its networks' results. Any other flaw could bias them either way.
             could_cause_verdict = not flaw.only_inflates_scores or any(
                 could_favour(flaw, comparison, estimate, verdict, catalog) for comparison, estimate in estimates
             )
@@ -115,27 +123,36 @@ class InvalidationChecker:
             return  # The copies have already been removed from the hypothesis's samples.
         comparisons = tested.claim.comparisons
         distinct_positions = {}
-        duplicated = []  # (distinct seeds, all seeds, comparison index) for each set of runs that has copies
+        copies = []
         only_one_distinct = True
         for index, data in tested.data.items():
-            if data.is_one_network:
+            if data.is_one_network or data.is_by_task:
                 continue
-            # There is one set of runs, or with `paired: false` one for each independent sample.
-            run_sets = comparisons[index].run_groups
-            distinct_positions[index] = [self._inspector.distinct_seed_positions(runs) for runs in run_sets]
-            for positions, runs in zip(distinct_positions[index], run_sets, strict=True):
+            groups = comparisons[index].run_groups
+            if data.diverged:  # The data has only the other seeds. There is a single group, as the runs are paired.
+                groups = (replace(comparisons[index], seeds=data.points),)
+            distinct_positions[index] = [self._inspector.distinct_seed_positions(group) for group in groups]
+            for positions, group in zip(distinct_positions[index], groups, strict=True):
                 if len(positions) != 1:
                     only_one_distinct = False
-                if len(positions) < len(runs.seeds):
-                    duplicated.append((len(positions), len(runs.seeds), index))
-        if not duplicated:
+                if len(positions) < len(group.seeds):
+                    copies.append(_CopiedSeeds(index, group, n_distinct=len(positions)))
+        if not copies:
             return
-        samples = {index: tested.data[index].summarize_subset(distinct_positions[index]) for _, _, index in duplicated}
+        indices = dict.fromkeys(entry.comparison_index for entry in copies)
+        samples = {index: tested.data[index].summarize_subset(distinct_positions[index]) for index in indices}
         verdict_without_copies = redecide(samples).verdict
         invalidates = only_one_distinct or (verdict_without_copies != verdict and verdict != "inconclusive")
-        n_distinct, n_seeds, worst_index = min(duplicated, key=lambda entry: entry[0])
-        count = "are copies of one result" if n_distinct == 1 else f"hold only {n_distinct:,} different results"
-        problem = f'In "{comparisons[worst_index].label}" the {n_seeds:,} seeds {count}.'
+        worst = min(copies, key=lambda entry: entry.n_distinct)
+        comparison = comparisons[worst.comparison_index]
+        seeds = f"the {len(worst.group.seeds):,} seeds"
+        if comparison.unpaired:  # The other groups may well vary, so the message must say which one does not.
+            model, condition, _measure = worst.group.cells[0]
+            seeds += f' of "{model}.{condition}"' if condition else f' of "{model}"'
+        count = (
+            "are copies of one result" if worst.n_distinct == 1 else f"hold only {worst.n_distinct:,} different results"
+        )
+        problem = f'In "{comparison.label}" {seeds} {count}.'
         yield Flaw(problem, self._inspector.duplicate_seeds_remedy, accept_name="identical_seeds"), invalidates
 
 
@@ -143,7 +160,7 @@ def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: V
     """Return whether a flaw that makes its trials look better could bias the comparison towards `verdict`."""
     if not any(cell in flaw.cells for cell in comparison.cells):
         return False
-    # `baseline` cells measure the effect of the flaw itself, so subtracting them cancels the bias.
+    # The bias control cells measure the effect of the flaw itself, so subtracting them cancels the bias.
     affected_cells = flaw.cells + flaw.bias_control_cells
     weights = {cell: weight for cell, weight in comparison.difference.weights.items() if cell in affected_cells}
     if not all(catalog.better_direction(cell.measure) for cell in weights):

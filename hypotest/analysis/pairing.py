@@ -1,271 +1,198 @@
-"""Look up the trials of a comparison, and pair them by seed, class or example.
+"""Pair the trials of a comparison by seed, class, example or task, and subtract its sides.
 
-Values are always matched by key and never by row order. A missing or non-finite trial raises `MissingTrialsError`, so
-that a gap in the data can never silently shrink the sample.
+`pair_comparison` is the entry point. The other public functions also serve controls and power simulations.
 """
 
 import dataclasses
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
+from hypotest.analysis import benchmark
 from hypotest.analysis.blocks import (
     CellBlocks,
     compute_example_variation,
-    compute_pseudo_values,
     rare_allowance_from_blocks,
 )
+from hypotest.analysis.calibration_bias import estimate_calibration_bias
 from hypotest.analysis.comparison_data import ComparisonData
+from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup, class_means
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, LinearCombination
-from hypotest.spec.formatting import format_noun_list
-from hypotest.spec.notes import Note
+from hypotest.plan.design import Comparison, LinearCombination
 from hypotest.stats.differences import Differences, FloatArray, estimate_round_off
-from hypotest.trials.measurements import CELL_COLUMNS, Measurements
-
-_MAX_CAUSES_SHOWN = 3
+from hypotest.trials.measurements import CONFIDENCE_BIN_DETAILS
 
 
-class MissingTrialsError(Exception):
-    """Raised when required trials are absent or not finite. The message names them."""
+def pair_comparison(lookup: TrialLookup, comparison: Comparison) -> ComparisonData:
+    """Compute a comparison's differences, one for each seed, class, example or task as the plan says.
 
-    def __init__(self, message: str, *, code: str = "missing_trials") -> None:
-        super().__init__(message)
-        self.code = code
+    Args:
+        lookup: The measured trials.
+        comparison: The comparison to look up.
 
-    def to_note(self) -> Note:
-        """Return the message as a reason for an invalid verdict."""
-        return Note(self.code, str(self))
+    Returns:
+        The differences, with the values of both sides and any information about the examples.
+
+    Raises:
+        MissingTrialsError: If a required trial is absent or not finite.
+    """
+    analysis = lookup.design.plan.analysis
+    diverged: tuple[int, ...] = ()
+    if analysis.test == "sign" and analysis.unit == "seed":
+        comparison, diverged = _without_diverged_runs(lookup, comparison)
+    values_by_group = values_by_run_group(lookup, comparison)
+    if comparison.task_rule == "sampled":
+        data = _pair_by_task(lookup, comparison, values_by_group)
+    else:
+        data = _add_example_variation(lookup, comparison, _pair_by_unit(lookup, comparison, values_by_group))
+    return dataclasses.replace(data, bias=_estimate_bias(lookup, comparison), diverged=diverged)
 
 
-class TrialLookup:
-    """Gives access to the measured values of a design's cells."""
+def values_by_run_group(lookup: TrialLookup, comparison: Comparison) -> list[dict[Cell, FloatArray]]:
+    """Return the values of each run group's cells by seed. Inside `iqm` and `improvement` they are pseudo-scores."""
+    values: dict[Cell, FloatArray] = {}
+    for group in comparison.run_groups:
+        values |= lookup.values_by_seed(group.cells, group.seeds)
+    values = benchmark.to_pseudo_scores(comparison, values)
+    return [{cell: values[cell] for cell in group.cells} for group in comparison.run_groups]
 
-    def __init__(self, design: Design, measurements: Measurements) -> None:
-        self._design = design
-        self._manifest = measurements.manifest
-        # The manifest's "clustered" lists the cells in which some examples are duplicates of others.
-        self._cells_with_duplicates = set(self._manifest.cells_with_duplicates)
-        # A gap is a missing trial whose cause the run recorded.
-        self._gap_causes = {
-            (model, condition, measure, seed): cause
-            for model, condition, measure, seed, cause in self._manifest.missing_trials
+
+def _pair_by_unit(
+    lookup: TrialLookup, comparison: Comparison, values_by_group: list[dict[Cell, FloatArray]]
+) -> ComparisonData:
+    """Return the differences for each seed, class or example, without the variance from sampling examples."""
+    analysis = lookup.design.plan.analysis
+    tested_values = reported_values = values_by_group
+    points = () if comparison.unpaired else comparison.seeds
+    examples_as_blocks = {}
+    if analysis.unit != "seed":
+        scores, labels = lookup.scores_by_example(comparison.cells)
+        points = tuple(np.unique(labels).tolist())
+        reported_values = [class_means(scores, labels)]
+        tested_values = reported_values if analysis.unit == "class" else [scores]
+        examples_as_blocks = {
+            cell: CellBlocks(sums=cell_scores[None], sizes=np.ones((1, len(cell_scores))))
+            for cell, cell_scores in scores.items()
         }
-        design_cells = pl.DataFrame(list(design.cells), schema=dict.fromkeys(CELL_COLUMNS, pl.String), orient="row")
-        self._trials = _group_by_cell(measurements.trials.join(design_cells, on=CELL_COLUMNS, how="semi"))
-        self._examples = {} if measurements.example_scores is None else _group_by_cell(measurements.example_scores)
-        self._details = {} if measurements.details is None else _group_by_cell(measurements.details)
-        self._blocks = {} if measurements.block_sums is None else _group_by_cell(measurements.block_sums)
+    return ComparisonData(
+        analysis,
+        run_differences=tuple(map(partial(differences_with_round_off, lookup), comparison.run_groups, tested_values)),
+        points=points,
+        left=_side_values(comparison.left, reported_values),
+        right=_side_values(comparison.right, reported_values),
+        cell_means=_cell_means(tested_values),
+        rare_allowance=rare_allowance_from_blocks(comparison, examples_as_blocks, lookup.design.catalog),
+        group_weights=comparison.run_group_weights,
+        fixed_tasks=benchmark.FixedTasks.from_comparison(comparison) if comparison.task_rule else None,
+    )
 
-    def values_by_seed(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, FloatArray]:
-        """Return each cell's values in the order of `seeds`.
 
-        Raises:
-            MissingTrialsError: If a trial is absent or not finite. The message includes the causes that the run
-                recorded.
-        """
-        values = {}
-        for cell in cells:
-            try:
-                values[cell] = _require_values(self._trials.get(cell), cell, "seed", seeds)
-            except MissingTrialsError as error:
-                causes = dict.fromkeys(filter(None, (self._gap_causes.get((*cell, seed)) for seed in seeds)))
-                raise MissingTrialsError(" ".join([str(error), *list(causes)[:_MAX_CAUSES_SHOWN]])) from None
-        return values
+def _pair_by_task(
+    lookup: TrialLookup, comparison: Comparison, values_by_group: list[dict[Cell, FloatArray]]
+) -> ComparisonData:
+    """Return one difference for each task. These already contain the noise of the seeds and of the examples."""
+    group_differences = list(map(partial(differences_with_round_off, lookup), comparison.run_groups, values_by_group))
+    measured_tasks = {group.task for group in comparison.run_groups}
+    cell_means = _cell_means(values_by_group)
+    return ComparisonData(
+        lookup.design.plan.analysis,
+        run_differences=(benchmark.differences_by_task(comparison, group_differences),),
+        points=tuple(position for position, task in enumerate(comparison.tasks) if task in measured_tasks),
+        left=benchmark.side_by_task(comparison, comparison.left, cell_means),
+        right=benchmark.side_by_task(comparison, comparison.right, cell_means),
+        cell_means=cell_means,
+        is_by_task=True,
+    )
 
-    def diagnostic_values(self, cell: Cell, name: str) -> FloatArray | None:
-        """Return a diagnostic that the run recorded for each seed of the cell's model, or None if a seed lacks it.
 
-        `name` is one of the constants in `spec.trial_diagnostics`.
-        """
-        try:
-            # A diagnostic has one value per seed, which is stored under index 0.
-            return self.detail_values(cell, name, self._design.catalog.seeds(cell.model))[0]
-        except MissingTrialsError:
-            return None
+def _add_example_variation(lookup: TrialLookup, comparison: Comparison, data: ComparisonData) -> ComparisonData:
+    """Return the data with the variation between blocks of examples, if every cell has block sums."""
+    catalog = lookup.design.catalog
+    # The size of the batches within which examples depend on each other, or 0 if they do not.
+    batch = catalog.cluster_size(comparison.cells)
+    blocks = {}
+    for group in comparison.run_groups:
+        blocks.update(lookup.available_blocks(group.cells, group.seeds, batch))
+    if len(blocks) < len(comparison.cells):
+        return data
+    variation = compute_example_variation(comparison, blocks, catalog)
+    return dataclasses.replace(
+        data,
+        examples=variation,
+        rare_allowance=variation.rare_allowance,
+        example_differences=None if batch else _example_differences(lookup, comparison),
+    )
 
-    def values_or_nan(self, cell: Cell, seeds: Sequence[int]) -> FloatArray:
-        """Return the cell's values in the order of `seeds`, with NaN for a missing trial."""
-        _present, values = _look_up(self._trials.get(cell), "seed", seeds)
-        return values
 
-    def has_any_trial(self, cell: Cell, seeds: Sequence[int]) -> bool:
-        """Return whether any of the seeds has a trial or a recorded failure."""
-        if any((*cell, seed) in self._gap_causes for seed in seeds):
-            return True
-        rows = self._trials.get(cell)
-        return rows is not None and not set(seeds).isdisjoint(rows["seed"])
+def _without_diverged_runs(lookup: TrialLookup, comparison: Comparison) -> tuple[Comparison, tuple[int, ...]]:
+    """Take out the seeds or tasks in which a run diverged or failed, and return them as points too.
 
-    def block_sums(self, cell: Cell, seeds: Sequence[int], batch: int = 0) -> CellBlocks | None:
-        """Return the cell's block sums, or None if there are none or the analysis treats the examples as fixed.
+    The sign test counts these as losses. A trial that is simply absent stays in, and makes the verdict invalid. So
+    do all of them if fewer than two seeds or tasks would remain.
+    """
+    failed_seeds_by_group = [lookup.find_failed_seeds(group) for group in comparison.run_groups]
+    if comparison.task_rule == "sampled":
+        groups = comparison.run_groups
+        lost_tasks = {group.task for group, seeds in zip(groups, failed_seeds_by_group, strict=True) if seeds}
+        diverged = tuple(position for position, task in enumerate(comparison.tasks) if task in lost_tasks)
+        n_remaining = len(comparison.tasks) - len(diverged)
+        remaining_groups = tuple(group for group in groups if group.task not in lost_tasks)
+        remainder = dataclasses.replace(comparison, unpaired=remaining_groups)
+    else:
+        (diverged,) = failed_seeds_by_group  # The sign test needs paired runs, which form a single group.
+        remaining_seeds = tuple(seed for seed in comparison.seeds if seed not in diverged)
+        n_remaining = len(remaining_seeds)
+        remainder = dataclasses.replace(comparison, seeds=remaining_seeds)
+    return (remainder, diverged) if diverged and n_remaining >= 2 else (comparison, ())
 
-        A nonzero `batch` selects the blocks that consist of whole batches of that size.
-        """
-        rows = self._blocks.get(cell)
-        if not self._design.resamples_examples or rows is None:
-            return None
-        max_blocks = self._design.catalog.block_count
-        # A block is stored under the number batch * max_blocks + its index.
-        rows = rows.filter(pl.col("block") // max_blocks == batch).with_columns(pl.col("block") % max_blocks)
-        return CellBlocks.from_rows(rows, seeds, max_blocks, is_clustered=bool(batch) or self._is_clustered(cell))
 
-    def _is_clustered(self, cell: Cell) -> bool:
-        return self._design.catalog.is_clustered(cell) or cell in self._cells_with_duplicates
+def _estimate_bias(lookup: TrialLookup, comparison: Comparison) -> float:
+    """Return how far calibration errors, which are biased upwards, may have moved the comparison's difference."""
+    if not (lookup.design.plan.analysis.allows_for_biased_measures and lookup.design.resamples_examples):
+        return 0.0
+    count_detail, confidence_detail, _ = CONFIDENCE_BIN_DETAILS
+    bias = 0.0
+    for group in comparison.run_groups:
+        for cell, weight in group.difference.weights.items():
+            if lookup.has_detail(cell, count_detail):
+                counts, confidence_sums = (
+                    np.array(list(lookup.detail_values(cell, detail, group.seeds).values()))
+                    for detail in (count_detail, confidence_detail)
+                )
+                bias += weight * estimate_calibration_bias(counts, confidence_sums)
+    return bias
 
-    def detail_values(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, FloatArray]:
-        """Return one part of a cell's details, as a mapping from each class, bin or layer to its values by seed."""
-        rows = self._details.get(cell)
-        if rows is not None:
-            rows = rows.filter(part=part)
-        if rows is None or rows.is_empty():
-            raise MissingTrialsError(
-                f'{cell} was stored without these details. Run "hypotest run" to add them from the cache.',
-                code="details_not_stored",
-            )
-        groups = rows.sort("index").partition_by("index", as_dict=True)
-        return {index: _require_values(group, cell, "seed", seeds) for (index,), group in groups.items()}
 
-    def pair_comparison(self, comparison: Comparison) -> ComparisonData:
-        """Compute a comparison's differences, one for each seed, class or example as the plan's `unit` says.
-
-        Args:
-            comparison: The comparison to look up.
-
-        Returns:
-            The differences, with the values of both sides and any information about the examples.
-
-        Raises:
-            MissingTrialsError: If a required trial is absent or not finite.
-        """
-        analysis, catalog = self._design.plan.analysis, self._design.catalog
-        # Both lists have one entry for each set of runs that are paired by seed. There is one such set unless the plan
-        # says `paired: false`.
-        tested_values = [self.values_by_seed(runs.cells, runs.seeds) for runs in comparison.run_groups]
-        reported_values = tested_values
-        points = () if comparison.unpaired else comparison.seeds
-        examples_as_blocks = {}
-        if analysis.unit != "seed":
-            scores, labels = self._scores_by_example(comparison.cells)
-            points = tuple(np.unique(labels).tolist())
-            reported_values = [_class_means(scores, labels)]
-            tested_values = reported_values if analysis.unit == "class" else [scores]
-            examples_as_blocks = {
-                cell: CellBlocks(sums=cell_scores[None], sizes=np.ones((1, len(cell_scores))))
-                for cell, cell_scores in scores.items()
-            }
-        left = _side_values(comparison.left, reported_values)
-        right = _side_values(comparison.right, reported_values)
-        cell_means = {
-            cell: math.fsum(column / len(column)) for values in tested_values for cell, column in values.items()
-        }
-        run_differences = tuple(map(self.differences, comparison.run_groups, tested_values))
-
-        # The size of the batches within which examples depend on each other, or 0 if they do not.
-        batch = catalog.cluster_size(comparison.cells)
-        blocks = {}
-        for runs in comparison.run_groups:
-            blocks.update(self._available_blocks(runs.cells, runs.seeds, batch))
-        if len(blocks) < len(comparison.cells):
-            # `rare` allows for types of example that are too rare to be in the test set.
-            rare = rare_allowance_from_blocks(comparison, examples_as_blocks, catalog)
-            return ComparisonData(analysis, run_differences, points, left, right, cell_means, rare_allowance=rare)
-        examples = compute_example_variation(comparison, blocks, catalog)
-        per_example = None if batch else self._example_differences(comparison)
-        return ComparisonData(
-            analysis,
-            run_differences,
-            points,
-            left,
-            right,
-            cell_means,
-            examples,
-            rare_allowance=examples.rare_allowance,
-            example_differences=per_example,
-        )
-
-    def _available_blocks(self, cells: Sequence[Cell], seeds: Sequence[int], batch: int) -> dict[Cell, CellBlocks]:
-        """Return the block sums of those cells that have any."""
-        available = {}
-        for cell in cells:
-            blocks = self.block_sums(cell, seeds, batch)
-            if blocks is not None:
-                available[cell] = blocks
-        return available
-
-    def _example_differences(self, comparison: Comparison) -> FloatArray | None:
-        """Return the first seed's difference on each example or cluster, if all terms score the same examples."""
-        cells = comparison.cells
-        if (
-            not self._design.cells_with_example_scores.issuperset(cells)
-            or len(set(map(self._design.catalog.scored_data, cells))) > 1
-        ):
-            return None
-        is_network = cells[0].model in self._manifest.models
-        if is_network and not self._cells_with_duplicates.isdisjoint(cells):
-            # A network's per-example scores do not identify duplicate examples, so an exact test must flip blocks.
-            return None
-        with suppress(MissingTrialsError):
-            scores, sizes = self._scores_by_example(cells)
-            weights = sizes / sizes.mean() if self._is_clustered(cells[0]) else 1.0
-            return evaluate_linear(comparison.difference, scores) * weights
+def _example_differences(lookup: TrialLookup, comparison: Comparison) -> FloatArray | None:
+    """Return the first seed's difference on each example or cluster, if all terms score the same examples."""
+    cells = comparison.cells
+    if (
+        not lookup.design.cells_with_example_scores.issuperset(cells)
+        or len(set(map(lookup.design.catalog.scored_data, cells))) > 1
+    ):
         return None
+    if lookup.is_network(cells[0].model) and not lookup.cells_with_duplicates.isdisjoint(cells):
+        # A network's per-example scores do not identify duplicate examples, so an exact test must flip blocks.
+        return None
+    with suppress(MissingTrialsError):
+        scores, sizes = lookup.scores_by_example(cells)
+        weights = sizes / sizes.mean() if lookup.is_clustered(cells[0]) else 1.0
+        return evaluate_linear(comparison.difference, scores) * weights
+    return None
 
-    def differences(self, comparison: Comparison, values: dict[Cell, FloatArray]) -> Differences:
-        """Return the comparison's differences, with the round-off that the plan sets or the values suggest."""
-        sample = compute_differences(comparison, values)
-        round_off = self._design.plan.analysis.round_off
-        if round_off is None and not self._design.catalog.is_single_precision:
-            round_off = estimate_round_off(np.concatenate(list(values.values())), sample.values, sample.max_magnitude)
-        return sample if round_off is None else dataclasses.replace(sample, round_off=round_off)
 
-    def values_by_unit(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, FloatArray]:
-        """Return each cell's value for each seed, class or example, as the plan's `unit` says.
-
-        A single seed that has block sums gets one pseudo-value per block instead.
-        """
-        unit = self._design.plan.analysis.unit
-        if unit == "seed":
-            values = self.values_by_seed(cells, seeds)
-            batch = self._design.catalog.cluster_size(cells)
-            blocks = self._available_blocks(cells, seeds, batch) if len(seeds) == 1 else {}
-            return compute_pseudo_values(values, blocks) if len(blocks) == len(cells) else values
-        values, labels = self._scores_by_example(cells)
-        return _class_means(values, labels) if unit == "class" else values
-
-    def expected_sample_size(self, comparison: Comparison) -> int:
-        """Return the number of differences that the comparison has if no trial is missing."""
-        unit, cell = self._design.plan.analysis.unit, comparison.cells[0]
-        if unit == "seed":
-            return len(comparison.seeds)
-        if unit == "example":
-            return self._example_count(cell)
-        scored = self._examples.get(cell)
-        return self._manifest.models[cell.model].n_classes if scored is None else scored["label"].n_unique()
-
-    def _example_count(self, cell: Cell) -> int:
-        _dataset, split = self._design.catalog.scored_data(cell)
-        return self._manifest.models[cell.model].example_counts[split]
-
-    def _scores_by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, FloatArray], NDArray[np.int64]]:
-        """Return each cell's per-example scores, and the examples' class labels.
-
-        For a table source, the label column holds cluster sizes instead.
-        """
-        first_cell_rows = self._examples.get(cells[0])
-        is_network = cells[0].model in self._manifest.models
-        ids: Sequence[int]
-        if is_network:
-            ids = range(self._example_count(cells[0]))
-        elif first_cell_rows is None:
-            ids = [0]  # Looking up any example raises MissingTrialsError below.
-        else:
-            ids = sorted(first_cell_rows["example"])
-        values = {cell: _require_values(self._examples.get(cell), cell, "example", ids) for cell in cells}
-        return values, self._examples[cells[0]].sort("example")["label"].to_numpy()[: len(ids)]
+def differences_with_round_off(
+    lookup: TrialLookup, comparison: Comparison, values: dict[Cell, FloatArray]
+) -> Differences:
+    """Return the comparison's differences, with the round-off that the plan sets or the values suggest."""
+    sample = compute_differences(comparison, values)
+    round_off = lookup.design.plan.analysis.round_off
+    if round_off is None and not lookup.design.catalog.is_single_precision:
+        round_off = estimate_round_off(np.concatenate(list(values.values())), sample.values, sample.max_magnitude)
+    return sample if round_off is None else dataclasses.replace(sample, round_off=round_off)
 
 
 def evaluate_linear(linear: LinearCombination, values: dict[Cell, FloatArray]) -> FloatArray:
@@ -301,38 +228,5 @@ def _side_values(side: LinearCombination, values_by_run_set: Sequence[dict[Cell,
     return np.empty(0)
 
 
-def _class_means(values: dict[Cell, FloatArray], labels: NDArray[np.int64]) -> dict[Cell, FloatArray]:
-    _, class_of_example, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    return {cell: np.bincount(class_of_example, weights=scores) / sizes for cell, scores in values.items()}
-
-
-def _group_by_cell(table: pl.DataFrame) -> dict[Cell, pl.DataFrame]:
-    return {Cell(*key): rows for key, rows in table.partition_by(CELL_COLUMNS, as_dict=True).items()}
-
-
-def _look_up(rows: pl.DataFrame | None, id_column: str, ids: Sequence[int]) -> tuple[Container[int], FloatArray]:
-    """Return the ids that are present in `rows`, and the value for each of `ids` (NaN if absent)."""
-    value_by_id = {} if rows is None else dict(zip(rows[id_column].to_list(), rows["value"].to_list(), strict=True))
-    return value_by_id, np.array([value_by_id.get(item) for item in ids], dtype=np.float64)
-
-
-def _require_values(rows: pl.DataFrame | None, cell: Cell, id_column: str, ids: Sequence[int]) -> FloatArray:
-    """Return the value for each of `ids`, or raise `MissingTrialsError` if any is absent or not finite."""
-    present, values = _look_up(rows, id_column, ids)
-    if np.isfinite(values).all():
-        return values
-    gaps = {
-        "missing": [item for item in ids if item not in present],
-        "not finite": [
-            item for item, value in zip(ids, values, strict=True) if item in present and not np.isfinite(value)
-        ],
-    }
-    problems = [f"{state} for {_format_ids(id_column, items)}" for state, items in gaps.items() if items]
-    raise MissingTrialsError(f"{cell} is {' and '.join(problems)}.")
-
-
-def _format_ids(noun: str, items: Sequence[int]) -> str:
-    """List seeds or examples for a message. Negative seeds are placeholders for missing runs, and are only counted."""
-    return (
-        format_noun_list(noun, items, 10) if min(items) >= 0 else f"{len(items):,} of the runs that the plan counts on"
-    )
+def _cell_means(values_by_group: Sequence[dict[Cell, FloatArray]]) -> dict[Cell, float]:
+    return {cell: math.fsum(column / len(column)) for values in values_by_group for cell, column in values.items()}

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from hypotest.analysis.effects import Effect
-from hypotest.analysis.pairing import MissingTrialsError, TrialLookup
+from hypotest.analysis.pairing import pair_comparison
 from hypotest.analysis.results import ComparisonResult, HypothesisResult, SeriesResult
 from hypotest.analysis.shown.series import mean_and_interval
+from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.design import Comparison, Design
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats.differences import FloatArray, Interval
@@ -50,7 +51,7 @@ class ExampleDifferenceLookup:
         if not is_tested_over_examples(result, self._design.plan.analysis):
             return None
         try:
-            paired = self._trials.pair_comparison(comparison)
+            paired = pair_comparison(self._trials, comparison)
         except MissingTrialsError:
             return None
         # If `paired.examples` is set, the test was over blocks of examples. Then there is only one distinct network,

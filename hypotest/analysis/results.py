@@ -1,10 +1,10 @@
 """The results of an analysis. These classes map field for field onto verdict.json.
 
-`Verdicts` holds the rest. docs/reference/file-formats.md describes the file for users, so the field names are a public
-interface.
+`Verdicts` is the top-level object, and contains all the others. docs/reference/file-formats.md describes the file for
+users, so the field names are a public interface.
 
-Reasons and warnings are `Note` objects. The file holds their texts, and their codes in a parallel list. That list is
-filled in on construction, so it needs to be passed only with plain strings, as it is when the file is read.
+Reasons and warnings are `Note` objects. The file holds their texts, and their codes in a parallel list. The codes
+are taken from the `Note` objects. They are passed explicitly only together with plain texts, when the file is loaded.
 """
 
 import json
@@ -14,9 +14,10 @@ from typing import Annotated, Literal
 
 from pydantic import GetPydanticSchema
 
+from hypotest.plan.design import TaskStatistic
 from hypotest.plan.schema import get_type_adapter
 from hypotest.registration.status import RegisteredVerdict, Status, WithdrawnHypothesis
-from hypotest.spec.analysis import AnalysisOptions, Relation, Verdict
+from hypotest.spec.analysis import AnalysisOptions, Relation, TaskRule, TaskScaleName, Verdict
 from hypotest.spec.flaws import AcceptableFlaw
 from hypotest.spec.notes import Note
 from hypotest.stats.differences import Interval
@@ -133,9 +134,10 @@ class RobustFit:
 
 @dataclass(frozen=True, kw_only=True)
 class HierarchicalFit:
-    """A random-effects fit to one comparison that is repeated over several models.
+    """A random-effects fit to one comparison that is repeated over several models, or averaged over several tasks.
 
     Attributes:
+        over: What the groups are. For tasks, `models` and `new_model` hold the effects on each task and on a new task.
         label: The text of the comparison.
         comparisons: The indices of its repetitions in the hypothesis.
         skipped: The reason why no fit was made, if so.
@@ -149,6 +151,7 @@ class HierarchicalFit:
 
     label: str
     comparisons: tuple[int, ...]
+    over: Literal["models", "tasks"] = "models"
     skipped: str | None = None
     models: dict[str, PosteriorSummary] = field(default_factory=dict)
     mean: PosteriorSummary | None = None
@@ -224,16 +227,80 @@ class UncertaintyBreakdown:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TaskResult:
+    """A comparison's `left - right` on one task of a benchmark.
+
+    Attributes:
+        n_runs: The smallest number of runs that a method has on the task.
+        standard_error: The standard error of the estimate over those runs, or None with a single run.
+        ci: Its uncorrected 95% confidence interval, or None with a single run.
+    """
+
+    name: str
+    estimate: float
+    n_runs: int
+    standard_error: float | None = None
+    ci: Interval | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class MethodScores:
+    """The score of every run of one method, with one tuple for each task, after any `task_scale`."""
+
+    label: str
+    measure: str
+    scores: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkResult:
+    """The results of a comparison on each task of a benchmark.
+
+    Attributes:
+        rule: Whether the claim is about new tasks ("sampled") or about these tasks alone ("fixed").
+        statistics: The averages over tasks that the comparison uses.
+        scale: The measure's `task_scale`, if the plan gives one.
+        tasks: The difference on each task. For `iqm`, it is the difference in means. It is empty if a trial is missing.
+        methods: The scores of each method, in the order of `tasks`.
+    """
+
+    rule: TaskRule
+    statistics: tuple[TaskStatistic, ...]
+    scale: TaskScaleName | None
+    n_tasks: int
+    tasks: tuple[TaskResult, ...] = ()
+    methods: tuple[MethodScores, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignCounts:
+    """How the differences fall under the sign test.
+
+    Attributes:
+        n_holding: The number of differences for which the comparison holds.
+        n_tied: The number that lie exactly on a boundary. They count as losses.
+        diverged: The points at which a run diverged or failed. They count as losses too.
+    """
+
+    n_holding: int
+    n_tied: int
+    diverged: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class ComparisonResult:
     """The result of one comparison. Its numbers are None if a trial is missing or not finite.
 
     Attributes:
-        by_construction: Whether the trials cancel out, so that the difference is fixed whatever is measured.
+        by_construction: Whether the trials cancel out, as in `a - a`, so that the difference is fixed whatever is
+            measured.
         subject: What is compared. Files of earlier releases lack it, and `effects.add_subjects` fills it in.
         n: The number of differences. For unpaired runs, it is the size of the smallest set.
-        points: The seeds, or the class labels under `unit: example` and `unit: class`.
-        estimate: The mean of `left - right`.
-        ci: The uncorrected 95% confidence interval of the estimate.
+        points: What the values of `left` and `right` belong to: seeds, classes, or the positions of a benchmark's
+            tasks. Under `unit: example`, the examples are too many to list, so the values are their means in each
+            class.
+        estimate: The mean of `left - right`, or its median under the sign test.
+        ci: The uncorrected 95% confidence interval of the mean difference.
         bounds: The confidence bounds that agree with the verdict, at the hypothesis's corrected significance levels. An
             infinite bound is None.
         uncertainty: The breakdown of the standard error, or None if sampling examples does not contribute to it.
@@ -245,6 +312,9 @@ class ComparisonResult:
         links: The one-sided tests that make up the comparison.
         leave_one_out: The seeds whose removal would change the hypothesis's verdict, each with the resulting verdict.
             It is None if the check was not run.
+        benchmark: The results on each task, if the comparison averages over a benchmark's tasks.
+        signs: The counts on which the sign test rests, if that is the plan's test.
+        bias: How far a measure's bias on a finite test set may have raised the estimate, or lowered it if negative.
     """
 
     label: str
@@ -271,6 +341,9 @@ class ComparisonResult:
     prior_curve: PriorCurve | None = None
     leave_one_out: dict[int, Verdict] | None = None
     robust: RobustFit | None = None
+    benchmark: BenchmarkResult | None = None
+    signs: SignCounts | None = None
+    bias: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -279,7 +352,8 @@ class CheckResult:
 
     Attributes:
         rule: Whether the comparison had to hold in every seed or only on the mean.
-        by_construction: Whether the trials cancel out, so that the difference is fixed whatever is measured.
+        by_construction: Whether the trials cancel out, as in `a - a`, so that the difference is fixed whatever is
+            measured.
         observed: The smallest and largest value checked. These are values of the measured side if the other side is a
             constant, and otherwise of `left - right`.
         seeds: The number of seeds that were checked, if the plan has looks.
@@ -429,7 +503,7 @@ class ClassResult:
 
 @dataclass(frozen=True, kw_only=True)
 class LayerResult:
-    """A drift measure's mean over the seeds, at one normalisation layer."""
+    """How far one normalisation layer's running statistics are from a reference, averaged over the seeds."""
 
     name: str
     mean: float
@@ -480,7 +554,7 @@ class SeriesResult:
         problem: The reason why values are missing, if any are.
         classes: The term in each class, under `by: class`.
         bins: The non-empty bins, if the measure is a calibration error.
-        layers: The value at each layer, if the measure is a drift.
+        layers: The value at each layer, for the measures that compare normalisation layers' running statistics.
         share: The term as a fraction of another, under `share_of`.
     """
 

@@ -1,9 +1,10 @@
 """Check the robustness of verdicts with two Bayesian models that are fitted by MCMC.
 
 A Student-t model checks sensitivity to outliers, and a random-effects model checks whether an effect generalises across
-models. The report shows both and flags any disagreement, but neither changes a verdict.
+models or tasks. The report shows both and flags any disagreement, but neither changes a verdict.
 """
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.comparison_result import to_evidence_result
-from hypotest.analysis.results import HierarchicalFit, PosteriorSummary, RobustFit
+from hypotest.analysis.results import HierarchicalFit, PosteriorSummary, RobustFit, TaskResult
 from hypotest.plan.design import Comparison
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import mcmc
@@ -33,9 +34,10 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     """Fit a Student-t model to the differences, which limits the influence of outliers.
 
     The result is compared with the normal model of the same differences. Both ignore the variance from sampling
-    examples. The result is None if the differences are not independent.
+    examples. The result is None if the differences are not independent, and under the sign test, which
+    outliers cannot sway.
     """
-    if not has_independent_differences(data):
+    if not has_independent_differences(data) or data.analysis.test == "sign":
         return None
     (differences,) = data.run_differences
     analysis = data.analysis
@@ -54,7 +56,6 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
         return RobustFit(skipped=_describe_failure(error))
     draws = centre + scale * draws
     location = _summarize_posterior(draws, comparison)
-    # `side` is 1 if a test predicts a difference above its boundary, and -1 if below.
     reverse_probabilities = [
         float((test.predicted_sign * (draws - test.boundary) < 0).mean()) for test in comparison.one_sided_tests
     ]
@@ -91,42 +92,69 @@ def fit_hierarchical_model(
     errors = np.array([0.0 if sample.all_equal else sample.std / math.sqrt(sample.n) for sample in samples])
     if not errors.all():
         return HierarchicalFit(label=label, comparisons=indices, skipped="for some model all differences are equal")
+    sizes = np.array([sample.n for sample in samples], dtype=np.float64)
+    names = [str(comparison.scope.model) for comparison in comparisons.values()]
+    fit = _fit_random_effects(HierarchicalFit(label=label, comparisons=indices), first, names, means, errors, sizes)
+    if not (supported and fit.mean and fit.diagnostics and not fit.diagnostics.problems):
+        return fit
+    return dataclasses.replace(fit, disagrees=fit.mean.probability < analysis.posterior - _SAMPLER_NOISE)
+
+
+def fit_model_over_tasks(index: int, comparison: Comparison, tasks: Sequence[TaskResult]) -> HierarchicalFit:
+    """Fit a random-effects model, in which each task's effect is drawn from one normal distribution.
+
+    `index` is the comparison's position in its hypothesis.
+    """
+    fit = HierarchicalFit(label=comparison.label, comparisons=(index,), over="tasks")
+    means = np.array([task.estimate for task in tasks])
+    if not np.ptp(means):
+        return dataclasses.replace(fit, skipped="all tasks have the same difference")
+    # A task whose runs show no variation is taken as almost exactly known. Its noise then counts as a task's effect.
+    negligible_error = 1e-3 * float(means.std())
+    errors = np.array([max(task.standard_error or 0.0, negligible_error) for task in tasks])
+    sizes = np.array([max(2, task.n_runs) for task in tasks], dtype=np.float64)
+    return _fit_random_effects(fit, comparison, [task.name for task in tasks], means, errors, sizes)
+
+
+def _fit_random_effects(
+    fit: HierarchicalFit,
+    comparison: Comparison,
+    names: Sequence[str],
+    means: FloatArray,
+    errors: FloatArray,
+    sizes: FloatArray,
+) -> HierarchicalFit:
+    """Fill in `fit` from the mean difference, its standard error and the number of runs in each named group."""
     centre = float(means.mean())
     scale = math.hypot(*(means - centre), *errors) / math.sqrt(len(means) - 1)
-    sizes = np.array([sample.n for sample in samples], dtype=np.float64)
     standardized_means = (means - centre) / scale
     try:
         draws, diagnostics = mcmc.sample_hierarchy(standardized_means, errors / scale, sizes)
     except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
-        return HierarchicalFit(label=label, comparisons=indices, skipped=_describe_failure(error))
+        return dataclasses.replace(fit, skipped=_describe_failure(error))
     mean, spread, errors = draws["mean"][:, None], draws["spread"][:, None], draws["error"]
     noise = np.random.RandomState(0).standard_normal((len(mean), len(means) + 1))
-    new_model_noise, model_noise = noise[:, :1], noise[:, 1:]
-    # Given the other parameters, a model's effect is normal around a weighted average of its own and the overall mean.
+    new_group_noise, group_noise = noise[:, :1], noise[:, 1:]
+    # Given the other parameters, a group's effect is normal around a weighted average of its own and the overall mean.
     data_weight = spread**2 / (spread**2 + errors**2)
-    effects = data_weight * standardized_means + (1 - data_weight) * mean + np.sqrt(data_weight) * errors * model_noise
+    effects = data_weight * standardized_means + (1 - data_weight) * mean + np.sqrt(data_weight) * errors * group_noise
 
     def summary(values: FloatArray) -> PosteriorSummary:
-        return _summarize_posterior(centre + scale * values.ravel(), first)
+        return _summarize_posterior(centre + scale * values.ravel(), comparison)
 
-    average = summary(mean)
-    return HierarchicalFit(
-        label=label,
-        comparisons=indices,
-        models={
-            str(comparison.scope.model): summary(effects[:, i]) for i, comparison in enumerate(comparisons.values())
-        },
-        mean=average,
+    return dataclasses.replace(
+        fit,
+        models={name: summary(effects[:, position]) for position, name in enumerate(names)},
+        mean=summary(mean),
         spread=scale * float(np.median(spread)),
-        new_model=summary(mean + spread * new_model_noise),
+        new_model=summary(mean + spread * new_group_noise),
         diagnostics=diagnostics,
-        disagrees=supported and not diagnostics.problems and average.probability < analysis.posterior - _SAMPLER_NOISE,
     )
 
 
 def has_independent_differences(data: ComparisonData) -> bool:
     """Return whether there are several paired differences that are not cross-validation folds."""
-    return len(data.run_differences) == 1 and not data.is_one_network and not data.analysis.folds
+    return len(data.run_differences) == 1 and not data.is_one_network and (data.is_by_task or not data.analysis.folds)
 
 
 def _reason_to_skip_robust_fit(differences: Differences, analysis: AnalysisOptions) -> str | None:

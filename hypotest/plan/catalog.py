@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 from hypotest.plan.names import NameIndex
+from hypotest.spec.analysis import TaskScaleName
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.notes import Note
 
@@ -174,6 +175,10 @@ class Catalog(ABC):
         """Return every model that the cell depends on: its own, its `source_models`, and the bases of these."""
         return {name for model in (cell.model, *self.source_models(cell)) for name in self.model_and_bases(model)}
 
+    def task_of(self, model: str) -> str | None:
+        """Return the task on which the model was trained, if a table's `task` column says so."""
+        return None
+
     def is_snapshot(self, model: str) -> bool:
         """Return whether the model's networks are saved during its base's training, and so cost nothing extra."""
         return False
@@ -218,6 +223,10 @@ class Catalog(ABC):
     def default_measure(self) -> str | None:
         """The measure for entries that do not name one, or None if there is no obvious choice."""
         return self.measures[0] if len(self.measures) == 1 else None
+
+    def task_scale(self, measure: str) -> TaskScaleName | None:
+        """Return how the plan makes the measure comparable between tasks, or None if it does not say."""
+        return None
 
     def is_binary(self, measure: str) -> bool:
         """Return whether every example is known to score either 0 or 1."""

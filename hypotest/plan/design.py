@@ -11,15 +11,35 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.schema import Hypothesis, Plan
-from hypotest.spec.analysis import OneSidedTest, Relation, Unit, one_sided_tests_for
+from hypotest.spec.analysis import OneSidedTest, Relation, SamplingUnit, TaskRule, one_sided_tests_for
 from hypotest.spec.notes import Note
 
 SeedBudget = Mapping[Cell, int]
 """The number of seeds to measure for each cell."""
+
+
+TaskStatistic = Literal["mean", "iqm", "improvement"]
+
+
+class TaskAverage(NamedTuple):
+    """One use of `mean()`, `sum()`, `iqm()` or `improvement()` over the tasks of a benchmark.
+
+    Attributes:
+        statistic: The function. A sum is a multiple of the mean, so it counts as "mean".
+        arguments: For each argument of the function, its cells on each task. Only `improvement` has two arguments. An
+            argument of `iqm` or `improvement` has exactly one cell on each task.
+    """
+
+    statistic: TaskStatistic
+    arguments: tuple[Mapping[str, tuple[Cell, ...]], ...]
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [cell for argument in self.arguments for cells in argument.values() for cell in cells]
 
 
 @dataclass(frozen=True)
@@ -30,18 +50,31 @@ class LinearCombination:
         label: The expression as the plan writes it.
         weights: The weight of each cell's trial.
         constant: The constant term.
+        task_averages: The averages over tasks that the expression contains. The cells inside `iqm` or `improvement`
+            stand for the pseudo-scores of `stats.tasks`, in which those statistics are linear.
     """
 
     label: str
     weights: Mapping[Cell, float] = field(default_factory=dict)
     constant: float = 0.0
+    task_averages: tuple[TaskAverage, ...] = ()
+
+    @property
+    def nonlinear_statistics(self) -> frozenset[Hashable]:
+        """A key for each use of `iqm` or `improvement`. It tells such an expression from a mean of the same cells."""
+        return frozenset(
+            (average.statistic, self.weights[average.cells[0]])
+            for average in self.task_averages
+            if average.statistic != "mean"
+        )
 
     def plus(self, other: "LinearCombination", factor: float, label: str) -> "LinearCombination":
         """Return `self + factor * other`, with the given label."""
         weights = dict(self.weights)
         for cell, weight in other.weights.items():
             weights[cell] = weights.get(cell, 0.0) + factor * weight
-        return LinearCombination(label, weights, self.constant + factor * other.constant)
+        constant = self.constant + factor * other.constant
+        return LinearCombination(label, weights, constant, self.task_averages + other.task_averages)
 
     def times(self, factor: float, label: str) -> "LinearCombination":
         """Return `factor * self`, with the given label."""
@@ -98,7 +131,10 @@ class Comparison:
         is_constant: Whether the trials cancel out, so that the difference is the same whatever is measured.
         base_models: The models from which the compared models are derived.
         dependency_models: The compared models, their source models, and the base models of both.
-        unpaired: If runs are not paired by seed, each independent group's contribution to the difference.
+        unpaired: If runs are not paired by seed, or belong to different tasks, each independent group's contribution
+            to the difference.
+        task_rule: The rule by which the groups are combined, if they are the runs on a benchmark's tasks.
+        task: For one of those groups, its task.
     """
 
     left: LinearCombination
@@ -111,11 +147,36 @@ class Comparison:
     base_models: frozenset[str] = frozenset()
     dependency_models: frozenset[str] = frozenset()
     unpaired: tuple["Comparison", ...] = ()
+    task_rule: TaskRule | None = None
+    task: str | None = None
+
+    @property
+    def task_averages(self) -> tuple[TaskAverage, ...]:
+        return self.difference.task_averages
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """The tasks over which the comparison averages. It is empty for a comparison that is not over tasks."""
+        return tuple(self.task_averages[0].arguments[0]) if self.task_averages else ()
+
+    @cached_property
+    def task_of(self) -> dict[Cell, str]:
+        """The task of each cell, in a comparison over tasks."""
+        arguments = (argument for average in self.task_averages for argument in average.arguments)
+        return {cell: task for argument in arguments for task, cells in argument.items() for cell in cells}
 
     @property
     def run_groups(self) -> tuple["Comparison", ...]:
         """The independent groups of runs. Trials are paired by seed within a group, but not between groups."""
         return self.unpaired or (self,)
+
+    @property
+    def run_group_weights(self) -> list[float]:
+        """The weight of each group's runs in its side: 1 in `a > b`, and 1/26 in a mean over 26 data sets."""
+        sizes = [max(map(abs, group.difference.weights.values())) for group in self.run_groups]
+        signs = {weight > 0 for weight in self.difference.weights.values()}
+        n_sides = min(len(signs), len(sizes))
+        return [size * n_sides / sum(sizes) for size in sizes]
 
     @property
     def max_seeds(self) -> int:
@@ -291,7 +352,9 @@ class Design:
         """The cells of each comparison or shown term whose uncertainty includes the sampling of examples."""
         if not self.resamples_examples:
             return []
-        groups = [comparison.cells for claim in self.hypotheses for comparison in claim.comparisons]
+        comparisons = (comparison for claim in self.hypotheses for comparison in claim.comparisons)
+        # The differences between sampled tasks already contain the noise of their test examples.
+        groups = [comparison.cells for comparison in comparisons if comparison.task_rule != "sampled"]
         for show in self.shows.values():
             for series in show:
                 if series.denominator and len(series.seeds) == 1:
@@ -342,8 +405,10 @@ class Design:
                     cells.extend(comparison.cells)
         return frozenset(cells)
 
-    def sampling_unit(self, claim: ResolvedHypothesis) -> Unit:
-        """Return the unit (seed, example or class) of which more would be needed to decide the hypothesis."""
+    def sampling_unit(self, claim: ResolvedHypothesis) -> SamplingUnit:
+        """Return the unit (seed, example, class or task) of which more would be needed to decide the hypothesis."""
+        if any(comparison.task_rule == "sampled" for comparison in claim.comparisons):
+            return "task"
         only_examples_vary = self.resamples_examples and (
             claim.max_seeds == 1 or all(map(self.catalog.is_same_for_all_seeds, claim.cells))
         )

@@ -57,7 +57,8 @@ def fill_method_defaults(plan: Plan, written_models: Mapping[str, Mapping[str, A
 
 def with_current_defaults(analysis: AnalysisOptions) -> AnalysisOptions:
     """Return the analysis with every option whose default has changed since format 1 reset to its current default."""
-    return replace(analysis, **{key: getattr(AnalysisOptions(), key) for key in _FORMAT_1_ANALYSIS_DEFAULTS})
+    changed_options = (*_FORMAT_1_ANALYSIS_DEFAULTS, "rule_version")
+    return replace(analysis, **{key: getattr(AnalysisOptions(), key) for key in changed_options})
 
 
 def apply_format_defaults(plan: Plan, format: int) -> Plan:
@@ -116,6 +117,8 @@ def _upgrade_from_format_2(options: Any) -> Any:
     In those formats `order` could name a score, a count of seeds always began at 0, and a tokenizer was always taken
     from the main branch of its repository.
     """
+    if isinstance(options, AnalysisOptions):
+        return replace(options, rule_version=1)
     if isinstance(options, DataOptions):
         return replace(options, hub_options=None)
     if isinstance(options, TableOptions):

@@ -57,8 +57,8 @@ class Statuses:
         status: The status of each hypothesis, by name.
         withdrawn: The formerly confirmatory hypotheses that still count in the family.
         notes: Sentences for the report about the order of events.
-        late_controls: For each hypothesis, the controls that were added after its trials could be seen. If such a control fails,
-            a supported verdict becomes invalid, but a refuted or inconclusive verdict stays as it is.
+        late_controls: For each hypothesis, the controls that were added after its trials could be seen. If such a
+            control fails, a supported verdict becomes invalid, but a refuted or inconclusive verdict stays as it is.
     """
 
     status: dict[str, Status]

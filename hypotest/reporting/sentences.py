@@ -13,7 +13,14 @@ from hypotest.reporting.numbers import format_equation, format_fixed, format_p_v
 from hypotest.spec.analysis import VERDICTS, AnalysisOptions
 from hypotest.spec.formatting import format_count, format_list
 
-UNIT_PLURALS = {"seed": "seeds", "example": "examples", "class": "classes", "fold": "folds", "run": "runs"}
+UNIT_PLURALS = {
+    "seed": "seeds",
+    "example": "examples",
+    "class": "classes",
+    "fold": "folds",
+    "run": "runs",
+    "task": "tasks",
+}
 _FEW_BLOCKS = 90
 """With a single run, the number of blocks of examples is mentioned if it is below this."""
 

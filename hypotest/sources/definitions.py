@@ -61,8 +61,10 @@ def build_definitions(
 
     def side_key(comparison: Comparison, side: LinearCombination) -> Hashable:
         if terms_key:
-            return terms_key(comparison, side), side.constant
-        return frozenset(side.weights_by_identity(design.catalog).items()), side.constant
+            terms = terms_key(comparison, side)
+        else:
+            terms = frozenset(side.weights_by_identity(design.catalog).items())
+        return terms, side.constant, side.nonlinear_statistics
 
     def comparison_key(comparison: Comparison) -> Hashable:
         left, right = side_key(comparison, comparison.left), side_key(comparison, comparison.right)

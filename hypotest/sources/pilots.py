@@ -5,8 +5,8 @@ The plan may have been edited since the pilot ran, so cells are matched by what 
 
 import dataclasses
 
-from hypotest.analysis.pairing import MissingTrialsError, TrialLookup
 from hypotest.analysis.power.effect_sizes import PilotData
+from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.pilots import get_pilot_seeds, to_pilot_plan
 from hypotest.registration.workspace import PILOT_FOLDER
 from hypotest.sources.execution import ExecutablePlan

@@ -6,16 +6,24 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 from hypotest.spec.errors import InputError
-from hypotest.spec.options import Options, option
+from hypotest.spec.options import Options, internal_option, option
 
 Unit = Literal["seed", "example", "class"]
 """What a statistical test counts as one independent observation."""
-TestName = Literal["t", "wilcoxon", "permutation"]
+TestName = Literal["t", "wilcoxon", "permutation", "sign"]
 Relation = Literal["<", ">", "~", "!="]
 Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 MAX_SKEW = 3
 MAX_LOOKS = 20
+TaskRule = Literal["sampled", "fixed"]
+"""Whether a claim over a benchmark is about new tasks like the benchmark's, or about its own tasks alone."""
+TaskScaleName = Literal["none", "log", "normalised"]
+"""How a measure is made comparable between tasks: not at all, by its logarithm, or by a low and a high score."""
+SamplingUnit = Literal["seed", "example", "class", "task"]
+"""What a study needs more of to decide a hypothesis."""
+MIN_FIXED_TASKS = 5
+"""The fewest tasks whose variances `tasks: fixed` pools. With fewer, that rule is wrong too often."""
 
 _INCOMPATIBLE_OPTIONS = {
     ("folds", "paired"): "the t test for cross-validation pairs the results by fold",
@@ -24,6 +32,9 @@ _INCOMPATIBLE_OPTIONS = {
     ("folds", "unit"): "in a cross-validation, the observations are the folds",
     ("paired", "test"): "unpaired runs are always compared with Welch's t test",
     ("paired", "unit"): "this unit pairs the scores of a single network by example or by class",
+    ("tasks", "unit"): "over a benchmark, the observations are tasks or runs",
+    ("fixed tasks", "test"): "only the t test can pool the variances of the tasks",
+    ("fixed tasks", "folds"): "the folds of a cross-validation are not independent runs on a task",
     ("looks", "unit"): "each look adds seeds, but this unit is for a single network",
 }
 """Pairs of options that cannot both be set, each with the reason that the error message gives."""
@@ -42,7 +53,11 @@ class AnalysisOptions(Options):
     correction: Literal["holm", "bonferroni", "none"] = option(
         "How the p-values are corrected for testing several hypotheses", "holm"
     )
-    test: TestName = option("The one-sided paired test that is applied to each comparison", "t")
+    test: TestName = option(
+        "The one-sided paired test that is applied to each comparison. The sign test claims a win in most seeds, and "
+        "the others a difference in the mean",
+        "t",
+    )
     posterior: float = option(
         "The posterior probability that the Bayesian analysis must reach for a verdict", 0.95, ge=0.5, lt=1
     )
@@ -57,6 +72,12 @@ class AnalysisOptions(Options):
         "What the hypotheses are about: new examples from the same distribution as the test set (sampled), or this "
         "test set alone (fixed)",
         "sampled",
+    )
+    tasks: TaskRule | None = option(
+        "What an average over a benchmark's tasks is about: new tasks like these (sampled), or these tasks alone "
+        "(fixed). With it, the members of the families in mean(), iqm() and improvement() are tasks. For a table with "
+        '"task", the default is sampled',
+        None,
     )
     skew: float | Literal["auto"] = option(
         "How much skewness of the differences the test allows for: auto, or a number from 0 (which assumes symmetry) "
@@ -84,6 +105,8 @@ class AnalysisOptions(Options):
         ge=0,
         lt=1,
     )
+    rule_version: int = internal_option(2)
+    """The version of the decision rule. A plan keeps the version under which it was locked."""
 
     def __post_init__(self) -> None:
         if self.skew != "auto" and not 0 <= self.skew <= MAX_SKEW:
@@ -112,6 +135,21 @@ class AnalysisOptions(Options):
             )
         self._reject_incompatible_options()
 
+    @property
+    def allows_more_skew_at_small_levels(self) -> bool:
+        """Whether `skew: auto` assumes more skewness at the small levels of a correction for many hypotheses."""
+        return self.rule_version >= 2
+
+    @property
+    def pools_unpaired_groups(self) -> bool:
+        """Whether each group of unpaired runs counts towards the sample size by its share of the variance."""
+        return self.rule_version >= 2
+
+    @property
+    def allows_for_biased_measures(self) -> bool:
+        """Whether the bias that a measure such as the calibration error has on a finite test set is allowed for."""
+        return self.rule_version >= 2
+
     def look_schedule(self, seeds: int) -> tuple[int, ...]:
         """Return the number of seeds at each look, for a hypothesis that has `seeds` seeds in total."""
         interim_looks = [look for look in self.looks if look < seeds]
@@ -121,7 +159,10 @@ class AnalysisOptions(Options):
         # Each option as the plan writes it, or None if the option is at its default.
         settings = {
             "folds": f"folds: {self.folds}" if self.folds else None,
-            "paired": None if self.paired else "paired: false",
+            # Sampled tasks give one paired difference each, whether or not the runs within a task are paired.
+            "paired": None if self.paired or self.tasks == "sampled" else "paired: false",
+            "tasks": f"tasks: {self.tasks}" if self.tasks else None,
+            "fixed tasks": "tasks: fixed" if self.tasks == "fixed" else None,
             "looks": "looks" if self.looks else None,
             "unit": None if self.unit == "seed" else f"unit: {self.unit}",
             "test": None if self.test == "t" else f"test: {self.test}",
@@ -130,7 +171,7 @@ class AnalysisOptions(Options):
             if settings[first] and settings[second]:
                 problem = f'"{settings[first]}" cannot be combined with "{settings[second]}": {reason}.'
                 raise InputError(
-                    problem, "Remove one of the two.", code="incompatible_analysis_options", where=(first,)
+                    problem, "Remove one of the two.", code="incompatible_analysis_options", where=(first.split()[-1],)
                 )
 
 

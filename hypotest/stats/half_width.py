@@ -30,22 +30,55 @@ from scipy.optimize import elementwise
 from hypotest.spec.analysis import MAX_SKEW
 from hypotest.stats.differences import MAX_T, BoolArray, FloatArray
 from hypotest.stats.frequentist import TailProbability, critical_t, t_test
-from hypotest.stats.samples import SampleSummary
+from hypotest.stats.samples import SampleSummary, VarianceComponent
 
 _SKEWNESS_STEP = 0.25
 """The spacing of the skewness values in the table."""
+_FLOOR_RISES_FROM, _FLOOR_RISES_UNTIL = 0.05, 0.01
+"""The significance levels between which the lower limit of the assumed skewness rises by 1."""
 
 
-def assumed_skewness(n: int, adverse_skewness: FloatArray, skew: Literal["auto"] | float) -> FloatArray:
-    """Return the skewness to allow for in a sample of `n` differences.
+class SkewAllowance(NamedTuple):
+    """How much skewness the critical values allow for.
 
-    `adverse_skewness` is the observed skewness, signed so that positive values make false support more likely. A
-    numeric `skew` is used as it is. "auto" gives 2 for up to five differences. For more, it gives 1 + 1.5 *
-    adverse_skewness, limited to between max(1, 3 - n / 5) and the largest skewness in the table.
+    Attributes:
+        setting: The plan's `skew`: "auto", or a fixed skewness. With 0 there is no allowance.
+        grows_at_small_levels: Whether "auto" assumes more skewness at significance levels below 5%, such as those of
+            Holm's correction. The far tail of the t statistic is more sensitive to skew that a small sample hides.
     """
-    if skew == "auto" and n > 5:
-        return np.clip(1 + 1.5 * adverse_skewness, max(1.0, 3 - n / 5), MAX_SKEW)
-    return np.full_like(adverse_skewness, 2.0 if skew == "auto" else skew)
+
+    setting: Literal["auto"] | float = 0
+    grows_at_small_levels: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.setting)
+
+    def assumed_skewness(
+        self, n: FloatArray, adverse_skewness: FloatArray, levels: FloatArray, runs_per_group: FloatArray | None = None
+    ) -> FloatArray:
+        """Return the skewness to allow for in a sample of `n` differences. The arrays are broadcast together.
+
+        "auto" gives 2 for up to five differences. For more, it gives 1 + 1.5 * adverse_skewness, limited to the largest
+        skewness in the table. Its lower limit falls from 2 at five differences to 1 at ten, or at fifteen for levels of
+        1% or less.
+
+        Args:
+            n: The number of differences.
+            adverse_skewness: The observed skewness, signed so that positive values make false support more likely.
+            levels: The significance levels.
+            runs_per_group: For a combination of several groups of runs, their size. It then sets the lower limit.
+        """
+        if self.setting != "auto":
+            return np.full(np.broadcast(n, adverse_skewness, levels).shape, self.setting)
+        floor = 3 - (n if runs_per_group is None else runs_per_group) / 5
+        if self.grows_at_small_levels:
+            clipped_levels = np.clip(levels, _FLOOR_RISES_UNTIL, _FLOOR_RISES_FROM)
+            floor = floor + np.log(_FLOOR_RISES_FROM / clipped_levels) / np.log(_FLOOR_RISES_FROM / _FLOOR_RISES_UNTIL)
+        skewness: FloatArray = np.clip(1 + 1.5 * adverse_skewness, np.clip(floor, 1, 2), MAX_SKEW)
+        return np.where(n > 5, skewness, 2.0) if runs_per_group is None else skewness
+
+
+NO_SKEW_ALLOWANCE = SkewAllowance()
 
 
 class SkewCriticalValues(NamedTuple):
@@ -55,20 +88,29 @@ class SkewCriticalValues(NamedTuple):
     skewed: FloatArray
 
     @classmethod
-    def from_table(cls, n: int, skewness: FloatArray) -> "SkewCriticalValues":
-        """Interpolate the table for `n` differences and each study's skewness.
+    def from_table(cls, component: VarianceComponent, side: int, allowance: SkewAllowance) -> "SkewCriticalValues":
+        """Interpolate the table for a component's sample size and observed skewness in each study.
 
         The interpolation between sample sizes is linear in 1 / sqrt(n), which is how the skewness of a mean scales.
         """
         sample_sizes, tables = _load_tables()
-        # Interpolating each row of the identity matrix gives the weight of each tabulated sample size.
-        weights = [np.interp(n**-0.5, sample_sizes**-0.5, indicator) for indicator in np.eye(len(sample_sizes))]
-        table = np.tensordot(weights, tables, 1)
-        position = skewness / _SKEWNESS_STEP
-        row = np.minimum(position.astype(int), len(table) - 2)
-        fraction = (position - row)[:, None]
-        skewed = (1 - fraction) * table[row] + fraction * table[row + 1]
-        return cls(student=np.broadcast_to(table[0], skewed.shape), skewed=skewed)  # Row 0 is for zero skewness.
+        student = tables[0, 0]
+        # These have one row for each study, or a single row if all studies share the value.
+        n = _as_column(component.n_units)
+        adverse_skewness = _as_column(-side * component.skewness)
+        runs_per_group = None if component.runs_per_group is None else _as_column(component.runs_per_group)
+        if allowance.grows_at_small_levels and len(n) == 1:
+            # The assumed skewness changes its slope at these two levels, so they are made points of the grid.
+            corners = np.arcsinh(critical_t(np.array([_FLOOR_RISES_FROM, _FLOOR_RISES_UNTIL]), n[0] - 1))
+            grid = np.union1d(student, corners)
+            tables = tables @ np.array([np.interp(grid, student, indicator) for indicator in np.eye(len(student))])
+            student = grid
+        levels = special.stdtr(n - 1, -np.sinh(student))
+        skewness = allowance.assumed_skewness(n, adverse_skewness, levels, runs_per_group)
+        size_position = np.interp(n**-0.5, sample_sizes**-0.5, np.arange(len(sample_sizes)))
+        positions = np.broadcast_arrays(size_position, skewness / _SKEWNESS_STEP, np.arange(len(student)))
+        skewed = _interpolate_table(tables, *positions)
+        return cls(student=np.broadcast_to(student, skewed.shape), skewed=skewed)
 
     def to_skewed(self, t: FloatArray) -> FloatArray:
         """Convert Student's `t` to the skewed t with the same tail probability."""
@@ -77,6 +119,25 @@ class SkewCriticalValues(NamedTuple):
     def to_student(self, t: FloatArray) -> FloatArray:
         """Convert a skewed `t` to the Student's t with the same tail probability."""
         return _interpolate(t, self.skewed, self.student)
+
+
+def _as_column(values: FloatArray | float) -> FloatArray:
+    return np.asarray(values, dtype=np.float64).reshape(-1, 1)
+
+
+def _interpolate_table(
+    tables: FloatArray, size_position: FloatArray, skewness_position: FloatArray, column: NDArray[np.intp]
+) -> FloatArray:
+    """Look up `tables` at fractional positions along its first two axes, by bilinear interpolation."""
+    size = np.minimum(size_position.astype(int), tables.shape[0] - 2)
+    row = np.minimum(skewness_position.astype(int), tables.shape[1] - 2)
+
+    def at_size(size: NDArray[np.intp]) -> FloatArray:
+        below, above = tables[size, row, column], tables[size, row + 1, column]
+        return np.asarray(below + (skewness_position - row) * (above - below))
+
+    first, second = at_size(size), at_size(size + 1)
+    return np.asarray(first + (size_position - size) * (second - first))
 
 
 def _interpolate(t: FloatArray, x_grid: FloatArray, y_grid: FloatArray) -> FloatArray:
@@ -159,11 +220,11 @@ class HalfWidth:
     Args:
         sample: The estimate and its variance components.
         side: 1 to test that the mean is above a boundary, or -1 to test that it is below.
-        skew: The plan's skew allowance. Unless it is 0, each component's critical values are widened for skew, and a
+        skew: The plan's skew allowance. If there is one, each component's critical values are widened for skew, and a
             further component allows for types of example that are too rare to be in the test set.
     """
 
-    def __init__(self, sample: SampleSummary, side: int = 1, skew: Literal["auto"] | float = 0) -> None:
+    def __init__(self, sample: SampleSummary, side: int = 1, skew: SkewAllowance = NO_SKEW_ALLOWANCE) -> None:
         self._shape = sample.means.shape
         self._rare = sample.rare_allowance if skew else None
         self._search = _FAST_SEARCH if sample.is_simulated else _PRECISE_SEARCH
@@ -180,8 +241,8 @@ class HalfWidth:
             df = self._flatten(component.n_units - 1 if skew else component.df)
             critical_values = None
             if skew:
-                skewness = assumed_skewness(component.n_units, self._flatten(-side * component.skewness), skew)
-                critical_values = SkewCriticalValues.from_table(component.n_units, skewness)
+                component = component._replace(skewness=self._flatten(component.skewness))
+                critical_values = SkewCriticalValues.from_table(component, side, skew)
             is_approximate = sample.is_simulated and np.ndim(component.df) == 0
             self._components.append(_ScaledComponent(errors, df, critical_values, is_approximate))
 

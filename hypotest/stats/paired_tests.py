@@ -1,4 +1,4 @@
-"""The one-sided paired tests that a plan can choose: the t test, Wilcoxon's test and the permutation test."""
+"""The one-sided paired tests that a plan can choose: the t test, Wilcoxon's, the permutation and the sign test."""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,8 +15,8 @@ from hypotest.stats.half_width import HalfWidth
 from hypotest.stats.samples import SampleSummary
 
 
-class PairedTest(ABC):
-    """A one-sided test of a mean difference, which can be applied to many studies at once.
+class PairedTest:
+    """The properties of a one-sided test of paired differences.
 
     Attributes:
         title: The test's name in a report.
@@ -29,12 +29,24 @@ class PairedTest(ABC):
     is_exact = False
     max_simulated_n: int
 
+
+class SignTest(PairedTest):
+    """The sign test. It tests the median and not the mean, so `sign_test` has its whole rule."""
+
+    title = "sign test"
+    is_exact = True
+    max_simulated_n = 300
+
+
+class MeanTest(PairedTest, ABC):
+    """A test of the mean difference, which can be applied to many studies at once."""
+
     @abstractmethod
     def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
         """Return the p-values for a mean above and below `boundary`, and whether both avoided Monte Carlo sampling."""
 
 
-class TTest(PairedTest):
+class TTest(MeanTest):
     """The paired t test, generalised by `HalfWidth` to several variance components."""
 
     title = "paired t test"
@@ -47,7 +59,7 @@ class TTest(PairedTest):
 
 
 @dataclass(frozen=True)
-class SignFlipTest(PairedTest):
+class SignFlipTest(MeanTest):
     """An exact test that flips the signs of the differences.
 
     Attributes:
@@ -104,6 +116,7 @@ def _with_log10(p: FloatArray) -> TailProbability:
 
 PAIRED_TESTS: dict[TestName, PairedTest] = {
     "t": TTest(),
+    "sign": SignTest(),
     "wilcoxon": SignFlipTest(
         title="Wilcoxon signed-rank test",
         test_one_study=signflip.wilcoxon_test,

@@ -17,9 +17,10 @@ from hypotest.spec.analysis import AnalysisOptions, OneSidedTest, Relation, one_
 from hypotest.stats.bayes import min_credible_t, posterior_probabilities
 from hypotest.stats.differences import BoolArray, FloatArray
 from hypotest.stats.evidence import NO_EVIDENCE, StatisticalEvidence, TestedComparison, TestedDirection
-from hypotest.stats.half_width import HalfWidth
-from hypotest.stats.paired_tests import PAIRED_TESTS, PairedTest
+from hypotest.stats.half_width import HalfWidth, SkewAllowance
+from hypotest.stats.paired_tests import PAIRED_TESTS, MeanTest, PairedTest
 from hypotest.stats.samples import RareExampleAllowance, SampleSummary
+from hypotest.stats.sign_test import sign_test_bound, sign_test_evidence
 
 DecisionBounds = tuple[float | None, float | None]
 """A lower and an upper bound. None stands for an infinite bound: no boundary on that side would pass."""
@@ -39,6 +40,10 @@ class DecisionRule:
     def paired_test(self) -> PairedTest:
         return PAIRED_TESTS[self.options.test]
 
+    @property
+    def _skew(self) -> SkewAllowance:
+        return SkewAllowance(self.options.skew, self.options.allows_more_skew_at_small_levels)
+
     def assuming_normality(self) -> "DecisionRule":
         """Return the rule for normally distributed differences: a plain t test, with the same prior and thresholds."""
         return DecisionRule(dataclasses.replace(self.options, skew=0, test="t"))
@@ -56,6 +61,13 @@ class DecisionRule:
         """
         directions = tuple(self._test_direction(sample, test) for test in one_sided_tests_for(relation, margin))
         return TestedComparison(sample, relation, margin, directions)
+
+    def estimate(self, sample: SampleSummary) -> float:
+        """Return the quantity that one study's test is about: the mean difference, or the median for the sign test."""
+        if isinstance(self.paired_test, MeanTest):
+            return float(sample.means)
+        assert sample.values is not None
+        return float(np.median(sample.values))
 
     def passes(self, p: ArrayLike, posterior: ArrayLike) -> BoolArray:
         """Return whether p is below alpha and the posterior probability reaches the plan's threshold.
@@ -86,7 +98,7 @@ class DecisionRule:
         bounds = []
         for comparison in comparisons:
             supporting = support_level / (2 if comparison.relation == "!=" else 1)
-            is_within = abs(float(comparison.sample.means)) < comparison.margin
+            is_within = abs(self.estimate(comparison.sample)) < comparison.margin
             lower_level, upper_level = {
                 ">": (supporting, refuting),
                 "<": (refuting, supporting),
@@ -113,6 +125,22 @@ class DecisionRule:
 
     def _test_direction(self, sample: SampleSummary, test: OneSidedTest) -> TestedDirection:
         """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
+        above, below, exact = self._test_boundary(sample, test.boundary)
+        if sample.bias:
+            # A verdict in the direction of the bias must also hold once the bias is subtracted.
+            unbiased_above, unbiased_below, _ = self._test_boundary(sample, test.boundary + sample.bias)
+            above = above._replace(deciding_p=np.maximum(above.deciding_p, unbiased_above.deciding_p))
+            below = below._replace(deciding_p=np.maximum(below.deciding_p, unbiased_below.deciding_p))
+        predicted, opposite = (above, below) if test.predicted_sign == 1 else (below, above)
+        return TestedDirection(test, predicted, opposite, exact)
+
+    def _test_boundary(
+        self, sample: SampleSummary, boundary: float
+    ) -> tuple[StatisticalEvidence, StatisticalEvidence, bool]:
+        """Return the evidence for a difference above and below a boundary, and whether the p-values are exact."""
+        if not isinstance(self.paired_test, MeanTest):
+            above, below = (sign_test_evidence(sample, side, boundary, self._skew) for side in (1, -1))
+            return above, below, True
         varies = sample.standard_errors > 0
         exact = True
         # If all differences are equal, only a sign test applies: n differences on the same side have p = 2^-n.
@@ -123,19 +151,18 @@ class DecisionRule:
             posterior=NO_EVIDENCE.posterior,
             deciding_p=sign_test_p,
         )
-        signs = sample.sign_relative_to(test.boundary)
+        signs = sample.sign_relative_to(boundary)
         above = unanimous.where(signs == 1, NO_EVIDENCE)
         below = unanimous.where(signs == -1, NO_EVIDENCE)
         if varies.any():
-            upper_tail, lower_tail, exact = self.paired_test.p_values(sample, test.boundary)
-            posterior_above, posterior_below = self._posteriors(sample, test.boundary)
+            upper_tail, lower_tail, exact = self.paired_test.p_values(sample, boundary)
+            posterior_above, posterior_below = self._posteriors(sample, boundary)
             above = StatisticalEvidence(*upper_tail, posterior_above, deciding_p=upper_tail.p).where(varies, above)
             below = StatisticalEvidence(*lower_tail, posterior_below, deciding_p=lower_tail.p).where(varies, below)
         if self.options.skew:
-            above = self._allow_for_skew(above, sample, side=1, boundary=test.boundary)
-            below = self._allow_for_skew(below, sample, side=-1, boundary=test.boundary)
-        forward, reverse = (above, below) if test.predicted_sign == 1 else (below, above)
-        return TestedDirection(test, forward, reverse, exact)
+            above = self._allow_for_skew(above, sample, side=1, boundary=boundary)
+            below = self._allow_for_skew(below, sample, side=-1, boundary=boundary)
+        return above, below, exact
 
     def _posteriors(self, sample: SampleSummary, boundary: float) -> tuple[FloatArray, FloatArray]:
         """Return the posterior probabilities that the mean is above and below the boundary.
@@ -157,14 +184,23 @@ class DecisionRule:
         is_needed = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare_allowance))
         if not is_needed.any():
             return evidence
-        skewed = HalfWidth(sample, side, self.options.skew).p_value_at(side * (sample.means - boundary), is_needed)
+        skewed = HalfWidth(sample, side, self._skew).p_value_at(side * (sample.means - boundary), is_needed)
         return evidence._replace(deciding_p=np.where(is_needed, np.maximum(skewed.p, evidence.p), evidence.p))
 
     def _bound(self, comparison: TestedComparison, side: int, level: float) -> float | None:
-        """Return the lower (`side` 1) or upper (-1) bound, using the widest half-width of all the criteria."""
+        """Return the lower (`side` 1) or upper (-1) bound, moved outwards by any bias in that direction."""
+        sample = comparison.sample
+        if isinstance(self.paired_test, MeanTest):
+            bound = self._bound_of_mean(comparison, side, level)
+        else:
+            bound = sign_test_bound(sample, side, level, self.options.posterior, self._skew)
+        return None if bound is None else bound - side * max(0.0, side * sample.bias)
+
+    def _bound_of_mean(self, comparison: TestedComparison, side: int, level: float) -> float | None:
+        """Return a bound of the mean difference, using the widest half-width of all the criteria."""
         sample = comparison.sample
         mean, error = float(sample.means), float(sample.standard_errors)
-        width = float(HalfWidth(sample, side, self.options.skew).at_level(level))
+        width = float(HalfWidth(sample, side, self._skew).at_level(level))
         if not error:  # All differences are equal, so only the sign test applies.
             on_boundary = [boundary for boundary in comparison.boundaries if not sample.sign_relative_to(boundary)]
             centre = on_boundary[0] if on_boundary else mean
@@ -184,11 +220,12 @@ class DecisionRule:
         with the exact test at each of the comparison's boundaries.
         """
         sample = comparison.sample
-        assert sample.values is not None
+        paired_test = self.paired_test
+        assert sample.values is not None and isinstance(paired_test, MeanTest)
         mean, n = float(sample.means), sample.values.size
 
         def is_significant(width: float) -> bool:
-            above, below, _ = self.paired_test.p_values(sample, mean - side * width)
+            above, below, _ = paired_test.p_values(sample, mean - side * width)
             return bool((above if side > 0 else below).p < level)
 
         if 2.0**-n >= level:

@@ -14,9 +14,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
+from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.stats.differences import MAX_T, FloatArray, sign_relative_to
+
+_VARIANCE_CONFIDENCE = 0.95
+"""The confidence level of the upper limit of a group's variance in `summarize_independent`."""
 
 
 class VarianceComponent(NamedTuple):
@@ -25,16 +30,20 @@ class VarianceComponent(NamedTuple):
     Attributes:
         standard_errors: The standard error in each study. It is 0 if all differences are equal.
         df: The degrees of freedom.
-        n_units: The number of independent observations, which determines the skew allowance.
+        n_units: The number of independent observations, which determines the skew allowance. For a combination of
+            several groups of runs it is an equivalent number, which need not be whole.
         effective_n: (standard deviation of one observation / standard error)^2, which scales the Bayesian prior.
         skewness: The sample skewness in each study.
+        runs_per_group: If several groups of runs are combined, their typical size. Small groups cannot reveal their
+            skewness however many groups there are, so this sets a lower limit on the skew allowance.
     """
 
     standard_errors: FloatArray
     df: FloatArray | float
-    n_units: int
-    effective_n: float
+    n_units: FloatArray | float
+    effective_n: FloatArray | float
     skewness: FloatArray
+    runs_per_group: FloatArray | float | None = None
 
 
 class RareExampleAllowance(NamedTuple):
@@ -63,6 +72,9 @@ class SampleSummary:
             test does not need them.
         tolerance: Values that differ by at most this much are treated as equal.
         rare_allowance: The allowance for rare examples, if one applies.
+        bias: How far the mean may be overestimated because a measure is biased on a finite test set. It is negative if
+            the mean may be underestimated.
+        n_diverged: The number of further seeds that have no finite difference. Only the sign test admits any.
         is_simulated: Whether only verdicts are needed, which permits faster approximations.
         is_continuous: Whether `values` were drawn from a continuous distribution, and so have no ties.
     """
@@ -73,6 +85,8 @@ class SampleSummary:
     values: FloatArray | None = None
     tolerance: float = 0.0
     rare_allowance: RareExampleAllowance | None = None
+    bias: float = 0.0
+    n_diverged: int = 0
     is_simulated: bool = False
     is_continuous: bool = False
 
@@ -154,33 +168,80 @@ def treat_as_block_means(sample: SampleSummary) -> SampleSummary:
     standard error do not change.
     """
     (component,) = sample.components
-    n_blocks = min(component.n_units, DEFAULT_BLOCK_COUNT)
-    skewness = component.skewness * math.sqrt(n_blocks / component.n_units)
+    n_examples = float(component.n_units)
+    n_blocks = min(n_examples, DEFAULT_BLOCK_COUNT)
+    skewness = component.skewness * math.sqrt(n_blocks / n_examples)
     return dataclasses.replace(sample, components=(component._replace(n_units=n_blocks, skewness=skewness),))
 
 
-def summarize_unpaired(groups: Sequence[SampleSummary]) -> SampleSummary:
+def summarize_independent(groups: Sequence[SampleSummary], weights: Sequence[float] | None = None) -> SampleSummary:
     """Summarise the sum of independent samples' means, with Welch's (1947) degrees of freedom.
 
-    A group with a single value is treated as a constant.
+    The skew allowance is that of a single sample with as many degrees of freedom, and with the same skewness of its
+    mean. A small group can look quiet by chance, which would hand the degrees of freedom to a larger group. So they are
+    also computed with every variance at its upper confidence limit, and the smaller result counts for the allowance.
+
+    Args:
+        groups: The summary of each group's values, which already include the group's weight. A group with a single
+            value is treated as a constant.
+        weights: The factor by which each group's runs were multiplied, such as 1/26 in a mean over 26 data sets. They
+            keep the standardised effect in units of one run's standard deviation. The default is 1 for every group.
+
+    Returns:
+        A summary with one variance component.
     """
-    means = sum(group.means for group in groups)
-    varying = [group for group in groups if group.n > 1]
-    components = [group.components[0] for group in varying]
-    n = min(group.n for group in varying)
-    errors = np.asarray(functools.reduce(np.hypot, (component.standard_errors for component in components)))
-    # Each group's standard error as a fraction of the total. The squares of these shares sum to 1.
-    shares = [(_divide_or_zero(component.standard_errors, errors), component) for component in components]
-    inverse_df = np.asarray(sum(share**4 / component.df for share, component in shares))
-    df = np.where(errors > 0, _divide_or_zero(np.array(1.0), inverse_df), n - 1)
-    skewness = np.asarray(
-        sum(share**3 * component.skewness * math.sqrt(n / component.n_units) for share, component in shares)
+    weights = weights or [1.0] * len(groups)
+    varying = [(group, weight) for group, weight in zip(groups, weights, strict=True) if group.n > 1]
+    # The last axis of these arrays indexes the groups.
+    sizes = np.array([group.n for group, _ in varying])
+    errors = np.stack([group.standard_errors for group, _ in varying], axis=-1)
+    skewness = np.stack([group.components[0].skewness for group, _ in varying], axis=-1)
+
+    shares = _variance_shares(errors)
+    cautious_shares = _variance_shares(errors * np.sqrt((sizes - 1) / special.chdtri(sizes - 1, _VARIANCE_CONFIDENCE)))
+    df = 1 / (shares**2 / (sizes - 1)).sum(axis=-1)
+    n_units = 1 + np.minimum(df, 1 / (cautious_shares**2 / (sizes - 1)).sum(axis=-1))
+    component = VarianceComponent(
+        standard_errors=np.hypot.reduce(errors, axis=-1),
+        df=df,
+        n_units=n_units,
+        effective_n=1 / sum(weight**2 / group.n for group, weight in varying),
+        skewness=np.sqrt(n_units) * (shares**1.5 * skewness / np.sqrt(sizes)).sum(axis=-1),
+        runs_per_group=1 / (cautious_shares / sizes).sum(axis=-1),
     )
-    effective_n = 1 / sum(1 / component.effective_n for component in components)
-    welch = VarianceComponent(errors, df, n_units=n, effective_n=effective_n, skewness=skewness)
+    means = np.asarray(sum(group.means for group in groups))
+    first = groups[0]
     return SampleSummary(
-        n, np.asarray(means), (welch,), values=None, tolerance=groups[0].tolerance, is_simulated=groups[0].is_simulated
+        int(sizes.min()), means, (component,), tolerance=first.tolerance, is_simulated=first.is_simulated
     )
+
+
+def summarize_unpaired(
+    groups: Sequence[SampleSummary], weights: Sequence[float], analysis: AnalysisOptions
+) -> SampleSummary:
+    """Summarise groups of runs that are not paired by seed, under the plan's version of the decision rule.
+
+    The arguments are those of `summarize_independent`. In the first version of the rule, the skew allowance is that of
+    the smallest group, however little it adds to the variance, and the weights are ignored.
+    """
+    if analysis.pools_unpaired_groups:
+        return summarize_independent(groups, weights)
+    sample = summarize_independent(groups)
+    (pooled,) = sample.components
+    smallest_group = pooled._replace(
+        df=np.where(pooled.standard_errors > 0, pooled.df, sample.n - 1),
+        n_units=sample.n,
+        skewness=pooled.skewness * np.sqrt(sample.n / pooled.n_units),
+        runs_per_group=None,
+    )
+    return dataclasses.replace(sample, components=(smallest_group,))
+
+
+def _variance_shares(errors: FloatArray) -> FloatArray:
+    """Return each group's share of the total variance, along the last axis. If none varies, the first has it all."""
+    total = np.hypot.reduce(errors, axis=-1, keepdims=True)
+    only_first = np.arange(errors.shape[-1]) == 0
+    return np.where(total > 0, _divide_or_zero(errors, total) ** 2, only_first)
 
 
 def add_example_variance(sample: SampleSummary, residuals: Sequence[FloatArray], n_blocks: int) -> SampleSummary:

@@ -6,7 +6,8 @@ import torch
 from scipy import stats
 from torch import nn
 
-from hypotest.analysis.pairing import TrialLookup
+from hypotest.analysis.pairing import pair_comparison
+from hypotest.analysis.trial_lookup import TrialLookup
 from hypotest.lab.randomness import shuffled_order
 from tests.checks import raises
 from tests.interventions import nets
@@ -77,7 +78,7 @@ def test_batch_statistics_tent_and_a_function_agree_with_plain_loops(tmp_path):
 def test_a_batch_is_one_observation(tmp_path):
     path = study(tmp_path, {"c": {"adapt": "batch", "batch": 199}})
     design = prepared(path).design
-    sample = TrialLookup(design, measurements(path)).pair_comparison(design.hypotheses[0].comparisons[0]).sample
+    sample = pair_comparison(TrialLookup(design, measurements(path)), design.hypotheses[0].comparisons[0]).sample
     with torch.no_grad():
         plain = nets.build("Convolutional")(IMAGES).log_softmax(1)[range(len(LABELS)), LABELS]
     gains = tent(nets.build("Convolutional"), batches(199), 0.0) - plain

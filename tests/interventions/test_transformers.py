@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import hypotest
-from hypotest.analysis.pairing import TrialLookup
+from hypotest.analysis.pairing import pair_comparison
+from hypotest.analysis.trial_lookup import TrialLookup
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.models import onednn
 from tests.checks import codes, find_note, raises
@@ -333,7 +334,7 @@ def test_two_published_models_pair_prompt_by_prompt(tmp_path):
         "hypotheses": {"h": claim("gpt2.intact > llama.intact")},
     }
     design = prepared(path := write(tmp_path, {}, **entries)).design
-    paired = TrialLookup(design, measurements(path)).pair_comparison(design.hypotheses[0].comparisons[0])
+    paired = pair_comparison(TrialLookup(design, measurements(path)), design.hypotheses[0].comparisons[0])
     close(paired.sample.values, [plains["gpt2"].score(row) - plains["llama"].score(row) for row in rows()])
 
 

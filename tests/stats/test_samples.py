@@ -89,7 +89,7 @@ def test_no_error_in_so_many_examples_is_worth_what_the_binomial_says(examples):
 def test_welchs_test_is_scipys():
     random = np.random.default_rng(0)
     left, right = random.normal(1, 1, 5), random.normal(0, 0.2, 9)
-    sample = samples.summarize_unpaired([samples.summarize_paired(left), samples.summarize_paired(-right)])
+    sample = samples.summarize_independent([samples.summarize_paired(left), samples.summarize_paired(-right)])
     expected = stats.ttest_ind(left - 0.1, right, equal_var=False, alternative="greater")
     assert (support(sample, 0.1).p, sample.df) == pytest.approx((expected.pvalue, expected.df))
 
@@ -97,14 +97,14 @@ def test_welchs_test_is_scipys():
 def test_equal_groups_of_equal_spread_have_the_two_sample_bayes_factor():
     left = np.array([1.0, 2.5, 1.7, 3.1, 2.2, 0.9])
     zero = run_two_sided_test(
-        samples.summarize_unpaired([samples.summarize_paired(left), samples.summarize_paired(1.1 - left)]), MEDIUM
+        samples.summarize_independent([samples.summarize_paired(left), samples.summarize_paired(1.1 - left)]), MEDIUM
     )
     assert (zero.df, 10**zero.log10_bf10) == pytest.approx((10, pingouin.bayesfactor_ttest(zero.t, 6, 6, r=MEDIUM)))
 
 
 def test_one_fixed_value_beside_runs_is_a_constant():
     runs = np.array([1.0, 2.5, 1.7, 3.1])
-    sample = samples.summarize_unpaired([samples.summarize_paired(runs), samples.summarize_paired(np.array([-1.0]))])
+    sample = samples.summarize_independent([samples.summarize_paired(runs), samples.summarize_paired(np.array([-1.0]))])
     assert support(sample) == pytest.approx(support(samples.summarize_paired(runs - 1)))
 
 

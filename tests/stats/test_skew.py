@@ -6,7 +6,7 @@ from scipy import integrate, special, stats
 
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
-from hypotest.stats.half_width import HalfWidth, assumed_skewness
+from hypotest.stats.half_width import HalfWidth, SkewAllowance
 from hypotest.stats.rule import DecisionRule
 from tests.stats.known_answers import sample_of, with_t
 
@@ -17,7 +17,7 @@ def evidence(sample, relation=">", **analysis):
 
 def critical(n, skew, level=0.05):
     sample = sample_of(with_t(0, n))
-    return float(HalfWidth(sample, 1, skew).at_level(level) / sample.standard_errors)
+    return float(HalfWidth(sample, 1, SkewAllowance(skew)).at_level(level) / sample.standard_errors)
 
 
 @pytest.mark.parametrize("t", [-1, 0.5, 3, 40, 1e4])
@@ -46,8 +46,8 @@ def test_the_allowance_by_count_and_adverse_skewness():
         80: [1, 1, 1.9, 3],
     }
     for count, values in expected.items():
-        assert assumed_skewness(count, adverse, "auto") == pytest.approx(values)
-    assert assumed_skewness(4, adverse, 0.5) == pytest.approx([0.5] * 4)
+        assert SkewAllowance("auto", True).assumed_skewness(count, adverse, 0.05) == pytest.approx(values)
+    assert SkewAllowance(0.5).assumed_skewness(4, adverse, 0.05) == pytest.approx([0.5] * 4)
 
 
 def test_only_a_long_tail_against_the_claim_raises_the_allowance():
@@ -59,7 +59,7 @@ def test_only_a_long_tail_against_the_claim_raises_the_allowance():
         evidence(sample).deciding_p
     )
     below = samples.summarize_paired(values - 5.5)
-    assert evidence(below, "<").deciding_p == evidence(below, "<", skew=1).deciding_p
+    assert evidence(below, "<").deciding_p == pytest.approx(evidence(below, "<", skew=1.6).deciding_p)  # The least.
 
 
 @pytest.mark.parametrize("test", ["t", "wilcoxon", "permutation"])
@@ -70,3 +70,15 @@ def test_the_deciding_p_is_never_below_p_and_falls_as_t_rises(test, n):
     assert np.all(np.diff([own.deciding_p for own in found]) <= 0)
     symmetric = evidence(sample_of(with_t(3, n)), test=test, skew=0)
     assert symmetric.deciding_p == symmetric.p == found[4].p < found[4].deciding_p or found[4].p == 2.0**-n
+
+
+@pytest.mark.parametrize(
+    ("n", "level", "skewness"), [(10, 0.05, 1), (10, 0.01, 2), (10, 0.001, 2), (12, 0.01, 1.6), (15, 0.01, 1)]
+)
+def test_the_least_assumed_skewness_rises_at_the_small_levels_of_a_family(n, level, skewness):
+    sample = samples.summarize_paired(np.linspace(-1, 1, n))
+    today, first_version = (
+        HalfWidth(sample, 1, SkewAllowance("auto", grows)).at_level(level) for grows in (True, False)
+    )
+    assert today / sample.standard_errors == pytest.approx(critical(n, skewness, level))
+    assert first_version / sample.standard_errors == pytest.approx(critical(n, 1, level))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from hypotest.stats import samples
 from hypotest.stats.differences import FloatArray
 from hypotest.stats.paired_tests import PAIRED_TESTS
 from hypotest.stats.samples import SampleSummary
+from hypotest.stats.tasks import summarize_fixed_tasks
 
 N_SIMULATED_STUDIES = 4000
 """The number of studies per sample size, which estimates a probability to within about 1.5 percentage points."""
@@ -56,8 +58,8 @@ class StudySampler:
         noise_streams = [
             self._accumulate_noise(noise, look_sizes) for noise, look_sizes in zip(effect.run_noise, sizes, strict=True)
         ]
-        for first, *others in zip(*noise_streams, strict=True):
-            sample = samples.summarize_unpaired([first, *others]) if others else first
+        for groups in zip(*noise_streams, strict=True):
+            sample = self._combine_run_groups(groups, effect)
             example_components = (effect.example_component,) if effect.example_component else ()
             yield dataclasses.replace(
                 sample,
@@ -67,6 +69,20 @@ class StudySampler:
                 rare_allowance=effect.rare_allowance,
             )
 
+    def _combine_run_groups(self, groups: Sequence[SampleSummary], effect: AssumedEffect) -> SampleSummary:
+        """Return the sample of a comparison, given the samples of its run groups."""
+        if len(groups) == 1:
+            return groups[0]
+        if not effect.fixed_tasks:
+            return samples.summarize_unpaired(groups, effect.group_weights, self._analysis)
+        # The rule also needs each seed's total over the tasks. The groups keep no single runs, so it is drawn anew.
+        variance_by_method: dict[int, float] = defaultdict(float)
+        for method, noise, group in zip(effect.fixed_tasks.methods, effect.run_noise, groups, strict=True):
+            variance_by_method[method] += noise.std**2 if group.n > 1 else 0.0
+        shape = N_SIMULATED_STUDIES, max(group.n for group in groups)
+        totals = [math.sqrt(variance) * self._random.standard_normal(shape) for variance in variance_by_method.values()]
+        return summarize_fixed_tasks(groups, totals, effect.fixed_tasks.min_standard_error)
+
     def _accumulate_noise(self, noise: NoiseModel, sizes: Sequence[int]) -> Iterator[SampleSummary]:
         """Yield a sample of zero-mean differences at each look. Each sample extends the previous one."""
         n = 0
@@ -75,7 +91,7 @@ class StudySampler:
         increments = []
         # The skewness draws are cached, so each stream of noise shuffles them in an order of its own.
         order = self._random.permutation(N_SIMULATED_STUDIES)
-        folds = self._analysis.folds
+        folds = None if self._analysis.tasks else self._analysis.folds
         # Folds share training data. A common offset gives their mean the variance that the corrected test assumes.
         offsets = self._random.standard_normal(N_SIMULATED_STUDIES) / math.sqrt(folds - 1) if folds else 0.0
         for size in sizes:

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from hypotest.analysis.benchmark import FixedTasks, differences_by_task, to_pseudo_scores
 from hypotest.analysis.blocks import CellBlocks, combine_rare_allowances, compute_example_variation
 from hypotest.analysis.pairing import compute_differences
 from hypotest.plan.catalog import Catalog, Cell
@@ -58,6 +59,8 @@ class AssumedEffect:
             whole population of examples.
         rare_allowance: The extra uncertainty for types of example that are too rare to be in the test set, if it
             applies.
+        group_weights: The weight of each set of runs, as `Comparison.run_group_weights` gives it.
+        fixed_tasks: Set if the sets of runs are the methods and tasks of a benchmark under `tasks: fixed`.
     """
 
     mean: float
@@ -65,6 +68,8 @@ class AssumedEffect:
     example_component: VarianceComponent | None = None
     is_test_set_known: bool = True
     rare_allowance: RareExampleAllowance | None = None
+    group_weights: Sequence[float] = (1.0,)
+    fixed_tasks: FixedTasks | None = None
 
 
 def effect_from_expectation(
@@ -75,10 +80,13 @@ def effect_from_expectation(
     `example_counts` has the number of examples in each cell for which it is known and the examples count as sampled.
     """
     mean = -expectation.effect if comparison.relation == "<" else expectation.effect
-    noise = tuple(NoiseModel(expectation.spread) for _ in comparison.run_groups)
+    if comparison.task_rule == "sampled":  # The spread is that of the tasks' differences.
+        return AssumedEffect(mean, run_noise=(NoiseModel(expectation.spread),))
+    noise = [NoiseModel(expectation.spread * weight) for weight in comparison.run_group_weights]
+    effect = _effect_over_runs(comparison, mean, noise)
     component = None
     if not all(cell in example_counts for cell in comparison.cells):
-        return AssumedEffect(mean, noise)
+        return effect
     if expectation.example_spread and comparison.max_seeds > 1:
         n_examples = min(example_counts[cell] for cell in comparison.cells)
         n_blocks = min(n_examples, DEFAULT_BLOCK_COUNT)
@@ -87,13 +95,18 @@ def effect_from_expectation(
             stds=np.array(expectation.example_spread * math.sqrt(n_blocks / n_examples)),
             skewness=np.array(0.0),
         )
-    return AssumedEffect(
-        mean,
-        noise,
-        component,
+    return dataclasses.replace(
+        effect,
+        example_component=component,
         is_test_set_known=False,
         rare_allowance=predict_rare_allowance(comparison, example_counts, catalog),
     )
+
+
+def _effect_over_runs(comparison: Comparison, mean: float, noise: Sequence[NoiseModel]) -> AssumedEffect:
+    """Return the effect of a comparison with the given noise in each of its run groups."""
+    fixed_tasks = FixedTasks.from_comparison(comparison) if comparison.task_rule else None
+    return AssumedEffect(mean, tuple(noise), group_weights=comparison.run_group_weights, fixed_tasks=fixed_tasks)
 
 
 def predict_rare_allowance(
@@ -110,8 +123,9 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     """Return the effect that a pilot showed, or None if the pilot lacks one of the comparison's cells."""
     if not all(cell in pilot.values for cell in comparison.cells):
         return None
+    scores = to_pseudo_scores(comparison, {cell: pilot.values[cell] for cell in comparison.cells})
     run_sets = [
-        compute_differences(runs, {cell: pilot.values[cell] for cell in runs.cells}) for runs in comparison.run_groups
+        compute_differences(group, {cell: scores[cell] for cell in group.cells}) for group in comparison.run_groups
     ]
     mean = math.fsum(run_set.mean for run_set in run_sets)
     # A mean that is within round-off of a boundary is placed exactly on that boundary.
@@ -120,7 +134,13 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
         for test in comparison.one_sided_tests
         if not sign_relative_to(mean, test.boundary, run_sets[0].tolerance)
     ]
-    effect = AssumedEffect(on_boundary[0] if on_boundary else mean, tuple(map(_fit_noise, run_sets)))
+    mean = on_boundary[0] if on_boundary else mean
+    if comparison.task_rule == "sampled":
+        return AssumedEffect(mean, run_noise=(NoiseModel(differences_by_task(comparison, run_sets).std),))
+    noise = [_fit_noise(run_set) for run_set in run_sets]
+    if comparison.task_rule:  # The few seeds of a pilot would make up correlations between the many tasks.
+        noise = [NoiseModel(model.std) for model in noise]
+    effect = _effect_over_runs(comparison, mean, noise)
     if not all(cell in pilot.blocks for cell in comparison.cells):
         return effect
     examples = compute_example_variation(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)

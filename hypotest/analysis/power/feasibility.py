@@ -92,7 +92,7 @@ def _too_few_examples(
             "!=": (outside_margin, margin),
         }[comparison.relation]
         # Even if all n examples agree, the sign test's p-value is 2^-n.
-        if design.sampling_unit(claim) != "seed" and 2.0**-rare.n_examples >= rule.options.alpha:
+        if design.sampling_unit(claim) in ("example", "class") and 2.0**-rare.n_examples >= rule.options.alpha:
             required = math.inf
         can_support = can_support and distance_for > required
         can_refute = can_refute or distance_against > required

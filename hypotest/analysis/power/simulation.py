@@ -20,7 +20,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.plan.schema import Expectation
 from hypotest.registration.status import Statuses
-from hypotest.spec.analysis import Unit, Verdict
+from hypotest.spec.analysis import SamplingUnit, Verdict
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.stats.decision import HypothesisOutcome
 from hypotest.stats.differences import BoolArray
@@ -30,7 +30,7 @@ from hypotest.stats.sample_size import find_min_sample_size
 from hypotest.stats.samples import SampleSummary, treat_as_block_means
 
 TARGET_POWER = 0.8
-MAX_SAMPLE_SIZE = {"seed": 1000, "class": 1000, "example": 1_000_000}
+MAX_SAMPLE_SIZE = {"seed": 1000, "class": 1000, "task": 1000, "example": 1_000_000}
 """The largest sample size that is searched, for each unit of analysis."""
 
 EffectSource = Literal["given", "plan", "pilot"]
@@ -55,7 +55,7 @@ class Power:
 
     name: str
     basis: EffectSource | None
-    unit: Unit = "seed"
+    unit: SamplingUnit = "seed"
     n: int | None = None
     chances: dict[Verdict, float] | None = None
     needed: int | None = None
@@ -91,7 +91,7 @@ def estimate_power(
     simulator = _Simulator(design, statuses, sizes, override, pilot or PilotData(values={}, blocks={}), counts or {})
     planned_outcomes = simulator.outcomes()
     outcomes_at = functools.cache(simulator.outcomes)
-    step = analysis.folds or 1  # Cross-validation grows by whole repetitions.
+    step = 1 if analysis.tasks else analysis.folds or 1  # Cross-validation grows by whole repetitions.
 
     def result(index: int, claim: ResolvedHypothesis) -> Power:
         basis = simulator.effect_sources[claim.name]
@@ -104,7 +104,7 @@ def estimate_power(
         def is_enough(steps: int) -> bool:
             return bool(outcomes_at(unit, steps * step)[index].supported.mean() >= TARGET_POWER)
 
-        needed = find_min_sample_size(is_enough, MAX_SAMPLE_SIZE[unit] // step, min_size=1 if analysis.folds else 2)
+        needed = find_min_sample_size(is_enough, MAX_SAMPLE_SIZE[unit] // step, min_size=1 if step > 1 else 2)
         needs_example_spread = basis != "pilot" and unit == "seed" and design.resamples_examples
         return Power(
             name=claim.name,
@@ -168,7 +168,7 @@ class _Simulator:
             self.effect_sources[claim.name] = basis if is_complete else None
             self.effects[claim.name] = [effect for effect in effects if effect] if is_complete else []
 
-    def outcomes(self, unit: Unit | None = None, n: int | None = None) -> list[HypothesisOutcome]:
+    def outcomes(self, unit: SamplingUnit | None = None, n: int | None = None) -> list[HypothesisOutcome]:
         """Simulate the design as planned, or with sample size `n` for every hypothesis that is tested over `unit`.
 
         The looks are rescaled, so that each stays at the same fraction of the seed budget.
@@ -226,13 +226,17 @@ class _Simulator:
     ) -> Iterator[SampleSummary]:
         """Return an iterator over the comparison's simulated sample at each look."""
         unit = self._design.sampling_unit(claim)
+        if comparison.task_rule == "sampled":
+            # Further seeds add no tasks, so the assumed spread gives the same sample at every look.
+            return draws.samples_at_looks(effect, [[n or len(comparison.tasks)] * len(looks)])
+        if unit == "task":  # Another comparison of the hypothesis is over tasks, and this one keeps its own size.
+            unit, n = "seed", None
         if unit == "seed" and comparison.max_seeds > 1:
             # A single network that is compared with a set of runs stays a single network, whatever `n` is.
             budgets = (n if n and runs.max_seeds > 1 else runs.max_seeds for runs in comparison.run_groups)
             return draws.samples_at_looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
         # One network is tested over its blocks, examples or classes, whose number is the same at every look.
         size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._sizes.get(claim.name, 2)
-        # `rare` allows for types of example that are too rare to be in the test set.
         rare = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance and unit == "example" else None
         samples = draws.samples_at_looks(
             dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare_allowance=rare), [[size] * len(looks)]

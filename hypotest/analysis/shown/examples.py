@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hypotest.analysis.inspector import Inspector
-from hypotest.analysis.pairing import MissingTrialsError
+from hypotest.analysis.pairing import pair_comparison
 from hypotest.analysis.results import SeriesResult
+from hypotest.analysis.trial_lookup import MissingTrialsError
 from hypotest.plan.design import Comparison, LinearCombination, ShownSeries
 from hypotest.plan.flaws import FlawIndex
 from hypotest.spec.analysis import AnalysisOptions
@@ -92,7 +93,7 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
         is_constant=False,
     )
     try:
-        data = inspector.lookup.pair_comparison(comparison)
+        data = pair_comparison(inspector.lookup, comparison)
     except MissingTrialsError:
         return None, False
     if unit == "example":

@@ -8,8 +8,9 @@ import dataclasses
 from collections.abc import Iterator
 
 from hypotest.analysis.inspector import Inspector
-from hypotest.analysis.pairing import MissingTrialsError, TrialLookup, evaluate_linear
+from hypotest.analysis.pairing import evaluate_linear
 from hypotest.analysis.results import ClassResult, SeriesResult, ShareResult
+from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.design import LinearCombination, ShownSeries
 from hypotest.plan.flaws import FlawIndex
 from hypotest.stats.differences import Differences, FloatArray, Interval

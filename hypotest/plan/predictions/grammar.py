@@ -5,7 +5,7 @@ The parser uses recursive descent over this grammar:
 prediction = sum (("<" | ">" | "~" | "!=") sum)+
 sum        = product (("+" | "-") product)*
 product    = factor (("*" | "/") factor)*
-factor     = "-" factor | NUMBER | "(" sum ")" | name "(" sum ")" | name ["." name]
+factor     = "-" factor | NUMBER | "(" sum ")" | name "(" sum ["," sum] ")" | name ["." name]
 name       = (WORD | "`" TEXT "`") ["[" LABEL "]"]
 """
 
@@ -22,6 +22,8 @@ from hypotest.spec.errors import InputError, SourceExcerpt
 
 RELATIONS = ("<", ">", "~", "!=")
 REDUCTIONS = ("sum", "mean")
+TASK_STATISTICS = ("iqm", "improvement")
+"""The further functions of a plan that has tasks. In any other plan, these may be the names of measures."""
 MAX_NESTING = 30
 
 _TOKEN = re.compile(
@@ -85,10 +87,10 @@ class TermNode(SyntaxNode):
 
 @dataclass(frozen=True)
 class CallNode(SyntaxNode):
-    """`sum(...)`, `mean(...)`, or a measure applied to its argument."""
+    """A function such as `mean(...)`, or a measure applied to a term. Only `improvement` takes two arguments."""
 
     function: NameNode
-    argument: SyntaxNode
+    arguments: tuple[SyntaxNode, ...]
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,11 @@ class _Token(NamedTuple):
     text: str
     start: int
     end: int
+
+
+def is_function(name: str, has_tasks: bool) -> bool:
+    """Return whether a name before round brackets is a function such as `mean`, as opposed to a measure."""
+    return name in REDUCTIONS or (has_tasks and name in TASK_STATISTICS)
 
 
 def parse_prediction(text: str) -> ParsedPrediction:
@@ -154,6 +161,8 @@ def normalize_spacing(text: str) -> str:
         follows_operand = previous is not None and (previous.kind != "symbol" or previous.text == ")")
         if token.text in (*RELATIONS, "+", "-", "*", "/") and follows_operand:
             result += f" {token.text} "
+        elif token.text == ",":
+            result += ", "
         else:
             result += token.text
         previous = token
@@ -237,25 +246,28 @@ class _Parser:
                 )
             return NumberNode(token.start, self.take().end, float(token.text))
         if token.text == "(":
-            inner, end = self._bracketed()
+            (inner,), end = self._bracketed()
             return ArithmeticNode(token.start, end, inner, rest=())
         name = self._name()
         if self.next_token.text == "(":
-            argument, end = self._bracketed()
-            return CallNode(name.start, end, name, argument)
+            arguments, end = self._bracketed(allows_two=name.text == "improvement")
+            return CallNode(name.start, end, name, arguments)
         if self.next_token.text == ".":
             self.take()
             condition = self._name()
             return TermNode(name.start, condition.end, model=name, name=condition)
         return TermNode(name.start, name.end, model=None, name=name)
 
-    def _bracketed(self) -> tuple[SyntaxNode, int]:
-        """Parse `( sum )`. Return the inner node and the position after the closing bracket."""
+    def _bracketed(self, allows_two: bool = False) -> tuple[tuple[SyntaxNode, ...], int]:
+        """Parse `( sum )` or `( sum , sum )`. Return the inner nodes and the position after the closing bracket."""
         self.take()
-        inner = self.sum()
+        inner = [self.sum()]
+        if allows_two and self.next_token.text == ",":
+            self.take()
+            inner.append(self.sum())
         if self.next_token.text != ")":
             raise self._unexpected_token('")"', "Close each bracket before the next comparison.")
-        return inner, self.take().end
+        return tuple(inner), self.take().end
 
     def _name(self) -> NameNode:
         if self.next_token.kind != "name":

@@ -27,14 +27,15 @@ def all_entries(plan: Plan) -> list[PlanEntry]:
     return [*plan.controls.values(), *plan.hypotheses.values(), *plan.show.values()]
 
 
-def find_mentioned_names(entries: Iterable[PlanEntry]) -> MentionedNames:
-    """Return the model, condition and measure names that the entries use."""
+def find_mentioned_names(plan: Plan, entries: Iterable[PlanEntry] | None = None) -> MentionedNames:
+    """Return the model, condition and measure names that the given entries use, or all of the plan's entries."""
     names = MentionedNames()
-    for entry in entries:
+    has_tasks = bool(plan.analysis.tasks)
+    for entry in all_entries(plan) if entries is None else entries:
         names.models.update(entry.model)
         names.measures.update(entry.measure)
         for node in _walk_nodes(entry):
-            if isinstance(node, grammar.CallNode) and node.function.text not in grammar.REDUCTIONS:
+            if isinstance(node, grammar.CallNode) and not grammar.is_function(node.function.text, has_tasks):
                 names.measures.add(node.function.text)
             elif isinstance(node, grammar.TermNode) and node.model:
                 names.models.add(node.model.text)
@@ -49,12 +50,11 @@ def make_name_matcher(plan: Plan) -> Callable[[str], bool]:
 
     It matches the names of models, conditions and sweep members, and the values by which the plan filters a table.
     """
-    mentioned = find_mentioned_names(all_entries(plan))
+    mentioned = find_mentioned_names(plan)
     filter_values: list[str] = []
     if plan.table:
         for values in plan.table.required_values.values():
             filter_values += values
-    # `plan.listed` holds the models whose results are read from files.
     names = (
         *plan.table_models,
         *mentioned.models,
@@ -80,6 +80,6 @@ def _walk_nodes(entry: PlanEntry) -> Iterator[grammar.SyntaxNode]:
         node = stack.pop()
         yield node
         if isinstance(node, grammar.CallNode):
-            stack.append(node.argument)
+            stack += node.arguments
         elif isinstance(node, grammar.ArithmeticNode):
             stack += [node.first, *(operand for _, operand in node.rest)]

@@ -22,6 +22,7 @@ from hypotest.plan.predictions.seeds import (
     check_testable,
     resolve_shared_seeds,
 )
+from hypotest.plan.predictions.tasks import check_testable_over_tasks, split_by_task
 from hypotest.plan.predictions.terms import ExpressionEvaluator
 from hypotest.plan.schema import Hypothesis, Plan, PlanEntry, ShowEntry
 from hypotest.spec.analysis import AnalysisOptions, canonical_comparison
@@ -95,7 +96,8 @@ def _resolve_hypothesis(
     )
     with prediction_error_context(entry_phrase, "predict", index=0):
         for comparison in comparisons:
-            check_testable(comparison, analysis, catalog)
+            check = check_testable_over_tasks if comparison.task_rule else check_testable
+            check(comparison, analysis, catalog)
     preconditions = _resolve_comparisons(
         hypothesis,
         "given",
@@ -180,7 +182,8 @@ def _resolve_comparisons(
                     size_counter.add(len(comparison.cells), comparison.max_seeds)
                     # A comparison that names its models explicitly is the same for every scope, so keep it only once.
                     left, right = (
-                        (frozenset(side.weights.items()), side.constant) for side in (comparison.left, comparison.right)
+                        (frozenset(side.weights.items()), side.constant, side.nonlinear_statistics)
+                        for side in (comparison.left, comparison.right)
                     )
                     unique.setdefault(canonical_comparison(left, comparison.relation, right), comparison)
     return tuple(unique.values())
@@ -190,7 +193,7 @@ def _resolve_chain(
     text: str, margin: float, scope: TermScope, analysis: AnalysisOptions, catalog: Catalog
 ) -> Iterator[Comparison]:
     """Yield a comparison for each adjacent pair of sides in a prediction, and for each member of a sweep."""
-    evaluator = ExpressionEvaluator(text, catalog, scope.model, scope.measure)
+    evaluator = ExpressionEvaluator(text, catalog, scope.model, scope.measure, has_tasks=bool(analysis.tasks))
     prediction = grammar.parse_prediction(text)
     values = [evaluator.evaluate(node) for node in prediction.sides]
     for index, relation in enumerate(prediction.relations):
@@ -219,7 +222,8 @@ def _resolve_chain(
                 base_models=frozenset(base_models),
                 dependency_models=dependencies,
             )
-            yield assign_seeds(comparison, analysis, catalog, quote)
+            fill_in_runs = split_by_task if comparison.task_averages else assign_seeds
+            yield fill_in_runs(comparison, analysis, catalog, quote)
 
 
 def _resolve_denominator(text: str, scope: TermScope, catalog: Catalog, entry_phrase: str) -> LinearCombination:
@@ -249,10 +253,15 @@ def _resolve_show(
         for index, text in enumerate(show.terms):
             with prediction_error_context(entry_phrase, "terms", index):
                 quote = SourceExcerpt(text, 0, len(text))
-                values = ExpressionEvaluator(text, catalog, scope.model, scope.measure).evaluate(
-                    grammar.parse_expression(text)
-                )
-                for label, value in values.items():
+                evaluator = ExpressionEvaluator(text, catalog, scope.model, scope.measure, bool(analysis.tasks))
+                for label, value in evaluator.evaluate(grammar.parse_expression(text)).items():
+                    if value.nonlinear_statistics:
+                        raise InputError(
+                            "shows iqm() or improvement(), which have no value for each seed.",
+                            "Use them in a hypothesis, or show mean().",
+                            code="statistic_in_show",
+                            quote=quote,
+                        )
                     if not value.weights:
                         raise InputError(
                             "shows a constant.",

@@ -6,18 +6,22 @@ each sweep member, keyed by the member's label. Such a set of members is called 
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import cast
 
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
-from hypotest.plan.design import LinearCombination
+from hypotest.plan.design import LinearCombination, TaskAverage, TaskStatistic
 from hypotest.plan.names import lookup_name, quote_name, suggest_known_names
 from hypotest.plan.predictions.grammar import (
     REDUCTIONS,
+    TASK_STATISTICS,
     ArithmeticNode,
     CallNode,
     NameNode,
     NumberNode,
     SyntaxNode,
     TermNode,
+    is_function,
 )
 from hypotest.spec.errors import InputError, SourceExcerpt
 from hypotest.spec.formatting import format_list
@@ -37,9 +41,13 @@ class ExpressionEvaluator:
         catalog: The names that the expression may use.
         model: The model of terms that do not name one, or None if the entry has no default.
         measure: The measure of terms that do not name one, or None if the entry has no default.
+        has_tasks: Whether the plan declares that the families inside `mean()` and the like are tasks.
     """
 
-    def __init__(self, text: str, catalog: Catalog, model: str | None, measure: str | None) -> None:
+    def __init__(
+        self, text: str, catalog: Catalog, model: str | None, measure: str | None, has_tasks: bool = False
+    ) -> None:
+        self._has_tasks = has_tasks
         self._text = text
         self._catalog = catalog
         self._model = model
@@ -87,6 +95,8 @@ class ExpressionEvaluator:
                 return self._evaluate_term(node, measure)
             case CallNode() if node.function.text in REDUCTIONS:
                 return self._reduce(node, measure)
+            case CallNode() if is_function(node.function.text, self._has_tasks):
+                return self._evaluate_task_statistic(node, measure)
             case CallNode():
                 return self._evaluate_measure_call(node)
         assert isinstance(node, ArithmeticNode)
@@ -120,26 +130,81 @@ class ExpressionEvaluator:
 
     def _reduce(self, node: CallNode, measure: str | None) -> ValuesByLabel:
         """Evaluate `sum(...)` or `mean(...)` over the members of a sweep."""
-        members = self._evaluate_node(node.argument, measure)
-        is_single_term = None in members
-        if is_single_term:
-            remedy = (
-                "sum() and mean() apply to a family, which a sweep defines, as in layer: {swap: same_class, sweep: "
-                "each_layer}. To add single terms, use +."
-            )
-            raise self._error(
-                node, f"takes the {node.function.text} of something that is not a family.", remedy, code="not_a_family"
-            )
+        members = self._evaluate_family(node, node.arguments[0], measure)
         total = LinearCombination("")
         for value in members.values():
             total = total.plus(value, 1 / len(members) if node.function.text == "mean" else 1, self._source_text(node))
+        if self._has_tasks:
+            total = replace(total, task_averages=(TaskAverage("mean", (_cells_by_task(members),)),))
         return {None: total}
+
+    def _evaluate_task_statistic(self, node: CallNode, measure: str | None) -> ValuesByLabel:
+        """Evaluate `iqm(family)` or `improvement(family, family)`, as a mean of the pseudo-scores of `stats.tasks`."""
+        statistic = cast(TaskStatistic, node.function.text)
+        if statistic == "improvement" and len(node.arguments) != 2:
+            remedy = 'Write "improvement(ours, base) > 0.5".'
+            raise self._error(
+                node, "gives improvement() one model, but it compares two.", remedy, code="needs_two_models"
+            )
+        families = [self._evaluate_family(node, argument, measure) for argument in node.arguments]
+        total = LinearCombination("")
+        for family, sign in zip(families, (1, -1), strict=False):
+            for value in family.values():
+                if list(value.weights.values()) != [1] or value.constant:
+                    remedy = f"Name a model alone inside {statistic}(), and do any arithmetic outside it."
+                    raise self._error(
+                        node, f"does arithmetic inside {statistic}().", remedy, code="arithmetic_in_statistic"
+                    )
+                total = total.plus(value, sign / len(family), self._source_text(node))
+        return {None: replace(total, task_averages=(TaskAverage(statistic, tuple(map(_cells_by_task, families))),))}
+
+    def _evaluate_family(
+        self, call: CallNode, argument: SyntaxNode, measure: str | None
+    ) -> dict[str, LinearCombination]:
+        """Evaluate an argument of a function such as `mean`, which must have a value for each member of a family."""
+        members = self._evaluate_node(argument, measure)
+        function = call.function.text
+        if None in members:
+            remedy = (
+                f'{function}() applies to a family. A table\'s "task" defines one, and so does a sweep, as in layer: '
+                "{swap: same_class, sweep: each_layer}. To add single terms, use +."
+            )
+            raise self._error(
+                call, f"takes the {function} of something that is not a family.", remedy, code="not_a_family"
+            )
+        family = {str(label): value for label, value in members.items()}
+        if self._has_tasks:
+            self._check_members_are_tasks(call, family)
+        return family
+
+    def _check_members_are_tasks(self, call: CallNode, family: dict[str, LinearCombination]) -> None:
+        """Reject an average whose members cannot be independent tasks, because they repeat a task or hold averages."""
+        known_tasks = [self._catalog.task_of(next(iter(value.weights)).model) for value in family.values()]
+        known_tasks = [task for task in known_tasks if task is not None]
+        if len(set(known_tasks)) < len(known_tasks) or any(value.task_averages for value in family.values()):
+            raise self._error(
+                call,
+                f"takes the {call.function.text} over something other than the tasks.",
+                'In a plan with tasks, these functions average over tasks. For other averages, write "(a + b) / 2".',
+                code="average_not_over_tasks",
+            )
 
     def _evaluate_measure_call(self, node: CallNode) -> ValuesByLabel:
         """Evaluate `measure(expression)`, which sets the measure of the terms inside the brackets."""
+        function = node.function.text
+        if len(node.arguments) > 1 or (
+            function in TASK_STATISTICS and not lookup_name(function, self._catalog.measures)
+        ):
+            raise self._error(
+                node,
+                f"uses {function}(), which averages over tasks, but the plan has no tasks.",
+                'In a table, name their column with "task". Otherwise add "analysis: {tasks: fixed}", which declares '
+                "the members of the family to be tasks.",
+                code="statistic_without_tasks",
+            )
         values: ValuesByLabel = {}
         for measure_label, measure in self._look_up(node.function, "measure", self._catalog.measures).items():
-            for argument_label, value in self._evaluate_node(node.argument, measure).items():
+            for argument_label, value in self._evaluate_node(node.arguments[0], measure).items():
                 display_label = f"{quote_name(measure)}({value.label})"
                 values[_join_labels(measure_label, argument_label)] = value.with_label(display_label)
         return values
@@ -250,6 +315,10 @@ class ExpressionEvaluator:
 
     def _error(self, node: SyntaxNode, problem: str, remedy: str, *, code: str) -> InputError:
         return InputError(problem, remedy, code=code, quote=SourceExcerpt(self._text, node.start, node.end))
+
+
+def _cells_by_task(family: dict[str, LinearCombination]) -> dict[str, tuple[Cell, ...]]:
+    return {task: tuple(value.weights) for task, value in family.items()}
 
 
 def _join_labels(*labels: str | None) -> str | None:

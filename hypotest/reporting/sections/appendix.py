@@ -66,7 +66,12 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
         yield from _build_negation_table([hypothesis for hypothesis, _ in judged], analysis)
         yield from _build_further_statistics([hypothesis for hypothesis, _ in judged], analysis)
     # A comparison that is repeated for several models also has a hierarchical (random-effects) fit.
-    fits = [(fit, hypothesis, claim) for hypothesis, claim in judged for fit in hypothesis.hierarchical]
+    fits = [
+        (fit, hypothesis, claim)
+        for hypothesis, claim in judged
+        for fit in hypothesis.hierarchical
+        if fit.over == "models"
+    ]
     if fits:
         yield heading("Across models", 2)
         yield caption(

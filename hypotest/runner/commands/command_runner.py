@@ -293,7 +293,8 @@ class CommandRunner:
             runs_per_output = Counter(self.recipes_by_job[job].external_output for job in external_jobs)
             for job in external_jobs:
                 if runs_per_output[self.recipes_by_job[job].external_output] > 1:
-                    problem = f'several runs write to "{self.recipes_by_job[job].output_path}", so they cannot run in parallel.'
+                    shared_path = self.recipes_by_job[job].output_path
+                    problem = f'several runs write to "{shared_path}", so they cannot run in parallel.'
                     remedy = (
                         "Have the command write its results under {out}, which is a separate folder for each run. "
                         "Or run them one at a time on this machine, without --workers and --executor slurm."

@@ -12,7 +12,7 @@ from typing import Literal
 
 from hypotest.plan.design import Design
 from hypotest.plan.patterns import FileMatch
-from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names, make_name_matcher
+from hypotest.plan.predictions.mentions import find_mentioned_names, make_name_matcher
 from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors.assignment import Job
@@ -164,7 +164,7 @@ class ResultReader:
             return True
 
         with locate_errors_at("models", strip_sweep_label(model), "results"):
-            read_options = read_options_for(table_plan, find_mentioned_names(all_entries(plan)))
+            read_options = read_options_for(table_plan, find_mentioned_names(plan))
             path_for_messages = Path(plan.command_results[model].path)
             sheet = read_sheet(
                 path_for_messages,

@@ -16,9 +16,9 @@ import numpy as np
 
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.inspector import HypothesisRemarks, Inspector
-from hypotest.analysis.pairing import MissingTrialsError, TrialLookup
 from hypotest.analysis.results import BinResult, LayerResult, SeriesResult
 from hypotest.analysis.shown.series import mean_and_interval
+from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.sources.networks import robustness

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hypotest.analysis.pairing import TrialLookup
 from hypotest.analysis.results import CleanAccuracyResult
+from hypotest.analysis.trial_lookup import TrialLookup
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import ResolvedHypothesis
 from hypotest.sources.networks.catalog import NetworkCatalog

@@ -156,7 +156,7 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
 
     Models without declared seeds get two placeholder seeds, or one if the plan has examples.
     """
-    mentioned = find_mentioned_names(all_entries(plan))
+    mentioned = find_mentioned_names(plan)
     # An unqualified name has no `model.` before it, so it may be either a model or a condition.
     terms = sorted(mentioned.terms_without_model | mentioned.conditions)
     term_is_model = [strip_sweep_label(term) in map(strip_sweep_label, plan.table_models) for term in terms]

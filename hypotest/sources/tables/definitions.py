@@ -143,10 +143,10 @@ class _ExpressionKeyBuilder:
                 return node.value
             case grammar.TermNode():
                 return self._term_key(node), self._measure_key(measure) if measure else measure
-            case grammar.CallNode() if node.function.text in grammar.REDUCTIONS:
-                return node.function.text, self.build(node.argument, measure)
+            case grammar.CallNode() if grammar.is_function(node.function.text, bool(self._plan.analysis.tasks)):
+                return node.function.text, *(self.build(argument, measure) for argument in node.arguments)
             case grammar.CallNode():  # Any other function is the name of a measure, as in `accuracy(x)`.
-                return self.build(node.argument, measure=node.function.text)
+                return self.build(node.arguments[0], measure=node.function.text)
         assert isinstance(node, grammar.ArithmeticNode)
         rest = tuple((operator, self.build(operand, measure)) for operator, operand in node.rest)
         first = self.build(node.first, measure)

@@ -78,7 +78,7 @@ class TableInspector(Inspector):
 
     def remarks_on(self, claim: ResolvedHypothesis) -> HypothesisRemarks:
         """Add a note if the members of a model or condition family come from the table and not from the plan."""
-        mentioned = find_mentioned_names([claim.hypothesis])
+        mentioned = find_mentioned_names(self.design.plan, [claim.hypothesis])
         plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.terms_without_model}
         listed_models = self.design.plan.table_models
         families: dict[str, None] = {}  # An ordered set.

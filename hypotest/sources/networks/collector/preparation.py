@@ -201,7 +201,12 @@ class PreparedNetworks(ExecutablePlan):
     def sample_sizes(self) -> dict[str, int]:
         design = self.design
         inputs = self.inputs
-        cells = (cell for claim in design.hypotheses if design.sampling_unit(claim) != "seed" for cell in claim.cells)
+        cells = (
+            cell
+            for claim in design.hypotheses
+            if design.sampling_unit(claim) in ("example", "class")
+            for cell in claim.cells
+        )
         return count_sample_sizes(design, {cell: inputs.count_units(cell) for cell in cells} if inputs else {})
 
     def example_counts(self) -> dict[Cell, int]:

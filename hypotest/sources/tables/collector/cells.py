@@ -16,7 +16,7 @@ import polars as pl
 
 from hypotest.plan.catalog import NO_CONDITION
 from hypotest.plan.design import Design
-from hypotest.plan.predictions.mentions import MentionedNames, all_entries, find_mentioned_names
+from hypotest.plan.predictions.mentions import MentionedNames, find_mentioned_names
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.sources.tables.collector.layout import TableLayout, detect_layout
@@ -88,7 +88,7 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
     Raises:
         InputError: If a column is missing, or if a row may be a result but does not say of which trial.
     """
-    mentioned = find_mentioned_names(all_entries(plan))
+    mentioned = find_mentioned_names(plan)
     layout = _apply_plan_spelling(detect_layout(sheet, plan, mentioned), plan, mentioned)
     rows, unlabelled = _split_labelled(layout.rows if layout.seed_location else _number_runs(layout.rows))
     unlabelled_row_count = _count_skippable_rows(sheet, unlabelled, plan, mentioned, layout)

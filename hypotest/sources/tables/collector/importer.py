@@ -13,7 +13,7 @@ import polars as pl
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.patterns import FileMatch
-from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names, make_name_matcher
+from hypotest.plan.predictions.mentions import find_mentioned_names, make_name_matcher
 from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import SeedsByModelAndCondition, TableInventory, hash_trials
@@ -93,7 +93,7 @@ def import_table(
         return bool(plan_models) and file.captures.get("model") not in plan_models
 
     with locate_errors_under("table"):
-        options = read_options_for(plan, find_mentioned_names(all_entries(plan)))
+        options = read_options_for(plan, find_mentioned_names(plan))
         # If nothing was found, read the path anyway, so that the error says what is wrong with it.
         files_to_read = files or [FileMatch(pattern.path, relative_path=pattern.relative_pattern, captures={})]
         sheet = read_sheet(pattern.path, files_to_read, options, should_skip)

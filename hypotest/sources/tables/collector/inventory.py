@@ -10,7 +10,7 @@ import polars as pl
 from hypotest.plan.catalog import NO_CONDITION
 from hypotest.plan.design import Design
 from hypotest.plan.names import lookup_name, natural_sort_key
-from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names, make_name_matcher
+from hypotest.plan.predictions.mentions import find_mentioned_names, make_name_matcher
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import SeedsByModelAndCondition, TableInventory
 from hypotest.sources.tables.catalog import declared_seeds
@@ -96,7 +96,7 @@ def _seeds_start_at_one(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> bool:
 
 def restrict_to_design(inventory: TableInventory, design: Design) -> TableInventory:
     """Return the part of an inventory that is needed to resolve the plan to the same design again."""
-    mentioned = find_mentioned_names(all_entries(design.plan))
+    mentioned = find_mentioned_names(design.plan)
     models = {cell.model for cell in design.cells}
     models |= {model for name in mentioned.models for model in lookup_name(name, list(inventory.seeds)).values()}
     measures = {cell.measure for cell in design.cells}

@@ -103,7 +103,7 @@ class CheckedInputs(NetworkInputs):
             self._record_issues(cell.model, model_context.check_overlaps(cell, self.model_contexts[cell.model], design))
         for claim in design.hypotheses:
             unit = design.sampling_unit(claim)
-            if unit != "seed" and min(map(self.count_units, claim.cells)) < 2:
+            if unit in ("example", "class") and min(map(self.count_units, claim.cells)) < 2:
                 problem = f'hypothesis "{claim.name}" is scored on only one {unit}, but a test needs at least two.'
                 remedy = 'Use a larger split, or choose another "unit".'
                 raise InputError(problem, remedy, code="too_few_units").at("hypotheses", claim.name)

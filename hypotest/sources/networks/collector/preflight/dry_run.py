@@ -146,6 +146,9 @@ def _needs_scores(measure: str, inputs: CheckedInputs) -> bool:
     """Return whether the plan needs a score for each example from this measure."""
     design = inputs.design
     judged_cells = [
-        cell for claim in design.hypotheses if design.sampling_unit(claim) != "seed" for cell in claim.cells
+        cell
+        for claim in design.hypotheses
+        if design.sampling_unit(claim) in ("example", "class")
+        for cell in claim.cells
     ]
     return any(cell.measure == measure for cell in (*judged_cells, *design.cells_shown_by_class))

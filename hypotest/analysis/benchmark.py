@@ -1,0 +1,135 @@
+"""Combine the runs on a benchmark's tasks, for a comparison such as `mean(ours) > mean(base)`.
+
+Such a comparison has one run group for each method on each task (see `plan.predictions.tasks`). Under
+`tasks: sampled`, the groups are reduced to one difference per task, and those are tested like the differences of
+seeds. Under `tasks: fixed`, the groups stay apart, and `stats.tasks` pools their variances.
+"""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.design import Comparison, LinearCombination
+from hypotest.stats import tasks
+from hypotest.stats.differences import Differences, FloatArray
+from hypotest.stats.samples import SampleSummary, summarize_paired
+from hypotest.trials.measurements import TRIAL_COLUMNS, Measurements
+
+
+def apply_log_scales(measurements: Measurements, catalog: Catalog) -> Measurements:
+    """Return the measurements with the logarithm taken of every measure that has `task_scale: log`."""
+    logged_measures = [measure for measure in catalog.measures if catalog.task_scale(measure) == "log"]
+    if not logged_measures:
+        return measurements
+    is_logged = pl.col("measure").is_in(logged_measures)
+    value = pl.col("value")
+    trials = measurements.trials.with_columns(value=pl.when(is_logged).then(value.log()).otherwise(value))
+    block_sums = measurements.block_sums
+    if block_sums is not None:
+        # By the delta method, an example with the score x in a trial with the value v scores log(v) + (x - v) / v.
+        trial_value = pl.col("trial_value")
+        linearised = value / trial_value + pl.col("size") * (trial_value.log() - 1)
+        block_sums = (
+            block_sums.join(measurements.trials.rename({"value": "trial_value"}), on=TRIAL_COLUMNS, how="left")
+            .with_columns(value=pl.when(is_logged).then(linearised).otherwise(value))
+            .drop("trial_value")
+        )
+    return dataclasses.replace(measurements, trials=trials, block_sums=block_sums)
+
+
+def to_pseudo_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) -> dict[Cell, FloatArray]:
+    """Return each cell's values, with those inside `iqm()` or `improvement()` replaced by their pseudo-scores.
+
+    The comparison's weights, applied to the result, give the value of those statistics.
+    """
+    scores = dict(values)
+    for average in comparison.task_averages:
+        # An argument of these two statistics has a single cell on each task.
+        cells = [[argument[task][0] for task in comparison.tasks] for argument in average.arguments]
+        if average.statistic == "iqm":
+            scores.update(
+                zip(cells[0], tasks.interquartile_pseudo_scores([values[cell] for cell in cells[0]]), strict=True)
+            )
+        elif average.statistic == "improvement":
+            for first, second in zip(*cells, strict=True):
+                scores[first], scores[second] = tasks.improvement_pseudo_scores(values[first], values[second])
+    return scores
+
+
+def differences_by_task(comparison: Comparison, group_differences: Sequence[Differences]) -> Differences:
+    """Return each task's difference, averaged over its runs. Their mean is the comparison's estimate."""
+    n_tasks = len(comparison.tasks)
+    contributions: dict[str | None, list[float]] = defaultdict(list)
+    for group, differences in zip(comparison.run_groups, group_differences, strict=True):
+        contributions[group.task].append(differences.mean)
+    # Each group's values are already divided by the number of tasks.
+    values = np.array([n_tasks * math.fsum(means) for means in contributions.values()])
+    magnitude = n_tasks * max(differences.max_magnitude for differences in group_differences)
+    return Differences(values, magnitude, min(differences.round_off for differences in group_differences))
+
+
+def side_by_task(comparison: Comparison, side: LinearCombination, cell_means: Mapping[Cell, float]) -> FloatArray:
+    """Return the value of one side of a comparison on each task that has runs."""
+    totals = {group.task: 0.0 for group in comparison.run_groups}
+    for cell, weight in side.weights.items():
+        if cell in cell_means:
+            totals[comparison.task_of[cell]] += weight * cell_means[cell]
+    return np.array([side.constant + len(comparison.tasks) * total for total in totals.values()])
+
+
+class FixedTasks(NamedTuple):
+    """What `tasks: fixed` needs to know about a comparison's run groups.
+
+    Attributes:
+        methods: For each group, a number that is the same for the groups of one method on all tasks.
+        seeds: The seeds of each group.
+        min_standard_error: A lower limit for the standard error.
+    """
+
+    methods: tuple[int, ...]
+    seeds: tuple[tuple[int, ...], ...]
+    min_standard_error: float
+
+    @classmethod
+    def from_comparison(cls, comparison: Comparison) -> "FixedTasks":
+        groups = comparison.run_groups
+        arguments = [argument for average in comparison.task_averages for argument in average.arguments]
+        method_of = {
+            cell: index for index, argument in enumerate(arguments) for cells in argument.values() for cell in cells
+        }
+        n_runs = {cell: len(group.seeds) for group in groups for cell in group.cells}
+        min_standard_error = 0.0
+        for average in comparison.task_averages:
+            if average.statistic == "improvement":
+                first, second = (min(n_runs[cell] for (cell,) in argument.values()) for argument in average.arguments)
+                weight = abs(comparison.difference.weights[average.cells[0]])
+                min_standard_error = max(min_standard_error, weight * tasks.smallest_improvement_error(first * second))
+        return cls(
+            methods=tuple(method_of[group.cells[0]] for group in groups),
+            seeds=tuple(group.seeds for group in groups),
+            min_standard_error=min_standard_error,
+        )
+
+    def summarize(
+        self, values: Sequence[FloatArray], positions: Sequence[NDArray[np.intp] | slice], tolerance: float
+    ) -> SampleSummary:
+        """Summarise the groups' `values`, which are those of the seeds at `positions`."""
+        values_by_method: dict[int, list[dict[int, float]]] = defaultdict(list)
+        for method, seeds, group_values, selected in zip(self.methods, self.seeds, values, positions, strict=True):
+            if len(group_values) > 1:  # A group with a single run is a constant.
+                values_by_method[method].append(dict(zip(np.array(seeds)[selected], group_values, strict=True)))
+        totals_by_seed = []
+        for groups in values_by_method.values():
+            # Only runs with the same seed can be one network that was scored on several tasks.
+            shared_seeds = sorted(set.intersection(*(set(group) for group in groups)))
+            if len(shared_seeds) > 1:
+                totals_by_seed.append(np.array([math.fsum(group[seed] for group in groups) for seed in shared_seeds]))
+        summaries = [summarize_paired(group_values, tolerance) for group_values in values]
+        return tasks.summarize_fixed_tasks(summaries, totals_by_seed, self.min_standard_error)

@@ -1,0 +1,85 @@
+"""Describe a comparison over a benchmark task by task, for the report's table, forest plot and performance profiles."""
+
+from collections.abc import Iterator, Mapping
+
+from hypotest.analysis.benchmark import to_pseudo_scores
+from hypotest.analysis.pairing import evaluate_linear
+from hypotest.analysis.results import BenchmarkResult, MethodScores, TaskResult
+from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Comparison, LinearCombination
+from hypotest.stats.differences import FloatArray
+from hypotest.stats.half_width import HalfWidth
+from hypotest.stats.samples import summarize_independent, summarize_paired
+
+
+def build_benchmark_result(comparison: Comparison, lookup: TrialLookup) -> BenchmarkResult | None:
+    """Return the results on each task, or None if the comparison is not over tasks.
+
+    If a trial is missing or not finite, the result names the rule and the statistics but has no tasks.
+    """
+    design = lookup.design
+    rule = design.plan.analysis.tasks
+    if not comparison.tasks or not rule:
+        return None
+    statistics = tuple(dict.fromkeys(average.statistic for average in comparison.task_averages))
+    scale = design.catalog.task_scale(comparison.cells[0].measure)
+    values: dict[Cell, FloatArray] = {}
+    try:
+        for group in comparison.run_groups:
+            values |= lookup.values_by_seed(group.cells, group.seeds)
+    except MissingTrialsError:
+        return BenchmarkResult(rule=rule, statistics=statistics, scale=scale, n_tasks=len(comparison.tasks))
+    # A single task has no interquartile mean of its own, so its row shows the difference in means.
+    scores = values if "iqm" in statistics else to_pseudo_scores(comparison, values)
+    return BenchmarkResult(
+        rule=rule,
+        statistics=statistics,
+        scale=scale,
+        n_tasks=len(comparison.tasks),
+        tasks=tuple(_task_results(comparison, scores)),
+        methods=tuple(_method_scores(comparison, values)),
+    )
+
+
+def _task_results(comparison: Comparison, scores: dict[Cell, FloatArray]) -> Iterator[TaskResult]:
+    """Yield each task's difference, with Welch's 95% confidence interval over its runs."""
+    weights_by_task: dict[str, list[dict[Cell, float]]] = {task: [] for task in comparison.tasks}
+    for group in comparison.run_groups:
+        # With too few fixed tasks to pool, one group holds the cells of several tasks.
+        for task in dict.fromkeys(comparison.task_of[cell] for cell in group.cells):
+            weights = group.difference.weights.items()
+            weights_by_task[task].append(
+                {cell: weight * len(comparison.tasks) for cell, weight in weights if comparison.task_of[cell] == task}
+            )
+    for task, groups in weights_by_task.items():
+        samples = [summarize_paired(evaluate_linear(LinearCombination(task, weights), scores)) for weights in groups]
+        estimate = comparison.difference.constant + float(sum(sample.means for sample in samples))
+        n_runs = max(sample.n for sample in samples)
+        if n_runs == 1:
+            yield TaskResult(name=task, estimate=estimate, n_runs=n_runs)
+            continue
+        sample = summarize_independent(samples)
+        half_width = float(HalfWidth(sample).at_level(0.025))
+        yield TaskResult(
+            name=task,
+            estimate=estimate,
+            n_runs=sample.n,
+            standard_error=float(sample.standard_errors),
+            ci=(estimate - half_width, estimate + half_width),
+        )
+
+
+def _method_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) -> Iterator[MethodScores]:
+    """Yield the runs' scores of each method that the comparison uses."""
+    cells_by_method: dict[tuple[str, str, str], dict[str, Cell]] = {}
+    for cell, task in comparison.task_of.items():
+        model, condition, measure = (name.replace(f"[{task}]", "") for name in cell)
+        cells_by_method.setdefault((model, condition, measure), {})[task] = cell
+    for (model, condition, measure), cells in cells_by_method.items():
+        if len(cells) == len(comparison.tasks):
+            yield MethodScores(
+                label=".".join(filter(None, (model, condition))),
+                measure=measure,
+                scores=tuple(tuple(values[cells[task]].tolist()) for task in comparison.tasks),
+            )

@@ -1,0 +1,162 @@
+"""Resolve comparisons over the tasks of a benchmark, such as `mean(ours) > mean(base)` over 26 games.
+
+A plan that sets `analysis.tasks` declares that the members of the families inside `mean()`, `sum()`, `iqm()` and
+`improvement()` are tasks. Such a comparison is split into one run group for each model on each task. The groups'
+differences add up to the whole difference, and `analysis.comparison_data` combines them by the plan's rule for tasks.
+
+The functions raise `InputError` with messages that lack a subject, which `prediction_error_context` adds.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from hypotest.plan.catalog import Catalog, Cell
+from hypotest.plan.design import Comparison, LinearCombination
+from hypotest.plan.predictions.seeds import assign_seeds, resolve_shared_seeds
+from hypotest.spec.analysis import MIN_FIXED_TASKS, AnalysisOptions
+from hypotest.spec.errors import InputError, SourceExcerpt
+from hypotest.spec.formatting import format_count, format_list
+
+
+def split_by_task(
+    comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog, quote: SourceExcerpt
+) -> Comparison:
+    """Return a comparison over tasks with its run groups and seeds filled in. `quote` locates it for error messages."""
+    _check_same_tasks(comparison, quote)
+    _check_statistics(comparison, analysis, quote)
+    if analysis.tasks == "fixed" and len(comparison.tasks) < MIN_FIXED_TASKS:
+        # Too few tasks to pool their variances, so each seed's mean over the tasks is one observation.
+        return assign_seeds(comparison, analysis, catalog, quote)
+    groups = tuple(
+        group for task in comparison.tasks for group in _run_groups_of_task(comparison, task, analysis, catalog, quote)
+    )
+    # As for unpaired runs, a group with a single run is a constant and does not set the comparison's seeds.
+    fewest_seeds = min((group.seeds for group in groups), key=lambda seeds: (len(seeds) == 1, len(seeds)))
+    return replace(comparison, seeds=fewest_seeds, unpaired=groups, task_rule=analysis.tasks)
+
+
+def check_testable_over_tasks(comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog) -> None:
+    """Check that a hypothesis's comparison has the tasks or the seeds that the plan's rule for tasks needs."""
+    if comparison.task_rule == "sampled":
+        if len(comparison.tasks) < 2:
+            raise InputError(
+                "is about new tasks, but has only one task to judge them by.",
+                'Add tasks, or write "analysis: {tasks: fixed}" for a claim about this task alone.',
+                code="too_few_tasks",
+            )
+        return
+    for group in comparison.run_groups:
+        model = group.cells[0].model
+        is_fixed_baseline = catalog.is_single_network(model) and comparison.max_seeds > 1
+        if len(group.seeds) < 2 and not is_fixed_baseline:
+            raise InputError(
+                f'has a single run of model "{model}", but "tasks: fixed" needs at least two seeds on every task.',
+                'Run more seeds, or write "analysis: {tasks: sampled}", which needs only one.',
+                code="single_run",
+            )
+    seed_counts = {cell: len(group.seeds) for group in comparison.run_groups for cell in group.cells}
+    for average in comparison.task_averages:
+        if average.statistic == "iqm" and len({seed_counts[cell] for cell in average.cells}) > 1:
+            raise InputError(
+                "takes the interquartile mean of tasks with different numbers of runs, which would weigh them "
+                "unequally.",
+                "Give every task the same number of runs, or use mean().",
+                code="unequal_runs_per_task",
+            )
+        if (
+            average.statistic != "mean"
+            and analysis.examples == "sampled"
+            and any(map(catalog.has_blocks, average.cells))
+        ):
+            raise InputError(
+                f'uses {average.statistic}() under "tasks: fixed", which cannot allow for the choice of test examples.',
+                'Add "examples: fixed" under "analysis" for a claim about these test sets, or use mean().',
+                code="statistic_needs_fixed_examples",
+            )
+
+
+def _run_groups_of_task(
+    comparison: Comparison, task: str, analysis: AnalysisOptions, catalog: Catalog, quote: SourceExcerpt
+) -> Iterator[Comparison]:
+    """Yield a partial comparison for each set of runs on one task. Each task carries an equal part of the constant."""
+    weights = {
+        cell: weight for cell, weight in comparison.difference.weights.items() if comparison.task_of[cell] == task
+    }
+    if analysis.paired:
+        # A derived model shares the runs of its earliest base.
+        keys: dict[Cell, Hashable] = {cell: catalog.model_and_bases(cell.model)[-1] for cell in weights}
+    else:
+        keys = catalog.run_group_keys(weights)
+    weights_by_key: dict[Hashable, dict[Cell, float]] = defaultdict(dict)
+    for cell, key in keys.items():
+        weights_by_key[key][cell] = weights[cell]
+    constant = comparison.difference.constant / len(comparison.tasks)
+    for group_weights in weights_by_key.values():
+        # Unless runs are unpaired, all models of a task need the same seeds, so that a missing run is noticed.
+        cells_with_same_seeds = list(weights if analysis.paired else group_weights)
+        yield replace(
+            comparison,
+            left=LinearCombination(comparison.left.label, group_weights, constant),
+            right=LinearCombination(comparison.right.label),
+            seeds=resolve_shared_seeds(cells_with_same_seeds, analysis, catalog, quote),
+            task=task,
+        )
+        constant = 0.0
+
+
+def _check_same_tasks(comparison: Comparison, quote: SourceExcerpt) -> None:
+    """Check that every term of the comparison is part of an average, and that all averages cover the same tasks."""
+    arguments = [argument for average in comparison.task_averages for argument in average.arguments]
+    for argument in arguments:
+        unshared = sorted(argument.keys() ^ set(comparison.tasks))
+        if unshared:
+            raise InputError(
+                f"compares averages over different tasks. Only one of them has {format_list(unshared, 8)}.",
+                "Give every model a result on every task, or leave those tasks out for all models.",
+                code="different_tasks",
+                quote=quote,
+            )
+    tasks_by_cell: dict[Cell, set[str]] = {cell: set() for cell in comparison.cells}
+    for argument in arguments:
+        for task, cells in argument.items():
+            for cell in cells:
+                tasks_by_cell[cell].add(task)
+    for cell, tasks in tasks_by_cell.items():
+        if len(tasks) != 1:
+            raise InputError(
+                f"combines an average over tasks with {cell}, which does not belong to exactly one of those tasks.",
+                "Compare an average over tasks with another average over the same tasks, or with a number.",
+                code="term_outside_tasks",
+                quote=quote,
+            )
+
+
+def _check_statistics(comparison: Comparison, analysis: AnalysisOptions, quote: SourceExcerpt) -> None:
+    """Check that `iqm()` and `improvement()` are used only where the plan's rule for tasks can test them."""
+    uses = Counter(cell for average in comparison.task_averages for cell in average.cells)
+    for average in comparison.task_averages:
+        if average.statistic == "mean":
+            continue
+        if average.statistic == "iqm" and analysis.tasks == "sampled":
+            raise InputError(
+                "uses iqm(), which pools the runs of all tasks and so is a claim about these tasks only.",
+                'Add "analysis: {tasks: fixed}", or use mean() or improvement() for a claim about new tasks.',
+                code="iqm_needs_fixed_tasks",
+                quote=quote,
+            )
+        if analysis.tasks == "fixed" and len(comparison.tasks) < MIN_FIXED_TASKS:
+            raise InputError(
+                f"uses {average.statistic}() on {format_count(len(comparison.tasks), 'task')}, but "
+                f'"tasks: fixed" needs at least {MIN_FIXED_TASKS} for it.',
+                "Use mean(), or add tasks.",
+                code="too_few_tasks",
+                quote=quote,
+            )
+        if any(uses[cell] > 1 for cell in average.cells):
+            raise InputError(
+                f"uses the runs inside {average.statistic}() a second time in the same comparison.",
+                "Name each model once in the comparison.",
+                code="runs_used_twice",
+                quote=quote,
+            )

@@ -1,0 +1,101 @@
+"""The sign test, for the claim that one side wins in most seeds.
+
+A difference is a win if it lies strictly on the predicted side of the boundary. Ties and runs that diverged count as
+losses, both for a prediction and for its negation. The number of wins is binomial whatever the distribution of the
+differences, so this test needs no skew allowance and is not misled by rare runs that collapse. It tests the median,
+and says nothing about the mean.
+
+If the test examples count as sampled, their noise shifts all seeds together. A win must then clear the boundary by the
+half-width of that noise, at the same significance level.
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+from scipy import special
+
+from hypotest.stats.differences import FloatArray
+from hypotest.stats.evidence import StatisticalEvidence
+from hypotest.stats.frequentist import t_test
+from hypotest.stats.half_width import HalfWidth, SkewAllowance
+from hypotest.stats.samples import SampleSummary
+
+_EFFICIENCY = 2 / math.pi
+"""The asymptotic efficiency of the sign test relative to the t test, on normal differences."""
+
+
+def sign_test_evidence(sample: SampleSummary, side: int, boundary: float, skew: SkewAllowance) -> StatisticalEvidence:
+    """Return the evidence that most differences lie above (`side` 1) or below (-1) the boundary.
+
+    `skew` is the plan's skew allowance. It applies only to the noise from sampling examples.
+    """
+    if sample.values is None:  # A simulation of a very large sample does not draw the individual differences.
+        p = t_test(side * sample.t_statistic(boundary) * math.sqrt(_EFFICIENCY), sample.n - 1).p
+        return StatisticalEvidence(p, _log10(p), posterior=1 - p, deciding_p=p)
+    distances = _largest_first(side * (sample.values - boundary))
+    is_win = distances > sample.tolerance
+    n = distances.shape[-1] + sample.n_diverged
+    n_wins = is_win.sum(axis=-1)
+    p = deciding_p = _binomial_tail(n_wins, n)
+    example_noise = _example_noise(sample, distances.shape)
+    if example_noise and is_win.any():
+        # Counting only the k largest wins needs k to be significant, and the k-th win to clear the examples' noise.
+        p_of_count = _binomial_tail(np.arange(1, distances.shape[-1] + 1), n)
+        p_of_distance = HalfWidth(example_noise, side, skew).p_value_at(distances, is_needed=is_win).p
+        deciding_p = np.where(is_win, np.maximum(p_of_count, p_of_distance), 1.0).min(axis=-1)
+    return StatisticalEvidence(p, _log10(p), _posterior_of_majority(n_wins, n), deciding_p)
+
+
+def sign_test_bound(
+    sample: SampleSummary, side: int, level: float, min_posterior: float, skew: SkewAllowance
+) -> float | None:
+    """Return the lower (`side` 1) or upper (-1) confidence bound of the median difference, for one study.
+
+    The result is None if even a win in every seed would not be significant at `level`.
+    """
+    assert sample.values is not None
+    n = sample.values.size + sample.n_diverged
+    n_wins = np.arange(1.0, sample.values.size + 1)
+    is_enough = (_binomial_tail(n_wins, n) < level) & (_posterior_of_majority(n_wins, n) >= min_posterior)
+    if not is_enough.any():
+        return None
+    smallest_needed_win = float(_largest_first(side * sample.values)[np.argmax(is_enough)])
+    example_noise = _example_noise(sample, shape=())
+    example_width = float(HalfWidth(example_noise, side, skew).at_level(level)) if example_noise else 0.0
+    return side * (smallest_needed_win - example_width)
+
+
+def _example_noise(sample: SampleSummary, shape: tuple[int, ...]) -> SampleSummary | None:
+    """Return a sample of the given shape that has only the variance from sampling examples, or None without any."""
+    if len(sample.components) == 1:
+        return None
+
+    def spread_over_shape(values: FloatArray) -> FloatArray:
+        return np.broadcast_to(np.asarray(values)[..., None], shape) if shape else values
+
+    _seeds, examples = sample.components
+    if not examples.standard_errors.any() and not sample.rare_allowance:
+        return None
+    examples = examples._replace(
+        standard_errors=spread_over_shape(examples.standard_errors), skewness=spread_over_shape(examples.skewness)
+    )
+    return dataclasses.replace(sample, means=np.zeros(shape), components=(examples,), values=None)
+
+
+def _binomial_tail(n_wins: FloatArray, n: int) -> FloatArray:
+    """Return the probability of at least `n_wins` heads in `n` fair coin flips."""
+    return np.asarray(special.bdtrc(n_wins - 1, n, 0.5))
+
+
+def _posterior_of_majority(n_wins: FloatArray, n: int) -> FloatArray:
+    """Return the posterior probability that the chance of a win exceeds one half, under a uniform prior."""
+    return np.asarray(special.betaincc(1 + n_wins, 1 + n - n_wins, 0.5))
+
+
+def _largest_first(values: FloatArray) -> FloatArray:
+    return -np.sort(-values, axis=-1)
+
+
+def _log10(p: FloatArray) -> FloatArray:
+    return np.asarray(np.log10(np.maximum(p, 1e-300)))
