@@ -6,6 +6,9 @@
 # DATA names a folder with cifar10/, fashion-mnist/ and cifar100-subset/; docs/explanation/replications.md says what they hold.
 format: 1
 title: Are BatchNorm's running statistics benign? A CPU-scale replication
+about: >
+  Tests the claims of "Testing the 'Benign Running Statistics' Hypothesis" (github.com/alisaffarini/bn-calibration), which
+  replaces a network's BatchNorm running statistics with those of a single class.
 
 data: {name: CIFAR-10, path: "${DATA}/cifar10"}
 seeds: [42, 43, 44, 45, 46]

@@ -5,6 +5,9 @@
 # DATA names a folder with cifar10/, and CHECKPOINTS one with the three files; docs/explanation/replications.md says what they hold.
 format: 1
 title: Are BatchNorm's running statistics benign in accurate, public ResNets?
+about: >
+  Tests the claims of "Testing the 'Benign Running Statistics' Hypothesis" (github.com/alisaffarini/bn-calibration), which
+  replaces a network's BatchNorm running statistics with those of a single class.
 known: >
   The ResNet-20's accuracy was known under the stored (0.917), own (0.16), wrong (0.87) and random (0.84) statistics,
   under swapped means (0.79) and variances (0.42), and under three single layers; benchmarks had run its other layers.

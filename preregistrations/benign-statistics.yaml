@@ -4,6 +4,9 @@
 # benign-statistics-cpu.yaml is the same study for a CPU.
 format: 1
 title: Are BatchNorm's running statistics benign? The whole study
+about: >
+  Tests the claims of "Testing the 'Benign Running Statistics' Hypothesis" (github.com/alisaffarini/bn-calibration), which
+  replaces a network's BatchNorm running statistics with those of a single class.
 
 data: cifar10
 seeds: 12

@@ -1,6 +1,9 @@
 # The study that "make demo" runs. It needs no download and takes about a minute on two cores.
 format: 1
 title: How a small BatchNorm network takes class-conditional statistics
+about: >
+  What happens to a classifier when its BatchNorm layers use the statistics of a single class? A small version of
+  "Testing the 'Benign Running Statistics' Hypothesis" (github.com/alisaffarini/bn-calibration).
 
 data: digits
 seeds: [200, 201, 202, 203, 204, 205, 206, 207, 208, 209]   # the tests and the templates use those from 0 up

@@ -6,6 +6,9 @@
 # DATA names a folder with cifar10/; docs/explanation/replications.md says what it holds.
 format: 1
 title: Is forgetting an artefact of BatchNorm's statistics, under the authors' settings?
+about: >
+  Tests "The BatchNorm illusion in unlearning" (arXiv 2609.08901), which reports that a forgotten class comes back once
+  BatchNorm's running statistics are estimated again.
 attach_code: true
 known: >
   The pilot had one seed and eight epochs. Recalibration gave the original network 6 points of the class, so the illusion is

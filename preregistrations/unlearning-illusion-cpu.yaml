@@ -8,6 +8,9 @@
 # DATA names a folder with cifar10/ and cifar100-subset/; docs/explanation/replications.md says what they hold.
 format: 1
 title: Is forgetting an artefact of BatchNorm's running statistics? A CPU-scale replication
+about: >
+  Tests "The BatchNorm illusion in unlearning" (arXiv 2609.08901), which reports that a forgotten class comes back once
+  BatchNorm's running statistics are estimated again.
 
 data: {name: CIFAR-10, path: "${DATA}/cifar10"}
 seeds: [42, 43, 44, 45, 46]

@@ -3,6 +3,9 @@
 # ViT are our choices, and the noise has the milder of the authors' two scales.
 format: 1
 title: Is forgetting an artefact of BatchNorm's running statistics? The whole study
+about: >
+  Tests "The BatchNorm illusion in unlearning" (arXiv 2609.08901), which reports that a forgotten class comes back once
+  BatchNorm's running statistics are estimated again.
 attach_code: true
 
 data: cifar10
