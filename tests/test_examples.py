@@ -18,6 +18,8 @@ from typer.testing import CliRunner
 
 import hypotest
 from hypotest.cli.commands import app
+from hypotest.plan.reading.file import PlanFile
+from hypotest.plan.reading.loading import load_plan
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -33,8 +35,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def code_blocks(page):
     """Return each block's file name, language and text."""
-    # tests/sources/tables/test_tools.py runs the plans for other tools' files, which start at this heading.
-    return CODE_BLOCK.findall(page.read_text("utf-8").partition("\n## Lightning\n")[0])
+    # The plans from these headings on are separate studies. tests/sources/tables/test_tools.py runs those for other
+    # tools' files, and a test below runs the benchmark's script.
+    return CODE_BLOCK.findall(re.split(r"\n## (?:Lightning|Your own script)\n", page.read_text("utf-8"))[0])
 
 
 def commands(page):
@@ -152,12 +155,30 @@ def test_a_guide_that_trains_networks_goes_through(guide):
 
 
 @pytest.mark.parametrize(
-    ("guide", "status"), [("existing-results", "retrospective"), ("language-model-evals", "confirmatory")]
+    ("guide", "status"),
+    [("existing-results", "retrospective"), ("language-model-evals", "confirmatory"), ("benchmarks", "confirmatory")],
 )
 def test_a_guide_that_reads_a_table_gives_the_verdict_that_it_states(guide, status):
     follow(GUIDES / f"{guide}.md")
     (hypothesis,) = judged_hypotheses()
     assert (hypothesis["verdict"], hypothesis["status"]) == ("supported", status)
+
+
+def test_the_benchmark_guides_script_and_networks_are_valid_plans():
+    blocks = CODE_BLOCK.findall((GUIDES / "benchmarks.md").read_text("utf-8"))
+    files = {name: text for name, _, text in blocks}
+    for name in ("fit.py", "script.yaml", "networks.yaml"):
+        Path(name).write_text(files[name].replace("seeds: 3", "seeds: 1"), "utf-8")
+    (result,) = hypotest.run("script.yaml").verdicts
+    assert (result.verdict, result.status, result.comparisons[0].n) == ("supported", "confirmatory", 5)
+    plan = load_plan(PlanFile(Path("networks.yaml")))
+    assert (plan.analysis.tasks, len(plan.models)) == ("sampled", 10)
+
+
+def test_the_benchmark_template_runs():
+    run_command("hypotest new mine --template benchmark")
+    run_command("hypotest run preregistrations/mine.yaml")
+    assert [hypothesis["verdict"] for hypothesis in judged_hypotheses()] == ["supported", "supported"]
 
 
 def test_the_reviewers_guide_goes_through():

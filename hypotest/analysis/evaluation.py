@@ -19,6 +19,7 @@ from hypotest.analysis.shown.examples import ShownTerm, add_example_statistics
 from hypotest.analysis.shown.series import describe_series
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import collect_cells
+from hypotest.plan.task_scales import unequal_level_notes
 from hypotest.registration.status import Statuses
 from hypotest.spec.notes import Note
 from hypotest.version import __version__
@@ -88,6 +89,8 @@ class _Evaluator:
         libraries = ["scipy", "pingouin", "polars"]
         if run_mcmc:
             libraries += ["pymc", "nutpie", "arviz"]
+        measurements = self._inspector.measurements
+        level_notes = unequal_level_notes(design, measurements.trials.select(*Cell._fields, "value").iter_rows())
         verdicts = Verdicts(
             title=design.plan.title,
             analysis=design.plan.analysis,
@@ -95,7 +98,7 @@ class _Evaluator:
             withdrawn=self._statuses.withdrawn,
             controls=tuple(map(self._control_result, design.controls)),
             show={name: tuple(add_example_statistics(list(self._shown_terms(name)))) for name in design.shows},
-            warnings=(*self._statuses.notes, *self._inspector.measurements.warnings()),
+            warnings=(*self._statuses.notes, *measurements.warnings(), *level_notes),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
         return add_subjects(verdicts, design)

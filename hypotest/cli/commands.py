@@ -100,8 +100,9 @@ def new(
         typer.Option(
             metavar="TEMPLATE",
             help="The example to start from: command (runs your script), table (reads existing results), evals (reads "
-            "a score for each benchmark item), ablation, circuit (ablates attention heads), swaps (swaps BatchNorm "
-            "statistics), unlearning, robustness or audit (compares two checkpoints).",
+            "a score for each benchmark item), benchmark (compares methods over many data sets), ablation, circuit "
+            "(ablates attention heads), swaps (swaps BatchNorm statistics), unlearning, robustness or audit "
+            "(compares two checkpoints).",
         ),
     ] = "swaps",
     results: Annotated[

@@ -5,6 +5,7 @@ cells, and therefore work in the same way for every source.
 """
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
@@ -78,6 +79,8 @@ class Catalog(ABC):
 
     has_examples = False
     """Whether trials can have a score for each example."""
+    has_results = False
+    """Whether the catalog was built from results that already exist, as opposed to the plan alone."""
     seed_limit: int | None = None
     """How many of each model's seeds the current look (interim analysis) uses. None means all of them."""
 
@@ -211,6 +214,11 @@ class Catalog(ABC):
         """
         return self.value_range(measure)
 
+    def is_bounded(self, measure: str) -> bool:
+        """Return whether the measure is known, before any result exists, to stay within a finite range."""
+        value_range = self.value_range(measure)
+        return value_range is not None and all(map(math.isfinite, value_range))
+
     def is_range_guessed(self, measure: str) -> bool:
         """Return whether `value_range` was guessed from the values in a table."""
         return False
@@ -227,6 +235,10 @@ class Catalog(ABC):
     def task_scale(self, measure: str) -> TaskScaleName | None:
         """Return how the plan makes the measure comparable between tasks, or None if it does not say."""
         return None
+
+    def is_rescaled(self, measure: str) -> bool:
+        """Return whether the measure's `task_scale` changes its values, so that its own range no longer applies."""
+        return self.task_scale(measure) in ("log", "normalised")
 
     def is_binary(self, measure: str) -> bool:
         """Return whether every example is known to score either 0 or 1."""

@@ -5,12 +5,14 @@ boundary, which is the value that a one-sided test compares the mean difference 
 in percentage points when the measure is a fraction, or the other way round.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
+from hypotest.plan.task_scales import find_logged_example_tests, find_missing_task_scales
 from hypotest.spec.errors import InputError, locate_errors_at
 from hypotest.spec.flaws import Flaw
 
@@ -48,6 +50,7 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
                 where = "hypotheses", claim.name, "margin" if comparison.margin else "predict"
                 yield replace(flaw, hypotheses=(claim.name,), where=where)
         yield from _find_rank_test_flaws(claim, design)
+    yield from find_logged_example_tests(design)
     for name, control in design.controls.items():
         for comparison in control:
             for flaw in find_boundary_flaws(comparison, design.catalog):
@@ -90,7 +93,8 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
         InputError: If a flaw is not accepted, or if an option is set but has no effect.
     """
     _reject_unused_options(design)
-    flaws = FlawIndex((*find_comparison_flaws(design), *source_flaws))
+    missing_task_scales = () if design.catalog.has_results else find_missing_task_scales(design)
+    flaws = FlawIndex((*find_comparison_flaws(design), *source_flaws, *missing_task_scales))
     acceptances: dict[Flaw, list[bool]] = defaultdict(list)
     for claim in design.hypotheses:
         for flaw in flaws.affecting_hypothesis(claim):
@@ -121,6 +125,9 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
 
     Nothing is checked if the range of any of the measures is unknown.
     """
+    if any(average.statistic == "improvement" for average in comparison.task_averages):
+        yield from _find_improvement_flaws(comparison)
+        return
     difference = comparison.difference
     margin = comparison.margin
     # Work out the range [low, high] of values that the difference can take.
@@ -128,7 +135,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
     value_ranges = set()
     for cell, weight in difference.weights.items():
         value_range = catalog.reliable_range(cell.measure)
-        if value_range is None:
+        if value_range is None or catalog.is_rescaled(cell.measure):
             return
         low += min(weight * end for end in value_range)
         high += max(weight * end for end in value_range)
@@ -171,6 +178,24 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
                 f"If {shortfall:g} is meant in percentage points, write {shortfall / 100:g}.",
                 accept_name="wide_margin",
             )
+
+
+def _find_improvement_flaws(comparison: Comparison) -> Iterator[Flaw]:
+    """Yield a flaw if `improvement()`, which is a probability whatever the measure's range, cannot cross a boundary."""
+    difference = comparison.difference
+    low = high = difference.constant
+    for average in comparison.task_averages:
+        if average.statistic != "improvement":
+            return
+        factor = math.fsum(difference.weights[cell] for cells in average.arguments[0].values() for cell in cells)
+        low += min(factor, 0)
+        high += max(factor, 0)
+    if _is_out_of_range(comparison, low, high):
+        yield Flaw(
+            f'"{comparison.label}" sets a boundary that improvement() cannot cross, because it lies between 0 and 1.',
+            'Compare it with a probability, as in "improvement(ours, base) > 0.5".',
+            code="boundary_out_of_range",
+        )
 
 
 def _tolerated_shortfall(comparison: Comparison) -> float:

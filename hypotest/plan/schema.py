@@ -13,6 +13,7 @@ from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.commands import CommandOptions
 from hypotest.spec.conditions import Condition
 from hypotest.spec.flaws import AcceptableFlaw
+from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures import AnyMeasure
 from hypotest.spec.models import ModelOptions
 from hypotest.spec.options import Options, format_1_defaults, option, stored_as
@@ -233,6 +234,14 @@ class Plan(Options):
         )
         # With a single seed the sample consists of the examples, and the plan has not fixed their number.
         return self.lists_seeds and (len(fewest_seeds) > 1 or not self.has_examples)
+
+    @property
+    def lists_tasks(self) -> bool:
+        """Whether a plan with a table names its tasks, under `table.tasks` or as the members of its sweeps."""
+        is_sweep_member = [strip_sweep_label(name) != name for name in self.table_models]
+        if self.table and self.table.task:
+            return bool(self.table.tasks) or (bool(is_sweep_member) and all(is_sweep_member))
+        return any(is_sweep_member) or any(strip_sweep_label(name) != name for name in self.table_measures)
 
     @property
     def lists_seeds(self) -> bool:

@@ -245,6 +245,8 @@ class PrivateTexts:
             return f"[{', '.join(map(hide_label, match[1].split(', ')))}]"
 
         if isinstance(values, dict):
+            if values.get("task") and isinstance(values.get("tasks"), list):  # A table's tasks are labels too.
+                values = values | {"tasks": [", ".join(map(hide_label, task.split(", "))) for task in values["tasks"]]}
             return {
                 self._hide_sweep_labels(name, private_texts): self._hide_sweep_labels(value, private_texts)
                 for name, value in values.items()

@@ -11,14 +11,20 @@ from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.errors import InputError
 from hypotest.spec.measures.base import check_range
 from hypotest.spec.options import Options, internal_option, option
+from hypotest.spec.task_scale import ReferenceScores, TaskScale
 
 UNBOUNDED_MEASURE_WORDS = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count|r?mse|mae|distance|kl"
 """A regular expression for words that, in a measure's name, suggest that it has no upper bound."""
+ACCURACY_WORDS = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
+"""A regular expression for words in the name of an accuracy-like measure, which is a fraction or a percentage."""
 # Regular expressions for the words in a column's name that show which direction of its values is better.
 LOWER_IS_BETTER = r"loss|nll|err|error|perplexity|ppl|r?mse|mae|wer|cer|fid"
 HIGHER_IS_BETTER = r"acc|accuracy|f1|auc|auroc|bleu|rouge|reward|m?iou|dice"
 _SCORE_WORDS = rf"{LOWER_IS_BETTER}|{HIGHER_IS_BETTER}|val|valid|validation|dev|score"
 _PROGRESS_PATTERN = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
+_TASK_PATTERN = re.compile(
+    r"(?<![a-z])(data[ _]?set|task|env|environment|game|benchmark|corpus)s?([ _.-]?(name|id))?$", re.IGNORECASE
+)
 
 HEADER_ROLES = ("model", "condition", "seed", "example", "cluster")
 """The placeholders that a measure's `column` may contain. For example, "acc_{seed}" reads the seed from "acc_3"."""
@@ -37,6 +43,11 @@ def has_word(header: str, words: str) -> bool:
 def is_progress_column(header: str) -> bool:
     """Return whether a column's name says that it counts the epochs or steps of a run."""
     return bool(_PROGRESS_PATTERN.search(split_camel_case(header)))
+
+
+def is_task_column(header: str) -> bool:
+    """Return whether a column's name suggests that it holds the data sets or environments of a benchmark."""
+    return bool(_TASK_PATTERN.search(split_camel_case(header)))
 
 
 def is_score_column(header: str) -> bool:
@@ -100,8 +111,19 @@ class TableOptions(Options):
         'The column that names the model of each row. The default is "model"', None, min_length=1
     )
     seed: str | None = option('The column that holds the seed of each row. The default is "seed"', None, min_length=1)
+    task: str | None = option(
+        "The column that names the data set or environment on which each model was trained anew. It makes each model "
+        "a family with one member for each task",
+        None,
+        min_length=1,
+    )
+    tasks: tuple[str, ...] = option(
+        "The tasks that every model must have. Other tasks are left out. Without this list, the table decides which "
+        "tasks there are, and no hypothesis is confirmatory",
+        (),
+    )
     example: str | None = option(
-        "The column that names the item, task or data set of each row, if the rows score those individually",
+        "The column that names the item of each row, if one trained model is scored on many items",
         None,
         min_length=1,
     )
@@ -156,6 +178,19 @@ class TableOptions(Options):
                 code="too_few_examples",
                 where=("examples",),
             )
+        if self.tasks and not self.task:
+            remedy = 'Name the column that holds the tasks, as in task: "COLUMN".'
+            raise InputError(
+                '"tasks" needs "task", which is not set.', remedy, code="option_needs_tasks", where=("tasks",)
+            )
+        for position, task in enumerate(self.tasks):
+            if task in self.tasks[:position]:
+                raise InputError(
+                    f'the task "{task}" is listed twice.',
+                    "List each task once.",
+                    code="duplicate_task",
+                    where=("tasks", position),
+                )
         if self.order and self.repeats not in ("first", "last"):
             problem = f'"order" has no effect with "repeats: {self.repeats}".'
             raise InputError(
@@ -214,6 +249,13 @@ class TableMeasure(Options):
     missing: float | None = option(
         "The score, after scaling, to give an example or a run whose value is empty or NaN", None
     )
+    task_scale: TaskScale | None = option(
+        "How the values are made comparable between tasks: none, log, or {low: ..., high: ...} with a number or a "
+        "column for each",
+        None,
+    )
+    has_task_in_headers: bool = internal_option(False)
+    """Whether `column` reads the task with the placeholder {task}, which had no special meaning up to format 2."""
 
     def __post_init__(self) -> None:
         if self.scale == 0:
@@ -224,6 +266,13 @@ class TableMeasure(Options):
                 where=("scale",),
             )
         check_range(self.range)
+        if self.task_scale == "log" and self.missing is not None and self.missing <= 0:
+            raise InputError(
+                f'"missing" is {self.missing:g}, but "task_scale: log" needs values above 0.',
+                'Give failed runs a score above 0, or use another "task_scale".',
+                code="log_of_non_positive",
+                where=("missing",),
+            )
         if self.range and self.missing is not None and not self.range[0] <= self.missing <= self.range[1]:
             problem = f'"missing" is {self.missing:g}, which is outside the measure\'s range {list(self.range)}.'
             raise InputError(
@@ -236,7 +285,17 @@ class TableMeasure(Options):
     @property
     def roles_in_headers(self) -> tuple[str, ...]:
         """The roles, such as "seed" or "example", that the `column` pattern captures from the headers."""
-        return tuple(role for role in HEADER_ROLES if "{" + role + "}" in (self.column or ""))
+        roles = tuple(role for role in HEADER_ROLES if "{" + role + "}" in (self.column or ""))
+        return (*roles, "task") if self.has_task_in_headers else roles
+
+    @property
+    def reference_columns(self) -> tuple[str, ...]:
+        """The columns from which `task_scale` takes its `low` and `high`."""
+        return tuple(self.task_scale.columns.values()) if isinstance(self.task_scale, ReferenceScores) else ()
+
+    def looks_like_accuracy(self, name: str) -> bool:
+        """Return whether the measure's name suggests a proportion such as accuracy, F1 or AUC."""
+        return self.name_has_word(name, ACCURACY_WORDS) and not self.name_has_word(name, UNBOUNDED_MEASURE_WORDS)
 
     def name_has_word(self, name: str, words: str) -> bool:
         """Return whether `name` (the measure's name in the plan) or `column` has a word that matches `words`."""

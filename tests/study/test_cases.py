@@ -1,6 +1,8 @@
 """The plans in tests/cases, each of which once gave a wrong verdict. Their first lines state the right result."""
 
+import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +11,13 @@ import pytest
 from scipy import stats
 
 import hypotest
+from hypotest.analysis.evaluation import compute_verdicts
+from hypotest.plan.reading.file import PlanFile
+from hypotest.plan.reading.loading import load_plan
+from hypotest.registration.status import Statuses
+from hypotest.sources.tables.collector.importer import import_table
+from hypotest.sources.tables.drafting.plans import draft_plan
+from hypotest.sources.tables.inspector import TableInspector
 from tests.checks import find_note, raises
 from tests.study.results import claim, page_texts, write_plan
 
@@ -81,6 +90,49 @@ def test_data_sets_are_not_averaged_as_repeats(case):
     table = {"path": "scores.csv", "model": "classifier", "seed": "repeat", "repeats": "mean"}
     plan = write_plan(folder, {"claim": claim("wide > slim")}, table=table, seeds=5)
     refused_before_the_lock(plan, "mixed_repeats", '"dataset"', "line 2")
+
+
+def judge_without_report(plan):
+    design, _, measurements, *_ = import_table(load_plan(PlanFile(plan)), plan.parent)
+    statuses = Statuses(dict.fromkeys(design.plan.hypotheses, "retrospective"))
+    return compute_verdicts(TableInspector(design, measurements), statuses, run_mcmc=False)["claim"]
+
+
+@pytest.mark.parametrize(
+    ("name", "p"), [("benchmark", 0.0001988), ("unequal_scales", 5.624e-12), ("data_sets_and_iterations", 3.689e-06)]
+)
+def test_a_benchmark_is_decided_over_its_tasks(case, name, p):
+    result = judge_without_report(case(f"results/{name}"))
+    assert (result.verdict, result.p) == ("supported", pytest.approx(p, 1e-3))
+
+
+def test_three_seeds_decide_against_all_five_baselines(case):
+    plan = case("results/benchmark")
+    baselines = set(pl.read_csv(plan.parent / "data/results.csv")["method"]) - {"Ours"}
+    predictions = json.dumps([f"mean(Ours) > mean(`{name}`)" for name in baselines])
+    plan.write_text(plan.read_text().replace('"mean(Ours) > mean(CutMix)"', predictions))
+    result = judge_without_report(plan)
+    assert (result.verdict, len(result.comparisons)) == ("supported", 5)
+
+
+def test_unequal_scales_need_a_task_scale(case):
+    plan = case("results/unequal_scales")
+    plan.write_text(plan.read_text().replace("{task_scale: log}", "{}"))
+    refused_before_the_lock(plan, "task_scale_needed", '"rmse"')
+
+
+def test_the_interquartile_mean_of_normalised_scores(case):
+    result = judge_without_report(case("results/iqm_normalised"))
+    assert (result.verdict, result.comparisons[0].estimate) == ("supported", pytest.approx(0.189, abs=5e-4))
+
+
+def test_data_sets_are_not_taken_for_unpaired_runs(case):
+    plan = case("results/data_sets_and_iterations")
+    draft = draft_plan(plan.parent / "data/scores.csv", plan)
+    assert re.search(r"^  task: \?\?\? .*dataset_name", draft, re.MULTILINE) and "  seed: ???" in draft
+    table = {"path": "data/scores.csv", "model": "classifier_name", "where": {"iteration": 0}}
+    plan = write_plan(plan.parent, {"claim": claim("alder > birch")}, table=table, analysis={"paired": False})
+    refused_before_the_lock(plan, "mixed_repeats", 'task: "dataset_name"')
 
 
 @pytest.mark.slow

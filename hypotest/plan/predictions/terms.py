@@ -219,6 +219,8 @@ class ExpressionEvaluator:
             return self._evaluate_model_term(node, measure)
         if node.model:
             models = self._look_up(node.model, "model", catalog.models)
+        elif self._model is None and (method := self._only_method()):
+            models = lookup_name(method, catalog.models)
         elif self._model is None:
             remedy = f'Add "model:" to it, or write MODEL.CONDITION. {catalog.plan_or_table_possessive} models are: '
             raise self._error(
@@ -234,11 +236,21 @@ class ExpressionEvaluator:
             for condition_label, condition in self._look_up(
                 node.name, "condition", catalog.conditions(model), model
             ).items():
-                label = f"{quote_name(model)}.{quote_name(condition)}" if node.model else quote_name(condition)
+                label = (
+                    f"{quote_name(model)}.{quote_name(condition)}"
+                    if node.model or model_label
+                    else quote_name(condition)
+                )
                 values[_join_labels(model_label, condition_label)] = LinearCombination(
                     label, {Cell(model, condition, measure): 1.0}
                 )
         return values
+
+    def _only_method(self) -> str | None:
+        """Return the name of the family, if all models are one method on the different tasks of a table."""
+        models = self._catalog.models
+        is_one_method = len(models.members_by_entry) == 1 and self._catalog.task_of(models[0])
+        return next(iter(models.members_by_entry)) if is_one_method else None
 
     def _evaluate_model_term(self, node: TermNode, measure: str) -> ValuesByLabel:
         """Evaluate a term for a table without conditions, in which each term names a model."""

@@ -17,6 +17,7 @@ from hypotest.plan.reading.file import ERROR_IS_IN_KEY_NAME, PlanFile
 from hypotest.plan.reading.kinds import read_condition, read_measure, resolve_condition_lists
 from hypotest.plan.reading.results import read_command_sections, read_table_sections
 from hypotest.plan.reading.sections import check_entry_name, read_data_and_seeds, read_section
+from hypotest.plan.reading.tasks import fill_task_defaults, reject_task_scales_without_tasks
 from hypotest.plan.reading.validation import describe_value, require_mapping, validate_options
 from hypotest.plan.schema import (
     DRAFT_PLACEHOLDER,
@@ -64,6 +65,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         _check_format(values)
         _reject_draft_placeholders(values, where=())
         require_mapping(values, (*TOP_LEVEL_KEYS, *_BYLINE_KEYS), "the plan")
+        values = fill_task_defaults(values, format)
         with locate_errors_under("analysis"):
             analysis_values = fill_analysis_defaults(
                 require_mapping(values.get("analysis"), keys=None, entry_phrase='"analysis"'), format
@@ -84,6 +86,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
             **source_sections,
         )
         _check_complete(plan)
+        reject_task_scales_without_tasks(plan)
         if plan.models:
             written_models = read_section(values, "models", models=(), build=lambda entry, entry_phrase: entry)
             plan = fill_method_defaults(plan, written_models, format)

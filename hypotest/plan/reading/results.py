@@ -76,6 +76,11 @@ def read_table_sections(
         # Make the key paths relative to the table's entry.
         quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
         table = read_table(values["table"], quoted_in_table, '"table"')
+        if table.task:
+            sections["table_measures"] = {
+                name: dataclasses.replace(measure, has_task_in_headers="{task}" in (measure.column or ""))
+                for name, measure in sections["table_measures"].items()
+            }
         check_table_options(table, sections["table_measures"], analysis)
     # If the plan gives only the number of its seeds, the table may number them from either 0 or 1.
     return sections | {"table": dataclasses.replace(table, seeds_given_as_count=_gives_seeds_as_count(values))}
@@ -107,6 +112,14 @@ def read_command_sections(
         require_mapping(entry, (*commands.COMMAND_KEYS, "results", "seeds"), entry_phrase)
         with locate_errors_under("results"):
             results = read_table(entry["results"], quoted_in_results, f'"results" of {entry_phrase}')
+            if results.task:
+                raise InputError(
+                    '"results" cannot have "task", because a command is run once for each task.',
+                    'Sweep the command over the tasks, as in sweep: {options.dataset: [a, b]}, and add "analysis: '
+                    '{tasks: sampled}". If one run is scored on several data sets, name their column with "example".',
+                    code="role_set_by_run",
+                    where=("task",),
+                )
             for role in ("model", "seed"):
                 if getattr(results, role):
                     raise InputError(
@@ -226,13 +239,14 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
     """
     if analysis.unit != "seed":
         problem = f'"unit: {analysis.unit}" applies only to networks that hypotest measures itself.'
-        remedy = 'Remove "unit". To test over items or tasks, name their column with "example".'
+        remedy = 'Remove "unit". To test over items, name their column with "example". For data sets, use "task".'
         raise InputError(problem, remedy, code="unit_needs_networks").at("analysis", "unit")
     # For each role that is taken from the headers, the name of a measure whose `column` captures it.
     header_roles = {role: name for name, measure in measures.items() for role in measure.roles_in_headers}
     if header_roles:
         for role in (*header_roles, "measure", "value"):
-            if getattr(table, role):
+            names_the_placeholder = role == "task" and table.task == "task"
+            if getattr(table, role) and not names_the_placeholder:
                 problem = f'"{role}" cannot be given here, because the "column" pattern of a measure takes its place.'
                 raise InputError(
                     problem,
@@ -256,12 +270,12 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
     has_examples = table.example or "example" in header_roles
     if not has_examples and (table.cluster or table.examples or "cluster" in header_roles):
         key = "examples" if table.examples else "cluster"
-        remedy = 'Name the column that identifies the items or tasks, as in example: "COLUMN".'
+        remedy = 'Name the column that identifies the items, as in example: "COLUMN".'
         raise InputError(
             f'"{key}" needs "example", which is not set.', remedy, code="option_needs_examples", where=(key,)
         )
     if has_examples and analysis.folds:
-        remedy = 'Remove "folds". To compare over several data sets, treat each fold as a seed.'
+        remedy = 'Remove "folds". To compare over several data sets, name their column with "task" instead.'
         raise InputError(
             '"folds" cannot be combined with a table that scores individual examples.',
             remedy,

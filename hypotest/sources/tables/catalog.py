@@ -1,16 +1,19 @@
 """The catalog of a table: the models, conditions, measures and seeds that a plan's predictions can refer to."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
 from hypotest.plan.design import Design
-from hypotest.plan.names import NameIndex
-from hypotest.plan.predictions.mentions import all_entries, find_mentioned_names
+from hypotest.plan.names import NameIndex, member_name
+from hypotest.plan.predictions.grammar import TASK_STATISTICS
+from hypotest.plan.predictions.mentions import MentionedNames, all_entries, find_mentioned_names
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import TableInventory
+from hypotest.spec.analysis import MIN_FIXED_TASKS, TaskScaleName
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.tables import UNBOUNDED_MEASURE_WORDS, TableMeasure
+from hypotest.spec.task_scale import task_scale_name
 
 
 class TableCatalog(Catalog):
@@ -23,6 +26,7 @@ class TableCatalog(Catalog):
         self.plan = plan
         self.inventory = inventory
         self.has_examples = plan.has_examples
+        self.has_results = bool(inventory.digest)
         self.models = NameIndex(inventory.seeds)
         self.measures = NameIndex(inventory.measure_ranges)
         self._conditions = {model: NameIndex(names) for model, names in inventory.conditions.items()}
@@ -57,10 +61,12 @@ class TableCatalog(Catalog):
 
     def too_few_seeds_remedy(self, model: str) -> str:
         """Return advice on how to get a larger sample."""
+        if self.task_of(model):
+            return 'Compare the models over all tasks, as in "mean(ours) > mean(base)", or run several seeds.'
         return (
             "Run the experiment with several seeds. Copying one result to several seeds does not add evidence. To "
-            'test a single run over its items or tasks instead, set "example" to their column, and keep '
-            '"examples: sampled" under "analysis".'
+            'test a single run over its items instead, set "example" to their column, and keep '
+            '"examples: sampled" under "analysis". To test over data sets, set "task" to their column.'
         )
 
     def has_blocks(self, cell: Cell) -> bool:
@@ -76,7 +82,18 @@ class TableCatalog(Catalog):
         return self._has_role(cell, "cluster")
 
     def is_binary(self, measure: str) -> bool:
-        return measure in self.inventory.binary_measures
+        return measure in self.inventory.binary_measures and not self.is_rescaled(measure)
+
+    def task_of(self, model: str) -> str | None:
+        return label_of(model) if self.plan.table and self.plan.table.task else None
+
+    def task_scale(self, measure: str) -> TaskScaleName | None:
+        options = self.plan.table_measures.get(measure)
+        return task_scale_name(options.task_scale) if options else None
+
+    def is_bounded(self, measure: str) -> bool:
+        options = self.plan.table_measures.get(measure, TableMeasure())
+        return options.range is not None or options.looks_like_accuracy(measure)
 
     def planned_example_counts(self, design: Design, observed_counts: Mapping[Cell, int] | None) -> dict[Cell, int]:
         """Return the number of examples in each tested cell that is unclustered and has scores between 0 and 1.
@@ -88,7 +105,7 @@ class TableCatalog(Catalog):
             if not self.has_blocks(cell) or self.is_clustered(cell):
                 continue
             may_be_proportion = self.value_range(cell.measure) in (None, (0, 1))
-            if may_be_proportion:
+            if may_be_proportion and not self.is_rescaled(cell.measure):
                 observed = observed_counts.get(cell, 0) if observed_counts else 0
                 declared_counts = self.plan.table_of(cell.model).examples
                 counts[cell] = min(declared_counts, default=observed)
@@ -109,7 +126,7 @@ class TableCatalog(Catalog):
         return cell, seed
 
     def value_range(self, measure: str) -> tuple[float, float] | None:
-        return self.inventory.measure_ranges[measure]
+        return None if self.is_rescaled(measure) else self.inventory.measure_ranges[measure]
 
     def reliable_range(self, measure: str) -> tuple[float, float] | None:
         """Return the range that a measure cannot leave, or None if no such range is known.
@@ -154,7 +171,8 @@ def get_table_catalog(design: Design) -> TableCatalog:
 def inventory_from_plan(plan: Plan) -> TableInventory:
     """Return the inventory of a table that holds exactly the names in the plan, for use before the table exists.
 
-    Models without declared seeds get two placeholder seeds, or one if the plan has examples.
+    Models without declared seeds get two placeholder seeds, or one if the plan has examples. If the plan does not list
+    its tasks, placeholders stand for those too.
     """
     mentioned = find_mentioned_names(plan)
     # An unqualified name has no `model.` before it, so it may be either a model or a condition.
@@ -163,10 +181,16 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
     terms_match_models = any(term_is_model) if plan.commands else all(term_is_model)
     terms_are_models = plan.table_models and not mentioned.models and terms_match_models
     models = list(plan.table_models) or sorted(mentioned.models) or ["model"]
-    measures = {
-        *plan.table_measures,
-        *(name for name in mentioned.measures if name not in map(strip_sweep_label, plan.table_measures)),
-    }
+    if plan.table and plan.table.task:
+        if not plan.table_models and not mentioned.models:
+            # Unqualified terms may equally be methods, and only those can be written with a task, as in `ours[mnli]`.
+            terms_are_models, models = True, terms
+        named_tasks = [label for label in map(label_of, (*models, *terms)) if label]
+        placeholder_tasks = [f"task {number + 1}" for number in range(MIN_FIXED_TASKS)]
+        methods = plan.table_models or dict.fromkeys(map(strip_sweep_label, models))
+        models = models_on_tasks(methods, plan.table.tasks or [*named_tasks, *placeholder_tasks])
+    declared_families = set(map(strip_sweep_label, plan.table_measures))
+    measures = {*plan.table_measures, *(assumed_measures(plan, mentioned) - declared_families)}
     ranges = {name: plan.table_measures.get(name, TableMeasure()).range for name in sorted(measures) or ["value"]}
     placeholder_seeds = (0,) if plan.has_examples else (0, 1)
     return TableInventory(
@@ -178,4 +202,32 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
 
 def declared_seeds(plan: Plan, model: str) -> tuple[int, ...] | None:
     """Return the seeds that the plan requires a model to have, or None if the table decides."""
-    return (plan.table_models[model].seeds if model in plan.table_models else None) or plan.seeds
+    listed_model = plan.table_models.get(model)
+    if listed_model is None and plan.table and plan.table.task:  # The plan may list `ours` for all of `ours[TASK]`.
+        listed_model = plan.table_models.get(strip_sweep_label(model))
+    return (listed_model.seeds if listed_model else None) or plan.seeds
+
+
+def label_of(name: str) -> str:
+    """Return the text between the brackets of `family[label]`, or empty text if the name has no label."""
+    return name[len(strip_sweep_label(name)) + 1 : -1]
+
+
+def models_on_tasks(names: Iterable[str], tasks: Sequence[str]) -> list[str]:
+    """Return `name[task]` for each name and task. A name that already has a task as its label is kept as it is."""
+    models = []
+    for name in names:
+        models += [name] if label_of(name) else [member_name(name, task) for task in tasks]
+    return list(dict.fromkeys(models))
+
+
+def assumed_measures(plan: Plan, mentioned: MentionedNames) -> set[str]:
+    """Return the names in the plan's entries that can be taken for measures without seeing them in the results.
+
+    In a new plan without tasks, `iqm(a)` is more likely a function that lacks its tasks than a measure called "iqm".
+    """
+    was_locked_before_these_functions = plan.analysis.rule_version < 2
+    if was_locked_before_these_functions:
+        return mentioned.measures
+    named_as_measures = {name for entry in all_entries(plan) for name in entry.measure}
+    return mentioned.measures - (set(TASK_STATISTICS) - named_as_measures)

@@ -92,14 +92,17 @@ def table_rows_key(table: TableOptions) -> Hashable:
         for column, values in table.where.items()
     )
     # `where` is covered by the filters. `decimal` and `text` only say how the file writes its numbers.
-    other_options = (field.name for field in writable_fields(table) if field.name not in ("where", "decimal", "text"))
-    return tuple(getattr(table, name) for name in other_options), filters
+    # The order of the `tasks` does not matter.
+    separate_options = ("where", "decimal", "text", "tasks")
+    other_options = (field.name for field in writable_fields(table) if field.name not in separate_options)
+    return tuple(getattr(table, name) for name in other_options), filters, frozenset(table.tasks)
 
 
-def measure_column_key(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable, Hashable]:
+def measure_column_key(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable, Hashable, Hashable]:
     """Return the column that a measure reads, followed by the options that convert its text to numbers."""
     options = plan.table_measures.get(measure, TableMeasure())
-    return options.column or measure, options.scale, frozenset(options.values.items()), options.missing
+    task_scale = options.task_scale or "none"
+    return options.column or measure, options.scale, frozenset(options.values.items()), options.missing, task_scale
 
 
 def _parse_comparisons(

@@ -81,10 +81,11 @@ class TableInspector(Inspector):
         mentioned = find_mentioned_names(self.design.plan, [claim.hypothesis])
         plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.terms_without_model}
         listed_models = self.design.plan.table_models
+        lists_tasks = bool(self.design.plan.table and self.design.plan.table.tasks)
         families: dict[str, None] = {}  # An ordered set.
         for cell in claim.cells:
             for name in (cell.model, cell.condition):
-                is_listed = name in plan_names or name in listed_models
+                is_listed = name in plan_names or name in listed_models or (lists_tasks and name == cell.model)
                 if not is_listed and strip_sweep_label(name) in plan_names:
                     families[f'"{strip_sweep_label(name)}"'] = None
         if not families:

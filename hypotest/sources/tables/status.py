@@ -305,7 +305,15 @@ def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note |
         )
     inventories = [run.table for run in runs if run.table]
     is_single_run = all(len(seeds) == 1 for inventory in inventories for seeds in inventory.seeds.values())
-    if not plan.lists_seeds and not (plan.fixes_sample_size and is_single_run):
+    if plan.analysis.tasks and not plan.lists_tasks:
+        return Note(
+            "tasks_not_listed",
+            "The plan does not list its tasks, so the author could have added or dropped tasks after seeing their "
+            'results. A hypothesis is confirmatory only if they are listed, as "tasks" beside "task" under "table", '
+            "before the table exists.",
+        )
+    fixes_single_run_sample = plan.fixes_sample_size or bool(plan.analysis.tasks)
+    if not plan.lists_seeds and not (fixes_single_run_sample and is_single_run):
         return Note(
             "seeds_not_listed",
             'The plan does not list its "seeds", so the author could have stopped adding runs at a favourable moment. '
@@ -367,10 +375,12 @@ def _define_by_values(reading: TableReading) -> list[HypothesisDefinition]:
     """Return definitions that identify each cell by the hashes of its values instead of by its names."""
 
     def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
-        """Identify one side of a comparison by the multiset of its cells, each as (hashes of its values, weight)."""
+        """Identify one side of a comparison by the multiset of its cells, each with its values and its weight."""
         seeds = {cell: group.seeds for group in comparison.run_groups for cell in group.cells}
+        # The hashes are those of the values before any logarithm is taken.
+        is_logged = {cell: reading.design.catalog.task_scale(cell.measure) == "log" for cell in side.weights}
         terms = (
-            (tuple(reading.value_hashes.get((cell, seed)) for seed in seeds[cell]), weight)
+            (tuple(reading.value_hashes.get((cell, seed)) for seed in seeds[cell]), is_logged[cell], weight)
             for cell, weight in side.weights.items()
         )
         return frozenset(Counter(terms).items())

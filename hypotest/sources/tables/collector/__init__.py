@@ -2,12 +2,13 @@
 
 Start at `importer.import_table`, which runs these stages:
 
-1. `layout` works out the role of each column, and `spelling` matches the table's names to the plan's names.
+1. `layout` works out the role of each column, and `spelling` matches the table's names to the plan's names. If the
+   table has tasks, `tasks` makes each model a family over them.
 2. `cells` labels each row with its model, condition, measure and seed, and selects the entries that the design
    needs.
 3. `inventory` lists the names in the table, against which the plan's predictions are resolved.
 4. `values` parses the entries. It calls `plausibility` to check the numbers, `failures` to handle failed
-   runs, and `repeats` to reduce several rows for one trial to a single value.
+   runs, and `repeats` to reduce several rows for one trial to a single value. `task_scales` then normalises them.
 5. `examples` aggregates per-example scores into trials, and into a sum for each block of examples.
 6. `diagnostics` reports rows that were left out or may have been misread.
 
@@ -15,5 +16,5 @@ Start at `importer.import_table`, which runs these stages:
 
 Throughout this package, an entry is the text at one row and column of the table, and a score is the value of one trial
 or of one example within a trial. A role is what a column contributes to a trial: its model, condition, measure, seed,
-example, cluster or value.
+task, example, cluster or value.
 """

@@ -21,6 +21,7 @@ from hypotest.plan.schema import Plan
 from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.sources.tables.collector.layout import TableLayout, detect_layout
 from hypotest.sources.tables.collector.spelling import canonical_spellings
+from hypotest.sources.tables.collector.tasks import listed_member_names, name_models_by_task
 from hypotest.sources.tables.collector.values import SelectedEntries
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
@@ -89,7 +90,10 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
         InputError: If a column is missing, or if a row may be a result but does not say of which trial.
     """
     mentioned = find_mentioned_names(plan)
-    layout = _apply_plan_spelling(detect_layout(sheet, plan, mentioned), plan, mentioned)
+    layout = detect_layout(sheet, plan, mentioned)
+    if plan.table and plan.table.task:
+        layout = dataclasses.replace(layout, rows=name_models_by_task(sheet, layout.rows, plan))
+    layout = _apply_plan_spelling(layout, plan, mentioned)
     rows, unlabelled = _split_labelled(layout.rows if layout.seed_location else _number_runs(layout.rows))
     unlabelled_row_count = _count_skippable_rows(sheet, unlabelled, plan, mentioned, layout)
     if rows.is_empty():
@@ -108,7 +112,7 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
 def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNames) -> TableLayout:
     """Return the layout with names in the plan's spelling. "original_spelling" keeps the table's own."""
     plan_names = {
-        "model": {*plan.table_models, *mentioned.models, *mentioned.terms_without_model},
+        "model": {*plan.table_models, *mentioned.models, *mentioned.terms_without_model, *listed_member_names(plan)},
         "condition": mentioned.conditions | mentioned.terms_without_model,
         "measure": mentioned.measures | {options.column or name for name, options in plan.table_measures.items()},
     }
@@ -166,7 +170,8 @@ def _count_skippable_rows(
             continue
         # A missing condition is null, because empty text stands for "no condition".
         absent = {
-            "model": row.get("model") == "",
+            "model": row.get("model") == "" and not row.get("lacks_task"),
+            "task": row.get("lacks_task", False),
             "measure": row.get("measure") == "",
             "seed": numerals.is_missing_label(row["seed"]),
             "condition": row.get("condition", "") is None,

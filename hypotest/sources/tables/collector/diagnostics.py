@@ -19,9 +19,9 @@ from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, LINES_PER_FILE, TASK_GROUP_PREFIX, Sheet, fold_text
 from hypotest.spec.errors import suggest_choices
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
 from hypotest.spec.notes import Note
-from hypotest.spec.tables import TableOptions, has_word, is_progress_column
+from hypotest.spec.tables import TableOptions, has_word, is_progress_column, is_task_column
 from hypotest.trials.measurements import CELL_COLUMNS, unique_cells
 
 _MAX_MISSING_MODEL_NOTES = 3
@@ -82,7 +82,8 @@ def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
         if catalog.seeds_are_declared(model):
             continue
         # The key None stands for every model, in a table without a model column.
-        lost_seeds = (filtered_by_model[None] | filtered_by_model[name_key(model)]) - {*catalog.seeds(model)}
+        name_in_table = strip_sweep_label(model) if catalog.task_of(model) else model
+        lost_seeds = (filtered_by_model[None] | filtered_by_model[name_key(name_in_table)]) - {*catalog.seeds(model)}
         if lost_seeds:
             descriptions.append(f'{format_list(sorted(lost_seeds), 8)} of "{model}"')
     if descriptions:
@@ -251,8 +252,10 @@ def find_sorted_runs(trials: pl.DataFrame, uses_first_runs: bool) -> Iterator[Fl
         )
 
 
-def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Flaw]:
-    """Yield flaws for rows of a table without seeds that look like summaries, epochs or hyperparameter settings.
+def find_non_run_rows(
+    sheet: Sheet, entries: pl.DataFrame, unused_columns: Mapping[str, str], plan: Plan
+) -> Iterator[Flaw]:
+    """Yield flaws for rows of a table without seeds that look like summaries, tasks, epochs or hyperparameters.
 
     Without seeds, every row would count as an independent run.
     """
@@ -274,6 +277,15 @@ def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mappi
                 f'Remove the row. Or, if "{header}" numbers the runs, add seed: "{header}" under "table".',
                 "mixed_repeats",
                 unique_cells(summaries),
+                where=("table",),
+            )
+        elif is_task_column(header) and len(rows) and plan.analysis.rule_version >= 2:  # Older plans allowed this.
+            yield Flaw(
+                f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',
+                f'If the models were trained on each of these, add task: "{header}" under "table", and compare them as '
+                'in "mean(ours) > mean(base)".',
+                "mixed_repeats",
+                unique_cells(rows),
                 where=("table",),
             )
         elif not is_run_metadata(header, rows["entry"]) and len(suspect_rows):

@@ -18,7 +18,7 @@ from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import SeedsByModelAndCondition, TableInventory, hash_trials
 from hypotest.sources.tables.catalog import TableCatalog
-from hypotest.sources.tables.collector import diagnostics, examples, plausibility
+from hypotest.sources.tables.collector import diagnostics, examples, plausibility, task_scales, tasks
 from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
 from hypotest.sources.tables.collector.inventory import build_inventory, restrict_to_design
 from hypotest.sources.tables.collector.layout import misspelled_column_hints, read_options_for
@@ -98,7 +98,10 @@ def import_table(
         files_to_read = files or [FileMatch(pattern.path, relative_path=pattern.relative_pattern, captures={})]
         sheet = read_sheet(pattern.path, files_to_read, options, should_skip)
         labelled = label_rows(sheet, plan)
-    full_inventory = build_inventory(labelled, earlier_unpaired_seeds or {})
+    required_models, task_notes = list(plan.table_models), list(tasks.tasks_as_examples_notes(labelled.rows, plan))
+    if plan.table and plan.table.task:
+        required_models, task_notes = tasks.find_benchmark_models(sheet, labelled.rows, plan)
+    full_inventory = build_inventory(labelled, earlier_unpaired_seeds or {}, required_models)
     try:
         design = resolve_design(plan, TableCatalog(plan, full_inventory))
     except InputError as error:
@@ -110,7 +113,7 @@ def import_table(
         design,
         restrict_to_design(full_inventory, design),
         design.cells_with_block_sums,
-        missing_model_notes,
+        (*missing_model_notes, *task_notes),
     )
     hints = hints[:_MAX_SKIPPED_FILE_HINTS]
     hints += [Note(note.code, f"{note} {hint}") for note, hint in missing_model_notes.items() if hint]
@@ -173,10 +176,11 @@ def build_trials(
         flaws += diagnostics.find_task_groups(labelled.sheet, entries)
         flaws += diagnostics.find_dependent_seeds(table, plan, entries)
         if not labelled.layout.seed_location:
-            flaws += diagnostics.find_non_run_rows(labelled.sheet, entries, selection.unused_columns)
+            flaws += diagnostics.find_non_run_rows(labelled.sheet, entries, selection.unused_columns, plan)
             uses_first_runs |= bool(len(entries_of_other_seeds))
 
     scores, merged_count, value_notes, value_flaws, failed_trials = parse_scores(selections, plan)
+    scores = task_scales.normalise_scores(scores, selections, plan)
     has_example = pl.col("example") != ""
     example_scores = scores.filter(has_example)
     examples_in_table = pl.concat(
@@ -188,6 +192,7 @@ def build_trials(
     )
     trials = scores.filter(~has_example).select(TRIALS_SCHEMA.names()).cast(TRIALS_SCHEMA)
     trials = trials.vstack(pl.DataFrame(aggregated.trials, TRIALS_SCHEMA, orient="row")).sort(TRIAL_COLUMNS)
+    task_scales.require_positive_under_log(selections[-1].sheet, trials, scores, plan)
     if not all(labelled.layout.seed_location for labelled in labelled_sheets):
         flaws += diagnostics.find_sorted_runs(trials, uses_first_runs)
 

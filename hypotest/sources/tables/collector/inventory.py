@@ -20,7 +20,9 @@ from hypotest.sources.tables.formats.sheets import LINE_COLUMN
 from hypotest.spec.formatting import strip_sweep_label
 
 
-def build_inventory(labelled: LabelledSheet, earlier_unpaired_seeds: SeedsByModelAndCondition) -> TableInventory:
+def build_inventory(
+    labelled: LabelledSheet, earlier_unpaired_seeds: SeedsByModelAndCondition, required_models: Sequence[str]
+) -> TableInventory:
     """Return the inventory of every name in a table.
 
     A model without declared seeds gets the seeds of all its rows, so that a seed that one condition lacks shows as
@@ -29,6 +31,7 @@ def build_inventory(labelled: LabelledSheet, earlier_unpaired_seeds: SeedsByMode
     Args:
         labelled: The table.
         earlier_unpaired_seeds: The seeds of the unpaired runs that the table had when it was last read.
+        required_models: The models that the table must hold. If there are none, it has the models of its rows.
     """
     plan = labelled.plan
     layout = labelled.layout
@@ -38,8 +41,7 @@ def build_inventory(labelled: LabelledSheet, earlier_unpaired_seeds: SeedsByMode
     else:
         present_conditions = dict(rows.group_by("model").agg(pl.col("condition").unique()).iter_rows())
     present_seeds = dict(rows.group_by("model").agg(pl.col("seed").unique().sort()).iter_rows())
-    declared_models = list(plan.table_models)
-    models = declared_models or sorted(present_seeds, key=natural_sort_key)
+    models = required_models or sorted(present_seeds, key=natural_sort_key)
     all_conditions = sorted(
         {name for names in present_conditions.values() for name in names}, key=natural_sort_key
     ) or [NO_CONDITION]
@@ -142,6 +144,8 @@ def _unpaired_seeds(
         # `seeds: N` asks for N runs, whatever their seeds.
         present = present_seeds.get((model, condition), [])
         count = len(declared or present)
+        if plan.analysis.tasks and not count:
+            count = 2  # Without these missing runs, a task that the model lacks would drop out of an average.
         earlier_positions = {seed: i for i, seed in enumerate(earlier_unpaired_seeds.get(model, {}).get(condition, ()))}
         chosen = sorted(present, key=lambda seed: earlier_positions.get(seed, len(earlier_positions)))[:count]
         if not plan.analysis.looks:

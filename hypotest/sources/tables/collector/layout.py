@@ -1,7 +1,7 @@
 """Work out which role each column of a sheet plays.
 
-A role is what a column contributes to a trial: its model, seed, condition, measure, example, cluster or value. Three
-shapes of table are supported:
+A role is what a column contributes to a trial: its model, seed, condition, measure, task, example, cluster or value.
+Three shapes of table are supported:
 
 - Long: each row holds one value, and its other columns say which trial that is.
 - Wide: each measure, or each condition, has its own column of values.
@@ -27,6 +27,7 @@ from hypotest.plan.catalog import NO_CONDITION
 from hypotest.plan.patterns import match_captures
 from hypotest.plan.predictions.mentions import MentionedNames, make_name_matcher
 from hypotest.plan.schema import Plan
+from hypotest.sources.tables.catalog import assumed_measures
 from hypotest.sources.tables.collector.spelling import DECIMAL_COMMA, apply_where_filter
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import (
@@ -45,6 +46,7 @@ from hypotest.spec.tables import TableOptions
 ROLES = ("model", "seed", "condition", "measure", "value")
 """The roles that a column takes by default if it has the role's name."""
 _EXAMPLE_ROLES = ("example", "cluster")
+_OPTIONAL_ROLES = ("task", *_EXAMPLE_ROLES)
 """The roles that a column takes only if the plan says so."""
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 """Matches a `{column}` placeholder in a role's option, as in `model: "{arch}[{width}]"`."""
@@ -69,8 +71,8 @@ class TableLayout:
             if no column holds it.
         columns_without_role: The header of each column that plays no role, by column id. Includes `value_columns`.
         seed_location: Whether the seeds are in a "column" or in the "headers". "single_run" means that the table holds
-            the examples of one run. None means that the runs are unpaired and have no seeds, so the caller must
-            number them.
+            the examples of one run, or one run on each task. None means that the runs are unpaired and have no seeds,
+            so the caller must number them.
     """
 
     rows: pl.DataFrame
@@ -90,12 +92,14 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
     """
     table = plan.table
     assert table
-    patterns = [getattr(table, role) or role for role in ROLES] + [table.example, table.cluster, table.ranking_column]
+    patterns = [getattr(table, role) or role for role in ROLES]
+    patterns += [table.task, table.example, table.cluster, table.ranking_column]
     column_names = [name for pattern in filter(None, patterns) for name in _PLACEHOLDER.findall(pattern) or [pattern]]
     return ReadOptions(
         column_names={
             *column_names,
             *table.where,
+            *_reference_columns(plan),
             *(options.column for options in plan.table_measures.values() if options.column),
         },
         conditions_and_measures={
@@ -106,6 +110,11 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
         rows=table.rows,
         sheet=table.sheet,
     )
+
+
+def _reference_columns(plan: Plan) -> list[str]:
+    """Return the names of the columns from which the measures' `task_scale` takes a low or a high score."""
+    return [name for options in plan.table_measures.values() for name in options.reference_columns]
 
 
 def measure_column_names(plan: Plan, mentioned: MentionedNames) -> set[str]:
@@ -147,11 +156,12 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
         ranking_entry = pl.col(_take_column(sheet, ranking, filter_and_ranking_columns)) if ranking else pl.lit("")
     kept_rows = _filter_rows(sheet, table, filter_and_ranking_columns, header_roles)
     _require_readable_labels(sheet, kept_rows, roles)
-    # A column that filters or ranks the rows counts as used, unless it may also hold a measure's values.
+    # A column that filters, ranks or normalises the rows counts as used, unless it may also hold a measure's values.
+    reference_columns = filter(None, map(sheet.find_column, _reference_columns(plan)))
     value_header_matcher = ReadOptions(
         {*measure_column_names(plan, mentioned), *mentioned.terms_without_model, *mentioned.conditions}
     )
-    for column in filter_and_ranking_columns:
+    for column in (*filter_and_ranking_columns, *reference_columns):
         if column in sheet.header_level_columns or not value_header_matcher.matches(sheet.header[int(column)]):
             used_columns.add(column)
     _require_header_level_roles(sheet, used_columns)
@@ -193,10 +203,11 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
             "condition",
         )
     declared_measures = {options.column or name for name, options in plan.table_measures.items()}
+    plan_models = {*plan.table_models, *mentioned.models}
     defaults = {
-        "model": _only_or_default({*plan.table_models, *mentioned.models}, "model"),
+        "model": _only_or_default(set(map(strip_sweep_label, plan_models)) if table.task else plan_models, "model"),
         "condition": NO_CONDITION,
-        "measure": _only_or_default(declared_measures or mentioned.measures, "value"),
+        "measure": _only_or_default(declared_measures or assumed_measures(plan, mentioned), "value"),
     }
     rows = rows.with_columns(
         **{role: pl.lit(name) for role, name in defaults.items() if role not in (*roles, wide_role)}
@@ -228,10 +239,11 @@ def _locate_seeds(
         return "column" if "seed" in roles else "headers"
     seed_headers = [name for name in headers_without_role if SEED_HEADER.fullmatch(name)]
     # A table of per-example scores is taken to hold one run, unless the plan or headers such as "seed_0" give
-    # several seeds.
+    # several seeds. So is a table of tasks, except that its unpaired runs need no seeds.
+    may_hold_one_run = plan.has_examples or (plan.table.task and plan.analysis.paired)
     plan_has_several_seeds = len(plan.seeds or ()) > 1
     headers_have_several_seeds = sum(not name.isdigit() for name in seed_headers) > 1
-    if plan.has_examples and not (plan_has_several_seeds or headers_have_several_seeds):
+    if may_hold_one_run and not (plan_has_several_seeds or headers_have_several_seeds):
         return "single_run"
     if header_roles and plan.analysis.paired:
         raise _missing_column_error(
@@ -275,9 +287,9 @@ def _role_expressions(
     sheet: Sheet, table: TableOptions, used_columns: set[str], skipped_roles: Collection[str]
 ) -> dict[str, pl.Expr]:
     """Return an expression for each role that a column or an option provides, and update `used_columns`."""
-    example_roles = [role for role in _EXAMPLE_ROLES if getattr(table, role)]
+    optional_roles = [role for role in _OPTIONAL_ROLES if getattr(table, role)]
     roles = {}
-    for role in (*ROLES, *example_roles):
+    for role in (*ROLES, *optional_roles):
         if role in skipped_roles:
             continue
         with locate_errors_under(role):
@@ -389,7 +401,7 @@ def _role_expression(sheet: Sheet, role: str, pattern: str | None, used_columns:
     literals, column_names = parts[::2], parts[1::2]
     if not column_names:
         (text,) = literals
-        is_column = role in ("seed", "value", *_EXAMPLE_ROLES) or sheet.find_column(text) is not None
+        is_column = role in ("seed", "value", *_OPTIONAL_ROLES) or sheet.find_column(text) is not None
         return pl.col(_take_column(sheet, text, used_columns)) if is_column else pl.lit(text)
     columns = [_take_column(sheet, name.strip(), used_columns) for name in column_names]
     if literals == ["", ""]:  # The pattern is a single placeholder.
@@ -486,8 +498,10 @@ def _find_seed_columns(
             error.remedy += ' If two columns together identify a fold, combine them: seed: "{repeat}0{fold}".'
         else:
             error.remedy += ' If the runs are not paired, add "analysis: {paired: false}".'
+        if not plan.analysis.tasks:
+            error.remedy += ' If the rows are data sets or environments, name their column: task: "COLUMN".'
         if not plan.has_examples:
-            error.remedy += ' If the rows score items or tasks, name their column: example: "COLUMN".'
+            error.remedy += ' If the rows score items, name their column: example: "COLUMN".'
         if is_index_header(sheet.header[0]):
             error.remedy += (
                 f' If the first, unnamed column holds the seeds, add seed: "{sheet.header[0] or "Unnamed: 0"}".'

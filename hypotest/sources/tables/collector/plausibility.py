@@ -14,15 +14,14 @@ import polars as pl
 
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import TableInventory
+from hypotest.sources.tables.catalog import label_of
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.notes import Note
-from hypotest.spec.tables import UNBOUNDED_MEASURE_WORDS, TableMeasure
+from hypotest.spec.tables import ACCURACY_WORDS, UNBOUNDED_MEASURE_WORDS, TableMeasure
 from hypotest.trials.measurements import TRIAL_COLUMNS, format_trial_name, unique_cells
 
-_ACCURACY_WORDS = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?iou|dice|confidence|probe|success"
-"""Words in the name of an accuracy-like measure, which is a fraction or a percentage."""
 _OTHER_PROPORTION_WORDS = r"value|score|err|error|ece|rate|wer|cer|[tf]pr"
 """Words in the name of a measure that is often a proportion."""
 _ROUNDING_TOLERANCE = 1e-6
@@ -37,14 +36,9 @@ class PercentMismatch(NamedTuple):
 
 def is_proportion(name: str, options: TableMeasure) -> bool:
     """Return whether a measure's name, or a scale of 0.01, suggests that it is a proportion."""
-    words = f"{_ACCURACY_WORDS}|{_OTHER_PROPORTION_WORDS}"
+    words = f"{ACCURACY_WORDS}|{_OTHER_PROPORTION_WORDS}"
     has_matching_name = options.name_has_word(name, words) and not options.name_has_word(name, UNBOUNDED_MEASURE_WORDS)
     return has_matching_name or options.scale == 0.01
-
-
-def is_accuracy_like(name: str, options: TableMeasure) -> bool:
-    """Return whether a measure's name suggests a proportion such as accuracy, F1 or AUC. Its scale is ignored."""
-    return options.name_has_word(name, _ACCURACY_WORDS) and not options.name_has_word(name, UNBOUNDED_MEASURE_WORDS)
 
 
 def cannot_be_negative(name: str, options: TableMeasure) -> bool:
@@ -61,7 +55,7 @@ def cannot_be_negative(name: str, options: TableMeasure) -> bool:
 def is_scaled_twice(name: str, options: TableMeasure, numbers: pl.Series) -> bool:
     """Return whether an accuracy-like measure has `scale: 0.01`, although its values already look like fractions."""
     finite = numbers.filter(numbers.is_finite()).abs()
-    return options.scale == 0.01 and is_accuracy_like(name, options) and (finite > 0).any() and (finite <= 1).all()
+    return options.scale == 0.01 and options.looks_like_accuracy(name) and (finite > 0).any() and (finite <= 1).all()
 
 
 def add_measure_ranges(
@@ -92,18 +86,23 @@ def infer_range(name: str, options: TableMeasure, values: pl.Series) -> tuple[fl
         return None
     if (finite <= 1).all():
         return 0.0, 1.0
-    return (0.0, 100.0) if (finite <= 100).all() and is_accuracy_like(name, options) else None
+    return (0.0, 100.0) if (finite <= 100).all() and options.looks_like_accuracy(name) else None
 
 
-def find_percent_mismatch(name: str, options: TableMeasure, rows: pl.DataFrame) -> PercentMismatch | None:
+def find_percent_mismatch(
+    name: str, options: TableMeasure, rows: pl.DataFrame, has_tasks: bool = False
+) -> PercentMismatch | None:
     """Return two rows that suggest a mix of fractions and percentages, or None.
 
     `rows` are the trials of one measure. An accuracy-like measure without a scale or a range is suspect as soon as it
     has values on both sides of 1. Any other measure is suspect if there is a wide gap between its values below and
     above 1: a factor of more than 30 within one cell, or a factor of 50 to 200 between the medians of two cells.
+
+    The tasks of a benchmark may differ in their levels, so if the plan `has_tasks`, only a wide gap within one task is
+    suspect.
     """
     number = pl.col("unscaled_value")
-    if (rows["unscaled_value"] < 0).any() and not is_accuracy_like(name, options):
+    if (rows["unscaled_value"] < 0).any() and not options.looks_like_accuracy(name):
         return None  # A measure with negative values is neither a fraction nor a percentage.
     rows = rows.filter(number.is_finite() & (number > 0))
     rows = rows.sort("unscaled_value", "model", "condition", "seed")
@@ -111,7 +110,7 @@ def find_percent_mismatch(name: str, options: TableMeasure, rows: pl.DataFrame) 
     large = rows.filter(number > 1 + _ROUNDING_TOLERANCE)
     if small.is_empty() or large.is_empty() or (rows["unscaled_value"] > 100).any():
         return None
-    if options.scale == 1 and not options.range and is_accuracy_like(name, options):
+    if options.scale == 1 and not options.range and options.looks_like_accuracy(name) and not has_tasks:
         return PercentMismatch(small.row(-1, named=True), large.row(-1, named=True))
     cell_columns = ["model", "condition"]
     largest_small = small.unique(cell_columns, keep="last", maintain_order=True)
@@ -132,16 +131,25 @@ def find_percent_mismatch(name: str, options: TableMeasure, rows: pl.DataFrame) 
         partners = medians.filter(
             (number > 1) & number.is_between(50 * row["unscaled_value"], 200 * row["unscaled_value"])
         )
-        if not partners.is_empty():
-            return PercentMismatch(row, partners.row(0, named=True))
+        for partner in partners.iter_rows(named=True):
+            if not has_tasks or _task_of(partner) == _task_of(row):
+                return PercentMismatch(row, partner)
     return None
 
 
-def check_percent_consistency(sheet: Sheet, name: str, options: TableMeasure, rows: pl.DataFrame) -> list[Note]:
+def _task_of(row: dict[str, Any]) -> str:
+    """Return the task of a row in a plan with tasks, which is the label of its model or else of its condition."""
+    return label_of(row["model"]) or label_of(row["condition"])
+
+
+def check_percent_consistency(
+    sheet: Sheet, name: str, options: TableMeasure, rows: pl.DataFrame, has_tasks: bool
+) -> list[Note]:
     """Check whether a measure mixes percentages and fractions, and return any notes.
 
     A mix is an error if only some entries have a percent sign, or if the measure is a proportion without a declared
-    range. Other measures may really differ a hundredfold, so they only get a note.
+    range. Other measures may really differ a hundredfold, so they only get a note. If the plan `has_tasks`, that
+    includes names such as "score", which in a benchmark is often the return in a game.
     """
     conversion_advice = "Write all of its values as fractions, or all as percentages."
     with_percent_sign = rows.filter("has_percent_sign")
@@ -163,14 +171,15 @@ def check_percent_consistency(sheet: Sheet, name: str, options: TableMeasure, ro
     if (rows["example"] != "").any() and rows.n_unique("example") > DEFAULT_BLOCK_COUNT:
         means = rows.group_by(TRIAL_COLUMNS).agg(pl.col("unscaled_value").mean(), pl.col(LINE_COLUMN).min())
         rows = means.with_columns(text=pl.format("{} on average", pl.col("unscaled_value").round_sig_figs(4)))
-    mismatch = find_percent_mismatch(name, options, rows)
+    mismatch = find_percent_mismatch(name, options, rows, has_tasks)
     if mismatch is None:
         return []
     fraction_row, percent_row = mismatch
     problem = f'"{name}" seems to mix percentages and fractions: '
     problem += f"{format_trial_name(fraction_row)} is {fraction_row['text']}, "
     problem += f"but {format_trial_name(percent_row)} is {percent_row['text']}"
-    if options.range or not is_proportion(name, options):
+    must_be_proportion = options.looks_like_accuracy(name) if has_tasks else is_proportion(name, options)
+    if options.range or not must_be_proportion:
         return [Note("possibly_mixed_units", f"{problem}.")]
     remedy = (
         f"{conversion_advice} If the values are correct, declare the measure's range: "
@@ -209,7 +218,7 @@ def find_implausible_values(sheet: Sheet, name: str, options: TableMeasure, rows
         return
     negative = rows.filter(pl.col("unscaled_value").is_finite() & (pl.col("unscaled_value") < 0))
     # Scripts often write -1 for a run that failed. That is plausible if at most half of the values are negative.
-    may_mark_failures = len(negative) <= len(rows) / 2 and is_accuracy_like(name, options)
+    may_mark_failures = len(negative) <= len(rows) / 2 and options.looks_like_accuracy(name)
     if len(negative) and not may_mark_failures and options.scale > 0 and cannot_be_negative(name, options):
         first = negative.row(0, named=True)
         yield Flaw(

@@ -8,6 +8,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import SeedBudget
 from hypotest.plan.patterns import FileMatch
 from hypotest.plan.predictions.resolution import DesignTooLargeError, resolve_design
+from hypotest.plan.task_scales import find_unequal_task_levels
 from hypotest.registration.entries import PlanVersion, RunEntry
 from hypotest.registration.user_code import hash_file
 from hypotest.registration.workspace import Workspace
@@ -18,7 +19,7 @@ from hypotest.sources.tables.collector.importer import ImportedTable, import_tab
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
-from hypotest.trials.measurements import Measurements
+from hypotest.trials.measurements import CELL_COLUMNS, Measurements
 
 
 def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
@@ -47,6 +48,7 @@ def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
     version = PlanVersion(kind="register", plan=plan, layers={}, table_absent=not table_has_existed)
     if table_files or workspace.will_run:
         table = _import_with_advice(workspace, table_files)
+        trial_values = table.measurements.trials.select(*CELL_COLUMNS, "value").iter_rows()
         return PreparedTable(
             source=source,
             workspace=workspace,
@@ -54,6 +56,7 @@ def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
             design=table.design,
             warnings=(*table.measurements.warnings(), *table.author_only_warnings),
             flaws=table.measurements.manifest.flaws,
+            predicted_flaws=tuple(find_unequal_task_levels(table.design, trial_values)),
             table=table,
             predates_lock=files.table_predates_lock(pattern, table_files, workspace.lock),
         )
@@ -102,7 +105,9 @@ class PreparedTable(PreparedPlan):
             return {}
         if self.table:
             return count_sample_sizes(self.design, self.table.unit_counts)
-        return count_sample_sizes(self.design, self.example_counts()) if self.design.plan.fixes_sample_size else {}
+        plan = self.design.plan
+        is_size_known = plan.fixes_sample_size and (plan.lists_tasks or not plan.analysis.tasks)
+        return count_sample_sizes(self.design, self.example_counts()) if is_size_known else {}
 
     def example_counts(self) -> dict[Cell, int]:
         if not self.design:

@@ -129,7 +129,8 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
     remedy = (
         f'{differences_text}If the rows are different models, make that column part of the name under "table", '
         'as in model: "{a}[{b}]". '
-        'If they are items or tasks, set "example" to that column. '
+        'If they are independent runs, set "seed" to that column. '
+        'If they are data sets or environments, set "task" to it, and if they are test items, set "example". '
         'If they are repeats of one trial, set "repeats" to first, last or mean. '
         'To take the best epoch by a validation score, add "best: {min: COLUMN}" or "best: {max: COLUMN}". '
         'Otherwise remove a row, or select rows with "where".'
@@ -449,7 +450,8 @@ def _check_mixed_hyperparameters(sheet: Sheet, rows: pl.DataFrame, header: str, 
             f'Rows that differ in "{header}", as on {sheet.describe_line(rows[LINE_COLUMN].min())}, '
             f"would {consequence}.",
             'Select one value of that column with "where", '
-            f'or make it part of a name, as in model: "{{COLUMN}}[{{{header}}}]".',
+            f'or make it part of a name, as in model: "{{COLUMN}}[{{{header}}}]". '
+            f'If it holds the data sets of a benchmark, add task: "{header}" under "table".',
             "mixed_repeats",
             unique_cells(rows),
             where=("table", "repeats"),

@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable, Iterable
 
 from hypotest.plan.names import member_name
 from hypotest.plan.numbers import try_parse_number
+from hypotest.sources.tables.catalog import label_of
 from hypotest.sources.tables.formats.sheets import Sheet, fold_text
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
@@ -64,7 +65,7 @@ def apply_where_filter(sheet: Sheet, table: TableOptions, name: str, values: Ite
 def name_key(name: str) -> tuple[str, Hashable]:
     """Return comparison keys for a name's family and for its label. The second is None if the name has no label."""
     family = strip_sweep_label(name)
-    return fold_text(family), None if family == name else tuple(map(value_key, _label_of(name).split(",")))
+    return fold_text(family), None if family == name else tuple(map(value_key, label_of(name).split(",")))
 
 
 def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str]) -> dict[str, str]:
@@ -81,7 +82,7 @@ def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str])
     for name in (*sorted_plan_names, *sorted(stripped.values())):
         family, label = name_key(name)
         family_spellings.setdefault(family, strip_sweep_label(name))
-        label_spellings.setdefault(label, _label_of(name))
+        label_spellings.setdefault(label, label_of(name))
         if name in plan_names:
             plan_name_by_key.setdefault((family, label), name)
     plan_families = set(map(strip_sweep_label, plan_names))
@@ -99,11 +100,6 @@ def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str])
         return family_spelling if label is None else member_name(family_spelling, label_spellings[label])
 
     return {name: canonical(stripped[name]) for name in sorted(stripped)}
-
-
-def _label_of(name: str) -> str:
-    """Return the text between the brackets of `family[label]`, or empty text if the name has no label."""
-    return name[len(strip_sweep_label(name)) + 1 : -1]
 
 
 def _strip_name_markup(name: str) -> str:

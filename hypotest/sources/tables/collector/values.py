@@ -107,7 +107,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
         options = plan.table_measures.get(name, TableMeasure())
         notes += plausibility.check_percent_consistency(
-            last_sheet, name, options, rows.filter(pl.col("unscaled_value").is_not_nan())
+            last_sheet, name, options, rows.filter(pl.col("unscaled_value").is_not_nan()), bool(plan.analysis.tasks)
         )
         flaws += plausibility.find_implausible_values(last_sheet, name, options, rows)
         rows = rows.with_columns(value=_apply_scale(rows, options.scale))
@@ -135,6 +135,31 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     scores = pl.concat(merged_parts)
     notes += failures.failure_count_notes(pl.concat(contributing_parts), plan)
     return ParsedScores(scores, len(scaled) - len(scores), notes, flaws, failed_trials)
+
+
+def parse_column(sheet: Sheet, table: TableOptions, entries: pl.DataFrame, column: str, scale: float) -> pl.DataFrame:
+    """Add the number in another column of each entry's row, scaled like the entry, as "reference".
+
+    Entries whose row is empty in that column are left out.
+    """
+    header = sheet.header[int(column)]
+    rows = sheet.join_column(entries, column).rename({"entry": "text"})
+    missing_markers = [text for text in rows["text"].unique() if numerals.is_missing_value(text)]
+    # Error messages name the measure, so the column's header takes its place.
+    rows = rows.filter(~pl.col("text").is_in(missing_markers)).with_columns(
+        measure=pl.lit(header), unscaled_value=pl.lit(None, pl.Float64)
+    )
+    rows = _parse_numbers(sheet, rows, table)
+    values_have_percent_signs = entries["value"].str.contains("%").any()
+    other_unit = rows.filter(pl.col("has_percent_sign") != values_have_percent_signs, pl.col("unscaled_value") != 0)
+    if not other_unit.is_empty():
+        raise sheet.error_at_line(
+            other_unit[LINE_COLUMN][0],
+            f'only one of "{header}" and the values that it normalises is written with a percent sign.',
+            "Write both as fractions, or both as percentages.",
+            code="mixed_percent_signs",
+        )
+    return rows.with_columns(reference=_apply_scale(rows, scale))
 
 
 def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:

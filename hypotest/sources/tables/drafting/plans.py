@@ -20,6 +20,7 @@ from hypotest.sources.tables.formats.reader import read_sheet
 from hypotest.sources.tables.formats.sheets import ReadOptions, Sheet
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.tables import is_task_column
 
 # These limits keep the description of the files short.
 _MAX_PATTERNS = 8
@@ -35,8 +36,9 @@ _ROLE_ADVICE = {
     "model": "the column that names the models; delete this line if each model has its own column",
     "seed": "the column that numbers independent runs; delete this line if there is none",
 }
+_OPTIONAL_TASK_KEY = "  # task: COLUMN                  # if the models were trained on each of several data sets"
 _OPTIONAL_KEYS = """\
-  # example: COLUMN               # if each row scores one item or data set
+  # example: COLUMN               # if each row scores one test item
   # where: {COLUMN: VALUE}        # to use only some rows; {COLUMN: {not: VALUE}} leaves rows out
   # repeats: last                 # if a run has a row for each epoch; or best: {min: COLUMN}"""
 _HYPOTHESIS_TEMPLATE = f"""\
@@ -87,7 +89,10 @@ def draft_plan(results: Path, plan: Path) -> str:
             _comment(f"There are also: {format_list((_relative_path(plan, pattern) for pattern in remaining), 20)}"),
         ]
     path = _relative_path(plan, patterns[0]) if len(patterns) == 1 else None
-    return "\n".join([*lines, *_table_sections(path, list(selection_options), sheets), _HYPOTHESIS_TEMPLATE, ""])
+    lines += [*_table_sections(path, list(selection_options), sheets), _HYPOTHESIS_TEMPLATE]
+    if _find_possible_task_columns(sheets):
+        lines.append(f"{'':<34}# with a task column: mean(ours) > mean(baseline), for the average over the tasks")
+    return "\n".join([*lines, ""])
 
 
 def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]:
@@ -155,6 +160,13 @@ def _table_sections(path: str | None, selection_options: Sequence[str], sheets: 
             yield f"  {role}: {role}"
         elif role in _ROLE_ADVICE and not (role == "model" and has_column("condition")):
             yield _placeholder_line(f"  {role}", _ROLE_ADVICE[role])
+    task_columns = _find_possible_task_columns(sheets)
+    if task_columns:
+        names = format_list(map(_yaml_string, task_columns), 3)
+        advice = f"the column of data sets on which the models were trained (see {names}); otherwise delete this line"
+        yield _placeholder_line("  task", advice)
+    else:
+        yield _OPTIONAL_TASK_KEY
     yield _OPTIONAL_KEYS
     yield "measures:\n  result:"
     yield _placeholder_line(
@@ -165,6 +177,17 @@ def _table_sections(path: str | None, selection_options: Sequence[str], sheets: 
         yield _placeholder_line(
             "  folds", "K, if the runs are the folds of K-fold cross-validation; otherwise delete this line"
         )
+
+
+def _find_possible_task_columns(sheets: Sequence[Sheet]) -> list[str]:
+    """Return the columns that have a name such as "dataset" and more than one value."""
+    names = (
+        name
+        for sheet in sheets
+        for position, name in enumerate(sheet.header)
+        if is_task_column(name) and len(set(sheet.data[str(position)].unique()) - {""}) > 1
+    )
+    return list(dict.fromkeys(names))
 
 
 def _placeholder_line(key: str, advice: str) -> str:

@@ -1,0 +1,116 @@
+"""Check that a plan says how its measures are made comparable between the tasks of a benchmark.
+
+In a mean over tasks, a task whose values are a hundred times larger than the others' decides the result alone. The
+option `task_scale` prevents that, and has to be chosen before the results are known. These checks serve every source.
+
+A task's *level* is the mean absolute value of the compared runs on that task.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from statistics import fmean
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design, collect_cells
+from hypotest.spec.flaws import Flaw
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.notes import Note
+
+MAX_LEVEL_RATIO = 10
+"""The largest ratio between the levels of two tasks that may be averaged without a `task_scale`."""
+
+TrialValue = tuple[str, str, str, float | None]
+"""The model, condition, measure and value of a trial."""
+
+
+def find_missing_task_scales(design: Design) -> Iterator[Flaw]:
+    """Yield a flaw for each unbounded measure that is averaged over tasks without a `task_scale`.
+
+    This is for plans whose results do not exist yet, so that the tasks' levels are unknown.
+    """
+    for _, measure in _find_unscaled_averages(design):
+        if not design.catalog.is_bounded(measure):
+            problem = (
+                f'The measure "{measure}" is averaged over tasks and has no known range, so one task with large '
+                "values could decide the result."
+            )
+            yield _task_scale_flaw(problem, measure)
+
+
+def find_unequal_task_levels(design: Design, trials: Iterable[TrialValue]) -> Iterator[Flaw]:
+    """Yield a flaw for each measure without a `task_scale` whose tasks' levels differ more than tenfold."""
+    averages = list(_find_unscaled_averages(design))
+    if not averages:
+        return
+    magnitudes: dict[Cell, list[float]] = defaultdict(list)
+    for model, condition, measure, value in trials:
+        if value is not None and math.isfinite(value):
+            magnitudes[Cell(model, condition, measure)].append(abs(value))
+    flaws: dict[str, Flaw] = {}
+    for cells_by_task, measure in averages:
+        values_by_task = {
+            task: [value for cell in cells for value in magnitudes[cell]] for task, cells in cells_by_task.items()
+        }
+        levels = sorted((fmean(values), task) for task, values in values_by_task.items() if values)
+        if not levels:
+            continue
+        (lowest, lowest_task), (highest, highest_task) = levels[0], levels[-1]
+        if highest > MAX_LEVEL_RATIO * lowest:
+            problem = (
+                f'The values of "{measure}" are about {highest:.3g} on the task "{highest_task}" and {lowest:.3g} on '
+                f'"{lowest_task}", so the tasks with large values may dominate an average over the tasks.'
+            )
+            flaws.setdefault(strip_sweep_label(measure), _task_scale_flaw(problem, measure))
+    yield from flaws.values()
+
+
+def unequal_level_notes(design: Design, trials: Iterable[TrialValue]) -> list[Note]:
+    """Return notes on unequal levels that appeared only after the plan was locked.
+
+    They do not invalidate a verdict, because the plain average is then what the plan promised to test.
+    """
+    return [flaw.to_note(flaw.problem) for flaw in find_unequal_task_levels(design, trials)]
+
+
+def find_logged_example_tests(design: Design) -> Iterator[Flaw]:
+    """Yield a flaw for each hypothesis that tests the scores of single examples under `task_scale: log`."""
+    for claim in design.hypotheses:
+        comparisons = [comparison for comparison in claim.comparisons if comparison.task_rule != "sampled"]
+        for cell in collect_cells(comparisons):
+            if design.catalog.task_scale(cell.measure) == "log" and cell in design.cells_with_example_scores:
+                yield Flaw(
+                    f'The hypothesis "{claim.name}" is tested on the scores of single examples, but "task_scale: log" '
+                    "takes the logarithm of a whole run's value.",
+                    'Use "test: t", or another "task_scale".',
+                    code="log_of_example_scores",
+                    hypotheses=(claim.name,),
+                    where=("measures", strip_sweep_label(cell.measure), "task_scale"),
+                )
+                break
+
+
+def _find_unscaled_averages(design: Design) -> Iterator[tuple[dict[str, list[Cell]], str]]:
+    """Yield the cells that a comparison averages, by task, with each of their measures that has no `task_scale`.
+
+    `improvement()` compares runs only within a task, so it needs no scale.
+    """
+    for claim in design.hypotheses:
+        for comparison in claim.comparisons:
+            cells_by_task: dict[str, list[Cell]] = defaultdict(list)
+            for average in comparison.task_averages:
+                if average.statistic != "improvement":
+                    for cell in average.cells:
+                        cells_by_task[comparison.task_of[cell]].append(cell)
+            for measure in dict.fromkeys(cell.measure for cells in cells_by_task.values() for cell in cells):
+                if design.catalog.task_scale(measure) is None:
+                    yield cells_by_task, measure
+
+
+def _task_scale_flaw(problem: str, measure: str) -> Flaw:
+    name = strip_sweep_label(measure)
+    remedy = (
+        f'Under "measures", give "{name}" a "task_scale": log to compare ratios, {{low: ..., high: ...}} to normalise '
+        "each task by two reference scores, or none if the values are comparable as they are."
+    )
+    return Flaw(problem, remedy, code="task_scale_needed", where=("measures", name))
