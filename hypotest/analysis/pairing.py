@@ -200,7 +200,8 @@ def evaluate_linear(linear: LinearCombination, values: dict[Cell, FloatArray]) -
 
     Terms are added in sorted order, so that the round-off does not depend on how the plan orders them.
     """
-    total = np.zeros_like(next(iter(values.values())))
+    # Other cells in `values` may have another number of runs. Only a constant takes its shape from one of them.
+    total = np.zeros_like(values[next(iter(linear.weights or values))])
     with np.errstate(over="ignore", invalid="ignore"):
         for cell in sorted(linear.weights):
             total += linear.weights[cell] * values[cell]

@@ -25,12 +25,14 @@ def test_defaults():
         0.70710678,
         "seed",
         "sampled",
+        None,
         "auto",
         (),
         "pocock",
         True,
         None,
         None,
+        2,
     )
     assert (plan.title, plan.models["bn"].seeds, plan.models["bn"].norm) == ("mine", (0, 1, 2), "batch")
     assert [(c.estimator, c.batch) for c in plan.conditions.values()] == [("pooled", 256), ("ema", 128)]

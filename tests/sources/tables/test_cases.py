@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import hypotest
-from tests.checks import find_note
+from tests.checks import codes, find_note
 from tests.sources.tables.studies import imported, verdicts
 from tests.study.results import page_texts, text_of
 
@@ -23,7 +23,8 @@ def test_a_case_gives_its_p(case):
     found = imported(case / "plan.yaml")
     (result,) = verdicts(found)
     assert result.p == pytest.approx(right_p(case), rel=0.01 if case.name == "data_sets_and_seeds" else 1e-5)
-    assert result.verdict != "invalid" and not found.measurements.warnings()
+    expected_notes = ["examples_may_be_tasks"] if case.name == "data_sets_and_seeds" else []
+    assert result.verdict != "invalid" and codes(found.measurements.warnings()) == expected_notes
 
 
 def changed(case, folder, old="", new=""):

@@ -111,6 +111,20 @@ def test_unclear_rows_are_refused(tmp_path, code, column, name):
         judge(tmp_path, ROWS.with_columns(pl.when(IS_OURS_ON_B).then(pl.lit(name)).otherwise(column).alias(column)))
 
 
+@pytest.mark.parametrize("paired", [True, False])
+def test_tasks_may_have_different_numbers_of_runs(tmp_path, paired):
+    rows = ROWS.remove(dataset="b", seed=0)
+    differences = (OURS - BASE).mean(axis=1)
+    differences[1] = (OURS - BASE)[1, 1:].mean()
+    expected = stats.ttest_1samp(differences, 0, alternative="greater").pvalue
+    assert judge(tmp_path, rows, analysis={"paired": paired})["h"].p == pytest.approx(expected)
+
+
+def test_a_misspelled_method_does_not_lose_an_unpaired_run(tmp_path):
+    rows = ROWS.with_columns(model=pl.when(IS_OURS_ON_B, seed=0).then(pl.lit("ours.")).otherwise("model"))
+    find_note(judge(tmp_path, rows, analysis={"paired": False})["h"].reasons, "misspelled_name", "ours[b]")
+
+
 def test_scores_are_normalised_by_columns(tmp_path):
     number = pl.col("dataset").rank("dense").cast(pl.Float64)
     rows = ROWS.with_columns(random=-number, human=10**number)

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from hypotest.plan.design import Design
+from hypotest.plan.names import member_name
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector.layout import TableLayout
 from hypotest.sources.tables.collector.repeats import is_run_metadata
@@ -194,16 +195,23 @@ def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_
     An example is the model "**ours**" where the plan says "ours". If both spellings occur with the same seed, they are
     taken to be different things. A table without seeds cannot show that, so there every such row is reported.
     """
+
+    def bare_name(name: str, role: str) -> str:
+        task = design.catalog.task_of(name) if role == "model" else None
+        if task:  # The table's own name for the model ends where the task's label begins.
+            return member_name(_strip_decoration(strip_sweep_label(name)), _strip_decoration(task))
+        return _strip_decoration(name)
+
     if not has_seeds:
         rows = rows.with_columns(seed=LINE_COLUMN)  # Each line counts as a run of its own.
     for role in CELL_COLUMNS:
         if role not in rows.columns:
             continue
         design_names = {getattr(cell, role) for cell in design.cells}
-        design_name_by_key = {_strip_decoration(name): name for name in sorted(design_names) if _strip_decoration(name)}
+        design_name_by_key = {bare_name(name, role): name for name in sorted(design_names) if bare_name(name, role)}
         other_keys = [key for key in (*CELL_COLUMNS, "seed") if key != role and key in rows.columns]
         for name in sorted({*rows[role].unique()} - design_names):
-            design_name = design_name_by_key.get(_strip_decoration(name))
+            design_name = design_name_by_key.get(bare_name(name, role))
             if not design_name:
                 continue
             matching_rows = rows.filter(pl.col(role) == design_name)
