@@ -8,11 +8,12 @@ effect is the value of `same` itself. Only the presentation changes, and never a
 
 import math
 import re
+import sys
 from dataclasses import dataclass, replace
 
 from hypotest.analysis.interpretation import get_mean_and_bounds, has_equal_differences
 from hypotest.analysis.results import ComparisonResult, ComparisonSubject, SideResult, SideSubject, Verdicts
-from hypotest.plan.catalog import Catalog
+from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design, LinearCombination
 from hypotest.spec.analysis import Relation, one_sided_tests_for
 from hypotest.stats.differences import Interval
@@ -49,12 +50,18 @@ def _find_subject(comparison: Comparison, catalog: Catalog) -> ComparisonSubject
     # of this repetition, and a label that names whichever of the two varies. The label is empty if neither does.
     scope = comparison.scope
     is_repeated_over_models = scope.model is not None and scope.label not in ("", scope.measure)
+    scales = {catalog.task_scale(measure) for measure in measures}
+    # A logarithm, a normalised score or a probability of improvement is no longer a share of the examples.
+    keeps_unit = scales <= {None, "none"} and all(
+        average.statistic != "improvement" for average in comparison.task_averages
+    )
     return ComparisonSubject(
         measures=measures,
         model=scope.model if is_repeated_over_models else None,
-        is_proportion=all(_is_proportion(measure, catalog) for measure in measures),
+        is_proportion=keeps_unit and all(_is_proportion(measure, catalog) for measure in measures),
         left=_find_side_subject(comparison.left),
         right=_find_side_subject(comparison.right),
+        task_scale=scales.pop() if len(scales) == 1 else None,
     )
 
 
@@ -74,6 +81,8 @@ def _find_side_subject(side: LinearCombination) -> SideSubject:
     match = _ENDS_WITH_NUMBER.fullmatch(side.label)
     if match and math.isclose(float(match["number"].replace(" ", "")), side.constant):
         name, offset = match["name"], side.constant
+    if side.task_averages:
+        return _find_subject_over_tasks(side, name, offset)
     if list(side.weights.values()) != [1]:
         is_level = math.isclose(math.fsum(side.weights.values()), 1)
         return SideSubject(name=name, kind="expression", offset=offset, is_level=is_level)
@@ -84,6 +93,31 @@ def _find_side_subject(side: LinearCombination) -> SideSubject:
         return SideSubject(name=cell.condition, kind="condition", offset=offset, is_level=True)
     # A name of the form `MEASURE(...)` is described as an expression. `MODEL` and `MODEL.CONDITION` count as models.
     return SideSubject(name=name, kind="expression" if "(" in name else "model", offset=offset, is_level=True)
+
+
+def _find_subject_over_tasks(side: LinearCombination, name: str, offset: float) -> SideSubject:
+    """Describe a side that averages over tasks. If it is a single, plain average, name its statistic and methods."""
+    # The second argument of `improvement` is subtracted, but its pseudo-scores have a mean of zero (see `stats.tasks`).
+    first_arguments = {
+        cell for average in side.task_averages for cells in average.arguments[0].values() for cell in cells
+    }
+    is_level = math.isclose(math.fsum(side.weights[cell] for cell in first_arguments), 1)
+    subject = SideSubject(name=name, kind="expression", offset=offset, is_level=is_level)
+    average, *other_averages = side.task_averages
+    names_by_argument = [
+        {_name_method(cell, task) for task, cells in argument.items() for cell in cells}
+        for argument in average.arguments
+    ]
+    has_one_cell_per_task = len(side.weights) == sum(map(len, average.arguments))
+    is_plain = is_level and has_one_cell_per_task and not other_averages and offset == side.constant
+    if not is_plain or any(len(names) > 1 for names in names_by_argument):
+        return subject
+    return replace(subject, statistic=average.statistic, methods=tuple(names.pop() for names in names_by_argument))
+
+
+def _name_method(cell: Cell, task: str) -> str:
+    """Return the name of a cell's model and condition without its task: `ours` for `ours[cifar10]`."""
+    return ".".join(filter(None, (cell.model, cell.condition))).replace(f"[{task}]", "")
 
 
 @dataclass(frozen=True)
@@ -155,6 +189,18 @@ class Effect:
         return self.second is None and self.first.subject.is_level
 
     @property
+    def is_probability(self) -> bool:
+        """Whether the terms are probabilities of improvement, as opposed to values in the measure's unit."""
+        return self.result.benchmark is not None and self.result.benchmark.statistics == ("improvement",)
+
+    @property
+    def has_ratio(self) -> bool:
+        """Whether the effect is a difference of two mean logarithms, so that its exponential is a ratio."""
+        statistics = self.result.benchmark.statistics if self.result.benchmark else ()
+        is_logarithm = self.what_is_compared.task_scale == "log" and "improvement" not in statistics
+        return is_logarithm and self.second is not None and all(term.subject.is_level for term in self.terms)
+
+    @property
     def is_measured(self) -> bool:
         """Whether all trials were there. If not, the effect has no estimate and no bounds."""
         return self.result.estimate is not None
@@ -173,6 +219,8 @@ class Effect:
     @property
     def precision_interval(self) -> Interval | None:
         """The interval whose width says how many digits of the estimate mean something."""
+        if self.result.signs:  # The estimate is then a median, but the 95% confidence interval is that of the mean.
+            return self.bounds if all(map(math.isfinite, self.bounds)) else None
         # If all differences are equal, the 95% confidence interval has no width, but the bounds may have one.
         if has_equal_differences(self.result) and all(map(math.isfinite, self.bounds)):
             return self.bounds
@@ -183,6 +231,11 @@ class Effect:
         lowest, highest = self.thresholds[0], self.thresholds[-1]
         below, above = (low, lowest), (highest, high)
         return {"<": [below], ">": [above], "~": [(lowest, highest)], "!=": [below, above]}[self.relation]
+
+
+def to_ratio(log_ratio: float) -> float:
+    """Convert a difference of natural logarithms to a ratio. One that is too large for a float becomes infinite."""
+    return math.exp(log_ratio) if log_ratio < math.log(sys.float_info.max) else math.inf
 
 
 def _subtract(value: float, offset: float) -> float:

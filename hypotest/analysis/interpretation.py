@@ -12,7 +12,7 @@ from hypotest.plan.design import Design, ShownSeries
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats.differences import Interval
 
-Population = Literal["seeds", "examples", "both", "classes", "folds"]
+Population = Literal["seeds", "examples", "both", "classes", "folds", "tasks"]
 """What a result generalizes to. "both" stands for new seeds and new examples."""
 
 
@@ -47,6 +47,7 @@ def has_equal_differences(comparison: ComparisonResult) -> bool:
 def get_mean_and_bounds(comparison: ComparisonResult) -> tuple[float, Interval]:
     """Return a measured comparison's mean and the bounds that decide it, with floating-point noise replaced by 0.
 
+    Under the sign test, they are the median and its bounds.
     Reports of format 1 have no such bounds, so their 95% confidence interval is used.
     """
     assert comparison.estimate is not None and comparison.ci and comparison.against_zero
@@ -99,20 +100,32 @@ def compute_max_missed_rate(n: int, alpha: float) -> float:
     return 1 - math.pow(alpha, 1 / n)
 
 
-def find_fewest_runs(verdicts: Verdicts) -> int | None:
-    """Return the smallest number of seeds, runs or folds behind a verdict, or None if no verdict rests on several."""
-    counts = [
-        comparison.n
+def find_smallest_sample(verdicts: Verdicts) -> ComparisonResult | None:
+    """Return the comparison that has the fewest seeds, runs, folds or tasks, or None if no verdict rests on several."""
+    comparisons = [
+        comparison
         for hypothesis in verdicts
         if hypothesis.verdict != "invalid"
         for comparison in hypothesis.comparisons
-        if get_population(comparison, verdicts.analysis) in ("seeds", "both", "folds") and comparison.n > 1
+        if get_population(comparison, verdicts.analysis) in ("seeds", "both", "folds", "tasks") and comparison.n > 1
     ]
-    return min(counts, default=None)
+    return min(comparisons, key=lambda comparison: comparison.n, default=None)
+
+
+def is_tested_over_tasks(comparison: ComparisonResult) -> bool:
+    """Return whether each task of a benchmark gives one difference, as under `tasks: sampled`."""
+    return comparison.benchmark is not None and comparison.benchmark.rule == "sampled"
+
+
+def is_over_fixed_tasks(comparison: ComparisonResult) -> bool:
+    """Return whether the comparison is about a benchmark's own tasks alone, as under `tasks: fixed`."""
+    return comparison.benchmark is not None and comparison.benchmark.rule == "fixed"
 
 
 def get_population(comparison: ComparisonResult, analysis: AnalysisOptions) -> Population:
     """Return what a measured comparison generalizes to, which is the variation that its bounds include."""
+    if is_tested_over_tasks(comparison):
+        return "tasks"
     if analysis.unit != "seed":
         return "examples" if analysis.unit == "example" else "classes"
     # `uncertainty` divides the uncertainty into a part from the seeds and a part from the choice of test examples. It

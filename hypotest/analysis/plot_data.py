@@ -19,13 +19,22 @@ from hypotest.trials.measurements import Measurements
 
 
 def compute_paired_effects(effect: Effect) -> list[float]:
-    """Return the effect in each seed, fold or class. Unpaired runs have no such values."""
+    """Return the effect in each seed, fold, class or sampled task. Unpaired runs have no such values."""
     comparison = effect.result
     is_unpaired = bool(comparison.runs)  # `runs` holds the sizes of the independent groups, and is empty if paired.
     if is_unpaired:
         return []
     pairs = zip(comparison.left.values, comparison.right.values, strict=True)
     return [effect.convert(left - right) for left, right in pairs]
+
+
+def compute_task_effects(effect: Effect) -> list[float]:
+    """Return the effect on each task of a benchmark. For an interquartile mean, these are the effects on the means."""
+    benchmark = effect.result.benchmark
+    assert benchmark
+    if not benchmark.tasks:  # A run diverged. Only the sign test goes on, with the differences of the other tasks.
+        return compute_paired_effects(effect)
+    return [effect.convert(task.estimate) for task in benchmark.tasks]
 
 
 def is_tested_over_examples(comparison: ComparisonResult, analysis: AnalysisOptions) -> bool:

@@ -180,12 +180,16 @@ class SideSubject:
         kind: Whether the name is that of a condition or a model, or is a longer expression or a plain number.
         offset: The number that the prediction adds to the named quantity. For a plain number, it is that number.
         is_level: Whether the quantity is a value of the measure, as opposed to a difference such as `a - b`.
+        statistic: The average over tasks, if the side is just one, such as `mean(ours)`.
+        methods: The methods that this average is taken of. `improvement` has two, and the others have one.
     """
 
     name: str
     kind: Literal["condition", "model", "expression", "number"]
     offset: float
     is_level: bool
+    statistic: TaskStatistic | None = None
+    methods: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,6 +202,7 @@ class ComparisonSubject:
         is_proportion: Whether the measures are shares of the examples, which the report prints as percentages.
         left: What the left side stands for.
         right: What the right side stands for.
+        task_scale: The `task_scale` of the measures, if they all have the same one.
     """
 
     measures: tuple[str, ...]
@@ -205,6 +210,7 @@ class ComparisonSubject:
     is_proportion: bool
     left: SideSubject
     right: SideSubject
+    task_scale: TaskScaleName | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

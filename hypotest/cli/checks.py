@@ -95,7 +95,8 @@ def _show_power(console: Console, check: Check) -> None:
     for power, basis in estimates:
         row = [power.name, basis, *_format_power_row(power)]
         rows.append(row[: len(header)])  # Without looks, the column for the expected n is dropped.
-    units = " or ".join(dict.fromkeys(UNIT_PLURALS[power.unit] for power, _ in estimates))
+    plurals = UNIT_PLURALS | ({"example": "clusters of examples"} if check.has_clusters else {})
+    units = " or ".join(dict.fromkeys(plurals[power.unit] for power, _ in estimates))
     name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     console.print(
         f"\nProbability of each verdict in {N_SIMULATED_STUDIES:,} simulated studies. n is the number of {units}."

@@ -179,6 +179,8 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
     qualifiers: list[str] = [hypothesis.status]
     if hypothesis.by_construction:  # The trials cancel out, so no measurement could change the verdict.
         qualifiers.append("fixed by construction")
+    if majority_caveat := sentences.describe_majority_caveat(hypothesis):
+        qualifiers.append(majority_caveat)
     qualifiers += [f"accepts {flaw}" for flaw in hypothesis.accepted]
     if p := sentences.format_corrected_p(hypothesis, analysis):
         p_label = "p" if analysis.correction == "none" else "corrected p"
@@ -199,9 +201,9 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
         effects = [claims.get_deciding_effect(hypothesis)]
         lines.append(f"This is {claims.describe_why_deciding(hypothesis)}.")
     for effect in effects:
-        lines.append(f"Predicted: {render_plain_text(claims.describe_prediction(effect))}.")
+        lines.append(f"Predicted: {render_plain_text(claims.describe_prediction(effect, analysis))}.")
         lines.append(f"Found:     {render_plain_text(claims.describe_finding_with_sample(effect, analysis))}.")
         if effect.is_measured:  # There is no estimate if a trial is missing.
-            lines.append(f"Estimate:  {claims.name_effect(effect)} = {format_effect(effect)}")
+            lines.append(f"Estimate:  {claims.name_estimate(effect)} = {format_effect(effect)}")
     for line in (*lines, *hypothesis.reasons[:_MAX_REASONS]):
         console.print(" " * _VERDICT_WIDTH + line)

@@ -13,22 +13,25 @@ The sentences start in lower case, because they often start with a measure's nam
 
 from hypotest.analysis.effects import Effect
 from hypotest.analysis.interpretation import rests_on_upper_bound
-from hypotest.analysis.results import HypothesisResult
-from hypotest.reporting.blocks import strong
+from hypotest.analysis.results import HypothesisResult, SideSubject
+from hypotest.reporting.blocks import multiline, strong
 from hypotest.reporting.numbers import (
     format_amount,
     format_bounds,
     format_effect,
     format_estimate,
+    format_ratio,
     format_term_mean,
     get_unit,
 )
-from hypotest.reporting.sentences import describe_sample
-from hypotest.spec.analysis import AnalysisOptions
-from hypotest.spec.formatting import InlineText, code_span, format_list
+from hypotest.reporting.sentences import describe_sample, name_signed_units
+from hypotest.spec.analysis import AnalysisOptions, TaskScaleName
+from hypotest.spec.formatting import InlineText, code_span, format_count, format_list
 
 _MEASURES_THAT_ARE_WORDS = ("accuracy", "confidence", "loss", "error", "score", "reward", "value")
 """The measures that are printed as ordinary words. Any other is printed in code font, like the plan's other names."""
+_STATISTIC_NAMES = {"mean": "mean", "iqm": "interquartile mean"}
+_SCALE_PREFIXES: dict[TaskScaleName | None, str] = {"log": "log ", "normalised": "normalised "}
 
 
 def get_deciding_effect(hypothesis: HypothesisResult) -> Effect:
@@ -36,8 +39,28 @@ def get_deciding_effect(hypothesis: HypothesisResult) -> Effect:
     return Effect(hypothesis.comparisons[hypothesis.deciding])
 
 
-def describe_prediction(effect: Effect) -> InlineText:
+def describe_prediction(effect: Effect, analysis: AnalysisOptions) -> InlineText:
     """Say what a comparison predicts: "accuracy under `fog` is lower than under `clean` by more than 5 points"."""
+    return [_describe_reach(effect, analysis), _describe_relation(effect)]
+
+
+def _describe_reach(effect: Effect, analysis: AnalysisOptions) -> str:
+    """Return the opening words that say where a prediction should hold, such as "on new tasks like these, "."""
+    benchmark = effect.result.benchmark
+    if analysis.test == "sign":
+        units = "new tasks like these" if benchmark else name_signed_units(effect.result, analysis)
+        if effect.relation in ("<", ">"):
+            return f"{'on' if benchmark else 'in'} most {units}, "
+        # Each threshold is tested on its own, which locates the median but not most of the differences.
+        return f"judged by the median over {units}, "
+    if not benchmark:
+        return ""
+    if benchmark.rule == "sampled":
+        return "on new tasks like these, "
+    return "on this task alone, " if benchmark.n_tasks == 1 else f"on these {benchmark.n_tasks:,} tasks alone, "
+
+
+def _describe_relation(effect: Effect) -> InlineText:
     first = _name_first_term(effect)
     low, high = (format_amount(value, effect) for value in (effect.thresholds[0], effect.thresholds[-1]))
     has_one_threshold = len(effect.thresholds) == 1
@@ -81,15 +104,88 @@ def _describe_finding(effect: Effect) -> InlineText:
         comparison = "about the same as" if effect.estimate else "the same as"
     else:
         comparison = f"{magnitude} {'higher' if effect.estimate > 0 else 'lower'} than"
+    ratio = f", a {_describe_ratio(effect)}" if effect.has_ratio else ""
+    if effect.result.signs:  # The median difference is not the difference of the terms' means.
+        return [first, f" was {comparison} ", _name_second_term(effect), ratio]
     first_mean, second_mean = (format_term_mean(term, effect) for term in effect.terms)
-    return [first, f" ({first_mean}) was {comparison} ", _name_second_term(effect), f" ({second_mean})"]
+    return [first, f" ({first_mean}) was {comparison} ", _name_second_term(effect), f" ({second_mean})", ratio]
+
+
+def _describe_ratio(effect: Effect) -> str:
+    return f"ratio of {format_ratio(effect)}"
+
+
+def _count_wins(effect: Effect) -> str:
+    """Return the count of a sign test, as in "won in 11 of 12". Against a margin or a number, the verb is "held"."""
+    result = effect.result
+    assert result.signs
+    verb = "won" if _is_plain_contest(effect) else "held"
+    if result.n == 1:  # The test counted the examples or blocks of a single run, whose number is not stored.
+        return f"{verb} {format_count(result.signs.n_holding, 'time')}"
+    return f"{verb} in {result.signs.n_holding:,} of {result.n:,}"
+
+
+def _is_plain_contest(effect: Effect) -> bool:
+    """Return whether the prediction is simply that the first term is above, or below, the second."""
+    return effect.second is not None and effect.relation in ("<", ">") and effect.thresholds == [0]
+
+
+def _describe_signs(effect: Effect, analysis: AnalysisOptions) -> InlineText:
+    """Say what a sign test counted: "`ours` won in 11 of 12 seeds (1 tie counts as a loss)"."""
+    result, first = effect.result, effect.first.subject
+    assert result.signs
+    winner = first.methods[0] if first.methods and first.statistic == "mean" else first.name
+    units = "" if result.n == 1 else f" {name_signed_units(result, analysis)}"
+    n_tied, n_diverged = result.signs.n_tied, len(result.signs.diverged)
+    losses = [format_count(n_tied, "tie")] if n_tied else []
+    if n_diverged:
+        losses.append(f"{n_diverged:,} with a diverged or failed run")
+    ending = "counts as a loss" if n_tied + n_diverged == 1 else "count as losses"
+    return [
+        code_span(winner) if _is_plain_contest(effect) else "the prediction",
+        f" {_count_wins(effect)}{units}",
+        f" ({' and '.join(losses)} {ending})" if losses else "",
+    ]
 
 
 def describe_finding_with_sample(effect: Effect, analysis: AnalysisOptions) -> InlineText:
     """Say what was measured and what was counted, as in "... (93.6%), over 10 seeds and 597 examples"."""
     if not effect.is_measured:
         return "not measured"
-    return [_describe_finding(effect), f", over {describe_sample(effect.result, analysis)}"]
+    result = effect.result
+    sample = f", over {describe_sample(result, analysis)}"
+    if not result.signs:
+        return [_describe_finding(effect), sample]
+    others = " of the others" if result.signs.diverged else ""
+    is_sample_named = result.n > 1 and not (result.uncertainty or (result.benchmark and result.benchmark.tasks))
+    return [
+        _describe_signs(effect, analysis),
+        f"; at the median{others}, ",
+        _describe_finding(effect),
+        "" if is_sample_named else sample,
+    ]
+
+
+def name_scaled_measure(measure: str, task_scale: TaskScaleName | None) -> str:
+    """Return the name of a measure on the scale on which it is tested, such as "log rmse"."""
+    return _SCALE_PREFIXES.get(task_scale, "") + measure
+
+
+def _name_measure(effect: Effect, *, with_scale: bool = True) -> InlineText:
+    """Name the only measure of an effect, in a sentence."""
+    (measure,) = effect.what_is_compared.measures
+    prefix = _SCALE_PREFIXES.get(effect.what_is_compared.task_scale, "") if with_scale else ""
+    return [prefix, measure if measure in _MEASURES_THAT_ARE_WORDS else code_span(measure)]
+
+
+def _name_average_over_tasks(term: SideSubject, effect: Effect) -> InlineText:
+    """Name a term such as `iqm(ours)`: "interquartile mean score of `ours`"."""
+    assert term.statistic and term.methods
+    if term.statistic != "improvement":
+        return [f"{_STATISTIC_NAMES[term.statistic]} ", _name_measure(effect), " of ", code_span(term.methods[0])]
+    first, second = map(code_span, term.methods)
+    measure = _name_measure(effect, with_scale=False)
+    return ["the probability that a run of ", first, " has higher ", measure, " than a run of ", second]
 
 
 def _name_first_term(effect: Effect) -> InlineText:
@@ -97,10 +193,13 @@ def _name_first_term(effect: Effect) -> InlineText:
     measures, model_name, term = effect.what_is_compared.measures, effect.what_is_compared.model, effect.first.subject
     model: InlineText = ["for ", code_span(model_name), ", "] if model_name else ""
     # With several measures, each term already names its own, as in `ece(clean)`.
-    if len(measures) > 1 or term.name == measures[0]:
+    if len(measures) > 1:
         return [model, code_span(term.name)]
-    (measure,) = measures
-    name = measure if measure in _MEASURES_THAT_ARE_WORDS else code_span(measure)
+    if term.name == measures[0]:
+        return [model, _SCALE_PREFIXES.get(effect.what_is_compared.task_scale, ""), code_span(term.name)]
+    if term.statistic:
+        return [model, _name_average_over_tasks(term, effect)]
+    name = _name_measure(effect, with_scale=not effect.is_probability)
     openings: dict[str, InlineText] = {"condition": [name, " under "], "model": [name, " of "]}
     return [model, openings.get(term.kind, ["in ", name, ", "]), code_span(term.name)]
 
@@ -109,6 +208,10 @@ def _name_second_term(effect: Effect) -> InlineText:
     """Name the second term so that it can follow "higher than"."""
     assert effect.second
     first, second = effect.first.subject, effect.second.subject
+    if first.statistic and second.methods and len(effect.what_is_compared.measures) == 1:
+        if first.statistic == second.statistic != "improvement":
+            return ["that of ", code_span(second.methods[0])]
+        return _name_average_over_tasks(second, effect)
     has_named_measure = len(effect.what_is_compared.measures) == 1 and first.kind != "expression"
     opening = ""
     if has_named_measure and second.kind == "model":
@@ -118,27 +221,62 @@ def _name_second_term(effect: Effect) -> InlineText:
     return [opening, code_span(second.name)]
 
 
-def name_effect(effect: Effect) -> str:
-    """Return the formula of the number that is reported, such as `new − old`."""
+def name_effect(effect: Effect, *, briefly: bool = False) -> str:
+    """Return the formula of the reported number, such as `new − old`. For `briefly`, see `name_terms_briefly`."""
+    names = name_terms_briefly(effect) if briefly else [term.subject.name for term in effect.terms]
     if not effect.second:
-        return effect.first.subject.name
-    names = [term.subject.name for term in effect.terms]
+        return names[0]
     return " − ".join(f"({name})" if " " in name else name for name in names)
+
+
+def name_terms_briefly(effect: Effect) -> list[str]:
+    """Return the terms' names for a figure. If all are means over tasks, `mean(ours)` is shortened to `ours`."""
+    subjects = [term.subject for term in effect.terms]
+    methods = [subject.methods[0] for subject in subjects if subject.methods and subject.statistic == "mean"]
+    is_unambiguous = len(set(methods)) == len(subjects)
+    return methods if is_unambiguous else [subject.name for subject in subjects]
 
 
 def label_axis(effect: Effect, *, is_value_of_measure: bool) -> str:
     """Return the label for an axis of the measure's values (`is_value_of_measure`), or of their differences."""
-    measures = format_list(effect.what_is_compared.measures, 3)
+    measures = name_scaled_measure(format_list(effect.what_is_compared.measures, 3), effect.what_is_compared.task_scale)
+    if effect.is_probability:
+        measures = "probability of improvement"
     unit = get_unit(effect, is_value_of_measure=is_value_of_measure).strip()
     return (measures if is_value_of_measure else f"difference in {measures}") + (f" ({unit})" if unit else "")
 
 
-def format_term_means(effect: Effect) -> str:
-    """Format the means of both terms, as in `31.8% vs 93.6%`. The result is empty unless there are two."""
-    if not (effect.second and effect.is_measured):
-        return ""
-    # A term that is itself a difference has the unit "points". The estimate is printed nearby and already shows it.
-    return " vs ".join(format_term_mean(term, effect).removesuffix(" points") for term in effect.terms)
+def list_supporting_numbers(effect: Effect) -> list[str]:
+    """Return the numbers that are printed beside an estimate: both terms' means or a count of wins, and any ratio."""
+    if not effect.is_measured:
+        return []
+    numbers = []
+    if effect.result.signs:
+        numbers = [_count_wins(effect)]
+    elif effect.second:
+        # A term that is itself a difference has the unit "points". The estimate is printed nearby and already shows it.
+        numbers = [format_term_mean(term, effect).removesuffix(" points") for term in effect.terms]
+    return [*numbers, _describe_ratio(effect)] if effect.has_ratio else numbers
+
+
+def format_supporting_numbers(effect: Effect) -> InlineText:
+    """Format `list_supporting_numbers` for a table cell, as in `31.8% vs 93.6%` or `won in 11 of 12`."""
+    numbers = list_supporting_numbers(effect)
+    if numbers and effect.has_ratio:
+        return multiline(" vs ".join(numbers[:-1]), numbers[-1])
+    return " vs ".join(numbers)
+
+
+def name_supporting_numbers(analysis: AnalysisOptions) -> str:
+    """Return the heading of a column of `format_supporting_numbers`."""
+    return "Wins" if analysis.test == "sign" else "Means"
+
+
+def name_estimate(effect: Effect) -> str:
+    """Return the formula of an estimate with what kind of number it is, such as `median of new − old`."""
+    is_logarithm = effect.what_is_compared.task_scale == "log" and not effect.is_probability
+    median = "median of " if effect.result.signs else ""
+    return median + name_effect(effect) + (" on a log scale" if is_logarithm else "")
 
 
 def format_highlighted_effect(hypothesis: HypothesisResult, effect: Effect) -> InlineText:

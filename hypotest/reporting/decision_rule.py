@@ -3,10 +3,16 @@
 The scope of a verdict is the population that it generalizes to, such as new seeds, new examples, or both.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from hypotest.analysis.interpretation import Population, compute_max_missed_rate, find_fewest_runs, get_population
-from hypotest.analysis.results import HypothesisResult, Verdicts
+from hypotest.analysis.interpretation import (
+    compute_max_missed_rate,
+    find_smallest_sample,
+    get_population,
+    is_over_fixed_tasks,
+)
+from hypotest.analysis.results import ComparisonResult, HypothesisResult, Verdicts
+from hypotest.reporting.benchmark_rule import describe_rule_for_tasks
 from hypotest.reporting.sentences import get_unit_name
 from hypotest.spec.analysis import MAX_LOOKS, AnalysisOptions
 from hypotest.spec.formatting import format_count, format_list, format_number
@@ -20,6 +26,10 @@ _SCOPES = {
     "classes": "these trained models on new classes like theirs, but not other training runs",
     "folds": "new training and test data like those of the cross-validation",
     "seeds": "new seeds, but on this test set only",
+    "tasks": "new tasks like these, taken together, but not to each single task",
+    "seeds on fixed tasks": "new seeds, but on these tasks and their test sets only",
+    "both on fixed tasks": "new seeds and new examples, but on these tasks only",
+    "examples on fixed tasks": "these trained models on new examples of these tasks, but not other training runs",
 }
 _BRIEF_SCOPES = {
     "both": "new seeds and examples",
@@ -27,11 +37,21 @@ _BRIEF_SCOPES = {
     "classes": "these trained models, new classes",
     "folds": "new folds",
     "seeds": "this test set only",
+    "tasks": "new tasks",
+    "seeds on fixed tasks": "these tasks only",
+    "both on fixed tasks": "new examples of these tasks",
+    "examples on fixed tasks": "these trained models and tasks only",
 }
 
 
 def describe_test(analysis: AnalysisOptions) -> str:
-    """Return the name of the statistical test that the plan uses."""
+    """Return the name of the statistical test that the plan uses. With tasks, it is the test of claims over them."""
+    if analysis.tasks:
+        return "t test" if analysis.tasks == "fixed" else PAIRED_TESTS[analysis.test].title
+    return _describe_test_of_runs(analysis)
+
+
+def _describe_test_of_runs(analysis: AnalysisOptions) -> str:
     if analysis.folds:
         return f"t test with Nadeau and Bengio’s correction for {analysis.folds} folds"
     return PAIRED_TESTS[analysis.test].title if analysis.paired else "Welch t test"
@@ -48,7 +68,7 @@ def describe_decision_rule(analysis: AnalysisOptions) -> str:
 def describe_verdict_meanings(analysis: AnalysisOptions) -> list[tuple[str, str]]:
     """Return each of the four verdicts, with a sentence that says when it is given."""
     skew = "an allowance for skew" if analysis.skew == "auto" else f"an allowance for a skewness of {analysis.skew:g}"
-    adjustments = [skew] if analysis.skew else []
+    adjustments = [skew] if analysis.skew and analysis.test != "sign" else []
     adjustments.append(f"{CORRECTION_NAMES[analysis.correction]} for multiple hypotheses")
     return [
         (
@@ -88,30 +108,42 @@ def describe_scopes_briefly(verdicts: Verdicts) -> dict[str, str]:
     return scope_by_name if len(distinct_scopes) > 1 else dict.fromkeys(scope_by_name, "")
 
 
-def _scope_keys(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> Iterator[Population]:
+def _scope_keys(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> Iterator[str]:
     """Yield the key into `_SCOPES` for each measured comparison of the hypothesis."""
     for comparison in hypothesis.comparisons:
         if comparison.estimate is not None:
-            yield get_population(comparison, analysis)
+            yield get_population(comparison, analysis) + (" on fixed tasks" if is_over_fixed_tasks(comparison) else "")
 
 
-def describe_analysis(analysis: AnalysisOptions) -> list[tuple[str, str]]:
-    """Return the statistical methods in full, as a topic and a paragraph for each part."""
-    rows = [
-        ("Sample", _describe_sampling(analysis)),
+def describe_analysis(analysis: AnalysisOptions, comparisons: Sequence[ComparisonResult] = ()) -> list[tuple[str, str]]:
+    """Return the statistical methods in full, as a topic and a paragraph for each part.
+
+    If the study's `comparisons` are given, the parts that none of them needed are left out.
+    """
+    benchmarks = [comparison.benchmark for comparison in comparisons if comparison.benchmark]
+    is_unknown = not comparisons
+    rows: list[tuple[str, str]] = []
+    if analysis.tasks and (benchmarks or is_unknown):
+        rows += describe_rule_for_tasks(analysis, benchmarks)
+    if len(benchmarks) < len(comparisons) or is_unknown:
+        rows.append(("Sample", _describe_sampling(analysis)))
+    rows += [
         (
             "Tests",
             "Each comparison is split into one or two one-sided tests against a threshold, which the margin sets. Each "
-            f"gets a p-value from a {describe_test(analysis)}, and a posterior probability from the JZS model: "
-            f"normal differences, a Cauchy(0, {format_number(analysis.prior_scale, 4)}) prior on their standardised "
-            "distance from the threshold, and Jeffreys’ prior on their variance. A prediction gets the largest p-value "
+            f"gets a p-value from a {describe_test(analysis)}, and a posterior probability from "
+            f"{_describe_bayesian_model(analysis)}. A prediction gets the largest p-value "
             "and the smallest posterior probability of its tests. For its negation, each test is reversed. The "
             "negation gets the smallest of those p-values, multiplied by the number of tests, and the posterior "
             "probability of the same test.",
         ),
     ]
-    if analysis.skew:
+    if analysis.test == "sign":
+        rows.append(("Sign test", _describe_sign_test(comparisons)))
+    elif analysis.skew:
         rows.append(("Skew", _describe_skew_allowance(analysis)))
+    if biased := [comparison for comparison in comparisons if comparison.bias]:
+        rows.append(("Bias", _describe_bias_allowance(biased)))
     if analysis.looks:
         looks = (
             f"The results may be analysed after {format_list(analysis.looks, MAX_LOOKS)} seeds, and after all of them. "
@@ -132,10 +164,53 @@ def describe_analysis(analysis: AnalysisOptions) -> list[tuple[str, str]]:
     return [*rows, ("Correction", correction), ("Bounds", bounds)]
 
 
+def _describe_bayesian_model(analysis: AnalysisOptions) -> str:
+    if analysis.test == "sign":
+        return (
+            "the beta distribution that a uniform prior on the chance of a win leads to. It is the probability that "
+            "this chance is above one half"
+        )
+    return (
+        f"the JZS model: normal differences, a Cauchy(0, {format_number(analysis.prior_scale, 4)}) prior on their "
+        "standardised distance from the threshold, and Jeffreys’ prior on their variance"
+    )
+
+
+def _describe_sign_test(comparisons: Sequence[ComparisonResult]) -> str:
+    text = (
+        "A difference is a win if it lies strictly on the predicted side of the threshold. Ties, and runs that "
+        "diverged or failed, count as losses, both for the prediction and for its negation. The number of wins is "
+        "binomial whatever the distribution of the differences, so it needs no allowance for skew. The estimate and "
+        "the bounds are those of the median difference."
+    )
+    if not comparisons or any(comparison.uncertainty and comparison.uncertainty.seeds for comparison in comparisons):
+        text += (
+            " Where the choice of test examples adds noise that all seeds share, a win must also clear the threshold "
+            "by more than that noise can explain."
+        )
+    return text
+
+
+def _describe_bias_allowance(comparisons: Sequence[ComparisonResult]) -> str:
+    amounts = (f"{format_number(comparison.bias, 2)} in “{comparison.label}”" for comparison in comparisons)
+    return (
+        "On a finite test set, the calibration error is too high on average, even for a perfectly calibrated model. "
+        "A verdict in the direction of this bias must also hold after subtracting the error that a calibrated model "
+        "with the same confidences would be expected to show. The p-values and bounds include this allowance, and the "
+        f"estimates do not. For the left side minus the right, it is {format_list(dict.fromkeys(amounts), 6)}."
+    )
+
+
 def _describe_sampling(analysis: AnalysisOptions) -> str:
     text = f"Each {'fold' if analysis.folds else analysis.unit} gives one difference between the two sides."
     if not analysis.paired:
         text = "The runs of the two sides are compared without pairing. Terms from the same runs are paired by seed."
+        if analysis.pools_unpaired_groups:
+            text += " Each group of runs counts towards the sample size by its share of the variance."
+        elif analysis.skew:
+            text += " The allowance for skew is that of the smallest group of runs."
+    if analysis.tasks:
+        text = f"A comparison that does not average over tasks uses a {_describe_test_of_runs(analysis)}. {text}"
     if analysis.examples == "sampled" and analysis.unit == "seed":
         text += (
             " If the trials have a score for each example, the examples are grouped into blocks, and the variance "
@@ -150,6 +225,11 @@ def _describe_skew_allowance(analysis: AnalysisOptions) -> str:
         if analysis.skew == "auto"
         else f"{analysis.skew:g}"
     )
+    if analysis.skew == "auto" and analysis.allows_more_skew_at_small_levels:
+        skewness += (
+            ". Its lower limit falls from 2 at five differences to 1 at ten. At the smaller significance levels of a "
+            "correction it falls later, and at levels of 1% or less only from ten differences to fifteen"
+        )
     return (
         "A t test assumes symmetric noise, which a small sample cannot confirm. The p-value is therefore raised to "
         "what gamma-distributed differences would give if their long tail were on the side that contradicts the "
@@ -166,21 +246,33 @@ def describe_error_rate(verdicts: Verdicts) -> str:
     """
     alpha = verdicts.analysis.alpha
     aim = f"That aims to limit wrong verdicts to {format_number(100 * alpha)}%"
+    if verdicts.analysis.test == "sign":
+        return (
+            f"{aim}, which the sign test does for any distribution of independent results. It says nothing about the "
+            "mean, which a few large losses can reverse."
+        )
     if not verdicts.analysis.skew:
         aim += " for symmetric noise"
-    n = find_fewest_runs(verdicts)
-    if n is None:
+    smallest = find_smallest_sample(verdicts)
+    if smallest is None:
         return f"{aim}, but no test can allow for extreme examples that are too rare to have appeared."
-    max_missed_rate = compute_max_missed_rate(n, alpha)
-    runs = format_count(n, get_unit_name(verdicts.analysis))
+    max_missed_rate = compute_max_missed_rate(smallest.n, alpha)
+    unit = get_unit_name(verdicts.analysis, smallest)
+    runs = format_count(smallest.n, unit) + (" on a task" if is_over_fixed_tasks(smallest) else "")
     return (
-        f"{aim}, but no test can allow for a kind of run that has not appeared: "
+        f"{aim}, but no test can allow for a kind of {'task' if unit == 'task' else 'run'} that has not appeared: "
         f"{runs} may miss one that occurs up to {100 * max_missed_rate:.2g}% of the time."
     )
 
 
 def describe_error_rate_limits(analysis: AnalysisOptions) -> str:
     """Return the full caveat on the error rate, for the "Scope and limits" section."""
+    if analysis.test == "sign":
+        return (
+            "The sign test keeps its error rate for any distribution, provided that the differences are independent. "
+            "It ignores how large they are, so a method can win in most cases and still be worse on average."
+        )
+    rare_cases = "rare tasks or examples" if analysis.tasks == "sampled" else "rare examples"
     if analysis.skew:
         assumption = "The error rate stays at α only if the differences are no more skewed than the rule allows for."
     else:
@@ -192,5 +284,5 @@ def describe_error_rate_limits(analysis: AnalysisOptions) -> str:
         f"{assumption} No test of a mean can guarantee that. A kind of run that occurs less often than "
         "1 − α^(1/n) may be missing from all n runs; at α = 0.05 that is 45% for five runs, and 26% for ten. If such "
         "runs differ greatly, as collapsed trainings do, wrong verdicts can be several times as frequent as α. The "
-        "same holds for rare examples with extreme scores."
+        f"same holds for {rare_cases} with extreme scores."
     )

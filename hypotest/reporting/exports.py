@@ -147,13 +147,14 @@ def _build_verdict_row(hypothesis: HypothesisResult, analysis: AnalysisOptions) 
         # The prediction's terms cancel out, as in `a - a`, so no measurement can change the result.
         "fixed by construction" if hypothesis.by_construction else "",
         f"clean accuracy {sentences.format_clean_accuracy(clean_accuracies, max_listed=3)}" if clean_accuracies else "",
+        sentences.describe_majority_caveat(hypothesis),
         "see its notes" if hypothesis.warnings else "",
         *(f"accepts {flaw_name}" for flaw_name in hypothesis.accepted),
     ]
     remark = "; ".join(filter(None, remarks))
     return [
         hypothesis.name,
-        [claims.describe_prediction(effect), f" ({remark})" if remark else ""],
+        [claims.describe_prediction(effect, analysis), f" ({remark})" if remark else ""],
         claims.describe_finding_with_sample(effect, analysis),
         format_effect(effect),
         sentences.format_corrected_p(hypothesis, analysis),

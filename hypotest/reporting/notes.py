@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hypotest.analysis.interpretation import find_posterior_below_threshold
 from hypotest.analysis.results import HypothesisResult
+from hypotest.plan.design import ResolvedHypothesis
 from hypotest.reporting.blocks import ReportBlock, heading, multiline, strong, warning_box
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.grouping import group_by
@@ -25,7 +26,7 @@ class HypothesisNote(NamedTuple):
     note: Note
 
 
-def _iter_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[Note]:
+def _iter_notes(result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions) -> Iterator[Note]:
     if predetermined := [comparison.label for comparison in result.comparisons if comparison.by_construction]:
         yield Note(
             "by_construction",
@@ -33,20 +34,24 @@ def _iter_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator
             "construction. It tests nothing about the model.",
         )
     yield from result.warnings
-    yield from dict.fromkeys(_sensitivity_notes(result, analysis))
+    yield from dict.fromkeys(_sensitivity_notes(result, claim, analysis))
 
 
-def _sensitivity_notes(result: HypothesisResult, analysis: AnalysisOptions) -> Iterator[Note]:
+def _sensitivity_notes(
+    result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions
+) -> Iterator[Note]:
     """Yield a note for each sensitivity analysis that disagrees with the verdict.
 
     The analyses are leave-one-out, varying the prior's width, a Student-t model and a hierarchical model.
     """
-    noun = get_unit_name(analysis)
-    for comparison in result.comparisons:
+    for comparison, planned in zip(result.comparisons, claim.comparisons, strict=True):
+        noun = get_unit_name(analysis, comparison)
         # For each seed (or other unit) whose removal changes the verdict, the verdict without it.
         verdict_without = comparison.leave_one_out or {}
         for units in group_by(verdict_without, verdict_without.get):
-            omitted = format_noun_list(noun, units, 8, plural=UNIT_PLURALS[noun])
+            # Tasks are stored by their position.
+            names = [planned.tasks[unit] if noun == "task" else str(unit) for unit in units]
+            omitted = format_noun_list(noun, names, 8, plural=UNIT_PLURALS[noun])
             if len(units) > 1:
                 omitted = f"any one of {omitted}"
             yield Note(
@@ -86,8 +91,8 @@ def collect_note_groups(context: ReportContext) -> list[list[HypothesisNote]]:
     label_notes = {note for claim in design.hypotheses for note in design.catalog.true_label_notes(claim.cells)}
     notes = [
         HypothesisNote(hypothesis, note)
-        for hypothesis in context.verdicts
-        for note in _iter_notes(hypothesis, context.verdicts.analysis)
+        for hypothesis, claim in zip(context.verdicts, design.hypotheses, strict=True)
+        for note in _iter_notes(hypothesis, claim, context.verdicts.analysis)
         if note not in label_notes
     ]
     return list(group_by(notes, lambda item: item.note.code))

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from hypotest.analysis.effects import Effect, EffectTerm
+from hypotest.analysis.effects import Effect, EffectTerm, to_ratio
 from hypotest.analysis.results import ComparisonResult
 from hypotest.spec.formatting import format_noun_list, format_number
 from hypotest.stats.differences import Interval
@@ -115,6 +115,17 @@ def format_effect(effect: Effect) -> str:
         return "not measured"
     bounds = format_bounds(effect)
     return format_estimate(effect) + (f" [{', '.join(bounds)}]" if bounds else "")
+
+
+def format_ratio(effect: Effect) -> str:
+    """Format a measured difference of logarithms as a ratio with its bounds, as in `0.900 [0.881, 0.919]`."""
+    ratio = to_ratio(effect.estimate)
+    bounds = to_ratio(effect.bounds[0]), to_ratio(effect.bounds[1])
+    if not 0 < ratio < math.inf:
+        return format_fixed(ratio, 0)
+    min_decimals = choose_decimals(ratio, bounds if math.isfinite(bounds[1]) else None)
+    decimals = choose_safe_decimals(min_decimals, bounds, list(map(to_ratio, effect.thresholds)))
+    return format_with_interval(ratio, bounds, decimals)
 
 
 def format_term_mean(term: EffectTerm, effect: Effect) -> str:

@@ -4,6 +4,7 @@ from hypotest.reporting.blocks import ReportBlock, heading
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.notes import build_notes_section, collect_note_groups
 from hypotest.reporting.sections.appendix import build_appendix
+from hypotest.reporting.sections.benchmarks import build_benchmarks_section
 from hypotest.reporting.sections.controls import build_controls_section
 from hypotest.reporting.sections.history import build_history_section, build_limits_section, build_provenance_section
 from hypotest.reporting.sections.hypotheses import build_hypotheses_section
@@ -28,7 +29,8 @@ def build_pages(context: ReportContext) -> list[ReportBlock]:
         build_first_page(context, note_groups),
         *build_hypotheses_section(context, note_groups),
         *build_notes_section(note_groups),
-        *build_controls_section(context.verdicts),
+        *build_benchmarks_section(context),
+        *build_controls_section(context.verdicts, context.design),
         *build_show_section(context),
         heading("Methods"),
         *context.wording.build_methods(context),

@@ -6,8 +6,8 @@ The sentences that state what a comparison predicted and what was found are in `
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from hypotest.analysis.interpretation import get_deciding_posterior, has_equal_differences
-from hypotest.analysis.results import CleanAccuracyResult, ComparisonResult, HypothesisResult, Verdicts
+from hypotest.analysis.interpretation import get_deciding_posterior, has_equal_differences, is_tested_over_tasks
+from hypotest.analysis.results import BenchmarkResult, CleanAccuracyResult, ComparisonResult, HypothesisResult, Verdicts
 from hypotest.registration.status import RegisteredVerdict, WithdrawnHypothesis
 from hypotest.reporting.numbers import format_equation, format_fixed, format_p_value, format_probability
 from hypotest.spec.analysis import VERDICTS, AnalysisOptions
@@ -34,7 +34,9 @@ def summarize_verdicts(verdicts: Verdicts) -> str:
 
 def describe_registered_verdict(original: RegisteredVerdict, analysis: AnalysisOptions) -> str:
     """Describe the verdict of a hypothesis before it changed: `registered verdict: refuted, 10 seeds, p = 0.003`."""
-    parts = [original.verdict, _count_units(original.n, analysis)]
+    parts: list[str] = [original.verdict]
+    if analysis.tasks != "sampled":  # Otherwise the lock does not say whether `n` counted tasks or seeds.
+        parts.append(_count_units(original.n, analysis))
     if original.p_value is not None:
         parts.append(format_equation("p", format_p_value(original.p_value, analysis.alpha)))
     return f"registered verdict: {', '.join(parts)}"
@@ -79,13 +81,43 @@ def format_both_or_all(count: int) -> str:
     return "Both" if count == 2 else f"All {count}"
 
 
-def get_unit_name(analysis: AnalysisOptions) -> str:
-    """Return the noun for what one dot in a figure represents."""
+def get_unit_name(analysis: AnalysisOptions, comparison: ComparisonResult | None = None) -> str:
+    """Return the noun for what one dot in a figure represents, in the plan as a whole or in one comparison."""
+    if comparison and is_tested_over_tasks(comparison):
+        return "task"
     if analysis.unit != "seed":  # Examples are too many to draw, so they are shown by class.
         return "class"
     if analysis.folds:
         return "fold"
     return "seed" if analysis.paired else "run"
+
+
+def name_signed_units(comparison: ComparisonResult, analysis: AnalysisOptions) -> str:
+    """Return the plural noun for the things among which a sign test counts wins, such as "seeds"."""
+    if analysis.unit == "example":
+        return "examples"
+    if comparison.uncertainty and comparison.uncertainty.seeds is None:  # A single run.
+        return "examples or blocks of examples"
+    return UNIT_PLURALS[get_unit_name(analysis, comparison)]
+
+
+def describe_majority_caveat(hypothesis: HypothesisResult) -> str:
+    """Return "about most seeds, not their mean" if equal differences made a sign test decide, and otherwise ""."""
+    if "about_most_not_mean" not in hypothesis.warning_codes:
+        return ""
+    comparison = next(filter(has_equal_differences, hypothesis.comparisons))
+    return f"about most {'tasks' if is_tested_over_tasks(comparison) else 'seeds'}, not their mean"
+
+
+def _count_tasks(benchmark: BenchmarkResult, analysis: AnalysisOptions) -> str:
+    """Count a benchmark's tasks and runs, as in `8 tasks with 3 seeds each`."""
+    tasks = format_count(benchmark.n_tasks, "task")
+    counts = [len(runs) for method in benchmark.methods for runs in method.scores]
+    counts = counts or [task.n_runs for task in benchmark.tasks]
+    if not counts:  # A trial is missing.
+        return tasks
+    fewest = "" if min(counts) == max(counts) else f"{min(counts):,} to "
+    return f"{tasks} with {fewest}{_count_units(max(counts), analysis)}{' each' if benchmark.n_tasks > 1 else ''}"
 
 
 def _count_units(n: int, analysis: AnalysisOptions) -> str:
@@ -96,7 +128,9 @@ def _count_units(n: int, analysis: AnalysisOptions) -> str:
 
 def describe_sample(result: ComparisonResult, analysis: AnalysisOptions) -> str:
     """Say what was counted, as in `10 seeds and 360 examples` or `1 run and 10,000 examples`."""
-    if result.runs and max(result.runs) > 1:  # The numbers of runs that are compared without pairing.
+    if result.benchmark:
+        sample = _count_tasks(result.benchmark, analysis)
+    elif result.runs and max(result.runs) > 1:  # The numbers of runs that are compared without pairing.
         sample = f"{' and '.join(f'{n:,}' for n in result.runs)} unpaired runs"
         if len(set(result.runs)) == 1:
             sample = f"{result.runs[0]:,} unpaired runs each"
@@ -159,7 +193,7 @@ def group_sentences(sentences_by_name: Mapping[str, Sequence[str]]) -> list[tupl
 
 def describe_uncertainty(result: ComparisonResult) -> str:
     """Say how the variance divides between seeds and examples, or return "" unless both contribute."""
-    if not result.uncertainty or result.uncertainty.seeds_share is None:
+    if not result.uncertainty or result.uncertainty.seeds_share is None or result.signs:
         return ""
     share = round(100 * result.uncertainty.seeds_share)
     return f"Seeds account for {share}% of the variance, and the choice of examples for {100 - share}%."
@@ -167,7 +201,7 @@ def describe_uncertainty(result: ComparisonResult) -> str:
 
 def describe_test_results(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> str:
     """Give the p-value and posterior probability of the prediction, or of its negation if it was refuted."""
-    corrections = ["skew"] if analysis.skew else []
+    corrections = ["skew"] if analysis.skew and analysis.test != "sign" else []
     if hypothesis.family_size > 1 and analysis.correction != "none":
         corrections.append(f"{hypothesis.family_size:,} hypotheses")
     remarks = [f"corrected for {' and for '.join(corrections)}"] if corrections else []
@@ -188,9 +222,13 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
     """Yield a remark for each way in which the p-value differs from a plain result of the plan's test."""
     if hypothesis.looks:
         yield "adjusted for interim analyses"
+    if any(comparison.signs for comparison in hypothesis.comparisons):
+        yield "from a sign test"
     # `links` are a comparison's one-sided tests.
-    if any(comparison.links and has_equal_differences(comparison) for comparison in hypothesis.comparisons):
+    elif any(comparison.links and has_equal_differences(comparison) for comparison in hypothesis.comparisons):
         yield "from a sign test where all differences are equal"
+    if any(comparison.bias for comparison in hypothesis.comparisons):
+        yield "adjusted for the bias of the calibration error"
     if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):
         yield "two-sided where either direction counts"
     # A permutation test is not exact if it samples from the possible sign flips because they are too many to list.

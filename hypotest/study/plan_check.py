@@ -32,6 +32,7 @@ class Check:
         standing: The statuses that the hypotheses would have if the plan were locked as it is now.
         power: For each hypothesis, the estimated probability of each verdict, if an effect size is known.
         warnings: Problems that do not make the plan invalid, such as a file that does not exist yet.
+        has_clusters: Whether the examples come in clusters. A sample size in examples then counts the clusters.
     """
 
     title: str
@@ -41,6 +42,7 @@ class Check:
     standing: Statuses
     power: tuple["Power", ...]
     warnings: tuple[str, ...]
+    has_clusters: bool = False
 
 
 def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, spread: float | None = None) -> Check:
@@ -115,7 +117,10 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         )
         warnings += [*prepared.missing_trial_warnings(), *pilot_warnings]
         power_estimates = estimate_power(design, statuses, sizes, expectation, pilot_results, example_counts)
-        return dataclasses.replace(result, work=work, power=power_estimates, warnings=tuple(warnings))
+        has_clusters = any(map(design.catalog.is_clustered, design.cells))
+        return dataclasses.replace(
+            result, work=work, power=power_estimates, warnings=tuple(warnings), has_clusters=has_clusters
+        )
 
 
 def _parse_expectation(effect: float | None, spread: float | None) -> Expectation | None:

@@ -38,8 +38,8 @@ def effect_of(folder, columns, hypothesis, **entries):
     ],
 )
 def test_a_prediction_is_stated_as_its_formula_has_it(tmp_path, predict, margin, words):
-    effect, _ = effect_of(tmp_path, SLEEP, claim(predict, margin=margin))
-    assert render_plain_text(claims.describe_prediction(effect)) == words
+    effect, analysis = effect_of(tmp_path, SLEEP, claim(predict, margin=margin))
+    assert render_plain_text(claims.describe_prediction(effect, analysis)) == words
 
 
 @pytest.mark.parametrize("predict", ["new > main - 0.01", "new + 0.01 > main", "new > main - 1 / 100"])
@@ -52,10 +52,10 @@ def test_identical_models_show_no_gain_in_a_claim_of_non_inferiority(tmp_path, p
 
 
 def test_a_comparison_with_a_number_reports_the_value_itself(tmp_path):
-    effect, _ = effect_of(tmp_path, {"main": MAIN}, claim("0.75 < main"), **ACCURACY)
+    effect, analysis = effect_of(tmp_path, {"main": MAIN}, claim("0.75 < main"), **ACCURACY)
     # The standard error is 0.577 points, and t(0.95, 5) is 2.015.
     assert format_effect(effect) == "81.0% [79.8, 82.2]"
-    assert render_plain_text(claims.describe_prediction(effect)) == "accuracy under main is above 75%"
+    assert render_plain_text(claims.describe_prediction(effect, analysis)) == "accuracy under main is above 75%"
 
 
 def test_a_loss_between_zero_and_one_is_not_printed_in_percent(tmp_path):

@@ -13,6 +13,7 @@ from hypotest.analysis.results import ClassResult, SeriesResult, ShareResult
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.design import LinearCombination, ShownSeries
 from hypotest.plan.flaws import FlawIndex
+from hypotest.spec.notes import Note
 from hypotest.stats.differences import Differences, FloatArray, Interval
 from hypotest.stats.frequentist import fieller_ratio, mean_confidence_interval
 from hypotest.trials.measurements import CLASS_MEAN_DETAIL
@@ -26,6 +27,11 @@ def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, f
     cells = list(series.value.weights)
     notes = [flaw.to_note(flaw.problem) for flaw in flaws.affecting(cells)]
     notes += inspector.cell_notes(cells)
+    notes += [
+        Note("shown_on_log_scale", f'The values of "{cell.measure}" are natural logarithms, as in the tests.')
+        for cell in cells
+        if inspector.lookup.design.catalog.task_scale(cell.measure) == "log"
+    ]
     return dataclasses.replace(_compute_series(series, by_class, inspector), warnings=tuple(dict.fromkeys(notes)))
 
 

@@ -18,7 +18,7 @@ from hypotest.analysis.effects import Effect
 from hypotest.analysis.plot_data import compute_paired_effects
 from hypotest.analysis.results import ComparisonResult
 from hypotest.reporting import blocks
-from hypotest.reporting.claims import label_axis, name_effect
+from hypotest.reporting.claims import label_axis, name_effect, name_terms_briefly
 from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
 from hypotest.reporting.figures.style import ACCENT, INK, MUTED, SHADE, configure_y_axis, report_style, to_svg
 from hypotest.reporting.numbers import get_interval_label, get_unit
@@ -40,8 +40,13 @@ def build_comparison_figure(
     comparison: ComparisonResult, analysis: AnalysisOptions, example_differences: FloatArray | None
 ) -> blocks.ReportBlock:
     """Return the figure of a comparison with its alternative text. See `draw_comparison` for `example_differences`."""
+    benchmark = comparison.benchmark
+    if benchmark and benchmark.tasks and comparison.runs:  # The runs on fixed tasks form no pairs that could be drawn.
+        description = f"A histogram of the tasks’ differences in {comparison.label}, and the estimate."
+        task_differences = np.array([task.estimate for task in benchmark.tasks])
+        return blocks.figure(draw_comparison(comparison, "task", task_differences), description)
     if example_differences is None:
-        noun = get_unit_name(analysis)
+        noun = get_unit_name(analysis, comparison)
         description = f"Both sides of {comparison.label} for each {noun}, and their differences."
     else:
         # The differences are those of single examples if there is one for each example, and otherwise those of blocks.
@@ -57,8 +62,8 @@ def draw_comparison(comparison: ComparisonResult, unit_name: str, example_differ
     Args:
         comparison: The comparison's result.
         unit_name: What each value represents, such as "seed".
-        example_differences: A single network's differences per example or block, if the test used those. The left panel
-            is then a histogram.
+        example_differences: A single network's differences per example or block, if the test used those, or the
+            differences on fixed tasks. The left panel is then a histogram.
     """
     effect = Effect(comparison)
     with report_style():
@@ -126,6 +131,7 @@ def _label_terms(effect: Effect) -> str:
     """Return a label for the axis of the terms' values that is short enough for a small panel."""
     is_value_of_measure = effect.first.subject.is_level  # A term may also be a difference, such as `a - b`.
     label = label_axis(effect, is_value_of_measure=is_value_of_measure).removeprefix("difference in ")
+    label = label.removesuffix(" of improvement") if effect.is_probability else label
     return label if len(label) <= 22 else f"…{label[-21:]}"
 
 
@@ -148,7 +154,7 @@ def _draw_terms(axes: Axes, effect: Effect, unit_name: str) -> None:
     axes.set_xlim((-0.45, 1.45) if effect.second else (-0.7, 0.7))
 
     width = 10 if effect.second else 20
-    wrapped = [textwrap.wrap(term.subject.name, width, break_long_words=False) for term in effect.terms]
+    wrapped = [textwrap.wrap(name, width, break_long_words=False) for name in name_terms_briefly(effect)]
     names = ["\n".join(rows) for rows in wrapped]
     if any(len(rows) > 2 or max(map(len, rows)) > width for rows in wrapped):  # The names do not fit.
         # The report's text beside the figure gives them in full.
@@ -175,10 +181,14 @@ def _draw_effect(axes: Axes, effect: Effect, values: list[float]) -> None:
     axes.plot([0.6, 0.6], bounds, "_-", color=INK, linewidth=1.1, markersize=7)
     axes.plot([0.6], [effect.estimate], "D", color=INK, markersize=3)
     axes.set(xlim=(-0.4, 0.95), ylabel=_label_effect(effect))
-    axes.set_xticks([0, 0.6], ["each" if values else "", f"mean,\n{get_interval_label([effect.result])}"])
-    title = "Mean"
+    estimate_name = "median" if effect.result.signs else "mean"
+    if effect.result.benchmark and "iqm" in effect.result.benchmark.statistics:
+        estimate_name = "estimate"
+    axes.set_xticks([0, 0.6], ["each" if values else "", f"{estimate_name},\n{get_interval_label([effect.result])}"])
+    title = estimate_name.capitalize()
     if effect.second:
-        title = name_effect(effect) if len(name_effect(effect)) <= 16 else "First − second"
+        formula = name_effect(effect, briefly=True)
+        title = formula if len(formula) <= 16 else "First − second"
     axes.set_title(title, y=1, loc="right")
     configure_y_axis(axes, scale)
 

@@ -94,6 +94,6 @@ def get_required_axis_values(effect: Effect) -> list[float]:
 def get_scale_key(effect: Effect) -> Hashable:
     """Return a key that is equal for effects that can share an axis.
 
-    They must use the same measures, and must be either all differences or all values of single terms.
+    They must use the same measures and unit, and must be either all differences or all values of single terms.
     """
-    return effect.what_is_compared.measures, effect.is_value_of_measure
+    return effect.what_is_compared.measures, effect.is_probability, effect.is_value_of_measure

@@ -18,7 +18,8 @@ _MAX_PLOT_HEIGHT = 1.05
 _WIDTH = 7.1
 """The width of the first page's text. Its margins are narrower than those of the other pages."""
 _MAX_LABEL_LENGTH = 36
-_MAX_DOTS = 100
+MAX_DOTS = 100
+"""A mark with more values than this is drawn without dots."""
 
 
 class HeadlineMark(NamedTuple):
@@ -56,7 +57,7 @@ def draw_headline(marks: Sequence[HeadlineMark], axis_label: str, thresholds: Se
         for mark in marks:
             colour, marker, _dashes = LINE_STYLES[series_names.index(mark.series)]
             y = rows.index(mark.row)
-            if 1 < len(mark.values) <= _MAX_DOTS:
+            if 1 < len(mark.values) <= MAX_DOTS:
                 heights = y + np.linspace(-0.25, 0.25, len(mark.values))  # So that equal values do not hide each other.
                 axes.plot(mark.values, heights, "o", color=colour, alpha=0.45, markersize=2.5, markeredgewidth=0)
             (mean_markers[mark.series],) = axes.plot(

@@ -42,6 +42,7 @@ from hypotest.reporting.numbers import (
     format_p_value,
     format_probability,
     format_with_interval,
+    get_unit,
 )
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_number
@@ -61,7 +62,8 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
     ]
     yield heading("Appendix")
     yield heading("The decision rule", 2)
-    yield definition_list([*describe_verdict_meanings(analysis), *describe_analysis(analysis)])
+    comparisons = [comparison for hypothesis in context.verdicts for comparison in hypothesis.comparisons]
+    yield definition_list([*describe_verdict_meanings(analysis), *describe_analysis(analysis, comparisons)])
     if judged:
         yield from _build_negation_table([hypothesis for hypothesis, _ in judged], analysis)
         yield from _build_further_statistics([hypothesis for hypothesis, _ in judged], analysis)
@@ -76,11 +78,13 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
         yield heading("Across models", 2)
         yield caption(
             "A hierarchical fit treats these models as a sample of many possible ones. The dots are the results of "
-            "single seeds. The more they vary, the more a model’s estimate is shrunk towards the average. The fit "
+            f"single {'seeds or tasks' if analysis.tasks == 'sampled' else 'seeds'}. "
+            "The more they vary, the more a model’s estimate is shrunk towards the average. The fit "
             "decides no verdict."
         )
         for fit, hypothesis, claim in fits:
             yield from _build_hierarchical_table(fit, hypothesis, claim, analysis)
+    yield from _build_new_task_table([hypothesis for hypothesis, _ in judged], analysis)
     sequential = [
         (hypothesis, claim)
         for hypothesis, claim in judged
@@ -119,7 +123,10 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
         ]
         for hypothesis in hypotheses
     )
-    shared_columns = ("Allowing for skew", 9), ("Fully corrected", 9), ("Posterior", 8)
+    allowance = "Allowing for examples" if analysis.test == "sign" else "Allowing for skew"
+    if any(comparison.bias for hypothesis in hypotheses for comparison in hypothesis.comparisons):
+        allowance += " and bias"
+    shared_columns = (allowance, 9), ("Fully corrected", 9), ("Posterior", 8)
     yield heading("Predictions and their negations", 2)
     columns = [
         ("Hypothesis", 24),
@@ -133,6 +140,7 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
 
 def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: AnalysisOptions) -> Iterator[ReportBlock]:
     """Yield a table of two-sided t tests, effect sizes, Bayes factors, prior sensitivity and Student-t fits."""
+    is_sign_test = analysis.test == "sign"  # Its posterior has no prior width to vary, and its estimate is no mean.
     rows: list[list[InlineText]] = []
     for hypothesis in hypotheses:
         listed = (
@@ -146,7 +154,9 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
                 [
                     name,
                     *_format_test_against_zero(comparison),
-                    _format_prior_sensitivity(comparison.prior_curve, analysis),
+                    _format_mean(Effect(comparison))
+                    if is_sign_test
+                    else _format_prior_sensitivity(comparison.prior_curve, analysis),
                     _format_robust_fit(comparison.robust, Effect(comparison)),
                 ]
             )
@@ -154,7 +164,7 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
         ("Comparison", 22),
         ("Two-sided t test", 20),
         (["Bayes factor ", math_symbol("BF", "10")], 19),
-        ("Sensitivity to the prior", 19),
+        ("Mean [95% CI]" if is_sign_test else "Sensitivity to the prior", 19),
         ("Student-t model", 22),
     ]
     has_robust = any(robust_cell for *_, robust_cell in rows)
@@ -167,16 +177,32 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
         )
     else:
         column_count -= 1  # Drop the empty Student-t column.
+    variation = "seeds (between examples for a single run)"
+    if analysis.tasks == "sampled":
+        variation = f"tasks for a claim over tasks, and otherwise between {variation}"
+    column_remark = (
+        "The curve is the log Bayes factor for prior widths from 0.1 to 2.8, and the range of the posterior "
+        "probability is under it."
+    )
+    if is_sign_test:
+        column_remark = "Unlike the verdicts, all are about the mean, and they leave out runs that diverged."
     yield heading("Further statistics", 2)
     yield table(columns[:column_count], (row[:column_count] for row in rows)) | {"tight": True}
     yield caption(
         "These statistics decide no verdict. The t test and the Bayes factors compare the two sides as the plan writes "
-        "them, without the margin, and use only the variation between seeds (between examples for a single run). Under "
-        "each two-sided Bayes factor are the one-sided ones for a lower and for a higher left side. The curve is the "
-        "log Bayes factor for prior widths from 0.1 to 2.8, and the range of the posterior probability is under it."
+        f"them, without the margin, and use only the variation between {variation}. Under "
+        f"each two-sided Bayes factor are the one-sided ones for a lower and for a higher left side. {column_remark}"
         f"{robust_remark} If a hypothesis has more than {MAX_LISTED_COMPARISONS} comparisons, only the deciding one "
         "is listed."
     )
+
+
+def _format_mean(effect: Effect) -> str:
+    """Format the mean of an effect with its uncorrected 95% confidence interval, of which it is the centre."""
+    assert effect.result.ci
+    low, high = effect.convert_interval(effect.result.ci)
+    unit = get_unit(effect, is_value_of_measure=effect.is_value_of_measure)
+    return format_with_interval((low + high) / 2, (low, high)) + unit
 
 
 def _format_test_against_zero(result: ComparisonResult) -> tuple[InlineText, InlineText]:
@@ -298,6 +324,48 @@ def _build_hierarchical_table(
         ("Probability", 12),
     ]
     yield table(columns, [[title_cell], *rows, ["", scale.build_axis(), "", ""]]) | {"tight": True}
+
+
+def _build_new_task_table(hypotheses: list[HypothesisResult], analysis: AnalysisOptions) -> Iterator[ReportBlock]:
+    """Yield a table with a row for each hierarchical fit over tasks, which predicts the effect on a new task."""
+    rows: list[list[InlineText]] = []
+    for hypothesis in hypotheses:
+        for fit in hypothesis.hierarchical:
+            if fit.over == "tasks":
+                effect = Effect(hypothesis.comparisons[fit.comparisons[0]])
+                name = multiline(hypothesis.name, code_span(fit.label))
+                rows.append([name, *_format_fit_over_tasks(fit, effect, analysis)])
+    if not rows:
+        return
+    columns = [
+        ("Comparison", 28),
+        ("The average task", 18),
+        ("A new task", 18),
+        ("Chance that it holds on a new task", 14),
+        ("Standard deviation between tasks", 22),
+    ]
+    yield heading("On a new task", 2)
+    yield table(columns, rows) | {"tight": True}
+    yield caption(
+        "A hierarchical fit assumes that the tasks’ true effects come from one normal distribution, and allows for the "
+        "noise of each task’s runs. The table gives posterior medians with 95% intervals, in the unit of the claim’s "
+        "estimate. The chance is that of the true effect on a further task, and not of a single run. A single task has "
+        "no interquartile mean, so such a claim is fitted by the tasks’ means. The fit decides no verdict."
+    )
+
+
+def _format_fit_over_tasks(fit: HierarchicalFit, effect: Effect, analysis: AnalysisOptions) -> list[InlineText]:
+    """Return the four cells that follow a comparison's name, or one wide cell that says why there is no result."""
+    if not (fit.mean and fit.new_model and fit.diagnostics) or fit.spread is None or fit.diagnostics.problems:
+        reason = _format_diagnostics(fit.diagnostics) if fit.diagnostics else f"Not fitted: {fit.skipped}."
+        return [spanning_cell(faint(reason), columns=4)]
+    posteriors = (_convert_posterior(summary, effect) for summary in (fit.mean, fit.new_model))
+    std_between_tasks = abs(effect.convert(fit.spread) - effect.convert(0))
+    return [
+        *(format_with_interval(posterior.median, posterior.interval) for posterior in posteriors),
+        format_probability(fit.new_model.probability, analysis.posterior),
+        multiline(format_number(std_between_tasks, 2), faint(_format_diagnostics(fit.diagnostics))),
+    ]
 
 
 def _build_looks_figure(result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions) -> ReportBlock:

@@ -101,7 +101,7 @@ def _build_row(
         )
         plot = [scale.build_effect_strip(effect), scale.build_axis(axis_label)]
     return {
-        "predicted": [claims.describe_prediction(effect), "."],
+        "predicted": [claims.describe_prediction(effect, analysis), "."],
         "found": [claims.describe_finding_with_sample(effect, analysis), "."],
         "estimate": claims.format_highlighted_effect(hypothesis, effect) if effect.is_measured else "",
         "plot": plot,

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from hypotest.analysis.results import CheckResult, Verdicts
+from hypotest.plan.design import Design
 from hypotest.reporting.blocks import ReportBlock, caption, faint, heading, paragraph, strong, table, warning_box
 from hypotest.spec.formatting import InlineText, code_span, format_list, format_noun_list, format_number
 
 
-def build_controls_section(verdicts: Verdicts) -> Iterator[ReportBlock]:
+def build_controls_section(verdicts: Verdicts, design: Design) -> Iterator[ReportBlock]:
     """Yield a table with the outcome of every control and given, followed by the controls' warnings."""
     yield heading("Controls")
     checks = [(control.name, check) for control in verdicts.controls for check in control.checks]
@@ -21,6 +22,9 @@ def build_controls_section(verdicts: Verdicts) -> Iterator[ReportBlock]:
         "the right. If a control fails, every hypothesis on its model is invalid. If a “given” fails, only its own "
         "hypothesis is."
     )
+    measures = dict.fromkeys(cell.measure for cell in design.cells)
+    if logged := [measure for measure in measures if design.catalog.task_scale(measure) == "log"]:
+        yield caption(f"The thresholds and the observed values of {format_list(logged)} are natural logarithms.")
     yield from (warning_box(text) for control in verdicts.controls for text in control.warnings)
 
 

@@ -1,7 +1,8 @@
 """Choose and build the first page's figure.
 
 The plan's `headline` key names a hypothesis or a `show` entry. By default, the figure plots the terms of the first
-valid hypothesis, together with the terms of the other hypotheses that are on the same models and measure.
+valid hypothesis, together with the terms of the other hypotheses that are on the same models and measure. For a
+claim over a benchmark, it plots the result on each task instead, because the tasks' own levels would hide any gain.
 
 An `Effect` restates a comparison as its `first` term minus its `second`, or as one term that is compared with a
 threshold. The `subject` of an effect or a term says what it is about: the model and the measures, or the term's name.
@@ -10,11 +11,13 @@ threshold. The `subject` of an effect or a term says what it is about: the model
 from collections.abc import Sequence
 
 from hypotest.analysis.effects import Effect
+from hypotest.analysis.plot_data import compute_task_effects
 from hypotest.analysis.results import HypothesisResult
 from hypotest.reporting.blocks import ReportBlock, caption, figure, flatten_groups, strong
-from hypotest.reporting.claims import get_deciding_effect, label_axis
+from hypotest.reporting.claims import get_deciding_effect, label_axis, name_effect
 from hypotest.reporting.context import ReportContext
-from hypotest.reporting.figures.headline import HeadlineMark, draw_headline
+from hypotest.reporting.figures.forest import get_scale_key
+from hypotest.reporting.figures.headline import MAX_DOTS, HeadlineMark, draw_headline
 from hypotest.reporting.sections.show import build_show_entry
 from hypotest.reporting.sentences import get_unit_name
 from hypotest.spec.formatting import strip_sweep_label
@@ -30,6 +33,8 @@ def build_headline(context: ReportContext) -> list[ReportBlock]:
     choice = context.byline.headline
     valid = [hypothesis for hypothesis in context.verdicts if hypothesis.verdict != "invalid"]
     chosen = [hypothesis for hypothesis in valid if strip_sweep_label(hypothesis.name) == choice]
+    if chosen and get_deciding_effect(chosen[0]).result.benchmark:
+        return _plot_tasks(chosen, context)
     if chosen:
         return _plot_hypotheses(chosen, others=[], context=context)
     show_name = next((name for name in context.verdicts.show if strip_sweep_label(name) == choice), None)
@@ -37,6 +42,8 @@ def build_headline(context: ReportContext) -> list[ReportBlock]:
         return _copy_from_show(show_name, context)
     if not valid:
         return []
+    if get_deciding_effect(valid[0]).result.benchmark:
+        return _plot_tasks(valid, context)
     first_name = strip_sweep_label(valid[0].name)
     members = [hypothesis for hypothesis in valid if strip_sweep_label(hypothesis.name) == first_name]
     models = {claim.name: {cell.model for cell in claim.cells} for claim in context.design.hypotheses}
@@ -52,6 +59,32 @@ def _copy_from_show(name: str, context: ReportContext) -> list[ReportBlock]:
         return []
     description = f"{block['description']} " if block["kind"] == "figure" else ""
     return [block, caption(strong(f"{name}: "), description, "These results are descriptive, and were not tested.")]
+
+
+def _plot_tasks(hypotheses: Sequence[HypothesisResult], context: ReportContext) -> list[ReportBlock]:
+    """Plot the first hypothesis's results on each task, and those of the others that fit on the same axis."""
+    main_effect = get_deciding_effect(hypotheses[0])
+    effects: dict[str, Effect] = {}
+    for hypothesis in hypotheses:
+        for effect in map(Effect, hypothesis.comparisons):
+            if effect.result.benchmark and get_scale_key(effect) == get_scale_key(main_effect):
+                row = ": ".join(filter(None, (effect.what_is_compared.model, name_effect(effect, briefly=True))))
+                effects.setdefault(row, effect)
+    shown = dict(list(effects.items())[:MAX_ROWS])
+    marks = [HeadlineMark(row, "", effect.estimate, compute_task_effects(effect)) for row, effect in shown.items()]
+    has_common_thresholds = all(effect.thresholds == main_effect.thresholds for effect in shown.values())
+    thresholds = main_effect.thresholds if has_common_thresholds else []
+    text = "The results over the tasks"
+    text += f" (the first {MAX_ROWS} of {len(effects):,} rows)." if len(effects) > MAX_ROWS else "."
+    text += f" Large marks are the {'medians' if main_effect.result.signs else 'estimates'}"
+    has_dots = any(1 < len(mark.values) <= MAX_DOTS for mark in marks)
+    text += ", and each small dot is the mean over one task’s runs." if has_dots else "."
+    if thresholds:
+        text += " A dashed line is the predicted threshold."
+    axis_label = label_axis(main_effect, is_value_of_measure=main_effect.is_value_of_measure)
+    is_small_study = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_FOR_TALL_FIGURE
+    svg = draw_headline(marks, axis_label, thresholds, is_tall=is_small_study)
+    return [figure(svg, f"A dot plot of the {axis_label} on each task."), caption(text)]
 
 
 def _plot_hypotheses(
@@ -77,6 +110,7 @@ def _plot_hypotheses(
                 is_on_axis = (
                     effect.what_is_compared.measures == main_effect.what_is_compared.measures
                     and term.subject.is_level == axis_shows_values
+                    and not effect.result.benchmark  # Its dots would be tasks, and not seeds.
                 )
                 if is_on_axis and term.mean is not None:
                     series = term.subject.name
@@ -97,6 +131,8 @@ def _plot_hypotheses(
     text += f" (the first {MAX_ROWS} of {len(rows):,} rows)." if len(rows) > MAX_ROWS else "."
     if any(len(mark.values) > 1 for mark in marks):
         text += f" Large marks are means, and each small dot is one {get_unit_name(context.verdicts.analysis)}."
+    if main_effect.result.signs:
+        text += " The sign test counts wins, and does not compare the means."
     if thresholds:
         text += " A dashed line is the predicted threshold."
     return [

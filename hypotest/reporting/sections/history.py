@@ -153,10 +153,16 @@ def _build_diff(changes: Sequence[PlanChange]) -> ReportBlock:
 def build_limits_section(context: ReportContext) -> Iterator[ReportBlock]:
     """Yield the "Scope and limits" section, which lists what the verdicts do not show."""
     yield heading("Scope and limits")
+    reach = "The verdicts say nothing about other training data, or about examples unlike these."
+    if context.verdicts.analysis.tasks == "sampled":
+        reach = (
+            "A verdict about new tasks assumes that these tasks are an independent, random sample of them. It does not "
+            "hold if the tasks were chosen by their results, and it says nothing about any one task. Any other verdict "
+            "says nothing about other training data."
+        )
     yield bullets(
         [
-            "The verdicts say nothing about other training data, or about examples unlike these. Networks that share "
-            "a base model or a checkpoint support a claim about that one only.",
+            f"{reach} Networks that share a base model or a checkpoint support a claim about that one only.",
             *context.wording.list_limitations(context),
             *list_timestamp_limitations(context.lock),
             "The p-value and the posterior probability come from the same data, so one does not confirm the other.",

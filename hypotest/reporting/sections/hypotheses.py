@@ -72,7 +72,7 @@ def build_hypotheses_section(
     for name, group in itertools.groupby(all_members, lambda member: strip_sweep_label(member.result.name)):
         members = list(group)
         statements = _build_statements(
-            members, notes.refer_to_notes({result.name for result, _ in members}, note_groups)
+            members, analysis, notes.refer_to_notes({result.name for result, _ in members}, note_groups)
         )
         if len(members) > 1:
             yield from _build_sweep_section(name, members, statements, analysis)
@@ -80,7 +80,9 @@ def build_hypotheses_section(
             yield from _build_single_section(members[0], statements, analysis, example_differences)
 
 
-def _build_statements(members: Sequence[JudgedHypothesis], note_reference: str) -> ReportBlock:
+def _build_statements(
+    members: Sequence[JudgedHypothesis], analysis: AnalysisOptions, note_reference: str
+) -> ReportBlock:
     """List the null hypothesis, alternative and prediction. Text that several members share appears once."""
 
     def merge(texts: Iterable[str], style: Callable[[str], InlineText] = str) -> InlineText:
@@ -96,7 +98,16 @@ def _build_statements(members: Sequence[JudgedHypothesis], note_reference: str) 
 
     results = [member.result for member in members]
     cells = [cell for member in members for cell in member.claim.cells]
-    models = format_list(dict.fromkeys(cell.model for cell in cells))
+    # A method that is averaged over tasks is named once, and not once for each task.
+    task_of = {
+        cell: task
+        for member in members
+        for comparison in member.claim.comparisons
+        for cell, task in comparison.task_of.items()
+    }
+    models = format_list(
+        dict.fromkeys(cell.model.replace(f"[{task_of[cell]}]", "") if cell in task_of else cell.model for cell in cells)
+    )
     measures = format_list(dict.fromkeys(cell.measure for cell in cells))
     margins = format_list(dict.fromkeys(format_number(result.margin) for result in results))
     margin = f", with margin {margins}" if margins != "0" else ""
@@ -107,7 +118,9 @@ def _build_statements(members: Sequence[JudgedHypothesis], note_reference: str) 
         ("Prediction", [prediction, f"{margin}. Measure: {measures}. Model: {models}."]),
     ]
     predictions = [
-        claims.describe_prediction(Effect(comparison)) for result in results for comparison in result.comparisons
+        claims.describe_prediction(Effect(comparison), analysis)
+        for result in results
+        for comparison in result.comparisons
     ]
     distinct_predictions = [duplicates[0] for duplicates in group_by(predictions, repr)]
     if len(distinct_predictions) <= MAX_PREDICTIONS_IN_WORDS:
@@ -154,8 +167,9 @@ def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> li
     result, claim = member
     effect = claims.get_deciding_effect(result)
     which_comparison = claims.describe_why_deciding(result)  # Such as "the weakest of 4 comparisons".
+    majority_caveat = sentences.describe_majority_caveat(result)
     finding = paragraph(
-        strong(f"{result.verdict.capitalize()}: "),
+        strong(result.verdict.capitalize() + (f", as a claim {majority_caveat}: " if majority_caveat else ": ")),
         f"in {which_comparison}, " if which_comparison else "",
         claims.describe_finding_with_sample(effect, analysis),
         ".",
@@ -164,6 +178,7 @@ def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> li
     if not result.next_look:  # No further look is planned, so the verdict is final.
         details += result.reasons
     estimate = caption(
+        "The median of " if effect.result.signs else "",
         code_span(claims.name_effect(effect)),
         f" is {format_effect(effect)}. {sentences.describe_uncertainty(effect.result)}",
     )
@@ -220,7 +235,9 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
                 multiline(*label),
                 verdict if is_first else "",
                 next(plots),
-                multiline(claims.format_highlighted_effect(result, effect), faint(claims.format_term_means(effect))),
+                multiline(
+                    claims.format_highlighted_effect(result, effect), faint(claims.format_supporting_numbers(effect))
+                ),
                 faint(sentences.describe_sample(comparison, analysis)),
             ]
             row += statistics if is_deciding else ["", ""]
@@ -228,7 +245,8 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
     if axis:
         rows.append(["", "", axis, "", "", "", ""])
     # Each column has a heading and a relative width.
-    columns = [("Member", 18), ("Verdict", 13), ("", 17), ("Estimate [bounds], means", 25), ("Sample", 13)]
+    estimate_heading = f"Estimate [bounds], {claims.name_supporting_numbers(analysis).lower()}"
+    columns = [("Member", 18), ("Verdict", 13), ("", 17), (estimate_heading, 25), ("Sample", 13)]
     return table([*columns, ("p-value", 9), ("Posterior", 8)], rows) | {"tight": True}
 
 
@@ -276,11 +294,17 @@ def _build_comparisons_table(member: JudgedHypothesis, analysis: AnalysisOptions
     for comparison, plot in zip(member.result.comparisons, plots, strict=True):
         effect = Effect(comparison)
         estimate = claims.format_highlighted_effect(member.result, effect)
-        means = claims.format_term_means(effect)
+        means = claims.format_supporting_numbers(effect)
         rows.append([code_span(comparison.label), means, plot, estimate, _judge_by_bounds(comparison)])
     if axis:
         rows.append(["", "", axis, "", ""])
-    columns = [("Comparison", 30), ("Means", 17), ("", 20), ("Estimate [bounds]", 25), ("Outcome", 8)]
+    columns = [
+        ("Comparison", 30),
+        (claims.name_supporting_numbers(analysis), 17),
+        ("", 20),
+        ("Estimate [bounds]", 25),
+        ("Outcome", 8),
+    ]
     return table(columns, rows) | {"tight": True}
 
 

@@ -44,6 +44,8 @@ def describe_legend(verdicts: Verdicts) -> str:
     legend = "Brackets hold confidence bounds, corrected as the p-value is."
     if get_interval_label(comparisons) != "bounds":
         legend = "Brackets hold the 95% confidence interval."
+    if verdicts.analysis.test == "sign":
+        legend = "The estimate is the median. Brackets hold its confidence bounds, corrected as the p-value is."
     if any(hypothesis.verdict == "refuted" for hypothesis in verdicts):
         legend += " A refuted claim has the p-value of its negation."
     return legend
@@ -57,7 +59,7 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
     ((usual_sample, _count),) = samples.most_common(1)
     rows: list[list[InlineText]] = []
     for members, is_continuation in _group_rows(verdicts):
-        claim = _describe_claim(members, detail, is_continuation=is_continuation)
+        claim = _describe_claim(members, analysis, detail, is_continuation=is_continuation)
         if (own_samples := sentences.describe_samples(members, analysis)) != [usual_sample]:
             claim.append(faint(f" ({' or '.join(own_samples)})"))
         remarks_by_name = {member.name: _format_remarks(member, caveats[member.name], detail) for member in members}
@@ -85,10 +87,12 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
     columns = [
         ("Claim", 80),
         ("For" if has_sweeps else "", 21),
-        *((name, 0) for name in ("Means", "Estimate [bounds]", "p-value", "Verdict")),
+        *((name, 0) for name in (claims.name_supporting_numbers(analysis), "Estimate [bounds]", "p-value", "Verdict")),
     ]
     legend = f"Each result is over {usual_sample}{', unless its row says otherwise' if len(samples) > 1 else ''}. "
-    legend += f"The estimate is the first mean minus the second. {describe_legend(verdicts)}"
+    if analysis.test != "sign":
+        legend += "The estimate is the first mean minus the second. "
+    legend += describe_legend(verdicts)
     if detail in ("prose", "name") and any(len(hypothesis.comparisons) > 1 for hypothesis in verdicts):
         legend += " If a claim makes several comparisons, its row has the one that decides."
     if analysis.looks:
@@ -105,7 +109,7 @@ def _group_rows(verdicts: Verdicts) -> Iterator[tuple[list[HypothesisResult], bo
     """
 
     def get_prediction(hypothesis: HypothesisResult) -> object:
-        prediction = claims.describe_prediction(claims.get_deciding_effect(hypothesis))
+        prediction = claims.describe_prediction(claims.get_deciding_effect(hypothesis), verdicts.analysis)
         return prediction, claims.describe_why_deciding(hypothesis)
 
     for _, sweep in itertools.groupby(verdicts, lambda result: (strip_sweep_label(result.name), result.alternative)):
@@ -113,7 +117,9 @@ def _group_rows(verdicts: Verdicts) -> Iterator[tuple[list[HypothesisResult], bo
             yield list(members), position > 0
 
 
-def _describe_claim(members: Sequence[HypothesisResult], detail: Detail, *, is_continuation: bool) -> list[InlineText]:
+def _describe_claim(
+    members: Sequence[HypothesisResult], analysis: AnalysisOptions, detail: Detail, *, is_continuation: bool
+) -> list[InlineText]:
     first = members[0]
     effect = claims.get_deciding_effect(first)
     text: list[InlineText] = [strong(strip_sweep_label(first.name))]
@@ -126,7 +132,7 @@ def _describe_claim(members: Sequence[HypothesisResult], detail: Detail, *, is_c
     # Shorten a phrase such as "the weakest of 4 comparisons" to "weakest of 4".
     why_deciding = claims.describe_why_deciding(first).removeprefix("the ").removesuffix(" comparisons")
     ending = f" ({why_deciding})." if why_deciding else "."
-    return [*text, "  ", faint(["Predicted: ", claims.describe_prediction(effect), ending])]
+    return [*text, "  ", faint(["Predicted: ", claims.describe_prediction(effect, analysis), ending])]
 
 
 def _format_remarks(hypothesis: HypothesisResult, caveats: Sequence[str], detail: Detail) -> InlineText:
@@ -141,7 +147,7 @@ def _format_remarks(hypothesis: HypothesisResult, caveats: Sequence[str], detail
 def _build_result_cells(result: HypothesisResult, analysis: AnalysisOptions) -> list[InlineText]:
     effect = claims.get_deciding_effect(result)
     return [
-        claims.format_term_means(effect),
+        claims.format_supporting_numbers(effect),
         claims.format_highlighted_effect(result, effect),
         sentences.format_corrected_p(result, analysis),
         verdict_badge(result.verdict) | {"small": True},

@@ -11,6 +11,7 @@ from hypotest.analysis.results import SeriesResult
 from hypotest.plan.catalog import NO_CONDITION, Cell, LayerSweep
 from hypotest.plan.design import Design, ShownSeries
 from hypotest.plan.numbers import try_parse_number
+from hypotest.reporting.claims import name_scaled_measure
 from hypotest.reporting.grouping import group_by
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.options import to_plan_dict
@@ -81,7 +82,9 @@ def group_into_terms(
         (_, first), (_, last) = pairs[0], pairs[-1]
         # A series' value is a weighted sum of cells, plus a constant.
         cells = list(first.value.weights)
-        measure = format_list(dict.fromkeys(cell.measure for cell in cells))
+        scales = {cell.measure: catalog.task_scale(cell.measure) for cell in cells}
+        measure = format_list(name_scaled_measure(name, scale) for name, scale in scales.items())
+        is_rescaled = not set(scales.values()) <= {None, "none"}
         is_measure_value = abs(sum(first.value.weights.values()) - 1) < 1e-9  # In a difference, the weights sum to 0.
         is_single_cell = is_measure_value and len(cells) == 1 and not first.value.constant
         # The cells that change from the sweep's first member to its last. Their names end in the member's label, as in
@@ -89,14 +92,14 @@ def group_into_terms(
         varying_cells = [cell for cell in cells if cell not in last.value.weights]
         swept_conditions = [cell for cell in varying_cells if cell.condition.endswith(f"[{first.member}]")]
         # All accuracy-like measures are shares of the examples, and can use one axis.
-        is_accuracy_like = all(catalog.is_accuracy_like(cell.measure) for cell in cells)
+        is_accuracy_like = not is_rescaled and all(catalog.is_accuracy_like(cell.measure) for cell in cells)
         model_and_measure_label = first.scope.label  # It is empty if the entry has only one model and one measure.
         yield TermDisplay(
             name=f"{model_and_measure_label}: {first.term}" if model_and_measure_label else first.term,
             results=[result for result, _ in pairs],
             measure=measure,
             is_value_of_measure=is_measure_value,
-            value_range=catalog.value_range(cells[0].measure) if is_single_cell else None,
+            value_range=catalog.value_range(cells[0].measure) if is_single_cell and not is_rescaled else None,
             scale_key=(is_measure_value, "share" if is_accuracy_like else measure),
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
             swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),

@@ -23,6 +23,7 @@ from typing import NamedTuple
 from hypotest.plan.catalog import Cell
 from hypotest.plan.schema import WITHHELD
 from hypotest.reporting import notes, sentences
+from hypotest.reporting.benchmark_names import add_task_scales, define_benchmark_names
 from hypotest.reporting.blocks import (
     ReportBlock,
     caption,
@@ -145,8 +146,18 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
     cells: list[Cell] = []
     for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True):
         is_listed_in_full = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_IN_FULL
-        cells += claim.cells if is_listed_in_full else claim.comparisons[result.deciding].cells
+        listed_cells = claim.cells if is_listed_in_full else claim.comparisons[result.deciding].cells
+        # A method on a benchmark is defined by its first task, as an example of the others.
+        on_later_tasks = {
+            cell
+            for comparison in claim.comparisons
+            for cell, task in comparison.task_of.items()
+            if task != comparison.tasks[0]
+        }
+        cells += [cell for cell in listed_cells if cell not in on_later_tasks]
     compared, others = context.wording.define_names(context, list(dict.fromkeys(cells)))
+    compared = {**define_benchmark_names(context.design), **compared}
+    others = add_task_scales(others, cells, context.design.catalog)
     everything = {**compared, **others}
     study = context.wording.describe_study(context)
 
@@ -214,6 +225,7 @@ def _collect_caveats(context: ReportContext, note_groups: Sequence[Sequence[Hypo
             f"applies to {scope[hypothesis.name]}" if scope[hypothesis.name] else "",
             # The terms cancel out, so the result would be the same whatever was measured.
             "fixed by construction" if hypothesis.by_construction else "",
+            sentences.describe_majority_caveat(hypothesis),
             *(f"accepts {name}" for name in hypothesis.accepted),
             notes.refer_to_notes([hypothesis.name], note_groups),
         ]

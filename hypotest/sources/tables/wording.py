@@ -10,6 +10,7 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.changes import format_flow_style
 from hypotest.registration.entries import PlanVersion
 from hypotest.registration.lock import Lock
+from hypotest.reporting.benchmark_names import shorten_model_list
 from hypotest.reporting.blocks import ReportBlock, definition_list, heading
 from hypotest.reporting.context import NameDefinitions, ReportContext, SourceWording
 from hypotest.reporting.numbers import format_seeds
@@ -67,7 +68,7 @@ class TableWording(SourceWording):
         yield definition_list(
             (
                 "Planned seeds" if declared else "Seeds found",
-                [code_span(format_list(models, max_items=200)), f": {seeds_text}."],
+                [code_span(format_list(shorten_model_list(models, design), max_items=200)), f": {seeds_text}."],
             )
             for (seeds_text, declared), models in models_by_seeds.items()
         )
