@@ -1,11 +1,9 @@
-"""Name and define the tasks of a benchmark, the averages over them, and the scales of their measures."""
+"""Name and define the tasks of a benchmark, and the averages over them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Design
 from hypotest.reporting.grouping import group_by
-from hypotest.spec.analysis import TaskScaleName
 from hypotest.spec.formatting import InlineText, format_list
 
 _MAX_LISTED_TASKS = 8
@@ -14,10 +12,6 @@ _STATISTIC_DEFINITIONS = {
     "iqm": "The interquartile mean, which is the mean of the middle half of all runs on all tasks.",
     "improvement": "The probability that a run of the first method scores higher than a run of the second on the same "
     "task, averaged over the tasks. A tie counts as one half.",
-}
-_SCALE_DEFINITIONS: dict[TaskScaleName | None, str] = {
-    "log": "Its natural logarithm is used, so its thresholds and results are logarithms too.",
-    "normalised": "It is normalised on each task, so that the plan’s low score is 0 and its high score is 1.",
 }
 
 
@@ -48,14 +42,3 @@ def shorten_model_list(models: Iterable[str], design: Design) -> list[str]:
         has_all_tasks = len(members) == n_tasks > 1 and all(model in task_of for model in members)
         names += [f"{name_method(members[0])} (on {n_tasks:,} tasks)"] if has_all_tasks else members
     return names
-
-
-def add_task_scales(
-    definitions: Mapping[str, InlineText], cells: Iterable[Cell], catalog: Catalog
-) -> dict[str, InlineText]:
-    """Return the definitions, with a sentence added for each measure of `cells` that `task_scale` transforms."""
-    extended = dict(definitions)
-    for measure in dict.fromkeys(cell.measure for cell in cells):
-        if sentence := _SCALE_DEFINITIONS.get(catalog.task_scale(measure)):
-            extended[measure] = [definitions[measure], " ", sentence] if measure in definitions else sentence
-    return extended

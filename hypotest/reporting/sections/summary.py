@@ -23,7 +23,7 @@ from typing import NamedTuple
 from hypotest.plan.catalog import Cell
 from hypotest.plan.schema import WITHHELD
 from hypotest.reporting import notes, sentences
-from hypotest.reporting.benchmark_names import add_task_scales, define_benchmark_names
+from hypotest.reporting.benchmark_names import define_benchmark_names
 from hypotest.reporting.blocks import (
     ReportBlock,
     caption,
@@ -157,7 +157,6 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
         cells += [cell for cell in listed_cells if cell not in on_later_tasks]
     compared, others = context.wording.define_names(context, list(dict.fromkeys(cells)))
     compared = {**define_benchmark_names(context.design), **compared}
-    others = add_task_scales(others, cells, context.design.catalog)
     everything = {**compared, **others}
     study = context.wording.describe_study(context)
 

@@ -16,6 +16,7 @@ from hypotest.reporting.context import NameDefinitions, ReportContext, SourceWor
 from hypotest.reporting.numbers import format_seeds
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
 from hypotest.spec.tables import ExcludedValues, TableMeasure, TableOptions
+from hypotest.spec.task_scale import ReferenceScores, TaskScale
 from hypotest.trials.manifest import TableRecord
 
 
@@ -168,6 +169,8 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
     yield "File", [code_span(table.path), f", {files_text}{format_count(record.n_rows, 'row')}." if record else ""]
     if table.examples:
         yield "Examples", f"There must be {' or '.join(f'{count:,}' for count in table.examples)}."
+    if table.tasks:
+        yield "Tasks", f"Every model must have {format_list(table.tasks, 200)}. Other tasks are left out."
     if table.where:
         filter_text = "; ".join(f"{column}: {_describe_filter(values)}" for column, values in table.where.items())
         left_out = f", which left out {format_count(record.n_filtered_rows, 'row')}" if record else ""
@@ -177,7 +180,18 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
             "Rows skipped",
             f"{format_count(record.n_unlabelled_rows, 'row')} without a seed or a name.",
         )
-    for option_name in ("sheet", "rows", "model", "seed", "example", "cluster", "condition", "measure", "value"):
+    for option_name in (
+        "sheet",
+        "rows",
+        "model",
+        "task",
+        "seed",
+        "example",
+        "cluster",
+        "condition",
+        "measure",
+        "value",
+    ):
         if pattern := getattr(table, option_name):
             yield option_name.capitalize(), code_span(pattern)
     merged = f" This merged or dropped {format_count(record.n_merged_rows, 'value')}." if record else ""
@@ -225,4 +239,17 @@ def describe_measure(name: str, measure: TableMeasure) -> InlineText:
         [", with ", code_span(format_flow_style(measure.values))] if measure.values else "",
         f"{scale}{span}.",
         "" if measure.missing is None else f" A failed sample or run scores {format_number(measure.missing)}.",
+        _describe_task_scale(measure.task_scale),
     ]
+
+
+def _describe_task_scale(scale: TaskScale | None) -> InlineText:
+    if isinstance(scale, ReferenceScores):
+        low, high = (
+            ["the column ", code_span(score)] if isinstance(score, str) else format_number(score)
+            for score in (scale.low, scale.high)
+        )
+        return [" It is normalised on each task, so that ", low, " becomes 0 and ", high, " becomes 1."]
+    if scale == "log":
+        return " Its natural logarithm is used, so its thresholds and results are logarithms too."
+    return ""
