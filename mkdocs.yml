@@ -38,6 +38,7 @@ nav:
   - Guides:
       - guides/own-script.md
       - guides/existing-results.md
+      - guides/benchmarks.md
       - guides/language-model-evals.md
       - guides/interventions.md
       - guides/unlearning.md
