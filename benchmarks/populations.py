@@ -1,11 +1,13 @@
-"""Populations of differences whose true mean is 0, made up and real, and the samples that studies draw from them."""
+"""Draw the samples of simulated studies, for `error_rates.py`.
+
+A *noise* draws single differences. A *population* draws whole studies, and summarises them as hypotest summarises real
+results. Unless a function says otherwise, the true mean difference is 0.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
@@ -14,105 +16,133 @@ from hypotest.stats.samples import RareExampleAllowance, SampleSummary
 
 Floats = NDArray[np.float64]
 Noise = Callable[[np.random.Generator, tuple[int, ...]], Floats]
+"""Takes a random generator and a shape, and returns independent differences of that shape."""
 Population = Callable[[np.random.Generator, int, Sequence[int]], Iterator[SampleSummary]]
-"""From a stream, a number of studies and the seeds at each look, to the studies' sample at each look."""
+"""Takes a random generator, the number of studies and the number of seeds at each look. Yields each look's sample."""
 
 TOLERANCE = 1e-9
+"""Differences that are this close count as equal."""
+NOISE_SCALE = 0.01
+"""The standard deviation of the normal and the skewed noise, which is typical of an accuracy."""
 
-NOISES: dict[str, Noise] = {  # each has mean 0, on the scale of an accuracy
-    "normal": lambda random, shape: 0.01 * random.standard_normal(shape),
-    "heavy-tailed": lambda random, shape: 0.01 * random.standard_t(3, shape),
-    "discrete": lambda random, shape: (random.binomial(50, 0.98, shape) - random.binomial(50, 0.98, shape)) / 50,
-    "skewed": lambda random, shape: 0.01 * (random.standard_exponential(shape) - 1),
+NOISES: dict[str, Noise] = {
+    "Normal": lambda random, shape: NOISE_SCALE * random.standard_normal(shape),
+    "Heavy-tailed": lambda random, shape: NOISE_SCALE * random.standard_t(3, shape),
+    "Discrete": lambda random, shape: (random.binomial(50, 0.98, shape) - random.binomial(50, 0.98, shape)) / 50,
+    "Skewed": lambda random, shape: NOISE_SCALE * (random.standard_exponential(shape) - 1),
 }
 
 
-def resampled(values: Floats) -> Noise:
-    return lambda random, shape: random.choice(values - values.mean(), shape)
+def resampled(values: Floats, centre: Callable[[Floats], float] = np.mean) -> Noise:
+    """Return noise that is drawn with replacement from `values`, after subtracting their mean or another centre."""
+    centred = values - centre(values)
+    return lambda random, shape: random.choice(centred, shape)
 
 
-def seeds(noise: Noise) -> Population:
+def already_drawn(sample: SampleSummary) -> Population:
+    """Return a population that always gives this sample, for studies without looks that are slow to draw."""
+    return lambda random, studies, looks: iter([sample])
+
+
+def paired_seeds(noise: Noise) -> Population:
+    """Return studies with one difference for each seed."""
+
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
-        values = noise(random, (studies, looks[-1]))
-        return (samples.summarize_paired(values[:, :n], TOLERANCE) for n in looks)
+        differences = noise(random, (studies, looks[-1]))
+        return (samples.summarize_paired(differences[:, :n], TOLERANCE) for n in looks)
 
     return draw
 
 
-def unpaired(noise: Noise) -> Population:
-    """So many runs of that noise, against twice as many that are normal with a third of its spread."""
+def unpaired_runs(noise: Noise, other_noise: Noise, other_runs: int, spread_ratio: float) -> Population:
+    """Return studies that compare the runs of one group with `other_runs` independent runs of another.
+
+    The first group's noise is multiplied by `spread_ratio`.
+    """
 
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
         (n,) = looks
-        groups = noise(random, (studies, n)), NOISES["normal"](random, (studies, 2 * n)) / 3
-        yield samples.summarize_independent([samples.summarize_paired(values, TOLERANCE) for values in groups])
+        groups = spread_ratio * noise(random, (studies, n)), -other_noise(random, (studies, other_runs))
+        yield samples.summarize_independent([samples.summarize_paired(runs, TOLERANCE) for runs in groups])
 
     return draw
 
 
-def folds(noise: Noise) -> Population:
-    """One cross-validation, whose folds have the correlation 1 / K that the corrected t test assumes."""
+def cross_validation(noise: Noise) -> Population:
+    """Return cross-validations whose K folds have the correlation 1 / K that the corrected t test assumes."""
 
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
-        (k,) = looks
-        yield samples.summarize_paired(
-            noise(random, (studies, k)) + noise(random, (studies, 1)) / np.sqrt(k - 1), TOLERANCE, k
-        )
+        (n_folds,) = looks
+        noise_of_each_fold = noise(random, (studies, n_folds))
+        shared_noise = noise(random, (studies, 1)) / np.sqrt(n_folds - 1)
+        yield samples.summarize_paired(noise_of_each_fold + shared_noise, TOLERANCE, n_folds)
 
     return draw
 
 
-def in_blocks(matrix: Floats, rare: RareExampleAllowance | None, sampled: bool = True) -> SampleSummary:
-    """The sample of block means (studies, seeds, blocks)."""
-    sample = samples.summarize_paired(matrix.mean(axis=2), TOLERANCE)
-    if sampled:
-        sample = samples.add_example_variance(sample, [matrix - matrix.mean(axis=2, keepdims=True)], matrix.shape[2])
-    return dataclasses.replace(sample, rare_allowance=rare if sampled else None)
+def summarize_blocks(block_means: Floats, rare_allowance: RareExampleAllowance | None) -> SampleSummary:
+    """Summarise differences of shape (studies, seeds, blocks of examples), with the examples counted as a sample."""
+    seed_means = block_means.mean(axis=2)
+    sample = samples.summarize_paired(seed_means, TOLERANCE)
+    sample = samples.add_example_variance(sample, [block_means - seed_means[..., None]], block_means.shape[2])
+    return dataclasses.replace(sample, rare_allowance=rare_allowance)
 
 
-def examples(table: Floats, count: int, sampled: bool = True, most_blocks: int = DEFAULT_BLOCK_COUNT) -> Population:
-    """Seeds and examples drawn from a table (seeds, examples) of differences. Up to 100 examples are tasks."""
-    by_example, blocks = np.ascontiguousarray((table - table.mean()).T, np.float32), min(count, most_blocks)
-    rare = RareExampleAllowance(1, count) if count > DEFAULT_BLOCK_COUNT else None
+def seeds_and_examples(
+    differences: Floats,
+    n_examples: int,
+    examples_are_fixed: bool = False,
+    max_blocks: int = DEFAULT_BLOCK_COUNT,
+    centre: Callable[[Floats], float] = np.mean,
+) -> Population:
+    """Return studies that draw both their seeds and their examples from real results.
+
+    Args:
+        differences: The real differences, with shape (seeds, examples).
+        n_examples: The number of examples in a study. More than 100 get the allowance for rare examples, as scores of
+            0 or 1 do. Fewer stand for clusters of examples, such as the subjects of an exam.
+        examples_are_fixed: Whether the analysis ignores the choice of examples, as under `examples: fixed`.
+        max_blocks: The largest number of blocks into which the examples are divided.
+        centre: The statistic of the seeds' mean differences that is made 0.
+    """
+    centred = differences - centre(differences.mean(axis=1))
+    by_example = np.ascontiguousarray(centred.T, np.float32)
+    n_blocks = min(n_examples, max_blocks)
+    rare_allowance = RareExampleAllowance(1, n_examples) if n_examples > DEFAULT_BLOCK_COUNT else None
 
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
-        matrix = np.empty((studies, looks[-1], blocks))
-        for study in matrix:
-            means = by_example[random.integers(len(by_example), size=(count // blocks, blocks))].mean(axis=0)
-            study[:] = means.T[random.integers(len(table), size=looks[-1])]
-        return (in_blocks(matrix[:, :n], rare, sampled) for n in looks)
+        block_means = np.empty((studies, looks[-1], n_blocks))
+        for study in block_means:
+            examples = random.integers(len(by_example), size=(n_examples // n_blocks, n_blocks))
+            seeds = random.integers(len(differences), size=looks[-1])
+            study[:] = by_example[examples].mean(axis=0).T[seeds]
+        if examples_are_fixed:
+            return (samples.summarize_paired(block_means[:, :n].mean(axis=2), TOLERANCE) for n in looks)
+        return (summarize_blocks(block_means[:, :n], rare_allowance) for n in looks)
 
     return draw
 
 
-def tasks(noise: Noise, count: int) -> Population:
-    """Tasks whose effects have that noise. A seed adds normal noise of a third of its spread to each."""
+def few_clusters(noise: Noise, n_clusters: int) -> Population:
+    """Return studies on a few clusters of examples, whose effects have that noise.
+
+    Each seed adds normal noise with a third of the standard deviation to each cluster.
+    """
 
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
-        matrix = noise(random, (studies, 1, count)) + NOISES["normal"](random, (studies, looks[-1], count)) / 3
-        return (in_blocks(matrix[:, :n], None) for n in looks)
+        effects = noise(random, (studies, 1, n_clusters))
+        differences = effects + NOISES["Normal"](random, (studies, looks[-1], n_clusters)) / 3
+        return (summarize_blocks(differences[:, :n], None) for n in looks)
 
     return draw
 
 
-def near_the_ceiling(accuracy: float, count: int, blocks: int = DEFAULT_BLOCK_COUNT) -> Population:
-    """One checkpoint's accuracy on so many examples, less its true one."""
+def one_checkpoint(accuracy: float, n_examples: int, n_blocks: int = DEFAULT_BLOCK_COUNT) -> Population:
+    """Return studies that compare one checkpoint's measured accuracy with its true `accuracy`."""
+    block_size = n_examples // n_blocks
 
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
-        right = random.binomial(count // blocks, accuracy, (studies, 1, blocks))
-        yield in_blocks(right / (count // blocks) - accuracy, RareExampleAllowance(1, count))
+        n_correct = random.binomial(block_size, accuracy, (studies, 1, n_blocks))
+        yield summarize_blocks(n_correct / block_size - accuracy, RareExampleAllowance(1, n_examples))
 
     return draw
-
-
-def berts(folder: Path) -> Floats:
-    """The 38 accuracies of each of 100 BERTs that differ in their seed (McCoy, Min and Linzen, 2020)."""
-    table = pl.read_csv(folder / "seeds/berts-of-a-feather.csv", infer_schema_length=None)
-    return table.filter(pl.nth(0).str.contains(r"^Run \d+$")).drop(table.columns[0]).cast(pl.Float64).to_numpy()
-
-
-def small_networks(folder: Path) -> dict[str, Floats]:
-    """Differences (40 seeds, 30,000 images) between whether small networks get unseen CIFAR-10 images right."""
-    with np.load(folder / "seeds/correct-by-seed-and-image.npz") as file:
-        own, other, dull = (file[name].astype(np.float64) for name in ("batchnorm", "layernorm", "batchnorm_dull"))
-    return {"two models": own - other, "two conditions": own - dull, "a model and a constant": own}
