@@ -83,7 +83,7 @@ def test_no_page_has_a_plan_that_is_never_run():
 def test_the_docs_program_runs(tmp_path, monkeypatch, capsys, text):
     monkeypatch.chdir(tmp_path)
     exec(text, {})
-    assert capsys.readouterr().out.split() == ["7", "supported", "True"]
+    assert capsys.readouterr().out.split() == ["8", "supported", "True"]
 
 
 def test_the_generated_pages_are_current():

@@ -97,7 +97,11 @@ def two_models():
 def test_a_control_against_a_constant_must_hold_in_every_seed_and_voids_only_its_model(tmp_path):
     hypotheses = {"h": claim("x < y", sweep={"model": ["good", "bad"]}), "both": claim("x < y", model=["good", "bad"])}
     verdicts = judged(
-        tmp_path, two_models(), hypotheses, controls={"c": {"predict": "x > -2", "model": ["good", "bad"]}}
+        tmp_path,
+        two_models(),
+        hypotheses,
+        controls={"c": {"predict": "x > -2", "model": ["good", "bad"]}},
+        analysis={"skew": 1},
     )
     assert [h.verdict for h in verdicts.hypotheses] == ["supported", "invalid", "invalid"]
     assert codes(verdicts["both"].reasons) == ["control_failed"]

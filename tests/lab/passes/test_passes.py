@@ -1,5 +1,6 @@
 """Check that the fast methods for forward passes are used, are correct, and fall back where they would not be."""
 
+import inspect
 from collections import Counter
 
 import pytest
@@ -248,7 +249,13 @@ def test_a_layer_that_some_batches_skip_is_still_refused():
 
 def test_a_long_battery_is_taken_in_portions(monkeypatch):
     sweeps, run = [], passes.run_with_substitutions
-    monkeypatch.setattr(passes, "run_with_substitutions", lambda *args: sweeps.append(len(args[3])) or run(*args))
+
+    def counting_run(*args, **kwargs):
+        *_, substitution_lists, _ = inspect.signature(run).bind(*args, **kwargs).args[:5]
+        sweeps.append(len(substitution_lists))
+        return run(*args, **kwargs)
+
+    monkeypatch.setattr(passes, "run_with_substitutions", counting_run)
     blends = [Swap(swap="same_class", blend=step / 100) for step in range(70)]
     together(network_of(toy_module()), blends)
     monkeypatch.setattr(
