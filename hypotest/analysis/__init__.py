@@ -13,7 +13,7 @@ these modules:
 
 `results` defines the contents of verdict.json, and `verdict_diff` compares two such files. `inspector` is the interface
 through which a source adds its own checks, and `applicable_checks` says which checks apply to a report of an earlier
-release. The subpackage `shown` computes descriptive results, and `power` predicts verdicts before a study is run.
+release. The subpackage `shown` computes the results of `show` entries, and `power` estimates a study's power.
 `effects`, `interpretation` and `plot_data` derive what the report presents from the results, so that the report
 computes nothing.
 """

@@ -1,8 +1,9 @@
 """Combine the runs on a benchmark's tasks, for a comparison such as `mean(ours) > mean(base)`.
 
-Such a comparison has one run group for each method on each task (see `plan.predictions.tasks`). Under
-`tasks: sampled`, the groups are reduced to one difference per task, and those are tested like the differences of
-seeds. Under `tasks: fixed`, the groups stay apart, and `stats.tasks` pools their variances.
+Here `ours` and `base` are two methods, each of which has its own runs on every task. The runs of one method on one task
+form a run group (see `plan.predictions.tasks`). Under `tasks: sampled`, the groups are reduced to one difference per
+task, and the test treats each task as one observation. Under `tasks: fixed`, each group is an independent sample, and
+`stats.tasks` adds up their variances.
 """
 
 import dataclasses
@@ -33,7 +34,8 @@ def apply_log_scales(measurements: Measurements, catalog: Catalog) -> Measuremen
     trials = measurements.trials.with_columns(value=pl.when(is_logged).then(value.log()).otherwise(value))
     block_sums = measurements.block_sums
     if block_sums is not None:
-        # By the delta method, an example with the score x in a trial with the value v scores log(v) + (x - v) / v.
+        # The logarithm is linearised around the trial's value v (the delta method), so an example's score x becomes
+        # log(v) + (x - v) / v. The expression below is the sum of that over the `size` examples of a block.
         trial_value = pl.col("trial_value")
         linearised = value / trial_value + pl.col("size") * (trial_value.log() - 1)
         block_sums = (
@@ -47,11 +49,13 @@ def apply_log_scales(measurements: Measurements, catalog: Catalog) -> Measuremen
 def to_pseudo_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) -> dict[Cell, FloatArray]:
     """Return each cell's values, with those inside `iqm()` or `improvement()` replaced by their pseudo-scores.
 
-    The comparison's weights, applied to the result, give the value of those statistics.
+    These functions give the interquartile mean and the probability of improvement, which are not linear in the runs'
+    scores. A pseudo-score is a number for each run, chosen so that the statistic is the plain mean of these numbers.
+    The comparison can then be evaluated as a weighted sum of its cells, like any other.
     """
     scores = dict(values)
     for average in comparison.task_averages:
-        # An argument of these two statistics has a single cell on each task.
+        # `cells[i][j]` is the cell of argument i on task j. For these two functions, there is exactly one.
         cells = [[argument[task][0] for task in comparison.tasks] for argument in average.arguments]
         if average.statistic == "iqm":
             scores.update(
@@ -69,14 +73,14 @@ def differences_by_task(comparison: Comparison, group_differences: Sequence[Diff
     contributions: dict[str | None, list[float]] = defaultdict(list)
     for group, differences in zip(comparison.run_groups, group_differences, strict=True):
         contributions[group.task].append(differences.mean)
-    # Each group's values are already divided by the number of tasks.
+    # The weights of `mean()` have divided each group's values by the number of tasks, so that is undone here.
     values = np.array([n_tasks * math.fsum(means) for means in contributions.values()])
     magnitude = n_tasks * max(differences.max_magnitude for differences in group_differences)
     return Differences(values, magnitude, min(differences.round_off for differences in group_differences))
 
 
 def side_by_task(comparison: Comparison, side: LinearCombination, cell_means: Mapping[Cell, float]) -> FloatArray:
-    """Return the value of one side of a comparison on each task that has runs."""
+    """Return one side's value on each task, omitting the tasks that were dropped because a run diverged."""
     totals = {group.task: 0.0 for group in comparison.run_groups}
     for cell, weight in side.weights.items():
         if cell in cell_means:
@@ -85,12 +89,14 @@ def side_by_task(comparison: Comparison, side: LinearCombination, cell_means: Ma
 
 
 class FixedTasks(NamedTuple):
-    """What `tasks: fixed` needs to know about a comparison's run groups.
+    """Computes a comparison's estimate and standard error from its run groups, under `tasks: fixed`.
 
     Attributes:
-        methods: For each group, a number that is the same for the groups of one method on all tasks.
+        methods: The index of each group's method. In `mean(ours) > mean(base)`, it is 0 for the groups of `ours` and 1
+            for those of `base`.
         seeds: The seeds of each group.
-        min_standard_error: A lower limit for the standard error.
+        min_standard_error: A lower limit for the standard error. It is needed for `improvement()`, whose estimated
+            error is zero if one method wins every pair of runs, and is otherwise 0.
     """
 
     methods: tuple[int, ...]
@@ -108,9 +114,11 @@ class FixedTasks(NamedTuple):
         min_standard_error = 0.0
         for average in comparison.task_averages:
             if average.statistic == "improvement":
-                first, second = (min(n_runs[cell] for (cell,) in argument.values()) for argument in average.arguments)
+                n_pairs = math.prod(
+                    min(n_runs[cell] for (cell,) in argument.values()) for argument in average.arguments
+                )
                 weight = abs(comparison.difference.weights[average.cells[0]])
-                min_standard_error = max(min_standard_error, weight * tasks.smallest_improvement_error(first * second))
+                min_standard_error = max(min_standard_error, weight * tasks.smallest_improvement_error(n_pairs))
         return cls(
             methods=tuple(method_of[group.cells[0]] for group in groups),
             seeds=tuple(group.seeds for group in groups),
@@ -120,14 +128,21 @@ class FixedTasks(NamedTuple):
     def summarize(
         self, values: Sequence[FloatArray], positions: Sequence[NDArray[np.intp] | slice], tolerance: float
     ) -> SampleSummary:
-        """Summarise the groups' `values`, which are those of the seeds at `positions`."""
+        """Return the estimate and its standard error.
+
+        Args:
+            values: For each run group, its contribution to the difference in each of the selected seeds.
+            positions: For each run group, the positions of the selected seeds among all of its seeds.
+            tolerance: The round-off within which values are equal.
+        """
         values_by_method: dict[int, list[dict[int, float]]] = defaultdict(list)
         for method, seeds, group_values, selected in zip(self.methods, self.seeds, values, positions, strict=True):
-            if len(group_values) > 1:  # A group with a single run is a constant.
+            if len(group_values) > 1:  # A group with a single run is treated as having no variance.
                 values_by_method[method].append(dict(zip(np.array(seeds)[selected], group_values, strict=True)))
         totals_by_seed = []
         for groups in values_by_method.values():
-            # Only runs with the same seed can be one network that was scored on several tasks.
+            # A method's results on different tasks are correlated if one network was scored on all of them. The
+            # variance of each seed's total over the tasks includes any such correlation.
             shared_seeds = sorted(set.intersection(*(set(group) for group in groups)))
             if len(shared_seeds) > 1:
                 totals_by_seed.append(np.array([math.fsum(group[seed] for group in groups) for seed in shared_seeds]))

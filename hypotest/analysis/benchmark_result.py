@@ -16,12 +16,13 @@ from hypotest.stats.samples import summarize_independent, summarize_paired
 def build_benchmark_result(comparison: Comparison, lookup: TrialLookup) -> BenchmarkResult | None:
     """Return the results on each task, or None if the comparison is not over tasks.
 
-    If a trial is missing or not finite, the result names the rule and the statistics but has no tasks.
+    If a trial is missing or not finite, the result's `tasks` and `methods` are empty.
     """
     design = lookup.design
-    rule = design.plan.analysis.tasks
+    rule = design.plan.analysis.tasks  # "sampled" or "fixed"
     if not comparison.tasks or not rule:
         return None
+    # The functions that average over tasks: "mean", "iqm" (interquartile mean) or "improvement".
     statistics = tuple(dict.fromkeys(average.statistic for average in comparison.task_averages))
     scale = design.catalog.task_scale(comparison.cells[0].measure)
     values: dict[Cell, FloatArray] = {}
@@ -30,7 +31,8 @@ def build_benchmark_result(comparison: Comparison, lookup: TrialLookup) -> Bench
             values |= lookup.values_by_seed(group.cells, group.seeds)
     except MissingTrialsError:
         return BenchmarkResult(rule=rule, statistics=statistics, scale=scale, n_tasks=len(comparison.tasks))
-    # A single task has no interquartile mean of its own, so its row shows the difference in means.
+    # For `improvement()`, pseudo-scores are values whose mean on a task is its probability of improvement. The
+    # interquartile mean pools all tasks and has no value for one task, so each task shows its difference in means.
     scores = values if "iqm" in statistics else to_pseudo_scores(comparison, values)
     return BenchmarkResult(
         rule=rule,
@@ -46,8 +48,9 @@ def _task_results(comparison: Comparison, scores: dict[Cell, FloatArray]) -> Ite
     """Yield each task's difference, with Welch's 95% confidence interval over its runs."""
     weights_by_task: dict[str, list[dict[Cell, float]]] = {task: [] for task in comparison.tasks}
     for group in comparison.run_groups:
-        # With too few fixed tasks to pool, one group holds the cells of several tasks.
+        # A run group normally belongs to one task. Under `tasks: fixed` with only a few tasks, it spans all of them.
         for task in dict.fromkeys(comparison.task_of[cell] for cell in group.cells):
+            # The weights include a factor of 1 / number of tasks from the average, which is undone here.
             weights = group.difference.weights.items()
             weights_by_task[task].append(
                 {cell: weight * len(comparison.tasks) for cell, weight in weights if comparison.task_of[cell] == task}
@@ -71,7 +74,10 @@ def _task_results(comparison: Comparison, scores: dict[Cell, FloatArray]) -> Ite
 
 
 def _method_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) -> Iterator[MethodScores]:
-    """Yield the runs' scores of each method that the comparison uses."""
+    """Yield the score of every run on every task, for each method in the comparison.
+
+    A method is what the cells have in common apart from their task: `ours[pong]` and `ours[qbert]` belong to `ours`.
+    """
     cells_by_method: dict[tuple[str, str, str], dict[str, Cell]] = {}
     for cell, task in comparison.task_of.items():
         model, condition, measure = (name.replace(f"[{task}]", "") for name in cell)

@@ -1,7 +1,7 @@
 """Estimate how much the expected calibration error (ECE) is inflated by a finite test set.
 
-The ECE adds up absolute gaps between confidence and accuracy, so sampling noise alone makes it positive. A perfectly
-calibrated model would otherwise be found to have an ECE above any small threshold.
+The ECE adds up absolute gaps between confidence and accuracy, so sampling noise alone makes it positive. Without an
+allowance for this bias, even a perfectly calibrated model would be found to have an ECE above a small threshold.
 """
 
 import math
@@ -14,8 +14,8 @@ from hypotest.stats.differences import FloatArray
 def estimate_calibration_bias(counts: FloatArray, confidence_sums: FloatArray) -> float:
     """Return the ECE that a perfectly calibrated model with these confidences is expected to get, averaged over seeds.
 
-    No model's ECE is inflated by more than this. In a calibrated model, the number of correct predictions in a bin is
-    binomial, and the mean absolute value of its error is about sqrt(2 / pi) standard deviations.
+    The bias is largest for a calibrated model, so this serves as an upper limit for any model. The number of correct
+    predictions in a bin is binomial, and on average it lies about sqrt(2 / pi) standard deviations from its mean.
 
     Args:
         counts: The number of examples in each confidence bin, with shape (bins, seeds).

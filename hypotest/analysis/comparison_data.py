@@ -28,8 +28,8 @@ class ComparisonData:
         analysis: The plan's analysis options.
         run_differences: Each run group's contribution to `left - right`, seed by seed. Paired runs form one group,
             which holds the whole differences. For an unpaired `a - b`, one group holds `a` and the other `-b`.
-        points: What the values of `left` and `right` belong to: seeds, classes or tasks. Under `unit: example`, those
-            values are the examples' means in each class. It is empty if there are several run groups.
+        points: The seed, class label or task index of each entry of `left` and `right`. Under `unit: example`, the
+            points are classes too, and an entry is the mean over a class. It is empty if there are several run groups.
         left: The left side's value at each point. With several run groups, it has a value for each of the side's own
             runs, or is empty if the side combines different groups.
         right: The same for the right side.
@@ -37,13 +37,14 @@ class ComparisonData:
         examples: The data for the variance that comes from sampling examples, if the analysis includes it.
         rare_allowance: The extra uncertainty for types of example that are too rare to be in the test set, if it
             applies.
-        example_differences: A single network's difference on each example, if an exact test needs them.
-        group_weights: The weight of each run group, as `Comparison.run_group_weights` gives it.
+        example_differences: A single network's difference on each example, for a Wilcoxon or permutation test.
+        group_weights: The factor by which each run group enters its side, such as 1/26 in a mean over 26 data sets.
         is_by_task: Whether there is one difference for each task of a benchmark, in place of one for each seed. The
             points are then the tasks' positions in the comparison.
-        fixed_tasks: Set if the run groups are the methods and tasks of a benchmark under `tasks: fixed`.
+        fixed_tasks: Under `tasks: fixed`, the object that combines the run groups of all tasks. Otherwise None.
         bias: How far a measure's bias on a finite test set may have raised the estimate, or lowered it if negative.
-        diverged: The points that have no finite difference, and that the sign test counts as losses.
+        diverged: The seeds or task indices at which a run diverged or failed. They are left out of `points`, and the
+            sign test counts them against the prediction.
     """
 
     analysis: AnalysisOptions
@@ -116,6 +117,7 @@ class ComparisonData:
             groups = [samples.summarize_paired(differences, tolerance) for differences in values]
             sample = samples.summarize_unpaired(groups, self.group_weights, self.analysis)
         if self.analysis.unit == "example":
+            # Single examples can be more skewed than the skew allowance covers, so it is computed as for block means.
             sample = samples.treat_as_block_means(sample)
         if self.examples:
             residuals = [matrix[indices] for matrix, indices in zip(self.examples.residuals, positions, strict=True)]

@@ -35,9 +35,9 @@ def build_unmeasured_result(comparison: Comparison, n: int) -> ComparisonResult:
         label=comparison.label,
         relation=comparison.relation,
         margin=comparison.margin,
-        by_construction=comparison.is_constant,
+        by_construction=comparison.is_constant,  # The trials cancel out, as in `a - a`.
         n=n,
-        # The size of each independent group of runs. It is empty if the test is on paired differences.
+        # The size of each independent group of runs. It is empty if the test is on one difference per seed or per task.
         runs=() if comparison.task_rule == "sampled" else tuple(len(group.seeds) for group in comparison.unpaired),
         left=SideResult(label=comparison.left.label, constant=not comparison.left.weights),
         right=SideResult(label=comparison.right.label, constant=not comparison.right.weights),
@@ -72,10 +72,11 @@ def build_comparison_result(
         ci=(float(sample.means) - half_width, float(sample.means) + half_width),
         bounds=bounds,
         uncertainty=_uncertainty(data),
+        # Cohen's d_z is the mean difference divided by the standard deviation of the differences.
         dz=None if t is None else t / math.sqrt(effective_size),
         dz_ci=None if t is None else cohens_dz_interval(t, float(conventional.df), effective_size),
         p=support.p,
-        p_skew=support.p_skew,
+        p_skew=support.p_skew,  # The p-value with the skew allowance.
         posterior_probability=support.posterior,
         # "links" is the stored name of a comparison's one-sided tests.
         links=tuple(_one_sided_result(direction, sample) for direction in tested.directions),
@@ -87,6 +88,7 @@ def build_comparison_result(
 
 
 def _count_signs(comparison: Comparison, data: ComparisonData) -> SignCounts:
+    """Count the differences that satisfy the comparison, and those that lie exactly on a boundary."""
     differences, tolerance = data.sample.values, data.sample.tolerance
     assert differences is not None
     # For each one-sided test and difference: 1 if it is on the predicted side, 0 if tied, and -1 otherwise.
@@ -101,13 +103,13 @@ def _count_signs(comparison: Comparison, data: ComparisonData) -> SignCounts:
 
 
 def to_evidence_result(evidence: StatisticalEvidence) -> EvidenceResult:
-    """Convert the evidence of a single study to plain floats."""
+    """Convert p-values and a posterior probability from single-element arrays to plain floats."""
     p, log10_p, posterior, deciding_p = map(float, evidence)
     return EvidenceResult(p, log10_p, None if math.isnan(posterior) else posterior, p_skew=deciding_p)
 
 
 def run_two_sided_test(sample: SampleSummary, prior_scale: float) -> TwoSidedTestResult:
-    """Return the two-sided t test and the JZS Bayes factors against a mean difference of zero."""
+    """Return the two-sided t test of a zero mean difference, with Jeffreys-Zellner-Siow (JZS) Bayes factors."""
     df: float = int(sample.df) if sample.df % 1 == 0 else float(sample.df)
     t = _t_statistic(sample, boundary=0)
     if t is None:

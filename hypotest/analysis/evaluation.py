@@ -97,10 +97,12 @@ class _Evaluator:
             hypotheses=tuple(self._hypothesis_results(run_mcmc)),
             withdrawn=self._statuses.withdrawn,
             controls=tuple(map(self._control_result, design.controls)),
+            # `add_example_statistics` adds the intervals that allow for the sampling of test examples.
             show={name: tuple(add_example_statistics(list(self._shown_terms(name)))) for name in design.shows},
             warnings=(*self._statuses.notes, *measurements.warnings(), *level_notes),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
+        # A comparison's subject describes its measures, model and sides, so that the report can state it in words.
         return add_subjects(verdicts, design)
 
     def _has_reached(self, cells: Iterable[Cell], seeds: int) -> bool:
@@ -123,15 +125,16 @@ class _Evaluator:
     def _hypothesis_results(self, run_mcmc: bool) -> Iterator[HypothesisResult]:
         design = self._design
         expected_size = self._inspector.lookup.expected_sample_size
+        # The number of differences, for the hypotheses that are tested over the plan's unit or over tasks.
         sizes = {
             claim.name: min(map(expected_size, claim.comparisons))
             for claim in design.hypotheses
             if design.sampling_unit(claim) in (design.plan.analysis.unit, "task")
         }
-        unreachable = find_impossible_verdicts(design, self._statuses, sizes, example_counts={})
+        impossible_verdicts = find_impossible_verdicts(design, self._statuses, sizes, example_counts={})
         for position, claim in enumerate(design.hypotheses):
             history = list(self._histories[position].values())
-            notes = [*unreachable[position].values(), *self._later_control_failures(history[-1])]
+            notes = [*impossible_verdicts[position].values(), *self._later_control_failures(history[-1])]
             status = self._statuses.status[claim.name]
             result = build_hypothesis_result(history, status, self.pending_looks.get(position), notes, run_mcmc)
             # `registered` is the original verdict of a hypothesis that was later altered or whose runs were repeated.

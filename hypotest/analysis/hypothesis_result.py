@@ -1,6 +1,6 @@
 """Build the reported result of one hypothesis from its judgements at each look.
 
-The result includes notes about measured values that sit at chance, at the ceiling, or far inside a wide margin.
+The result includes notes that qualify the verdict, for example if both sides are at chance level or near 100%.
 """
 
 import dataclasses
@@ -29,7 +29,7 @@ _MAX_RESIDUAL_ENTRIES = 50_000_000
 """A memory limit for the leave-one-out check, which copies the (seeds, blocks) residuals once per seed."""
 
 MIN_TASKS_FOR_FIT = 3
-"""Fewer tasks say too little about how an effect varies between tasks."""
+"""The fewest tasks to which a random-effects model is fitted. Fewer say too little about how the effect varies."""
 
 NEAR_CHANCE = 1.25
 """An accuracy counts as chance level if it is at most this multiple of 1 / number of classes."""
@@ -92,6 +92,7 @@ def build_hypothesis_result(
         p_adjusted=float(corrected_support.p),
         p_negation=negation.p,
         p_negation_adjusted=float(corrected_negation.p),
+        # The `skew` fields hold the p-values with the skew allowance, which `stats` calls `deciding_p`.
         p_skew=support.p_skew,
         p_skew_adjusted=float(corrected_support.deciding_p),
         p_negation_skew=negation.p_skew,
@@ -102,6 +103,7 @@ def build_hypothesis_result(
         deciding=int(evidence.refuting_index if verdict == "refuted" else evidence.weakest_index),
         reasons=reasons,
         warnings=tuple(warnings),
+        # Whether the trials cancel out in every comparison, as in `a - a`.
         by_construction=all(comparison.is_constant for comparison in claim.comparisons),
         comparisons=comparisons,
         given=tested.given,
@@ -156,13 +158,16 @@ def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
                 Note(
                     "some_seeds_copies",
                     f'In "{comparison.label}" some seeds are copies of others and count once, '
-                    f"which leaves {distinct_counts}.",
+                    f"which leaves {distinct_counts} distinct seeds.",
                 )
             )
 
 
 def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
-    """Yield notes on comparisons that a sign test decided, where the plan may not have expected that."""
+    """Yield a note if the sign test counted diverged runs as losses, or if it replaced the plan's test.
+
+    The sign test replaces any other test when all differences are equal, because there is then no variance to estimate.
+    """
     for index, data in judgement.tested.data.items():
         comparison = judgement.tested.claim.comparisons[index]
         noun = "task" if data.is_by_task else "seed"
@@ -171,7 +176,8 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
             yield Note(
                 "diverged_counts_as_loss",
                 f'In "{comparison.label}" a run diverged or failed for {format_noun_list(noun, names, 10)}. The sign '
-                "test counts that as a loss, both for the prediction and for its opposite.",
+                f"test counts such a {noun} as a loss, both when it tests the prediction and when it tests the "
+                f"opposite.",
             )
         is_decided = judgement.verdict in ("supported", "refuted")
         is_over_runs = data.analysis.unit == "seed" and not data.is_one_network
@@ -180,8 +186,8 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
             yield Note(
                 "about_most_not_mean",
                 f'In "{comparison.label}" every {noun} gave the same difference, so the p-value is that of a sign '
-                f"test. The verdict is about most {noun}s and not about their mean, which rare {noun}s could still "
-                "change.",
+                f"test. The verdict therefore describes most {noun}s. It does not describe their mean, which a "
+                f"rare {noun} with a very different result could change.",
             )
 
 
@@ -218,7 +224,7 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     all_data = [judgement.tested.data[index] for index in indices]
     first, *others = all_data
     # A single remaining seed would be tested over its examples, which answers a different question.
-    # `points` are the seeds or classes that the differences belong to.
+    # `points` are the seeds, classes or tasks that the differences belong to.
     min_points = 3 if any(data.examples for data in all_data) else 2
     if first.analysis.unit == "example" or not min_points <= len(first.points) <= MAX_LEAVE_ONE_OUT:
         return None
@@ -241,6 +247,7 @@ def _fits_over_models(judgement: Judgement) -> Iterator[HierarchicalFit]:
     analysis = judgement.look.inspector.design.plan.analysis
     if tested.invalid_reasons or analysis.unit != "seed":
         return
+    # Comparisons with the same text and the same measure differ only in their model.
     groups: dict[object, dict[int, Comparison]] = defaultdict(dict)
     for index, comparison in enumerate(tested.claim.comparisons):
         groups[comparison.text, comparison.scope.measure][index] = comparison

@@ -122,7 +122,7 @@ class HypothesisTester:
         examples can be tested instead.
         """
         data = pair_comparison(self._inspector.lookup, comparison)
-        if data.is_by_task:  # The tasks are the observations, so it does not matter whether their seeds differ.
+        if data.is_by_task:  # Each task counts as one observation, so copied seeds cannot inflate the sample size.
             return data
         if "identical_seeds" in self._plan.accepted_flaws(claim.hypothesis) and self._plan.analysis.unit == "seed":
             if not self._checks.accepted_copies_count_once:
@@ -164,7 +164,7 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
             rule="every seed" if every_seed else "mean",
             seeds=len(comparison.seeds) if analysis.looks else None,
             passed=passed,
-            by_construction=comparison.is_constant,
+            by_construction=comparison.is_constant,  # The trials cancel out, as in `a - a`.
             **fields,  # type: ignore[arg-type]
         )
 
@@ -172,7 +172,7 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
         values = {}
         for group_values in values_by_run_group(lookup, comparison):
             values.update(group_values)
-        if comparison.unpaired:
+        if comparison.unpaired:  # The run groups have different seeds, so only their means can be compared.
             values = {cell: cell_values.mean(keepdims=True) for cell, cell_values in values.items()}
         differences = differences_with_round_off(lookup, comparison, values)
         # A side without weights is a plain number.
@@ -185,8 +185,8 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
     else:
         checked = np.array([differences.mean])
         observed = observed.mean(keepdims=True)
-    # A value that equals its bound must not pass through round-off. The slack is capped at half the margin, so that a
-    # control with a tiny margin can still pass.
+    # A value must clear its boundary by more than round-off, so that one that equals the boundary always fails. This
+    # slack is capped at half the margin, so that a control with a tiny margin can still pass.
     slack = min(differences.tolerance, comparison.margin / 2) if comparison.margin else differences.tolerance
     # "!=" needs only one of its two one-sided tests.
     inequalities = np.array(

@@ -33,6 +33,7 @@ def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
             return
     yield describe_unmet_threshold(judgement.family, judgement.position)
     yield _advise_sample_size(judgement)
+    # A plain t test uses only the first variance component, that of the differences, and needs it to be nonzero.
     if all(data.sample.first_component_only.standard_errors for data in hypothesis.data.values()):
         yield _describe_plain_t_test(judgement)
 
@@ -111,9 +112,8 @@ def _advise_sample_size(judgement: Judgement) -> Note:
     multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
     analysis = judgement.rule.options
     is_by_task = any(data.is_by_task for data in data_by_index.values())
-    if (
-        analysis.folds and not is_by_task
-    ):  # Folds share their data, so the corrected test gains little from further repetitions.
+    if analysis.folds and not is_by_task:
+        # Cross-validation folds share their data. The t test allows for that, so repeating them adds little power.
         return Note("more_differences_needed", "Deciding it takes more data; repeating the folds helps little.")
     if analysis.unit == "class":
         return Note("more_differences_needed", "Deciding it takes more classes.")
@@ -126,7 +126,6 @@ def _advise_sample_size(judgement: Judgement) -> Note:
         }
         return judgement.decide_with(extrapolated).verdict if extrapolated else "inconclusive"
 
-    # Unpaired runs form several independent sets, which may differ in size.
     noun = "seeds" if analysis.paired else "runs per side"
     if is_by_task:
         noun = "tasks"
@@ -163,6 +162,6 @@ def _extrapolate(sample: SampleSummary, n: int, analysis: AnalysisOptions) -> Sa
     if analysis.test != "sign":
         return extrapolated
     assert sample.values is not None
-    # Each observed difference is repeated about equally often.
+    # The sign test needs individual differences, so the observed ones are repeated, each about equally often.
     repeated = np.sort(sample.values)[((np.arange(n) + 0.5) / factor).astype(int)]
     return dataclasses.replace(extrapolated, values=repeated, n_diverged=round(sample.n_diverged * factor))

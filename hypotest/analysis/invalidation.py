@@ -2,7 +2,8 @@
 
 A flaw invalidates a verdict only if it could have produced that verdict. For example, a flaw that inflates a model's
 accuracy cannot explain a finding that the model is worse. Such a flaw becomes a note, as does one that the plan
-accepts. Either way it keeps its own code, which is under a hypothesis's `reasons` only if it made the verdict invalid.
+accepts. In verdict.json, a flaw is listed under `reasons` if it made the verdict invalid, and otherwise under
+`warnings`. It has the same code in both places.
 """
 
 import math
@@ -129,7 +130,8 @@ class InvalidationChecker:
             if data.is_one_network or data.is_by_task:
                 continue
             groups = comparisons[index].run_groups
-            if data.diverged:  # The data has only the other seeds. There is a single group, as the runs are paired.
+            if data.diverged:
+                # Check only the seeds that did not diverge, which `points` lists. These runs form a single group.
                 groups = (replace(comparisons[index], seeds=data.points),)
             distinct_positions[index] = [self._inspector.distinct_seed_positions(group) for group in groups]
             for positions, group in zip(distinct_positions[index], groups, strict=True):
@@ -160,12 +162,13 @@ def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: V
     """Return whether a flaw that makes its trials look better could bias the comparison towards `verdict`."""
     if not any(cell in flaw.cells for cell in comparison.cells):
         return False
-    # The bias control cells measure the effect of the flaw itself, so subtracting them cancels the bias.
+    # `bias_control_cells` are baselines that the flaw inflates just as much, such as a probe's score on shuffled images
+    # when labels leak. A comparison that subtracts them is unbiased.
     affected_cells = flaw.cells + flaw.bias_control_cells
     weights = {cell: weight for cell, weight in comparison.difference.weights.items() if cell in affected_cells}
     if not all(catalog.better_direction(cell.measure) for cell in weights):
         return True  # The direction of the bias is unknown if a measure has no better and worse direction.
-    # `better_direction` is 1 or -1, so this has the sign in which the flaw moves the difference.
+    # `better_direction` is 1 or -1, so this is positive if the flaw raises the difference.
     bias = round(math.fsum(weight * catalog.better_direction(cell.measure) for cell, weight in weights.items()), 12)
     if comparison.relation in "<>":
         predicted_sign = comparison.one_sided_tests[0].predicted_sign

@@ -52,7 +52,11 @@ def pair_comparison(lookup: TrialLookup, comparison: Comparison) -> ComparisonDa
 
 
 def values_by_run_group(lookup: TrialLookup, comparison: Comparison) -> list[dict[Cell, FloatArray]]:
-    """Return the values of each run group's cells by seed. Inside `iqm` and `improvement` they are pseudo-scores."""
+    """Return the values of each run group's cells, by seed.
+
+    The values of a cell inside `iqm()` or `improvement()` are replaced by pseudo-scores: one number for each run,
+    chosen so that the statistic is their plain mean.
+    """
     values: dict[Cell, FloatArray] = {}
     for group in comparison.run_groups:
         values |= lookup.values_by_seed(group.cells, group.seeds)
@@ -66,7 +70,9 @@ def _pair_by_unit(
     """Return the differences for each seed, class or example, without the variance from sampling examples."""
     analysis = lookup.design.plan.analysis
     tested_values = reported_values = values_by_group
+    # `points` are the seeds or classes for which the report lists each side's value.
     points = () if comparison.unpaired else comparison.seeds
+    # The allowance for rare examples is computed from blocks, so each example is passed as a block of size one.
     examples_as_blocks = {}
     if analysis.unit != "seed":
         scores, labels = lookup.scores_by_example(comparison.cells)
@@ -93,7 +99,10 @@ def _pair_by_unit(
 def _pair_by_task(
     lookup: TrialLookup, comparison: Comparison, values_by_group: list[dict[Cell, FloatArray]]
 ) -> ComparisonData:
-    """Return one difference for each task. These already contain the noise of the seeds and of the examples."""
+    """Return one difference for each task.
+
+    Their variance already includes the noise of the seeds and of the test examples, so none is added for those.
+    """
     group_differences = list(map(partial(differences_with_round_off, lookup), comparison.run_groups, values_by_group))
     measured_tasks = {group.task for group in comparison.run_groups}
     cell_means = _cell_means(values_by_group)
@@ -128,18 +137,21 @@ def _add_example_variation(lookup: TrialLookup, comparison: Comparison, data: Co
 
 
 def _without_diverged_runs(lookup: TrialLookup, comparison: Comparison) -> tuple[Comparison, tuple[int, ...]]:
-    """Take out the seeds or tasks in which a run diverged or failed, and return them as points too.
+    """Remove the seeds or tasks in which a run diverged or failed, which the sign test counts as losses.
 
-    The sign test counts these as losses. A trial that is simply absent stays in, and makes the verdict invalid. So
-    do all of them if fewer than two seeds or tasks would remain.
+    Nothing is removed if fewer than two seeds or tasks would remain, and a trial that is absent without a recorded
+    failure is never removed. In both cases the verdict becomes invalid.
+
+    Returns:
+        The remaining comparison, and the removed seeds or the indices of the removed tasks.
     """
     failed_seeds_by_group = [lookup.find_failed_seeds(group) for group in comparison.run_groups]
     if comparison.task_rule == "sampled":
         groups = comparison.run_groups
-        lost_tasks = {group.task for group, seeds in zip(groups, failed_seeds_by_group, strict=True) if seeds}
-        diverged = tuple(position for position, task in enumerate(comparison.tasks) if task in lost_tasks)
+        failed_tasks = {group.task for group, seeds in zip(groups, failed_seeds_by_group, strict=True) if seeds}
+        diverged = tuple(position for position, task in enumerate(comparison.tasks) if task in failed_tasks)
         n_remaining = len(comparison.tasks) - len(diverged)
-        remaining_groups = tuple(group for group in groups if group.task not in lost_tasks)
+        remaining_groups = tuple(group for group in groups if group.task not in failed_tasks)
         remainder = dataclasses.replace(comparison, unpaired=remaining_groups)
     else:
         (diverged,) = failed_seeds_by_group  # The sign test needs paired runs, which form a single group.
@@ -175,9 +187,11 @@ def _example_differences(lookup: TrialLookup, comparison: Comparison) -> FloatAr
     ):
         return None
     if lookup.is_network(cells[0].model) and not lookup.cells_with_duplicates.isdisjoint(cells):
-        # A network's per-example scores do not identify duplicate examples, so an exact test must flip blocks.
+        # Copies of an example are not independent, and a network's per-example scores do not say which are copies.
+        # The Wilcoxon or permutation test then uses the blocks, which keep copies together.
         return None
     with suppress(MissingTrialsError):
+        # For clustered examples in a table, there is one score for each cluster, and `sizes` holds the cluster sizes.
         scores, sizes = lookup.scores_by_example(cells)
         weights = sizes / sizes.mean() if lookup.is_clustered(cells[0]) else 1.0
         return evaluate_linear(comparison.difference, scores) * weights
@@ -221,9 +235,9 @@ def compute_differences(comparison: Comparison, values: dict[Cell, FloatArray]) 
     return Differences(total, max(*term_magnitudes, *(abs(side.constant) for side in sides)))
 
 
-def _side_values(side: LinearCombination, values_by_run_set: Sequence[dict[Cell, FloatArray]]) -> FloatArray:
-    """Return one side's value in each run, or an empty array if its terms come from several sets of runs."""
-    for values in values_by_run_set:
+def _side_values(side: LinearCombination, values_by_group: Sequence[dict[Cell, FloatArray]]) -> FloatArray:
+    """Return one side's value in each run, or an empty array if its terms come from several run groups."""
+    for values in values_by_group:
         if values.keys() >= side.weights.keys():
             return evaluate_linear(side, values)
     return np.empty(0)

@@ -3,8 +3,9 @@
 `Verdicts` is the top-level object, and contains all the others. docs/reference/file-formats.md describes the file for
 users, so the field names are a public interface.
 
-Reasons and warnings are `Note` objects. The file holds their texts, and their codes in a parallel list. The codes
-are taken from the `Note` objects. They are passed explicitly only together with plain texts, when the file is loaded.
+Reasons and warnings are `Note` objects. A `Note` is a string that also has a code. The file stores the texts in one
+list, such as `warnings`, and the codes in another, such as `warning_codes`. A new result fills in the codes from its
+notes, and a result that is loaded from the file rebuilds its notes from the two lists.
 """
 
 import json
@@ -32,7 +33,8 @@ NoteText = Annotated[Note, GetPydanticSchema(lambda _, handler: handler(str))]
 def _attach_codes(result: object, notes_field: str, codes_field: str) -> None:
     """Make each text in one field of a frozen result a `Note`, and list the notes' codes in another field.
 
-    A plain string takes the code at its position. Files of earlier releases list no codes, so there they are derived.
+    A plain string gets the code at the same position in `codes_field`. Files of earlier releases have no codes, so
+    these are inferred from the texts.
     """
     texts, codes = getattr(result, notes_field), getattr(result, codes_field)
     has_codes = len(codes) == len(texts)
@@ -83,7 +85,7 @@ class OneSidedTestResult:
 
 @dataclass(frozen=True, kw_only=True)
 class TwoSidedTestResult:
-    """The conventional two-sided t test of no difference, with JZS Bayes factors against the same null.
+    """The conventional two-sided t test of no difference, with Jeffreys-Zellner-Siow (JZS) Bayes factors.
 
     The Bayes factors are for a nonzero (`bf10`), a negative (`bf_less`) and a positive (`bf_greater`) difference.
     """
@@ -163,7 +165,7 @@ class HierarchicalFit:
 
 @dataclass(frozen=True, kw_only=True)
 class SideResult:
-    """One side of a comparison: its mean, and its value at each of the comparison's `points`."""
+    """One side of a comparison: its mean, and its value for each seed, class or task in the comparison's `points`."""
 
     label: str
     constant: bool
@@ -251,7 +253,10 @@ class TaskResult:
 
 @dataclass(frozen=True, kw_only=True)
 class MethodScores:
-    """The score of every run of one method, with one tuple for each task, after any `task_scale`."""
+    """The scores of one method on a benchmark, such as `ours` in `mean(ours) > mean(base)`.
+
+    `scores[i][j]` is the score of run j on task i, after any logarithm or normalisation that `task_scale` asks for.
+    """
 
     label: str
     measure: str
@@ -264,10 +269,11 @@ class BenchmarkResult:
 
     Attributes:
         rule: Whether the claim is about new tasks ("sampled") or about these tasks alone ("fixed").
-        statistics: The averages over tasks that the comparison uses.
-        scale: The measure's `task_scale`, if the plan gives one.
+        statistics: The averages over tasks that the comparison uses: the mean, the interquartile mean (`iqm`) or the
+            probability of improvement.
+        scale: How the scores were made comparable between tasks, if the plan says so with `task_scale`.
         tasks: The difference on each task. For `iqm`, it is the difference in means. It is empty if a trial is missing.
-        methods: The scores of each method, in the order of `tasks`.
+        methods: The scores of each method. Their tasks are in the same order as in `tasks`.
     """
 
     rule: TaskRule
@@ -280,12 +286,12 @@ class BenchmarkResult:
 
 @dataclass(frozen=True, kw_only=True)
 class SignCounts:
-    """How the differences fall under the sign test.
+    """The counts of wins and losses on which a sign test rests.
 
     Attributes:
-        n_holding: The number of differences for which the comparison holds.
+        n_holding: The number of differences for which the comparison holds, which are the wins.
         n_tied: The number that lie exactly on a boundary. They count as losses.
-        diverged: The points at which a run diverged or failed. They count as losses too.
+        diverged: The seeds or task indices at which a run diverged or failed. They count as losses too.
     """
 
     n_holding: int
@@ -302,9 +308,8 @@ class ComparisonResult:
             measured.
         subject: What is compared. Files of earlier releases lack it, and `effects.add_subjects` fills it in.
         n: The number of differences. For unpaired runs, it is the size of the smallest set.
-        points: What the values of `left` and `right` belong to: seeds, classes, or the positions of a benchmark's
-            tasks. Under `unit: example`, the examples are too many to list, so the values are their means in each
-            class.
+        points: The seed, class label or task index of each entry of `left.values` and `right.values`. Under
+            `unit: example`, the examples are too many to list, so an entry is the mean over one class.
         estimate: The mean of `left - right`, or its median under the sign test.
         ci: The uncorrected 95% confidence interval of the mean difference.
         bounds: The confidence bounds that agree with the verdict, at the hypothesis's corrected significance levels. An
@@ -428,9 +433,10 @@ class LookResult:
 class HypothesisResult:
     """The verdict on one hypothesis, with the numbers behind it.
 
-    `p_value` is the one to quote. It is one of eight that the other fields hold. Those with `negation` in their name
-    test the opposite of the prediction. Those with `skew` include the skew allowance, and are None in reports of format
-    1. Those with `adjusted` are corrected for multiple comparisons. If the plan has looks, all are sequential p-values.
+    `p_value` is the p-value to quote. The eight fields from `p` to `p_negation_skew_adjusted` hold all its variants.
+    Those with `negation` in their name test the opposite of the prediction. Those with `skew` include the skew
+    allowance, and are None in reports of format 1. Those with `adjusted` are corrected for multiple comparisons. If the
+    plan has looks, all of them are also corrected for the repeated testing.
 
     Attributes:
         registered: The verdict as originally registered, if the hypothesis was later altered or its runs were repeated.
@@ -444,7 +450,7 @@ class HypothesisResult:
         warning_codes: The code of each warning.
         by_construction: Whether the trials cancel out in every comparison, so that no measurement matters.
         given: The checks of the hypothesis's preconditions.
-        hierarchical: Random-effects fits over the hypothesis's models.
+        hierarchical: Random-effects fits over the hypothesis's models or over a benchmark's tasks.
         clean: Accuracies without attack or corruption, for a hypothesis about robustness.
         accepted: The flaws that the plan accepts for this hypothesis.
         looks: The result at each look so far, if the plan has looks.
@@ -555,8 +561,8 @@ class SeriesResult:
         ci: The 95% confidence interval over seeds.
         ci_examples: The interval that also includes the variance from sampling examples. It is computed for a single
             network and for sweeps over attention heads.
-        decided: For a difference in a sweep over attention heads, its sign if it passes the plan's thresholds after
-            correction over all heads, and otherwise 0.
+        decided: For a difference in a sweep over attention heads, 1 or -1 if it is significantly above or below zero
+            after correction for the number of heads, and otherwise 0.
         problem: The reason why values are missing, if any are.
         classes: The term in each class, under `by: class`.
         bins: The non-empty bins, if the measure is a calibration error.

@@ -45,6 +45,7 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     if reason:
         return RobustFit(skipped=reason)
     normal_rule = DecisionRule(analysis).assuming_normality()
+    # The first variance component is that of the differences themselves, without the sampling of examples.
     normal_result = normal_rule.test(data.sample.first_component_only, comparison.relation, comparison.margin)
     centre = float(np.median(differences.values))
     # The priors are relative to this scale. It uses the MAD, because an outlier would inflate the standard deviation
@@ -93,6 +94,7 @@ def fit_hierarchical_model(
     if not errors.all():
         return HierarchicalFit(label=label, comparisons=indices, skipped="for some model all differences are equal")
     sizes = np.array([sample.n for sample in samples], dtype=np.float64)
+    # A comparison's `scope` holds the model and the measure for which the prediction is repeated.
     names = [str(comparison.scope.model) for comparison in comparisons.values()]
     fit = _fit_random_effects(HierarchicalFit(label=label, comparisons=indices), first, names, means, errors, sizes)
     if not (supported and fit.mean and fit.diagnostics and not fit.diagnostics.problems):
@@ -109,7 +111,8 @@ def fit_model_over_tasks(index: int, comparison: Comparison, tasks: Sequence[Tas
     means = np.array([task.estimate for task in tasks])
     if not np.ptp(means):
         return dataclasses.replace(fit, skipped="all tasks have the same difference")
-    # A task whose runs show no variation is taken as almost exactly known. Its noise then counts as a task's effect.
+    # The model needs a positive standard error, so a task with one run or with identical runs gets a tiny one. Any
+    # noise in that task's mean is then attributed to the variation between tasks.
     negligible_error = 1e-3 * float(means.std())
     errors = np.array([max(task.standard_error or 0.0, negligible_error) for task in tasks])
     sizes = np.array([max(2, task.n_runs) for task in tasks], dtype=np.float64)
@@ -124,7 +127,11 @@ def _fit_random_effects(
     errors: FloatArray,
     sizes: FloatArray,
 ) -> HierarchicalFit:
-    """Fill in `fit` from the mean difference, its standard error and the number of runs in each named group."""
+    """Fit the random-effects model, and return `fit` with the results filled in.
+
+    A group is a model or a task. The last four arguments give each group's name, its mean difference, the standard
+    error of that mean, and its number of runs.
+    """
     centre = float(means.mean())
     scale = math.hypot(*(means - centre), *errors) / math.sqrt(len(means) - 1)
     standardized_means = (means - centre) / scale
@@ -186,7 +193,10 @@ def _summarize_posterior(draws: FloatArray, comparison: Comparison) -> Posterior
 
 
 def _disagree(sampled: float, exact: float | None, threshold: float) -> bool:
-    """Return whether two probabilities are on opposite sides of the threshold by more than noise and priors explain."""
+    """Return whether two probabilities are on opposite sides of the threshold by more than noise and priors explain.
+
+    `sampled` comes from the Student-t model's MCMC draws, and `exact` from the normal model.
+    """
     if exact is None or (sampled >= threshold) == (exact >= threshold) or abs(sampled - threshold) <= _SAMPLER_NOISE:
         return False
     return 1 - min(sampled, exact) > _MIN_DISAGREEMENT_RATIO * (1 - max(sampled, exact))

@@ -45,8 +45,8 @@ class TrialLookup:
         self._manifest = measurements.manifest
         measurements = benchmark.apply_log_scales(measurements, design.catalog)
         self.cells_with_duplicates = set(self._manifest.cells_with_duplicates)
-        # A gap is a missing trial whose cause the run recorded.
-        self._gap_causes = {
+        # The cause of each missing trial, where the run recorded one.
+        self._failure_causes = {
             (model, condition, measure, seed): cause
             for model, condition, measure, seed, cause in self._manifest.missing_trials
         }
@@ -68,14 +68,15 @@ class TrialLookup:
             try:
                 values[cell] = _require_values(self._trials.get(cell), cell, "seed", seeds)
             except MissingTrialsError as error:
-                causes = dict.fromkeys(filter(None, (self._gap_causes.get((*cell, seed)) for seed in seeds)))
+                causes = dict.fromkeys(filter(None, (self._failure_causes.get((*cell, seed)) for seed in seeds)))
                 raise MissingTrialsError(" ".join([str(error), *list(causes)[:_MAX_CAUSES_SHOWN]])) from None
         return values
 
     def diagnostic_values(self, cell: Cell, name: str) -> FloatArray | None:
         """Return a diagnostic that the run recorded for each seed of the cell's model, or None if a seed lacks it.
 
-        `name` is one of the constants in `spec.trial_diagnostics`.
+        A diagnostic is an extra number that is stored with a trial in order to detect flaws. `name` is one of the
+        constants in `spec.trial_diagnostics`.
         """
         try:
             # A diagnostic has one value per seed, which is stored under index 0.
@@ -90,7 +91,7 @@ class TrialLookup:
 
     def has_any_trial(self, cell: Cell, seeds: Sequence[int]) -> bool:
         """Return whether any of the seeds has a trial or a recorded failure."""
-        if any((*cell, seed) in self._gap_causes for seed in seeds):
+        if any((*cell, seed) in self._failure_causes for seed in seeds):
             return True
         rows = self._trials.get(cell)
         return rows is not None and not set(seeds).isdisjoint(rows["seed"])
@@ -98,13 +99,14 @@ class TrialLookup:
     def block_sums(self, cell: Cell, seeds: Sequence[int], batch: int = 0) -> CellBlocks | None:
         """Return the cell's block sums, or None if there are none or the analysis treats the examples as fixed.
 
-        A nonzero `batch` selects the blocks that consist of whole batches of that size.
+        Under test-time adaptation, the examples of a batch depend on each other, so a second set of blocks is stored
+        that never splits a batch. To get that set, pass the batch size as `batch`.
         """
         rows = self._blocks.get(cell)
         if not self.design.resamples_examples or rows is None:
             return None
         max_blocks = self.design.catalog.block_count
-        # A block is stored under the number batch * max_blocks + its index.
+        # All sets of blocks share one column, in which block i has the number batch * max_blocks + i.
         rows = rows.filter(pl.col("block") // max_blocks == batch).with_columns(pl.col("block") % max_blocks)
         return CellBlocks.from_rows(rows, seeds, max_blocks, is_clustered=bool(batch) or self.is_clustered(cell))
 
@@ -112,7 +114,10 @@ class TrialLookup:
         return self.design.catalog.is_clustered(cell) or cell in self.cells_with_duplicates
 
     def detail_values(self, cell: Cell, part: str, seeds: Sequence[int]) -> dict[int, FloatArray]:
-        """Return one part of a cell's details, as a mapping from each class, bin or layer to its values by seed."""
+        """Return one part of a cell's details, as a mapping from each class, bin or layer to its values by seed.
+
+        Details are breakdowns that are stored with a trial, such as the number of examples in each confidence bin.
+        """
         rows = self._details.get(cell)
         if rows is not None:
             rows = rows.filter(part=part)
@@ -130,7 +135,7 @@ class TrialLookup:
         for cell in group.cells:
             present, values = _look_up(self._trials.get(cell), "seed", group.seeds)
             for seed, value in zip(group.seeds, values, strict=True):
-                if not np.isfinite(value) and (seed in present or (*cell, seed) in self._gap_causes):
+                if not np.isfinite(value) and (seed in present or (*cell, seed) in self._failure_causes):
                     failed.add(seed)
         return tuple(seed for seed in group.seeds if seed in failed)
 
@@ -146,7 +151,7 @@ class TrialLookup:
     def values_by_unit(self, cells: Sequence[Cell], seeds: Sequence[int]) -> dict[Cell, FloatArray]:
         """Return each cell's value for each seed, class or example, as the plan's `unit` says.
 
-        A single seed that has block sums gets one pseudo-value per block instead.
+        If there is only one seed and it has block sums, the result has a jackknife pseudo-value for each block instead.
         """
         unit = self.design.plan.analysis.unit
         if unit == "seed":
@@ -176,7 +181,8 @@ class TrialLookup:
     def scores_by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, FloatArray], NDArray[np.int64]]:
         """Return each cell's per-example scores, and the examples' class labels.
 
-        For a table source, the label column holds cluster sizes instead.
+        A table has no class labels. For a table, the second array holds the number of examples behind each score, which
+        exceeds 1 for a cluster.
         """
         first_cell_rows = self._examples.get(cells[0])
         ids: Sequence[int]
@@ -231,6 +237,4 @@ def _require_values(rows: pl.DataFrame | None, cell: Cell, id_column: str, ids: 
 
 def _format_ids(noun: str, items: Sequence[int]) -> str:
     """List seeds or examples for a message. Negative seeds are placeholders for missing runs, and are only counted."""
-    return (
-        format_noun_list(noun, items, 10) if min(items) >= 0 else f"{len(items):,} of the runs that the plan counts on"
-    )
+    return format_noun_list(noun, items, 10) if min(items) >= 0 else f"{len(items):,} of the runs that the plan expects"

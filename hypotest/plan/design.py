@@ -23,6 +23,7 @@ SeedBudget = Mapping[Cell, int]
 
 
 TaskStatistic = Literal["mean", "iqm", "improvement"]
+"""The mean, the interquartile mean, or the probability that a run of one method beats a run of another."""
 
 
 class TaskAverage(NamedTuple):
@@ -30,8 +31,8 @@ class TaskAverage(NamedTuple):
 
     Attributes:
         statistic: The function. A sum is a multiple of the mean, so it counts as "mean".
-        arguments: For each argument of the function, its cells on each task. Only `improvement` has two arguments. An
-            argument of `iqm` or `improvement` has exactly one cell on each task.
+        arguments: For each argument of the function, a mapping from each task's name to the argument's cells on that
+            task. Only `improvement` has two arguments. An argument of `iqm` or `improvement` has one cell per task.
     """
 
     statistic: TaskStatistic
@@ -50,8 +51,9 @@ class LinearCombination:
         label: The expression as the plan writes it.
         weights: The weight of each cell's trial.
         constant: The constant term.
-        task_averages: The averages over tasks that the expression contains. The cells inside `iqm` or `improvement`
-            stand for the pseudo-scores of `stats.tasks`, in which those statistics are linear.
+        task_averages: The averages over tasks that the expression contains. `iqm` and `improvement` are not linear in
+            the trials. Before the weights are applied, the analysis therefore replaces their trials by numbers whose
+            mean is the statistic (see `stats.tasks`).
     """
 
     label: str
@@ -61,7 +63,10 @@ class LinearCombination:
 
     @property
     def nonlinear_statistics(self) -> frozenset[Hashable]:
-        """A key for each use of `iqm` or `improvement`. It tells such an expression from a mean of the same cells."""
+        """The name and the weight of each `iqm` or `improvement` in the expression.
+
+        `iqm(a)` and `mean(a)` have the same `weights`, so this is needed to tell them apart.
+        """
         return frozenset(
             (average.statistic, self.weights[average.cells[0]])
             for average in self.task_averages
@@ -131,10 +136,11 @@ class Comparison:
         is_constant: Whether the trials cancel out, so that the difference is the same whatever is measured.
         base_models: The models from which the compared models are derived.
         dependency_models: The compared models, their source models, and the base models of both.
-        unpaired: If runs are not paired by seed, or belong to different tasks, each independent group's contribution
-            to the difference.
-        task_rule: The rule by which the groups are combined, if they are the runs on a benchmark's tasks.
-        task: For one of those groups, its task.
+        unpaired: The run groups, if the runs are not paired by seed or belong to different tasks. Each group is itself
+            a `Comparison`, whose difference is that group's part of the whole difference: `a - b` has the parts `a`
+            and `-b`.
+        task_rule: "sampled" or "fixed" if the runs are grouped by a benchmark's tasks, and otherwise None.
+        task: If this object is a run group of such a comparison, the task that its runs belong to.
     """
 
     left: LinearCombination
@@ -173,10 +179,11 @@ class Comparison:
     @property
     def run_group_weights(self) -> list[float]:
         """The weight of each group's runs in its side: 1 in `a > b`, and 1/26 in a mean over 26 data sets."""
-        sizes = [max(map(abs, group.difference.weights.values())) for group in self.run_groups]
+        magnitudes = [max(map(abs, group.difference.weights.values())) for group in self.run_groups]
         signs = {weight > 0 for weight in self.difference.weights.values()}
-        n_sides = min(len(signs), len(sizes))
-        return [size * n_sides / sum(sizes) for size in sizes]
+        # The weights are normalised to add up to the number of measured sides: 2 in `a > b`, and 1 in `a > 0.9`.
+        n_sides = min(len(signs), len(magnitudes))
+        return [magnitude * n_sides / sum(magnitudes) for magnitude in magnitudes]
 
     @property
     def max_seeds(self) -> int:

@@ -11,7 +11,7 @@ Read the modules in the order in which data flows through them:
     evidence: Holds those results, and combines them over the comparisons of a prediction.
     decision: Corrects for multiple hypotheses and for looks (see `sequential`), and gives the verdicts.
 
-`tasks` summarises a benchmark of many data sets, and `sign_test` is the rule for claims about most seeds.
+`tasks` averages over the data sets of a benchmark, and `sign_test` tests whether one side wins in most seeds.
 `frequentist` and `signflip` implement the textbook tests and intervals, `differences` handles round-off, and
 `sample_size` searches for a sufficient number of seeds. `mcmc` fits two PyMC models, which are reported as
 robustness checks and never affect a verdict. `model_cache` and `fit_cache` cache the compiled models and their draws.

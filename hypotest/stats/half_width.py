@@ -35,7 +35,7 @@ from hypotest.stats.samples import SampleSummary, VarianceComponent
 _SKEWNESS_STEP = 0.25
 """The spacing of the skewness values in the table."""
 _FLOOR_RISES_FROM, _FLOOR_RISES_UNTIL = 0.05, 0.01
-"""The significance levels between which the lower limit of the assumed skewness rises by 1."""
+"""The assumed skewness has a lower limit, or floor, which rises by 1 as the significance level falls from 5% to 1%."""
 
 
 class SkewAllowance(NamedTuple):
@@ -58,15 +58,17 @@ class SkewAllowance(NamedTuple):
     ) -> FloatArray:
         """Return the skewness to allow for in a sample of `n` differences. The arrays are broadcast together.
 
-        "auto" gives 2 for up to five differences. For more, it gives 1 + 1.5 * adverse_skewness, limited to the largest
-        skewness in the table. Its lower limit falls from 2 at five differences to 1 at ten, or at fifteen for levels of
-        1% or less.
+        "auto" gives 2 for up to five differences. For more, it gives 1 + 1.5 * adverse_skewness, but no more than the
+        largest skewness in the table, and no less than a floor. The floor falls from 2 at five differences to 1 at ten.
+        With `grows_at_small_levels`, at levels of 1% or less it instead falls from 2 at ten differences to 1 at
+        fifteen.
 
         Args:
             n: The number of differences.
             adverse_skewness: The observed skewness, signed so that positive values make false support more likely.
             levels: The significance levels.
-            runs_per_group: For a combination of several groups of runs, their size. It then sets the lower limit.
+            runs_per_group: If several groups of runs are combined, their typical size. The floor then depends on this
+                size instead of on `n`.
         """
         if self.setting != "auto":
             return np.full(np.broadcast(n, adverse_skewness, levels).shape, self.setting)
@@ -100,12 +102,14 @@ class SkewCriticalValues(NamedTuple):
         adverse_skewness = _as_column(-side * component.skewness)
         runs_per_group = None if component.runs_per_group is None else _as_column(component.runs_per_group)
         if allowance.grows_at_small_levels and len(n) == 1:
-            # The assumed skewness changes its slope at these two levels, so they are made points of the grid.
+            # As a function of the level, the assumed skewness has corners at 5% and 1%. Both levels are added to the
+            # table's grid, so that linear interpolation does not cut these corners.
             corners = np.arcsinh(critical_t(np.array([_FLOOR_RISES_FROM, _FLOOR_RISES_UNTIL]), n[0] - 1))
             grid = np.union1d(student, corners)
+            # The matrix product interpolates the last axis of `tables` from the old grid onto the new one.
             tables = tables @ np.array([np.interp(grid, student, indicator) for indicator in np.eye(len(student))])
             student = grid
-        levels = special.stdtr(n - 1, -np.sinh(student))
+        levels = special.stdtr(n - 1, -np.sinh(student))  # The significance level of each grid point.
         skewness = allowance.assumed_skewness(n, adverse_skewness, levels, runs_per_group)
         size_position = np.interp(n**-0.5, sample_sizes**-0.5, np.arange(len(sample_sizes)))
         positions = np.broadcast_arrays(size_position, skewness / _SKEWNESS_STEP, np.arange(len(student)))
@@ -159,7 +163,8 @@ def _load_tables() -> tuple[FloatArray, FloatArray]:
     Entries are added for an infinite sample size and for zero skewness, where the critical values are Student's.
     """
     header, *lines = Path(__file__).with_name("skew.csv").read_text("utf-8").splitlines()
-    # A row holds a sample size, a skewness and then the value at each level. The header holds Student's values there.
+    # A row holds a sample size, a skewness and then the skewed critical value at each level. In the header, each of
+    # those columns is labelled with Student's critical value at the same level.
     student = np.array(header.split(",")[2:], dtype=np.float64)
     rows = np.loadtxt(lines, delimiter=",")
     sample_sizes = np.unique([*rows[:, 0], np.inf])[::-1]

@@ -31,7 +31,7 @@ class PairedTest:
 
 
 class SignTest(PairedTest):
-    """The sign test. It tests the median and not the mean, so `sign_test` has its whole rule."""
+    """The sign test. It tests the median and not the mean, so it is implemented separately, in `stats.sign_test`."""
 
     title = "sign test"
     is_exact = True
@@ -94,7 +94,8 @@ class SignFlipTest(MeanTest):
             below = np.reshape([tails.below for tails in results], sample.means.shape)
             is_enumerated = all(tails.exact for tails in results)
         if len(sample.components) > 1:
-            # Flipping seeds ignores the variance from sampling examples, so the t test that includes it must pass too.
+            # Flipping the signs of the seeds' differences ignores the variance from sampling examples, so the t test
+            # that includes this variance must pass too.
             t_above, t_below = _t_test_p_values(sample, boundary)
             above, below = np.maximum(above, t_above.p), np.maximum(below, t_below.p)
         return _with_log10(above), _with_log10(below), is_enumerated

@@ -26,7 +26,7 @@ DecisionBounds = tuple[float | None, float | None]
 """A lower and an upper bound. None stands for an infinite bound: no boundary on that side would pass."""
 
 _MAX_N_TO_INVERT = 25
-"""The largest sample for which an exact test is inverted. Beyond it, each p-value takes too long."""
+"""The largest sample for which the bounds of an exact test are found by bisection. Larger ones take too long."""
 _BISECTION_STEPS = 14
 
 
@@ -82,8 +82,9 @@ class DecisionRule:
     ) -> list[DecisionBounds]:
         """Return confidence bounds that agree with the verdict, by inverting the rule for one study.
 
-        A bound is the boundary at which a one-sided test would only just pass both criteria. Each bound uses the level
-        of the verdict that it could produce.
+        A bound is the boundary at which a one-sided test would only just pass both criteria. A bound that could support
+        the prediction uses `support_level`, and one that could refute it uses `refutation_level`. For `a > b`, these
+        are the lower and the upper bound.
 
         Args:
             comparisons: The tested comparisons of one prediction.
@@ -127,7 +128,8 @@ class DecisionRule:
         """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
         above, below, exact = self._test_boundary(sample, test.boundary)
         if sample.bias:
-            # A verdict in the direction of the bias must also hold once the bias is subtracted.
+            # A measure such as the calibration error is biased on a finite test set. The test must also pass with that
+            # bias subtracted from the mean, which is the same as adding it to the boundary.
             unbiased_above, unbiased_below, _ = self._test_boundary(sample, test.boundary + sample.bias)
             above = above._replace(deciding_p=np.maximum(above.deciding_p, unbiased_above.deciding_p))
             below = below._replace(deciding_p=np.maximum(below.deciding_p, unbiased_below.deciding_p))
@@ -188,7 +190,11 @@ class DecisionRule:
         return evidence._replace(deciding_p=np.where(is_needed, np.maximum(skewed.p, evidence.p), evidence.p))
 
     def _bound(self, comparison: TestedComparison, side: int, level: float) -> float | None:
-        """Return the lower (`side` 1) or upper (-1) bound, moved outwards by any bias in that direction."""
+        """Return the lower (`side` 1) or upper (-1) bound.
+
+        If the measure's bias may have raised the estimate, the lower bound is reduced by that amount. If it may have
+        lowered the estimate, the upper bound is increased.
+        """
         sample = comparison.sample
         if isinstance(self.paired_test, MeanTest):
             bound = self._bound_of_mean(comparison, side, level)

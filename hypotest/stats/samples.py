@@ -74,8 +74,10 @@ class SampleSummary:
         rare_allowance: The allowance for rare examples, if one applies.
         bias: How far the mean may be overestimated because a measure is biased on a finite test set. It is negative if
             the mean may be underestimated.
-        n_diverged: The number of further seeds that have no finite difference. Only the sign test admits any.
-        is_simulated: Whether only verdicts are needed, which permits faster approximations.
+        n_diverged: The number of seeds or tasks, not counted in `n`, in which a run diverged or failed. The sign test
+            counts them as losses. Under any other test, this is 0.
+        is_simulated: Whether the studies are simulated. Only their verdicts are then needed, so the p-values may be
+            computed by faster approximations.
         is_continuous: Whether `values` were drawn from a continuous distribution, and so have no ties.
     """
 
@@ -177,15 +179,17 @@ def treat_as_block_means(sample: SampleSummary) -> SampleSummary:
 def summarize_independent(groups: Sequence[SampleSummary], weights: Sequence[float] | None = None) -> SampleSummary:
     """Summarise the sum of independent samples' means, with Welch's (1947) degrees of freedom.
 
-    The skew allowance is that of a single sample with as many degrees of freedom, and with the same skewness of its
-    mean. A small group can look quiet by chance, which would hand the degrees of freedom to a larger group. So they are
-    also computed with every variance at its upper confidence limit, and the smaller result counts for the allowance.
+    For the skew allowance, the sum is treated like the mean of one sample that has the same degrees of freedom, and
+    whose mean is equally skewed. If a small group's variance is underestimated by chance, Welch's formula gives too
+    many degrees of freedom. The formula is therefore applied again with every variance at its upper confidence limit,
+    and the skew allowance uses the smaller of the two results.
 
     Args:
         groups: The summary of each group's values, which already include the group's weight. A group with a single
             value is treated as a constant.
-        weights: The factor by which each group's runs were multiplied, such as 1/26 in a mean over 26 data sets. They
-            keep the standardised effect in units of one run's standard deviation. The default is 1 for every group.
+        weights: The factor by which each group's runs were multiplied, such as 1/26 in a mean over 26 data sets. The
+            default is 1 for every group. They only affect `effective_n`, so that the Bayesian prior still applies to
+            the effect in units of one run's standard deviation.
 
     Returns:
         A summary with one variance component.
@@ -198,16 +202,18 @@ def summarize_independent(groups: Sequence[SampleSummary], weights: Sequence[flo
     skewness = np.stack([group.components[0].skewness for group, _ in varying], axis=-1)
 
     shares = _variance_shares(errors)
-    cautious_shares = _variance_shares(errors * np.sqrt((sizes - 1) / special.chdtri(sizes - 1, _VARIANCE_CONFIDENCE)))
+    upper_limit_shares = _variance_shares(
+        errors * np.sqrt((sizes - 1) / special.chdtri(sizes - 1, _VARIANCE_CONFIDENCE))
+    )
     df = 1 / (shares**2 / (sizes - 1)).sum(axis=-1)
-    n_units = 1 + np.minimum(df, 1 / (cautious_shares**2 / (sizes - 1)).sum(axis=-1))
+    n_units = 1 + np.minimum(df, 1 / (upper_limit_shares**2 / (sizes - 1)).sum(axis=-1))
     component = VarianceComponent(
         standard_errors=np.hypot.reduce(errors, axis=-1),
         df=df,
         n_units=n_units,
         effective_n=1 / sum(weight**2 / group.n for group, weight in varying),
         skewness=np.sqrt(n_units) * (shares**1.5 * skewness / np.sqrt(sizes)).sum(axis=-1),
-        runs_per_group=1 / (cautious_shares / sizes).sum(axis=-1),
+        runs_per_group=1 / (upper_limit_shares / sizes).sum(axis=-1),
     )
     means = np.asarray(sum(group.means for group in groups))
     first = groups[0]
@@ -221,8 +227,9 @@ def summarize_unpaired(
 ) -> SampleSummary:
     """Summarise groups of runs that are not paired by seed, under the plan's version of the decision rule.
 
-    The arguments are those of `summarize_independent`. In the first version of the rule, the skew allowance is that of
-    the smallest group, however little it adds to the variance, and the weights are ignored.
+    `groups` and `weights` are as in `summarize_independent`, which implements the current version. A plan that was
+    locked under version 1 keeps that version. There the weights are ignored, and the skew allowance uses the size of
+    the smallest group, even if that group adds little to the variance.
     """
     if analysis.pools_unpaired_groups:
         return summarize_independent(groups, weights)

@@ -5,8 +5,9 @@ losses, both for a prediction and for its negation. The number of wins is binomi
 differences, so this test needs no skew allowance and is not misled by rare runs that collapse. It tests the median,
 and says nothing about the mean.
 
-If the test examples count as sampled, their noise shifts all seeds together. A win must then clear the boundary by the
-half-width of that noise, at the same significance level.
+All seeds are scored on the same test examples, so the error from sampling those examples shifts all differences
+together. If the plan treats the examples as sampled, a difference therefore counts as a win only if it clears the
+boundary by more than the half-width of a confidence interval for that error, at the test's significance level.
 """
 
 import dataclasses
@@ -30,7 +31,8 @@ def sign_test_evidence(sample: SampleSummary, side: int, boundary: float, skew: 
 
     `skew` is the plan's skew allowance. It applies only to the noise from sampling examples.
     """
-    if sample.values is None:  # A simulation of a very large sample does not draw the individual differences.
+    if sample.values is None:
+        # A simulation of a very large sample does not draw individual differences, so approximate the test by a t test.
         p = t_test(side * sample.t_statistic(boundary) * math.sqrt(_EFFICIENCY), sample.n - 1).p
         return StatisticalEvidence(p, _log10(p), posterior=1 - p, deciding_p=p)
     distances = _largest_first(side * (sample.values - boundary))
@@ -40,7 +42,9 @@ def sign_test_evidence(sample: SampleSummary, side: int, boundary: float, skew: 
     p = deciding_p = _binomial_tail(n_wins, n)
     example_noise = _example_noise(sample, distances.shape)
     if example_noise and is_win.any():
-        # Counting only the k largest wins needs k to be significant, and the k-th win to clear the examples' noise.
+        # The test passes at a given level if, for some k, two things hold: k wins out of n are significant, and the
+        # k-th largest win is too large to be explained by the sampling of examples. The p-value for one k is therefore
+        # the larger of those two p-values, and the overall p-value is the smallest over all k.
         p_of_count = _binomial_tail(np.arange(1, distances.shape[-1] + 1), n)
         p_of_distance = HalfWidth(example_noise, side, skew).p_value_at(distances, is_needed=is_win).p
         deciding_p = np.where(is_win, np.maximum(p_of_count, p_of_distance), 1.0).min(axis=-1)
@@ -67,18 +71,21 @@ def sign_test_bound(
 
 
 def _example_noise(sample: SampleSummary, shape: tuple[int, ...]) -> SampleSummary | None:
-    """Return a sample of the given shape that has only the variance from sampling examples, or None without any."""
+    """Return a summary with zero means and only the variance from sampling examples, or None if there is none.
+
+    Its arrays are broadcast to `shape`, so that each of a study's differences can be tested against that variance.
+    """
     if len(sample.components) == 1:
         return None
 
-    def spread_over_shape(values: FloatArray) -> FloatArray:
+    def broadcast(values: FloatArray) -> FloatArray:
         return np.broadcast_to(np.asarray(values)[..., None], shape) if shape else values
 
     _seeds, examples = sample.components
     if not examples.standard_errors.any() and not sample.rare_allowance:
         return None
     examples = examples._replace(
-        standard_errors=spread_over_shape(examples.standard_errors), skewness=spread_over_shape(examples.skewness)
+        standard_errors=broadcast(examples.standard_errors), skewness=broadcast(examples.skewness)
     )
     return dataclasses.replace(sample, means=np.zeros(shape), components=(examples,), values=None)
 

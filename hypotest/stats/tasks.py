@@ -19,14 +19,18 @@ from hypotest.stats.differences import FloatArray
 from hypotest.stats.samples import SampleSummary, summarize_independent, summarize_paired
 
 _RUNS_ASSUMED_PER_TASK = 5
-"""Scores on single tasks are often strongly skewed, so they always get the skew allowance of a group of five runs."""
+"""The group size from which the skew allowance is computed, however many runs each task really has.
+
+Scores on a single task are often strongly skewed, and for five runs the allowance assumes a skewness of at least 2.
+"""
 
 
 def interquartile_pseudo_scores(scores: Sequence[FloatArray]) -> list[FloatArray]:
     """Return pseudo-scores whose mean over runs and then over tasks is the interquartile mean of all runs.
 
-    `scores` has an array of shape (..., runs) for each task. The standard error of a mean that trims a quarter from
-    each end is that of the winsorised scores, doubled (Tukey and McLaughlin, 1963).
+    `scores` has an array of shape (..., runs) for each task. The standard error of the interquartile mean is twice that
+    of the mean of the winsorised scores, which are clipped to the quartiles (Tukey and McLaughlin, 1963). The
+    pseudo-scores are therefore the winsorised scores, doubled and then shifted to have the right mean.
     """
     pooled = np.concatenate(scores, axis=-1)
     lower_quartile, upper_quartile = np.quantile(pooled, [0.25, 0.75], axis=-1, keepdims=True)
@@ -45,8 +49,9 @@ def improvement_pseudo_scores(first: FloatArray, second: FloatArray) -> tuple[Fl
 
     Returns:
         The pseudo-scores of both methods' runs. For a run of `first`, it is the share of the other's runs that it
-        beats, with ties counted as one half. Their mean is the probability of improvement. The pseudo-scores of
-        `second` are subtracted. They have a mean of zero, and only add that method's share of the variance.
+        beats, with ties counted as one half. Their mean is the probability of improvement. The caller subtracts the
+        pseudo-scores of `second`. These have a mean of zero, so they leave the estimate as it is and only add the
+        variance that comes from that method's runs.
     """
     wins = (np.sign(first[..., :, None] - second[..., None, :]) + 1) / 2
     probability = wins.mean(axis=(-2, -1))
@@ -54,7 +59,7 @@ def improvement_pseudo_scores(first: FloatArray, second: FloatArray) -> tuple[Fl
 
 
 def smallest_improvement_error(n_pairs: int) -> float:
-    """Return the standard error of one task's probability of improvement if just one pair of runs is reversed.
+    """Return the standard error of one task's probability of improvement if a method wins all pairs of runs but one.
 
     If one method wins every pair of runs, the estimated standard error is zero although the truth is uncertain. This
     value is used instead. `n_pairs` is the number of pairs of runs in a task.
@@ -68,8 +73,9 @@ def summarize_fixed_tasks(
     """Summarise a difference of means over a fixed set of tasks, in which only the runs are random.
 
     Runs on different tasks are normally independent, so that every task adds degrees of freedom. But one network may
-    have been scored on all tasks, and its results then rise and fall together. The standard error is therefore the
-    larger of the one that assumes independence and the one that the seeds' totals over all tasks give.
+    have been scored on all tasks, and its results then rise and fall together. The standard error is therefore
+    computed in two ways, and the larger result is used: once assuming independent tasks, and once from the variance
+    between seeds of their totals over all tasks.
 
     Args:
         groups: For each method on each task, the summary of its runs' contributions to the difference.

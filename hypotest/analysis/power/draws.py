@@ -53,6 +53,7 @@ class StudySampler:
         `sizes[i][j]` is the size of group i at look j. Paired runs form one group, and unpaired runs several.
         """
         mean = np.full(N_SIMULATED_STUDIES, effect.mean)
+        # Unless a pilot measured the effect on the actual test set, each study draws its own error from the test set.
         if effect.example_component and not effect.is_test_set_known:
             mean += effect.example_component.standard_errors * self._random.standard_normal(N_SIMULATED_STUDIES)
         noise_streams = [
@@ -75,7 +76,8 @@ class StudySampler:
             return groups[0]
         if not effect.fixed_tasks:
             return samples.summarize_unpaired(groups, effect.group_weights, self._analysis)
-        # The rule also needs each seed's total over the tasks. The groups keep no single runs, so it is drawn anew.
+        # Under `tasks: fixed`, the standard error also depends on each method's total over all tasks, seed by seed. The
+        # simulated groups hold only summary statistics, so these totals are drawn separately, with the right variance.
         variance_by_method: dict[int, float] = defaultdict(float)
         for method, noise, group in zip(effect.fixed_tasks.methods, effect.run_noise, groups, strict=True):
             variance_by_method[method] += noise.std**2 if group.n > 1 else 0.0
@@ -89,10 +91,11 @@ class StudySampler:
         means = np.zeros(N_SIMULATED_STUDIES)
         sum_of_squares = np.zeros(N_SIMULATED_STUDIES)
         increments = []
-        # The skewness draws are cached, so each stream of noise shuffles them in an order of its own.
+        # `_draw_skewness` always returns the same values. Shuffling them keeps different comparisons independent.
         order = self._random.permutation(N_SIMULATED_STUDIES)
         folds = None if self._analysis.tasks else self._analysis.folds
-        # Folds share training data. A common offset gives their mean the variance that the corrected test assumes.
+        # Cross-validation folds share training data, so their differences are correlated. Adding one random offset to
+        # all folds of a study gives their mean the variance that Nadeau and Bengio's corrected t test assumes.
         offsets = self._random.standard_normal(N_SIMULATED_STUDIES) / math.sqrt(folds - 1) if folds else 0.0
         for size in sizes:
             added = size - n

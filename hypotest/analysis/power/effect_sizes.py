@@ -53,14 +53,14 @@ class AssumedEffect:
 
     Attributes:
         mean: The true mean of `left - right`.
-        run_noise: The noise in each independent set of runs. There is one set unless the plan says `paired: false`.
+        run_noise: The noise in each run group. Under `tasks: sampled`, it is the noise of the tasks' differences.
         example_component: The variance component from sampling examples, which is the same in every study.
         is_test_set_known: True if `mean` holds on the study's own test set, as for a pilot. False if it holds on the
             whole population of examples.
         rare_allowance: The extra uncertainty for types of example that are too rare to be in the test set, if it
             applies.
-        group_weights: The weight of each set of runs, as `Comparison.run_group_weights` gives it.
-        fixed_tasks: Set if the sets of runs are the methods and tasks of a benchmark under `tasks: fixed`.
+        group_weights: The factor by which each run group enters its side, such as 1/26 in a mean over 26 data sets.
+        fixed_tasks: Under `tasks: fixed`, the object that combines the run groups of all tasks. Otherwise None.
     """
 
     mean: float
@@ -77,10 +77,12 @@ def effect_from_expectation(
 ) -> AssumedEffect:
     """Return the effect that the author expects.
 
-    `example_counts` has the number of examples in each cell for which it is known and the examples count as sampled.
+    `expectation` gives the mean difference (`effect`), and its standard deviation between seeds (`spread`) and between
+    examples (`example_spread`). `example_counts` gives the number of test examples in each cell. It omits a cell if
+    that number is unknown, or if the plan treats the test set as fixed.
     """
     mean = -expectation.effect if comparison.relation == "<" else expectation.effect
-    if comparison.task_rule == "sampled":  # The spread is that of the tasks' differences.
+    if comparison.task_rule == "sampled":  # Here `spread` is the standard deviation between tasks.
         return AssumedEffect(mean, run_noise=(NoiseModel(expectation.spread),))
     noise = [NoiseModel(expectation.spread * weight) for weight in comparison.run_group_weights]
     effect = _effect_over_runs(comparison, mean, noise)
@@ -123,11 +125,12 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     """Return the effect that a pilot showed, or None if the pilot lacks one of the comparison's cells."""
     if not all(cell in pilot.values for cell in comparison.cells):
         return None
+    # The values inside `iqm()` or `improvement()` are replaced by numbers whose plain mean is that statistic.
     scores = to_pseudo_scores(comparison, {cell: pilot.values[cell] for cell in comparison.cells})
     run_sets = [
         compute_differences(group, {cell: scores[cell] for cell in group.cells}) for group in comparison.run_groups
     ]
-    mean = math.fsum(run_set.mean for run_set in run_sets)
+    mean = math.fsum(differences.mean for differences in run_sets)
     # A mean that is within round-off of a boundary is placed exactly on that boundary.
     on_boundary = [
         test.boundary
@@ -137,8 +140,9 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     mean = on_boundary[0] if on_boundary else mean
     if comparison.task_rule == "sampled":
         return AssumedEffect(mean, run_noise=(NoiseModel(differences_by_task(comparison, run_sets).std),))
-    noise = [_fit_noise(run_set) for run_set in run_sets]
-    if comparison.task_rule:  # The few seeds of a pilot would make up correlations between the many tasks.
+    noise = [_fit_noise(differences) for differences in run_sets]
+    if comparison.task_rule:
+        # Correlations between many tasks would be spurious if estimated from a pilot's few seeds, so they are dropped.
         noise = [NoiseModel(model.std) for model in noise]
     effect = _effect_over_runs(comparison, mean, noise)
     if not all(cell in pilot.blocks for cell in comparison.cells):

@@ -28,7 +28,9 @@ MAX_EXTRA_DIFFERENCES = 64
 def build_sequential_design(
     design: Design, statuses: Statuses, budgets: Sequence[int] | None = None, analysis: AnalysisOptions | None = None
 ) -> SequentialDesign:
-    """Return the `SequentialDesign` of a design's hypotheses, counting withdrawn ones in the correction.
+    """Return the object that corrects a design's p-values for its looks and for the number of its hypotheses.
+
+    Withdrawn hypotheses count towards that number.
 
     `budgets` (the largest number of seeds of each hypothesis) and `analysis` override the plan's values, which lets a
     power simulation try other sample sizes.
@@ -75,7 +77,7 @@ def _too_few_examples(
     for comparison in claim.comparisons:
         rare = predict_rare_allowance(comparison, counts, design.catalog)
         is_binary = all(design.catalog.is_binary(cell.measure) for cell in comparison.cells)
-        if not rare or not is_binary or (required := rule.min_decisive_distance(rare)) is None:
+        if not rare or not is_binary or (required_distance := rule.min_decisive_distance(rare)) is None:
             can_refute = True
             continue
         weights = np.array(list(comparison.difference.weights.values()))
@@ -93,11 +95,11 @@ def _too_few_examples(
         }[comparison.relation]
         # Even if all n examples agree, the sign test's p-value is 2^-n.
         if design.sampling_unit(claim) in ("example", "class") and 2.0**-rare.n_examples >= rule.options.alpha:
-            required = math.inf
-        can_support = can_support and distance_for > required
-        can_refute = can_refute or distance_against > required
+            required_distance = math.inf
+        can_support = can_support and distance_for > required_distance
+        can_refute = can_refute or distance_against > required_distance
         min_examples = min(min_examples, rare.n_examples)
-    # A prediction that no data could refute needs no warning about the number of examples.
+    # `a != b` without a margin can never be refuted. More examples would not change that, so it gets no such warning.
     is_refutable = bool(_count_refutations(claim))
     needs_warning: dict[Verdict, bool] = {"supported": not can_support, "refuted": is_refutable and not can_refute}
     for verdict, is_impossible in needs_warning.items():
@@ -105,14 +107,16 @@ def _too_few_examples(
             warning = Note(
                 "too_few_examples",
                 f"This hypothesis cannot be {verdict}, because {min_examples:,} examples are too few to clear its "
-                f"margin "
-                "or threshold, whatever their scores. Score more examples, or change the margin or threshold.",
+                "margin or threshold, whatever their scores. Score more examples, or change the margin or threshold.",
             )
             yield verdict, warning
 
 
 def _too_few_seeds(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> list[dict[Verdict, Note]]:
-    """Return each hypothesis's verdicts that are impossible because an exact test's p-value is at least 2^-n."""
+    """Return each hypothesis's verdicts that are impossible because it has too few differences.
+
+    With n differences, the sign, Wilcoxon and permutation tests cannot give a p-value below 2^-n.
+    """
     analysis, claims = design.plan.analysis, design.hypotheses
     if not PAIRED_TESTS[analysis.test].is_exact:
         return [{} for _ in claims]
@@ -185,7 +189,11 @@ def _best_possible_evidence(claim: ResolvedHypothesis, n: FloatArray) -> Predict
 
 
 def _count_refutations(claim: ResolvedHypothesis) -> int:
-    """Return the number of ways in which the prediction can be refuted."""
+    """Return the number of tests that could each refute the prediction.
+
+    `<` and `>` have one. `~` has two, as the difference may lie beyond either end of the margin. `!=` has one if it has
+    a margin, and otherwise none.
+    """
     count = 0
     for comparison in claim.comparisons:
         if comparison.relation != "!=":

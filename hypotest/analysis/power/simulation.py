@@ -201,7 +201,7 @@ class _Simulator:
         draws: StudySampler,
     ) -> Iterator[tuple[PredictionEvidence, BoolArray]]:
         """Yield the hypothesis's evidence at each look, with a mask of the studies in which a control has failed."""
-        # A hypothesis without an assumed effect has an empty list of effects, and so gets no streams.
+        # Each comparison gets an iterator over its sample at each look. Without an assumed effect, this list is empty.
         sample_streams = [
             (comparison, self._simulate_comparison(claim, comparison, effect, n, looks, draws))
             for comparison, effect in zip(claim.comparisons, self.effects[claim.name], strict=False)
@@ -227,9 +227,10 @@ class _Simulator:
         """Return an iterator over the comparison's simulated sample at each look."""
         unit = self._design.sampling_unit(claim)
         if comparison.task_rule == "sampled":
-            # Further seeds add no tasks, so the assumed spread gives the same sample at every look.
+            # The observations are tasks. A later look adds seeds but no tasks, so every look has the same sample.
             return draws.samples_at_looks(effect, [[n or len(comparison.tasks)] * len(looks)])
-        if unit == "task":  # Another comparison of the hypothesis is over tasks, and this one keeps its own size.
+        if unit == "task":
+            # `n` counts the tasks of another comparison in the hypothesis. This comparison keeps its planned seeds.
             unit, n = "seed", None
         if unit == "seed" and comparison.max_seeds > 1:
             # A single network that is compared with a set of runs stays a single network, whatever `n` is.
@@ -241,6 +242,7 @@ class _Simulator:
         samples = draws.samples_at_looks(
             dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare_allowance=rare), [[size] * len(looks)]
         )
+        # As in a real analysis, the skew allowance for examples is computed as for the means of blocks of them.
         return samples if unit == "class" else map(treat_as_block_means, samples)
 
     def _simulate_control_failures(self, claim: ResolvedHypothesis, seeds: int, draws: StudySampler) -> BoolArray:

@@ -23,7 +23,10 @@ from hypotest.spec.errors import InputError, SourceExcerpt
 RELATIONS = ("<", ">", "~", "!=")
 REDUCTIONS = ("sum", "mean")
 TASK_STATISTICS = ("iqm", "improvement")
-"""The further functions of a plan that has tasks. In any other plan, these may be the names of measures."""
+"""The interquartile mean and the probability of improvement.
+
+They are functions only in a plan with tasks. Any other plan may use these words as the names of measures.
+"""
 MAX_NESTING = 30
 
 _TOKEN = re.compile(

@@ -10,10 +10,10 @@ from hypotest.plan.schema import Plan, PlanEntry
 
 @dataclass(frozen=True)
 class MentionedNames:
-    """The names in a plan's entries, by role.
+    """The names of the models, conditions and measures that occur in a plan's entries.
 
-    `terms_without_model` holds the terms that are written without a `model.` prefix, such as `same` in `same <
-    bn.wrong`. They are conditions, or models if the source is a table without conditions.
+    `terms_without_model` holds the terms that are written without a `model.` prefix, such as `clean` in
+    `clean > resnet.noisy`. They are conditions, or models if the source is a table without conditions.
     """
 
     models: set[str] = field(default_factory=set)

@@ -33,7 +33,7 @@ MAX_TRIAL_USES = 2_000_000
 
 
 class DesignTooLargeError(InputError):
-    """Raised when a design exceeds the size limits, and would do so whatever a table of results contains."""
+    """Raised when a design exceeds `MAX_COMPARISONS` or `MAX_TRIAL_USES`."""
 
 
 class DesignSizeCounter:
@@ -180,7 +180,8 @@ def _resolve_comparisons(
                     if comparison.relation == "~" and margin == 0:
                         raise _missing_margin_error(text, key)
                     size_counter.add(len(comparison.cells), comparison.max_seeds)
-                    # A comparison that names its models explicitly is the same for every scope, so keep it only once.
+                    # A comparison that names its own models comes out the same for each model that the entry lists.
+                    # It is kept only once, under a key that holds everything that determines the value of its sides.
                     left, right = (
                         (frozenset(side.weights.items()), side.constant, side.nonlinear_statistics)
                         for side in (comparison.left, comparison.right)
@@ -222,8 +223,10 @@ def _resolve_chain(
                 base_models=frozenset(base_models),
                 dependency_models=dependencies,
             )
-            fill_in_runs = split_by_task if comparison.task_averages else assign_seeds
-            yield fill_in_runs(comparison, analysis, catalog, quote)
+            if comparison.task_averages:  # It averages over a benchmark's tasks, as in `mean(ours) > mean(base)`.
+                yield split_by_task(comparison, analysis, catalog, quote)
+            else:
+                yield assign_seeds(comparison, analysis, catalog, quote)
 
 
 def _resolve_denominator(text: str, scope: TermScope, catalog: Catalog, entry_phrase: str) -> LinearCombination:
@@ -257,7 +260,7 @@ def _resolve_show(
                 for label, value in evaluator.evaluate(grammar.parse_expression(text)).items():
                     if value.nonlinear_statistics:
                         raise InputError(
-                            "shows iqm() or improvement(), which have no value for each seed.",
+                            "shows iqm() or improvement(), which pool all runs and so cannot be shown seed by seed.",
                             "Use them in a hypothesis, or show mean().",
                             code="statistic_in_show",
                             quote=quote,

@@ -1,10 +1,11 @@
 """Resolve comparisons over the tasks of a benchmark, such as `mean(ours) > mean(base)` over 26 games.
 
-A plan that sets `analysis.tasks` declares that the members of the families inside `mean()`, `sum()`, `iqm()` and
-`improvement()` are tasks. Such a comparison is split into one run group for each model on each task. The groups'
-differences add up to the whole difference, and `analysis.comparison_data` combines them by the plan's rule for tasks.
+Here `ours` is a family with one member per game, such as `ours[pong]`. If a plan sets `analysis.tasks`, each member of
+a family inside `mean()`, `sum()`, `iqm()` (the interquartile mean) or `improvement()` (the probability of improvement)
+counts as a task. Such a comparison is split into one run group for each model on each task. Each group holds its part
+of the difference, and the analysis combines the parts as `tasks: sampled` or `tasks: fixed` requires.
 
-The functions raise `InputError` with messages that lack a subject, which `prediction_error_context` adds.
+The error messages start with a verb. The caller puts the entry's name in front, as in `hypothesis "gain" compares...`.
 """
 
 from collections import Counter, defaultdict
@@ -26,22 +27,24 @@ def split_by_task(
     _check_same_tasks(comparison, quote)
     _check_statistics(comparison, analysis, quote)
     if analysis.tasks == "fixed" and len(comparison.tasks) < MIN_FIXED_TASKS:
-        # Too few tasks to pool their variances, so each seed's mean over the tasks is one observation.
+        # There are too few tasks to treat each as a separate sample. The result is an ordinary comparison, in which
+        # each seed's mean over the tasks is one observation.
         return assign_seeds(comparison, analysis, catalog, quote)
     groups = tuple(
         group for task in comparison.tasks for group in _run_groups_of_task(comparison, task, analysis, catalog, quote)
     )
-    # As for unpaired runs, a group with a single run is a constant and does not set the comparison's seeds.
+    # The comparison gets the seeds of its smallest group. A group with a single run is treated as a constant, so it
+    # is chosen only if every group has a single run.
     fewest_seeds = min((group.seeds for group in groups), key=lambda seeds: (len(seeds) == 1, len(seeds)))
     return replace(comparison, seeds=fewest_seeds, unpaired=groups, task_rule=analysis.tasks)
 
 
 def check_testable_over_tasks(comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog) -> None:
-    """Check that a hypothesis's comparison has the tasks or the seeds that the plan's rule for tasks needs."""
+    """Check that a hypothesis's comparison has enough tasks (`tasks: sampled`) or enough seeds (`tasks: fixed`)."""
     if comparison.task_rule == "sampled":
         if len(comparison.tasks) < 2:
             raise InputError(
-                "is about new tasks, but has only one task to judge them by.",
+                "makes a claim about new tasks, which needs results on at least two tasks, but it has only one.",
                 'Add tasks, or write "analysis: {tasks: fixed}" for a claim about this task alone.',
                 code="too_few_tasks",
             )
@@ -79,12 +82,15 @@ def check_testable_over_tasks(comparison: Comparison, analysis: AnalysisOptions,
 def _run_groups_of_task(
     comparison: Comparison, task: str, analysis: AnalysisOptions, catalog: Catalog, quote: SourceExcerpt
 ) -> Iterator[Comparison]:
-    """Yield a partial comparison for each set of runs on one task. Each task carries an equal part of the constant."""
+    """Yield the run groups of one task, each as a `Comparison` that holds that group's part of the difference.
+
+    The difference's constant is divided equally among the tasks. The first group of each task gets that task's share.
+    """
     weights = {
         cell: weight for cell, weight in comparison.difference.weights.items() if comparison.task_of[cell] == task
     }
     if analysis.paired:
-        # A derived model shares the runs of its earliest base.
+        # Cells with the same key form one group. A derived model belongs to the group of its origin.
         keys: dict[Cell, Hashable] = {cell: catalog.model_and_bases(cell.model)[-1] for cell in weights}
     else:
         keys = catalog.run_group_keys(weights)
@@ -133,7 +139,7 @@ def _check_same_tasks(comparison: Comparison, quote: SourceExcerpt) -> None:
 
 
 def _check_statistics(comparison: Comparison, analysis: AnalysisOptions, quote: SourceExcerpt) -> None:
-    """Check that `iqm()` and `improvement()` are used only where the plan's rule for tasks can test them."""
+    """Check that `iqm()` and `improvement()` are used only in ways for which there is a test."""
     uses = Counter(cell for average in comparison.task_averages for cell in average.cells)
     for average in comparison.task_averages:
         if average.statistic == "mean":
@@ -155,7 +161,7 @@ def _check_statistics(comparison: Comparison, analysis: AnalysisOptions, quote: 
             )
         if any(uses[cell] > 1 for cell in average.cells):
             raise InputError(
-                f"uses the runs inside {average.statistic}() a second time in the same comparison.",
+                f"uses the same runs twice in one comparison, which is not possible with {average.statistic}().",
                 "Name each model once in the comparison.",
                 code="runs_used_twice",
                 quote=quote,

@@ -41,7 +41,8 @@ class ExpressionEvaluator:
         catalog: The names that the expression may use.
         model: The model of terms that do not name one, or None if the entry has no default.
         measure: The measure of terms that do not name one, or None if the entry has no default.
-        has_tasks: Whether the plan declares that the families inside `mean()` and the like are tasks.
+        has_tasks: Whether the plan sets `analysis.tasks`. Functions such as `mean()` then average over a benchmark's
+            tasks, with one member of the family for each task.
     """
 
     def __init__(
@@ -139,19 +140,26 @@ class ExpressionEvaluator:
         return {None: total}
 
     def _evaluate_task_statistic(self, node: CallNode, measure: str | None) -> ValuesByLabel:
-        """Evaluate `iqm(family)` or `improvement(family, family)`, as a mean of the pseudo-scores of `stats.tasks`."""
+        """Evaluate `iqm(a)`, the interquartile mean, or `improvement(a, b)`, the probability that `a` beats `b`.
+
+        The result has the weights of `mean(a)` or of `mean(a) - mean(b)`. Before it applies them, the analysis replaces
+        the trials by numbers for which that mean equals the statistic (see `stats.tasks`).
+        """
         statistic = cast(TaskStatistic, node.function.text)
         if statistic == "improvement" and len(node.arguments) != 2:
             remedy = 'Write "improvement(ours, base) > 0.5".'
             raise self._error(
-                node, "gives improvement() one model, but it compares two.", remedy, code="needs_two_models"
+                node,
+                "calls improvement() with one model, but that function needs two.",
+                remedy,
+                code="needs_two_models",
             )
         families = [self._evaluate_family(node, argument, measure) for argument in node.arguments]
         total = LinearCombination("")
         for family, sign in zip(families, (1, -1), strict=False):
             for value in family.values():
                 if list(value.weights.values()) != [1] or value.constant:
-                    remedy = f"Name a model alone inside {statistic}(), and do any arithmetic outside it."
+                    remedy = f"Write only a model's name inside {statistic}(), and do any arithmetic outside it."
                     raise self._error(
                         node, f"does arithmetic inside {statistic}().", remedy, code="arithmetic_in_statistic"
                     )
@@ -178,7 +186,7 @@ class ExpressionEvaluator:
         return family
 
     def _check_members_are_tasks(self, call: CallNode, family: dict[str, LinearCombination]) -> None:
-        """Reject an average whose members cannot be independent tasks, because they repeat a task or hold averages."""
+        """Reject a family in which two members belong to the same task, or a member is already an average over tasks."""
         known_tasks = [self._catalog.task_of(next(iter(value.weights)).model) for value in family.values()]
         known_tasks = [task for task in known_tasks if task is not None]
         if len(set(known_tasks)) < len(known_tasks) or any(value.task_averages for value in family.values()):
@@ -289,11 +297,13 @@ class ExpressionEvaluator:
         # Blank out quoted names and labels, keeping the positions of all other characters.
         unquoted_text = re.sub(r"`[^`]*`|\[[^\]]*\]", lambda match: "\0" * len(match[0]), self._text)
         words = set(re.findall(r"\w+|\S", unquoted_text))
+        # The names that need backticks are indexed by their longest token: `top-1` is found under "top".
         candidates = []
         for word in sorted(words):
             candidates += catalog.models.backtick_names_by_longest_token.get(word, [])
             candidates += catalog.all_conditions.backtick_names_by_longest_token.get(word, [])
         for name, tokens in candidates:
+            # The keys of `members_by_entry` are the names without any sweep label, such as `blend` for `blend[0.5]`.
             can_be_used_here = name in catalog.models.members_by_entry or name in conditions.members_by_entry
             if not (can_be_used_here and words.issuperset(tokens)):
                 continue
