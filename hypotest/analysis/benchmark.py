@@ -54,9 +54,11 @@ def to_pseudo_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) 
     The comparison can then be evaluated as a weighted sum of its cells, like any other.
     """
     scores = dict(values)
+    # The sign test leaves out the tasks on which a run diverged.
+    measured_tasks = dict.fromkeys(comparison.task_of[cell] for cell in values if cell in comparison.task_of)
     for average in comparison.task_averages:
         # `cells[i][j]` is the cell of argument i on task j. For these two functions, there is exactly one.
-        cells = [[argument[task][0] for task in comparison.tasks] for argument in average.arguments]
+        cells = [[argument[task][0] for task in measured_tasks] for argument in average.arguments]
         if average.statistic == "iqm":
             scores.update(
                 zip(cells[0], tasks.interquartile_pseudo_scores([values[cell] for cell in cells[0]]), strict=True)
@@ -107,9 +109,13 @@ class FixedTasks(NamedTuple):
     def from_comparison(cls, comparison: Comparison) -> "FixedTasks":
         groups = comparison.run_groups
         arguments = [argument for average in comparison.task_averages for argument in average.arguments]
-        method_of = {
-            cell: index for index, argument in enumerate(arguments) for cells in argument.values() for cell in cells
-        }
+        # An argument such as `ours - base` holds several methods, which have the same order on every task.
+        method_numbers: dict[tuple[int, int], int] = {}
+        method_of = {}
+        for argument_index, argument in enumerate(arguments):
+            for cells in argument.values():
+                for position, cell in enumerate(cells):
+                    method_of[cell] = method_numbers.setdefault((argument_index, position), len(method_numbers))
         n_runs = {cell: len(group.seeds) for group in groups for cell in group.cells}
         min_standard_error = 0.0
         for average in comparison.task_averages:

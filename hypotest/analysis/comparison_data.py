@@ -15,7 +15,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import LinearCombination
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
-from hypotest.stats.differences import Differences, FloatArray
+from hypotest.stats.differences import Differences, FloatArray, Interval
 from hypotest.stats.rule import DecisionRule
 from hypotest.stats.samples import RareExampleAllowance, SampleSummary
 
@@ -42,7 +42,7 @@ class ComparisonData:
         is_by_task: Whether there is one difference for each task of a benchmark, in place of one for each seed. The
             points are then the tasks' positions in the comparison.
         fixed_tasks: Under `tasks: fixed`, the object that combines the run groups of all tasks. Otherwise None.
-        bias: How far a measure's bias on a finite test set may have raised the estimate, or lowered it if negative.
+        max_bias: How far a measure's bias on a finite test set may have lowered and raised the estimate.
         diverged: The seeds or task indices at which a run diverged or failed. They are left out of `points`, and the
             sign test counts them against the prediction.
     """
@@ -59,7 +59,7 @@ class ComparisonData:
     group_weights: Sequence[float] = (1.0,)
     is_by_task: bool = False
     fixed_tasks: FixedTasks | None = None
-    bias: float = 0.0
+    max_bias: Interval = (0.0, 0.0)
     diverged: tuple[int, ...] = ()
 
     @property
@@ -125,5 +125,5 @@ class ComparisonData:
         if self.example_differences is not None and self.is_one_network:
             sample = dataclasses.replace(sample, values=self.example_differences)
         return dataclasses.replace(
-            sample, rare_allowance=self.rare_allowance, bias=self.bias, n_diverged=len(self.diverged)
+            sample, rare_allowance=self.rare_allowance, max_bias=self.max_bias, n_diverged=len(self.diverged)
         )

@@ -18,7 +18,7 @@ from hypotest.analysis.results import (
 )
 from hypotest.plan.design import Comparison
 from hypotest.stats.bayes import BayesFactors, jzs_bayes_factors
-from hypotest.stats.differences import FloatArray, sign_relative_to
+from hypotest.stats.differences import FloatArray, Interval, sign_relative_to
 from hypotest.stats.evidence import StatisticalEvidence, TestedComparison, TestedDirection
 from hypotest.stats.frequentist import cohens_dz_interval, t_test
 from hypotest.stats.half_width import HalfWidth
@@ -52,7 +52,10 @@ def build_comparison_result(
     support = to_evidence_result(tested.support)
     left, right = (
         SideResult(
-            label=side.label, constant=not side.weights, mean=data.side_mean(side), values=tuple(values.tolist())
+            label=side.label,
+            constant=not side.weights,
+            mean=math.fsum(values / len(values)) if data.is_by_task else data.side_mean(side),
+            values=tuple(values.tolist()),
         )
         for side, values in ((comparison.left, data.left), (comparison.right, data.right))
     )
@@ -83,8 +86,14 @@ def build_comparison_result(
         against_zero=run_two_sided_test(conventional, analysis.prior_scale),
         prior_curve=None if t is None or is_sign_test else _prior_curve(comparison, sample, analysis.prior_scale),
         signs=_count_signs(comparison, data) if is_sign_test else None,
-        bias=data.bias,
+        bias=_bias_to_report(comparison, data.max_bias),
     )
+
+
+def _bias_to_report(comparison: Comparison, max_bias: Interval) -> float:
+    """Return the bias that could favour the prediction, or if there is none, the one that could favour its negation."""
+    downward, upward = max_bias
+    return (downward or upward) if comparison.relation == "<" else (upward or downward)
 
 
 def _count_signs(comparison: Comparison, data: ComparisonData) -> SignCounts:
@@ -98,7 +107,8 @@ def _count_signs(comparison: Comparison, data: ComparisonData) -> SignCounts:
             for test in comparison.one_sided_tests
         ]
     )
-    holds = (signs > 0).any(axis=0) if comparison.relation == "!=" else (signs > 0).all(axis=0)
+    # For "!=", differences in opposite directions do not add up, so the more frequent direction counts.
+    holds = max(signs > 0, key=np.sum) if comparison.relation == "!=" else (signs > 0).all(axis=0)
     return SignCounts(n_holding=int(holds.sum()), n_tied=int((signs == 0).any(axis=0).sum()), diverged=data.diverged)
 
 

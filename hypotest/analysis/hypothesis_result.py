@@ -278,7 +278,7 @@ def floor_and_ceiling_notes(
     """
     for index, data in data_by_index.items():
         comparison = claim.comparisons[index]
-        cells = comparison.cells
+        cells = tuple(data.cell_means)
         if len(cells) < 2 or not all(catalog.is_accuracy_like(cell.measure) for cell in cells):
             continue
         # Only networks have a record in the manifest, and so a known number of classes.

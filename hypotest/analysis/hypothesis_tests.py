@@ -139,9 +139,9 @@ class HypothesisTester:
         """Return the comparison with only the first seed of each group of copies."""
         # A comparison has one group of runs, or with `paired: false` one for each independent sample.
         run_groups = []
-        for runs in comparison.run_groups:
-            seeds = tuple(runs.seeds[position] for position in self._inspector.distinct_seed_positions(runs))
-            run_groups.append(replace(runs, seeds=seeds))
+        distinct_positions = self._inspector.distinct_seed_positions_by_group(comparison)
+        for group, positions in zip(comparison.run_groups, distinct_positions, strict=True):
+            run_groups.append(replace(group, seeds=tuple(group.seeds[position] for position in positions)))
         if not comparison.unpaired:
             return run_groups[0]
         smallest_group_seeds = min((runs.seeds for runs in run_groups), key=len)

@@ -12,7 +12,7 @@ from hypotest.spec.formatting import format_number
 from hypotest.spec.notes import Note
 from hypotest.stats.decision import HypothesisFamily
 from hypotest.stats.sample_size import find_min_sample_size
-from hypotest.stats.samples import SampleSummary
+from hypotest.stats.samples import SampleSummary, VarianceComponent
 
 MAX_ADVISED_SEEDS = 1000
 """An effect that needs more seeds than this is too close to its threshold for an estimate to mean anything."""
@@ -31,11 +31,29 @@ def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
                 "neither side. More of the same results would not decide it, but a different margin would.",
             )
             return
-    yield describe_unmet_threshold(judgement.family, judgement.position)
+    reason = describe_unmet_threshold(judgement.family, judgement.position)
+    if reason.code == "blocked_by_skew":
+        reason = _name_other_allowance(judgement) or reason
+    yield reason
     yield _advise_sample_size(judgement)
     # A plain t test uses only the first variance component, that of the differences, and needs it to be nonzero.
-    if all(data.sample.first_component_only.standard_errors for data in hypothesis.data.values()):
+    # It cannot use a run that diverged.
+    if all(data.sample.first_component_only.standard_errors and not data.diverged for data in hypothesis.data.values()):
         yield _describe_plain_t_test(judgement)
+
+
+def _name_other_allowance(judgement: Judgement) -> Note | None:
+    """Return the reason for an inconclusive verdict, if an allowance other than that for skew may be the cause."""
+    if any(any(data.max_bias) for data in judgement.tested.data.values()):
+        return Note(
+            "blocked_by_bias",
+            "The result is too close to the threshold once the bias of the calibration error on a test set of "
+            "this size "
+            "is allowed for.",
+        )
+    if judgement.rule.options.test == "sign":
+        return Note("blocked_by_example_noise", "Too many of the wins are within the noise of the test examples.")
+    return None
 
 
 def describe_unmet_threshold(family: HypothesisFamily, position: int) -> Note:
@@ -122,7 +140,9 @@ def _advise_sample_size(judgement: Judgement) -> Note:
 
     def find_verdict_with(n: int) -> Verdict:
         extrapolated = {
-            index: _extrapolate(sample, n, analysis) for index, sample in multi_seed_samples.items() if sample.n < n
+            index: _extrapolate(sample, n, analysis)
+            for index, sample in multi_seed_samples.items()
+            if sample.n + sample.n_diverged < n
         }
         return judgement.decide_with(extrapolated).verdict if extrapolated else "inconclusive"
 
@@ -150,18 +170,33 @@ def _advise_sample_size(judgement: Judgement) -> Note:
 def _extrapolate(sample: SampleSummary, n: int, analysis: AnalysisOptions) -> SampleSummary:
     """Return the summary that `n` seeds would give with the same mean, standard deviation and skewness."""
     seed_component, *other_components = sample.components
-    factor = n / sample.n
-    scaled = seed_component._replace(
-        standard_errors=seed_component.standard_errors / math.sqrt(factor),
-        df=(seed_component.df + 1) * factor - 1,
-        n_units=seed_component.n_units * factor,
-        runs_per_group=None if seed_component.runs_per_group is None else seed_component.runs_per_group * factor,
-        effective_n=seed_component.effective_n * factor,
+    factor = n / (sample.n + sample.n_diverged)
+    scaled = _scale_component(seed_component, factor)
+    correlated = sample.component_if_correlated
+    if correlated:  # Under `tasks: fixed`, the skew allowance does not shrink as the groups of runs grow.
+        scaled = scaled._replace(runs_per_group=seed_component.runs_per_group)
+    extrapolated = dataclasses.replace(
+        sample,
+        n=n,
+        components=(scaled, *other_components),
+        component_if_correlated=_scale_component(correlated, factor) if correlated else None,
+        values=None,
     )
-    extrapolated = dataclasses.replace(sample, n=n, components=(scaled, *other_components), values=None)
     if analysis.test != "sign":
         return extrapolated
     assert sample.values is not None
     # The sign test needs individual differences, so the observed ones are repeated, each about equally often.
-    repeated = np.sort(sample.values)[((np.arange(n) + 0.5) / factor).astype(int)]
-    return dataclasses.replace(extrapolated, values=repeated, n_diverged=round(sample.n_diverged * factor))
+    n_finite = round(sample.n * factor)
+    repeated = np.sort(sample.values)[((np.arange(n_finite) + 0.5) * sample.n / n_finite).astype(int)]
+    return dataclasses.replace(extrapolated, n=n_finite, values=repeated, n_diverged=n - n_finite)
+
+
+def _scale_component(component: VarianceComponent, factor: float) -> VarianceComponent:
+    """Return the variance component that `factor` times as many runs would give."""
+    return component._replace(
+        standard_errors=component.standard_errors / math.sqrt(factor),
+        df=(component.df + 1) * factor - 1,
+        n_units=component.n_units * factor,
+        runs_per_group=None if component.runs_per_group is None else component.runs_per_group * factor,
+        effective_n=component.effective_n * factor,
+    )

@@ -5,9 +5,11 @@ source therefore subclasses `Inspector`.
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple, Self
 
+from hypotest.analysis.benchmark import FixedTasks
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.results import CleanAccuracyResult, SeriesResult
 from hypotest.analysis.trial_lookup import TrialLookup
@@ -57,6 +59,25 @@ class Inspector(ABC):
 
         The comparison must be paired by seed. For unpaired runs, pass each of its `run_groups` in turn.
         """
+
+    def distinct_seed_positions_by_group(self, comparison: Comparison) -> list[list[int]]:
+        """Return `distinct_seed_positions` for each of the comparison's run groups.
+
+        On a benchmark, runs often tie on a single task, for example at a score of 0. A method's seed therefore counts
+        as a copy only if it is one on every task.
+        """
+        groups = comparison.run_groups
+        positions_by_group = [self.distinct_seed_positions(group) for group in groups]
+        if not comparison.task_rule:
+            return positions_by_group
+        methods = FixedTasks.from_comparison(comparison).methods
+        distinct_seeds: dict[int, set[int]] = defaultdict(set)
+        for method, group, positions in zip(methods, groups, positions_by_group, strict=True):
+            distinct_seeds[method].update(group.seeds[position] for position in positions)
+        return [
+            [position for position, seed in enumerate(group.seeds) if seed in distinct_seeds[method]]
+            for method, group in zip(methods, groups, strict=True)
+        ]
 
     def flaws(self) -> Iterable[Flaw]:
         """Return the flaws that the run recorded. A subclass adds those that it finds in the design or trials."""

@@ -129,12 +129,12 @@ class InvalidationChecker:
         for index, data in tested.data.items():
             if data.is_one_network or data.is_by_task:
                 continue
-            groups = comparisons[index].run_groups
+            checked = comparisons[index]
             if data.diverged:
-                # Check only the seeds that did not diverge, which `points` lists. These runs form a single group.
-                groups = (replace(comparisons[index], seeds=data.points),)
-            distinct_positions[index] = [self._inspector.distinct_seed_positions(group) for group in groups]
-            for positions, group in zip(distinct_positions[index], groups, strict=True):
+                # Seeds whose runs diverged were left out of the data. `points` lists the seeds that remain.
+                checked = replace(checked, seeds=data.points)
+            distinct_positions[index] = self._inspector.distinct_seed_positions_by_group(checked)
+            for positions, group in zip(distinct_positions[index], checked.run_groups, strict=True):
                 if len(positions) != 1:
                     only_one_distinct = False
                 if len(positions) < len(group.seeds):

@@ -22,7 +22,7 @@ from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup, class_means
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, LinearCombination
-from hypotest.stats.differences import Differences, FloatArray, estimate_round_off
+from hypotest.stats.differences import Differences, FloatArray, Interval, estimate_round_off
 from hypotest.trials.measurements import CONFIDENCE_BIN_DETAILS
 
 
@@ -48,7 +48,7 @@ def pair_comparison(lookup: TrialLookup, comparison: Comparison) -> ComparisonDa
         data = _pair_by_task(lookup, comparison, values_by_group)
     else:
         data = _add_example_variation(lookup, comparison, _pair_by_unit(lookup, comparison, values_by_group))
-    return dataclasses.replace(data, bias=_estimate_bias(lookup, comparison), diverged=diverged)
+    return dataclasses.replace(data, max_bias=_estimate_bias(lookup, comparison), diverged=diverged)
 
 
 def values_by_run_group(lookup: TrialLookup, comparison: Comparison) -> list[dict[Cell, FloatArray]]:
@@ -161,12 +161,15 @@ def _without_diverged_runs(lookup: TrialLookup, comparison: Comparison) -> tuple
     return (remainder, diverged) if diverged and n_remaining >= 2 else (comparison, ())
 
 
-def _estimate_bias(lookup: TrialLookup, comparison: Comparison) -> float:
-    """Return how far calibration errors, which are biased upwards, may have moved the comparison's difference."""
+def _estimate_bias(lookup: TrialLookup, comparison: Comparison) -> Interval:
+    """Return how far calibration errors, which are biased upwards, may have lowered and raised the difference.
+
+    The biases of two sides do not cancel, because a calibrated model has the full bias and a miscalibrated one little.
+    """
     if not (lookup.design.plan.analysis.allows_for_biased_measures and lookup.design.resamples_examples):
-        return 0.0
+        return 0.0, 0.0
     count_detail, confidence_detail, _ = CONFIDENCE_BIN_DETAILS
-    bias = 0.0
+    biases = []
     for group in comparison.run_groups:
         for cell, weight in group.difference.weights.items():
             if lookup.has_detail(cell, count_detail):
@@ -174,8 +177,8 @@ def _estimate_bias(lookup: TrialLookup, comparison: Comparison) -> float:
                     np.array(list(lookup.detail_values(cell, detail, group.seeds).values()))
                     for detail in (count_detail, confidence_detail)
                 )
-                bias += weight * estimate_calibration_bias(counts, confidence_sums)
-    return bias
+                biases.append(weight * estimate_calibration_bias(counts, confidence_sums))
+    return math.fsum(bias for bias in biases if bias < 0), math.fsum(bias for bias in biases if bias > 0)
 
 
 def _example_differences(lookup: TrialLookup, comparison: Comparison) -> FloatArray | None:

@@ -12,7 +12,11 @@ from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
-from hypotest.plan.task_scales import find_logged_example_tests, find_missing_task_scales
+from hypotest.plan.task_scales import (
+    find_logged_example_tests,
+    find_missing_task_scales,
+    find_thresholds_on_logged_terms,
+)
 from hypotest.spec.errors import InputError, locate_errors_at
 from hypotest.spec.flaws import Flaw
 
@@ -51,6 +55,7 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
                 yield replace(flaw, hypotheses=(claim.name,), where=where)
         yield from _find_rank_test_flaws(claim, design)
     yield from find_logged_example_tests(design)
+    yield from find_thresholds_on_logged_terms(design)
     for name, control in design.controls.items():
         for comparison in control:
             for flaw in find_boundary_flaws(comparison, design.catalog):

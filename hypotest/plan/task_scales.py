@@ -90,6 +90,29 @@ def find_logged_example_tests(design: Design) -> Iterator[Flaw]:
                 break
 
 
+def find_thresholds_on_logged_terms(design: Design) -> Iterator[Flaw]:
+    """Yield a flaw where a number or a margin is applied to a single task's value under `task_scale: log`.
+
+    In `rmse[boston] < 5`, the author almost certainly means the error itself, and not its logarithm.
+    """
+    checked = [(("controls", name), comparisons) for name, comparisons in design.controls.items()]
+    checked += [(("hypotheses", claim.name), claim.comparisons + claim.given) for claim in design.hypotheses]
+    for where, comparisons in checked:
+        for comparison in comparisons:
+            logged = [cell.measure for cell in comparison.cells if design.catalog.task_scale(cell.measure) == "log"]
+            has_threshold = comparison.is_against_constant or comparison.difference.constant or comparison.margin
+            if logged and has_threshold and not comparison.tasks:
+                yield Flaw(
+                    f'"{comparison.label}" has a threshold or a margin for single tasks, but "task_scale: log" turns '
+                    f'"{logged[0]}" into its logarithm.',
+                    'For this prediction, declare the same quantity as a second measure without "task_scale".',
+                    code="threshold_on_log_scale",
+                    cells=comparison.cells,
+                    where=where,
+                )
+                break
+
+
 def _find_unscaled_averages(design: Design) -> Iterator[tuple[dict[str, list[Cell]], str]]:
     """Yield the cells that a comparison averages, by task, with each of their measures that has no `task_scale`.
 

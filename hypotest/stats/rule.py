@@ -127,12 +127,15 @@ class DecisionRule:
     def _test_direction(self, sample: SampleSummary, test: OneSidedTest) -> TestedDirection:
         """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
         above, below, exact = self._test_boundary(sample, test.boundary)
-        if sample.bias:
-            # A measure such as the calibration error is biased on a finite test set. The test must also pass with that
-            # bias subtracted from the mean, which is the same as adding it to the boundary.
-            unbiased_above, unbiased_below, _ = self._test_boundary(sample, test.boundary + sample.bias)
-            above = above._replace(deciding_p=np.maximum(above.deciding_p, unbiased_above.deciding_p))
-            below = below._replace(deciding_p=np.maximum(below.deciding_p, unbiased_below.deciding_p))
+        # A measure such as the calibration error is biased on a finite test set. Each test must also pass with the
+        # least favourable bias subtracted from the mean, which is the same as adding it to the boundary.
+        downward_bias, upward_bias = sample.max_bias
+        if upward_bias:
+            unbiased, _, _ = self._test_boundary(sample, test.boundary + upward_bias)
+            above = above._replace(deciding_p=np.maximum(above.deciding_p, unbiased.deciding_p))
+        if downward_bias:
+            _, unbiased, _ = self._test_boundary(sample, test.boundary + downward_bias)
+            below = below._replace(deciding_p=np.maximum(below.deciding_p, unbiased.deciding_p))
         predicted, opposite = (above, below) if test.predicted_sign == 1 else (below, above)
         return TestedDirection(test, predicted, opposite, exact)
 
@@ -164,6 +167,10 @@ class DecisionRule:
         if self.options.skew:
             above = self._allow_for_skew(above, sample, side=1, boundary=boundary)
             below = self._allow_for_skew(below, sample, side=-1, boundary=boundary)
+        correlated = sample.if_tasks_are_correlated
+        if correlated:
+            above = _require_t_test(above, correlated, side=1, boundary=boundary)
+            below = _require_t_test(below, correlated, side=-1, boundary=boundary)
         return above, below, exact
 
     def _posteriors(self, sample: SampleSummary, boundary: float) -> tuple[FloatArray, FloatArray]:
@@ -200,7 +207,8 @@ class DecisionRule:
             bound = self._bound_of_mean(comparison, side, level)
         else:
             bound = sign_test_bound(sample, side, level, self.options.posterior, self._skew)
-        return None if bound is None else bound - side * max(0.0, side * sample.bias)
+        downward_bias, upward_bias = sample.max_bias
+        return None if bound is None else bound - (upward_bias if side == 1 else downward_bias)
 
     def _bound_of_mean(self, comparison: TestedComparison, side: int, level: float) -> float | None:
         """Return a bound of the mean difference, using the widest half-width of all the criteria."""
@@ -216,7 +224,9 @@ class DecisionRule:
         if self.paired_test.is_exact:
             unskewed_width = self._exact_width(comparison, side, level, unskewed_width)
             width = width if self.options.skew else unskewed_width
-        width = max(width, unskewed_width, bayesian_width)
+        correlated = sample.if_tasks_are_correlated
+        correlated_width = float(HalfWidth(correlated).at_level(level)) if correlated else 0.0
+        width = max(width, unskewed_width, bayesian_width, correlated_width)
         return mean - side * width if math.isfinite(width) else None
 
     def _exact_width(self, comparison: TestedComparison, side: int, level: float, t_width: float) -> float:
@@ -255,3 +265,14 @@ class DecisionRule:
             else:
                 too_narrow = middle
         return wide_enough
+
+
+def _require_t_test(
+    evidence: StatisticalEvidence, sample: SampleSummary, side: int, boundary: float
+) -> StatisticalEvidence:
+    """Raise `deciding_p` to the p-value of a plain t test on `sample`, for a mean above (`side` 1) or below (-1)."""
+    varies = sample.standard_errors > 0
+    if not varies.any():
+        return evidence
+    p = HalfWidth(sample).p_value_at(side * (sample.means - boundary), varies).p
+    return evidence._replace(deciding_p=np.where(varies, np.maximum(evidence.deciding_p, p), evidence.deciding_p))

@@ -18,7 +18,7 @@ from scipy import special
 
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
-from hypotest.stats.differences import MAX_T, FloatArray, sign_relative_to
+from hypotest.stats.differences import MAX_T, FloatArray, Interval, sign_relative_to
 
 _VARIANCE_CONFIDENCE = 0.95
 """The confidence level of the upper limit of a group's variance in `summarize_independent`."""
@@ -72,8 +72,11 @@ class SampleSummary:
             test does not need them.
         tolerance: Values that differ by at most this much are treated as equal.
         rare_allowance: The allowance for rare examples, if one applies.
-        bias: How far the mean may be overestimated because a measure is biased on a finite test set. It is negative if
-            the mean may be underestimated.
+        max_bias: How far a measure's bias on a finite test set may have lowered the mean (the first value, at most 0)
+            and raised it (the second, at least 0).
+        component_if_correlated: For a benchmark under `tasks: fixed`, the variance component of the seeds' totals over
+            all tasks. It would replace the first component if the tasks were not independent, so a plain t test with it
+            must pass too.
         n_diverged: The number of seeds or tasks, not counted in `n`, in which a run diverged or failed. The sign test
             counts them as losses. Under any other test, this is 0.
         is_simulated: Whether the studies are simulated. Only their verdicts are then needed, so the p-values may be
@@ -87,7 +90,8 @@ class SampleSummary:
     values: FloatArray | None = None
     tolerance: float = 0.0
     rare_allowance: RareExampleAllowance | None = None
-    bias: float = 0.0
+    max_bias: Interval = (0.0, 0.0)
+    component_if_correlated: VarianceComponent | None = None
     n_diverged: int = 0
     is_simulated: bool = False
     is_continuous: bool = False
@@ -108,7 +112,16 @@ class SampleSummary:
     @property
     def first_component_only(self) -> "SampleSummary":
         """A copy with only the first variance component, as used by the conventional t test that papers report."""
-        return dataclasses.replace(self, components=self.components[:1], rare_allowance=None)
+        return dataclasses.replace(
+            self, components=self.components[:1], rare_allowance=None, component_if_correlated=None
+        )
+
+    @property
+    def if_tasks_are_correlated(self) -> "SampleSummary | None":
+        """A copy in which `component_if_correlated` is the first component, or None if there is no such component."""
+        if self.component_if_correlated is None:
+            return None
+        return dataclasses.replace(self, components=(self.component_if_correlated, *self.components[1:]))
 
     def t_statistic(self, boundary: float) -> FloatArray:
         """Return (mean - boundary) / standard error for each study, or 0 where the standard error is 0."""

@@ -8,7 +8,6 @@ Agarwal et al. (2021), "Deep reinforcement learning at the edge of the statistic
 """
 
 import dataclasses
-import functools
 import math
 from collections.abc import Sequence
 
@@ -75,7 +74,8 @@ def summarize_fixed_tasks(
     Runs on different tasks are normally independent, so that every task adds degrees of freedom. But one network may
     have been scored on all tasks, and its results then rise and fall together. The standard error is therefore
     computed in two ways, and the larger result is used: once assuming independent tasks, and once from the variance
-    between seeds of their totals over all tasks.
+    between seeds of their totals over all tasks. The latter has few degrees of freedom, so it is also kept for a t test
+    of its own.
 
     Args:
         groups: For each method on each task, the summary of its runs' contributions to the difference.
@@ -87,10 +87,14 @@ def summarize_fixed_tasks(
     """
     sample = summarize_independent(groups)
     (component,) = sample.components
-    errors_of_totals = (summarize_paired(totals, sample.tolerance).standard_errors for totals in totals_by_seed)
-    correlated_error = functools.reduce(np.hypot, errors_of_totals, np.zeros_like(sample.means))
-    standard_errors = np.maximum(np.maximum(component.standard_errors, correlated_error), min_standard_error)
+    standard_errors = np.maximum(component.standard_errors, min_standard_error)
+    of_totals = None
+    if totals_by_seed:
+        (of_totals,) = summarize_independent(
+            [summarize_paired(totals, sample.tolerance) for totals in totals_by_seed]
+        ).components
+        standard_errors = np.maximum(standard_errors, of_totals.standard_errors)
     component = component._replace(
         standard_errors=standard_errors, effective_n=component.n_units, runs_per_group=_RUNS_ASSUMED_PER_TASK
     )
-    return dataclasses.replace(sample, components=(component,))
+    return dataclasses.replace(sample, components=(component,), component_if_correlated=of_totals)

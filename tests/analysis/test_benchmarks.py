@@ -180,11 +180,17 @@ def test_power_counts_tasks_or_seeds(tmp_path, rule):
         analysis={"tasks": rule, "skew": 0, "posterior": 0.5},
     )
     (power,) = hypotest.check(plan, effect=0.01, spread=0.015).power
-    error, df = (0.015 / math.sqrt(8), 7) if rule == "sampled" else (0.015 * math.sqrt(2 / 24), 32)
-    of_t_test = stats.nct.sf(stats.t.isf(0.05, df), df, 0.01 / error)
     assert (power.unit, power.n) == (("task", 8) if rule == "sampled" else ("seed", 3))
-    # Under `fixed`, the guard against one network that was scored on all tasks costs some power.
-    assert of_t_test - (0.03 if rule == "sampled" else 0.15) < power.chances["supported"] < of_t_test + 0.03
+    expected = stats.nct.sf(stats.t.isf(0.05, 7), 7, 0.01 / 0.015 * math.sqrt(8))
+    if rule == "fixed":
+        supported = []
+        for ours, base in np.random.default_rng(1).normal(0, 0.015, (1500, 2, 8, 3)):
+            error, df = stratified_error(ours, base)
+            of_seed_means = stats.ttest_ind(ours.mean(0) + 0.01, base.mean(0), equal_var=False, alternative="greater")
+            pooled_p = stats.t.sf((0.01 + (ours - base).mean()) / error, df)
+            supported.append(max(pooled_p, of_seed_means.pvalue) < 0.05)
+        expected = np.mean(supported)
+    assert power.chances["supported"] == pytest.approx(expected, abs=0.05)
 
 
 def test_unpaired_runs_on_many_data_sets_get_an_effect_size_in_units_of_one_run(tmp_path):
@@ -208,3 +214,55 @@ def test_many_noisy_runs_against_three_quiet_ones_get_the_critical_value_of_the_
     runs += [("b", seed, "test", value) for seed, value in enumerate([0.499, 0.5, 0.501])]
     verdicts = judged(tmp_path, runs, {"h": claim("a.test > b.test")}, analysis={"paired": False})
     assert verdicts["h"].verdict == "supported"  # t = 3, which three runs could not support.
+
+
+def test_seeds_that_tie_on_one_task_are_not_copies(tmp_path):
+    ours = OURS.copy()
+    ours[3] = [0.2, 0.2, 0.9]
+    result = judge(tmp_path, "improvement(ours, base) > 0.5", ours, tasks="fixed")
+    assert "identical_seeds" not in codes(result.warnings + result.reasons)
+
+
+def test_seeds_that_tie_on_every_task_are_copies(tmp_path):
+    ours, base = (np.repeat(scores[:, :1], 3, axis=1) for scores in (OURS, BASE))
+    result = judge(tmp_path, "mean(ours) > mean(base)", ours, base, tasks="fixed")
+    assert (result.verdict, result.reason_codes) == ("invalid", ("identical_seeds",))
+
+
+def test_one_network_on_all_tasks_gets_the_degrees_of_freedom_of_its_seeds(tmp_path):
+    ours = LEVELS + 0.02 * np.array([-1, 0, 1]) + RANDOM.normal(0, 0.001, (8, 3))
+    threshold = round(LEVELS.mean() - 0.03, 3)
+    result = judge(tmp_path, f"mean(ours) > {threshold}", ours, tasks="fixed", skew=0)
+    assert result.p < 0.05 and result.verdict == "inconclusive"
+    assert result.p_value == pytest.approx(
+        stats.ttest_1samp(ours.mean(axis=0), threshold, alternative="greater").pvalue
+    )
+
+
+def test_a_threshold_for_one_task_is_not_read_as_a_logarithm(tmp_path):
+    write_table(tmp_path, rows(ours=OURS, base=BASE))
+    entries = {"analysis": {"tasks": "sampled"}, "controls": {"c": {"predict": "ours.test < 0.5"}}}
+    hypotheses = {"h": claim("mean(ours.test) > mean(base.test)")}
+    with raises("threshold_on_log_scale"):
+        hypotest.check(write_plan(tmp_path, hypotheses, measures={"value": {"task_scale": "log"}}, **entries))
+
+
+def test_a_difference_inside_the_mean_is_judged_like_a_difference_of_means(tmp_path):
+    runs = rows(ours=OURS + 0.05 * np.array([-1, 0, 1]))
+    runs += [(model, seed + 10, *rest) for model, seed, *rest in rows(base=BASE)]
+    hypotheses = {
+        "inside": claim("mean(ours.test - base.test) > 0"),
+        "outside": claim("mean(ours.test) > mean(base.test)"),
+    }
+    inside, outside = judged(tmp_path, runs, hypotheses, analysis={"tasks": "fixed", "paired": False})
+    error, df = stratified_error(OURS + 0.05 * np.array([-1, 0, 1]), BASE)
+    assert (inside.p, outside.p) == pytest.approx([stats.t.sf((OURS - BASE).mean() / error, df)] * 2)
+
+
+@pytest.mark.parametrize("predict", ["mean(ours) > mean(base)", "improvement(ours, base) > 0.5"])
+def test_under_the_sign_test_a_task_with_a_diverged_run_is_lost(tmp_path, predict):
+    ours = BASE + 0.1 + np.arange(8)[:, None] / 100
+    ours[2, 1] = np.nan
+    result = judge(tmp_path, predict, ours, tasks="sampled", test="sign")
+    assert (result.verdict, result.p) == ("supported", pytest.approx(9 / 256))
+    assert result.comparisons[0].signs.diverged == (2,)

@@ -1,6 +1,7 @@
 """`test: sign`, against SciPy's binomial test and the beta distribution."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -86,3 +87,11 @@ def test_equal_differences_give_a_verdict_about_most_seeds(tmp_path):
     result = judged(tmp_path, rows_of({"ours": BASE + 1, "base": BASE}), {"h": claim("ours > base")})["h"]
     assert result.p == 2**-12
     find_note(result.warnings, "about_most_not_mean", "most seeds")
+
+
+def test_the_advised_number_of_seeds_includes_those_that_diverge(tmp_path):
+    result = judge(tmp_path, (BASE + np.where(GAINS > 3, GAINS, np.nan))[:10])
+    enough = next(n for n in range(10, 40) if tail(round(0.7 * n), n) < 0.05)
+    advice = find_note(result.reasons, "more_seeds_needed")
+    assert enough <= int(re.search(r"\d+", advice)[0]) <= enough + 6  # Power does not rise steadily with the seeds.
+    assert "plain_t_test" not in result.reason_codes

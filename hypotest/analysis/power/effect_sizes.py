@@ -127,20 +127,20 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
         return None
     # The values inside `iqm()` or `improvement()` are replaced by numbers whose plain mean is that statistic.
     scores = to_pseudo_scores(comparison, {cell: pilot.values[cell] for cell in comparison.cells})
-    run_sets = [
+    group_differences = [
         compute_differences(group, {cell: scores[cell] for cell in group.cells}) for group in comparison.run_groups
     ]
-    mean = math.fsum(differences.mean for differences in run_sets)
+    mean = math.fsum(differences.mean for differences in group_differences)
     # A mean that is within round-off of a boundary is placed exactly on that boundary.
     on_boundary = [
         test.boundary
         for test in comparison.one_sided_tests
-        if not sign_relative_to(mean, test.boundary, run_sets[0].tolerance)
+        if not sign_relative_to(mean, test.boundary, group_differences[0].tolerance)
     ]
     mean = on_boundary[0] if on_boundary else mean
     if comparison.task_rule == "sampled":
-        return AssumedEffect(mean, run_noise=(NoiseModel(differences_by_task(comparison, run_sets).std),))
-    noise = [_fit_noise(differences) for differences in run_sets]
+        return AssumedEffect(mean, run_noise=(NoiseModel(differences_by_task(comparison, group_differences).std),))
+    noise = [_fit_noise(differences) for differences in group_differences]
     if comparison.task_rule:
         # Correlations between many tasks would be spurious if estimated from a pilot's few seeds, so they are dropped.
         noise = [NoiseModel(model.std) for model in noise]
@@ -149,7 +149,9 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
         return effect
     examples = compute_example_variation(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)
     sample = add_example_variance(
-        summarize_paired(run_sets[0].values, run_sets[0].tolerance), examples.residuals, examples.n_effective_blocks
+        summarize_paired(group_differences[0].values, group_differences[0].tolerance),
+        examples.residuals,
+        examples.n_effective_blocks,
     )
     return dataclasses.replace(effect, example_component=sample.components[-1], rare_allowance=examples.rare_allowance)
 

@@ -23,7 +23,7 @@ from hypotest.plan.predictions.seeds import (
     resolve_shared_seeds,
 )
 from hypotest.plan.predictions.tasks import check_testable_over_tasks, split_by_task
-from hypotest.plan.predictions.terms import ExpressionEvaluator
+from hypotest.plan.predictions.terms import ExpressionEvaluator, ValuesByLabel
 from hypotest.plan.schema import Hypothesis, Plan, PlanEntry, ShowEntry
 from hypotest.spec.analysis import AnalysisOptions, canonical_comparison
 from hypotest.spec.errors import InputError, SourceExcerpt, locate_errors_under
@@ -229,10 +229,26 @@ def _resolve_chain(
                 yield assign_seeds(comparison, analysis, catalog, quote)
 
 
-def _resolve_denominator(text: str, scope: TermScope, catalog: Catalog, entry_phrase: str) -> LinearCombination:
+def _evaluate_shown(text: str, scope: TermScope, analysis: AnalysisOptions, catalog: Catalog) -> ValuesByLabel:
+    """Evaluate an expression of a `show` entry, which must have a value for each seed."""
+    evaluator = ExpressionEvaluator(text, catalog, scope.model, scope.measure, has_tasks=bool(analysis.tasks))
+    values = evaluator.evaluate(grammar.parse_expression(text))
+    if any(value.nonlinear_statistics for value in values.values()):
+        raise InputError(
+            "shows iqm() or improvement(), which have no value for each seed.",
+            "Use them in a hypothesis, or show mean().",
+            code="statistic_in_show",
+            quote=SourceExcerpt(text, 0, len(text)),
+        )
+    return values
+
+
+def _resolve_denominator(
+    text: str, scope: TermScope, analysis: AnalysisOptions, catalog: Catalog, entry_phrase: str
+) -> LinearCombination:
     """Resolve the `share_of` expression of a `show` entry, which must be a single measured term."""
     with prediction_error_context(entry_phrase, "share_of", index=0):
-        values = ExpressionEvaluator(text, catalog, scope.model, scope.measure).evaluate(grammar.parse_expression(text))
+        values = _evaluate_shown(text, scope, analysis, catalog)
         is_single_term = None in values  # The keys are the labels of a family's members, or None for a single term.
         if not is_single_term or not any(values[None].weights.values()):
             problem = 'has a "share_of" that is ' + ("a constant." if is_single_term else "a whole family.")
@@ -252,19 +268,13 @@ def _resolve_show(
 ) -> Iterator[ShownSeries]:
     """Yield one series for each model, measure, term and sweep member of a `show` entry."""
     for scope in _expand_scopes(show, catalog, entry_phrase):
-        denominator = _resolve_denominator(show.share_of, scope, catalog, entry_phrase) if show.share_of else None
+        denominator = (
+            _resolve_denominator(show.share_of, scope, analysis, catalog, entry_phrase) if show.share_of else None
+        )
         for index, text in enumerate(show.terms):
             with prediction_error_context(entry_phrase, "terms", index):
                 quote = SourceExcerpt(text, 0, len(text))
-                evaluator = ExpressionEvaluator(text, catalog, scope.model, scope.measure, bool(analysis.tasks))
-                for label, value in evaluator.evaluate(grammar.parse_expression(text)).items():
-                    if value.nonlinear_statistics:
-                        raise InputError(
-                            "shows iqm() or improvement(), which pool all runs and so cannot be shown seed by seed.",
-                            "Use them in a hypothesis, or show mean().",
-                            code="statistic_in_show",
-                            quote=quote,
-                        )
+                for label, value in _evaluate_shown(text, scope, analysis, catalog).items():
                     if not value.weights:
                         raise InputError(
                             "shows a constant.",

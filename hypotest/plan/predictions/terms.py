@@ -186,7 +186,7 @@ class ExpressionEvaluator:
         return family
 
     def _check_members_are_tasks(self, call: CallNode, family: dict[str, LinearCombination]) -> None:
-        """Reject a family in which two members belong to the same task, or a member is already an average over tasks."""
+        """Reject a family in which two members have the same task, or a member is already an average over tasks."""
         known_tasks = [self._catalog.task_of(next(iter(value.weights)).model) for value in family.values()]
         known_tasks = [task for task in known_tasks if task is not None]
         if len(set(known_tasks)) < len(known_tasks) or any(value.task_averages for value in family.values()):

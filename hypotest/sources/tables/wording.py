@@ -243,12 +243,13 @@ def describe_measure(name: str, measure: TableMeasure) -> InlineText:
     ]
 
 
+def _describe_reference_score(score: str | float) -> InlineText:
+    return ["the column ", code_span(score)] if isinstance(score, str) else format_number(score)
+
+
 def _describe_task_scale(scale: TaskScale | None) -> InlineText:
     if isinstance(scale, ReferenceScores):
-        low, high = (
-            ["the column ", code_span(score)] if isinstance(score, str) else format_number(score)
-            for score in (scale.low, scale.high)
-        )
+        low, high = _describe_reference_score(scale.low), _describe_reference_score(scale.high)
         return [" It is normalised on each task, so that ", low, " becomes 0 and ", high, " becomes 1."]
     if scale == "log":
         return " Its natural logarithm is used, so its thresholds and results are logarithms too."
