@@ -20,6 +20,8 @@ if TYPE_CHECKING:
         Check,
         Export,
         Registration,
+        Reproduction,
+        ReproductionPreview,
         Result,
         Verification,
         amend,
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
         new,
         register,
         report,
+        reproduce,
         run,
         verify,
     )
@@ -41,6 +44,8 @@ __all__ = [
     "InputError",
     "Progress",
     "Registration",
+    "Reproduction",
+    "ReproductionPreview",
     "Result",
     "RunError",
     "Slurm",
@@ -54,6 +59,7 @@ __all__ = [
     "new",
     "register",
     "report",
+    "reproduce",
     "run",
     "verify",
 ]

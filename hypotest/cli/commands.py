@@ -8,7 +8,7 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -306,7 +306,68 @@ def verify(
     with _handle_errors():
         verification = study.verify(pdf, trust=trust or (), copy=copy)
     show_verification(verification)
+    if verification.passed:
+        typer.echo('To check the measurements, run "hypotest reproduce" on the report. It needs the full installation.')
     raise typer.Exit(0 if verification.passed else 1)
+
+
+@app.command()
+def reproduce(
+    pdf: Annotated[
+        Path, typer.Argument(metavar="VERDICT.pdf", help="A report that hypotest wrote.", show_default=False)
+    ],
+    runs: Annotated[
+        int | None, typer.Option(metavar="K", help="Rerun only K seeds, drawn at random. The default is all seeds.")
+    ] = None,
+    project: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="The author's code and data, if they are neither built in nor attached."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Run the author's code without asking.")] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where to create the folder for the runs. The default is the cache folder."),
+    ] = None,
+    device: DeviceOption = "auto",
+    workers: WorkersOption = None,
+    threads: ThreadsOption = None,
+) -> None:
+    """Make a report's runs again, and compare them with its trials.
+
+    The outcome is identical, consistent (no further apart than seed noise explains) or different, which exits with 1.
+    This may run the author's code. It lists that code and asks first.
+    """
+    from hypotest import study
+    from hypotest.cli.progress import show_progress
+    from hypotest.cli.reproduction import preview_and_confirm, show_reproduction
+
+    # What the author's functions print must not end up in the JSON.
+    with _handle_errors(), redirect_stdout(sys.stderr), ExitStack() as stack:
+        listeners = []
+
+        def confirm(preview: study.ReproductionPreview) -> bool:
+            is_agreed = preview_and_confirm(preview, yes=yes)
+            if is_agreed:  # The progress bar starts only now, because it would overwrite the question.
+                listeners.append(stack.enter_context(show_progress()))
+            return is_agreed
+
+        reproduction = study.reproduce(
+            pdf,
+            runs=runs,
+            project=project,
+            confirm=confirm,
+            out=out,
+            device=device,
+            workers=workers,
+            threads=threads,
+            progress=lambda update: listeners[0](update),
+        )
+    if json:
+        typer.echo(reproduction.to_json())
+    else:
+        show_reproduction(reproduction)
+    raise typer.Exit(1 if reproduction.outcome == "different" else 0)
 
 
 @app.command()

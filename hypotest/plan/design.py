@@ -18,8 +18,8 @@ from hypotest.plan.schema import Hypothesis, Plan
 from hypotest.spec.analysis import OneSidedTest, Relation, SamplingUnit, TaskRule, one_sided_tests_for
 from hypotest.spec.notes import Note
 
-SeedBudget = Mapping[Cell, int]
-"""The number of seeds to measure for each cell."""
+SeedBudget = Mapping[Cell, int | tuple[int, ...]]
+"""The seeds to measure for each cell: either the number of its first seeds, or the seeds themselves."""
 
 
 TaskStatistic = Literal["mean", "iqm", "improvement"]
@@ -504,7 +504,8 @@ class Design:
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
         """Return the seeds to measure for a cell, limited by the seed budget if there is one."""
         seeds = self.catalog.seeds_of(cell)
-        return seeds[: self.seed_budget[cell]] if self.seed_budget else seeds
+        budget = self.seed_budget[cell] if self.seed_budget else len(seeds)
+        return seeds[:budget] if isinstance(budget, int) else budget
 
 
 def collect_cells(comparisons: Iterable[Comparison]) -> tuple[Cell, ...]:

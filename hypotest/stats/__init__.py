@@ -12,6 +12,7 @@ Read the modules in the order in which data flows through them:
     decision: Corrects for multiple hypotheses and for looks (see `sequential`), and gives the verdicts.
 
 `tasks` averages over the data sets of a benchmark, and `sign_test` tests whether one side wins in most seeds.
+`agreement` tests whether a reviewer's rerun agrees with a report.
 `frequentist` and `signflip` implement the textbook tests and intervals, `differences` handles round-off, and
 `sample_size` searches for a sufficient number of seeds. `mcmc` fits two PyMC models, which are reported as
 robustness checks and never affect a verdict. `model_cache` and `fit_cache` cache the compiled models and their draws.

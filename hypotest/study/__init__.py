@@ -9,6 +9,7 @@ Modules with public functions:
 - `plan_check`: `check` validates a plan and estimates its cost and statistical power.
 - `pipeline`: `run` and `report` collect trials, judge them and write the report.
 - `verification`: `verify` recomputes a report from the files attached to it.
+- `reproduction`: `reproduce` makes a report's runs again, and compares them with the attached trials.
 - `report_export`: `export` writes a report's table, summary and figures as separate files.
 
 Supporting modules:
@@ -28,12 +29,15 @@ from hypotest.study.pipeline import Result, report, run
 from hypotest.study.plan_check import Check, check
 from hypotest.study.registration import Registration, amend, new, register
 from hypotest.study.report_export import Export, export
+from hypotest.study.reproduction import Reproduction, ReproductionPreview, reproduce
 from hypotest.study.verification import Verification, verify
 
 __all__ = [
     "Check",
     "Export",
     "Registration",
+    "Reproduction",
+    "ReproductionPreview",
     "Result",
     "Verification",
     "amend",
@@ -42,6 +46,7 @@ __all__ = [
     "new",
     "register",
     "report",
+    "reproduce",
     "run",
     "verify",
 ]

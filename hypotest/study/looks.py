@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, SeedBudget, collect_cells
+from hypotest.plan.design import Design, collect_cells
 from hypotest.registration.entries import RunEntry
 from hypotest.sources.base import PreparedPlan
 from hypotest.study.compute_nodes import find_missing_libraries, read_reported_looks
@@ -45,7 +45,9 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         budget = next_budget
 
 
-def _extend_budget(design: Design, budget: SeedBudget, seeds_at_next_look: Mapping[int, int]) -> dict[Cell, int]:
+def _extend_budget(
+    design: Design, budget: Mapping[Cell, int], seeds_at_next_look: Mapping[int, int]
+) -> dict[Cell, int]:
     """Return how many seeds each cell needs for the next looks.
 
     A hypothesis's controls get as many seeds as the hypothesis. The cells under `show` decide nothing, so they get more

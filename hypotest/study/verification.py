@@ -124,7 +124,8 @@ def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: Pa
     """Recompute every verdict from a report's attachments, and check that its pages state the same results.
 
     A report that was tampered with raises no exception, but gives a result whose `passed` is False. Passing shows that
-    the report follows from its plan and trials. It does not show that the trials were really measured.
+    the report follows from its plan and trials. It does not show that the trials were really measured, which
+    `reproduce` checks.
 
     Args:
         pdf: The path of the verdict PDF.

@@ -114,9 +114,14 @@ def _group_by_folder(record: InputRecord) -> InputRecord:
         if not most_slashes:
             break
         folder_by_key = {key: "/".join(folder.split("/")[:most_slashes]) for key, folder in folder_by_key.items()}
-    lines_by_folder = defaultdict(list)
+    files_by_folder: dict[str, InputRecord] = defaultdict(dict)
     for key in sorted(record):
-        lines_by_folder[folder_by_key[key]].append(f"{key.name}\0{record[key]}")
+        files_by_folder[folder_by_key[key]][key] = record[key]
     return {
-        InputKey("files", f"{folder or '.'}/"): hash_text("\n".join(lines)) for folder, lines in lines_by_folder.items()
+        InputKey("files", f"{folder or '.'}/"): hash_folder_contents(files) for folder, files in files_by_folder.items()
     }
+
+
+def hash_folder_contents(files: InputRecord) -> str:
+    """Return the hash of an input of the kind "files", from the names and hashes of the files that it covers."""
+    return hash_text("\n".join(f"{key.name}\0{files[key]}" for key in sorted(files)))

@@ -156,7 +156,7 @@ class InputState:
 
     def _compute_digest(self, key: InputKey) -> str | None:
         if key.kind in ("variable", "location"):
-            return self._variable_digest(key)
+            return hash_variable(key, self.environment)
         if key.kind == "program" or key.installed_in == IN_ENVIRONMENT_BIN:
             return self._program_digest(key)
         if key.kind == "package":
@@ -173,15 +173,6 @@ class InputState:
             is_absent = file_signature(path) in ("", FOLDER, SPECIAL) or file_signature(path).startswith("0:")
             return MISSING if is_absent else self.fingerprints.digest(path)
         return self._file_digest(key, path) or self._missing_file_digest(key, path)
-
-    def _variable_digest(self, key: InputKey) -> str | None:
-        if is_credential_name(key.name):  # Older formats recorded credentials too, but they are not compared.
-            return None
-        if key.name not in self.environment:
-            return UNSET
-        assignment = mask_credentials(f"{key.name}={self.environment[key.name]}")
-        _, _, masked_value = assignment.partition("=")
-        return IS_SET if key.kind == "location" else hash_text(masked_value)
 
     def _file_digest(self, key: InputKey, path: str) -> str | None:
         if key.kind in ("file", "output"):
@@ -246,6 +237,17 @@ class InputState:
 def hash_text(text: str) -> str:
     """Return the SHA-256 of a string, in hexadecimal."""
     return hashlib.sha256(os.fsencode(text)).hexdigest()
+
+
+def hash_variable(key: InputKey, environment: Mapping[str, str]) -> str | None:
+    """Return the hash of an input of the kind "variable" or "location", or None if it is a credential."""
+    if is_credential_name(key.name):  # Older formats recorded credentials too, but they are not compared.
+        return None
+    if key.name not in environment:
+        return UNSET
+    assignment = mask_credentials(f"{key.name}={environment[key.name]}")
+    _, _, masked_value = assignment.partition("=")
+    return IS_SET if key.kind == "location" else hash_text(masked_value)
 
 
 def is_dotenv(path: str) -> bool:

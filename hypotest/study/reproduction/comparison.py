@@ -1,0 +1,325 @@
+"""Compare a report's trials with those of a rerun, and decide whether they are identical, consistent or different.
+
+This module arranges the tables as arrays for `stats.agreement`, which holds the statistical tests.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Comparison, Design, collect_cells
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
+from hypotest.spec.formatting import format_count, format_list, format_number
+from hypotest.spec.notes import Note
+from hypotest.stats import agreement
+from hypotest.stats.agreement import RepeatedBlocks, RepeatedQuantity, RepeatedValues
+from hypotest.stats.differences import FloatArray
+from hypotest.study.reproduction.results import ReproducedComparison, ReproducedTrial, Reproduction, ReproductionOutcome
+from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, Measurements
+
+_EXPLANATIONS = {
+    "shift": "which is further apart than seed noise explains",
+    "steady_shift": "and the difference is too similar in every seed to be noise",
+    "seed_spread": "but the variation between seeds is not the same",
+    "example_spread": "but the variation between test examples is not the same",
+    "exact_repeat": "and some seeds differ although at least half repeat to the last digit",
+}
+
+_ValuesByCell = dict[Cell, dict[int, float]]
+
+
+class _NamedQuantity(NamedTuple):
+    """A cell or a comparison. `hypothesis` is empty unless it is a comparison of a hypothesis."""
+
+    label: str
+    hypothesis: str
+    quantity: RepeatedQuantity
+
+    @property
+    def means(self) -> tuple[float, float]:
+        """The report's and the reviewer's mean over the seeds that were rerun."""
+        groups = self.quantity.groups
+        reported = sum(float(group.reported_for_rerun.mean()) for group in groups)
+        return reported, sum(float(group.rerun.mean()) for group in groups)
+
+
+def compare_trials(
+    design: Design,
+    reported: Measurements,
+    rerun: Measurements,
+    trials: Sequence[tuple[Cell, int]],
+    *,
+    allows_noise: bool,
+) -> Reproduction:
+    """Compare the given trials, together with their block sums, per-example scores and details.
+
+    Args:
+        design: The study's design.
+        reported: The author's measurements.
+        rerun: The reviewer's measurements.
+        trials: The cell and seed of each trial that was to be measured again.
+        allows_noise: Whether the runs were made again. If a table was only read again, nothing may differ.
+
+    Returns:
+        The outcome with its reasons, and the values of both sides. The caller adds what it knows about the runs.
+    """
+    sides = _BothSides(design, reported, rerun, trials)
+    named = list(sides.quantities())
+    unequal = [trial for trial in sides.trials if not trial.is_equal]
+    unequal_tables = sides.find_unequal_tables()
+    reasons = []
+    notes: list[Note] = []
+    # No test applies to a trial that is missing or not finite on one side.
+    untestable = [trial for trial in unequal if not (_is_finite(trial.reported) and _is_finite(trial.rerun))]
+    for trial in untestable if allows_noise else unequal:
+        name = Cell(trial.model, trial.condition, trial.measure).describe_trial(trial.seed)
+        text = f"The report has {_describe(trial.reported)} as {name}, and you have {_describe(trial.rerun)}."
+        reasons.append(Note("trial_differs", text))
+    if cells := sides.find_cells_with_other_examples():
+        text = f"The report's blocks or examples are not those that the plan gives, for {format_list(cells, 3)}."
+        reasons.append(Note("examples_differ", text))
+    if allows_noise:
+        with np.errstate(over="ignore", invalid="ignore"):
+            disagreements = agreement.find_disagreements([item.quantity for item in named])
+        for position, test in disagreements:
+            first, second = (format_number(mean, 4) for mean in named[position].means)
+            text = f"The mean of {named[position].label} is {first} in the report and {second} in the rerun"
+            reasons.append(Note(test, f"{text}, {_EXPLANATIONS[test]}."))
+    if unequal_tables and not unequal:
+        note = Note("tables_differ", f"The trials are equal, but their {format_list(unequal_tables)} are not.")
+        (notes if allows_noise else reasons).append(note)
+    outcome: ReproductionOutcome = "consistent" if unequal or unequal_tables else "identical"
+    return Reproduction(
+        outcome="different" if reasons else outcome,
+        reasons=tuple(reasons),
+        trials=tuple(sides.trials),
+        comparisons=tuple(
+            ReproducedComparison(
+                hypothesis=item.hypothesis, label=item.label, reported=item.means[0], rerun=item.means[1]
+            )
+            for item in named
+            if item.hypothesis
+        ),
+        notes=tuple(notes),
+    )
+
+
+def describe_exceptional_runs(trials: Sequence[ReproducedTrial]) -> Note | None:
+    """Return a note that names the runs which differ, if at least half of the runs were repeated exactly."""
+    runs = {(trial.model, trial.seed) for trial in trials}
+    differing = sorted({(trial.model, trial.seed) for trial in trials if not trial.is_equal})
+    if not differing or 2 * len(differing) > len(runs):
+        return None
+    names = format_list((f'"{model}" with seed {seed}' for model, seed in differing), 6)
+    return Note(
+        "few_runs_differ",
+        f"{len(runs) - len(differing):,} of {format_count(len(runs), 'run')} repeated exactly, but not these: {names}. "
+        "Rounding on another processor can cause that, and so can editing a few values.",
+    )
+
+
+class _BothSides:
+    """The author's and the reviewer's measurements, indexed by cell and seed."""
+
+    def __init__(
+        self, design: Design, reported: Measurements, rerun: Measurements, trials: Sequence[tuple[Cell, int]]
+    ) -> None:
+        self._design = design
+        self._measurements = reported, rerun
+        self._reported, self._rerun = _index_values(reported), _index_values(rerun)
+        self._keys = pl.DataFrame(
+            [(*cell, seed) for cell, seed in trials], schema=reported.trials.select(TRIAL_COLUMNS).schema, orient="row"
+        )
+        self.trials = [self._pair_trial(cell, seed) for cell, seed in trials]
+        self._unequal_cells = {Cell(t.model, t.condition, t.measure) for t in self.trials if not t.is_equal}
+        self._scores = [_index_scores(design, measurements) for measurements in self._measurements]
+        values_by_measure: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+        for side, values_by_cell in enumerate((self._reported, self._rerun)):
+            for cell, values in values_by_cell.items():
+                values_by_measure[cell.measure][side].extend(filter(math.isfinite, values.values()))
+        self._resolutions = {
+            measure: agreement.estimate_resolution(np.array(first), np.array(second))
+            for measure, (first, second) in values_by_measure.items()
+        }
+
+    def quantities(self) -> Iterator[_NamedQuantity]:
+        """Yield the comparisons of the hypotheses, then those of the controls and preconditions, and then the cells."""
+        design = self._design
+        comparisons = [(claim.name, comparison) for claim in design.hypotheses for comparison in claim.comparisons]
+        comparisons += [("", comparison) for claim in design.hypotheses for comparison in claim.given]
+        comparisons += [("", comparison) for control in design.controls.values() for comparison in control]
+        for hypothesis, comparison in comparisons:
+            differences = [group.difference for group in comparison.run_groups]
+            groups = [self._combine(dict(difference.weights), difference.constant) for difference in differences]
+            if (measured := tuple(group for group in groups if group)) and not comparison.is_constant:
+                quantity = RepeatedQuantity(measured, decides_verdict=bool(hypothesis))
+                yield _NamedQuantity(_describe_difference(comparison), hypothesis, quantity)
+        for cell in design.cells:
+            if values := self._combine({cell: 1.0}, 0.0):
+                yield _NamedQuantity(str(cell), "", RepeatedQuantity((values,), decides_verdict=False))
+
+    def find_unequal_tables(self) -> list[str]:
+        """Return which of the other tables differ. Rows that only one release of hypotest stores are left out."""
+        reported, rerun = self._measurements
+        tables = {
+            "block sums": (reported.block_sums, rerun.block_sums),
+            "per-example scores": (reported.example_scores, rerun.example_scores),
+            "details": (reported.details, rerun.details),
+        }
+        unequal = []
+        for name, (first, second) in tables.items():
+            if first is None or second is None:
+                continue
+            shared = [*CELL_COLUMNS, "part"] if name == "details" else CELL_COLUMNS
+            first, second = self._rerun_rows(first), self._rerun_rows(second)
+            first, second = first.join(second, on=shared, how="semi"), second.join(first, on=shared, how="semi")
+            if not (_have_same_keys(first, second) and _have_equal_values(first, second)):
+                unequal.append(name)
+        return unequal
+
+    def find_cells_with_other_examples(self) -> list[Cell]:
+        """Return the cells behind a verdict whose blocks or examples differ in their numbers, sizes or labels."""
+        design = self._design
+        judged_cells = collect_cells(item for claim in design.hypotheses for item in design.required_comparisons(claim))
+        reported, rerun = self._measurements
+        cells = []
+        for first, second in ((reported.block_sums, rerun.block_sums), (reported.example_scores, rerun.example_scores)):
+            if second is None:
+                continue
+            second = self._rerun_rows(second).drop("value")
+            first = second.clear() if first is None else self._rerun_rows(first).select(second.columns)
+            first = first.join(second, on=TRIAL_COLUMNS, how="semi")
+            for rows, others in ((first, second), (second, first)):
+                unmatched = rows.join(others, on=rows.columns, how="anti")
+                cells += [Cell(*row) for row in unmatched.select(CELL_COLUMNS).unique().iter_rows()]
+        return sorted(set(cells).intersection(judged_cells))
+
+    def _rerun_rows(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Return the rows that belong to the trials which were measured again, in sorted order."""
+        rows = table.join(self._keys, on=TRIAL_COLUMNS, how="semi")
+        return rows.sort(sorted(set(rows.columns) - {"value"}))
+
+    def _pair_trial(self, cell: Cell, seed: int) -> ReproducedTrial:
+        reported, rerun = self._reported[cell].get(seed), self._rerun[cell].get(seed)
+        is_equal = reported is not None and rerun is not None
+        is_equal = is_equal and bool(agreement.are_equal(np.array(reported), np.array(rerun)))
+        return ReproducedTrial(**cell._asdict(), seed=seed, reported=reported, rerun=rerun, is_equal=is_equal)
+
+    def _combine(self, weights: dict[Cell, float], constant: float) -> RepeatedValues | None:
+        """Return a weighted sum of cells for each seed that has them all, or None if no such seed was rerun."""
+        if not weights:
+            return None
+        reported_seeds, rerun_seeds = (
+            set.intersection(
+                *({seed for seed, value in side[cell].items() if math.isfinite(value)} for cell in weights)
+            )
+            for side in (self._reported, self._rerun)
+        )
+        seeds = sorted(rerun_seeds & reported_seeds)
+        if not seeds:
+            return None
+        # Rows for seeds that the plan lacks decide nothing, so they must not add to the seed noise either.
+        planned_seeds = set(self._design.seeds_of(next(iter(weights))))
+        all_seeds = [*seeds, *sorted((reported_seeds & planned_seeds) - rerun_seeds)]
+
+        def add_up(side: _ValuesByCell, seeds: list[int]) -> FloatArray:
+            values = np.array([[side[cell][seed] for cell in weights] for seed in seeds])
+            return np.asarray((values * np.array(list(weights.values()))).sum(axis=1) + constant)
+
+        resolution = max(abs(weight) * self._resolutions[cell.measure] for cell, weight in weights.items())
+        blocks = self._combine_blocks(weights, all_seeds, seeds)
+        return RepeatedValues(add_up(self._reported, all_seeds), add_up(self._rerun, seeds), resolution, blocks)
+
+    def _combine_blocks(
+        self, weights: dict[Cell, float], all_seeds: list[int], seeds: list[int]
+    ) -> RepeatedBlocks | None:
+        """Return the residuals of a weighted sum of cells, or None unless both sides have the same blocks."""
+        batch_size = self._design.catalog.cluster_size(weights) if self._design.resamples_examples else 0
+        first_block = batch_size * DEFAULT_BLOCK_COUNT  # Blocks of whole batches are a second set, numbered from here.
+        sides = []
+        for scores, side_seeds in zip(self._scores, (all_seeds, seeds), strict=True):
+            if not scores.keys() >= weights.keys():
+                return None
+            rows = pl.concat(scores[cell].with_columns(weight=weight) for cell, weight in weights.items())
+            rows = rows.filter(pl.col("seed").is_in(side_seeds))
+            if self._design.resamples_examples and self._design.plan.models:
+                n_blocks = DEFAULT_BLOCK_COUNT if batch_size else self._design.catalog.block_count
+                rows = rows.filter(pl.col("block").is_between(first_block, first_block + n_blocks - 1))
+            sides.append(_compute_residuals(rows, side_seeds))
+        (reported, reported_means), (rerun, rerun_means) = sides
+        is_usable = reported.shape[1] == rerun.shape[1] > 1 and np.isfinite(rerun).all()
+        if not is_usable:
+            return None
+        mean_shift = float(reported_means[: len(seeds)].mean() - rerun_means.mean())
+        return RepeatedBlocks(reported, rerun, mean_shift, has_equal_trials=self._unequal_cells.isdisjoint(weights))
+
+
+def _index_values(measurements: Measurements) -> _ValuesByCell:
+    values: _ValuesByCell = defaultdict(dict)
+    for model, condition, measure, seed, value in measurements.trials.select(*TRIAL_COLUMNS, "value").iter_rows():
+        values[Cell(model, condition, measure)][seed] = math.nan if value is None else value
+    return values
+
+
+def _index_scores(design: Design, measurements: Measurements) -> dict[Cell, pl.DataFrame]:
+    """Return each cell's block sums. If its examples or classes are tested one by one, each counts as a block."""
+    tables = []
+    if measurements.block_sums is not None:
+        tables.append(measurements.block_sums)
+    unit = design.plan.analysis.unit
+    if measurements.example_scores is not None and unit != "seed":
+        block = pl.col("label" if unit == "class" else "example").alias("block")
+        grouped = measurements.example_scores.group_by(*TRIAL_COLUMNS, block)
+        tables.append(grouped.agg(pl.col("value").sum(), size=pl.len().cast(pl.Int64)))
+    return {
+        Cell(*key): rows.select(*TRIAL_COLUMNS, "block", "size", "value")
+        for table in tables
+        for key, rows in table.partition_by(CELL_COLUMNS, as_dict=True).items()
+    }
+
+
+def _compute_residuals(rows: pl.DataFrame, seeds: list[int]) -> tuple[FloatArray, FloatArray]:
+    """Return the residual of each seed and block, and the mean of each seed, from block sums that have a weight."""
+    n_examples = pl.col("size").sum().over(TRIAL_COLUMNS)
+    mean = pl.col("value").sum().over(TRIAL_COLUMNS) / n_examples
+    rows = rows.select(
+        "block",
+        position=pl.col("seed").replace_strict(seeds, range(len(seeds)), return_dtype=pl.Int64),
+        contribution=pl.col("weight") * pl.col("value") / n_examples,
+        residual=pl.col("weight") * (pl.col("value") - pl.col("size") * mean) / n_examples,
+    )
+    blocks, columns = np.unique(rows["block"].to_numpy(), return_inverse=True)
+    positions = rows["position"].to_numpy()
+    residuals = np.zeros((len(seeds), len(blocks)))
+    np.add.at(residuals, (positions, columns), rows["residual"].to_numpy())
+    return residuals, np.bincount(positions, rows["contribution"].to_numpy(), len(seeds)).astype(float)
+
+
+def _have_same_keys(first: pl.DataFrame, second: pl.DataFrame) -> bool:
+    return first.drop("value").equals(second.select(first.columns).drop("value"))
+
+
+def _have_equal_values(first: pl.DataFrame, second: pl.DataFrame) -> bool:
+    return bool(agreement.are_equal(first["value"].to_numpy(), second["value"].to_numpy()).all())
+
+
+def _describe_difference(comparison: Comparison) -> str:
+    """Return the comparison's left side minus its right side. Statistics over tasks are taken as plain means here."""
+    right = comparison.right.label
+    text = f"{comparison.left.label} - {f'({right})' if ' ' in right else right}"
+    if comparison.difference.nonlinear_statistics:
+        text += ", as a plain mean"
+    return f"{comparison.scope.label}: {text}" if comparison.scope.label else text
+
+
+def _is_finite(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def _describe(value: float | None) -> str:
+    return "no value" if value is None else format_number(value, 12)
