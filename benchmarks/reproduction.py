@@ -20,7 +20,7 @@ from hypotest.stats.agreement import (
 )
 
 N_SEEDS = 10
-RERUN_SEEDS = (1, 3, 5, 10)
+RERUN_SEEDS = (1, 2, 3, 5, 10)
 N_BLOCKS, BLOCK_SIZE = 100, 6
 
 Study = tuple[np.ndarray, np.ndarray]

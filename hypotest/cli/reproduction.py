@@ -92,7 +92,9 @@ def _summarize(reproduction: Reproduction) -> str:
     if reproduction.outcome == "consistent" and not n_unequal:
         return f"Consistent: you got the report's values in {trials}, but not all of the finer results behind them."
     if reproduction.outcome == "consistent":
-        return f"Consistent: {n_unequal:,} of {trials} differ, and seed noise can explain the differences."
+        unequal = (trial for trial in reproduction.trials if not trial.is_equal)
+        largest = format_number(max(abs((trial.reported or 0) - (trial.rerun or 0)) for trial in unequal), 2)
+        return f"Consistent: {n_unequal:,} of {trials} differ, by at most {largest}, which seed noise can explain."
     return "Different: your values do not agree with the report's."
 
 

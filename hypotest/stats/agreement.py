@@ -29,8 +29,9 @@ AgreementTest = Literal["shift", "steady_shift", "seed_spread", "example_spread"
 
 _EQUALITY_TOLERANCE = 1e-12
 """The relative difference that adding the same numbers in another order can cause."""
-_FLOAT32_TOLERANCE = 1e-6
+FLOAT32_TOLERANCE = 1e-6
 _MAX_RELATIVE_RESOLUTION = 0.002
+_NEGLIGIBLE_SHARE_OF_NOISE = 0.01
 _MAX_DENOMINATOR = 100_000
 _MIN_SEEDS_FOR_SPREAD = 4
 _MIN_SEED_SPREAD_RATIO = 1.25
@@ -110,15 +111,15 @@ def are_equal(first: FloatArray, second: FloatArray) -> NDArray[np.bool_]:
 
 
 def estimate_resolution(reported: FloatArray, rerun: FloatArray) -> float:
-    """Return the smallest gap between any two values of a measure.
+    """Return the smallest gap between any two values of a measure, apart from rounding errors.
 
     The gap is limited to a small fraction of the reviewer's largest value. Otherwise an invented value that is far
     from the only true one would make its own distance count as a single step.
     """
     magnitude = float(np.abs(rerun).max(initial=0))
     gaps = np.diff(np.unique(np.concatenate([reported, rerun])))
-    rounding = _FLOAT32_TOLERANCE * magnitude
-    return max(rounding, float(gaps.min(initial=_MAX_RELATIVE_RESOLUTION * magnitude)))
+    rounding = FLOAT32_TOLERANCE * magnitude
+    return float(gaps[gaps > rounding].min(initial=_MAX_RELATIVE_RESOLUTION * magnitude))
 
 
 def find_disagreements(quantities: Sequence[RepeatedQuantity]) -> list[Disagreement]:
@@ -141,7 +142,7 @@ def find_disagreements(quantities: Sequence[RepeatedQuantity]) -> list[Disagreem
 def shift_p_value(quantity: RepeatedQuantity) -> float:
     """Test the mean difference against the noise that the runs would have if they were not repeatable at all.
 
-    Seeds with equal values add no noise, so a few large differences are not diluted by many equal values. If the
+    Seeds whose values are all but equal add no noise, so many of them do not dilute a few large differences. If the
     values do not vary between seeds, as for a single network, the noise is estimated from the blocks of examples.
     """
     shift = 0.0
@@ -149,8 +150,9 @@ def shift_p_value(quantity: RepeatedQuantity) -> float:
     for group in quantity.groups:
         differences = group.differences
         group_shift = float(differences.mean())
-        weight = np.count_nonzero(differences) / len(differences) ** 2
         seed_variance = _pool_variances(group.reported, group.rerun)
+        n_differing = int(np.sum(np.abs(differences) > _NEGLIGIBLE_SHARE_OF_NOISE * np.sqrt(seed_variance.value)))
+        weight = max(1, n_differing) / len(differences) ** 2
         if seed_variance.value > 0 or group.blocks is None:
             variance = weight * (2 * seed_variance.value + group.resolution**2)
             variances.append(_Variance(variance, seed_variance.df if seed_variance.value > 0 else np.inf))
@@ -159,7 +161,7 @@ def shift_p_value(quantity: RepeatedQuantity) -> float:
             group_shift = max(group_shift, blocks.mean_shift, key=abs)
             reported, rerun = _mean_residuals(blocks)
             # A difference of a tenth of the standard error is too small to matter, however steady it is.
-            negligible = max(0.01 * float(np.sum(rerun**2)), (_FLOAT32_TOLERANCE * float(group.rerun[0])) ** 2)
+            negligible = max(0.01 * float(np.sum(rerun**2)), (FLOAT32_TOLERANCE * float(group.rerun[0])) ** 2)
             variances.append(_Variance(float(np.sum((reported - rerun) ** 2)) + negligible, len(rerun) - 1))
         shift += group_shift
     return _t_test(shift, variances)
@@ -229,14 +231,14 @@ def _breaks_exact_repeat(group: RepeatedValues) -> bool:
     """
     differences = np.abs(group.differences)
     equal_values = group.rerun[differences == 0]
-    has_difference = differences.max() > _FLOAT32_TOLERANCE * np.abs(group.rerun).max()
+    has_difference = differences.max() > FLOAT32_TOLERANCE * np.abs(group.rerun).max()
     return bool(has_difference and 2 * len(equal_values) >= len(differences) and not _are_fractions(equal_values))
 
 
 def _are_fractions(values: FloatArray) -> bool:
     """Return whether the values share a small denominator, as accuracies and rounded numbers do."""
     is_float32 = bool(np.all(values.astype(np.float32) == values))
-    tolerance = (_FLOAT32_TOLERANCE if is_float32 else _EQUALITY_TOLERANCE) * max(1.0, float(np.abs(values).max()))
+    tolerance = (FLOAT32_TOLERANCE if is_float32 else _EQUALITY_TOLERANCE) * max(1.0, float(np.abs(values).max()))
     denominators = np.arange(1.0, _MAX_DENOMINATOR + 1)
     for value in values:
         numerators = value * denominators

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import polars as pl
@@ -130,6 +131,14 @@ def test_altered_block_sums_are_different_although_every_trial_is_true(tmp_path,
     assert (result.outcome, codes(result.reasons)) == ("different", ["example_spread"])
 
 
+def test_one_edited_accuracy_is_different_if_the_other_seed_gives_the_same_weights(tmp_path, monkeypatch):
+    plan = networks.write_plan(tmp_path, conditions={"global": {}, "same": {"swap": "same_class"}})
+    edited = pl.col("value") + pl.when(condition="global", seed=1).then(2 / 597).otherwise(0)
+    result = hypotest.reproduce(forge(plan, monkeypatch, "trials", edited))
+    assert result.outcome == "different"
+    find_note(result.reasons, "exact_repeat", "seed 1")
+
+
 def test_a_table_is_read_again_and_must_match_exactly(tmp_path):
     pdf = test_verify.study(tmp_path)
     with raises("table_needs_project", "--project"):
@@ -185,3 +194,33 @@ def test_an_attachment_with_an_absolute_path_is_never_written(tmp_path):
     with raises("inputs_unavailable", script):
         hypotest.reproduce(result.pdf, yes=True)
     assert not script.exists()
+
+
+def test_an_attached_function_is_imported_only_after_a_yes(tmp_path):
+    marker = tmp_path / "imported"
+    folder = tmp_path / "study"
+    conditions = {"global": {}, "faint": {"transform": "mine.py:faint"}}
+    plan = networks.write_plan(folder, conditions=conditions, attach_code=True)
+    (folder / "mine.py").write_text(f"open({str(marker)!r}, 'w').close()\ndef faint(image):\n    return image / 2\n")
+    pdf = shutil.copy(hypotest.run(plan, folder).pdf, tmp_path)
+    shutil.rmtree(folder)
+    marker.unlink()
+    with raises("consent_needed", "mine.py:faint"):
+        hypotest.reproduce(pdf)
+    assert not marker.exists()
+    assert hypotest.reproduce(pdf, runs=1, yes=True).outcome == "identical" and marker.exists()
+
+
+def test_kept_runs_are_compared_with_the_amended_code(tmp_path):
+    plan = commands.study(tmp_path, attach_code=True)
+    commands.run(plan)
+    commands.write_script(tmp_path, 'result["accuracy"] -= gain')
+    hypotest.amend(plan, "Tidy up.", keep_runs=True, replay=False, out=tmp_path)
+    result = hypotest.reproduce(commands.run(plan).pdf, yes=True)
+    assert result.outcome == "different" and "runs_were_kept" in codes(result.notes)
+
+
+def test_without_torch_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with raises("missing_library", "hypotest-verdicts", kind=hypotest.RunError):
+        hypotest.reproduce(STORED / "format-1/analysis/built-in/verdict.pdf")

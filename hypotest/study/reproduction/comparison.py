@@ -13,8 +13,7 @@ import polars as pl
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, collect_cells
-from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
-from hypotest.spec.formatting import format_count, format_list, format_number
+from hypotest.spec.formatting import format_count, format_list, format_noun_list, format_number
 from hypotest.spec.notes import Note
 from hypotest.stats import agreement
 from hypotest.stats.agreement import RepeatedBlocks, RepeatedQuantity, RepeatedValues
@@ -90,6 +89,7 @@ def compare_trials(
             first, second = (format_number(mean, 4) for mean in named[position].means)
             text = f"The mean of {named[position].label} is {first} in the report and {second} in the rerun"
             reasons.append(Note(test, f"{text}, {_EXPLANATIONS[test]}."))
+        reasons += _find_unrepeated_networks(design, reported, rerun, sides.trials)
     if unequal_tables and not unequal:
         note = Note("tables_differ", f"The trials are equal, but their {format_list(unequal_tables)} are not.")
         (notes if allows_noise else reasons).append(note)
@@ -112,7 +112,7 @@ def compare_trials(
 def describe_exceptional_runs(trials: Sequence[ReproducedTrial]) -> Note | None:
     """Return a note that names the runs which differ, if at least half of the runs were repeated exactly."""
     runs = {(trial.model, trial.seed) for trial in trials}
-    differing = sorted({(trial.model, trial.seed) for trial in trials if not trial.is_equal})
+    differing = sorted({(trial.model, trial.seed) for trial in trials if not _is_nearly_equal(trial)})
     if not differing or 2 * len(differing) > len(runs):
         return None
     names = format_list((f'"{model}" with seed {seed}' for model, seed in differing), 6)
@@ -121,6 +121,36 @@ def describe_exceptional_runs(trials: Sequence[ReproducedTrial]) -> Note | None:
         f"{len(runs) - len(differing):,} of {format_count(len(runs), 'run')} repeated exactly, but not these: {names}. "
         "Rounding on another processor can cause that, and so can editing a few values.",
     )
+
+
+def _find_unrepeated_networks(
+    design: Design, reported: Measurements, rerun: Measurements, trials: Sequence[ReproducedTrial]
+) -> Iterator[Note]:
+    """Yield a reason for each model that half of the seeds train to the author's very weights, while another differs.
+
+    Equal weights after training show that both machines compute alike, which equal accuracies alone do not.
+    """
+    for model, record in rerun.manifest.models.items():
+        author_record = reported.manifest.models.get(model)
+        if not (author_record and design.plan.models[model].train):
+            continue
+        seeds = {trial.seed for trial in trials if trial.model == model}
+        differing = {trial.seed for trial in trials if trial.model == model and not _is_nearly_equal(trial)}
+        author_weights = author_record.weight_digests
+        repeated = [seed for seed in seeds - differing if author_weights.get(seed) == record.weight_digests.get(seed)]
+        if differing and 2 * len(repeated) >= len(seeds):
+            yield Note(
+                "exact_repeat",
+                f'Model "{model}" has the same weights and trials on both sides for {len(repeated):,} of '
+                f"{len(seeds):,} seeds, but its trials differ for {format_noun_list('seed', sorted(differing))}.",
+            )
+
+
+def _is_nearly_equal(trial: ReproducedTrial) -> bool:
+    """Return whether the two values differ by no more than the rounding of a float32."""
+    if trial.reported is None or trial.rerun is None:
+        return False
+    return trial.is_equal or math.isclose(trial.reported, trial.rerun, rel_tol=agreement.FLOAT32_TOLERANCE)
 
 
 class _BothSides:
@@ -136,7 +166,7 @@ class _BothSides:
             [(*cell, seed) for cell, seed in trials], schema=reported.trials.select(TRIAL_COLUMNS).schema, orient="row"
         )
         self.trials = [self._pair_trial(cell, seed) for cell, seed in trials]
-        self._unequal_cells = {Cell(t.model, t.condition, t.measure) for t in self.trials if not t.is_equal}
+        self._unequal_cells = {Cell(t.model, t.condition, t.measure) for t in self.trials if not _is_nearly_equal(t)}
         self._scores = [_index_scores(design, measurements) for measurements in self._measurements]
         values_by_measure: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
         for side, values_by_cell in enumerate((self._reported, self._rerun)):
@@ -239,17 +269,16 @@ class _BothSides:
         self, weights: dict[Cell, float], all_seeds: list[int], seeds: list[int]
     ) -> RepeatedBlocks | None:
         """Return the residuals of a weighted sum of cells, or None unless both sides have the same blocks."""
-        batch_size = self._design.catalog.cluster_size(weights) if self._design.resamples_examples else 0
-        first_block = batch_size * DEFAULT_BLOCK_COUNT  # Blocks of whole batches are a second set, numbered from here.
+        catalog = self._design.catalog
         sides = []
         for scores, side_seeds in zip(self._scores, (all_seeds, seeds), strict=True):
             if not scores.keys() >= weights.keys():
                 return None
             rows = pl.concat(scores[cell].with_columns(weight=weight) for cell, weight in weights.items())
             rows = rows.filter(pl.col("seed").is_in(side_seeds))
-            if self._design.resamples_examples and self._design.plan.models:
-                n_blocks = DEFAULT_BLOCK_COUNT if batch_size else self._design.catalog.block_count
-                rows = rows.filter(pl.col("block").is_between(first_block, first_block + n_blocks - 1))
+            if self._design.resamples_examples:
+                # Blocks of whole batches are a second set, whose numbers start at the batch size times the block count.
+                rows = rows.filter(pl.col("block") // catalog.block_count == catalog.cluster_size(weights))
             sides.append(_compute_residuals(rows, side_seeds))
         (reported, reported_means), (rerun, rerun_means) = sides
         is_usable = reported.shape[1] == rerun.shape[1] > 1 and np.isfinite(rerun).all()

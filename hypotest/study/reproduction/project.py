@@ -25,7 +25,6 @@ from hypotest.spec.functions import is_function_reference, parse_function_refere
 from hypotest.spec.notes import Note
 from hypotest.study.reproduction.report import VerifiedReport
 
-_CONFIGURATION_SUFFIXES = (".yaml", ".yml", ".toml", ".ini", ".cfg")
 _FOLDER_MARKERS = ("store/study.json", "verdict.pdf", "pyvenv.cfg", "conda-meta")
 """Files that mark a folder as a study's output or as a Python environment."""
 _MAX_LISTED_PROBLEMS = 50
@@ -154,7 +153,7 @@ class _FileFinder:
         if self._folder and version.all_revisions:
             self.files.folders = sorted(path.name for path in self._folder.iterdir() if _is_ordinary_folder(path))
             if version.format < 3:
-                self._add_unobserved_code(self._folder)
+                self._add_unobserved_files(self._folder)
 
     def _add_attachments(self) -> None:
         """Add the attached source files, which `verify` has checked. Only relative paths are ever written."""
@@ -257,21 +256,22 @@ class _FileFinder:
             self._copy(name, path)
         self._list(name, state)
 
-    def _add_unobserved_code(self, folder: Path) -> None:
-        """Add all other code and configuration, because a lock before format 3 may not list all that the runs used."""
-        paths = {
-            path.relative_to(folder).as_posix(): path
-            for path in _walk_files(folder)
-            if path.suffix.lower() in (*SOURCE_SUFFIXES, *_CONFIGURATION_SUFFIXES)
-            and not path.with_suffix(".lock").exists()  # A file beside a lock of the same name is a plan.
-        }
-        unlocked = [name for name in paths if name not in self._seen_names]
-        for name in unlocked:
-            self._add_unlocked(name, "not in the lock")
+    def _add_unobserved_files(self, folder: Path) -> None:
+        """Add all other files, because a lock before format 3 may not list everything that the runs used."""
+        unlocked = []
+        for path in _walk_files(folder):
+            name = path.relative_to(folder).as_posix()
+            is_plan_or_lock = path.suffix in (".yaml", ".yml", ".lock") and path.with_suffix(".lock").exists()
+            if name in self._seen_names or name in self.files.copied or is_plan_or_lock:
+                continue
+            unlocked.append(name)
+            self._copy(name, path)
+            if name.lower().endswith(SOURCE_SUFFIXES):
+                self._list(name, "not in the lock")
         if unlocked:
             text = (
-                "This report's release did not observe which files the runs read, so these files are available to the "
-                f"runs without having been checked: {format_list(unlocked, 5)}."
+                "This report's release did not observe which files the runs read, so these were copied without being "
+                f"checked: {format_list(unlocked, 5)}. Make sure that the code reads no saved results from them."
             )
             self.files.notes.append(Note("files_not_locked", text))
 

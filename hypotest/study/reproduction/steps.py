@@ -155,6 +155,9 @@ def _run_again(
     is_mostly_repeatable = exceptional_runs or all(trial.is_equal for trial in result.trials)
     if is_mostly_repeatable and result.outcome == "consistent":
         reasons += _describe_changed_verdicts(verdicts)
+    if reasons and len(preview.seeds) == 1 and not is_complete:
+        text = "One seed cannot tell a forged value from a run that collapsed by chance. Confirm this with --runs 3."
+        notes.append(Note("single_seed_checked", text))
     if missing := reported.manifest.missing_trials:
         notes.append(Note("missing_trials_skipped", f"The report lacks {len(missing):,} trials, which were not rerun."))
     return dataclasses.replace(
