@@ -77,7 +77,7 @@ nav:
           - reference/running.md
           - reference/locks.md
           - reference/verify.md
-      - reference/reproduce.md
+          - reference/reproduce.md
           - reference/file-formats.md
           - reference/limits.md
       - glossary.md
