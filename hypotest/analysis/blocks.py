@@ -3,6 +3,9 @@
 A trial stores the sum of its scores in each block of examples. This module turns those sums into jackknife
 pseudo-values with shape (seeds, blocks), from which `stats.samples` estimates a variance component. It also derives the
 allowance for rare examples, which covers types of example that the test set happens not to contain.
+
+For a metric that is no plain mean, such as F1, the sums are those of pseudo-values (see `hypotest.metrics`). They do
+not show how unequal the weights are or how small the rarest class is, so such a trial also stores its `SampleLimits`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from hypotest.metrics.result import SampleLimits
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison
 from hypotest.spec.measures.base import ValueRange
@@ -25,11 +29,13 @@ class CellBlocks(NamedTuple):
         sums: The sum of the scores, with shape (seeds, blocks).
         sizes: The number of examples, with the same shape.
         is_clustered: Whether the examples form clusters, in which case the blocks may differ greatly in size.
+        limits: For a metric from `hypotest.metrics`, what else limits the evidence, in the least favourable seed.
     """
 
     sums: FloatArray
     sizes: FloatArray
     is_clustered: bool = False
+    limits: SampleLimits | None = None
 
     @classmethod
     def from_rows(
@@ -46,6 +52,13 @@ class CellBlocks(NamedTuple):
         is_usable = np.isfinite(sums).all() and ((sizes > 0).sum(axis=1) > 1).all()
         return cls(sums, sizes, is_clustered) if is_usable else None
 
+    def with_limits(
+        self, effective_blocks: FloatArray, rare_count: FloatArray, rare_change: FloatArray
+    ) -> "CellBlocks":
+        """Return a copy that has limits, given each field of `SampleLimits` for every seed."""
+        limits = SampleLimits(float(effective_blocks.min()), float(rare_count.min()), float(rare_change.max()))
+        return self._replace(limits=limits)
+
     @property
     def used_mask(self) -> BoolArray:
         """A mask of the blocks that have an example or a nonzero sum in any seed."""
@@ -61,23 +74,65 @@ class CellBlocks(NamedTuple):
         """The number of blocks that the test counts as independent.
 
         For clusters this is Kish's effective sample size, sum(sizes)^2 / sum(sizes^2), because a few large clusters can
-        outweigh the rest.
+        outweigh the rest. A weighted metric has the same count of its weights, and the smaller of the two is used.
         """
-        if not self.is_clustered:
-            return self.n_blocks
-        return max(2, round(float((self.sizes.sum(axis=1) ** 2 / (self.sizes**2).sum(axis=1)).min())))
+        count = float(self.n_blocks)
+        if self.is_clustered:
+            count = float((self.sizes.sum(axis=1) ** 2 / (self.sizes**2).sum(axis=1)).min())
+        if self.limits:
+            count = min(count, self.limits.effective_blocks)
+        return max(2, round(count))
 
     @property
     def n_examples(self) -> int:
         """The smallest number of examples in any seed."""
         return int(self.sizes.sum(axis=1).min())
 
+    def rare_allowance(self, value_range: ValueRange | None) -> RareExampleAllowance | None:
+        """Return this cell's allowance for rare examples, if it needs one. `value_range` is the measure's range."""
+        max_change = self.max_unseen_score_change(value_range)
+        if not max_change:
+            return None
+        # The allowance shrinks with the number of observations. These are normally the examples. But if all clusters
+        # score the same, what the test set lacks could be a whole cluster, so the observations are the clusters.
+        count = round(self.limits.rare_count) if self.limits else self.n_examples
+        if self.is_clustered and self.is_constant:
+            count = min(count, self.n_effective_blocks) if self.limits else self.n_effective_blocks
+        return RareExampleAllowance(max_change, count)
+
+    def rare_allowance_of_logarithm(self) -> RareExampleAllowance | None:
+        """Return the allowance for rare examples of a cell whose sums are on the scale `task_scale: log`.
+
+        Binary scores can be recognised only on their own scale, so this undoes `benchmark.apply_log_scales`.
+        """
+        log_means = self.sums.sum(axis=1, keepdims=True) / self.sizes.sum(axis=1, keepdims=True)
+        sums = (self.sums - self.sizes * (log_means - 1)) * np.exp(log_means)
+        if np.allclose(sums, sums.round(), rtol=0, atol=1e-9 * sums.max()):
+            sums = sums.round()
+        allowance = self._replace(sums=sums).rare_allowance(None)
+        if allowance is None:
+            return None
+        return allowance._replace(max_change=allowance.max_change / float(np.exp(log_means.min())))
+
     def max_unseen_score_change(self, value_range: ValueRange | None) -> float | None:
         """Return by how much the score of an example that the test set lacks could differ from the observed scores.
 
         This is needed only if the scores could be binary or are all equal. Otherwise the result is None, because the
         observed skewness already reflects unusual examples. `value_range` is the measure's range, if it is known.
+        A metric states this change in its `limits`, because its pseudo-values do not show whether scores are binary.
         """
+        known_change = self.limits.rare_change if self.limits else self._binary_range(value_range)
+        if known_change:
+            return known_change
+        if not self.is_constant:
+            return None
+        if not value_range:
+            return self._max_abs_mean
+        low, high = value_range
+        return high - low
+
+    def _binary_range(self, value_range: ValueRange | None) -> float | None:
+        """Return the width of the range if all scores could be at its two ends, and otherwise None."""
         # Without a known range, binary scores could be fractions or percentages.
         candidate_ranges = [value_range] if value_range else [(0, 1), (0, 100)]
         for low, high in candidate_ranges:
@@ -85,12 +140,7 @@ class CellBlocks(NamedTuple):
             counts = (self.sums - low * self.sizes) / (high - low)
             if ((counts == counts.round()) & (counts >= 0) & (counts <= self.sizes)).all():
                 return high - low
-        if not self.is_constant:
-            return None
-        if not value_range:
-            return self._max_abs_mean
-        low, high = value_range
-        return high - low
+        return None
 
     @property
     def is_constant(self) -> bool:
@@ -171,16 +221,12 @@ def rare_allowance_from_blocks(
     """Return a comparison's allowance for rare examples, based on the observed scores."""
     allowances = {}
     for cell, cell_blocks in blocks.items():
-        max_change = cell_blocks.max_unseen_score_change(catalog.value_range(cell.measure))
-        # The allowance shrinks with the number n of observations. These are normally the examples. But if all clusters
-        # score the same, what the test set lacks could be a whole cluster, so the observations are the clusters.
-        n = (
-            cell_blocks.n_effective_blocks
-            if cell_blocks.is_clustered and cell_blocks.is_constant
-            else cell_blocks.n_examples
-        )
-        if max_change:
-            allowances[cell] = RareExampleAllowance(max_change, n)
+        if catalog.task_scale(cell.measure) == "log":
+            allowance = cell_blocks.rare_allowance_of_logarithm()
+        else:
+            allowance = cell_blocks.rare_allowance(catalog.value_range(cell.measure))
+        if allowance:
+            allowances[cell] = allowance
     return combine_rare_allowances(comparison, allowances)
 
 

@@ -15,6 +15,7 @@ from hypotest.analysis.blocks import (
     CellBlocks,
     compute_pseudo_values,
 )
+from hypotest.metrics.result import SampleLimits
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design
 from hypotest.spec.formatting import format_noun_list
@@ -106,7 +107,10 @@ class TrialLookup:
         max_blocks = self.design.catalog.block_count
         # A block is stored under the number batch * max_blocks + its index.
         rows = rows.filter(pl.col("block") // max_blocks == batch).with_columns(pl.col("block") % max_blocks)
-        return CellBlocks.from_rows(rows, seeds, max_blocks, is_clustered=bool(batch) or self.is_clustered(cell))
+        blocks = CellBlocks.from_rows(rows, seeds, max_blocks, is_clustered=bool(batch) or self.is_clustered(cell))
+        if blocks and all(self.has_detail(cell, part) for part in SampleLimits._fields):
+            return blocks.with_limits(*(self.detail_values(cell, part, seeds)[0] for part in SampleLimits._fields))
+        return blocks
 
     def is_clustered(self, cell: Cell) -> bool:
         return self.design.catalog.is_clustered(cell) or cell in self.cells_with_duplicates

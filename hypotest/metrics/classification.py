@@ -1,0 +1,122 @@
+"""Metrics of predicted classes: accuracy, the F1 score of one class, and macro-F1.
+
+Classes may be numbers or texts, but predictions and labels must be of the same type.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hypotest.metrics.result import Blocks, Floats, MetricResult, divide
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_count, format_list
+
+MIN_F1_CLASS_SIZE = 10
+"""The fewest examples that a class needs for its F1 score."""
+
+
+def accuracy(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike) -> MetricResult:
+    """Return the fraction of predictions that equal their label, as `sklearn.metrics.accuracy_score` does."""
+    is_correct = np.asarray(predictions) == np.asarray(labels)
+    return Blocks(blocks).mean_result(is_correct.astype(np.float64), rare_change=1.0)
+
+
+def f1(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike, *, positive: object) -> MetricResult:
+    """Return the F1 score of the class `positive` against all others, as `sklearn.metrics.f1_score` does."""
+    is_positive = find_positives(labels, positive)
+    n_positives = int(is_positive.sum())
+    require_class_sizes([positive], [n_positives], MIN_F1_CLASS_SIZE, "f1")
+    groups = Blocks(blocks)
+    is_predicted = np.asarray(predictions) == positive
+    # F1 is twice the number of hits, divided by the number of times that the class is a label or a prediction.
+    hits = is_positive & is_predicted
+    occurrences = is_positive.astype(np.int64) + is_predicted
+    value = float(2 * hits.sum() / occurrences.sum())
+    leave_one_out = divide(2 * groups.sum_outside(hits), groups.sum_outside(occurrences))
+    change_per_example = (2 - value) / occurrences.sum()  # The effect of turning one hit into a miss, or the reverse.
+    return groups.jackknife_result(value, leave_one_out, groups.limits(change_per_example * n_positives, n_positives))
+
+
+def macro_f1(
+    predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike, *, only_true_classes: bool = False
+) -> MetricResult:
+    """Return the mean of the classes' F1 scores, as `sklearn.metrics.f1_score(average="macro")` does.
+
+    Args:
+        predictions: The predicted class of each example.
+        labels: The true class of each example.
+        blocks: The block number of each example.
+        only_true_classes: Whether to average only over the classes that occur in `labels`. By default, a class that is
+            only ever predicted counts too, with an F1 of 0.
+
+    Returns:
+        The result, which has a warning if such a class counts.
+    """
+    groups = Blocks(blocks)
+    classes, class_indices = np.unique(
+        np.concatenate([np.asarray(labels), np.asarray(predictions)]), return_inverse=True
+    )
+    # Each example gives two occurrences of a class: first come all labels, and then all predictions.
+    true_class, predicted_class = np.split(class_indices, 2)
+    is_hit = np.tile(true_class == predicted_class, 2)
+    class_sizes = np.bincount(true_class, minlength=len(classes))
+    is_true = class_sizes > 0
+    require_class_sizes(classes[is_true].tolist(), class_sizes[is_true].tolist(), MIN_F1_CLASS_SIZE, "macro_f1")
+    is_counted = is_true | (not only_true_classes)
+    hits, occurrences = np.bincount(class_indices, is_hit), np.bincount(class_indices)
+    scores = hits / occurrences
+
+    # Leaving out a block changes only the classes that occur in it, so only those pairs of a block and a class count.
+    pair_keys = np.tile(groups.positions, 2) * len(classes) + class_indices
+    pairs, pair_indices = np.unique(pair_keys, return_inverse=True)
+    pair_block, pair_class = np.divmod(pairs, len(classes))
+    remaining_hits = hits[pair_class] - np.bincount(pair_indices, is_hit)
+    remaining_occurrences = occurrences[pair_class] - np.bincount(pair_indices)
+    score_changes = np.bincount(pair_block, remaining_hits / np.maximum(remaining_occurrences, 1) - scores[pair_class])
+    vanished_classes = np.bincount(pair_block, (remaining_occurrences == 0) & is_counted[pair_class])
+    leave_one_out = divide(scores.sum() + score_changes, is_counted.sum() - vanished_classes)
+
+    rarest_size = int(class_sizes[is_true].min())
+    change_per_example = _largest_change(scores[is_true], occurrences[is_true]) / is_counted.sum()
+    limits = groups.limits(change_per_example * rarest_size, rarest_size)
+    result = groups.jackknife_result(float(scores.sum() / is_counted.sum()), leave_one_out, limits)
+    never_true = classes[is_counted & ~is_true].tolist()
+    if not never_true:
+        return result
+    names = format_list([f'"{name}"' for name in never_true], 5)
+    return result._replace(
+        warning=f"Some predictions are never a true label: {names}. As in scikit-learn, each of them counts as a class "
+        "with an F1 of 0, which lowers macro_f1."
+    )
+
+
+def find_positives(labels: ArrayLike, positive: object) -> NDArray[np.bool_]:
+    """Return a mask of the examples whose label is `positive`, or raise `InputError` if there are none."""
+    is_positive: NDArray[np.bool_] = np.asarray(labels) == positive
+    if not is_positive.any():
+        raise InputError(
+            f'no example has the positive label "{positive}".',
+            suggest_choices(positive, map(str, np.unique(np.asarray(labels))[:20]), "The labels include"),
+            code="positive_label_absent",
+        )
+    return is_positive
+
+
+def require_class_sizes(classes: Sequence[Any], sizes: Sequence[int], minimum: int, metric: str) -> None:
+    """Raise `InputError` if any of the classes has fewer than `minimum` examples."""
+    rarest = int(np.argmin(sizes))
+    if sizes[rarest] < minimum:
+        raise InputError(
+            f'{metric} needs at least {minimum} examples of each class that it scores, but class "{classes[rarest]}" '
+            f"has only {format_count(sizes[rarest], 'example')}. With fewer, its uncertainty is underestimated and "
+            "verdicts are wrong too often.",
+            "Score more examples of that class, merge or leave out rare classes, or use accuracy.",
+            code="too_few_in_class",
+        )
+
+
+def _largest_change(scores: Floats, occurrences: NDArray[np.intp]) -> float:
+    """Return the most that one error changes the sum of F1 scores. It is both a miss and a false alarm."""
+    return float(((2 - scores) / occurrences).max() + (scores / occurrences).max())

@@ -1,0 +1,153 @@
+"""The result of a metric, and the jackknife that turns leave-one-block-out values into block sums.
+
+The analysis knows a trial only by the number of examples and the sum of their scores in each block. Most metrics have
+no score for each example, so their block sums are constructed from jackknife pseudo-values instead. Analysed as sums of
+scores, they have the metric's value as their mean, and the jackknife's estimate as their standard error.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hypotest.spec.errors import InputError
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+
+class SampleLimits(NamedTuple):
+    """What limits the evidence in a sample, beyond what its block sums show.
+
+    These numbers are stored with the trial, as details that have the names of the fields.
+
+    Attributes:
+        effective_blocks: How many independent blocks the sample is worth. It is less than the number of blocks if they
+            have unequal weights.
+        rare_count: The number of examples among which a rare type of example may have failed to appear, such as the
+            examples of the smaller class.
+        rare_change: How much the value would change if all of those examples were of that type, to first order. It is 0
+            if the metric has no such bound.
+    """
+
+    effective_blocks: float
+    rare_count: float
+    rare_change: float
+
+
+class MetricResult(NamedTuple):
+    """The value of a metric on a whole set of examples, and what the analysis needs for its uncertainty.
+
+    Attributes:
+        value: The metric's value.
+        blocks: The numbers of the blocks that contain an example, in ascending order.
+        sizes: The number of examples in each of these blocks.
+        sums: The sum of the scores or pseudo-values in each of these blocks.
+        limits: What else limits the evidence.
+        scores: The score of each example if the value is their plain mean, and otherwise None.
+        warning: A sentence that the user should see, if the value is probably not what they intend.
+    """
+
+    value: float
+    blocks: Integers
+    sizes: Integers
+    sums: Floats
+    limits: SampleLimits
+    scores: Floats | None = None
+    warning: str | None = None
+
+
+class Blocks:
+    """The division of a set of examples into blocks.
+
+    Args:
+        block_of_example: The block number of each example.
+
+    Attributes:
+        numbers: The distinct block numbers, in ascending order.
+        positions: For each example, the position of its block in `numbers`.
+        sizes: The number of examples in each block.
+    """
+
+    def __init__(self, block_of_example: ArrayLike) -> None:
+        self.numbers, self.positions, self.sizes = np.unique(
+            np.asarray(block_of_example, dtype=np.int64), return_inverse=True, return_counts=True
+        )
+        if len(self.numbers) < 2:
+            raise InputError(
+                "the uncertainty of a metric cannot be estimated from fewer than two examples or clusters.",
+                "Score more examples.",
+                code="too_few_examples",
+            )
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @property
+    def n_examples(self) -> int:
+        return len(self.positions)
+
+    def sum(self, values: ArrayLike) -> Floats:
+        """Return the sum in each block of `values`, which has one entry for each example."""
+        return np.asarray(np.bincount(self.positions, np.asarray(values, dtype=np.float64)), dtype=np.float64)
+
+    def sum_outside(self, values: ArrayLike) -> Floats:
+        """Return, for each block, the sum of `values` over all the other blocks."""
+        sums = self.sum(values)
+        # Subtracting each block from the total would lose the other blocks to round-off if that block is huge.
+        before = np.concatenate([[0.0], np.cumsum(sums[:-1])])
+        after = np.concatenate([np.cumsum(sums[:0:-1])[::-1], [0.0]])
+        return np.asarray(before + after)
+
+    def limits(self, rare_change: float = 0.0, rare_count: float | None = None) -> SampleLimits:
+        """Return the limits of a sample without weights. By default, a rare type could be among any of its examples."""
+        return SampleLimits(len(self), rare_count or self.n_examples, rare_change)
+
+    def mean_result(self, scores: Floats, rare_change: float) -> MetricResult:
+        """Return the result of a metric that is the plain mean of `scores`."""
+        limits = self.limits(rare_change)
+        return MetricResult(float(scores.mean()), self.numbers, self.sizes, self.sum(scores), limits, scores)
+
+    def undefined_result(self) -> MetricResult:
+        """Return the result of a run whose metric is not a number."""
+        return MetricResult(math.nan, self.numbers, self.sizes, np.full(len(self), np.nan), self.limits())
+
+    def jackknife_result(self, value: float, leave_one_out: Floats, limits: SampleLimits) -> MetricResult:
+        """Return the result of a metric from its value on all examples and its value without each block.
+
+        For a plain mean, this construction gives back the sums of the scores, whatever the sizes of the blocks.
+
+        Raises:
+            InputError: If the value is finite, but is undefined without one of the blocks.
+        """
+        if not math.isfinite(value):
+            return self.undefined_result()
+        if not np.isfinite(leave_one_out).all():
+            raise InputError(
+                "the metric is undefined if a single example or cluster is left out, so its uncertainty cannot be "
+                "estimated.",
+                "Score more examples. Each class, and any variation or weight, must occur in at least two clusters.",
+                code="metric_rests_on_one_block",
+            )
+        remaining = self.n_examples - self.sizes
+        changes = value - leave_one_out
+        residuals = remaining * (changes - np.average(changes, weights=remaining))
+        return MetricResult(float(value), self.numbers, self.sizes, self.sizes * value + residuals, limits)
+
+
+def require_examples(count: int, minimum: int, metric: str) -> None:
+    """Raise `InputError` if there are fewer than `minimum` examples. `metric` names the metric in the message."""
+    if count < minimum:
+        raise InputError(
+            f"{metric} needs at least {minimum} examples, but there are only {count}. With fewer, its uncertainty is "
+            "underestimated and verdicts are wrong too often.",
+            "Score more examples.",
+            code="too_few_examples",
+        )
+
+
+def divide(numerators: ArrayLike, denominators: ArrayLike) -> Floats:
+    """Divide elementwise, without a warning where the result is not finite."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(np.divide(numerators, denominators), dtype=np.float64)
