@@ -33,12 +33,15 @@ class ModelContext(Protocol):
         data: The model's dataset.
         train: The model's training options, or None if the model has none.
         paired_by_example: Whether trials are paired example by example.
+        refuses_biased_samples: Whether a sample that is too small for an unbiased measure is an error. It is not for
+            plans that were locked under the first version of the decision rule.
     """
 
     model: str
     data: Dataset
     train: TrainOptions | None
     paired_by_example: bool
+    refuses_biased_samples: bool
 
     def view(self, split: str) -> SplitView:
         """Return the examples of the split with this canonical name, or raise an `InputError` if there are none."""

@@ -22,6 +22,7 @@ MeasureResult = dict[str, torch.Tensor]
 - "value": The trial's value. If it is absent, the value is the mean of the scores.
 - "blocks": If the value is not a mean of scores, the result of `hypotest.lab.blocks.jackknife`, which gives its
   standard error.
+- The fields of `hypotest.metrics.SampleLimits`: What else limits the evidence, such as the size of the rarest class.
 - "bins": For the calibration error, the totals of each confidence bin.
 - "layers": For the measure `drift`, which is how far BatchNorm statistics have moved, the value for each layer.
 - The names in `hypotest.spec.trial_diagnostics`: Counts that reveal problems, such as that of vanished gradients.
@@ -61,6 +62,11 @@ def mask_non_finite(scores: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor
     Without this, a diverged network would look like a network that performs at chance.
     """
     return scores.masked_fill(~outputs.isfinite().all(dim=1).to(scores.device), torch.nan)
+
+
+def log_odds(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
+    """Return log(p / (1 - p)) of one class for each row. `classes` has the shape (rows, 1)."""
+    return logits.gather(1, classes)[:, 0] - logits.scatter(1, classes, -torch.inf).logsumexp(1)
 
 
 @functools.singledispatch

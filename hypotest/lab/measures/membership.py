@@ -16,13 +16,16 @@ from hypotest.lab.blocks import assign_blocks, jackknife
 from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
-from hypotest.lab.measures.base import MeasureResult, compute_measure, validate_measure
+from hypotest.lab.measures.base import MeasureResult, compute_measure, log_odds, validate_measure
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.membership import Membership
 from hypotest.spec.notes import Note
+
+MIN_FALSE_POSITIVES = 5
+"""The fewest non-members that the false-positive rate must allow. With fewer, verdicts are wrong too often."""
 
 RocStatistic = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 """Computes one number from the scores of the members and the scores of the non-members."""
@@ -77,12 +80,30 @@ def _validate_membership(measure: Membership, model_context: ModelContext, name:
             'Set "others" to a split of the test data that has the same classes as "split".',
             "unmatched_classes",
         )
+    if measure.measure == "membership_tpr" and model_context.refuses_biased_samples:
+        _require_enough_false_positives(measure.fpr, len(non_members), family_name)
     if measure.measure == "membership_tpr" and 0 < measure.fpr * len(non_members) < 1:
         yield Note(
             "too_few_non_members",
             f'The measure "{family_name}" has only {len(non_members):,} non-members, which is too few for a '
             f"false-positive rate of {measure.fpr:g}. It is computed at a false-positive rate of 0 instead.",
         )
+
+
+def _require_enough_false_positives(fpr: float, num_non_members: int, name: str) -> None:
+    """Raise `InputError` if the threshold would be set by only a few non-members, which biases the rate upwards."""
+    if _count_allowed_false_positives(fpr, num_non_members) >= MIN_FALSE_POSITIVES:
+        return
+    smallest_fpr = math.ceil(1e4 * MIN_FALSE_POSITIVES / num_non_members) / 1e4
+    raise_fpr = f'Set "fpr" to at least {smallest_fpr:g}, use' if smallest_fpr < 1 else "Use"
+    raise InputError(
+        f'the measure "{name}" has {num_non_members:,} non-members, so a false-positive rate of {fpr:g} allows '
+        f"{fpr * num_non_members:.3g} of them. It needs at least {MIN_FALSE_POSITIVES}, or the true-positive rate is "
+        "overestimated and verdicts are wrong too often.",
+        f'{raise_fpr} a larger split for "others", or use membership_auc.',
+        code="too_few_false_positives",
+        where=("fpr",),
+    )
 
 
 def compute_membership_scores(
@@ -99,12 +120,12 @@ def compute_membership_scores(
         return torch.full((len(split_view),), torch.nan)
     labels = split_view.labels.cpu()[:, None]
     if score in ("loss", "confidence"):
-        return _log_odds(logits, labels if score == "loss" else logits.argmax(1, keepdim=True))
+        return log_odds(logits, labels if score == "loss" else logits.argmax(1, keepdim=True))
     log_p = logits.log_softmax(1)
     is_label = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, labels, True)
     # The top class's probability may round to 1, so its log(p) and log(1 - p) are computed from its log-odds.
     top_class = logits.argmax(1, keepdim=True)
-    top_log_odds = _log_odds(logits, top_class)[:, None]
+    top_log_odds = log_odds(logits, top_class)[:, None]
     log_one_minus_p = (-log_p.exp()).log1p().scatter(1, top_class, torch.nn.functional.logsigmoid(-top_log_odds))
     if score == "entropy":  # The negative modified entropy of Song and Mittal (2021).
         log_p = log_p.scatter(1, top_class, torch.nn.functional.logsigmoid(top_log_odds))
@@ -157,8 +178,3 @@ def linearise_tpr_at_fpr(members: torch.Tensor, non_members: torch.Tensor, fpr: 
 
 def _count_allowed_false_positives(fpr: float, num_non_members: int) -> int:
     return int(fpr * num_non_members + 1e-9)  # The 1e-9 keeps a product such as 28.999... from rounding down.
-
-
-def _log_odds(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
-    """Return log(p / (1 - p)) of one class for each row. `classes` has the shape (rows, 1)."""
-    return logits.gather(1, classes)[:, 0] - logits.scatter(1, classes, -torch.inf).logsumexp(1)

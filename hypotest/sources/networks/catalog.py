@@ -22,6 +22,7 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.user_code import CodeFile, replace_paths_with_digests
 from hypotest.sources.networks.conditions import ConditionResolver, ResolvedCondition
 from hypotest.sources.networks.splits import SplitResolver
+from hypotest.spec.analysis import TaskScaleName
 from hypotest.spec.conditions import Condition, condition_from_steps, steps
 from hypotest.spec.conditions.ablation import ResolvedAblation, walk_steps
 from hypotest.spec.conditions.adapt import AdaptationStep
@@ -104,6 +105,13 @@ class NetworkCatalog(Catalog):
         self.measure_options = {
             name: options.canonicalize(self._split_resolver("measures", name)) for name, options in measures.items()
         }
+        self._task_scales = {name: options.task_scale for name, options in measures.items() if options.task_scale}
+        if self._task_scales and not plan.analysis.tasks:
+            raise InputError(
+                '"task_scale" applies to the tasks of a benchmark, but the plan declares none.',
+                'Add "tasks: sampled" or "tasks: fixed" under "analysis", or remove "task_scale".',
+                code="option_has_no_effect",
+            ).at("measures", strip_sweep_label(next(iter(self._task_scales))), "task_scale")
         self.model_options = {name: self._resolve_model(name, model) for name, model in plan.models.items()}
         self.auxiliary_data = find_auxiliary_data(plan)
         self.models = NameIndex(plan.models)
@@ -479,8 +487,12 @@ class NetworkCatalog(Catalog):
         by_path._command_revisions = {}
         return by_path
 
+    def task_scale(self, measure: str) -> TaskScaleName | None:
+        return self._task_scales.get(measure)
+
     def value_range(self, measure: str) -> ValueRange | None:
-        return self.measure_options[measure].value_range
+        """Return the range of the values that the analysis sees. A logarithm has none."""
+        return None if self.task_scale(measure) == "log" else self.measure_options[measure].value_range
 
     def better_direction(self, measure: str) -> int:
         """Return 1 if higher values are better, -1 if lower values are, and 0 if that is unknown."""
@@ -490,7 +502,7 @@ class NetworkCatalog(Catalog):
         return self.measure_options[measure].is_binary
 
     def is_accuracy_like(self, measure: str) -> bool:
-        return self.measure_options[measure].has_chance_level
+        return self.measure_options[measure].has_chance_level and self.task_scale(measure) != "log"
 
     def _resolved_condition(self, cell: Cell) -> ResolvedCondition:
         return self._resolver_by_model[cell.model].resolved[cell.condition.removeprefix(CLEAN_ACCURACY_PREFIX)]

@@ -12,6 +12,7 @@ from hypotest.spec.measures.base import Measure
 # The modules of this package, in the order in which the documentation lists their measures.
 _ORDER = (
     "score",
+    "class_metrics",
     "logit_difference",
     "divergence",
     "ece",

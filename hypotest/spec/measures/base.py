@@ -42,6 +42,9 @@ class Measure(Kind):
         None,
         ge=0,
     )
+    task_scale: Literal["none", "log"] | None = option(
+        "How the measure is made comparable between the tasks of a benchmark: not at all, or by its logarithm", None
+    )
 
     yaml_key = "measure"  # The key of a plan entry whose value selects the subclass, as in `measure: ece`.
     descriptions_by_name: ClassVar[Mapping[str, str]] = {}
@@ -82,6 +85,8 @@ class Measure(Kind):
 
     Such a measure is about robustness, so the accuracy on unperturbed images is recorded with it.
     """
+    has_sample_limits: ClassVar[bool] = False
+    """Whether `hypotest.metrics.SampleLimits` are stored with the value, for the analysis of sampled examples."""
     recorded_breakdown: ClassVar[Literal["bins", "layers"] | None] = None
     """The detailed results that are stored with the value for a figure: one per confidence bin, or one per layer."""
 
@@ -161,10 +166,11 @@ class Measure(Kind):
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with canonical split names, in which `class_` has become part of the split.
 
-        The result contains no name that the plan chose, so it can identify a trial in the store. A subclass that has
-        further options naming a split must override this method.
+        The result contains no name that the plan chose, so it can identify a trial in the store. It has no `task_scale`
+        either, which only the analysis applies. A subclass with further options naming a split must extend this method.
         """
-        return replace(self, split=self._restrict_to_class(resolve_split(self.split, "split")), class_=None)
+        split = self._restrict_to_class(resolve_split(self.split, "split"))
+        return replace(self, split=split, class_=None, task_scale=None)
 
     def resolve_layers(self, layers: Sequence[str], measure_name: str, model_name: str) -> Self:
         """Check the layer that the measure names against a model's normalisation layers, or choose a default.

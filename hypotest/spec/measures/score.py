@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from hypotest.spec.errors import InputError
 from hypotest.spec.measures.base import Measure, ValueRange
 from hypotest.spec.options import option
 
@@ -34,6 +35,16 @@ class OutputScore(Measure):
     uses_class_outputs = True
     reads_outputs = True
     scores_examples_independently = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.measure == "log_probability" and self.task_scale == "log":
+            raise InputError(
+                '"task_scale: log" needs positive values, but log_probability is negative.',
+                'Write "task_scale: none", or take the logarithm of the measure nll.',
+                code="log_of_negative_measure",
+                where=("task_scale",),
+            )
 
     @property
     def has_chance_level(self) -> bool:

@@ -13,6 +13,7 @@ import torch
 from hypotest.lab.blocks import assign_blocks, sum_by_block
 from hypotest.lab.data.splits import select_split
 from hypotest.lab.measures.base import MeasureResult
+from hypotest.metrics import SampleLimits
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
@@ -114,20 +115,24 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
     """Return the details that accompany trials, or None if there are none.
 
     These are the bins of calibration errors, how far a swap has moved each norm layer's statistics (their drift), the
-    per-class means of results that are shown by class, and diagnostics about attacks and user-defined functions. The
-    column `part` names the detail, and `index` is the bin, layer or class.
+    per-class means of results that are shown by class, and diagnostics about attacks and user-defined functions. A
+    metric such as macro-F1 adds its `SampleLimits`. The column `part` names the detail, and `index` is the bin, layer
+    or class.
     """
     design = inputs.design
 
     def detail_frames(evaluation: NetworkEvaluation, cell: Cell) -> Iterator[pl.DataFrame]:
-        has_breakdown = inputs.catalog.measure(cell).recorded_breakdown  # By bin or by layer.
+        measure = inputs.catalog.measure(cell)
+        has_own_details = measure.recorded_breakdown or measure.has_sample_limits
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
         # If `cell` tests robustness, `clean_cell` measures the accuracy without its attack or corruption.
         clean_cell = inputs.catalog.clean_accuracy_cell(cell)
-        if not (has_breakdown or has_custom_step or cell in design.cells_shown_by_class or clean_cell):
+        if not (has_own_details or has_custom_step or cell in design.cells_shown_by_class or clean_cell):
             return
         outcome = evaluation.load_trial_tensors(cell)
-        diagnostics = {name: float(outcome[name]) for name in TRIAL_DIAGNOSTICS if name in outcome}
+        diagnostics = {
+            name: float(outcome[name]) for name in (*TRIAL_DIAGNOSTICS, *SampleLimits._fields) if name in outcome
+        }
         if clean_cell:
             diagnostics[CLEAN_ACCURACY] = evaluation.trials[clean_cell].value
         if diagnostics:

@@ -50,6 +50,7 @@ class ModelDataContext:
         self.data = data
         self.train = catalog.model_options[model].train
         self.paired_by_example = catalog.plan.analysis.unit == "example"
+        self.refuses_biased_samples = catalog.plan.analysis.allows_for_biased_measures
         self.sizes = {name: len(split) for name, split in data.splits.items()}
         """The number of examples in train, in test, and in each split that has been checked."""
         self._catalog = catalog

@@ -1,0 +1,61 @@
+"""Macro-F1 and the area under the ROC curve (AUROC) of a network, computed by `hypotest.metrics`.
+
+Both are averaged over the classes that occur in the scored split. Neither is a mean over examples, so the result holds
+its own block sums, and the `SampleLimits` that the analysis needs with them.
+"""
+
+import numpy as np
+import torch
+
+from hypotest import metrics
+from hypotest.lab.blocks import assign_blocks
+from hypotest.lab.data.dataset import ProgressCallback
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.functions import UserCodeLoader
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure, log_odds, validate_measure
+from hypotest.lab.model_context import CheckFindings, ModelContext
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
+from hypotest.spec.measures.class_metrics import ClassMetric
+
+
+@compute_measure.register
+def _compute_class_metric(
+    measure: ClassMetric, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
+) -> MeasureResult:
+    logits = intervened_model.outputs(measure.split, on_progress).cpu().double()
+    if not logits.isfinite().all():
+        return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
+    scores = _log_odds_of_all_classes(logits) if measure.measure == "auroc" else logits
+    result = _score(measure, scores, intervened_model.view(measure.split))
+    blocks = np.zeros((DEFAULT_BLOCK_COUNT, 2))
+    blocks[result.blocks] = np.stack([result.sizes, result.sums], axis=1)
+    entries = {"value": result.value, "blocks": blocks, **result.limits._asdict()}
+    return {name: torch.tensor(entry, dtype=torch.float64) for name, entry in entries.items()}
+
+
+@validate_measure.register
+def _validate_class_metric(measure: ClassMetric, model_context: ModelContext, name: str) -> CheckFindings:
+    """Score constant outputs, so that a split with too few examples of a class is refused before the lock."""
+    split_view = model_context.view(measure.split)
+    _score(
+        measure,
+        torch.zeros(1, dtype=torch.float64).expand(len(split_view), int(split_view.labels.max()) + 1),
+        split_view,
+    )
+    return ()
+
+
+def _score(measure: ClassMetric, scores: torch.Tensor, split_view: SplitView) -> metrics.MetricResult:
+    """Compute the metric from each example's score for each class."""
+    labels, blocks = split_view.labels.cpu().numpy(), assign_blocks(split_view).numpy()
+    if measure.measure == "auroc":
+        return metrics.macro_auroc(scores.numpy(), labels, blocks)
+    return metrics.macro_f1(scores.argmax(1).numpy(), labels, blocks, only_true_classes=True)
+
+
+def _log_odds_of_all_classes(logits: torch.Tensor) -> torch.Tensor:
+    """Return log(p / (1 - p)) of every class. It ranks examples as p does, but has no ties where p rounds to 1."""
+    log_p = logits.log_softmax(1)
+    top_class = logits.argmax(1, keepdim=True)
+    return (log_p - (-log_p.exp()).log1p()).scatter(1, top_class, log_odds(logits, top_class)[:, None])
