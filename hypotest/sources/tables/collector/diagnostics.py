@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 import polars as pl
 
 from hypotest.plan.design import Design
+from hypotest.plan.names import member_name
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector.layout import TableLayout
 from hypotest.sources.tables.collector.repeats import is_run_metadata
@@ -19,9 +20,9 @@ from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, LINES_PER_FILE, TASK_GROUP_PREFIX, Sheet, fold_text
 from hypotest.spec.errors import suggest_choices
 from hypotest.spec.flaws import Flaw
-from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
 from hypotest.spec.notes import Note
-from hypotest.spec.tables import TableOptions, has_word, is_progress_column
+from hypotest.spec.tables import TableOptions, has_word, is_progress_column, is_task_column
 from hypotest.trials.measurements import CELL_COLUMNS, unique_cells
 
 _MAX_MISSING_MODEL_NOTES = 3
@@ -82,7 +83,8 @@ def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
         if catalog.seeds_are_declared(model):
             continue
         # The key None stands for every model, in a table without a model column.
-        lost_seeds = (filtered_by_model[None] | filtered_by_model[name_key(model)]) - {*catalog.seeds(model)}
+        name_in_table = strip_sweep_label(model) if catalog.task_of(model) else model
+        lost_seeds = (filtered_by_model[None] | filtered_by_model[name_key(name_in_table)]) - {*catalog.seeds(model)}
         if lost_seeds:
             descriptions.append(f'{format_list(sorted(lost_seeds), 8)} of "{model}"')
     if descriptions:
@@ -193,16 +195,23 @@ def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_
     An example is the model "**ours**" where the plan says "ours". If both spellings occur with the same seed, they are
     taken to be different things. A table without seeds cannot show that, so there every such row is reported.
     """
+
+    def bare_name(name: str, role: str) -> str:
+        task = design.catalog.task_of(name) if role == "model" else None
+        if task:  # The table's own name for the model ends where the task's label begins.
+            return member_name(_strip_decoration(strip_sweep_label(name)), _strip_decoration(task))
+        return _strip_decoration(name)
+
     if not has_seeds:
         rows = rows.with_columns(seed=LINE_COLUMN)  # Each line counts as a run of its own.
     for role in CELL_COLUMNS:
         if role not in rows.columns:
             continue
         design_names = {getattr(cell, role) for cell in design.cells}
-        design_name_by_key = {_strip_decoration(name): name for name in sorted(design_names) if _strip_decoration(name)}
+        design_name_by_key = {bare_name(name, role): name for name in sorted(design_names) if bare_name(name, role)}
         other_keys = [key for key in (*CELL_COLUMNS, "seed") if key != role and key in rows.columns]
         for name in sorted({*rows[role].unique()} - design_names):
-            design_name = design_name_by_key.get(_strip_decoration(name))
+            design_name = design_name_by_key.get(bare_name(name, role))
             if not design_name:
                 continue
             matching_rows = rows.filter(pl.col(role) == design_name)
@@ -251,8 +260,10 @@ def find_sorted_runs(trials: pl.DataFrame, uses_first_runs: bool) -> Iterator[Fl
         )
 
 
-def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Flaw]:
-    """Yield flaws for rows of a table without seeds that look like summaries, epochs or hyperparameter settings.
+def find_non_run_rows(
+    sheet: Sheet, entries: pl.DataFrame, unused_columns: Mapping[str, str], plan: Plan
+) -> Iterator[Flaw]:
+    """Yield flaws for rows of a table without seeds that look like summaries, tasks, epochs or hyperparameters.
 
     Without seeds, every row would count as an independent run.
     """
@@ -274,6 +285,15 @@ def find_non_run_rows(sheet: Sheet, entries: pl.DataFrame, unused_columns: Mappi
                 f'Remove the row. Or, if "{header}" numbers the runs, add seed: "{header}" under "table".',
                 "mixed_repeats",
                 unique_cells(summaries),
+                where=("table",),
+            )
+        elif is_task_column(header) and len(rows) and plan.analysis.rule_version >= 2:  # Older plans allowed this.
+            yield Flaw(
+                f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',
+                f'If the models were trained on each of these, add task: "{header}" under "table", and compare them as '
+                'in "mean(ours) > mean(base)".',
+                "mixed_repeats",
+                unique_cells(rows),
                 where=("table",),
             )
         elif not is_run_metadata(header, rows["entry"]) and len(suspect_rows):

@@ -1,0 +1,44 @@
+"""Name and define the tasks of a benchmark, and the averages over them."""
+
+from collections.abc import Iterable
+
+from hypotest.plan.design import Design
+from hypotest.reporting.grouping import group_by
+from hypotest.spec.formatting import InlineText, format_list
+
+_MAX_LISTED_TASKS = 8
+_STATISTIC_DEFINITIONS = {
+    "mean": "The mean over each task’s runs, and then over the tasks.",
+    "iqm": "The interquartile mean, which is the mean of the middle half of all runs on all tasks.",
+    "improvement": "The probability that a run of the first method scores higher than a run of the second on the same "
+    "task, averaged over the tasks. A tie counts as one half.",
+}
+
+
+def define_benchmark_names(design: Design) -> dict[str, InlineText]:
+    """Return definitions of the tasks and of the averages over them that the hypotheses use, if there are any."""
+    comparisons = [comparison for claim in design.hypotheses for comparison in claim.comparisons]
+    tasks = dict.fromkeys(task for comparison in comparisons for task in comparison.tasks)
+    if not tasks:
+        return {}
+    statistics = dict.fromkeys(average.statistic for comparison in comparisons for average in comparison.task_averages)
+    return {
+        "tasks": f"{format_list(tasks, _MAX_LISTED_TASKS)}.",
+        **{f"{statistic}()": _STATISTIC_DEFINITIONS[statistic] for statistic in statistics},
+    }
+
+
+def shorten_model_list(models: Iterable[str], design: Design) -> list[str]:
+    """Return the models' names, with each method that is there for all tasks named once, as in `ours (on 8 tasks)`."""
+    comparisons = [comparison for claim in design.hypotheses for comparison in claim.comparisons]
+    task_of = {cell.model: task for comparison in comparisons for cell, task in comparison.task_of.items()}
+    n_tasks = len(set(task_of.values()))
+
+    def name_method(model: str) -> str:
+        return model.replace(f"[{task_of[model]}]", "") if model in task_of else model
+
+    names = []
+    for members in group_by(models, name_method):
+        has_all_tasks = len(members) == n_tasks > 1 and all(model in task_of for model in members)
+        names += [f"{name_method(members[0])} (on {n_tasks:,} tasks)"] if has_all_tasks else members
+    return names
