@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from hypotest.metrics.result import Blocks, Floats, MetricResult, SampleLimits, divide, require_examples
 from hypotest.spec.errors import InputError
@@ -144,9 +143,7 @@ def _check_attempts(successes: ArrayLike, attempts: ArrayLike, k: int) -> tuple[
 
 def _probability_of_all(counts: Floats, attempts: Floats, k: int) -> Floats:
     """Return C(counts, k) / C(attempts, k), the probability that k distinct attempts are all among those counted."""
-
-    def log_ordered_draws(n: Floats) -> Floats:
-        """Return log(n! / (n - k)!), which is minus infinity if n is less than k."""
-        return np.asarray(special.gammaln(n + 1) - special.gammaln(np.maximum(n - k + 1, 0)))
-
-    return np.exp(log_ordered_draws(counts) - log_ordered_draws(attempts))
+    probability = np.ones_like(counts)
+    for drawn in range(k):
+        probability *= np.maximum(counts - drawn, 0) / (attempts - drawn)
+    return probability

@@ -102,7 +102,7 @@ class Blocks:
 
     def limits(self, rare_change: float = 0.0, rare_count: float | None = None) -> SampleLimits:
         """Return the limits of a sample without weights. By default, a rare type could be among any of its examples."""
-        return SampleLimits(len(self), rare_count or self.n_examples, rare_change)
+        return SampleLimits(len(self), rare_count or self.n_examples, float(rare_change))
 
     def mean_result(self, scores: Floats, rare_change: float) -> MetricResult:
         """Return the result of a metric that is the plain mean of `scores`."""

@@ -208,5 +208,7 @@ def test_a_missing_library_is_named(monkeypatch):
 
 
 def test_importing_the_metrics_loads_no_optional_library():
-    code = "import sys, hypotest.metrics; print(*{'torch', 'sklearn', 'sacrebleu', 'jiwer'} & set(sys.modules))"
+    code = (
+        "import sys, hypotest.metrics; print(*{'torch', 'scipy', 'sklearn', 'sacrebleu', 'jiwer'} & set(sys.modules))"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""

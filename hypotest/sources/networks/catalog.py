@@ -106,12 +106,6 @@ class NetworkCatalog(Catalog):
             name: options.canonicalize(self._split_resolver("measures", name)) for name, options in measures.items()
         }
         self._task_scales = {name: options.task_scale for name, options in measures.items() if options.task_scale}
-        if self._task_scales and not plan.analysis.tasks:
-            raise InputError(
-                '"task_scale" applies to the tasks of a benchmark, but the plan declares none.',
-                'Add "tasks: sampled" or "tasks: fixed" under "analysis", or remove "task_scale".',
-                code="option_has_no_effect",
-            ).at("measures", strip_sweep_label(next(iter(self._task_scales))), "task_scale")
         self.model_options = {name: self._resolve_model(name, model) for name, model in plan.models.items()}
         self.auxiliary_data = find_auxiliary_data(plan)
         self.models = NameIndex(plan.models)
@@ -492,17 +486,17 @@ class NetworkCatalog(Catalog):
 
     def value_range(self, measure: str) -> ValueRange | None:
         """Return the range of the values that the analysis sees. A logarithm has none."""
-        return None if self.task_scale(measure) == "log" else self.measure_options[measure].value_range
+        return None if self.is_rescaled(measure) else self.measure_options[measure].value_range
 
     def better_direction(self, measure: str) -> int:
         """Return 1 if higher values are better, -1 if lower values are, and 0 if that is unknown."""
         return self.measure_options[measure].better_direction
 
     def is_binary(self, measure: str) -> bool:
-        return self.measure_options[measure].is_binary
+        return self.measure_options[measure].is_binary and not self.is_rescaled(measure)
 
     def is_accuracy_like(self, measure: str) -> bool:
-        return self.measure_options[measure].has_chance_level and self.task_scale(measure) != "log"
+        return self.measure_options[measure].has_chance_level and not self.is_rescaled(measure)
 
     def _resolved_condition(self, cell: Cell) -> ResolvedCondition:
         return self._resolver_by_model[cell.model].resolved[cell.condition.removeprefix(CLEAN_ACCURACY_PREFIX)]

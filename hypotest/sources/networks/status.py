@@ -16,7 +16,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design
+from hypotest.plan.design import Comparison, Design, LinearCombination
 from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.entries import InputDigests, PlanVersion, RunEntry
@@ -218,7 +218,16 @@ def _input_file_keys(design: Design) -> Iterator[Hashable]:
 
 def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
     """Describe each hypothesis by what it tests, including the keys of its trials, to compare it across versions."""
-    return build_definitions(design, lambda cells: _seen_trial_keys(design, cells, by_class=cells, by_example=cells))
+
+    def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
+        """Identify a side by its trials, and by those whose logarithm it takes, which is no part of a trial's key."""
+        logged = {cell: weight for cell, weight in side.weights.items() if design.catalog.is_rescaled(cell.measure)}
+        parts = side, LinearCombination(side.label, logged)
+        return tuple(frozenset(part.weights_by_identity(design.catalog).items()) for part in parts)
+
+    return build_definitions(
+        design, lambda cells: _seen_trial_keys(design, cells, by_class=cells, by_example=cells), terms_key
+    )
 
 
 def _trial_identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:

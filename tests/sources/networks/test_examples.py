@@ -98,6 +98,7 @@ def test_overlapping_splits_of_unequal_blocks_have_the_cluster_robust_error(stud
 def test_every_measure_takes_in_its_examples_and_only_block_sums_are_attached(study):
     built_in = [name for name, measure in BUILT_IN_MEASURES.items() if not measure.trains_network]
     measures = {"top": {"measure": "own.py:top"}, "predictiveness": {"measure": "predictiveness", "batch": 32}}
+    measures["membership_tpr"] = {"measure": "membership_tpr", "fpr": 0.05}
     result = study("same != all", 400, measure=[*built_in[:-1], "top"], measures=measures, accept=["label_leak"])
     errors = {c.label: c.uncertainty.examples for c in result.verdicts["h"].comparisons}
     assert len(errors) == len(built_in) and [label for label, error in errors.items() if not error] == []
