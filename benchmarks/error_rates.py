@@ -17,6 +17,13 @@ import sign_error_rates
 import task_error_rates
 from simulation import ALLOWED_STANDARD_ERRORS, Simulation
 
+
+def print_metrics(run: Simulation, data: Path | None) -> None:
+    import metric_error_rates  # Imported late, because only this section needs torch.
+
+    metric_error_rates.print_tables(run)
+
+
 SECTIONS: dict[str, Callable[[Simulation, Path | None], None]] = {
     "seeds": seed_error_rates.print_paired_seeds,
     "games": seed_error_rates.print_single_games,
@@ -29,6 +36,7 @@ SECTIONS: dict[str, Callable[[Simulation, Path | None], None]] = {
     "examples": example_error_rates.print_seeds_and_examples,
     "one-run": example_error_rates.print_one_run,
     "clusters": example_error_rates.print_few_clusters,
+    "metrics": print_metrics,
     "power": seed_error_rates.print_power,
 }
 """The function that prints each section's tables, given the simulation and the folder of the reference data."""

@@ -7,16 +7,16 @@ code that computes real trials, and the resulting block sums through the code th
 `error_rates.py` prints these tables through `print_tables`. Run this file to print only them.
 """
 
-import argparse
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy import stats
+from simulation import Simulation
 
 from hypotest import metrics
 from hypotest.analysis.blocks import CellBlocks
@@ -31,9 +31,6 @@ from hypotest.stats.decision import SequentialDesign
 from hypotest.stats.evidence import combine_comparisons
 from hypotest.stats.rule import DecisionRule
 from hypotest.stats.samples import add_example_variance, summarize_paired
-
-if TYPE_CHECKING:
-    from error_rates import Simulation
 
 POPULATION_SIZE = 2_000_000
 """A true value that has no closed form is computed on this many examples."""
@@ -61,7 +58,7 @@ class Scenario(NamedTuple):
     value_range: tuple[float, float] | None = None
 
 
-def error_rates(run: "Simulation", scenario: Scenario, size: int) -> tuple[float, float]:
+def error_rates(run: Simulation, scenario: Scenario, size: int) -> tuple[float, float]:
     """Return the shares of studies in which `metric > truth` is supported and refuted. Refused samples are redrawn."""
     random = np.random.default_rng([run.seed, size])
     verdicts = []
@@ -82,9 +79,9 @@ def judge(trial: Trial, scenario: Scenario) -> tuple[bool, bool]:
     blocks = trial.blocks
     residuals = blocks.influences() * math.sqrt(blocks.n_blocks * (blocks.n_blocks - 1))
     sample = summarize_paired(np.array([[trial.value - scenario.truth]]))
-    sample = add_example_variance(sample, [residuals[None]], blocks.n_effective_blocks)
+    sample = add_example_variance(sample, [residuals[None]], blocks.n_independent_blocks, blocks.n_effective_blocks)
     rare_allowance = blocks.rare_allowance(scenario.value_range)
-    sample = dataclasses.replace(sample, rare_allowance=rare_allowance, bias=trial.bias, is_simulated=True)
+    sample = dataclasses.replace(sample, rare_allowance=rare_allowance, max_bias=(0.0, trial.bias), is_simulated=True)
     rule = DecisionRule(AnalysisOptions())
     evidence = combine_comparisons([rule.test(sample, ">", 0.0)])
     (outcome,) = SequentialDesign([sample.n], [True], 0, rule).simulate_looks([[(evidence, np.zeros(1, dtype=bool))]])
@@ -238,14 +235,14 @@ def membership_scenario(shift: float) -> Scenario:
     return Scenario(draw, float(stats.norm.sf(stats.norm.isf(fpr) - shift)), (0, 1))
 
 
-def print_table(run: "Simulation", unit: str, sizes: tuple[int, ...], scenarios: dict[str, Scenario]) -> None:
+def print_table(run: Simulation, unit: str, sizes: tuple[int, ...], scenarios: dict[str, Scenario]) -> None:
     print(f"\n| one run against its true value | {' | '.join(f'{size:,} {unit}' for size in sizes)} |")
     print(f"|{'---|' * (len(sizes) + 1)}")
     for name, scenario in scenarios.items():
         run.row([name], [error_rates(run, scenario, size) for size in sizes])
 
 
-def over_classes(run: "Simulation") -> None:
+def over_classes(run: Simulation) -> None:
     scenarios = {
         f"`{name}`, with a recall of {recall:.0%} in the rarest class": f1_scenario(recall, name == "macro_f1")
         for name in ("f1", "macro_f1")
@@ -255,7 +252,7 @@ def over_classes(run: "Simulation") -> None:
     print_table(run, "positives", (2, 10, 50), {f"`auroc` of {area}": auroc_scenario(area) for area in (0.7, 0.95)})
 
 
-def over_means(run: "Simulation") -> None:
+def over_means(run: Simulation) -> None:
     scenarios = {
         "`rmse`, nearly normal errors": rmse_scenario(100),
         "`rmse`, heavy-tailed errors (t with 5 degrees of freedom)": rmse_scenario(5),
@@ -268,7 +265,7 @@ def over_means(run: "Simulation") -> None:
     print_table(run, "examples", (30, 100, 1000), scenarios)
 
 
-def over_ranks_and_texts(run: "Simulation") -> None:
+def over_ranks_and_texts(run: Simulation) -> None:
     scenarios = {
         "`spearman` of 0.48": spearman_scenario(0.5),
         "`spearman` of 0.95": spearman_scenario(0.95),
@@ -281,7 +278,7 @@ def over_ranks_and_texts(run: "Simulation") -> None:
     print_table(run, "examples", (100, 500), runaway)
 
 
-def over_biased_measures(run: "Simulation") -> None:
+def over_biased_measures(run: Simulation) -> None:
     scenarios = {
         "`ece` of 0": ece_scenario(0),
         "`ece` of 0, without the allowance for bias": ece_scenario(0, allows_for_bias=False),
@@ -293,21 +290,7 @@ def over_biased_measures(run: "Simulation") -> None:
     print_table(run, "false positives", (1, 5, 10), scenarios)
 
 
-def print_tables(run: "Simulation") -> None:
+def print_tables(run: Simulation) -> None:
     """Print every table of this file."""
     for print_part in (over_classes, over_means, over_ranks_and_texts, over_biased_measures):
         print_part(run)
-
-
-def main() -> None:
-    from error_rates import Simulation  # That file imports this one.
-
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=2000, help="simulated studies a cell (default: %(default)s)")
-    parser.add_argument("--seed", type=int, default=0, help="of the simulation (default: %(default)s)")
-    arguments = parser.parse_args()
-    print_tables(Simulation(arguments.studies, arguments.seed))
-
-
-if __name__ == "__main__":
-    main()

@@ -70,18 +70,22 @@ class CellBlocks(NamedTuple):
         return int((self.sizes > 0).any(axis=0).sum())
 
     @property
-    def n_effective_blocks(self) -> int:
-        """The number of blocks that the test counts as independent.
+    def n_independent_blocks(self) -> int:
+        """The number of blocks that sets the degrees of freedom of the t test.
 
         For clusters this is Kish's effective sample size, sum(sizes)^2 / sum(sizes^2), because a few large clusters can
-        outweigh the rest. A weighted metric has the same count of its weights, and the smaller of the two is used.
+        outweigh the rest.
         """
-        count = float(self.n_blocks)
-        if self.is_clustered:
-            count = float((self.sizes.sum(axis=1) ** 2 / (self.sizes**2).sum(axis=1)).min())
-        if self.limits:
-            count = min(count, self.limits.effective_blocks)
-        return max(2, round(count))
+        if not self.is_clustered:
+            return self.n_blocks
+        return max(2, round(float((self.sizes.sum(axis=1) ** 2 / (self.sizes**2).sum(axis=1)).min())))
+
+    @property
+    def n_effective_blocks(self) -> int:
+        """The number of blocks that sets the skew allowance. Unequal weights in a metric lower it further."""
+        if not self.limits:
+            return self.n_independent_blocks
+        return max(2, min(self.n_independent_blocks, round(self.limits.effective_blocks)))
 
     @property
     def n_examples(self) -> int:
@@ -175,13 +179,15 @@ class ExampleVariation(NamedTuple):
         residuals: One array (seeds, blocks) for each group of runs that are paired by seed. There is one group unless
             the plan says `paired: false`. An entry is the block's pseudo-value minus that seed's difference.
         n_blocks: The smallest number of blocks in any term.
-        n_effective_blocks: The smallest effective number of blocks in any term.
+        n_independent_blocks: The smallest `CellBlocks.n_independent_blocks` of any term.
+        n_effective_blocks: The smallest `CellBlocks.n_effective_blocks` of any term.
         n_examples: The smallest number of examples in any term.
         rare_allowance: The allowance for rare examples, if one applies.
     """
 
     residuals: tuple[FloatArray, ...]
     n_blocks: int
+    n_independent_blocks: int
     n_effective_blocks: int
     n_examples: int
     rare_allowance: RareExampleAllowance | None
@@ -197,10 +203,16 @@ def compute_example_variation(
         for runs in comparison.run_groups
     )
     n_blocks = min(cell_blocks.n_blocks for cell_blocks in blocks.values())
+    n_independent_blocks = min(cell_blocks.n_independent_blocks for cell_blocks in blocks.values())
     n_effective_blocks = min(cell_blocks.n_effective_blocks for cell_blocks in blocks.values())
     n_examples = min(cell_blocks.n_examples for cell_blocks in blocks.values())
     return ExampleVariation(
-        residuals, n_blocks, n_effective_blocks, n_examples, rare_allowance_from_blocks(comparison, blocks, catalog)
+        residuals,
+        n_blocks,
+        n_independent_blocks,
+        n_effective_blocks,
+        n_examples,
+        rare_allowance_from_blocks(comparison, blocks, catalog),
     )
 
 

@@ -121,7 +121,9 @@ class ComparisonData:
             sample = samples.treat_as_block_means(sample)
         if self.examples:
             residuals = [matrix[indices] for matrix, indices in zip(self.examples.residuals, positions, strict=True)]
-            sample = samples.add_example_variance(sample, residuals, self.examples.n_effective_blocks)
+            sample = samples.add_example_variance(
+                sample, residuals, self.examples.n_independent_blocks, self.examples.n_effective_blocks
+            )
         if self.example_differences is not None and self.is_one_network:
             sample = dataclasses.replace(sample, values=self.example_differences)
         return dataclasses.replace(

@@ -177,7 +177,12 @@ def _estimate_bias(lookup: TrialLookup, comparison: Comparison) -> Interval:
                     np.array(list(lookup.detail_values(cell, detail, group.seeds).values()))
                     for detail in (count_detail, confidence_detail)
                 )
-                biases.append(weight * estimate_calibration_bias(counts, confidence_sums))
+                bias = estimate_calibration_bias(counts, confidence_sums)
+                if lookup.design.catalog.task_scale(cell.measure) == "log":
+                    # The true value may be as low as the measured one minus the bias, or near zero.
+                    measured = math.exp(lookup.values_or_nan(cell, group.seeds).mean())
+                    bias = math.log(measured / max(measured - bias, 1e-6 * measured))
+                biases.append(weight * bias)
     return math.fsum(bias for bias in biases if bias < 0), math.fsum(bias for bias in biases if bias > 0)
 
 

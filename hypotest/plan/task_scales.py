@@ -134,6 +134,6 @@ def _task_scale_flaw(problem: str, measure: str) -> Flaw:
     name = strip_sweep_label(measure)
     remedy = (
         f'Under "measures", give "{name}" a "task_scale": log to compare ratios, {{low: ..., high: ...}} to normalise '
-        "each task by two reference scores, or none if the values are comparable as they are."
+        "each task of a table by two reference scores, or none if the values are comparable as they are."
     )
     return Flaw(problem, remedy, code="task_scale_needed", where=("measures", name))

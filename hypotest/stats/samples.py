@@ -264,7 +264,9 @@ def _variance_shares(errors: FloatArray) -> FloatArray:
     return np.where(total > 0, _divide_or_zero(errors, total) ** 2, only_first)
 
 
-def add_example_variance(sample: SampleSummary, residuals: Sequence[FloatArray], n_blocks: int) -> SampleSummary:
+def add_example_variance(
+    sample: SampleSummary, residuals: Sequence[FloatArray], n_blocks: int, n_effective_blocks: int | None = None
+) -> SampleSummary:
     """Add the variance component that comes from sampling the test examples.
 
     The component is estimated by a two-way ANOVA of seeds by blocks. With a single seed, it replaces the seed
@@ -275,6 +277,8 @@ def add_example_variance(sample: SampleSummary, residuals: Sequence[FloatArray],
         residuals: One array (..., seeds, blocks) for paired runs, or one for each group of unpaired runs. An entry is
             the block's jackknife pseudo-value minus that seed's difference.
         n_blocks: The number of blocks that contain an example.
+        n_effective_blocks: A smaller number of blocks for the skew allowance, if a few of them carry most of the
+            weight.
 
     Returns:
         A new summary that includes the example component.
@@ -292,7 +296,7 @@ def add_example_variance(sample: SampleSummary, residuals: Sequence[FloatArray],
             variance_share = variance_share - (noise**2).sum(axis=(-2, -1)) / ((n - 1) * (n_columns - 1) * n)
     errors = stds * np.sqrt(np.where(variance_share > 1e-9, variance_share, 0.0) / n_columns)
     # As in `treat_as_block_means`, use the skewness that the means of `DEFAULT_BLOCK_COUNT` blocks would have.
-    units = min(n_blocks, DEFAULT_BLOCK_COUNT)
+    units = min(n_effective_blocks or n_blocks, DEFAULT_BLOCK_COUNT)
     example_component = VarianceComponent(
         standard_errors=errors,
         df=n_blocks - 1,

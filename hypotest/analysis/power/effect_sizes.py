@@ -151,6 +151,7 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     sample = add_example_variance(
         summarize_paired(group_differences[0].values, group_differences[0].tolerance),
         examples.residuals,
+        examples.n_independent_blocks,
         examples.n_effective_blocks,
     )
     return dataclasses.replace(effect, example_component=sample.components[-1], rare_allowance=examples.rare_allowance)
