@@ -4,7 +4,7 @@ Each study scores one run on a fresh test set, and compares the metric with its 
 code that computes real trials, and the resulting block sums through the code that gives real verdicts. As in
 `error_rates.py`, a cell shows how often the verdict is "supported" and how often "refuted", and either is wrong.
 
-`error_rates.py` prints these tables through `print_tables`. Run this file to print only them.
+`error_rates.py --section metrics` prints these tables.
 """
 
 import dataclasses
