@@ -170,7 +170,8 @@ def build_dataset(
     if not train_inputs.flags.writeable:  # The data is memory-mapped, so it is large and hashing it takes a while.
         on_status("Hashing the data")
     arrays = (train_inputs, train.labels), (test_inputs, test.labels)
-    # Subclasses of `Note` only carry information from the readers to this function, so keep plain notes.
+    # Subclasses of `Note` only carry information from the readers to this function, so keep plain notes. A note is a
+    # string, so `note` itself is the text.
     unique_notes = tuple(Note(note.code, note) for note in dict.fromkeys(notes))
     data = Dataset.from_arrays(*arrays, device, unique_notes, value_kind)
     digest = data.digest
@@ -187,6 +188,7 @@ def build_dataset(
         test_split_type=test_split_type,
         class_names=class_names,
         records=records,
+        # For texts, this hash covers all columns of their table, because a condition may tokenise any of them.
         table_digest=records.hash_text_table() if records else "",
         has_integer_inputs=isinstance(train.images, np.ndarray) and train.images.dtype.kind in "iu",
         vocabulary_size=vocabulary_size,

@@ -56,7 +56,7 @@ def run_mixed(
 
     def run_batch(index: torch.Tensor) -> dict[int, torch.Tensor]:
         def normalise(layer_name: str, arguments: dict[str, Any]) -> torch.Tensor | None:
-            layer_reuse.record_norm_layer(layer_name)
+            layer_reuse.record_norm_layer(layer_name)  # This checks that the layers run in the expected order.
             return condition_norms[layer_reuse.current_condition].normalise(layer_name, arguments, index)
 
         pixels = split_view.pixels(index)
@@ -159,6 +159,7 @@ class _PerExampleNorm:
             values = self._network.get_statistic_by_key(name)
             if name in self._assignment_by_buffer:
                 substitution, example_rows = self._assignment_by_buffer[name]
+                # The network's own values are passed in because the substitution may be blended with them.
                 values = substitution.select(name, select_rows(example_rows), values)
             statistics.append(values)
         mean, variance = statistics

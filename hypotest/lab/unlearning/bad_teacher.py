@@ -50,8 +50,9 @@ def _iter_batches_with_outputs(
     if options.retain_share:  # This loop never ends, so the code below it runs only without `retain_share`.
         for (pixels, _), num_forget in context.iter_mixed_batches(options.retain_share):
             yield pixels[:num_forget], pixels[num_forget:], context.compute_outputs(pixels)
-    forget_batches = context.iter_batches(context.forget_set, "forget")
-    retain_batches = context.iter_batches(context.retain_set, "retain")
+    # `purpose` names the random stream that shuffles and augments the batches.
+    forget_batches = context.iter_batches(context.forget_set, purpose="forget")
+    retain_batches = context.iter_batches(context.retain_set, purpose="retain")
     for forget_batch, retain_batch in zip(forget_batches, retain_batches, strict=True):
         outputs = torch.cat(
             [context.compute_outputs(forget_batch.pixels), context.compute_outputs(retain_batch.pixels)]

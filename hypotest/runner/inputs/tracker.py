@@ -65,10 +65,11 @@ class InputTracker:
             revisions_by_version=self._revisions_by_version(),
             command_digests=frozenset(hash_plan_commands(plan).values()),
             variable_overrides={"PATH": build_search_path(), "PYTHONPATH": os.environ.get("PYTHONPATH")},
-            small_files={},
+            small_files={},  # `add_inputs_to_version` fills in the hashes of the code and configuration files.
         )
         self.recorder = RunRecorder(setup)
         self.state = self.recorder.state
+        """The current state of the inputs on this machine, such as their hashes."""
         self.project = self.state.project
         self._detector = ChangeDetector(workspace, self.recorder)
         self._snapshot = ProjectSnapshot(workspace, self.state)
@@ -138,7 +139,7 @@ class InputTracker:
         self.recorder.setup = dataclasses.replace(
             self.recorder.setup, revisions=tuple(version.all_revisions), small_files=self._snapshot.fingerprints
         )
-        self.state.fingerprints.save()
+        self.state.fingerprints.save()  # Cache each file's signature and hash, so that it need not be hashed again.
         return version
 
     def known_input_files(self, version: PlanVersion) -> tuple[str, ...]:
@@ -158,8 +159,11 @@ class InputTracker:
         revisions_by_input: RevisionsByInput = defaultdict(list)
         for revision, record in self._chooser.inputs_known_before_running.items():
             locked_inputs = self._lock.inputs_of([revision])
+            # A move is a file that is gone, but whose content a function now reads under another path.
             updates = self._chooser.changes_and_moves(revision)
+            # An input `affects_results` if it was used by a run whose results the author could have seen.
             revision_has_results = any(item.affects_results for item in locked_inputs.values())
+            # The summary keeps the inputs that a lock lists, with a single hash for each folder of many data files.
             for key, digest in summarize_record(record).items():
                 if key not in locked_inputs and not self.state.is_written_by_a_run(key):
                     revisions_by_input[InputToLock(key, digest, revision_has_results)].append(revision)

@@ -162,6 +162,7 @@ class Ablate(Step):
         return ()
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        # "from" is the key under which the plan names the split, so that an error can point there.
         from_ = resolve_split(self.splits[0], "from") if self.splits else self.from_
         return replace(self, from_=from_, position=self.token_indices)
 

@@ -146,6 +146,7 @@ class Swap(ExtraDataStep):
         """Return the swap with the plan's name for its split replaced by the canonical split name."""
         if not self.sample:
             return self
+        # "swap" and "from" are the keys under which the plan names the split, so that an error can point there.
         return replace(self, swap=replace(self.sample, from_=resolve_split(self.sample.from_, "swap", "from")))
 
     def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:

@@ -58,6 +58,7 @@ class UnlearningMethod(Kind):
 
         If the retain set is never read, `retain` is reset to its default, so that it does not affect keys in the store.
         """
+        # The second argument is the key under which the plan names the split, so that an error can point there.
         forget = resolve_split(self.forget, "forget")
         retain = resolve_split(self.retain, "retain") if self.reads_retain_set else "retain"
         return replace(self, forget=forget, retain=retain)
