@@ -137,7 +137,7 @@ class AnalysisOptions(Options):
 
     @property
     def allows_more_skew_at_small_levels(self) -> bool:
-        """Whether `skew: auto` assumes more skewness at the small levels of a correction for many hypotheses."""
+        """Whether `skew: auto` assumes more skewness when a correction for many hypotheses makes alpha small."""
         return self.rule_version >= 2
 
     @property

@@ -309,8 +309,8 @@ def validate_sites(step: ResolvedAblation, network: Network) -> None:
     """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
     targets = get_target_units(step)
     length = network.probe_length  # The number of tokens in the sample inputs, or None unless they are sequences.
-    # A site has one layout for each time that a forward pass calls its layer. It says which axis holds what.
     needs_example_axis = step.ablate != "zero" or step.matched_control_draws or step.token_indices
+    # A site has one layout for each time that a forward pass calls its layer. It says which axis holds what.
     for site, layouts in get_site_layouts(network, [*targets, *get_affected_sites(step)]).items():
         for layout in layouts:
             if needs_example_axis and layout.batch_axis is None:
@@ -430,6 +430,7 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
 
     for split in usage.splits:
         scored_ids = get_record_ids(split, [*usage.earlier_steps, *usage.later_steps])
+        # Each text must be long enough to have the token positions that are ablated.
         require_positions(records, scored_ids, step.token_indices)
         if has_replacement_split:
             donor_ids = get_record_ids(_get_replacement_split(step), usage.earlier_steps)
@@ -442,6 +443,7 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
                 step.token_indices,
             )
         elif step.ablate == "resample" and not step.token_indices:
+            # Whole texts are resampled, so each needs another text with the same number of tokens.
             require_donors(records, scored_ids, donor_ids)
     if step.ablate != "mean" or step.token_indices:
         return ()

@@ -90,7 +90,7 @@ def _run_stream(
     with (
         seed_global_generators(intervened_model.seed, "adapt", intervened_model.data.device),
         torch.enable_grad(),
-        network.planned_precision(),
+        network.planned_precision(),  # This enables TF32 if the plan allows it.
     ):
         classify = (
             _build_custom_classifier(step, network, context)

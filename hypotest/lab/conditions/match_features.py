@@ -53,6 +53,7 @@ def _apply_feature_matching(
 @validate_step.register
 def _validate_feature_matching(step: MatchFeatures, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
     require_pixels(model_context, allow_any_shape=True)
+    # If the images are optimised on another model, that source model must take the same inputs as this one.
     require_compatible_source(step, model_context)
     return ()
 
@@ -84,6 +85,6 @@ def _draw_start_positions(count: int, seed: int, device: torch.device) -> torch.
     The images are shuffled into a ring and each takes its predecessor, so no image starts from itself unless it is the
     only one. Labels are ignored.
     """
-    ring = shuffled_order(count, seed, "other image", device)
+    ring = shuffled_order(count, seed, purpose="other image", device=device)
     predecessors, position_in_ring = ring.roll(1), ring.argsort()
     return predecessors[position_in_ring]

@@ -69,6 +69,7 @@ class TextRecords(TensorRecords):
         pad_candidates = (tokenizer.pad_token_id, tokenizer.eos_token_id)
         self.pad_token_id = next((token_id for token_id in pad_candidates if token_id is not None), 0)
         config = repository.config.get_text_config() if repository.read_json("config.json") else None
+        # `use_transformers` silences that library's logging, and turns its exceptions into `InputError`s.
         with repository.use_transformers():
             self._start_and_end_token_ids = _find_start_and_end_tokens(tokenizer)
         max_positions = max(0, getattr(config, "max_position_embeddings", 0) or 0)  # 0 means no limit.

@@ -36,6 +36,7 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
             has a syntax error.
     """
     folder = Path(project.plan_folder)
+    # Each path or glob that the plan lists under `inputs` or `code` should match a file.
     yield from check_listed_entries("inputs", plan.inputs, project)
     for name, (command, _output_path, seeds) in plan.all_commands.items():
         model = strip_sweep_label(name)
@@ -86,6 +87,7 @@ def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> It
         path = folder / value
         if path.is_file():
             yield path
+        # An entry such as "!train.py" under `code` or `inputs` excludes a file, which then need not exist here.
         elif not declared.excludes(value) and not find_program(value, folder):
             similar_names = [file.name for file in path.parent.glob(f"*{path.suffix}")]
             remedy = (

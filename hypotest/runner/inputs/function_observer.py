@@ -42,6 +42,7 @@ _MAX_ITEMS_SEARCHED = 100
 _active_observers: list["FunctionObserver"] = []
 
 MAX_PROJECT_FOLDERS, MAX_OTHER_FOLDERS = 5_000, 200
+"""The most folders to watch in the project, and under each further folder that the user's code refers to."""
 _MAX_PATH_LENGTH = 4096
 
 
@@ -83,7 +84,7 @@ class FunctionObserver:
     @property
     def original_variables(self) -> dict[str, str | None]:
         """The original values of the environment variables that the user's code has read and then changed."""
-        original = self.recorder.state.environment
+        original = self.recorder.state.environment  # The variables with which a run starts.
         names = {
             name
             for kind, name, caller_file in self._user_files_by_event
@@ -101,7 +102,8 @@ class FunctionObserver:
         _set_variables(self._assigned_variables)
         with ExitStack() as stack:
             self._watcher = stack.enter_context(FolderWatcher(self.recorder.state.project))
-            stack.callback(events.observe_environment(self._emit))
+            stop_observing_environment = events.observe_environment(self._emit)
+            stack.callback(stop_observing_environment)
             original_import = builtins.__import__
             stack.callback(setattr, builtins, "__import__", original_import)
             builtins.__import__ = functools.partial(self._observe_import, original_import)
