@@ -99,15 +99,17 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
     if unit == "example":
         return data.sample, True
     distinct_seeds = inspector.distinct_seed_positions(comparison)  # Seeds that are copies of others are left out.
-    has_example_variance = bool(data.examples)
+    has_example_variance = bool(data.examples)  # `data.examples` describes the variation between test examples.
     if not has_example_variance and len(distinct_seeds) <= 1:
         return None, False
-    return data.summarize_subset([distinct_seeds]), has_example_variance
+    positions_by_run_group = [distinct_seeds]  # The comparison is paired, so it has one run group.
+    return data.summarize_subset(positions_by_run_group), has_example_variance
 
 
 def _significant_signs(samples: Sequence[SampleSummary | None], analysis: AnalysisOptions) -> list[int]:
     """Return the sign of each mean that differs significantly from zero after Holm's correction, and 0 for the rest."""
     rule = DecisionRule(analysis)
+    # A test's `support` is its evidence for the prediction, which here is that the mean is not zero.
     all_evidence = [rule.test(sample, "!=", margin=0.0).support if sample else None for sample in samples]
     adjusted = adjust_pvalues([float(evidence.deciding_p) if evidence else 1.0 for evidence in all_evidence], "holm")
     return [

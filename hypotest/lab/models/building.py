@@ -136,7 +136,7 @@ def build_network(
             "its classes in the same way as the network's training data."
         )
         remedy = "Fine-tune a classification head for these classes, or use a probe as the measure."
-        network.flaws += (Flaw(problem, remedy, "spare_outputs"),)
+        network.flaws += (Flaw(problem, remedy, accept_name="spare_outputs"),)
     network.warnings += tuple(notes)
     return network
 
@@ -311,7 +311,7 @@ def check_seeds_vary_weights(model: ModelOptions, data: Dataset, user_code: User
         "networks, and one lucky initialisation could be mistaken for an effect."
     )
     remedy = "Make the function build a new module on each call, without setting a seed or loading weights."
-    return [Flaw(problem, remedy, "same_start")]
+    return [Flaw(problem, remedy, accept_name="same_start")]
 
 
 def _require_trainable(module: nn.Module, model: ModelOptions) -> None:

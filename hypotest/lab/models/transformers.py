@@ -30,6 +30,7 @@ def build_from_transformers(
     Returns:
         The module, and the input normalisation that goes with it, or None to use the dataset's.
     """
+    # `HUB_OPTIONS` tell `repository` which files to load, so they are not part of the model's configuration.
     options = {key: value for key, value in copy_arguments(model.options).items() if key not in HUB_OPTIONS}
     # `options: {pretrained: true}` loads the weights as a start for training. `model.pretrained` uses them unchanged.
     loads_weights = options.pop("pretrained", False) or model.pretrained

@@ -125,7 +125,7 @@ class _ArrayTask:
         printed = set()
 
         def log(update: Progress) -> None:
-            line = update.warning or update.task
+            line = update.warning or update.task  # Here `task` is the description of the work in progress.
             if line not in printed:
                 printed.add(line)
                 print(line, flush=True)

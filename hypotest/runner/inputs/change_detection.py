@@ -44,6 +44,7 @@ class ChangeDetector:
         Args:
             revision: The revision.
             strict: Whether to include the inputs that the plan excludes, and the files that runs have rewritten.
+                This is for deciding whether finished runs can be reused under a new revision.
             with_packages: Whether to compare the versions of packages.
         """
         keys_affecting_results = self.known_keys(revision, only_with_results=True)

@@ -125,7 +125,7 @@ def copy_float_buffers(module: nn.Module) -> dict[str, torch.Tensor]:
 
 def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> None:
     """Check that two passes over the same examples gave the same outputs."""
-    if tensors_differ(first, second, 1e-5):
+    if tensors_differ(first, second, tolerance=1e-5):
         raise InputError(
             f"{name} returns different outputs each time that it is given the same examples, even in eval mode.",
             "Draw random numbers only if self.training is true. For example, pass training=self.training to F.dropout.",
@@ -156,7 +156,7 @@ def check_batch_independence(
 def check_batch_size_invariance(alone: torch.Tensor, in_batch: torch.Tensor, name: str) -> None:
     """Check that an example's outputs are the same alone as in a batch."""
     # The tolerance is loose, because kernels round differently for different batch sizes.
-    if tensors_differ(alone, in_batch, 0.05):
+    if tensors_differ(alone, in_batch, tolerance=0.05):
         raise InputError(
             f"the outputs of {name} for one example depend on the batch size.",
             "In forward, use the batch size only for the shapes of tensors, and not to compute their values.",
@@ -170,6 +170,6 @@ def channels_last_preserves_gradient(compute_gradient: Callable[[bool], torch.Te
     A user-defined backward pass may fail or go wrong in channels_last.
     """
     try:
-        return not tensors_differ(compute_gradient(False), compute_gradient(True), 1e-2)
+        return not tensors_differ(compute_gradient(False), compute_gradient(True), tolerance=1e-2)
     except Exception:
         return False
