@@ -57,6 +57,7 @@ class NameIndex(tuple[str, ...]):
         """
         by_longest_token = defaultdict(list)
         for name in self.members_by_entry:
+            # `try_parse_number` returns the text itself if it is not a number.
             is_number = not isinstance(try_parse_number(name), str)
             if name.strip() and not PLAIN_NAME.fullmatch(name) and not is_number:
                 tokens = re.findall(r"\w+|\S", name)

@@ -49,7 +49,13 @@ def sample_student_t(values: FloatArray) -> tuple[FloatArray, SamplerDiagnostics
 
     `values` must be standardised to a median of 0 and a robust standard deviation of 1.
     """
-    draws, diagnostics = _fit(_compile_student_t, (), {"values": values}, ("location", "scale"), ("location",))
+    draws, diagnostics = _fit(
+        _compile_student_t,
+        compile_args=(),
+        data={"values": values},
+        names=("location", "scale"),
+        returned_names=("location",),
+    )
     return draws["location"], diagnostics
 
 

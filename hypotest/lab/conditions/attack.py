@@ -52,5 +52,6 @@ def _validate_attack(step: Attack, model_context: ModelContext, usage: StepUsage
     # `diversity` resizes the images at random, and `smoothing` blurs the gradient with a kernel of that size.
     needs_image_shape = bool(step.diversity) or step.smoothing != 1
     require_pixels(model_context, allow_any_shape=not needs_image_shape)
+    # If the attack is computed on another model, that model must have the same input shape, scale and classes.
     require_compatible_source(step, model_context)
     return ()

@@ -36,6 +36,7 @@ def run_projected_ascent(options: ProjectedAscent, context: UnlearningContext) -
         gradients = context.network.gradients(-context.compute_loss(batch))
         for weight in projectors.keys() & gradients.keys():
             projector = projectors[weight]
+            # The shape is (groups, kernels in a group, d), where d is the size of an input patch.
             rows = gradients[weight].reshape(len(projector), -1, projector.shape[-1])
             gradients[weight] = (rows - rows @ projector).view(weight.shape)
         context.apply_gradients(gradients, options.lr)

@@ -34,7 +34,8 @@ UNTRACED = "untraced"  # Some files may have been opened without being reported.
 FOLDER, SPECIAL = "folder", "special"
 """What `file_signature` returns for a folder, and for anything else that is not a regular file, such as a pipe."""
 
-# The environment variables that tell a command's processes where the two logs are, and whether they are being traced.
+# The environment variables that tell a command's processes where to log all events, where to log write events a second
+# time (see `EventLog`), and whether their system calls are being traced.
 LOG_VARIABLE = "HYPOTEST_EVENT_LOG"
 WRITE_LOG_VARIABLE = "HYPOTEST_WRITE_LOG"
 TRACED_VARIABLE = "HYPOTEST_TRACED"

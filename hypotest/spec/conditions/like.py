@@ -31,6 +31,7 @@ class MatchedControl(Step):
 
     yaml_key = "like"
     changes = "activations"
+    # This text goes into the section of the report that describes the methods.
     methods_paragraph = (
         "Unless a matched control names the layers to draw from, it draws heads from all attention layers, channels "
         "from the same layer, and layers from those of the same class at the same place in other blocks of the "

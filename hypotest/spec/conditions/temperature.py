@@ -35,9 +35,8 @@ class Temperature(Step):
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return the step with its split under its canonical name. An unknown split is reported at its plan key."""
-        return replace(
-            self, temperature=HeldOutSplit(from_=resolve_split(self.temperature.from_, "temperature", "from"))
-        )
+        key_path = ("temperature", "from")
+        return replace(self, temperature=HeldOutSplit(from_=resolve_split(self.temperature.from_, *key_path)))
 
     def find_notes(
         self,

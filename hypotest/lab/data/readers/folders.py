@@ -177,6 +177,7 @@ def _find_labelled_splits(
         if not _are_splits(contents.images_by_class):
             candidates[folder] = contents
     with_several_classes = [folder for folder, contents in candidates.items() if len(contents.images_by_class) > 1]
+    # This is the parent that those folders share, or None if there are none. It raises if their parents differ.
     data_folder = tree.get_single_folder([folder.parent for folder in with_several_classes])
     class_names = {label for folder in with_several_classes for label in candidates[folder].images_by_class}
     # A split whose only subfolder is not one of these classes, such as test/unknown/, holds unlabelled images.

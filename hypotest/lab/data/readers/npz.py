@@ -173,6 +173,7 @@ def _read_array(array: _StoredArray) -> NDArray[Any]:
                 "If the images differ in size, save them as files in one folder for each class.",
                 code="pickled_array",
             )
+        # Large content goes to a temporary file instead of staying in memory.
         content = concatenate_bytes(iter_file_chunks(file))
     if not len(content) or len(content) != math.prod(shape) * dtype.itemsize:
         raise InputError(f"{array.location} is empty or truncated.", DOWNLOAD_AGAIN_HINT, code="file_truncated")

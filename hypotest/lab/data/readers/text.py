@@ -68,11 +68,13 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
         InputError: If a file cannot be parsed, or a column, text or label is missing or invalid.
     """
     assert options.text
+    first_text_column = options.text[0]  # Pairs of texts have two columns.
     rows_by_split: dict[str, list[_LocatedRow]] = {}
+    # `group_files_by_split` and `validate_shards` do not parse the files, so they suit formats other than Parquet too.
     for split, files in parquet.group_files_by_split(_find_table_files(path), path).items():
         parquet.validate_shards(files, split)
         for file in files:
-            for line, row in _read_rows(file, options.text[0]):
+            for line, row in _read_rows(file, first_text_column):
                 # If the name of the file gives no split, a column called "split" may give one for each row.
                 row_split = split or infer_split(str(row.get("split", "")))
                 rows_by_split.setdefault(row_split, []).append(_LocatedRow(str(file), line, row))
@@ -114,6 +116,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
     for split, record_ids in zip(splits, ids_by_split, strict=False):
         split_file = rows_by_split[split][0].file
         raw_splits.append(RawSplit(split_file, record_ids, labels[record_ids]))
+    # It is a flaw if no space separates a prompt from its answer, as with "The capital is" and "Paris".
     return replace(
         RawDataset.from_splits(raw_splits, notes, texts),
         flaws=list(texts.find_answers_without_space(label_column)) if are_prompts else (),

@@ -62,7 +62,7 @@ class _TorchUnpickler(InertUnpickler):
     """
 
     def __init__(self, file: IO[bytes], global_names: set[str], read: Callable[[str], bytes] | None = None) -> None:
-        super().__init__(file, global_names.add, encoding="utf-8")
+        super().__init__(file, on_global=global_names.add, encoding="utf-8")
         self.storages: dict[str, _LazyStorage] = {}
         self._read = read
 
