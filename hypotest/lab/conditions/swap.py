@@ -84,7 +84,8 @@ def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) ->
     """Check that there are enough images to estimate from, and that every scored class has training images."""
     # `step.sample` is set if the plan names the examples to estimate from. Only images can be augmented.
     augmentation = step.sample.augment if step.sample else "none"
-    require_images(augmentation, model_context.data.shape, "swap")
+    error_key = "swap"  # The key of the plan at which an error is reported.
+    require_images(augmentation, model_context.data.shape, error_key)
     if not step.sample:  # Class and sham statistics are estimated on the training split.
         model_context.view("train")  # Raises if the split is empty.
     elif not step.sample.data:  # A split of the model's own data.

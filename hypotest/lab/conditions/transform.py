@@ -71,7 +71,8 @@ def apply_transform(
 
 @validate_step.register
 def _validate_transform(step: Transform, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
-    if model_context.data.records:
+    are_texts_or_dicts = bool(model_context.data.records)
+    if are_texts_or_dicts:
         raise InputError(
             "a transform needs each example to be a single tensor, but the examples are texts or dicts of tensors.",
             "To change texts, put the changed texts in another column of the data, and use the condition "

@@ -250,7 +250,7 @@ class Dataset:
         are_normalized_images = self.value_kind == "normalized" and len(self.shape) == 3
         changes_values = any(requested.mean) or set(requested.std) != {1}
         if self.value_kind == "unit":
-            requested.check_pixel_scale()
+            requested.check_pixel_scale()  # This rejects a mean or std that is meant for pixels in [0, 255].
         elif are_normalized_images and changes_values:
             raise InputError(
                 'the images are already normalised, so the "normalize" option would normalise them a second time.',

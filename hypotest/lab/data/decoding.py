@@ -221,7 +221,8 @@ def _describe_changes(summary: _HeaderSummary, shape: tuple[int, ...], options: 
     count, channels = shape[:2]
     size = shape[2:]
     notes: list[Note] = []
-    is_resized = set(summary.sizes) != {size} or isinstance(options.resize, int)
+    resizes_before_cropping = isinstance(options.resize, int)  # The plan gives a length for the shorter side.
+    is_resized = set(summary.sizes) != {size} or resizes_before_cropping
     if is_resized:
         opening = "The images" if options.size else f"The images have {len(summary.sizes):,} different sizes. They"
         text = f"{opening} were {describe_resizing(size, options)}."

@@ -31,6 +31,7 @@ def compute_saliency_masks(context: UnlearningContext, options: Salun) -> Gradie
     The masks select the `options.fraction` of weights with the largest gradient, ranked over all layers together.
     """
     saliency = {weight: torch.zeros_like(weight) for weight in context.weights}
+    # `purpose` names the random stream that shuffles and augments the examples.
     for batch in context.iter_epoch(context.forget_set, purpose="saliency"):
         for weight, gradient in context.network.gradients(context.compute_loss(batch)).items():
             # Sum either each batch's absolute gradient, or the signed gradient of the whole forget set.

@@ -32,7 +32,10 @@ class DeclaredInputs:
     listed_entries: tuple[str, ...] = ()
     """The entries of `code` and `inputs`. An entry that starts with "!" is an exclusion."""
     variables: tuple[str, ...] = ()
-    """The environment variables that the command or those entries refer to as `${NAME}`."""
+    """The environment variables that those entries or the command refer to as `${NAME}`.
+
+    The command's credentials are left out.
+    """
 
     @classmethod
     def from_command(cls, command: CommandOptions, seed: int, plan: Plan, plan_folder: str) -> "DeclaredInputs":
@@ -72,6 +75,7 @@ class DeclaredInputs:
         return tuple(entry for entry in self.listed_entries if entry.startswith("!"))
 
     def argument_files(self, project: Project) -> list[str]:
+        """Return the files among the arguments, except for those of the system, of environments and of tools."""
         return [path for path in self.argument_paths if os.path.isfile(path) and project.may_be_input(path)]
 
     def argument_folders(self, project: Project) -> list[str]:
@@ -132,6 +136,7 @@ def _expand_entry(entry: str, project: Project) -> Iterator[str]:
         yield from project.files_under(os.path.normpath(pattern.path))
     else:
         paths = (os.path.normpath(path) for path in pattern.find_paths())
+        # Wildcards skip plans, the output of studies, and the files of the system, of environments and of tools.
         yield from (path for path in paths if not pattern.has_wildcards or project.is_users_file(path))
 
 

@@ -237,6 +237,7 @@ class RevisionChooser:
 
     def _is_config_file(self, key: InputKey) -> bool:
         """Return whether the input is one of the project's small files, and is not source code."""
+        # `fingerprints` maps the path of each small file to its file signature and hash.
         return not key.is_source_code and self._state.path_of(key) in self._snapshot.fingerprints
 
     # The rule for both commands and Python files

@@ -95,11 +95,11 @@ class ResolvedAblation(Ablate):
             return replace(self, layers=(layer,), channels=channels, sweep=None)
         if self.heads:
             return replace(self, heads=dict(self.resolve_heads(structure)))
-        return replace(self, layers=structure.match_layers(self.layers or (), "layers"))
+        return replace(self, layers=structure.match_layers(self.layers or (), key="layers"))
 
     def to_matched_control(self, structure: NetworkStructure, among: Sequence[str] | None) -> Self:
         """Return the matched control of this ablation, drawing from the layers `among` if they are given."""
-        allowed_layers = structure.match_layers(among, "among") if among else None
+        allowed_layers = structure.match_layers(among, key="among") if among else None
         if self.channels:
             if allowed_layers:
                 raise InputError(
@@ -180,7 +180,7 @@ class ResolvedAblation(Ablate):
                 where=("heads",) if self.heads else (),
             )
         if not self.heads:
-            enclosing_layers = structure.match_layers(self.layers, "layers") if self.layers else attention
+            enclosing_layers = structure.match_layers(self.layers, key="layers") if self.layers else attention
             layers = [layer for layer in attention if is_within(layer, enclosing_layers)]
             if not layers:
                 remedy = f"The model's attention layers are: {format_list(attention, 6)}."
@@ -243,7 +243,7 @@ def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[
             for head in heads:
                 sites[f"L{structure.attention_layers.index(layer)}H{head}"] = _SweepSite(layer, head)
         return sites
-    layers = step.resolve_heads(structure) if step.heads else structure.match_layers(step.layers or (), "layers")
+    layers = step.resolve_heads(structure) if step.heads else structure.match_layers(step.layers or (), key="layers")
     if step.sweep == "each_layer":
         return {layer: _SweepSite(layer) for layer in layers}
     return dict(_channel_members(step, structure, tuple(layers)))

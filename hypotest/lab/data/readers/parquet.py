@@ -107,7 +107,7 @@ def _is_unlabelled(file: Path, label: str) -> bool:
 def validate_shards(files: list[Path], split: str) -> None:
     """Raise `InputError` if a split's files are in several folders, or if a shard is missing or duplicated."""
     folders = sorted({file.parent for file in files})
-    description = f"the {split} split" if split else "the data"
+    description = f"the {split} split" if split != NO_SPLIT else "the data"
     if len(folders) > 1:
         raise InputError(
             f"the files of {description} are in several folders: {format_list(folders, 4)}.",

@@ -177,7 +177,7 @@ class ActivationInspector:
             return True
         # A comparison such as `x > 0` turns a NaN into an ordinary value, so try large values too.
         baseline = run_probe(1).clone()
-        return any(tensors_differ(run_filled_with(fill_value), baseline, 1e-5) for fill_value in (-1e3, 1e3))
+        return any(tensors_differ(run_filled_with(fill_value), baseline, tolerance=1e-5) for fill_value in (-1e3, 1e3))
 
     @torch.no_grad()
     def layers_before(self, sites: Iterable[ActivationSite], run_probe: ProbePass) -> tuple[nn.Module, ...]:
@@ -259,7 +259,7 @@ class ActivationInspector:
                 stack.enter_context(hook_activation(site, self.inner_module, functools.partial(record, site)))
             with TorchFunctionWrapper(history.on_function):
                 observed_outputs = run_probe(n_copies)
-        if not tensors_agree(observed_outputs, baseline, 1e-4):
+        if not tensors_agree(observed_outputs, baseline, tolerance=1e-4):
             raise InputError(
                 f"the network's outputs change when a hook is attached to {sites[0]}, even though the hook modifies "
                 "nothing.",
