@@ -41,7 +41,7 @@ class ResolvedAblation(Ablate):
     The sites named in `layers`, `channels` and `heads` belong to the original ablation, and are never drawn.
     """
 
-    is_user_facing: ClassVar[bool] = False
+    is_user_facing: ClassVar[bool] = False  # A plan cannot use this class directly.
 
     @property
     def is_random(self) -> bool:
