@@ -26,6 +26,7 @@ CURRENT_FORMAT = 3
 
 
 _FORMAT_1_ANALYSIS_DEFAULTS = {"examples": "fixed", "skew": 0, "round_off": 1e-6}
+"""In format 1, claims are about the test set alone, there is no skew allowance, and ties have a fixed tolerance."""
 
 
 def fill_analysis_defaults(section: Mapping[str, Any], format: int) -> dict[str, Any]:
@@ -89,6 +90,7 @@ def upgrade_plan(plan: Plan, format: int) -> Plan:
 
 def _with_defaults_of_format_2(options: Any) -> Any:
     if isinstance(options, Attack) and options.loss == "cw_margin" and options.confidence is None:
+        # `confidence` is Carlini and Wagner's kappa, at which the loss is clamped. Format 1 does not clamp by default.
         return replace(options, confidence=0.0)
     return options
 
@@ -118,13 +120,14 @@ def _upgrade_from_format_2(options: Any) -> Any:
     from the main branch of its repository.
     """
     if isinstance(options, AnalysisOptions):
-        return replace(options, rule_version=1)
+        return replace(options, rule_version=1)  # Keep the first version of the rule that decides verdicts.
     if isinstance(options, DataOptions):
-        return replace(options, hub_options=None)
+        return replace(options, hub_options=None)  # These would load the tokenizer from the model's revision.
     if isinstance(options, TableOptions):
         # In those formats, `seeds: N` means exactly the seeds 0 to N - 1, so a table cannot number them from 1.
         options = replace(options, seeds_given_as_count=False)
         if options.order and is_score_column(options.order):
+            # `order` sorts the rows of one trial, and `repeats` says whether the first or the last of them is used.
             best = BestRowRule(max=options.order) if options.repeats == "last" else BestRowRule(min=options.order)
             return replace(options, best=best, order=None, repeats="error")
     return options

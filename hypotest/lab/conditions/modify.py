@@ -24,11 +24,15 @@ _NUM_EXTRA_SEEDS = 4
 def _is_modification_random(step: Modify, intervened_model: IntervenedModel, context: StepContext) -> bool:
     """Return whether the function gives different networks for different seeds.
 
+    One random draw then affects all test examples at once, because they all pass through the same network.
+
     hypotest rejects networks whose forward pass is random, so any difference in outputs comes from the function.
     """
     seeds = range(intervened_model.seed, intervened_model.seed + 1 + _NUM_EXTRA_SEEDS)
     networks = (
-        apply_modification(step, dataclasses.replace(intervened_model, seed=seed), (), context).network
+        apply_modification(
+            step, dataclasses.replace(intervened_model, seed=seed), earlier_steps=(), context=context
+        ).network
         for seed in seeds
     )
     first = next(networks)

@@ -159,7 +159,7 @@ class Network:
 
         def logits(batch: torch.Tensor) -> torch.Tensor:
             return self._logit_extractor.logits(
-                self.input_format.call(replacement, self.prepare_inputs(batch), self.module), len(batch)
+                self.input_format.call(replacement, self.prepare_inputs(batch), signature_from=self.module), len(batch)
             )
 
         return self._run_grouped_by_length(logits, images)
@@ -508,7 +508,7 @@ class Network:
                 torch.backends.cudnn.enabled = False  # cuDNN's recurrent layers have no backward pass in eval mode.
             with self.planned_precision(), nullcontext() if self.is_built_in else self._report_module_errors(images):
                 output = self.input_format.call(self.module, self.prepare_inputs(images, channels_last))
-        return self._logit_extractor.logits(output, len(images), self.module.training)
+        return self._logit_extractor.logits(output, len(images), training=self.module.training)
 
     def _compute_features(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
         feature_layer = self._feature_layer

@@ -89,7 +89,7 @@ def run_ablations(
         """Test that skipping each set of layers changes nothing, using the first request that skips that set."""
         batch = EditBatch(split_view, index, edits)
         pixels = split_view.pixels(index)
-        recorded = _record_outputs(network, pixels, swapped_statistics, can_skip)
+        recorded = _record_outputs(network, pixels, swapped_statistics, layer_sets=can_skip.keys())
         for layers in can_skip:
             first_request = requests[skippable_layers.index(layers)]
             hooks = collect_hooks(first_request.edits, batch)
@@ -154,6 +154,7 @@ def _record_outputs(
 
     layers = {layer for layer_set in layer_sets for layer in layer_set}
     if layers:
+        # The fused fast path of torch's transformer layers does not call their submodules, so none would be recorded.
         with ExitStack() as stack, disable_attention_fast_path():
             for layer in layers:
                 stack.enter_context(wrap_forward(layer, functools.partial(record, layer)))

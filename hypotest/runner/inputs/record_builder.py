@@ -238,6 +238,7 @@ class _RecordBuilder:
         if not self._is_before_run:
             self._add_argument_folders()
             self._add_whole_project_if_untraced()
+        # `may_be_input` is false for files of the system and of environments, and for the state files of tools.
         self._reads = {
             path: signatures
             for path, signatures in self._reads.items()
@@ -446,7 +447,7 @@ class _RecordBuilder:
         elif path in self._written and path in self._context.small_files:
             observed.edited_in_place.append(path)
         for name in self._names_of(path):
-            if writer:
+            if writer:  # An input of the kind "output" is a file that another run wrote.
                 observed.record[InputKey("output", name)] = digest or UNKNOWN_DIGEST
             elif digest and is_dotenv(path) and os.path.exists(path):
                 observed.record[InputKey("dotenv", name)] = hash_dotenv(path)

@@ -21,7 +21,7 @@ class Relabel(Step):
     )
 
     yaml_key = "relabel"
-    changes = "labels"
+    changes = "labels"  # This says what the step modifies.
 
     @property
     def is_random(self) -> bool:

@@ -69,6 +69,7 @@ def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: St
         inputs, raw_labels = _read_split(returned_splits[split], location, options, on_status, records)
         inputs_by_split.append(inputs)
         label_columns.append((location, raw_labels))
+    # Convert the labels of all splits to class numbers, with one numbering.
     labels = encode_labels(label_columns, notes)
     raw_splits = [
         RawSplit(location, inputs, split_labels)
@@ -189,6 +190,7 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
     with report_user_errors(location):
         items = (dataset[index] for index in range(len(dataset))) if _is_map_style(dataset) else dataset
         for row, item in enumerate(items, 1):
+            # `options.image` and `options.label` are the keys of the input and the label, if the plan names them.
             if isinstance(item, Mapping) and TOKENS_KEY in item and not options.image:
                 label = _get_field(item, options.label, LABEL_NAMES, "label", location)
                 image: Any = {key: item[key] for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in item}

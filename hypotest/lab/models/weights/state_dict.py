@@ -84,7 +84,7 @@ def load_weights(module: nn.Module, weights: Weights, checkpoint_path: object) -
             if names[0] in tensors and not all(_equal_with_nan(tensors[name], tensors[names[0]]) for name in names)
         ],
     }
-    problems = [f"{text} {format_list(names, 3)}" for text, names in mismatches.items() if names]
+    problems = [f"{text} {format_list(names, max_items=3)}" for text, names in mismatches.items() if names]
     if problems:
         raise InputError(
             f"{checkpoint_path} does not match the model: {'; '.join(problems)}.",
@@ -108,7 +108,7 @@ def get_storable_state(module: nn.Module) -> Weights:
     if unstorable:
         raise InputError(
             "the network's state dict cannot be saved or loaded, because these entries are not plain tensors: "
-            f"{format_list(unstorable, 3)}.",
+            f"{format_list(unstorable, max_items=3)}.",
             "Use a version of the network that is not quantised and does not define get_extra_state.",
             code="state_not_storable",
         )
@@ -257,7 +257,7 @@ def _check_unused_tensors(match: StateDictMatch, weights: Weights, checkpoint_pa
     if other_layers:
         raise InputError(
             f'{checkpoint_path} contains this network under "{prefix}", but it also contains other layers: '
-            f"{format_list(other_layers, 3)}.",
+            f"{format_list(other_layers, max_items=3)}.",
             "If those layers do not affect the network's outputs, give the checkpoint as "
             f"{_format_checkpoint_part(checkpoint_path, prefix)}. Otherwise, add them to the architecture.",
             code="checkpoint_has_other_layers",
@@ -269,8 +269,8 @@ def _check_unused_tensors(match: StateDictMatch, weights: Weights, checkpoint_pa
         return ()
     text = (
         f"{Path(str(checkpoint_path)).name} contains tensors that are not part of the network: "
-        f"{format_list(noteworthy, 3)}. They are ignored, so any effect that they had in the training code is missing "
-        "here."
+        f"{format_list(noteworthy, max_items=3)}. They are ignored, so any effect that they had in the training code "
+        "is missing here."
     )
     return (Note("checkpoint_has_unused_tensors", text),)
 
