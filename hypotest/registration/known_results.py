@@ -58,6 +58,7 @@ def with_known_results(statuses: Statuses, lock: Lock) -> Statuses:
         )
         notes.append(Note("known_hypothesis_removed", text))
     updated = replace(statuses, status=status, withdrawn=tuple(withdrawn), notes=tuple(dict.fromkeys(notes)))
+    # Look up in the lock the verdict that each withdrawn hypothesis had while it was confirmatory.
     return with_verdicts_of_withdrawn(updated, lock)
 
 
@@ -99,4 +100,5 @@ def _find_removed_names(lock: Lock, current_keys: set[Hashable]) -> list[str]:
 
 def _precedes_results(version: PlanVersion, lock: Lock) -> bool:
     """Return whether a version was locked before any result could be seen."""
+    # `table_absent` records that the table of results did not exist yet when the version was locked.
     return version.table_absent if version.plan.table else lock.precedes_results(version)

@@ -33,7 +33,7 @@ class CustomDerivation(Kind):
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with the canonical name of its split, which must not be taken from the test set."""
-        split = resolve_split(self.split, "split")
+        split = resolve_split(self.split, "split")  # The second argument is the option that an error points to.
         if parse_canonical_split(split).whole_split != "train":
             problem = (
                 f'{self.apply} would receive test examples from the split "{self.split}", and could fit the network '

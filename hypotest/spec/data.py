@@ -182,7 +182,7 @@ class DataOptions(Options):
                 code="data_path_and_function",
             )
         if self.function is not None:
-            parse_function_reference(self.function, "function")
+            parse_function_reference(self.function, key="function")  # Raises unless it has the form file.py:function.
         elif self.options:
             raise InputError(
                 '"options" holds the arguments of a function, but the data has no "function".',

@@ -28,8 +28,9 @@ _FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
     "If it marks a failed run, empty its cell": None,
     "has a scale of 0.01, as for percent": None,
 }
-"""Maps a phrase that identifies a format 1 warning as a flaw to the flaw's name, or to None if it cannot be accepted.
+"""Maps a phrase that identifies a format 1 warning as a flaw to the flaw's name.
 
+A plan can list that name under `accept` to keep its verdicts valid. None marks a flaw that no plan can accept.
 The phrases are fragments of the stored messages, and must keep their exact wording.
 """
 _PHRASES_ABOUT_ONE_MEASURE = ("is scored on.", "have different classes", "failed run", "a scale")

@@ -43,7 +43,8 @@ def estimate_fisher(context: UnlearningContext, split_view: SplitView) -> Gradie
     """Estimate the diagonal Fisher information as the mean squared batch gradient, as the method's authors do."""
     total = {weight: torch.zeros_like(weight) for weight in context.weights}
     num_batches = 0
-    for batch in context.iter_epoch(split_view, "fisher"):
+    # `purpose` selects the random streams for shuffling and augmentation.
+    for batch in context.iter_epoch(split_view, purpose="fisher"):
         num_batches += 1
         for weight, gradient in context.network.gradients(context.compute_loss(batch)).items():
             total[weight] += gradient.square()

@@ -198,7 +198,7 @@ class CommandRunner:
         return Note("command_gave_no_value", text)
 
     def all_failed_without_results(self, version: str) -> bool:
-        """Return whether commands were started under this version, and all of them failed without any result."""
+        """Return whether commands were started under the plan version with this hash, and all failed without result."""
         attempts = (attempt for recipe in self.recipes_by_job.values() for attempt in self._store.attempts(recipe))
         # An attempt may have shown results to the author unless its command failed by itself, before giving any.
         gave_results = [

@@ -2,6 +2,9 @@
 
 The main process and each worker have their own `RunRecorder`. A stored run is identified by its journal entry, which
 names the run's revision and its input record. An input of the kind "output" is a file that another run wrote.
+
+When a run is carried over to a new revision, or an amendment updates its hashes, the journal gets a new entry that
+*replaces* the run's earlier one.
 """
 
 import json
@@ -69,6 +72,7 @@ class RunRecorder:
         self.journal = Journal(setup.store, list(setup.revisions_by_version))
 
     def make_context(self, declared: DeclaredInputs, start_time_ns: int) -> RunContext:
+        """Return what is needed, besides the observed events, to build the input record of one run."""
         setup = self.setup
         return RunContext(
             declared=declared,

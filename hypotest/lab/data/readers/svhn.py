@@ -34,6 +34,7 @@ def read_svhn(tree: FileTree, folder: TreePath, options: DataOptions) -> RawData
                 DOWNLOAD_AGAIN_HINT,
                 code="missing_svhn_arrays",
             )
+        # `encode_labels` converts several columns of labels to class numbers. Here there is only one column.
         (labels,) = encode_labels([(location, arrays["y"].ravel())], notes)
         images = arrays["X"].transpose(3, 2, 0, 1)  # (N, C, H, W).
         raw_splits.append(RawSplit(location, images, np.where(labels == 10, 0, labels)))
