@@ -67,10 +67,11 @@ def build_comparison_result(
     effective_size = float(conventional.effective_n)
     is_sign_test = analysis.test == "sign"  # Its posterior does not use the Cauchy prior.
     return dataclasses.replace(
+        # The sample leaves out the seeds or tasks at which a run diverged, but the reported size includes them.
         build_unmeasured_result(comparison, 1 if data.is_one_network else sample.n + len(data.diverged)),
         left=left,
         right=right,
-        points=data.points,
+        points=data.points,  # The seed, class or task that each of the sides' values belongs to.
         estimate=data.estimate,
         ci=(float(sample.means) - half_width, float(sample.means) + half_width),
         bounds=bounds,

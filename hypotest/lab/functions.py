@@ -132,6 +132,7 @@ class UserCodeLoader:
                     self._sibling_imports(path),
                     preserve_torch_settings(),
                     # Random draws at import time must not depend on which job loads the file first.
+                    # The string labels the random stream.
                     seed_global_generators(0, "user's file"),
                     self._call_scope(path, ""),
                 ):

@@ -6,7 +6,7 @@ a `MetricResult`, and raises `InputError` if the sample is too small for a relia
 finite, as after a diverged training, the value is NaN.
 
 Start with `result.py`. The metrics are in `classification`, `ranking`, `means` and `text`. Importing this package needs
-only NumPy, because the lab must work where little else is installed.
+only NumPy, because `hypotest.lab` uses it and must work where little else is installed.
 """
 
 from typing import NamedTuple

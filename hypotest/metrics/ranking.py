@@ -31,7 +31,9 @@ def auroc(scores: ArrayLike, labels: ArrayLike, blocks: ArrayLike, *, positive: 
     require_class_sizes([positive, f"not {positive}"], sizes, MIN_AUROC_CLASS_SIZE, "auroc")
     groups = Blocks(blocks)
     value, leave_one_out = _auroc_with_leave_one_out(np.asarray(scores, dtype=np.float64), is_positive, groups)
-    # Examples of the smaller class whose scores say nothing would have an AUROC of one half.
+    # The limits set the allowance for rare examples. A rare type may be missing among the `rare_count` examples of
+    # the smaller class. If all of them were of a type whose scores say nothing, the AUROC would be one half, so it
+    # would change by at most `rare_change`.
     return groups.jackknife_result(value, leave_one_out, groups.limits(rare_change=0.5, rare_count=min(sizes)))
 
 

@@ -47,7 +47,9 @@ def wer(predictions: Sequence[str], references: Sequence[str], blocks: ArrayLike
             "Check that the references are read from the right column.",
             code="constant_labels",
         )
-    return ratio_result(errors, words, Blocks(blocks), find_binary_range(errors[words > 0] / words[words > 0], (0, 1)))
+    # The allowance for rare examples applies only if each example's error rate is 0 or 1. Otherwise this is 0.
+    rare_change = find_binary_range(errors[words > 0] / words[words > 0], value_range=(0, 1))
+    return ratio_result(errors, words, Blocks(blocks), rare_change=rare_change)
 
 
 def _count_errors(chunk: Any) -> int:

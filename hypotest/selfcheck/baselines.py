@@ -78,7 +78,8 @@ def compute_accuracy(
 ) -> float:
     """Return the accuracy when image i is normalised with `class_statistics[assigned_classes[i]]`.
 
-    Without those two arguments, the model keeps its own statistics. `layers` and `only` are as in `load_statistics`.
+    Without `assigned_classes` and `class_statistics`, the model keeps its own statistics. `layers` and `only` are as
+    in `load_statistics`.
     """
     original = copy_statistics(model)
     correct = torch.zeros((), device=images.device)

@@ -152,6 +152,7 @@ def shift_p_value(quantity: RepeatedQuantity) -> float:
         group_shift = float(differences.mean())
         seed_variance = _pool_variances(group.reported, group.rerun)
         n_differing = int(np.sum(np.abs(differences) > _NEGLIGIBLE_SHARE_OF_NOISE * np.sqrt(seed_variance.value)))
+        # The mean divides by the number of seeds, and only the seeds that differ add to the variance of the sum.
         weight = max(1, n_differing) / len(differences) ** 2
         if seed_variance.value > 0 or group.blocks is None:
             variance = weight * (2 * seed_variance.value + group.resolution**2)

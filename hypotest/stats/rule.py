@@ -167,6 +167,8 @@ class DecisionRule:
         if self.options.skew:
             above = self._allow_for_skew(above, sample, side=1, boundary=boundary)
             below = self._allow_for_skew(below, sample, side=-1, boundary=boundary)
+        # Under `tasks: fixed`, a seed's results may be correlated across tasks. The t test must then also pass with
+        # the standard error that allows for this. For any other sample, `correlated` is None.
         correlated = sample.if_tasks_are_correlated
         if correlated:
             above = _require_t_test(above, correlated, side=1, boundary=boundary)
@@ -193,6 +195,7 @@ class DecisionRule:
         is_needed = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare_allowance))
         if not is_needed.any():
             return evidence
+        # `is_needed` marks the studies for which the p-value with the allowance is computed.
         skewed = HalfWidth(sample, side, self._skew).p_value_at(side * (sample.means - boundary), is_needed)
         return evidence._replace(deciding_p=np.where(is_needed, np.maximum(skewed.p, evidence.p), evidence.p))
 

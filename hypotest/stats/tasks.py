@@ -94,6 +94,7 @@ def summarize_fixed_tasks(
             [summarize_paired(totals, sample.tolerance) for totals in totals_by_seed]
         ).components
         standard_errors = np.maximum(standard_errors, of_totals.standard_errors)
+    # `effective_n` scales the Bayesian prior. It is set to `n_units`, the number of independent observations.
     component = component._replace(
         standard_errors=standard_errors, effective_n=component.n_units, runs_per_group=_RUNS_ASSUMED_PER_TASK
     )

@@ -114,6 +114,7 @@ def estimate_power(
             chances=_verdict_probabilities(outcome) if n else None,
             needed=None if needed is None else needed * step,
             expected=float(outcome.seeds.mean()) if analysis.looks and unit == "seed" else None,
+            # An effect's `example_component` is its estimate of the variance from sampling examples.
             lacks_examples=needs_example_spread
             and not all(effect.example_component for effect in simulator.effects[claim.name]),
         )
@@ -254,6 +255,7 @@ class _Simulator:
         if self.effect_sources[claim.name] != "pilot":
             return failed
         for control in (*self._design.controls_for(claim), *claim.given):
+            # Without the pilot's block sums, the effect has no variance from sampling examples.
             effect = effect_sizes.effect_from_pilot(control, self._pilot._replace(blocks={}), self._design.catalog)
             if effect:
                 # Keyed by the control's identity, the draws are the same for every hypothesis and look.

@@ -42,6 +42,7 @@ def _build_score_function(
     labels = intervened_model.view(measure.split).labels
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        """Score the examples at the positions `index` in the split. An output that is not finite gives NaN."""
         if measure.measure == "accuracy":
             return mask_non_finite((outputs.argmax(dim=1) == labels[index]).float(), outputs)
         log_likelihood = outputs.log_softmax(dim=1).gather(1, labels[index, None])[:, 0]

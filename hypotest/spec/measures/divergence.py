@@ -48,7 +48,7 @@ class ResolvedDivergence(Divergence):
 
     steps: tuple[Step, ...] = ()
 
-    is_user_facing: ClassVar[bool] = False
+    is_user_facing: ClassVar[bool] = False  # A plan cannot use this class directly.
 
     @property
     def reference_steps(self) -> tuple[Step, ...]:

@@ -44,7 +44,7 @@ class Membership(Measure):
     value_range = (0.0, 1.0)
     is_mean_of_scores = False
     is_random = False
-    uses_class_outputs = True
+    uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     reads_outputs = True
 
     @property

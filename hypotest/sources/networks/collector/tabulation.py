@@ -123,6 +123,8 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
 
     def detail_frames(evaluation: NetworkEvaluation, cell: Cell) -> Iterator[pl.DataFrame]:
         measure = inputs.catalog.measure(cell)
+        # A breakdown is a measure's result by confidence bin or by layer. Sample limits are the numbers that the
+        # analysis needs beyond the block sums, for example for the allowance for rare examples.
         has_own_details = measure.recorded_breakdown or measure.has_sample_limits
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
         # If `cell` tests robustness, `clean_cell` measures the accuracy without its attack or corruption.

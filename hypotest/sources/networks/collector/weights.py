@@ -98,7 +98,7 @@ class NetworkWeights:
         return self._base is not None and self.digest == self._base.digest
 
     def source_models_for(self, step_list: Iterable[Step]) -> SourceModels:
-        """Return the source models on which these steps make images for this network."""
+        """Return the source models on which these steps compute attacks or derived data for this network."""
         make_weights = functools.partial(NetworkWeights, inputs=self._inputs, store=self._store)
         return SourceModels(step_list, self._seed, self._inputs, make_weights)
 
@@ -265,6 +265,7 @@ class NetworkWeights:
         network = self._inputs.create_network(self._requesting_model, self._seed)
         # A replica is an independent repetition of the training under the same seed, so it needs a seed of its own.
         seed = derive_replica_seed(self._seed, self._options.replica)
+        # This raises if a user-defined network now gets other initial weights than when the study's run began.
         self._inputs.check_initial_weights(self._requesting_model)
         key = self._resume_snapshot_key()
         device = describe_device(self._data.device)
@@ -272,7 +273,10 @@ class NetworkWeights:
         # Through this object, the training steps reach the source models and the images that are already stored.
         services = StoreBackedServices(self._source_models, self._data, self._store, version_hash, progress, name)
         user_code = self._inputs.cache.user_code
-        with explain_out_of_memory(name, "training"), locate_errors_at("models", self._origin_model):
+        with (
+            explain_out_of_memory(name, fixed_batch_activity="training"),
+            locate_errors_at("models", self._origin_model),
+        ):
             unmodified = IntervenedModel(network, self._data, self._seed)
             images, attack = prepare_training_split(
                 self._training_steps,
@@ -312,7 +316,7 @@ class NetworkWeights:
             if options.unlearn:
                 progress.begin(f"{self._label}: unlearning")
                 with (
-                    explain_out_of_memory(self._label, "unlearning"),
+                    explain_out_of_memory(self._label, fixed_batch_activity="unlearning"),
                     locate_errors_at("models", self._model, "unlearn"),
                 ):
                     unlearn(network, self._data, options.unlearn, self._seed, user_code, progress.advance)

@@ -45,7 +45,8 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
         cell_steps = catalog.all_steps(cell)
         condition_name = catalog.condition_name_in_plan(cell)
         if any(isinstance(step, Modify) for step in cell_steps):
-            # A user's function changes the network, so ablations cannot be tried on the unmodified one.
+            # A user's function changes the network, so the built-in steps that ask for a dry run (ablations and
+            # test-time adaptation) cannot be tried on the unmodified one.
             cell_steps = tuple(step for step in cell_steps if not step.needs_dry_run)
         # Each item is a model's name, a step to try on it, and the name of the step's condition.
         step_uses = [(cell.model, step, condition_name) for step in cell_steps]
