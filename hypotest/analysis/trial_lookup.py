@@ -110,6 +110,7 @@ class TrialLookup:
         # All sets of blocks share one column, in which block i has the number batch * max_blocks + i.
         rows = rows.filter(pl.col("block") // max_blocks == batch).with_columns(pl.col("block") % max_blocks)
         blocks = CellBlocks.from_rows(rows, seeds, max_blocks, is_clustered=bool(batch) or self.is_clustered(cell))
+        # Some metrics also store what limits their evidence, such as the size of the rarest class, as details.
         if blocks and all(self.has_detail(cell, part) for part in SampleLimits._fields):
             return blocks.with_limits(*(self.detail_values(cell, part, seeds)[0] for part in SampleLimits._fields))
         return blocks
@@ -160,6 +161,7 @@ class TrialLookup:
         unit = self.design.plan.analysis.unit
         if unit == "seed":
             values = self.values_by_seed(cells, seeds)
+            # This is the batch size of test-time adaptation, or 0 without it.
             batch = self.design.catalog.cluster_size(cells)
             blocks = self.available_blocks(cells, seeds, batch) if len(seeds) == 1 else {}
             return compute_pseudo_values(values, blocks) if len(blocks) == len(cells) else values

@@ -63,6 +63,7 @@ def pass_at_k(successes: ArrayLike, attempts: ArrayLike, blocks: ArrayLike, *, k
     For a problem with c successes in n attempts, this is 1 - C(n - c, k) / C(n, k) (Chen et al., 2021).
     """
     successes, attempts = _check_attempts(successes, attempts, k)
+    # `rare_change` is the most that a type of problem that the test set lacks could change a problem's score.
     return Blocks(blocks).mean_result(1 - _probability_of_all(attempts - successes, attempts, k), rare_change=1.0)
 
 
@@ -85,6 +86,9 @@ def ratio_result(
     """Return the result of the metric transform(sum(totals) / sum(weights)).
 
     A few heavy examples can outweigh the rest, so examples and blocks are counted by Kish's effective sample size.
+
+    `rare_change` sets the allowance for rare examples. It is how far the value would move if every example were of a
+    type that the test set lacks, such as 1 for a success rate. It is 0 if the metric has no such bound.
     """
     if not np.isfinite(totals).all():
         return groups.undefined_result()

@@ -92,6 +92,7 @@ def effect_from_expectation(
     if expectation.example_spread and comparison.max_seeds > 1:
         n_examples = min(example_counts[cell] for cell in comparison.cells)
         n_blocks = min(n_examples, DEFAULT_BLOCK_COUNT)
+        # Each block is one observation, so `stds` is the standard deviation of the mean over one block's examples.
         component = make_component(
             n_blocks,
             stds=np.array(expectation.example_spread * math.sqrt(n_blocks / n_examples)),
@@ -116,6 +117,7 @@ def predict_rare_allowance(
 ) -> RareExampleAllowance | None:
     """Predict the allowance for rare examples before a run, from the measures that are known to score 0 or 1."""
     binary_cells = (cell for cell in comparison.cells if cell in example_counts and catalog.is_binary(cell.measure))
+    # `max_change` is the most by which one example's score can change.
     return combine_rare_allowances(
         comparison, {cell: RareExampleAllowance(max_change=1, n_examples=example_counts[cell]) for cell in binary_cells}
     )
@@ -153,7 +155,8 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
         examples.residuals,
         examples.n_effective_blocks,
     )
-    return dataclasses.replace(effect, example_component=sample.components[-1], rare_allowance=examples.rare_allowance)
+    example_component = sample.components[-1]  # This is the one that `add_example_variance` added.
+    return dataclasses.replace(effect, example_component=example_component, rare_allowance=examples.rare_allowance)
 
 
 def _fit_noise(sample: Differences) -> NoiseModel:

@@ -163,6 +163,7 @@ class ConditionResolver:
                     ablation = step.resolve_layers(self._structure, label)
                     addition = ResolvedCondition(entry, (ablation,), step.layer_sweep, referenced_names)
                 elif isinstance(step, Swap):
+                    # The result is None if the swap would have no effect on this network.
                     swap = step.resolve_layers(self._structure, label, condition_so_far.steps)
                     addition = ResolvedCondition(entry, (swap,) if swap else (), step.layer_sweep)
                 else:
@@ -221,7 +222,7 @@ class ConditionResolver:
         where = "conditions", strip_sweep_label(entry), "like"
         chosen = lookup_name(name, members)
         if not chosen:
-            remedy = suggest_known_names(name, "condition", list(members) or self._entries, "The plan's")
+            remedy = suggest_known_names(name, "condition", list(members) or self._entries, possessive="The plan's")
             raise InputError(
                 f'"like" in condition "{entry}" refers to "{name}", which is not a condition.',
                 remedy,

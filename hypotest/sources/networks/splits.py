@@ -40,7 +40,7 @@ class SplitResolver:
         # `lookup_name` returns an exact match under the key None, and the members of a sweep under their labels.
         split_name = lookup_name(name, list(self._selections)).get(None)
         if split_name is None:
-            remedy = suggest_known_names(name, "split", [*WHOLE_SPLITS, *self._selections], "The plan's")
+            remedy = suggest_known_names(name, "split", [*WHOLE_SPLITS, *self._selections], possessive="The plan's")
             raise InputError(f'"{name}" is not a split.', remedy, code="unknown_split").at(*where)
         if split_name in splits_in_progress:
             raise InputError(

@@ -358,6 +358,7 @@ def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDer
     layers = catalog.layers[cell.model]
     first_step = cell_steps[0] if cell_steps else None
     statistics_are_replaced = isinstance(first_step, Swap) and first_step.replaces_all_statistics(layers)
+    # A later step that modifies the network, its activations or its statistics might use the original statistics.
     statistics_are_replaced &= not any(
         step.changes in ("network", "activations", "statistics") for step in cell_steps[1:]
     )

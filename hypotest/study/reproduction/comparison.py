@@ -172,6 +172,7 @@ class _BothSides:
         for side, values_by_cell in enumerate((self._reported, self._rerun)):
             for cell, values in values_by_cell.items():
                 values_by_measure[cell.measure][side].extend(filter(math.isfinite, values.values()))
+        # A measure's resolution is the smallest step between its values, such as one example's share of an accuracy.
         self._resolutions = {
             measure: agreement.estimate_resolution(np.array(first), np.array(second))
             for measure, (first, second) in values_by_measure.items()
@@ -205,6 +206,7 @@ class _BothSides:
         for name, (first, second) in tables.items():
             if first is None or second is None:
                 continue
+            # Details are breakdowns of a trial, such as its means by class. The column "part" names the breakdown.
             shared = [*CELL_COLUMNS, "part"] if name == "details" else CELL_COLUMNS
             first, second = self._rerun_rows(first), self._rerun_rows(second)
             first, second = first.join(second, on=shared, how="semi"), second.join(first, on=shared, how="semi")
@@ -277,8 +279,10 @@ class _BothSides:
             rows = pl.concat(scores[cell].with_columns(weight=weight) for cell, weight in weights.items())
             rows = rows.filter(pl.col("seed").is_in(side_seeds))
             if self._design.resamples_examples:
-                # Blocks of whole batches are a second set, whose numbers start at the batch size times the block count.
-                rows = rows.filter(pl.col("block") // catalog.block_count == catalog.cluster_size(weights))
+                # Under test-time adaptation, a second set of blocks is stored that never splits a batch. Its numbers
+                # start at the batch size times the block count. Without adaptation, that batch size is 0.
+                adaptation_batch_size = catalog.cluster_size(weights)
+                rows = rows.filter(pl.col("block") // catalog.block_count == adaptation_batch_size)
             sides.append(_compute_residuals(rows, side_seeds))
         (reported, reported_means), (rerun, rerun_means) = sides
         is_usable = reported.shape[1] == rerun.shape[1] > 1 and np.isfinite(rerun).all()
@@ -313,7 +317,10 @@ def _index_scores(design: Design, measurements: Measurements) -> dict[Cell, pl.D
 
 
 def _compute_residuals(rows: pl.DataFrame, seeds: list[int]) -> tuple[FloatArray, FloatArray]:
-    """Return the residual of each seed and block, and the mean of each seed, from block sums that have a weight."""
+    """Return the residual of each seed and block, and the mean of each seed, from block sums that have a weight.
+
+    A block's residual is its contribution to the mean, minus what an average block of its size would contribute.
+    """
     n_examples = pl.col("size").sum().over(TRIAL_COLUMNS)
     mean = pl.col("value").sum().over(TRIAL_COLUMNS) / n_examples
     rows = rows.select(

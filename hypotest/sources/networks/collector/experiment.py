@@ -118,7 +118,8 @@ class Experiment:
             RunError: If a worker fails, or an input changes during the run.
         """
         self.provenance.record_all_inputs(version_hash)
-        if seed_budget or self._commands.recipes_by_job:
+        has_training_commands = bool(self._commands.recipes_by_job)
+        if seed_budget or has_training_commands:
             self._design = dataclasses.replace(self.inputs.design, seed_budget=seed_budget)
             jobs = command_checkpoints.list_command_jobs(self._design)
             # The first checkpoint is validated early, so that a mistake in the plan does not waste all runs.
@@ -306,8 +307,8 @@ class Experiment:
                 yield Flaw(
                     f'The "apply" function of model "{name}" did not change any weight.',
                     "Check that the function modifies the module that it receives, or returns the modified module.",
-                    "idle_condition",
-                    tuple(cell for cell in self._design.cells if cell.model == name),
+                    accept_name="idle_condition",
+                    cells=tuple(cell for cell in self._design.cells if cell.model == name),
                 )
 
     def _devices(self) -> str:
@@ -322,6 +323,7 @@ class Experiment:
         command_jobs = self._commands.recipes_by_job
         versions_by_artifact = [json.loads(text) for text in sorted(self.store.libraries_used)]
         # The input records of the user's functions and commands, with the package versions that they ran with.
+        # `original=True` gives the versions at the time of the run, even if `amend --keep-runs` has updated them since.
         records = [
             *self.provenance.records_in_use(),
             *(self._commands.inputs_of(job, original=True) for job in command_jobs),

@@ -91,7 +91,7 @@ class CheckedInputs(NetworkInputs):
                 weights=weight_hashes,
                 auxiliary_data=self._check_auxiliary_data(name),
                 hub_config=hub_config_hash,
-                text_table=data.table_digest,
+                text_table=data.table_digest,  # For texts, this is the hash of all columns of their table.
                 initial_weights=self.initial_weights[name].digest if name in self.initial_weights else "",
             )
             context.check_training()
@@ -100,6 +100,7 @@ class CheckedInputs(NetworkInputs):
             self._record_issues(name, context.check_training_condition(self._cells_by_model[name]))
         for cell in design.cells:
             self._record_issues(cell.model, self.model_contexts[cell.model].check_cell(cell))
+            # Look for scored examples that also occur in the training data, or that are duplicates of each other.
             self._record_issues(cell.model, model_context.check_overlaps(cell, self.model_contexts[cell.model], design))
         for claim in design.hypotheses:
             unit = design.sampling_unit(claim)
@@ -271,7 +272,7 @@ class CheckedInputs(NetworkInputs):
                 "The data has no test split, so hypotest drew one. The checkpoint may have been trained on it.",
                 "Use data that has its own test split. If the checkpoint was trained on none of this data, add "
                 '"test_share: 1".',
-                "own_split",
+                accept_name="own_split",
                 where=("data",),
             )
 
@@ -291,7 +292,9 @@ class CheckedInputs(NetworkInputs):
         """Return whether a flaw of model `name` affects a cell that measures it or uses it as a source model."""
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
-        is_attacked = cell.model != name or any(isinstance(step, Attack) for step in cell_steps)
+        # An attack uses the network's outputs whatever the measure is. A source model is treated as attacked too.
+        is_source_model = cell.model != name
+        is_attacked = is_source_model or any(isinstance(step, Attack) for step in cell_steps)
         # `accept_name` identifies the flaw. It is the name that a plan would list under `accept`.
         if flaw.accept_name == "spare_outputs":  # The network has more outputs than the data has classes.
             return is_attacked or measure.uses_class_outputs
@@ -400,8 +403,9 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
                 "The network's gradient with respect to its inputs is zero, so adversarial training, a gradient "
                 "regulariser, or generating training data from that gradient has no effect.",
                 "Remove rounding, detach() and no_grad() from the network's forward pass.",
-                "masked_gradients",
+                accept_name="masked_gradients",
             )
     elif is_regularised:
         with report_user_errors("the network's second derivative", 'Remove "ligs" from its training.'):
-            compute_ligs_penalty(network, images, labels, torch.full_like(images, 0.01)).backward()
+            perturbation = torch.full_like(images, 0.01)
+            compute_ligs_penalty(network, images, labels, perturbation).backward()
