@@ -90,6 +90,7 @@ class _Evaluator:
         if run_mcmc:
             libraries += ["pymc", "nutpie", "arviz"]
         measurements = self._inspector.measurements
+        # These notes warn of a plain average over tasks whose scores have very different magnitudes.
         level_notes = unequal_level_notes(design, measurements.trials.select(*Cell._fields, "value").iter_rows())
         verdicts = Verdicts(
             title=design.plan.title,

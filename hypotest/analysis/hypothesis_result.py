@@ -225,6 +225,7 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     first, *others = all_data
     # A single remaining seed would be tested over its examples, which answers a different question.
     # `points` are the seeds, classes or tasks that the differences belong to.
+    # `data.examples` holds the variation between test examples, if the analysis allows for it.
     min_points = 3 if any(data.examples for data in all_data) else 2
     if first.analysis.unit == "example" or not min_points <= len(first.points) <= MAX_LEAVE_ONE_OUT:
         return None

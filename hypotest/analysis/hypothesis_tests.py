@@ -142,6 +142,7 @@ class HypothesisTester:
         distinct_positions = self._inspector.distinct_seed_positions_by_group(comparison)
         for group, positions in zip(comparison.run_groups, distinct_positions, strict=True):
             run_groups.append(replace(group, seeds=tuple(group.seeds[position] for position in positions)))
+        # `unpaired` holds the run groups of an unpaired comparison, and is empty for a paired one.
         if not comparison.unpaired:
             return run_groups[0]
         smallest_group_seeds = min((runs.seeds for runs in run_groups), key=len)

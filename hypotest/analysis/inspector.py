@@ -68,8 +68,10 @@ class Inspector(ABC):
         """
         groups = comparison.run_groups
         positions_by_group = [self.distinct_seed_positions(group) for group in groups]
+        # Only a comparison over the tasks of a benchmark has a `task_rule`.
         if not comparison.task_rule:
             return positions_by_group
+        # For each run group, this gives the number of its method, which is one of the things compared on every task.
         methods = FixedTasks.from_comparison(comparison).methods
         distinct_seeds: dict[int, set[int]] = defaultdict(set)
         for method, group, positions in zip(methods, groups, positions_by_group, strict=True):

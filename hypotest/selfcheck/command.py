@@ -40,7 +40,7 @@ def check_device(name: str, *, speed: bool = True) -> bool:
             repeats=2,
         )
         # `rates` holds the images per second of each way of training. Those whose names start with BASELINE_PREFIX are
-        # plain DataLoader loops, and those with LAB_PREFIX are hypotest's own training in each precision.
+        # plain DataLoader loops, and those with HYPOTEST_PREFIX are hypotest's own training in each precision.
         best_loop_rate = max(rate for variant, rate in rates.items() if variant.startswith(timing.BASELINE_PREFIX))
         for variant, rate in rates.items():
             if variant.startswith(timing.HYPOTEST_PREFIX):

@@ -83,6 +83,7 @@ class SignFlipTest(MeanTest):
         if sample.values is None:
             # Without the individual differences, approximate the test by a t test.
             n = sample.n
+            # The first variance component is that of the differences themselves, without the sampling of examples.
             t = sample.first_component_only.t_statistic(boundary) * math.sqrt(self.efficiency)
             above, below = (np.maximum(t_test(side * t, n - 1).p, 2.0**-n) for side in (1, -1))
         elif sample.is_continuous:  # Simulated differences have no ties.
@@ -104,6 +105,7 @@ class SignFlipTest(MeanTest):
 def _t_test_p_values(sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability]:
     """Return the t test's p-values for a mean above and below `boundary`, using all variance components."""
     distances = sample.means - boundary
+    # `is_needed` selects the studies for which a p-value is computed.
     observed_side = HalfWidth(sample).p_value_at(np.abs(distances), is_needed=sample.standard_errors > 0)
     opposite_side = TailProbability(1 - observed_side.p, np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10))
     above = TailProbability(*np.where(distances > 0, observed_side, opposite_side))

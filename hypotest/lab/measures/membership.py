@@ -80,6 +80,7 @@ def _validate_membership(measure: Membership, model_context: ModelContext, name:
             'Set "others" to a split of the test data that has the same classes as "split".',
             "unmatched_classes",
         )
+    # Plans that were locked under the first version of the decision rule are exempt from this minimum.
     if measure.measure == "membership_tpr" and model_context.refuses_biased_samples:
         _require_enough_false_positives(measure.fpr, len(non_members), family_name)
     if measure.measure == "membership_tpr" and 0 < measure.fpr * len(non_members) < 1:

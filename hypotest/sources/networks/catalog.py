@@ -183,6 +183,7 @@ class NetworkCatalog(Catalog):
         return self.model_and_bases(model)[-1]
 
     def is_snapshot(self, model: str) -> bool:
+        """Return whether the model's networks are saved during its base's training."""
         options = self.plan.models[model]
         return bool(options.from_) and not options.derivation
 
@@ -307,6 +308,7 @@ class NetworkCatalog(Catalog):
             )
             remedy = "Use a condition that has no label-dependent step (such as a class swap), ablation or adaptation."
             raise InputError(problem, remedy, code="measure_needs_one_network").at("conditions", condition_name)
+        # "batch" means that the measure normalises by each batch's own statistics.
         if measure.norm_statistics_used == "batch" and any(step.changes == "statistics" for step in cell_steps):
             problem = (
                 f'measure "{cell.measure}" trains with batch statistics, so the swap in condition "{condition_name}" '

@@ -194,6 +194,7 @@ class NetworkInspector(Inspector):
                     "label_leak",
                     tuple(cells),
                     only_inflates_scores=True,  # A leak can only raise the score.
+                    # The leak inflates the control too, so a comparison that subtracts it is unbiased.
                     bias_control_cells=(control,),
                 )
 

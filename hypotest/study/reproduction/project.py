@@ -140,16 +140,20 @@ class _FileFinder:
         version = self._report.version
         self._add_attachments()
         for key, locked in sorted(self._lock.inputs_of(version.all_revisions).items()):
+            # An "imports" input is a Python file that an older lock hashed together with the files that it imports.
             if key.kind in ("file", "dotenv", "imports") and locked.digest != MISSING:
                 self._add_locked_file(key, locked.digest)
             elif key.kind == "files":
+                # The lock has one hash for many files under one folder.
                 self._add_locked_folder(key.name, locked.digest)
             elif key.kind in ("variable", "location"):
+                # A "location" is an environment variable that holds a path.
                 self._check_variable(key, locked.digest)
         for _, function, _ in iter_plan_functions(version.plan):
             self._add_unlocked(parse_function_reference(function).file, "not in the lock")
         if version.plan.models:
             self._add_data_and_checkpoints()
+        # A plan has revisions only if it runs commands or Python files of the author.
         if self._folder and version.all_revisions:
             self.files.folders = sorted(path.name for path in self._folder.iterdir() if _is_ordinary_folder(path))
             if version.format < 3:

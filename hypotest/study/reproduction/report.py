@@ -99,6 +99,7 @@ def read_report(pdf: Path, project: Path | None) -> VerifiedReport:
         if lock.is_anonymous or lock.is_redacted:
             judged = _restore_withheld_texts(judged, project_lock)
     _require_nothing_withheld(judged, pdf)
+    # `outdated` has a note for each verdict or status that this release would decide differently.
     notes = [*verification.outdated, *_describe_kept_runs(lock)]
     if not verification.complete:
         text = 'The pages could be checked only in part, so compare them with the values here. See "hypotest verify".'

@@ -132,7 +132,7 @@ def make_runs(
         workspace = prepared.workspace
         if not workspace.lock.versions:
             workspace.append(prepared.version)
-        entry = prepared.make_run_entry(workspace.lock.versions[-1].hash, ())
+        entry = prepared.make_run_entry(workspace.lock.versions[-1].hash, unrecorded_trials=())
         _require_same_experiment(report, prepared.design, entry.inputs)
         entry = workspace.record_run(entry)
         try:
@@ -247,6 +247,7 @@ def _compare_environments(reported: Measurements, rerun: Measurements) -> Iterat
     ]
     if differences:
         yield Note("versions_differ", f"The rerun used {format_list(differences, 8)}.")
+    # `with_flaws` appends only the flaws that the report lacks, so the slice holds the new ones.
     for flaw in reported.with_flaws(rerun.manifest.flaws).manifest.flaws[len(reported.manifest.flaws) :]:
         yield Note("flaw_only_in_rerun", f"The rerun found a flaw that the report does not record. {flaw}")
 

@@ -149,6 +149,7 @@ def _run_again(
     verdicts = _compare_verdicts(report, rerun.measurements) if is_complete else ()
     reasons = list(result.reasons)
     notes = [*preview.notes, *rerun.notes, *result.notes]
+    # This is a note that names the runs which differ, provided that at least half of all runs repeated exactly.
     if exceptional_runs := describe_exceptional_runs(result.trials):
         notes.append(exceptional_runs)
     # Where runs are mostly repeatable, noise is no excuse for a verdict that the reviewer's trials do not give.

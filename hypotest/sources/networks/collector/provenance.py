@@ -62,6 +62,7 @@ class CodeProvenance:
                 # The Python file has got a new revision since the artifact was computed. The artifact is still valid
                 # if the files that the code read at that time are unchanged.
                 record = {InputKey("file", name): digest for name, digest in legacy_file_hashes[file.digest].items()}
+                # With `strict`, a change to a file that the runs themselves write counts too.
                 changed_files = self._recorder.state.find_differences(record, strict=True)
                 if changed_files:
                     return False

@@ -50,6 +50,7 @@ class ModelDataContext:
         self.data = data
         self.train = catalog.model_options[model].train
         self.paired_by_example = catalog.plan.analysis.unit == "example"
+        # Whether a split that is too small for an unbiased measure is an error. Older plans are exempt.
         self.refuses_biased_samples = catalog.plan.analysis.allows_for_biased_measures
         self.sizes = {name: len(split) for name, split in data.splits.items()}
         """The number of examples in train, in test, and in each split that has been checked."""
@@ -263,7 +264,7 @@ class ModelDataContext:
 
 
 def check_overlaps(cell: Cell, context: ModelDataContext, design: Design) -> Iterator[Note | Flaw]:
-    """Yield the flaws and warnings about the examples on which a cell is scored."""
+    """Yield flaws and warnings if a cell's scored examples were also trained on, or duplicate each other."""
     scored = context.view(get_network_catalog(design).measure(cell).split)
     if scored.whole_split.name == "test":  # The scored examples are all or part of the test split.
         yield from _check_train_test_overlap(cell, scored, context, design)
