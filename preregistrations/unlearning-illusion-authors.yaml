@@ -8,7 +8,8 @@ format: 1
 title: Is forgetting an artefact of BatchNorm's statistics, under the authors' settings?
 about: >
   Tests "The BatchNorm illusion in unlearning" (arXiv 2609.08901), which reports that a forgotten class comes back once
-  BatchNorm's running statistics are estimated again.
+  BatchNorm's running statistics are estimated again. The network here is a ResNet-8, where the paper has a ResNet-18.
+  The measures "probe" and "centre" read the forgotten class from its features, by a linear and a nearest-centre classifier.
 attach_code: true
 known: >
   The pilot had one seed and eight epochs. Recalibration gave the original network 6 points of the class, so the illusion is

@@ -12,7 +12,14 @@ import sys
 from dataclasses import dataclass, replace
 
 from hypotest.analysis.interpretation import get_mean_and_bounds, has_equal_differences
-from hypotest.analysis.results import ComparisonResult, ComparisonSubject, SideResult, SideSubject, Verdicts
+from hypotest.analysis.results import (
+    BenchmarkResult,
+    ComparisonResult,
+    ComparisonSubject,
+    SideResult,
+    SideSubject,
+    Verdicts,
+)
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design, LinearCombination
 from hypotest.spec.analysis import Relation, one_sided_tests_for
@@ -231,6 +238,34 @@ class Effect:
         lowest, highest = self.thresholds[0], self.thresholds[-1]
         below, above = (low, lowest), (highest, high)
         return {"<": [below], ">": [above], "~": [(lowest, highest)], "!=": [below, above]}[self.relation]
+
+
+def build_planned_effect(comparison: Comparison, design: Design) -> Effect:
+    """Return the effect of a comparison that has not been measured, which is enough to state its prediction."""
+    subject = _find_subject(comparison, design.catalog)
+    rule = design.plan.analysis.tasks
+    benchmark = None
+    if rule and comparison.tasks:
+        statistics = tuple(dict.fromkeys(average.statistic for average in comparison.task_averages))
+        benchmark = BenchmarkResult(
+            rule=rule, statistics=statistics, scale=subject.task_scale, n_tasks=len(comparison.tasks)
+        )
+    left, right = (
+        SideResult(label=side.label, constant=not side.weights) for side in (comparison.left, comparison.right)
+    )
+    return Effect(
+        ComparisonResult(
+            label=comparison.label,
+            relation=comparison.relation,
+            margin=comparison.margin,
+            by_construction=comparison.is_constant,
+            n=len(comparison.seeds),
+            left=left,
+            right=right,
+            subject=subject,
+            benchmark=benchmark,
+        )
+    )
 
 
 def to_ratio(log_ratio: float) -> float:

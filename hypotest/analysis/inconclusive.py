@@ -90,9 +90,9 @@ def _describe_plain_t_test(judgement: Judgement) -> Note:
     evidence = judgement.tested.evidence_with(samples, judgement.rule.assuming_normality())
     p_support, p_negation = float(evidence.support.p), float(evidence.negation.p)
     if p_support < analysis.alpha:
-        outcome = f"would have supported it ({_format_p(p_support)})"
+        outcome = f"would have supported it ({_format_p(p_support)}), but errs more often than this rule"
     elif p_negation < analysis.alpha:
-        outcome = f"would have refuted it ({_format_p(p_negation)})"
+        outcome = f"would have refuted it ({_format_p(p_negation)}), but errs more often than this rule"
     else:
         outcome = f"would not have decided it either ({_format_p(p_support)})"
     test = "t test for folds" if analysis.folds and not analysis.tasks else "t test"
@@ -138,7 +138,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
         outcome = "support" if find_verdict_with(seeds) == "supported" else "refute"
         return Note(
             "more_tasks_needed" if is_by_task else "more_seeds_needed",
-            f"A study of about {seeds:,} {noun} with {similar} would {outcome} it.",
+            f"A new study of about {seeds:,} {noun} with {similar} would {outcome} it.",
         )
     if any(data.examples for data in data_by_index.values()):
         return Note("more_examples_needed", f"Deciding it takes more test examples; more {noun} alone would not.")

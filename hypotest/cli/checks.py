@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from hypotest.cli.console import make_console, print_warnings
-from hypotest.reporting.sentences import UNIT_PLURALS
+from hypotest.reporting.sentences import UNIT_PLURALS, WITHDRAWAL_COST
 from hypotest.sources.base import WorkEstimate
 from hypotest.spec.analysis import VERDICTS
 from hypotest.spec.formatting import format_count, format_list
@@ -32,6 +32,8 @@ def show_check(check: Check) -> None:
     if check.work and check.work.files_to_lock:
         files = format_list(check.work.files_to_lock, max_items=12)
         console.print(f"Inputs known so far: {files}. Any other files that the runs read will be added.")
+    for prediction in check.predictions:
+        console.print(prediction)
     statuses = check.standing
     status_by_hypothesis = statuses.status
     for status in dict.fromkeys(status_by_hypothesis.values()):
@@ -39,8 +41,7 @@ def show_check(check: Check) -> None:
         console.print(f"{status.capitalize()}: {', '.join(names)}.")
     for withdrawn in statuses.withdrawn:  # `withdrawn.fate` is "altered" or "dropped".
         console.print(
-            f"{withdrawn.name} was {withdrawn.fate} after its results were seen. "
-            "It counts as p = 1 in the correction for multiple comparisons."
+            f"Withdrawn: {withdrawn.name} was {withdrawn.fate} after its results were seen. It {WITHDRAWAL_COST}."
         )
     # `basis` says where the assumed effect size comes from. It is None if there is none, and so no power estimate.
     if any(power.basis for power in check.power):

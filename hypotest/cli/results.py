@@ -1,8 +1,5 @@
 """Print the results of commands: new plans, registrations, verdicts, exports and verifications."""
 
-import os
-import shlex
-import subprocess
 from pathlib import Path
 
 from rich.console import Console
@@ -11,6 +8,7 @@ from rich.text import Text
 from hypotest.analysis.effects import Effect
 from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.cli.console import make_console, print_warnings
+from hypotest.plan.reading.file import quote_for_shell
 from hypotest.reporting import claims, sentences
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.markup.inline import render_plain_text
@@ -32,7 +30,7 @@ _STEP_NAME_WIDTH = 13
 
 def show_new_plan(path: Path, *, is_drafted: bool) -> None:
     """Print where a new plan was written and what to do next. `is_drafted` means drafted from existing results."""
-    quoted = subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))
+    quoted = quote_for_shell(path)
     if is_drafted:
         make_console().print(
             f"Wrote {path}. The results already exist, so its hypotheses will be retrospective.\n"
@@ -53,13 +51,15 @@ def show_registration(registration: Registration) -> None:
         console.print(f"  {change}")
     if registration.kept_runs:  # How many finished runs `amend --keep-runs` has kept.
         console.print(str(registration.kept_runs))
+    for prediction in registration.predictions:
+        console.print(prediction)
     statuses = registration.standing
     for name, status in statuses.status.items():
         console.print(f"{status:<14}{name}")
-    for withdrawn in statuses.withdrawn:  # Its `fate` is "dropped" or "altered".
+    for withdrawn in statuses.withdrawn:
         console.print(
-            f"{withdrawn.fate:<14}{withdrawn.name} "
-            "(the report still lists it as first locked, and it counts in the correction as p = 1)"
+            f"{'withdrawn':<14}{sentences.name_withdrawn(withdrawn)}: "
+            f"the report still lists it. It {sentences.WITHDRAWAL_COST}."
         )
     print_warnings(console, (*statuses.notes, *registration.warnings))
     if registration.pdf:
@@ -161,7 +161,7 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
         _show_hypothesis(console, hypothesis, verdicts.analysis)
     for withdrawn in verdicts.withdrawn:
         explanation = sentences.describe_withdrawal(withdrawn, verdicts.analysis)
-        console.print(f"{withdrawn.fate:<{_VERDICT_WIDTH}}{withdrawn.name} ({explanation})")
+        console.print(f"{'withdrawn':<{_VERDICT_WIDTH}}{sentences.name_withdrawn(withdrawn)}: {explanation}")
     hypothesis_notes = list(dict.fromkeys(note for hypothesis in verdicts.hypotheses for note in hypothesis.warnings))
     first_of_each_kind = [group[0] for group in group_by(hypothesis_notes, lambda note: note.code)]
     shown_notes: list[str] = list(first_of_each_kind[:_MAX_WARNINGS])

@@ -28,6 +28,11 @@ def caveat(body: InlineText) -> ReportBlock:
     return {"kind": "mark", "body": body}
 
 
+def wide_text(body: InlineText) -> ReportBlock:
+    """Return text for a wide column, in which only very long names may be broken across lines."""
+    return {"kind": "wide", "body": body}
+
+
 def math_symbol(letter: str, subscript: str) -> ReportBlock:
     """Return a mathematical symbol with a subscript."""
     return {"kind": "symbol", "body": letter, "subscript": subscript}
@@ -56,6 +61,11 @@ def heading(text: InlineText, level: int = 1, aside: InlineText = "") -> ReportB
 def paragraph(*body: InlineText) -> ReportBlock:
     """Return a paragraph of body text."""
     return {"kind": "paragraph", "body": body}
+
+
+def small_paragraph(*body: InlineText) -> ReportBlock:
+    """Return a paragraph in a smaller size than the body text."""
+    return {"kind": "small", "body": body}
 
 
 def caption(*body: InlineText) -> ReportBlock:

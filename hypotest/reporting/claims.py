@@ -26,7 +26,7 @@ from hypotest.reporting.numbers import (
 )
 from hypotest.reporting.sentences import describe_sample, name_signed_units
 from hypotest.spec.analysis import AnalysisOptions, TaskScaleName
-from hypotest.spec.formatting import InlineText, code_span, format_count, format_list
+from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
 
 _MEASURES_THAT_ARE_WORDS = ("accuracy", "confidence", "loss", "error", "score", "reward", "value")
 """The measures that are printed as ordinary words. Any other is printed in code font, like the plan's other names."""
@@ -259,9 +259,37 @@ def list_supporting_numbers(effect: Effect) -> list[str]:
     return [*numbers, _describe_ratio(effect)] if effect.has_ratio else numbers
 
 
+def _is_difference(term: SideSubject) -> bool:
+    return not term.is_level and " - " in term.name
+
+
+def compares_differences(effect: Effect) -> bool:
+    """Return whether one of the two means that are printed beside the estimate is itself a difference."""
+    has_means = effect.is_measured and effect.second is not None and not effect.result.signs
+    return has_means and any(_is_difference(term.subject) for term in effect.terms)
+
+
+def format_requirement(effect: Effect) -> str:
+    """Say where the prediction needs the bounds to lie, as in `> 5` or `within ±5`."""
+    low, high = format_number(effect.thresholds[0]), format_number(effect.thresholds[-1])
+    if effect.relation in ("<", ">"):
+        return f"{effect.relation}\u00a0{low}"
+    if effect.relation == "!=" and len(effect.thresholds) == 1:
+        return f"≠\u00a0{low}"
+    limits = f"±{high}" if effect.thresholds[0] == -effect.thresholds[-1] else f"{low} to {high}"
+    return f"{'within' if effect.relation == '~' else 'outside'} {limits}"
+
+
 def format_supporting_numbers(effect: Effect) -> InlineText:
-    """Format `list_supporting_numbers` for a table cell, as in `31.8% vs 93.6%` or `won in 11 of 12`."""
+    """Format `list_supporting_numbers` for a table cell, as in `31.8% vs 93.6%` or `won in 11 of 12`.
+
+    A mean that is itself a difference is marked with Δ, so that it is not read as a value of the measure.
+    """
     numbers = list_supporting_numbers(effect)
+    if compares_differences(effect):
+        for position, term in enumerate(effect.terms):
+            if _is_difference(term.subject):
+                numbers[position] = f"Δ\u00a0{numbers[position]}"
     if numbers and effect.has_ratio:
         return multiline(" vs ".join(numbers[:-1]), numbers[-1])
     return " vs ".join(numbers)

@@ -92,6 +92,9 @@ class SourceWording(ABC):
     first_results_event: ClassVar[str]
     """A clause that names the moment from which results could be seen. It completes "when ..." or "after ..."."""
 
+    scope_of_seeds: ClassVar[str] = "new seeds, with whatever the runs hold fixed, such as their test set"
+    """What a verdict applies to if its bounds include only the variation between seeds."""
+
     @abstractmethod
     def describe_study(self, context: ReportContext) -> str:
         """Return one line for the first page that says where the trials come from."""

@@ -25,7 +25,6 @@ _SCOPES = {
     "examples": "these trained models on new examples like those of the test set, but not other training runs",
     "classes": "these trained models on new classes like theirs, but not other training runs",
     "folds": "new training and test data like those of the cross-validation",
-    "seeds": "new seeds, but on this test set only",
     "tasks": "new tasks like these, taken together, but not to each single task",
     "seeds on fixed tasks": "new seeds, but on these tasks and their test sets only",
     "both on fixed tasks": "new seeds and new examples, but on these tasks only",
@@ -36,7 +35,7 @@ _BRIEF_SCOPES = {
     "examples": "these trained models only",
     "classes": "these trained models, new classes",
     "folds": "new folds",
-    "seeds": "this test set only",
+    "seeds": "new seeds only",
     "tasks": "new tasks",
     "seeds on fixed tasks": "these tasks only",
     "both on fixed tasks": "new examples of these tasks",
@@ -83,12 +82,16 @@ def describe_verdict_meanings(analysis: AnalysisOptions) -> list[tuple[str, str]
     ]
 
 
-def describe_generalization(verdicts: Verdicts) -> str:
-    """Describe what the verdicts generalize to. If the scope differs between hypotheses, name them."""
+def describe_generalization(verdicts: Verdicts, scope_of_seeds: str = "new seeds") -> str:
+    """Describe what the verdicts generalize to. If the scope differs between hypotheses, name them.
+
+    `scope_of_seeds` is the scope of a verdict that rests on seeds alone. It depends on what else a seed determines.
+    """
+    scopes = _SCOPES | {"seeds": scope_of_seeds}
     names_by_scope: dict[str, list[str]] = {}
     for hypothesis in verdicts:
         for scope in dict.fromkeys(_scope_keys(hypothesis, verdicts.analysis)):
-            names_by_scope.setdefault(_SCOPES[scope], []).append(hypothesis.name)
+            names_by_scope.setdefault(scopes[scope], []).append(hypothesis.name)
     if len(names_by_scope) == 1:
         return f"The verdicts apply to {next(iter(names_by_scope))}."
     return " ".join(
@@ -109,7 +112,7 @@ def describe_scopes_briefly(verdicts: Verdicts) -> dict[str, str]:
 
 
 def _scope_keys(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> Iterator[str]:
-    """Yield the key into `_SCOPES` for each measured comparison of the hypothesis."""
+    """Yield the key of the scope for each measured comparison of the hypothesis."""
     for comparison in hypothesis.comparisons:
         if comparison.estimate is not None:
             yield get_population(comparison, analysis) + (" on fixed tasks" if is_over_fixed_tasks(comparison) else "")
@@ -155,7 +158,7 @@ def describe_analysis(analysis: AnalysisOptions, comparisons: Sequence[Compariso
     if analysis.correction != "none":
         correction = (
             f"{CORRECTION_NAMES[analysis.correction]} is applied once to the predictions and once to their negations. "
-            "Invalid hypotheses take part with p = 1, and so do confirmatory ones that were later dropped or altered."
+            "Invalid hypotheses take part with p = 1, and so do confirmatory ones that were later withdrawn."
         )
     bounds = (
         "The confidence bounds in brackets include every correction, so they agree with the verdict: a bound is the "
@@ -259,9 +262,11 @@ def describe_error_rate(verdicts: Verdicts) -> str:
     max_missed_rate = compute_max_missed_rate(smallest.n, alpha)
     unit = get_unit_name(verdicts.analysis, smallest)
     runs = format_count(smallest.n, unit) + (" on a task" if is_over_fixed_tasks(smallest) else "")
+    cases, example = ("tasks", "") if unit == "task" else ("runs", ", such as collapsed trainings,")
     return (
-        f"{aim}, but no test can allow for a kind of {'task' if unit == 'task' else 'run'} that has not appeared: "
-        f"{runs} may miss one that occurs up to {100 * max_missed_rate:.2g}% of the time."
+        f"{aim}, but cannot allow for unusual {cases}{example} that were not seen. Even if "
+        f"{100 * max_missed_rate:.2g}% of all {cases} were unusual, {runs} would include none in "
+        f"{format_number(100 * alpha)}% of studies."
     )
 
 

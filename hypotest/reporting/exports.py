@@ -91,7 +91,7 @@ def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> 
     Each figure's block also has the key "file", with the name under which the figure is exported.
     """
     verdicts = context.verdicts
-    what_verdicts_generalize_to = describe_generalization(verdicts)
+    what_verdicts_generalize_to = describe_generalization(verdicts, context.wording.scope_of_seeds)
     blocks = [
         *title(verdicts.title, authors=()),
         paragraph(f"{sentences.summarize_verdicts(verdicts)} {sentences.summarize_controls(verdicts)}"),
@@ -133,8 +133,7 @@ def _build_verdict_table(verdicts: Verdicts) -> ReportBlock:
     for withdrawn in verdicts.withdrawn:
         prediction = code_span("; ".join(withdrawn.predict))
         explanation = sentences.describe_withdrawal(withdrawn, verdicts.analysis)
-        badge = verdict_badge(withdrawn.fate)  # It says "dropped" or "altered" in place of a verdict.
-        rows.append([withdrawn.name, prediction, explanation, "", "", badge])
+        rows.append([sentences.name_withdrawn(withdrawn), prediction, explanation, "", "", verdict_badge("withdrawn")])
     return table(columns, rows)
 
 

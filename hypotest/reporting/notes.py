@@ -77,8 +77,14 @@ def _sensitivity_notes(
     if any(fit.disagrees for fit in result.hierarchical):
         yield Note(
             "hierarchical_model_disagrees",
-            "The verdict holds for the listed models, but a hierarchical model does not extend it to others.",
+            "The verdict holds for the listed models, but they are too few or too varied to show that it holds for "
+            "others.",
         )
+
+
+def is_borderline(hypothesis: HypothesisResult) -> bool:
+    """Return whether leaving out a single seed, or other unit, would change the verdict."""
+    return any(comparison.leave_one_out for comparison in hypothesis.comparisons)
 
 
 def collect_note_groups(context: ReportContext) -> list[list[HypothesisNote]]:
@@ -139,10 +145,19 @@ def _common_ending(texts: Sequence[str]) -> str:
     return ""
 
 
-def describe_note_briefly(group: Sequence[HypothesisNote], number: int) -> InlineText:
+def describe_note_briefly(group: Sequence[HypothesisNote], number: int, analysis: AnalysisOptions) -> InlineText:
     """Quote one note of a group for the first page, preferably one on a supported or refuted hypothesis."""
     quoted = next((item for item in group if item.hypothesis.verdict in ("supported", "refuted")), group[0])
     is_only_text = all(item.note == quoted.note for item in group)
+    if quoted.note.code == "leave_one_out_differs" and not is_only_text:  # No one text is true of all the verdicts.
+        units = dict.fromkeys(
+            get_unit_name(analysis, comparison)
+            for item in group
+            for comparison in item.hypothesis.comparisons
+            if comparison.leave_one_out
+        )
+        text = f"The verdict is borderline: leaving out a single {' or '.join(units)} can change it."
+        return [strong(f"Note {number}: "), text]
     label = f"Note {number}: " if is_only_text else f"Note {number} (example: {quoted.hypothesis.name}): "
     return [strong(label), quoted.note]
 

@@ -11,7 +11,7 @@ from hypotest.analysis.results import BenchmarkResult, CleanAccuracyResult, Comp
 from hypotest.registration.status import RegisteredVerdict, WithdrawnHypothesis
 from hypotest.reporting.numbers import format_equation, format_fixed, format_p_value, format_probability
 from hypotest.spec.analysis import VERDICTS, AnalysisOptions
-from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
 
 UNIT_PLURALS = {
     "seed": "seeds",
@@ -21,15 +21,34 @@ UNIT_PLURALS = {
     "run": "runs",
     "task": "tasks",
 }
+WITHDRAWAL_COST = "counts as p = 1 in the correction of any confirmatory hypotheses, and affects no other p-value"
+"""What a hypothesis still does after an amendment has withdrawn it."""
 _FEW_BLOCKS = 90
 """With a single run, the number of blocks of examples is mentioned if it is below this."""
 
 
 def summarize_verdicts(verdicts: Verdicts) -> str:
     """Count the verdicts, as in `4 hypotheses: 3 supported, 1 refuted.`."""
-    counts = Counter(hypothesis.verdict for hypothesis in verdicts.hypotheses)
-    parts = [f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts]
-    return f"{format_count(len(verdicts.hypotheses), 'hypothesis', 'hypotheses')}: {', '.join(parts)}."
+    return f"{format_count(len(verdicts.hypotheses), 'hypothesis', 'hypotheses')}: {_count_verdicts(verdicts)}."
+
+
+def _count_verdicts(hypotheses: Iterable[HypothesisResult]) -> str:
+    counts = Counter(hypothesis.verdict for hypothesis in hypotheses)
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)
+
+
+def summarize_first_claim(verdicts: Verdicts) -> str:
+    """Give the verdict on the plan's first claim, or return "" if the count of all verdicts already tells it.
+
+    Authors usually put their main claim first, and a count over all hypotheses can hide what became of it.
+    """
+    name = strip_sweep_label(verdicts.hypotheses[0].name)
+    members = [hypothesis for hypothesis in verdicts if strip_sweep_label(hypothesis.name) == name]
+    if len(members) == len(verdicts.hypotheses) or len({hypothesis.verdict for hypothesis in verdicts}) == 1:
+        return ""
+    if len(members) == 1:
+        return f"The first claim, {members[0].name}, is {members[0].verdict}."
+    return f"The first claim, {name}, has {len(members):,} variants: {_count_verdicts(members)}."
 
 
 def describe_registered_verdict(original: RegisteredVerdict, analysis: AnalysisOptions) -> str:
@@ -42,9 +61,14 @@ def describe_registered_verdict(original: RegisteredVerdict, analysis: AnalysisO
     return f"registered verdict: {', '.join(parts)}"
 
 
+def name_withdrawn(withdrawn: WithdrawnHypothesis) -> str:
+    """Name a withdrawn hypothesis so that it is not mistaken for the current one of the same name."""
+    return f"{withdrawn.name} (earlier version)" if withdrawn.fate == "altered" else withdrawn.name
+
+
 def describe_withdrawal(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> str:
     """Give a withdrawn hypothesis's original verdict, if any, and say that it stays in the family of hypotheses."""
-    consequence = "still counts in the correction, as p = 1"
+    consequence = f"{withdrawn.fate} after its results could be seen; {WITHDRAWAL_COST}"
     if withdrawn.registered:  # The verdict that it got while it was confirmatory.
         return f"{describe_registered_verdict(withdrawn.registered, analysis)}; {consequence}"
     return consequence
@@ -158,16 +182,23 @@ def format_corrected_p(hypothesis: HypothesisResult, analysis: AnalysisOptions) 
     return "" if hypothesis.p_value is None else format_p_value(hypothesis.p_value, analysis.alpha)
 
 
+def has_stopped_early(hypothesis: HypothesisResult, max_seeds: int) -> bool:
+    """Return whether a hypothesis was decided at a look, before it had used all of its seeds."""
+    return (
+        bool(hypothesis.looks)
+        and hypothesis.looks[-1].n < max_seeds
+        and not hypothesis.next_look
+        and hypothesis.verdict != "invalid"
+        and any(comparison.n > 1 for comparison in hypothesis.comparisons)
+    )
+
+
 def describe_stopping(hypothesis: HypothesisResult, max_seeds: int) -> str:
     """Say that a hypothesis stopped early or still awaits a look. Return an empty string if neither is the case."""
     seeds = hypothesis.looks[-1].n if hypothesis.looks else max_seeds
     if hypothesis.next_look:
         return f"Undecided at {seeds:,} of {max_seeds:,} seeds; its look at {hypothesis.next_look:,} is still to come."
-    if (
-        seeds < max_seeds
-        and hypothesis.verdict != "invalid"
-        and any(comparison.n > 1 for comparison in hypothesis.comparisons)
-    ):
+    if has_stopped_early(hypothesis, max_seeds):
         return (
             f"Stopped at {seeds:,} of {max_seeds:,} seeds, at a planned look. "
             "An estimate at an early stop tends to be too large."

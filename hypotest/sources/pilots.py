@@ -72,4 +72,15 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             block_sums = lookup.block_sums(pilot_cell, seeds)
             if block_sums:
                 block_sums_by_cell[cell] = block_sums
+    lock = workspace.lock
+    later_entries = lock.entries[lock.entries.index(run) :]
+    if values and any(other.kind == "run" and other in later_entries for other in lock.runs_with_results):
+        warnings.append(
+            Note(
+                "pilot_precedes_results",
+                "The study has run since its pilot, but power estimates from the pilot ignore those results and may be "
+                "far off. To plan a new study, give the effect and the standard deviation that this one found as "
+                "--effect and --spread.",
+            )
+        )
     return PilotData(values, block_sums_by_cell), warnings

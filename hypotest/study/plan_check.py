@@ -33,6 +33,7 @@ class Check:
         power: For each hypothesis, the estimated probability of each verdict, if an effect size is known.
         warnings: Problems that do not make the plan invalid, such as a file that does not exist yet.
         has_clusters: Whether the examples come in clusters. A sample size in examples then counts the clusters.
+        predictions: For each hypothesis or sweep, its alternative and what its formula predicts, in words.
     """
 
     title: str
@@ -43,6 +44,7 @@ class Check:
     power: tuple["Power", ...]
     warnings: tuple[str, ...]
     has_clusters: bool = False
+    predictions: tuple[str, ...] = ()
 
 
 def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, spread: float | None = None) -> Check:
@@ -104,6 +106,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
 
         from hypotest.analysis.power.feasibility import find_impossible_verdicts
         from hypotest.analysis.power.simulation import estimate_power
+        from hypotest.reporting.predictions import describe_predictions
         from hypotest.sources.pilots import load_latest_pilot
 
         work = prepared.estimate_work()
@@ -119,7 +122,12 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         power_estimates = estimate_power(design, statuses, sizes, expectation, pilot_results, example_counts)
         has_clusters = any(map(design.catalog.is_clustered, design.cells))
         return dataclasses.replace(
-            result, work=work, power=power_estimates, warnings=tuple(warnings), has_clusters=has_clusters
+            result,
+            work=work,
+            power=power_estimates,
+            warnings=tuple(warnings),
+            has_clusters=has_clusters,
+            predictions=describe_predictions(design),
         )
 
 

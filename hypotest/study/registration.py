@@ -43,6 +43,8 @@ class Registration:
             from the signature.
         kept_runs: If `amend` was called with `keep_runs`, how many runs were kept (`n_kept`), and how many of those
             were replayed (`n_replayed`).
+        predictions: For each hypothesis or sweep, its alternative and what its formula predicts, in words. Only
+            `register` sets this.
     """
 
     lock: Path
@@ -55,6 +57,7 @@ class Registration:
     pdf: Path | None = None
     stamp: str | None = None
     kept_runs: KeptRuns | None = None
+    predictions: tuple[str, ...] = ()
 
 
 def new(name: PathLike, template: str = templates.DEFAULT_TEMPLATE, *, results: PathLike | None = None) -> Path:
@@ -148,6 +151,8 @@ def register(
         >>> hypotest.register("plan.yaml").is_new
         False
     """
+    from hypotest.reporting.predictions import describe_predictions
+
     if anonymous and not pdf:
         raise InputError(
             "--anonymous applies only to the plan's PDF, but no PDF was requested.",
@@ -171,6 +176,7 @@ def register(
             elif timestamper:
                 workspace.append(timestamper(workspace.lock))
         registration = _build_registration(workspace, prepared, is_new=is_new, is_timestamped=bool(timestamper))
+        registration = dataclasses.replace(registration, predictions=describe_predictions(prepared.design))
     return _write_plan_pdf(registration, workspace, prepared.source, anonymous) if pdf else registration
 
 
@@ -271,6 +277,12 @@ def amend(
                 "Edit and save the plan first. Changes to comments, to layout, and to files that no run has read do "
                 "not count."
             )
+            if keep_runs and locked_version.input_changes and not locked_version.kept_runs:
+                remedy = (
+                    "The last amendment already recorded the change, without --keep-runs. If you have not run the "
+                    "study since, you can still keep the runs: undo your edit and amend the plan, then make the edit "
+                    "again and amend it with --keep-runs. The report will list all three amendments."
+                )
             raise InputError("this plan is the same as its locked version.", remedy, code="plan_unchanged", file=plan)
         if not timestamper:
             require_timestamp_for_seeds(workspace, 'amend --reason "..."')

@@ -55,15 +55,17 @@ def words(verdicts):
 def test_a_claim_names_its_statistic_its_tasks_and_its_seeds(tmp_path, predict, rule, n_tasks, predicted, found):
     prediction, finding = words(judge(tmp_path, predict, OURS[:n_tasks], BASE[:n_tasks], tasks=rule))
     assert predicted in prediction and found in finding
+    (planned,) = hypotest.check(next(tmp_path.glob("*.yaml")), tmp_path).predictions
+    assert f"Predicted: {prediction}." in planned
     assert finding.endswith(f"over {n_tasks} tasks with 3 seeds each")
 
 
 @pytest.mark.parametrize(
     ("rule", "n_tasks", "scope", "missed", "topic"),
     [
-        ("sampled", 6, "new tasks", "6 tasks may miss one that occurs up to 39%", "Tasks"),  # 1 - 0.05 ** (1 / 6)
-        ("fixed", 6, "on these tasks", "3 seeds on a task may miss one that occurs up to 63%", "Tasks"),
-        ("fixed", 4, "on these tasks", "3 seeds on a task may miss one that occurs up to 63%", "Few tasks"),
+        ("sampled", 6, "new tasks", "39% of all tasks were unusual, 6 tasks would", "Tasks"),  # 1 - 0.05 ** (1 / 6)
+        ("fixed", 6, "on these tasks", "63% of all runs were unusual, 3 seeds on a task", "Tasks"),
+        ("fixed", 4, "on these tasks", "63% of all runs were unusual, 3 seeds on a task", "Few tasks"),
     ],
 )
 def test_the_scope_the_error_rate_and_the_rule_follow_the_rule_for_tasks(tmp_path, rule, n_tasks, scope, missed, topic):

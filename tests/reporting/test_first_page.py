@@ -30,7 +30,9 @@ def test_the_first_page_tells_the_finding_its_limits_and_how_to_check_it(study):
         "The values compared in more",
         "was 1.58 lower than under y (2.33), over 10 seeds",
         "would not have decided it either (p = 0.42)",  # (1.58 - 1.5) / 0.389 on 9 df
-        "10 seeds may miss one that occurs up to 26% of the time",  # 1 - 0.05 ** (1 / 10)
+        "26% of all runs were unusual, 10 seeds would include none in 5% of studies",  # 1 - 0.05 ** (1 / 10)
+        "The first claim, more, is supported.",
+        "not a 95% interval",
         "pip install tools/verifier",
     ]
     assert [fact for fact in facts if fact not in first] == []
@@ -76,4 +78,48 @@ def test_the_first_page_defines_its_conditions_and_says_what_changed_since_the_p
     hypotest.run(write(0.05), tmp_path, pilot=1)
     first = page_texts(hypotest.run(write(0.02), tmp_path).pdf)[0]
     assert all(words in first for words in ("same: ", "own class", "global: ", "1 run and 597 examples"))
-    assert "hypotheses.harm.margin (from “0.05” to “0.02”)" in first
+    assert "hypotheses.harm.margin (from “0.05” to “0.02”)" in first and "before the plan was locked" in first
+
+
+@pytest.fixture(scope="module")
+def large_study(tmp_path_factory):
+    """Nine hypotheses are too many for the full table. The mean of `y - x` is 1.58, and that of `y - z` is 1.33."""
+    write_table(folder := tmp_path_factory.mktemp("large"), rows_of(SLEEP | {"z": [1.0] * 10}))
+    hypotheses = {
+        "gains": claim("y - x > y - z", margin=5),
+        "alike": claim("x ~ y", margin=9),
+        "barely": claim("y > x", margin=0.8),
+        **{f"again{number}": claim("y > x") for number in range(6)},
+    }
+    controls = {"slept": {"predict": "y > -1"}}
+    analysis = {"correction": "none", "skew": 0, "posterior": 0.5}
+    return hypotest.run(write_plan(folder, hypotheses, controls=controls, analysis=analysis), folder)
+
+
+def test_the_compact_table_labels_differences_and_gives_thresholds_and_controls(large_study):
+    first = page_texts(large_study.pdf)[0]
+    facts = [
+        "Δ 1.6 vs Δ 1.3",
+        "] > 5 ",
+        "] within ±9 ",
+        "] > 0.8 ",
+        "slept: y > -1",
+        "The first claim, gains, is refuted.",
+    ]
+    assert [fact for fact in facts if fact not in first] == []
+    assert "does not mean that there is no effect" in first and "stopped early" not in first
+    # The t statistic of `barely` is (1.58 - 0.8) / 0.389 = 2.0, and the critical value is 1.83.
+    assert first.count("supported borderline") == 1
+
+
+@pytest.mark.parametrize(
+    ("true", "forged", "code"),
+    [
+        ("] > 5 ", "] > 0 ", "result_not_printed"),
+        ("gains, is refuted", "gains, is supported", "verdict_count_not_printed"),
+    ],
+)
+def test_a_changed_threshold_or_first_verdict_is_caught(large_study, true, forged, code):
+    first, *others = page_texts(large_study.pdf)
+    assert true in first and not list(find_missing_results([first, *others], large_study.verdicts))
+    find_note(find_missing_results([first.replace(true, forged), *others], large_study.verdicts), code, "gains")

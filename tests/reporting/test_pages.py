@@ -150,12 +150,14 @@ def test_a_failed_control_is_told_with_its_models_on_the_first_page_and_in_the_t
 
 
 def test_a_short_first_page_gives_up_the_clean_accuracy_then_the_prediction_then_the_prose(tmp_path):
-    verdicts = judged(tmp_path, rows_of(SLEEP), {"h": claim("x < y")})
+    hypotheses = {"first": claim("y > x", alternative="It comes first."), "h": claim("x < y")}
+    verdicts = judged(tmp_path, rows_of(SLEEP), hypotheses)
     robust = dataclasses.replace(verdicts["h"], clean=(CleanAccuracyResult(label="m", mean=0.809),))
-    verdicts = dataclasses.replace(verdicts, hypotheses=(robust,))
+    verdicts = dataclasses.replace(verdicts, hypotheses=(verdicts["first"], robust))
     facts = ["Clean accuracy: m 80.9%", "is lower than", "It holds."]
     for position, detail in enumerate(["everything", "prediction", "prose", "name"]):
-        table = str(overview.build_overview_table(verdicts, {"h": []}, detail))
+        table = str(overview.build_overview_table(verdicts, {"first": [], "h": []}, detail))
+        assert ("is higher than" in table) == (detail != "name")  # The first claim keeps its prediction longer.
         assert [fact for fact in facts if fact in table] == facts[position:]
 
 

@@ -8,7 +8,10 @@ one possible meaning are repaired. For other mistakes, the error suggests a fix.
 """
 
 import json
+import os
 import re
+import shlex
+import subprocess
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -89,13 +92,17 @@ class PlanFile:
 
     @contextmanager
     def locate_errors(self) -> Iterator[None]:
-        """Add this file's name and a line number to any `InputError` from the block that has a key path but no file."""
+        """Add this file's name and a line number to any `InputError` from the block that has a key path but no file.
+
+        If the error's remedy gives the command `hypotest amend PLAN`, the file's path is filled in there too.
+        """
         try:
             yield
         except InputError as error:
             lacks_file = error.file is None
             if lacks_file and error.where is not None:  # `where` is the key path.
                 self._locate(error, error.where)
+            error.remedy = error.remedy.replace("hypotest amend PLAN", f"hypotest amend {quote_for_shell(self.path)}")
             raise
 
     def line_of(self, where: KeyPath) -> int:
@@ -359,6 +366,11 @@ def _read_plan_bytes(path: Path) -> bytes:
         ) from None
 
 
+def quote_for_shell(path: Path) -> str:
+    """Return a path as it has to be typed in a command."""
+    return subprocess.list2cmdline([str(path)]) if os.name == "nt" else shlex.quote(str(path))
+
+
 def normalize_whitespace(text: str) -> str:
     """Replace no-break spaces and tabs with ordinary spaces.
 
@@ -404,8 +416,8 @@ def suggest_syntax_fix(line: str, parser_message: str) -> str:
     # "flow" is YAML's word for the inline {...} and [...] syntax.
     if "flow" in parser_message and re.search(r"""command: [^"'\[]*\{\w+\}""", line):
         return 'Inside {...}, the whole command needs quotes, as in command: "python train.py --seed {seed}".'
-    if re.search(r":\s+\{\w+\}\S", line):
-        return 'A pattern that starts with { needs quotes, as in model: "{method}[{dataset}]".'
+    if pattern := re.search(r"(\w+):\s+(\{\w+\}(?:\{\w+\}|[^\s,}])+)", line):
+        return f"A path or pattern that starts with {{ needs quotes. {suggest_quoting(key=pattern[1], text=pattern[2])}"
     if "\uff1a" in line and ":" not in line:
         return "This line has a full-width colon. Write an ordinary colon followed by a space."
     prose = re.fullmatch(rf"\s*({'|'.join(PROSE_KEYS)}): +([^\w\s].*)", line)

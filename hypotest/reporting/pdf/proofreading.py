@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from hypotest.analysis.effects import Effect
 from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.registration.status import Status
-from hypotest.reporting.claims import list_supporting_numbers
+from hypotest.reporting.claims import format_requirement, get_deciding_effect, list_supporting_numbers
 from hypotest.reporting.numbers import format_effect
 from hypotest.reporting.pdf.earlier_numbers import format_left_minus_right
 from hypotest.reporting.sections.trust import TRUST_HEADING
-from hypotest.reporting.sentences import format_corrected_p, summarize_verdicts
+from hypotest.reporting.sentences import format_corrected_p, summarize_first_claim, summarize_verdicts
 from hypotest.spec.analysis import AnalysisOptions, Verdict
 from hypotest.spec.notes import Note
 
@@ -77,6 +77,8 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
     # Earlier releases used a layout that formats the numbers differently. Only the current one has this heading.
     has_current_layout = _remove_whitespace(TRUST_HEADING) in summary
     list_numbers = _list_numbers if has_current_layout else _list_earlier_numbers
+    if has_current_layout and _remove_whitespace(summarize_first_claim(verdicts)) not in summary:
+        yield Note("verdict_count_not_printed", f'The first page does not say "{summarize_first_claim(verdicts)}"')
     ends = [*(heading.start() for heading in headings[1:]), len(text)]
     for hypothesis, row, heading, end in itertools.zip_longest(hypotheses, rows, headings, ends):
         # For each place that must state the result: the match of its status and badge, and its text.
@@ -90,7 +92,12 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
                 )
             if hypothesis.verdict == "invalid":
                 continue
-            for number in dict.fromkeys(list_numbers(hypothesis, verdicts.analysis, in_section=match is heading)):
+            numbers = list_numbers(hypothesis, verdicts.analysis, in_section=match is heading)
+            if has_current_layout and not match:  # The compact overview prints the threshold after the estimate.
+                effect = get_deciding_effect(hypothesis)
+                p = format_corrected_p(hypothesis, verdicts.analysis)
+                numbers.append(f"{format_effect(effect)} {format_requirement(effect)} {p}")
+            for number in dict.fromkeys(numbers):
                 # A match must not follow a minus sign, so that "−0.5" does not pass for "0.5".
                 if not re.search(rf"(?<!−){re.escape(_remove_whitespace(number))}", place_text):
                     yield Note(

@@ -24,13 +24,13 @@
 #for name in data.attachments { pdf.attach(name, relationship: "source") }
 
 // A long name may break after its punctuation, and failing that anywhere, rather than run over its cell.
-#let words(string) = {
+#let words(string, min-length: 13) = {
   let string = string.replace(" × 10", "\u{a0}×\u{a0}10").replace(" points", "\u{a0}points").replace(" = ", "\u{a0}=\u{a0}")
   let at = 0
   for long in string.matches(regex("[^\s\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Arabic}\p{Hebrew}]{13,}")) {
     string.slice(at, long.start)
     let parts = long.text.matches(regex("\[?[^_./\[-]*[_./-]|\[?[^_./\[-]+|\[")).map(part => part.text)
-    if long.text.contains(regex("^[A-Za-z(]{1,19}[.,:;)]*$|^[0-9.,\[\]]+$")) {
+    if long.text.clusters().len() < min-length or long.text.contains(regex("^[A-Za-z(]{1,19}[.,:;)]*$|^[0-9.,\[\]]+$")) {
       long.text
     } else {
       parts.map(part => if part.clusters().len() > 13 { part.clusters().join(box()) } else { part }).join(box())
@@ -81,10 +81,11 @@
   place(dx: x - 1.2pt, dy: y - 1.2pt, circle(radius: 1.2pt, fill: ink))
 })
 
-#let inline(it) = {
-  if type(it) == str { return words(it) }
-  if type(it) == array { return it.map(inline).join() }
-  if it.kind == "code" { text(font: ("DejaVu Sans Mono", "DejaVu Sans"), size: 0.8em, words(it.body)) }
+#let inline(it, min-length: 13) = {
+  if type(it) == str { return words(it, min-length: min-length) }
+  if type(it) == array { return it.map(part => inline(part, min-length: min-length)).join() }
+  if it.kind == "wide" { inline(it.body, min-length: 30) }
+  if it.kind == "code" { text(font: ("DejaVu Sans Mono", "DejaVu Sans"), size: 0.8em, words(it.body, min-length: min-length)) }
   if it.kind == "strong" { strong(inline(it.body)) }
   if it.kind == "faint" { context text(size: calc.min(8.5pt, text.size), fill: grey, weight: "regular", inline(it.body)) }
   if it.kind == "mark" { context text(size: calc.min(8.5pt, text.size), fill: rgb("#8a5200"), style: "italic", inline(it.body)) }
@@ -169,6 +170,7 @@
   }
   if it.kind == "heading" { section-heading(it) }
   if it.kind == "paragraph" { par(inline(it.body)) }
+  if it.kind == "small" { text(9pt, par(leading: 0.42em, inline(it.body))) }
   if it.kind == "caption" { block(above: 0.6em, text(8.2pt, grey, par(leading: 0.42em, inline(it.body)))) }
   if it.kind == "bullets" { list(..it.body.map(inline)) }
   if it.kind == "claims" { claims(it) }

@@ -10,12 +10,13 @@ from hypotest.analysis.effects import Effect
 from hypotest.analysis.results import HypothesisResult
 from hypotest.registration.status import WithdrawnHypothesis
 from hypotest.reporting import claims, sentences
-from hypotest.reporting.blocks import ReportBlock, caption, caveat, faint, multiline, strong, verdict_badge
+from hypotest.reporting.blocks import ReportBlock, caption, caveat, faint, multiline, strong, verdict_badge, wide_text
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_scale_key
 from hypotest.reporting.grouping import group_by
+from hypotest.reporting.notes import is_borderline
 from hypotest.reporting.numbers import format_equation
-from hypotest.reporting.sections.overview import describe_legend
+from hypotest.reporting.sections.overview import STOPPED_EARLY, describe_legend
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_number
 
@@ -42,7 +43,7 @@ def build_claims_table(context: ReportContext, caveats: Mapping[str, Sequence[st
     entries += [_build_withdrawn_entry(withdrawn, verdicts.analysis) for withdrawn in verdicts.withdrawn]
     table = {"kind": "claims", "headings": ["Claim", "Estimate [bounds]", "Verdict"], "body": entries}
     plot_legend = "A prediction holds if its whole bar lies in the shaded range. " if measured else ""
-    return [table, caption(plot_legend, describe_legend(verdicts))]
+    return [table, caption(plot_legend, describe_legend(verdicts, has_bold_bounds=True))]
 
 
 def _list_effects(hypothesis: HypothesisResult) -> list[Effect]:
@@ -73,10 +74,13 @@ def _build_entry(
         remarks.append(result.reasons[0])
     elif result.reasons and not result.next_look:
         remarks.append(" ".join(result.reasons))
-    caveat_text = "; ".join(text for text in caveats if text != result.status)  # The status is under the verdict.
+    # The status is printed under the verdict, and an early stop among the remarks.
+    caveat_text = "; ".join(text for text in caveats if text not in (result.status, STOPPED_EARLY))
     verdict_lines: list[InlineText] = [verdict_badge(result.verdict), faint(result.status)]
     if p := sentences.format_corrected_p(result, analysis):
         verdict_lines.append(format_equation("p", p))
+    if is_borderline(result):
+        verdict_lines.append(caveat("borderline"))
     return {
         "head": [strong(result.name), "  ", result.alternative, ["  ", caveat(caveat_text)] if caveat_text else ""],
         "rows": [_build_row(result, effect, analysis, scales) for effect in effects],
@@ -101,8 +105,8 @@ def _build_row(
         )
         plot = [scale.build_effect_strip(effect), scale.build_axis(axis_label)]
     return {
-        "predicted": [claims.describe_prediction(effect, analysis), "."],
-        "found": [claims.describe_finding_with_sample(effect, analysis), "."],
+        "predicted": wide_text([claims.describe_prediction(effect, analysis), "."]),
+        "found": wide_text([claims.describe_finding_with_sample(effect, analysis), "."]),
         "estimate": claims.format_highlighted_effect(hypothesis, effect) if effect.is_measured else "",
         "plot": plot,
     }
@@ -114,15 +118,19 @@ def _build_withdrawn_entry(withdrawn: WithdrawnHypothesis, analysis: AnalysisOpt
     # `fate` is the word for what the amendment did to the hypothesis: "altered" or "dropped".
     fate = "altered, in the plan or in its inputs," if withdrawn.fate == "altered" else withdrawn.fate
     explanation = (
-        f"{margin} was confirmatory, and was {fate} after its results could be seen. "
-        "It still counts in the correction, as p = 1."
+        f"{margin} was confirmatory, and was {fate} after its results could be seen. It {sentences.WITHDRAWAL_COST}."
     )
     remarks = []
     if withdrawn.registered:  # The verdict that it got while it was confirmatory.
         remarks.append(strong(f"{sentences.describe_registered_verdict(withdrawn.registered, analysis).capitalize()}."))
     return {
-        "head": [strong(withdrawn.name), "  ", code_span("; ".join(withdrawn.predict)), explanation],
+        "head": [
+            strong(sentences.name_withdrawn(withdrawn)),
+            "  ",
+            code_span("; ".join(withdrawn.predict)),
+            explanation,
+        ],
         "rows": [],
         "notes": remarks,
-        "verdict": multiline(verdict_badge(withdrawn.fate)),
+        "verdict": multiline(verdict_badge("withdrawn")),
     }

@@ -20,7 +20,7 @@ def build_controls_section(verdicts: Verdicts, design: Design) -> Iterator[Repor
     yield caption(
         "“Observed” is the measured value if the check compares it with a number, and otherwise the left side minus "
         "the right. If a control fails, every hypothesis on its model is invalid. If a “given” fails, only its own "
-        "hypothesis is."
+        "hypothesis is. The numbers are in the plan’s own units, so nothing here is converted to percent."
     )
     measures = dict.fromkeys(cell.measure for cell in design.cells)
     if logged := [measure for measure in measures if design.catalog.task_scale(measure) == "log"]:

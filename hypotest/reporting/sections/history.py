@@ -18,7 +18,6 @@ from hypotest.registration.entries import (
     TimestampEntry,
     VerdictsEntry,
 )
-from hypotest.registration.inputs import DROPPED
 from hypotest.registration.lock import Lock
 from hypotest.registration.timestamps import TimestampReply
 from hypotest.reporting.blocks import ReportBlock, bullets, definition_list, faint, heading, multiline, paragraph, table
@@ -27,7 +26,7 @@ from hypotest.reporting.decision_rule import describe_error_rate_limits
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.numbers import format_seeds
 from hypotest.reporting.sections.date_evidence import list_timestamp_limitations
-from hypotest.reporting.sections.inputs import find_changed_inputs
+from hypotest.reporting.sections.inputs import describe_observed_inputs, find_changed_inputs
 from hypotest.spec.formatting import (
     InlineText,
     code_span,
@@ -47,13 +46,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
 
     def describe_event(entry: LockEntry) -> str:
         if isinstance(entry, ObservedInputsEntry):
-            # DROPPED replaces the hash of a file that turned out to be an output.
-            inputs = {item.key for item in entry.inputs if item.digest != DROPPED}
-            return (
-                f"The runs were seen to use {format_count(len(inputs), 'input')}."
-                if inputs
-                else "Some files turned out to be outputs."
-            )
+            return describe_observed_inputs(entry.inputs)
         if isinstance(entry, FailureEntry):
             return "The author’s code failed, and gave no result."
         if isinstance(entry, MisnamingEntry):

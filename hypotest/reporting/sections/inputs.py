@@ -3,10 +3,10 @@
 Inputs are the files, programs and environment variables that the code was observed to use, as recorded in the lock.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from hypotest.registration.entries import PlanVersion
-from hypotest.registration.inputs import MISSING, UNSET, InputChange, LockedInput
+from hypotest.registration.entries import ObservedInputsEntry, PlanVersion
+from hypotest.registration.inputs import DROPPED, MISSING, UNSET, InputChange, LockedInput
 from hypotest.registration.lock import Lock
 from hypotest.reporting.blocks import ReportBlock, caption, definition_list, faint, heading, table
 from hypotest.reporting.context import ReportContext
@@ -87,15 +87,48 @@ def list_input_limitations(context: ReportContext) -> Iterator[str]:
 def find_changed_inputs(lock: Lock, before: PlanVersion, after: PlanVersion) -> tuple[InputChange, ...]:
     """Return the inputs that both versions have, but with different hashes.
 
-    Inputs of the kind "files", which stand for many files at once, are left out.
+    Inputs of the kind "files", which stand for many files at once, can differ just because other seeds read other
+    files. They count only if a later version records their change.
     """
-    old_inputs = lock.inputs_of(revision for revision in before.all_revisions if revision not in after.all_revisions)
+    # An amendment that keeps runs also keeps their revision, and gives it new hashes. The old hashes must therefore be
+    # read from the lock as it was until the version after `before`.
+    start = lock.entries.index(before) + 1
+    end = next(
+        (index for index in range(start, len(lock.entries)) if isinstance(lock.entries[index], PlanVersion)), None
+    )
+    old_inputs = {
+        item.key: item
+        for entry in lock.entries[:end]
+        if isinstance(entry, PlanVersion | ObservedInputsEntry)
+        for item in entry.inputs
+        if not set(item.revisions).isdisjoint(before.all_revisions)
+    }
     new_inputs = lock.inputs_of(after.all_revisions)
-    return tuple(
+    changes = tuple(
         InputChange(kind=key.kind, name=key.name, before=old_inputs[key].digest, after=new_inputs[key].digest)
         for key in sorted(old_inputs.keys() & new_inputs.keys())
-        if old_inputs[key].digest != new_inputs[key].digest and key.kind != "files"
+        if old_inputs[key].digest not in (new_inputs[key].digest, DROPPED) and key.kind != "files"
     )
+    later_versions = [version for version in lock.entries[start:] if isinstance(version, PlanVersion)]
+    return changes + tuple(
+        change for version in later_versions for change in version.input_changes if change.kind == "files"
+    )
+
+
+def describe_observed_inputs(inputs: Iterable[LockedInput]) -> str:
+    """Return a sentence for the history that counts newly observed inputs in the same way as the table of inputs."""
+    # DROPPED replaces the hash of a file that turned out to be an output.
+    used = {item.key: item for item in inputs if item.digest != DROPPED}.values()
+    if not used:
+        return "Some files turned out to be outputs."
+    counts = {"input": sum(map(_is_displayed, used)), "package": sum(item.kind == "package" for item in used)}
+    if not any(counts.values()):
+        return "The runs looked for files or variables that did not exist."
+    return f"The runs were seen to use {' and '.join(format_count(n, noun) for noun, n in counts.items() if n)}."
+
+
+def _is_displayed(item: LockedInput) -> bool:
+    return item.kind != "package" and item.digest not in (UNSET, MISSING)
 
 
 def _get_displayed_inputs(lock: Lock, version: PlanVersion) -> list[LockedInput]:
@@ -104,7 +137,7 @@ def _get_displayed_inputs(lock: Lock, version: PlanVersion) -> list[LockedInput]
     Missing files and unset variables are left out. So are packages, which the report's Provenance section lists.
     """
     inputs = lock.inputs_of(version.all_revisions).values()
-    displayed = (item for item in inputs if item.kind != "package" and item.digest not in (UNSET, MISSING))
+    displayed = filter(_is_displayed, inputs)
     # Single files come last: first data, then source code.
     return sorted(displayed, key=lambda item: (item.kind not in _KIND_LABELS, item.key.is_source_code, item.name))
 

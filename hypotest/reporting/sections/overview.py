@@ -13,11 +13,14 @@ from hypotest.reporting.blocks import (
     caveat,
     definition_list,
     faint,
+    multiline,
     spanning_cell,
     strong,
     table,
     verdict_badge,
+    wide_text,
 )
+from hypotest.reporting.notes import is_borderline
 from hypotest.reporting.numbers import get_interval_label
 from hypotest.spec.analysis import VERDICTS, AnalysisOptions
 from hypotest.spec.formatting import InlineText, format_list, strip_sweep_label
@@ -26,28 +29,37 @@ Detail = Literal["everything", "prediction", "prose", "name"]
 """How much the table says about each hypothesis.
 
 - "name": Only its name.
-- "prose": Also its alternative hypothesis, in the author's words.
+- "prose": Also its alternative hypothesis, in the author's words. Only the first claim has its prediction too.
 - "prediction": Also its prediction.
 - "everything": Also the clean accuracies of its models.
 """
 
 MAX_LISTED_NAMES = 60
-_VERDICT_ORDER = (*VERDICTS, "altered", "dropped")
-"""The verdicts, followed by the two ways in which an amendment can withdraw a hypothesis (its `fate`)."""
+STOPPED_EARLY = "stopped early"
+"""The caveat on a hypothesis that was decided before it had used all of its seeds."""
+_VERDICT_ORDER = (*VERDICTS, "withdrawn")
 _NAME_COLUMNS = 2
 """The number of columns that identify a hypothesis: one for its claim, and one for its label in a sweep."""
 
 
-def describe_legend(verdicts: Verdicts) -> str:
-    """Explain the bounds and the p-values of a table of verdicts."""
+def describe_legend(verdicts: Verdicts, *, has_bold_bounds: bool = False) -> str:
+    """Explain the bounds, the p-values and the refutations in a table of verdicts."""
     comparisons = (comparison for hypothesis in verdicts for comparison in hypothesis.comparisons)
-    legend = "Brackets hold confidence bounds, corrected as the p-value is."
+    bounds = "confidence bounds, not a 95% interval: they are corrected as the p-value of each claim is"
+    legend = f"Brackets hold {bounds}."
     if get_interval_label(comparisons) != "bounds":
         legend = "Brackets hold the 95% confidence interval."
     if verdicts.analysis.test == "sign":
-        legend = "The estimate is the median. Brackets hold its confidence bounds, corrected as the p-value is."
-    if any(hypothesis.verdict == "refuted" for hypothesis in verdicts):
+        legend = f"The estimate is the median. Brackets hold its {bounds}."
+    if has_bold_bounds:
+        legend += " The bold one decides."
+    p_values = Counter(hypothesis.p_value for hypothesis in verdicts if hypothesis.p_value not in (None, 1))
+    if verdicts.analysis.correction == "holm" and any(count > 1 for count in p_values.values()):
+        legend += " The Holm correction can make p-values equal."
+    if refuted := [hypothesis for hypothesis in verdicts if hypothesis.verdict == "refuted"]:
         legend += " A refuted claim has the p-value of its negation."
+        if any(claims.get_deciding_effect(hypothesis).thresholds != [0] for hypothesis in refuted):
+            legend += " It misses its threshold, which does not mean that there is no effect."
     return legend
 
 
@@ -59,7 +71,8 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
     ((usual_sample, _count),) = samples.most_common(1)
     rows: list[list[InlineText]] = []
     for members, is_continuation in _group_rows(verdicts):
-        claim = _describe_claim(members, analysis, detail, is_continuation=is_continuation)
+        claim_detail = "prediction" if detail == "prose" and not rows else detail
+        claim = _describe_claim(members, analysis, claim_detail, is_continuation=is_continuation)
         if (own_samples := sentences.describe_samples(members, analysis)) != [usual_sample]:
             claim.append(faint(f" ({' or '.join(own_samples)})"))
         remarks_by_name = {member.name: _format_remarks(member, caveats[member.name], detail) for member in members}
@@ -79,24 +92,34 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
                 name_cells = [[member_label, remarks]]
             rows.append([*name_cells, *_build_result_cells(hypothesis, analysis)])
     for withdrawn in verdicts.withdrawn:
-        text: InlineText = [strong(withdrawn.name), f"  {sentences.describe_withdrawal(withdrawn, analysis)}"]
-        rows.append([spanning_cell(text, columns=_NAME_COLUMNS + 3), verdict_badge(withdrawn.fate) | {"small": True}])
+        text: InlineText = [
+            strong(sentences.name_withdrawn(withdrawn)),
+            f"  {sentences.describe_withdrawal(withdrawn, analysis)}",
+        ]
+        rows.append([spanning_cell(text, columns=_NAME_COLUMNS + 4), verdict_badge("withdrawn") | {"small": True}])
 
     has_sweeps = any(strip_sweep_label(hypothesis.name) != hypothesis.name for hypothesis in verdicts)
     # Each column has a heading and a relative width. A width of 0 fits the column to its content.
     columns = [
         ("Claim", 80),
         ("For" if has_sweeps else "", 21),
-        *((name, 0) for name in (claims.name_supporting_numbers(analysis), "Estimate [bounds]", "p-value", "Verdict")),
+        *(
+            (name, 0)
+            for name in (claims.name_supporting_numbers(analysis), "Estimate [bounds]", "Needs", "p-value", "Verdict")
+        ),
     ]
     legend = f"Each result is over {usual_sample}{', unless its row says otherwise' if len(samples) > 1 else ''}. "
     if analysis.test != "sign":
         legend += "The estimate is the first mean minus the second. "
-    legend += describe_legend(verdicts)
-    if detail in ("prose", "name") and any(len(hypothesis.comparisons) > 1 for hypothesis in verdicts):
-        legend += " If a claim makes several comparisons, its row has the one that decides."
-    if analysis.looks:
-        legend += " An estimate at an early stop tends to be too large."
+    if any(claims.compares_differences(claims.get_deciding_effect(hypothesis)) for hypothesis in verdicts):
+        legend += "Δ marks a mean that is itself a difference. "
+    legend += describe_legend(verdicts, has_bold_bounds=True)
+    if any(len(hypothesis.comparisons) > 1 for hypothesis in verdicts):
+        legend += " If a claim has several comparisons, all must hold, and its row shows the least favourable."
+    if detail in ("prose", "name"):
+        legend += " The next section states every prediction."
+    if any(STOPPED_EARLY in words for words in caveats.values()):
+        legend += " If a claim stopped early, at a planned look, its estimate tends to be too large."
     compact_style = {"tight": True, "dense": True}  # Smaller text and less spacing.
     return [table(columns, rows) | compact_style, caption(legend)]
 
@@ -110,7 +133,7 @@ def _group_rows(verdicts: Verdicts) -> Iterator[tuple[list[HypothesisResult], bo
 
     def get_prediction(hypothesis: HypothesisResult) -> object:
         prediction = claims.describe_prediction(claims.get_deciding_effect(hypothesis), verdicts.analysis)
-        return prediction, claims.describe_why_deciding(hypothesis)
+        return prediction, len(hypothesis.comparisons)
 
     for _, sweep in itertools.groupby(verdicts, lambda result: (strip_sweep_label(result.name), result.alternative)):
         for position, (_, members) in enumerate(itertools.groupby(sweep, get_prediction)):
@@ -129,10 +152,8 @@ def _describe_claim(
         text.append(f"  {first.alternative}")
     if detail == "prose":
         return text
-    # Shorten a phrase such as "the weakest of 4 comparisons" to "weakest of 4".
-    why_deciding = claims.describe_why_deciding(first).removeprefix("the ").removesuffix(" comparisons")
-    ending = f" ({why_deciding})." if why_deciding else "."
-    return [*text, "  ", faint(["Predicted: ", claims.describe_prediction(effect, analysis), ending])]
+    ending = f" (1 of {len(first.comparisons):,} comparisons)." if len(first.comparisons) > 1 else "."
+    return [*text, "  ", faint(wide_text(["Predicted: ", claims.describe_prediction(effect, analysis), ending]))]
 
 
 def _format_remarks(hypothesis: HypothesisResult, caveats: Sequence[str], detail: Detail) -> InlineText:
@@ -146,11 +167,13 @@ def _format_remarks(hypothesis: HypothesisResult, caveats: Sequence[str], detail
 
 def _build_result_cells(result: HypothesisResult, analysis: AnalysisOptions) -> list[InlineText]:
     effect = claims.get_deciding_effect(result)
+    badge = verdict_badge(result.verdict) | {"small": True}
     return [
         claims.format_supporting_numbers(effect),
         claims.format_highlighted_effect(result, effect),
+        claims.format_requirement(effect),
         sentences.format_corrected_p(result, analysis),
-        verdict_badge(result.verdict) | {"small": True},
+        multiline(badge, caveat("borderline")) if is_borderline(result) else badge,
     ]
 
 
@@ -167,7 +190,7 @@ def list_reasons(verdicts: Verdicts) -> list[ReportBlock]:
 def list_names_by_verdict(verdicts: Verdicts) -> ReportBlock:
     """List only the names of the hypotheses, grouped by verdict. This is used if no table fits on one page."""
     outcomes: list[tuple[str, str]] = [(hypothesis.verdict, hypothesis.name) for hypothesis in verdicts]
-    outcomes += [(withdrawn.fate, withdrawn.name) for withdrawn in verdicts.withdrawn]
+    outcomes += [("withdrawn", sentences.name_withdrawn(withdrawn)) for withdrawn in verdicts.withdrawn]
     rows = []
     for verdict in _VERDICT_ORDER:
         if names := [name for outcome, name in outcomes if outcome == verdict]:

@@ -65,6 +65,10 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
     shows = context.verdicts.show
     if shows:
         yield heading("Descriptive results, not tested")
+        comparisons = (comparison for hypothesis in context.verdicts for comparison in hypothesis.comparisons)
+        if any(comparison.subject and comparison.subject.is_proportion for comparison in comparisons):
+            note = caption("Unlike in the claims, accuracies are fractions here: 0.05 is 5%, or 5 points.")
+            yield keep_together(note) | {"sticky": True}  # No page break before the first entry.
     for name in shows:
         yield heading(name, 2)
         yield from build_show_entry(name, context)

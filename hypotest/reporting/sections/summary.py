@@ -32,6 +32,7 @@ from hypotest.reporting.blocks import (
     heading,
     multiline,
     paragraph,
+    small_paragraph,
     strong,
     title,
     warning_box,
@@ -41,7 +42,12 @@ from hypotest.reporting.decision_rule import describe_decision_rule, describe_sc
 from hypotest.reporting.notes import HypothesisNote
 from hypotest.reporting.sections.claims_table import build_claims_table
 from hypotest.reporting.sections.headline import build_headline
-from hypotest.reporting.sections.overview import build_overview_table, list_names_by_verdict, list_reasons
+from hypotest.reporting.sections.overview import (
+    STOPPED_EARLY,
+    build_overview_table,
+    list_names_by_verdict,
+    list_reasons,
+)
 from hypotest.reporting.sections.show import describe_shares
 from hypotest.reporting.sections.trust import TRUST_HEADING, list_trust_facts
 from hypotest.spec.formatting import InlineText, code_span, format_count
@@ -117,6 +123,8 @@ def _list_layouts(*, has_chosen_figure: bool) -> Iterator[_Layout]:
     for table in ("overview", "short overview"):
         yield arrange("minimal setup", table, overflow=moved)
     for table in ("overview", "short overview", "prose overview", "bare overview"):
+        if table == "prose overview":  # It states only the first claim's prediction, so only those names are needed.
+            yield arrange("first claim's setup", table, overflow=moved)
         yield arrange("bare setup", table, overflow=moved)
         yield arrange("bare setup", table, overflow=["later warnings", *moved], warnings="first warnings")
     yield arrange("bare setup", "names", overflow=["later warnings", "overview", *moved], warnings="first warnings")
@@ -126,11 +134,11 @@ def _build_header(context: ReportContext) -> list[ReportBlock]:
     verdicts = context.verdicts
     about = context.byline.about
     is_anonymized = about == WITHHELD
-    subtitle = [paragraph(faint("About: "), about)] if about and not is_anonymized else []
+    subtitle = [small_paragraph(faint("About: "), about)] if about and not is_anonymized else []
     counts = paragraph(
         strong(sentences.summarize_verdicts(verdicts)),
         " ",
-        sentences.summarize_controls(verdicts),
+        " ".join(filter(None, (sentences.summarize_controls(verdicts), sentences.summarize_first_claim(verdicts)))),
         sentences.summarize_registered_verdicts(verdicts),  # The original verdicts of withdrawn hypotheses.
     )
     return [*title(verdicts.title, context.byline.authors), *subtitle, counts]
@@ -141,7 +149,7 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
 
     Every variant describes the study. "setup" also defines each name on a line of its own, and "dense setup" defines
     them in one paragraph. "short setup" defines only the conditions or models that are compared, "minimal setup" only
-    the first few of those, and "bare setup" nothing.
+    the first few of those, "first claim's setup" the names in the plan's first claim, and "bare setup" nothing.
     """
     cells: list[Cell] = []
     for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True):
@@ -158,6 +166,10 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
     compared, others = context.wording.define_names(context, list(dict.fromkeys(cells)))
     compared = {**define_benchmark_names(context.design), **compared}
     everything = {**compared, **others}
+    first_cells = [cell for cell in context.design.hypotheses[0].cells if cell in cells]
+    of_first_claim = {
+        name: text for names in context.wording.define_names(context, first_cells) for name, text in names.items()
+    }
     study = context.wording.describe_study(context)
 
     def build_setup(definitions: InlineText, remark: str = "", style: str = "run-in") -> list[ReportBlock]:
@@ -176,6 +188,9 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
         "short setup": build_setup(_format_definitions(compared), " Page 2 defines more names." if others else ""),
         "minimal setup": build_setup(
             _format_definitions(compared)[:MIN_DEFINITIONS], " Page 2 defines all names." if everything else ""
+        ),
+        "first claim's setup": build_setup(
+            _format_definitions(of_first_claim), " Page 2 defines all names." if everything else ""
         ),
         "bare setup": build_setup("", " Page 2 defines the names." if everything else ""),
         "other definitions": build_overflow(others),
@@ -199,7 +214,10 @@ def _build_warning_parts(
         *context.verdicts.warnings,
         # This warns of conditions that use each example's true label, and so may leak it.
         *design.catalog.true_label_notes(cell for claim in design.hypotheses for cell in claim.cells),
-        *(notes.describe_note_briefly(group, number) for number, group in enumerate(note_groups, 1)),
+        *(
+            notes.describe_note_briefly(group, number, context.verdicts.analysis)
+            for number, group in enumerate(note_groups, 1)
+        ),
     ]
     first, later = texts[:MAX_WARNINGS], texts[MAX_WARNINGS:]
     if later:
@@ -214,17 +232,18 @@ def _build_warning_parts(
 def _collect_caveats(context: ReportContext, note_groups: Sequence[Sequence[HypothesisNote]]) -> dict[str, list[str]]:
     """Return short qualifications for each hypothesis by name, such as its accepted flaws and note numbers."""
     verdicts = context.verdicts
-    # A scope says how far a verdict generalises, as in "this test set only".
+    # A scope says how far a verdict generalises, as in "these trained models only".
     scope = describe_scopes_briefly(verdicts)
     has_mixed_statuses = len({hypothesis.status for hypothesis in verdicts}) > 1
     caveats = {}
-    for hypothesis in verdicts:
+    for hypothesis, claim in zip(verdicts, context.design.hypotheses, strict=True):
         words = [
             hypothesis.status if has_mixed_statuses and hypothesis.status != "confirmatory" else "",
             f"applies to {scope[hypothesis.name]}" if scope[hypothesis.name] else "",
             # The terms cancel out, so the result would be the same whatever was measured.
             "fixed by construction" if hypothesis.by_construction else "",
             sentences.describe_majority_caveat(hypothesis),
+            STOPPED_EARLY if sentences.has_stopped_early(hypothesis, claim.max_seeds) else "",
             *(f"accepts {name}" for name in hypothesis.accepted),
             notes.refer_to_notes([hypothesis.name], note_groups),
         ]

@@ -12,16 +12,20 @@ from hypotest.reporting.decision_rule import describe_error_rate, describe_gener
 from hypotest.reporting.sections.date_evidence import describe_date_evidence
 from hypotest.reporting.sections.history import find_changes_since_pilot
 from hypotest.spec.flaws import FLAW_DESCRIPTIONS
-from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_timestamp
+from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number, format_timestamp
 
 TRUST_HEADING = "How far to trust this"
 ANONYMITY_NOTICE = (
     "This report withholds the authors, the paper whose claims are tested, links, commits, paths, commands, the text "
     "arguments of functions, and a table’s row filter."
 )
-MAX_PILOT_CHANGES = 3
+MAX_PILOT_CHANGES = 8
 """How many of the plan's changes since the last pilot are listed."""
+MAX_CONTROLS = 5
+"""How many controls are stated."""
 _MAX_QUOTED_VALUE_LENGTH = 24
+_SECTIONS_THAT_DECIDE = ("hypotheses", "controls", "analysis")
+"""The parts of a plan that say how results are judged. Changes to them are listed first."""
 
 Row = tuple[InlineText, InlineText]
 
@@ -37,9 +41,11 @@ def list_trust_facts(context: ReportContext, rule: str) -> Iterator[Row]:
         yield "Evidence of date", describe_date_evidence(context)
         if pilots := _describe_pilots(context):
             yield "Pilot", pilots
+    if plan.controls:
+        yield "Controls", _describe_controls(plan)
     yield from build_prior_knowledge_rows(plan)
     yield from build_accepted_flaw_rows(plan)
-    if scopes := describe_generalization(context.verdicts):
+    if scopes := describe_generalization(context.verdicts, context.wording.scope_of_seeds):
         yield "Scope", scopes
     yield "Error rate", f"{rule} {describe_error_rate(context.verdicts)}"
     yield from build_anonymity_rows(context.lock)
@@ -88,8 +94,25 @@ def _describe_pilots(context: ReportContext) -> str:
     since = "since" if len(pilots) == 1 else "since the last one"
     changes = find_changes_since_pilot(lock, lock.version_of(pilots[-1]), context.version)
     if not changes:
-        return f"{text}, and has changed nothing {since}."
-    return f"{text}. Changed {since}: {format_list(map(_summarize_change, changes), MAX_PILOT_CHANGES)}."
+        return f"{text}, and has changed nothing but the seeds {since}."
+    changes.sort(key=lambda change: change.where[0] not in _SECTIONS_THAT_DECIDE)
+    if len(lock.versions) == 1 and lock.entries.index(pilots[-1]) < lock.entries.index(context.version):
+        since += ", before the plan was locked"
+    reference = " (all are under “Registration and amendments”)" if len(changes) > MAX_PILOT_CHANGES else ""
+    return f"{text}. Changed {since}: {format_list(map(_summarize_change, changes), MAX_PILOT_CHANGES)}{reference}."
+
+
+def _describe_controls(plan: Plan) -> InlineText:
+    """State what the first few controls require, as the plan writes it."""
+    parts: list[InlineText] = []
+    for name, control in list(plan.controls.items())[:MAX_CONTROLS]:
+        margin = f" with margin {format_number(control.margin)}" if control.margin else ""
+        subject = " of ".join(format_list(names, 2) for names in (control.measure, control.model) if names)
+        formula = code_span("; ".join(control.predict))
+        parts.append([f"{name}: ", formula, margin, f" ({subject}). " if subject else ". "])
+    if len(plan.controls) > MAX_CONTROLS:
+        parts.append(f"The section “Controls” has {len(plan.controls) - MAX_CONTROLS:,} more.")
+    return parts
 
 
 def _summarize_change(change: PlanChange) -> str:

@@ -21,7 +21,7 @@ from hypotest.sources.tables.collector.layout import read_options_for
 from hypotest.sources.tables.collector.values import parse_scores
 from hypotest.sources.tables.definitions import measure_column_key, table_rows_key
 from hypotest.sources.tables.formats.reader import read_sheet
-from hypotest.spec.errors import InputError, locate_errors_at, suggest_choices
+from hypotest.spec.errors import InputError, locate_errors_at
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.trials.measurements import format_trial_name
 
@@ -34,7 +34,15 @@ def add_runs_kept_hint_to_errors() -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        error.remedy += '\nThe finished runs are kept. Run "hypotest amend", then "hypotest run" to reread them.'
+        error.remedy += (
+            "\nThe finished runs are kept. Correct the plan and run it again to reread them. "
+            'If it is locked, first run:\n  hypotest amend PLAN --reason "Correct how the results are read"'
+        ) + (
+            ""
+            if _STAYS_CONFIRMATORY in error.remedy
+            else "\nUnless this was a pilot, a hypothesis that then reads other values becomes exploratory, because "
+            "its results could be seen. To keep it confirmatory, also replace the seeds with ones that have not run."
+        )
         raise
 
 
@@ -89,7 +97,7 @@ class ResultReader:
             column, *_conversion = measure_column_key(measure, self._design.plan)
             if column in columns:
                 continue
-            remedy = suggest_choices(column, columns, "The results have the columns")
+            remedy = f"The results have the columns: {format_list(columns) or 'none'}."
             remedy += f" Name the right one under measures: {{{strip_sweep_label(measure)}: {{column: ...}}}}."
             if len(columns) == 1:
                 self.name_corrections["column", column] = columns[0]

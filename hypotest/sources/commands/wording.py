@@ -30,6 +30,7 @@ class CommandWording(SourceWording):
     # How the report refers to the start of a run of the study, and to the moment from which results could be seen.
     run_event = "Commands started"
     first_results_event = "the first commands started"
+    scope_of_seeds = "new seeds, with whatever the script holds fixed, such as its test set"
 
     def describe_study(self, context: ReportContext) -> str:
         trials = context.measurements.trials

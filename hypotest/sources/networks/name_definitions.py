@@ -25,6 +25,7 @@ from hypotest.spec.measures import BUILT_IN_MEASURES
 
 UNCHANGED_NETWORK = "The network, unchanged."
 _MAX_LISTED_DIFFERENCES = 3
+_MAX_DEFINED_MEMBERS = 2
 
 
 def define_network_names(context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
@@ -51,8 +52,9 @@ def define_network_names(context: ReportContext, cells: Sequence[Cell]) -> NameD
 
 
 def _first_members(names: Iterable[str]) -> list[str]:
-    """Return the distinct names, keeping of each sweep only the first member, as an example of the others."""
-    return [members[0] for members in group_by(names, strip_sweep_label)]
+    """Return the distinct names. Of a sweep with many members, only the first is kept, as an example of the others."""
+    sweeps = group_by(dict.fromkeys(names), strip_sweep_label)
+    return [name for members in sweeps for name in (members if len(members) <= _MAX_DEFINED_MEMBERS else members[:1])]
 
 
 def _define_conditions(names: Sequence[str], plan: Plan) -> dict[str, InlineText]:

@@ -61,6 +61,7 @@ class NetworkWording(SourceWording):
     }
     run_event = "Trials started"  # The label of a run in the report's history table.
     first_results_event = "the first trials started"  # It completes sentences such as "... was locked after ...".
+    scope_of_seeds = "new seeds, but on this test set only"
 
     def describe_study(self, context: ReportContext) -> str:
         # For each combination of data and origin of the weights, an ordered set of the architectures.
@@ -83,11 +84,14 @@ class NetworkWording(SourceWording):
             f"{format_list(networks, 4)} on {data}, {origin}" for (data, origin), networks in networks_by_setup.items()
         ]
         models = context.measurements.manifest.models
-        n_unlearned = sum(bool(context.design.plan.models[name].unlearn) for name in models)
-        count = format_count(len(models), "model") + (
-            f", {n_unlearned} of them derived by unlearning" if n_unlearned else ""
-        )
-        return f"{count}: {'; '.join(descriptions[:3])}{'; and more (see Methods)' if len(descriptions) > 3 else ''}."
+        options = context.design.plan.models
+        n_unlearned = sum(bool(options[name].unlearn) for name in models)
+        n_snapshots = sum(bool(options[name].from_ and not options[name].derivation) for name in models)
+        count = format_count(len(models), "model")
+        count += f", {n_unlearned} of them derived by unlearning" if n_unlearned else ""
+        count += f", {n_snapshots} of them saved during the training of another" if n_snapshots else ""
+        more = "; and more (see Methods)" if len(descriptions) > 3 else ""
+        return f"{count}: {'; '.join(descriptions[:3])}{more}.{_count_trained_networks(context)}"
 
     def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
         return define_network_names(context, cells)
@@ -100,6 +104,25 @@ class NetworkWording(SourceWording):
 
     def list_limitations(self, context: ReportContext) -> Iterator[str]:
         yield from list_input_limitations(context)
+
+
+def _count_trained_networks(context: ReportContext) -> str:
+    """Return a sentence, with a leading space, on how many networks were trained. Derived models do not count.
+
+    It is empty if the study has a single model, because the number of its seeds then says the same.
+    """
+    models = context.design.plan.models
+    catalog = get_network_catalog(context.design)
+    measured = context.measurements.trials.select("model", "seed").unique().rows()
+    trained = {
+        (name, seed)
+        for model, seed in measured
+        for name in catalog.model_and_bases(model)
+        if not models[name].from_ and (models[name].train or models[name].command)
+    }
+    if not trained or len(context.measurements.manifest.models) == 1:
+        return ""
+    return f" That took the training of {format_count(len(trained), 'network')}."
 
 
 def _describe_scored_sizes(data: DataOptions, context: ReportContext) -> str:

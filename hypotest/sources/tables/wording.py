@@ -234,7 +234,7 @@ def describe_measure(name: str, measure: TableMeasure) -> InlineText:
     scale = f", times {format_number(measure.scale)}" if measure.scale != 1 else ""
     span = f", between {format_number(measure.range[0])} and {format_number(measure.range[1])}" if measure.range else ""
     return [
-        "The table’s ",
+        "The results’ column ",
         code_span(measure.column or name),
         [", with ", code_span(format_flow_style(measure.values))] if measure.values else "",
         f"{scale}{span}.",
