@@ -97,7 +97,7 @@ class ResultReader:
             column, *_conversion = measure_column_key(measure, self._design.plan)
             if column in columns:
                 continue
-            remedy = f"The results have the columns: {format_list(columns) or 'none'}."
+            remedy = "The results have the columns: " + (format_list(f'"{name}"' for name in columns) or "none") + "."
             remedy += f" Name the right one under measures: {{{strip_sweep_label(measure)}: {{column: ...}}}}."
             if len(columns) == 1:
                 self.name_corrections["column", column] = columns[0]
