@@ -110,7 +110,12 @@ def _count_signs(comparison: Comparison, data: ComparisonData) -> SignCounts:
     )
     # For "!=", differences in opposite directions do not add up, so the more frequent direction counts.
     holds = max(signs > 0, key=np.sum) if comparison.relation == "!=" else (signs > 0).all(axis=0)
-    return SignCounts(n_holding=int(holds.sum()), n_tied=int((signs == 0).any(axis=0).sum()), diverged=data.diverged)
+    return SignCounts(
+        n_total=len(differences) + len(data.diverged),
+        n_holding=int(holds.sum()),
+        n_tied=int((signs == 0).any(axis=0).sum()),
+        diverged=data.diverged,
+    )
 
 
 def to_evidence_result(evidence: StatisticalEvidence) -> EvidenceResult:

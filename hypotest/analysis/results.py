@@ -289,11 +289,13 @@ class SignCounts:
     """The counts of wins and losses on which a sign test rests.
 
     Attributes:
+        n_total: The number of differences, including those that diverged.
         n_holding: The number of differences for which the comparison holds, which are the wins.
         n_tied: The number that lie exactly on a boundary. They count as losses.
         diverged: The seeds or task indices at which a run diverged or failed. They count as losses too.
     """
 
+    n_total: int
     n_holding: int
     n_tied: int
     diverged: tuple[int, ...]

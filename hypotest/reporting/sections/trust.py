@@ -137,7 +137,12 @@ def _describe_verification(context: ReportContext) -> InlineText:
         code_span("pip install tools/verifier"),
         " (the “hypotest” on PyPI is unrelated). Then ",
         code_span("hypotest verify verdict.pdf"),
-        f" recomputes every verdict from the {attached} attached to this file.",
+        f" recomputes every verdict from the {attached} attached to this file. ",
+        *(
+            [code_span("hypotest reproduce verdict.pdf --project FOLDER"), " checks the trials against the table."]
+            if context.design.plan.table
+            else ["With the full installation, ", code_span("hypotest reproduce verdict.pdf"), " repeats the runs."]
+        ),
     ]
 
 
