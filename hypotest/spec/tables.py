@@ -92,6 +92,12 @@ class TableOptions(Options):
     rows: str | None = option(
         "The key of the list of rows inside a JSON document, such as log_history", None, min_length=1
     )
+    line: str | None = option(
+        'For a text log, the form of the lines that are rows, such as "step {step} loss {loss} *"', None, min_length=1
+    )
+    beside: str | None = option(
+        "A YAML or JSON file, relative to each result file, whose keys are further columns", None, min_length=1
+    )
     sheet: str | None = option('The sheet to read from a workbook, or a pattern such as "{model}"', None, min_length=1)
     where: dict[str, tuple[str, ...] | ExcludedValues] = field(
         default_factory=dict,
