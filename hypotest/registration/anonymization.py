@@ -68,6 +68,7 @@ _HUB_KEYS = ("architecture", "tokenizer", "labels_of")
 _FREE_TEXT_KEYS = ("title", "known", "null", "alternative", "reason")
 _TOKEN = re.compile(r"sealed:([0-9a-f]{64})")
 _TABLE_FILTER_KEYS = ("plan", "table", "where")  # A filter on a table's rows may contain a user's name.
+_SETTINGS_FILE_KEYS = ("plan", "table", "beside")
 
 
 def build_identity_pattern(authors: Iterable[str]) -> str:
@@ -223,7 +224,7 @@ class PrivateTexts:
         is_table_filter = keys[: len(_TABLE_FILTER_KEYS)] == _TABLE_FILTER_KEYS
         is_row_filter = is_table_filter or is_results_filter
         is_custom_option = "options" in option_keys or "hub_options" in option_keys
-        if key in _PRIVATE_KEYS or is_row_filter or is_custom_option:
+        if key in _PRIVATE_KEYS or keys == _SETTINGS_FILE_KEYS or is_row_filter or is_custom_option:
             return self._add_token(self._token_with_suffix(values), values)
         return values
 
@@ -265,6 +266,8 @@ class PrivateTexts:
         # The "name" of a data set that is loaded from a file or by a function may be the name of a private file.
         if values.get("path") or values.get("function"):
             text_keys.append("name")
+        if values.get("path"):  # The pattern for the lines of a log is public, but may quote a path or a name.
+            text_keys.append("line")
         if str(values.get("architecture")).startswith("timm:"):  # A timm architecture may name the author's repository.
             text_keys.append("architecture")
         result = dict(values)

@@ -13,7 +13,7 @@ from pathlib import PurePath
 from typing import Any
 
 from hypotest.plan.reading.validation import require_mapping, validate_options
-from hypotest.spec.commands import CommandOptions, find_placeholders
+from hypotest.spec.commands import STANDARD_OUTPUT_PATH, CommandOptions, find_placeholders
 from hypotest.spec.errors import InputError, locate_errors_under, suggest_choices
 
 COMMAND_KEYS = ("command", "options", "code", "inputs", "timeout")
@@ -74,7 +74,8 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
             remedy = f'If they belong together, write {flag}={word}. Otherwise, move "{word}" to another position.'
             raise InputError(problem, remedy, code="flag_without_value", where=("command",))
     starts_in_output_folder = output_path.replace("\\", "/").startswith("{out}/")
-    if "{out}" in output_path and not ("out" in placeholder_names and starts_in_output_folder):
+    command_writes_to_folder = "{out}" in output_path and output_path != STANDARD_OUTPUT_PATH
+    if command_writes_to_folder and not ("out" in placeholder_names and starts_in_output_folder):
         problem = (
             f'{entry_phrase} reads "{output_path}", but its command does not contain {{out}}, or the path does not '
             "start with {out}/."
@@ -89,6 +90,24 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
     values = {key: entry[key] for key in COMMAND_KEYS if key in entry}
     values |= {"command": _join_command(words), "options": used_options}
     return validate_options(CommandOptions, values, entry_phrase), unused_options
+
+
+def complete_results_entry(results: Any) -> Any:
+    """Return a model's raw `results`, with the path of the command's printed output if it has `line` and no `path`.
+
+    Raises:
+        InputError: If the entry has `beside`. The store keeps and checks a run's result files, but not its settings.
+    """
+    if not isinstance(results, dict):
+        return results
+    if "beside" in results:
+        raise InputError(
+            '"results" cannot have "beside", because hypotest already knows the model and the seed of each run.',
+            'Remove "beside". To vary a setting, pass it to the command under "options".',
+            code="role_set_by_run",
+            where=("beside",),
+        )
+    return {"path": STANDARD_OUTPUT_PATH} | results if "line" in results else results
 
 
 def reject_unused_options(options: Iterable[str], entry_phrase: str) -> None:

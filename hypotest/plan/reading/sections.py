@@ -229,8 +229,15 @@ def _values_by_label(key: str, values: Any, models: Collection[str]) -> dict[str
 
 
 def _set_nested(values: Any, path: list[str], value: Any) -> dict[str, Any]:
-    """Return a copy of `values` with `value` set at the nested keys in `path`."""
+    """Return a copy of `values` with `value` set at the nested keys in `path`.
+
+    A mapping is merged with one that is already there, so an entry can set some `options` and sweep others.
+    """
     key, *rest = path
+    if not rest and isinstance(value, dict) and isinstance(values, dict) and isinstance(values.get(key), dict):
+        for inner_key, inner_value in value.items():
+            values = _set_nested(values, [key, inner_key], inner_value)
+        return dict(values)
     if not isinstance(values, dict) or (key in values and not rest):
         raise InputError(
             f'"{key}" is set both in the entry and in its sweep.', "Remove one of the two.", code="key_set_and_swept"

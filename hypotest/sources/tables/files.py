@@ -15,6 +15,7 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.lock import Lock
 from hypotest.registration.user_code import hash_file
 from hypotest.registration.workspace import PILOT_FOLDER, Workspace
+from hypotest.sources.tables.formats.file_names import is_event_file, settings_path
 from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.notes import Note
 
@@ -31,7 +32,9 @@ TABLE_FILE_SUFFIXES = (
     ".ods",
     ".eval",
     ".gz",
+    ".npy",
 )
+_LOG_FILE_SUFFIXES = (".log", ".out")
 _CLOCK_SKEW_SECONDS = 300
 """How far a file server's clock may lag behind this machine's clock."""
 _MAX_SIMILAR_FILES = 200
@@ -48,13 +51,16 @@ def table_pattern(plan: Plan, folder: Path) -> PathPattern:
 def find_table_files(plan: Plan, folder: Path, workspace: Workspace | None = None) -> list[FileMatch]:
     """Return the table's files that currently exist.
 
-    A pattern with wildcards skips plans, locks and the study's own output.
+    A pattern with wildcards skips plans, locks, the settings beside the results, and the study's own output.
     """
     pattern = table_pattern(plan, folder)
     with locate_errors_under("table", "path"):
         matches = pattern.find_matches(make_name_matcher(plan))
     if not pattern.has_wildcards:
         return matches
+    if plan.table and plan.table.beside:
+        settings_files = {settings_path(file.path, plan.table.beside) for file in matches}
+        matches = [file for file in matches if file.path not in settings_files]
     base_folder = pattern.base_folder.resolve()
     outputs = [workspace.trials_folder.resolve(), workspace.analysis_folder.resolve()] if workspace else []
     output_prefixes = tuple(
@@ -86,7 +92,7 @@ def find_similar_tables(pattern: PathPattern) -> list[Path]:
     tables at the same depth, newest first.
     """
     if not pattern.has_wildcards:
-        return _find_similar_names(pattern.path, lambda path: path.suffix.lower() in TABLE_FILE_SUFFIXES)
+        return _find_similar_names(pattern.path, _may_hold_results)
     base_folders = (
         [pattern.base_folder] if pattern.base_folder.is_dir() else _find_similar_names(pattern.base_folder, Path.is_dir)
     )
@@ -97,11 +103,7 @@ def find_similar_tables(pattern: PathPattern) -> list[Path]:
         for base_folder in base_folders
         for name in itertools.islice(PathPattern(base_folder, any_name_pattern).glob_names(), _MAX_SCANNED_FILES)
     )
-    tables = [
-        path
-        for path in candidates
-        if path.suffix.lower() in TABLE_FILE_SUFFIXES and not _is_plan_or_lock_file(path.name)
-    ]
+    tables = [path for path in candidates if _may_hold_results(path) and not _is_plan_or_lock_file(path.name)]
     tables = [path for path in tables if path.stat().st_size]
     return sorted(tables, key=lambda path: -path.stat().st_mtime)[:_MAX_SIMILAR_FILES]
 
@@ -152,6 +154,10 @@ def _find_similar_names(path: Path, is_candidate: Callable[[Path], bool]) -> lis
         siblings = {sibling.name.casefold(): sibling for sibling in path.parent.iterdir() if is_candidate(sibling)}
         return [siblings[name] for name in difflib.get_close_matches(path.name.casefold(), siblings, n=5, cutoff=0.8)]
     return []
+
+
+def _may_hold_results(path: Path) -> bool:
+    return path.suffix.lower() in (*TABLE_FILE_SUFFIXES, *_LOG_FILE_SUFFIXES) or is_event_file(path.name)
 
 
 def _is_plan_or_lock_file(name: str) -> bool:

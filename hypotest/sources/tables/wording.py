@@ -183,6 +183,8 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
     for option_name in (
         "sheet",
         "rows",
+        "line",
+        "beside",
         "model",
         "task",
         "seed",

@@ -25,6 +25,22 @@ def test_several_keys_give_every_combination_and_reach_into_options():
     }
 
 
+def test_an_entry_sets_some_options_and_sweeps_others():
+    model = {"command": "train {seed} {epochs} {lr}", "results": "log.csv", "options": {"epochs": 8}, "seeds": 2}
+
+    def plan(swept):
+        models = {"n": model | {"sweep": {"options": swept}}}
+        return {"format": 1, "models": models, "hypotheses": {"h": claim("n[slow] > n[fast]")}}
+
+    commands = load(plan({"slow": {"lr": 0.01}, "fast": {"lr": 0.1}})).commands
+    assert {name: dict(command.options) for name, command in commands.items()} == {
+        "n[slow]": {"epochs": 8, "lr": 0.01},
+        "n[fast]": {"epochs": 8, "lr": 0.1},
+    }
+    error = refusal(plan({"slow": {"lr": 0.01, "epochs": 9}, "fast": {"lr": 0.1}}))
+    assert error.code == "key_set_and_swept" and states(error.problem, '"epochs"')
+
+
 def test_values_may_have_labels():
     sweep = {"train": {"short": {"epochs": 1}, "long": {"epochs": 9}}}
     models = load(lab(models={"n": {"architecture": "resnet8", "sweep": sweep}})).models

@@ -32,7 +32,8 @@ def test_a_draft_matches_every_file_and_is_refused_until_it_is_filled_in(case, t
     results = shutil.copytree(case, tmp_path / "results", ignore=shutil.ignore_patterns("plan.yaml"))
     plan = hypotest.new(tmp_path / "mine.yaml", results=results)
     matched = PathPattern.parse(table_of(plan)["path"], tmp_path).find_matches(str.isdigit)
-    assert {match.path for match in matched} == {path for path in results.rglob("*") if path.is_file()}
+    settings = set(results.rglob(".hydra/config.yaml"))
+    assert {match.path for match in matched} == {path for path in results.rglob("*") if path.is_file()} - settings
     with raises("unfilled_placeholder") as caught:
         hypotest.check(plan, tmp_path)
     assert "???" in plan.read_text().splitlines()[caught.value.line - 1]

@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import make_classification
@@ -12,6 +13,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeClassifier
 
 from hypotest.sources.tables.formats.archives import zipfile
+from tests.sources.tables.log_files import event_file, npy_file
 from tests.sources.tables.studies import by_run, delimited, imported, verdicts, write_files
 
 DOCS = (Path(__file__).parents[3] / "docs/guides/existing-results.md").read_text("utf-8")
@@ -28,6 +30,46 @@ def lines(records):
 def lightning():
     text = "epoch,step,test_acc,train_loss,val_acc\n0,49,,0.6,\n0,99,,,0.7\n1,100,{},,\n"
     return {f"logs/{m}/version_{s}/metrics.csv": text.format(v) for (m, s), v in RUNS.items()}, RUNS
+
+
+def lightning_hyperparameters():
+    files = {}
+    for version, ((model, seed), value) in enumerate(RUNS.items()):
+        folder = f"lightning_logs/version_{version}"
+        files[f"{folder}/metrics.csv"] = f"epoch,step,test_acc,train_loss\n0,49,,0.6\n1,100,{value},\n"
+        files[f"{folder}/hparams.yaml"] = f"arch: {model}\nbetas: !!python/tuple\n- 0.9\n- 0.99\nseed: {seed}\n"
+    return files, RUNS
+
+
+def hydra():
+    files = {}
+    for job, (model, seed, lr) in enumerate((*run, lr) for run in RUNS for lr in ("1e-3", "0.1")):
+        folder = f"multirun/2026-01-31/09-30-00/{job}"
+        files[f"{folder}/metrics.json"] = {"accuracy": RUNS[model, seed] if lr == "1e-3" else 0.1}
+        files[f"{folder}/.hydra/config.yaml"] = (
+            f"model:\n  name: {model}\noptimizer:\n  lr: {lr}\nseed: {seed}\nout: ${{hydra:runtime.output_dir}}\n"
+        )
+    return files, RUNS
+
+
+def tensorboard():
+    def events(value):
+        return event_file([("eval/accuracy", 50, 0.5), ("train/loss", 75, 0.3), ("eval/accuracy", 100, value)])
+
+    return {f"runs/{m}_seed{s}/events.out.tfevents.1769851800.gpu7.42.0": events(v) for (m, s), v in RUNS.items()}, RUNS
+
+
+def printed_logs():
+    text = "Loading data\nEpoch  9/10 | val acc: 0.5 | 31 s\nEpoch 10/10 | val acc: {} | 30 s\nDone\n"
+    return {f"logs/{m}_{s}.log": text.format(v) for (m, s), v in RUNS.items()}, RUNS
+
+
+def curves_in_lists():
+    return {"scores.json": [{"method": m, "seed": s, "returns": [0.1] * 20 + [v]} for (m, s), v in RUNS.items()]}, RUNS
+
+
+def numpy_curves():
+    return {f"curves/{m}_{s}.npy": npy_file(np.linspace(0, v, 20)) for (m, s), v in RUNS.items()}, RUNS
 
 
 def trainer():
@@ -118,6 +160,12 @@ def scikit_learn():
 
 TOOLS = {
     "Lightning": lightning,
+    "Lightning, with saved hyperparameters": lightning_hyperparameters,
+    "Hydra": hydra,
+    "TensorBoard": tensorboard,
+    "Printed logs": printed_logs,
+    "Curves in lists": curves_in_lists,
+    "Curves in NumPy files": numpy_curves,
     "Hugging Face Trainer": trainer,
     "DomainBed": domainbed,
     "lm-evaluation-harness, item by item": harness_samples,

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from hypotest.plan import json_schema
 from hypotest.plan.patterns import MAX_MATCHING_FILES, FileMatch
 from hypotest.sources.tables.files import TABLE_FILE_SUFFIXES
+from hypotest.sources.tables.formats.file_names import is_event_file
 from hypotest.sources.tables.formats.reader import read_sheet
 from hypotest.sources.tables.formats.sheets import DATE_OR_RANDOM_ID, ReadOptions
 from hypotest.spec.errors import InputError
@@ -43,7 +44,9 @@ def infer_patterns(folder: Path) -> list[str]:
     """Return a path pattern for each group of similar tables under a folder, largest group first."""
     names = list(itertools.islice(_walk_tables(folder), MAX_MATCHING_FILES))
     if not names:
-        remedy = "Pass a CSV, JSON, Parquet, Excel or .eval file, or a folder that contains such files."
+        remedy = (
+            "Pass a CSV, JSON, Parquet, Excel, .eval, .npy or TensorBoard file, or a folder that contains such files."
+        )
         raise InputError("this folder contains no table of results.", remedy, code="no_table_in_folder", file=folder)
     groups = sorted(_group_files(folder, names), key=len, reverse=True)
     return list(dict.fromkeys(map(_infer_pattern, groups)))
@@ -59,7 +62,7 @@ def _walk_tables(top_folder: Path) -> Iterator[PurePosixPath]:
         subfolders[:] = sorted(name for name in subfolders if not _SKIPPED_FOLDERS.fullmatch(name))
         for name in sorted(names):
             if (
-                name.lower().endswith(TABLE_FILE_SUFFIXES)
+                (name.lower().endswith(TABLE_FILE_SUFFIXES) or is_event_file(name))
                 and not name.startswith((".", "~$"))
                 and name != json_schema.SCHEMA_FILE_NAME
             ):
@@ -74,6 +77,9 @@ def _group_files(folder: Path, names: Sequence[PurePosixPath]) -> list[list[Pure
     """
     by_name: dict[tuple[int, str, str], list[PurePosixPath]] = defaultdict(list)
     for name in names:
+        if is_event_file(name.name):  # Its name has a time and a machine in it, and says nothing about its content.
+            by_name[len(name.parts), ".tfevents", ""].append(name)
+            continue
         name_without_numbers = re.sub(r"\d+", "", DATE_OR_RANDOM_ID.sub("", name.name))
         by_name[len(name.parts), name.suffix, name_without_numbers].append(name)
     groups: list[_FileGroup] = []
@@ -114,6 +120,8 @@ def _component_pattern(names: Sequence[str]) -> str:
 
     The placeholder is `_VARYING`, or `*` if some names have nothing in between.
     """
+    if all(map(is_event_file, names)):
+        return "*.tfevents.*"
     if len(set(names)) == 1:
         return names[0]
     token_lists = [_TOKEN.findall(DATE_OR_RANDOM_ID.sub("*", name)) for name in dict.fromkeys(names)]

@@ -17,6 +17,7 @@ from hypotest.registration.credentials import is_credential_name, mask_credentia
 from hypotest.sources.tables.drafting.paths import AUTOMATIC_ROLES, infer_patterns
 from hypotest.sources.tables.formats.detection import find_row_lists, list_worksheets
 from hypotest.sources.tables.formats.reader import read_sheet
+from hypotest.sources.tables.formats.settings import read_settings
 from hypotest.sources.tables.formats.sheets import ReadOptions, Sheet
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, format_list
@@ -28,6 +29,9 @@ _MAX_ROW_LISTS = 4
 _MAX_COLUMNS = 250
 _MAX_SAMPLE_VALUES = 4
 _MAX_VALUE_LENGTH = 30
+_MAX_SETTINGS = 40
+_USUAL_SETTINGS_FILES = (".hydra/config.yaml", "hparams.yaml")
+"""Where Hydra and Lightning save the settings of a run."""
 _INTRODUCTION = f"""\
 # Replace each {DRAFT_PLACEHOLDER} below, or delete its line where the comment says so. Then run "hypotest check".
 # These results already exist, so the hypotheses are retrospective. To make them confirmatory, set the path to where
@@ -38,6 +42,8 @@ _ROLE_ADVICE = {
 }
 _OPTIONAL_TASK_KEY = "  # task: COLUMN                  # if the models were trained on each of several data sets"
 _OPTIONAL_KEYS = """\
+  # beside: FILE                  # if the model or the seed is in a file of settings, such as .hydra/config.yaml
+  # line: "epoch {epoch} acc {acc} *"  # if the files are text logs
   # example: COLUMN               # if each row scores one test item
   # where: {COLUMN: VALUE}        # to use only some rows; {COLUMN: {not: VALUE}} leaves rows out
   # repeats: last                 # if a run has a row for each epoch; or best: {min: COLUMN}"""
@@ -80,7 +86,11 @@ def draft_plan(results: Path, plan: Path) -> str:
             lines += ["#", _comment(f"{_relative_path(plan, pattern)} cannot be read: {error.problem}")]
             continue
         for options, sheet in tables:
-            lines += ["#", *_describe_columns(_relative_path(plan, pattern), options, sheet)]
+            lines += [
+                "#",
+                *_describe_columns(_relative_path(plan, pattern), options, sheet),
+                *_describe_settings(sheet),
+            ]
             sheets.append(sheet)
             selection_options |= options
     if remaining := patterns[_MAX_PATTERNS:]:
@@ -115,7 +125,13 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
         # "*model" is a pattern for any column whose name ends in "model", such as "eval.model".
         yield (
             options,
-            read_sheet(pattern.path, files, ReadOptions(column_names=(*AUTOMATIC_ROLES, "*model"), **options)),
+            read_sheet(
+                pattern.path,
+                files,
+                ReadOptions(
+                    column_names=(*AUTOMATIC_ROLES, "*model"), rows=options.get("rows"), sheet=options.get("sheet")
+                ),
+            ),
         )
 
 
@@ -139,6 +155,15 @@ def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Itera
         yield _comment(f"  {name:<{width}}  {sample_values or '(empty)'}{rest}")
     if len(columns) > len(shown):
         yield _comment(f"  and {len(columns) - len(shown):,} more")
+
+
+def _describe_settings(sheet: Sheet) -> Iterator[str]:
+    """Yield a comment that lists the keys of each usual settings file beside the table's first file."""
+    first_file = sheet.files[0].path if sheet.files else sheet.path
+    for name in _USUAL_SETTINGS_FILES:
+        with suppress(InputError):
+            if keys := list(read_settings(first_file, name, ReadOptions())):
+                yield _comment(f"  With beside: {name}, it also has: {format_list(keys, _MAX_SETTINGS)}")
 
 
 def _table_sections(path: str | None, selection_options: Sequence[str], sheets: Sequence[Sheet]) -> Iterator[str]:

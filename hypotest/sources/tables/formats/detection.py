@@ -1,7 +1,7 @@
 """Load one file of a table of results, and identify its format from its content.
 
-Two of the plan's options say where in a file the table is. `rows` names the list in a JSON document, or the folder in a
-zip archive, that holds the rows. `sheet` names the worksheets of a workbook.
+Three of the plan's options say where in a file the table is. `rows` names the list in a JSON document, or the folder in
+a zip archive, that holds the rows. `sheet` names the worksheets of a workbook. `line` selects the lines of a text log.
 """
 
 import gzip
@@ -19,7 +19,8 @@ from hypotest.file_formats.signatures import detect_format, read_unpacked
 from hypotest.file_formats.text_tables import starts_with_json_object
 from hypotest.files import decode_text
 from hypotest.plan.patterns import FileMatch
-from hypotest.sources.tables.formats import archives, workbooks
+from hypotest.sources.tables.formats import archives, curves, event_files, text_logs, workbooks
+from hypotest.sources.tables.formats.file_names import is_event_file
 from hypotest.sources.tables.formats.records import (
     NumberedObjects,
     extract_rows,
@@ -43,21 +44,30 @@ MAX_FILE_BYTES = 1_000_000_000
 MAX_PARQUET_BYTES = 2_000_000_000
 MAX_PARQUET_ENTRIES = 200_000_000
 _SIZE_REMEDY = "Export only the runs and columns that the plan needs."
+_FORMAT_BY_OPTION = {"rows": "JSON files", "sheet": "workbooks", "line": "text files"}
 
 
-def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sheet | str | NumberedObjects]]:
+def load_file(
+    file: FileMatch, options: ReadOptions
+) -> list[tuple[FileMatch, Sheet | str | NumberedObjects | event_files.EventFileScalars]]:
     """Load a file in whichever form is cheapest to combine with other files.
 
     Returns:
         One pair of file and content, or one pair per selected worksheet of a workbook. The content is a `Sheet` for
-            Parquet and workbooks, the unparsed text for CSV, and an iterator of objects for JSON and archives.
+            Parquet, workbooks, text logs and .npy files, the unparsed text for CSV, an iterator of objects for JSON
+            and archives, and the scalars for an event file.
 
     Raises:
         InputError: If the file is unreadable, damaged or too large, or if an option does not apply to its format.
     """
     path = file.path
+    if is_event_file(path.name) and path.is_file():
+        _reject_options(path, rows=options.rows, sheet=options.sheet, line=options.line)
+        return [(file, event_files.read_event_file(file))]
     content = _read_bytes(path)
     file_format = detect_format(content)
+    if file_format in ("zip", "xls", "parquet", "npy"):
+        _reject_options(path, line=options.line)
     archive = archives.open_archive(path, content) if file_format == "zip" else None
     if file_format == "xls" or (archive and archives.is_workbook(archive)):
         _reject_options(path, rows=options.rows)
@@ -69,12 +79,18 @@ def load_file(file: FileMatch, options: ReadOptions) -> list[tuple[FileMatch, Sh
     _reject_options(path, sheet=options.sheet)
     if archive:
         return [(file, archives.read_archive_rows(path, archive, options))]
+    if file_format == "npy":
+        _reject_options(path, rows=options.rows)
+        return [(file, curves.read_npy(path, content))]
     if file_format == "parquet":
         _reject_options(path, rows=options.rows)
         # pandas writes a header of several levels as tuples, such as "('loss', 'a')".
-        return [(file, unpivot_tuple_headers(_read_parquet(path, content)))]
+        return [(file, unpivot_tuple_headers(_read_parquet(path, content, options)))]
     text = decode_text(content).replace("\ufeff", "")  # Concatenated files may have several byte order marks.
     del content  # Free the bytes before the text is parsed.
+    if options.line:
+        _reject_options(path, rows=options.rows)
+        return [(file, text_logs.read_text_log(path, text, options))]
     if not text or text.isspace():
         raise NoRowsError("this file is empty.", _FORMAT_REMEDY, code="no_rows", file=path)
     if "\0" in text:
@@ -98,6 +114,8 @@ def list_worksheets(path: Path) -> dict[str, tuple[str, ...]]:
 
 def find_row_lists(path: Path) -> dict[str, int]:
     """Return each value that the `rows` option could take for a file, with the number of rows that it selects."""
+    if is_event_file(path.name):
+        return {}
     content = _read_bytes(path)
     if detect_format(content) == "zip":
         archive = archives.open_archive(path, content)
@@ -115,9 +133,8 @@ def _reject_options(path: Path, **options: str | None) -> None:
     """Raise an error if any of these options is set, because they do not apply to the file's format."""
     for key, value in options.items():
         if value:
-            required_format = "JSON files" if key == "rows" else "workbooks"
             raise InputError(
-                f'the option "{key}" applies only to {required_format}, and {path} has another format.',
+                f'the option "{key}" applies only to {_FORMAT_BY_OPTION[key]}, and {path} has another format.',
                 f'Remove "{key}" from the plan.',
                 code="option_for_other_format",
                 where=(key,),
@@ -143,13 +160,17 @@ def _read_bytes(path: Path) -> bytes:
         ) from None
 
 
-def _read_parquet(path: Path, content: bytes) -> Sheet:
-    """Read Parquet as text. Struct fields become columns such as `test.acc`, and types like lists are skipped."""
+def _read_parquet(path: Path, content: bytes, options: ReadOptions) -> Sheet:
+    """Read Parquet as text. Struct fields become columns such as `test.acc`. Lists are skipped, except for curves."""
 
     def flatten(column: pl.Series, name: str) -> Iterator[tuple[str, pl.Series]]:
         if column.dtype == pl.Struct:
             for part in column.struct.unnest():
                 yield from flatten(part, f"{name}.{part.name}")
+        elif isinstance(column.dtype, pl.List | pl.Array):
+            if column.dtype.inner.is_numeric() and options.may_hold_curve(name):
+                items = column.cast(pl.List(pl.String)).list.eval(pl.element().fill_null("null"))
+                yield name, "[" + items.list.join(", ") + "]"
         elif not column.dtype.is_nested() and column.dtype not in (pl.Binary, pl.Object, pl.Duration):
             yield name, column.cast(pl.String)
 

@@ -1,12 +1,13 @@
 """Combine the files of a table into one sheet.
 
-The parts of a path that a pattern captures, such as `{seed}` in `runs/{seed}/log.csv`, become extra columns.
+The parts of a path that a pattern captures, such as `{seed}` in `runs/{seed}/log.csv`, become extra columns. So
+do the settings in a file beside each result file.
 """
 
 import dataclasses
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,9 +15,13 @@ import numpy as np
 import polars as pl
 
 from hypotest.plan.patterns import FileMatch
+from hypotest.sources.tables.formats import event_files
+from hypotest.sources.tables.formats.curves import expand_curves
 from hypotest.sources.tables.formats.delimited import read_delimited, starts_with_header
 from hypotest.sources.tables.formats.detection import load_file
+from hypotest.sources.tables.formats.file_names import is_event_file, without_host_name
 from hypotest.sources.tables.formats.records import JsonSheetBuilder
+from hypotest.sources.tables.formats.settings import Settings, choose_setting_columns, read_settings
 from hypotest.sources.tables.formats.sheets import (
     LINE_COLUMN,
     LINES_PER_FILE,
@@ -27,6 +32,8 @@ from hypotest.sources.tables.formats.sheets import (
 )
 from hypotest.sources.tables.formats.stacked_headers import unpivot_tuple_headers
 from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_count
+from hypotest.spec.notes import Note
 
 _FILE_INDEX = pl.col(LINE_COLUMN) // LINES_PER_FILE
 """A row's line is stored as `file_index * LINES_PER_FILE + line_in_file`."""
@@ -66,16 +73,27 @@ def read_sheet(
     is_single_plain_file = (
         len(batch_reader.files) == len(files) == 1 and files[0].path == path and not batch_reader.files[0].captures
     )
-    if is_single_plain_file:
+    if options.line and not sheets and batch_reader.no_rows_error:  # No log has a matching line.
+        raise batch_reader.no_rows_error
+    if is_single_plain_file and not options.beside:
         if sheets:
-            return sheets[0]
+            return expand_curves(sheets[0], options)
         if batch_reader.no_rows_error:
             raise batch_reader.no_rows_error
         raise NoRowsError("this table has no rows.", "Export the results again.", code="no_rows", file=path)
     file_indices = [
         index for index in range(first_file_index, len(batch_reader.files)) if index not in batch_reader.skipped
     ]
-    return _add_path_columns(_concatenate(path, sheets), batch_reader.files, file_indices)
+    sheet = dataclasses.replace(_concatenate(path, sheets), files=batch_reader.files, notes=tuple(batch_reader.notes))
+    sheet = expand_curves(sheet, options)
+    settings = {
+        index: batch_reader.settings[batch_reader.files[index].path] for index in file_indices if options.beside
+    }
+    setting_columns = {
+        header: [settings[index].get(key) for index in file_indices]
+        for header, key in choose_setting_columns(settings, batch_reader.files, sheet.header, options).items()
+    }
+    return _add_file_columns(sheet, file_indices, setting_columns)
 
 
 class _BatchReader:
@@ -85,6 +103,8 @@ class _BatchReader:
         files: The files so far, by index. Each selected worksheet of a workbook counts as a file.
         skipped: The indices of the files that were left out because of an error.
         no_rows_error: The error of the most recent file that had no rows.
+        settings: The settings of each file, by the file's path, if the plan has `beside`.
+        notes: What the report should say about how the files were read.
     """
 
     def __init__(
@@ -95,6 +115,9 @@ class _BatchReader:
         self.files = files
         self.skipped: set[int] = set()
         self.no_rows_error: NoRowsError | None = None
+        self.settings: dict[Path, Settings] = {}
+        self.notes: list[Note] = []
+        self._event_logs: dict[int, event_files.EventFileScalars] = {}
         self._json_builder = JsonSheetBuilder(options)
         self._sheets: list[Sheet] = []
         self._pending_texts: dict[str, dict[int, str]] = defaultdict(dict)
@@ -103,8 +126,12 @@ class _BatchReader:
 
     def add(self, file: FileMatch) -> None:
         """Load a file. Parsing of CSV is deferred, so that it can be batched."""
+        if is_event_file(file.path.name):
+            file = without_host_name(file)
         self.files.append(file)
         with self._handle_file_errors(len(self.files) - 1):
+            if self._options.beside:
+                self.settings[file.path] = read_settings(file.path, self._options.beside, self._options)
             # Most files load as one item. A workbook gives one item per worksheet, each of which counts as a file and
             # gets its own index. The first item reuses the index that the file was just given.
             for position, (loaded_file, content) in enumerate(load_file(file, self._options)):
@@ -119,6 +146,8 @@ class _BatchReader:
                     self._pending_characters += len(content)
                 elif isinstance(content, Sheet):
                     self._add_sheet(content, [file_index], line_offsets=[0])
+                elif isinstance(content, event_files.EventFileScalars):
+                    self._event_logs[file_index] = content
                 else:
                     self._json_builder.add(file.path, content, file_index * LINES_PER_FILE)
         if self._pending_characters > _MAX_PENDING_CHARACTERS:
@@ -127,10 +156,24 @@ class _BatchReader:
     def finish(self, path: Path) -> list[Sheet]:
         """Parse what is still pending, and return all sheets. The objects of all JSON files form a single sheet."""
         self._parse_pending()
+        self._add_event_logs()
         json_sheet = self._json_builder.build(path)
         if json_sheet.data.is_empty():
             return list(self._sheets)
         return [*self._sheets, unpivot_tuple_headers(json_sheet)]
+
+    def _add_event_logs(self) -> None:
+        """Convert the event files to sheets. This comes last, because a later file may resume an earlier one."""
+        dropped_count = 0
+        for file_index, log in event_files.drop_abandoned_steps(self._event_logs).items():
+            dropped_count += len(self._event_logs[file_index].scalars) - len(log.scalars)
+            self._add_sheet(event_files.event_log_to_sheet(log, self._options), [file_index], line_offsets=[0])
+        if dropped_count:
+            text = (
+                "Where a run was resumed from an earlier step, its later event file counts. "
+                f"This left out {format_count(dropped_count, 'logged value')}."
+            )
+            self.notes.append(Note("resumed_runs", text))
 
     def _parse_pending(self) -> None:
         for texts in self._pending_texts.values():
@@ -230,16 +273,20 @@ def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
     )
 
 
-def _add_path_columns(sheet: Sheet, files: Sequence[FileMatch], file_indices: Sequence[int]) -> Sheet:
-    """Add a column for each part of the paths that the pattern captured.
+def _add_file_columns(
+    sheet: Sheet, file_indices: Sequence[int], setting_columns: Mapping[str, Sequence[str | None]]
+) -> Sheet:
+    """Add the columns that have one entry for each file: its settings, and the parts of its path that were captured.
 
     A file without rows gets one empty row at line 0, so that its run is reported as missing. If a column in the files
     has the same name as a captured part, that column is renamed.
     """
+    files = sheet.files
     names = list(dict.fromkeys(name for index in file_indices for name in files[index].captures))
+    captured_columns = ([files[index].captures.get(name) for index in file_indices] for name in names)
     path_columns = {
-        str(len(sheet.header) + i): [files[file_index].captures.get(name) for file_index in file_indices]
-        for i, name in enumerate(names)
+        str(position): entries
+        for position, entries in enumerate([*setting_columns.values(), *captured_columns], start=len(sheet.header))
     }
     per_file = pl.DataFrame(
         {"file": file_indices, **path_columns}, schema={"file": pl.Int64, **dict.fromkeys(path_columns, pl.String)}
@@ -249,8 +296,8 @@ def _add_path_columns(sheet: Sheet, files: Sequence[FileMatch], file_indices: Se
         pl.col(LINE_COLUMN).fill_null(pl.col("file") * LINES_PER_FILE), pl.col(pl.String).fill_null("")
     )
     path_keys = set(map(header_key, names))
-    file_headers = (f"{name} in the file" if header_key(name) in path_keys else name for name in sheet.header)
-    data = data.select(*sheet.data.columns, *path_columns)
-    return dataclasses.replace(
-        sheet, header=(*file_headers, *names), data=data, files=files, path_column_count=len(names)
+    file_headers = (
+        f"{name} in the file" if header_key(name) in path_keys else name for name in (*sheet.header, *setting_columns)
     )
+    data = data.select(*sheet.data.columns, *path_columns)
+    return dataclasses.replace(sheet, header=(*file_headers, *names), data=data, path_column_count=len(path_columns))

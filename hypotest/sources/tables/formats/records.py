@@ -4,6 +4,7 @@ The supported layouts are JSON Lines, an array of objects, an object of columns,
 Nested objects are flattened to column names such as `test.acc`. Numbers are kept as the text that the file has.
 """
 
+import functools
 import itertools
 import json
 import re
@@ -30,7 +31,7 @@ from hypotest.spec.errors import InputError, suggest_choices
 _MAX_NESTING_DEPTH = 50
 _MAX_BUFFERED_ROWS = CHUNK_SIZE // 10
 _MAX_LIST_LENGTH = 10
-"""The longest list that is kept as text. A longer list is read as "[...]"."""
+"""The longest list that is kept as text. A longer list is read as "[...]", unless it may be a curve."""
 MAX_UNUSED_NESTED_KEYS = 200
 """The most nested keys that get a column although the plan does not name them.
 
@@ -61,13 +62,16 @@ class JsonSheetBuilder:
         self._rows: list[dict[str, Any]] = []
         self._nested_columns: set[str] = set()
         self._unused_column_count = 0
+        self._may_hold_curve = functools.cache(options.may_hold_curve)
 
     def add(self, path: Path, rows: NumberedObjects, line_offset: int) -> None:
         """Add the objects of one file. `line_offset` is added to their line numbers."""
         for line, record in rows:
             row = dict(record)
             is_flat = len(row) == len(record) and {*map(type, row.values())} <= {str, type(None)}
-            self._rows.append(row if is_flat else flatten_object(path, line, record, self._should_keep))
+            self._rows.append(
+                row if is_flat else flatten_object(path, line, record, self._should_keep, self._may_hold_curve)
+            )
             self._lines.append(line_offset + line)
             if len(self._rows) >= _MAX_BUFFERED_ROWS:
                 self._flush()
@@ -220,11 +224,16 @@ def object_to_rows(record: JsonPairs) -> list[JsonPairs]:
 
 
 def flatten_object(
-    path: Path, line: int, record: JsonPairs, should_keep: Callable[[str], bool]
+    path: Path,
+    line: int,
+    record: JsonPairs,
+    should_keep: Callable[[str], bool],
+    may_hold_curve: Callable[[str], bool] = lambda name: False,
 ) -> dict[str, str | None]:
     """Flatten an object to a row of text.
 
-    A nested field gets a name like `test.acc`, and is included only if `should_keep` returns True for that name.
+    A nested field gets a name like `test.acc`, and is included only if `should_keep` returns True for that name. A
+    long list is kept in full only if `may_hold_curve` returns True.
     """
     row: dict[str, str | None] = {}
 
@@ -234,7 +243,7 @@ def flatten_object(
             if type(value) is JsonPairs and nesting_depth < _MAX_NESTING_DEPTH:
                 add_fields(value, f"{name}.", nesting_depth + 1)
             elif nesting_depth == 0 or should_keep(name):
-                entry = value if value is None or type(value) is str else _as_text(value)
+                entry = value if value is None or type(value) is str else _as_text(value, may_hold_curve(name))
                 if row.setdefault(name, entry) != entry:
                     problem = f'this row has two different values for the key "{_replace_surrogates(name)}".'
                     raise InputError(problem, "Remove one of them.", code="duplicate_json_key", file=path, line=line)
@@ -243,10 +252,12 @@ def flatten_object(
     return row
 
 
-def _as_text(value: object) -> str:
+def _as_text(value: object, may_be_curve: bool) -> str:
     """Convert a boolean or a list to text."""
     if not isinstance(value, list):
         return str(value)
+    if may_be_curve and {*map(type, value)} <= {str, type(None)}:
+        return f"[{', '.join('null' if item is None else item for item in value)}]"
     is_plain = len(value) <= _MAX_LIST_LENGTH and all(type(item) is str for item in value)
     return f"[{', '.join(value) if is_plain else '...'}]"
 

@@ -12,6 +12,8 @@ import polars as pl
 from hypotest.plan.patterns import FileMatch
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list, format_noun_list, strip_sweep_label
+from hypotest.spec.notes import Note
+from hypotest.spec.tables import is_progress_column
 
 LINE_COLUMN = "line"
 """The name of the column that records which line of which file a row came from."""
@@ -61,8 +63,11 @@ class Sheet:
             Several rows of `data` then come from the same line of the file.
         row_count_in_files: The number of rows before that reshaping. None means the same as in `data`.
         files: The files by index, if the table was assembled from a pattern or from named worksheets.
-        path_column_count: How many of the last columns come from the files' paths instead of their contents. For
-            example, the pattern `runs/{seed}.csv` adds a column of seeds.
+        path_column_count: How many of the last columns come from the files' paths or settings instead of their
+            contents. For example, the pattern `runs/{seed}.csv` adds a column of seeds.
+        original_lines: If rows were split into the steps of a curve, each step has its own number in `LINE_COLUMN`.
+            This frame then gives the line in the file for each such number, in its column "original".
+        notes: What the report should say about how the files were read.
     """
 
     path: Path
@@ -75,6 +80,8 @@ class Sheet:
     row_count_in_files: int | None = None
     files: Sequence[FileMatch] = ()
     path_column_count: int = 0
+    original_lines: pl.DataFrame | None = None
+    notes: tuple[Note, ...] = ()
 
     def find_column(self, name: str) -> str | None:
         """Return the id of the column with this header, or None if there is no such column.
@@ -107,7 +114,7 @@ class Sheet:
 
         Line 0 stands for a file without rows, so the error then names only the file.
         """
-        file_index, line = divmod(line, LINES_PER_FILE)
+        file_index, line = self._locate(line)
         return InputError(
             problem, remedy, code=code, file=self.files[file_index].path if self.files else self.path, line=line or None
         )
@@ -115,16 +122,23 @@ class Sheet:
     def describe_line(self, line: object) -> str:
         """Describe a line for a message, as in "line 3 of the table"."""
         assert isinstance(line, int)
-        file_index, line = divmod(line, LINES_PER_FILE)
+        file_index, line = self._locate(line)
         return f"line {line} of {self.files[file_index].relative_path if self.files else 'the table'}"
 
     def describe_lines(self, lines: Iterable[int], limit: int = 8) -> str:
         """Describe up to `limit` lines for a message, or at most three if each needs a file name."""
-        return (
-            format_list(map(self.describe_line, lines), min(limit, 3))
-            if self.files
-            else format_noun_list("line", list(lines), limit)
-        )
+        if self.original_lines is not None:  # Name each line of the file once, however many steps it has.
+            steps = self.original_lines.filter(pl.col(LINE_COLUMN).is_in(list(lines)))
+            lines = steps.unique("original", keep="first", maintain_order=True)[LINE_COLUMN]
+        if self.files:
+            return format_list(map(self.describe_line, lines), min(limit, 3))
+        return format_noun_list("line", [self._locate(line)[1] for line in lines], limit)
+
+    def _locate(self, line: int) -> tuple[int, int]:
+        """Return the index of the file, and the line in that file, for a value of `LINE_COLUMN`."""
+        if self.original_lines is not None:
+            line = next(iter(self.original_lines.filter(pl.col(LINE_COLUMN) == line)["original"]), line)
+        return divmod(line, LINES_PER_FILE)
 
 
 @dataclass(frozen=True)
@@ -139,12 +153,22 @@ class ReadOptions:
             column for each of them, and entries if it has one row for each value.
         rows: The list in a JSON document, or the folder in an archive, that holds the rows.
         sheet: The name of the worksheet to read, or a pattern of names.
+        line: The pattern of the lines that are rows, if the files are text logs.
+        beside: The path of each file's settings, relative to that file's folder.
+        curve_columns: The columns of results in which a list of numbers stands for one row per step.
+        ranking_column: The column that decides which of a run's rows is used.
+        takes_last_row: Whether the plan uses the last row of each run.
     """
 
     column_names: Collection[str] = ()
     conditions_and_measures: Collection[str] = ()
     rows: str | None = None
     sheet: str | None = None
+    line: str | None = None
+    beside: str | None = None
+    curve_columns: Collection[str] = ()
+    ranking_column: str | None = None
+    takes_last_row: bool = False
 
     def matches(self, header: str) -> bool:
         """Return whether the plan may refer to this header.
@@ -153,6 +177,10 @@ class ReadOptions:
         """
         key = header_key(header)
         return key in self._header_keys or strip_sweep_label(key) in self._header_keys or self.matches_pattern(header)
+
+    def may_hold_curve(self, header: str) -> bool:
+        """Return whether the lists in a column may be needed item by item, as results or as the steps beside them."""
+        return bool(self.curve_columns) and (self.matches(header) or is_progress_column(header))
 
     def matches_pattern(self, header: str) -> bool:
         """Return whether a header has the prefix and suffix of one of the expected patterns."""
