@@ -11,6 +11,7 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
+from hypotest.plan.line_patterns import LinePattern
 from hypotest.plan.patterns import capture_names
 from hypotest.plan.reading import commands
 from hypotest.plan.reading.file import ERROR_IS_IN_KEY_NAME
@@ -111,7 +112,8 @@ def read_command_sections(
                 raise InputError(f'{entry_phrase} lacks "{key}".', remedy, code="missing_key", where=())
         require_mapping(entry, (*commands.COMMAND_KEYS, "results", "seeds"), entry_phrase)
         with locate_errors_under("results"):
-            results = read_table(entry["results"], quoted_in_results, f'"results" of {entry_phrase}')
+            results_entry = commands.complete_results_entry(entry["results"])
+            results = read_table(results_entry, quoted_in_results, f'"results" of {entry_phrase}')
             if results.task:
                 raise InputError(
                     '"results" cannot have "task", because a command is run once for each task.',
@@ -237,6 +239,8 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
     The key paths of errors are relative to the table's entry, except those given with `at`, which start at the top of
     the plan.
     """
+    if table.line:
+        LinePattern.parse(table.line)
     if analysis.unit != "seed":
         problem = f'"unit: {analysis.unit}" applies only to networks that hypotest measures itself.'
         remedy = 'Remove "unit". To test over items, name their column with "example". For data sets, use "task".'

@@ -34,9 +34,12 @@ from hypotest.runner.inputs.record_builder import (
     stale_files_error,
 )
 from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder, changed_during_run_error, hash_command
+from hypotest.spec.commands import STANDARD_OUTPUT_PATH
 from hypotest.spec.progress import ProgressReporter
 
 LOG_BYTES = 10_000_000
+RESULT_LOG_BYTES = 1_000_000_000
+"""The size limit of a log from which the results are read."""
 """The maximum size of a command's log."""
 TRACE_VARIABLE = "HYPOTEST_TRACE"
 """Setting this environment variable to 0 turns off the tracing of system calls.
@@ -167,7 +170,7 @@ def _run_supervised(
     settings = supervisor.SupervisorSettings(
         timeout=recipe.command.timeout or 0,
         log=str(attempt.log),
-        log_limit=LOG_BYTES,
+        log_limit=RESULT_LOG_BYTES if recipe.output_path == STANDARD_OUTPUT_PATH else LOG_BYTES,
         event_log=str(event_log),
         write_log=str(write_log),
         may_trace=may_trace,
@@ -214,6 +217,8 @@ def _save_results(
                     destination = attempt.output_folder / path.relative_to(recipe.external_output.base_folder)
                     destination.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(path, destination)
+        if recipe.output_path == STANDARD_OUTPUT_PATH:
+            shutil.copyfile(attempt.log, recipe.output_pattern(attempt.output_folder).path)
         results = attempt.result_files(recipe)
         digests = {path.relative_to(attempt.output_folder).as_posix(): str(hash_file(path)) for path in results}
         failure = "" if digests else NO_RESULT

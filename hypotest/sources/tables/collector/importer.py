@@ -165,6 +165,7 @@ def build_trials(
         planned_example_counts |= dict.fromkeys(entries["model"].unique(), tuple(counts))
         warnings += [
             *summary_notes,
+            *labelled.sheet.notes,
             *diagnostics.empty_file_notes(labelled.sheet),
             *diagnostics.unused_seed_notes(entries_of_other_seeds, plan),
         ]

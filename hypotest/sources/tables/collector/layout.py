@@ -32,6 +32,7 @@ from hypotest.sources.tables.collector.spelling import DECIMAL_COMMA, apply_wher
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import (
     LINE_COLUMN,
+    LINES_PER_FILE,
     SEED_HEADER,
     ReadOptions,
     Sheet,
@@ -72,7 +73,7 @@ class TableLayout:
         columns_without_role: The header of each column that plays no role, by column id. Includes `value_columns`.
         seed_location: Whether the seeds are in a "column" or in the "headers". "single_run" means that the table holds
             the examples of one run, or one run on each task. None means that the runs are unpaired and have no seeds,
-            so the caller must number them.
+            so the caller must number them. "files" means that each text log is an unpaired run.
     """
 
     rows: pl.DataFrame
@@ -81,7 +82,7 @@ class TableLayout:
     filtered_row_count: int
     runs_removed_by_filter: list[tuple[str | None, str]]
     columns_without_role: dict[str, str]
-    seed_location: Literal["column", "headers", "single_run"] | None
+    seed_location: Literal["column", "headers", "single_run", "files"] | None
 
 
 def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
@@ -109,7 +110,21 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
         },
         rows=table.rows,
         sheet=table.sheet,
+        line=table.line,
+        beside=table.beside,
+        curve_columns=_curve_columns(plan, table, mentioned),
+        ranking_column=table.ranking_column,
+        takes_last_row=table.repeats == "last",
     )
+
+
+def _curve_columns(plan: Plan, table: TableOptions, mentioned: MentionedNames) -> set[str]:
+    """Return the columns in which a list is a curve. In plans that were locked before format 3, a list is text."""
+    if plan.analysis.rule_version < 2:
+        return set()
+    names = {table.value or "value", *measure_column_names(plan, mentioned), *assumed_measures(plan, mentioned)}
+    graded = {options.column or name for name, options in plan.table_measures.items() if options.values}
+    return (names | mentioned.terms_without_model | mentioned.conditions) - graded
 
 
 def _reference_columns(plan: Plan) -> list[str]:
@@ -212,6 +227,9 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
     rows = rows.with_columns(
         **{role: pl.lit(name) for role, name in defaults.items() if role not in (*roles, wide_role)}
     )
+    if seed_location == "files":
+        file_number = (pl.col(LINE_COLUMN) // LINES_PER_FILE).rank("dense").over("model") - 1
+        rows = rows.with_columns(seed=file_number.cast(pl.String))
     if "condition" in roles:
         # An empty entry is a missing name. It becomes null so that it is not mistaken for NO_CONDITION.
         rows = rows.with_columns(pl.col("condition").replace("", None))
@@ -232,7 +250,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
 
 def _locate_seeds(
     sheet: Sheet, plan: Plan, roles: Collection[str], header_roles: Collection[str], headers_without_role: Iterable[str]
-) -> Literal["column", "headers", "single_run"] | None:
+) -> Literal["column", "headers", "single_run", "files"] | None:
     """Return the value for `TableLayout.seed_location`, or raise an error if seeds are needed but absent."""
     assert plan.table
     if "seed" in roles or "seed" in header_roles:
@@ -252,6 +270,8 @@ def _locate_seeds(
     if plan.analysis.paired or (len(seed_headers) > 1 and not header_roles):
         return "headers"
     if plan.table.repeats != "error" or plan.table.best or plan.has_examples:
+        if plan.table.line and sheet.files and not plan.has_examples:
+            return "files"
         advice = "Name the column that says which run a row belongs to"
         raise _missing_column_error(sheet, '"seed"', advice, "seed")
     return None
