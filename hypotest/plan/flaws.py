@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
+from hypotest.plan.design import Comparison, Design, ResolvedHypothesis, collect_cells
 from hypotest.plan.task_scales import find_logged_example_tests, find_missing_task_scales
 from hypotest.spec.errors import InputError, locate_errors_at
 from hypotest.spec.flaws import Flaw
@@ -50,6 +50,7 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
                 where = "hypotheses", claim.name, "margin" if comparison.margin else "predict"
                 yield replace(flaw, hypotheses=(claim.name,), where=where)
         yield from _find_rank_test_flaws(claim, design)
+        yield from _find_tests_without_example_scores(claim, design)
     yield from find_logged_example_tests(design)
     for name, control in design.controls.items():
         for comparison in control:
@@ -59,6 +60,23 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
                 yield replace(
                     flaw, problem=problem, hypotheses=dependent_hypotheses, where=("controls", name, "predict")
                 )
+
+
+def _find_tests_without_example_scores(claim: ResolvedHypothesis, design: Design) -> Iterator[Flaw]:
+    """Yield a flaw if a test needs a score for each example, but a table's metric, such as F1, has none."""
+    cells = collect_cells([comparison for comparison in claim.comparisons if comparison.task_rule != "sampled"])
+    for cell in cells:
+        options = design.plan.table_measures.get(cell.measure)
+        if options and not options.is_plain_mean and cell in design.cells_with_example_scores:
+            yield Flaw(
+                f'With one run, "test: {design.plan.analysis.test}" compares the scores of single examples, but '
+                f'"{cell.measure}" is not a plain mean of such scores.',
+                'Under "analysis", write "test: t".',
+                code="test_needs_example_scores",
+                hypotheses=(claim.name,),
+                where=("analysis", "test"),
+            )
+            return
 
 
 def _find_rank_test_flaws(claim: ResolvedHypothesis, design: Design) -> Iterator[Flaw]:

@@ -9,8 +9,10 @@ from typing import Literal
 
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_list
 from hypotest.spec.measures.base import check_range
-from hypotest.spec.options import Options, internal_option, option
+from hypotest.spec.options import Options, internal_option, non_default_fields, option
+from hypotest.spec.table_metrics import TABLE_METRICS, MetricName, TableMetric
 from hypotest.spec.task_scale import ReferenceScores, TaskScale
 
 UNBOUNDED_MEASURE_WORDS = r"loss|nll|time|seconds|ms|latency|steps?|epochs?|norm|ratio|count|r?mse|mae|distance|kl"
@@ -244,6 +246,38 @@ class TableMeasure(Options):
         None,
         min_length=1,
     )
+    measure: MetricName | None = option(
+        "A metric to compute from each example's prediction and label, or from its log-likelihood. Without it, the "
+        "measure is the mean of a column of scores",
+        None,
+    )
+    prediction: str | None = option(
+        'The column of the predicted classes, scores or texts. The default is "prediction"', None, min_length=1
+    )
+    label: str | None = option(
+        'The column of the true classes, numbers or reference texts. The default is "label"', None, min_length=1
+    )
+    positive: str | None = option(
+        "The label of the positive class, for f1 and auroc. auroc needs it unless the labels are 0 and 1",
+        None,
+        min_length=1,
+    )
+    log_likelihood: str | None = option(
+        'For perplexity, the column of each text\'s total log-likelihood in nats. The default is "log_likelihood"',
+        None,
+        min_length=1,
+    )
+    weight: str | None = option(
+        "The column of each example's weight, such as its number of words or tokens", None, min_length=1
+    )
+    pass_at: int | None = option(
+        "Score each example by the chance that at least one of this many attempts succeeds. Each row is one attempt",
+        None,
+        ge=1,
+    )
+    pass_all: int | None = option(
+        "Score each example by the chance that all of this many attempts succeed. Each row is one attempt", None, ge=1
+    )
     values: dict[str, float] = field(
         default_factory=dict,
         metadata={"description": "The number that each word in the column stands for, such as {C: 1, I: 0}"},
@@ -272,6 +306,7 @@ class TableMeasure(Options):
                 where=("scale",),
             )
         check_range(self.range)
+        self._check_metric_options()
         if self.task_scale == "log" and self.missing is not None and self.missing <= 0:
             raise InputError(
                 f'"missing" is {self.missing:g}, but "task_scale: log" needs values above 0.',
@@ -288,10 +323,84 @@ class TableMeasure(Options):
                 where=("missing",),
             )
 
+    def _check_metric_options(self) -> None:
+        """Raise an error if an option does not apply to the measure's metric, or if one that it needs is absent."""
+        given = [key for key, value in non_default_fields(self).items() if value != {}]
+        selecting_key = next((key for key in ("measure", "pass_at", "pass_all", "weight") if key in given), None)
+        allowed = self.metric.options if self.metric else ("column", "values", "scale", "range", "missing")
+        for key in given:
+            if key in (*allowed, selecting_key, "task_scale", "has_task_in_headers"):
+                continue
+            if selecting_key:
+                problem = f'"{key}" cannot be combined with "{selecting_key}: {getattr(self, selecting_key)}".'
+                remedy = f'Remove "{key}". This metric takes the options {format_list(allowed)}.'
+            else:
+                problem = f'"{key}" needs "measure", which is not set.'
+                example = next(name for name, metric in TABLE_METRICS.items() if key in metric.options)
+                remedy = f'Name the metric to compute, as in "measure: {example}".'
+            raise InputError(problem, remedy, code="option_not_for_metric", where=(key,))
+        if self.counts_attempts and self.missing not in (None, 0, 1):
+            problem = f'"missing" is {self.missing:g}, but an attempt must either succeed or fail.'
+            raise InputError(problem, 'Write "missing: 0".', code="attempts_not_binary", where=("missing",))
+        if self.measure == "f1" and self.positive is None:
+            raise InputError(
+                '"measure: f1" needs "positive", which is the label of the class that it scores.',
+                'Add "positive", or write "measure: macro_f1" for the mean over all classes.',
+                code="missing_key",
+                where=("measure",),
+            )
+
+    @property
+    def metric_name(self) -> str | None:
+        """The measure's key in `TABLE_METRICS`, or None if it is the plain mean of a column."""
+        if self.measure:
+            return self.measure
+        if self.counts_attempts:
+            return "pass_at_k" if self.pass_at else "pass_all_k"
+        return "weighted_mean" if self.weight else None
+
+    @property
+    def metric(self) -> TableMetric | None:
+        return TABLE_METRICS[self.metric_name] if self.metric_name else None
+
+    @property
+    def is_plain_mean(self) -> bool:
+        """Whether a trial's value is the unweighted mean of one score for each example."""
+        return self.metric is None or self.metric.is_plain_mean
+
+    @property
+    def is_mean_of_rows(self) -> bool:
+        """Whether each row has a score of its own, and a trial's value is simply the mean of those scores."""
+        return self.metric_name in (None, "accuracy")
+
+    @property
+    def counts_attempts(self) -> bool:
+        """Whether an example has several rows, each of which is an attempt that succeeded or failed."""
+        return bool(self.pass_at or self.pass_all)
+
+    @property
+    def main_column(self) -> str | None:
+        """The column of the scores, predictions or log-likelihoods, or None if it has the measure's own name."""
+        if self.measure == "perplexity":
+            return self.log_likelihood or "log_likelihood"
+        return (self.prediction or "prediction") if self.measure else self.column
+
+    @property
+    def main_column_key(self) -> str:
+        """The option that names `main_column`."""
+        if not self.measure:
+            return "column"
+        return "log_likelihood" if self.measure == "perplexity" else "prediction"
+
+    @property
+    def label_column(self) -> str | None:
+        """The column of the labels, or None if the measure needs none."""
+        return (self.label or "label") if self.metric and self.metric.labels else None
+
     @property
     def roles_in_headers(self) -> tuple[str, ...]:
         """The roles, such as "seed" or "example", that the `column` pattern captures from the headers."""
-        roles = tuple(role for role in HEADER_ROLES if "{" + role + "}" in (self.column or ""))
+        roles = tuple(role for role in HEADER_ROLES if "{" + role + "}" in (self.main_column or ""))
         return (*roles, "task") if self.has_task_in_headers else roles
 
     @property
@@ -301,6 +410,8 @@ class TableMeasure(Options):
 
     def looks_like_accuracy(self, name: str) -> bool:
         """Return whether the measure's name suggests a proportion such as accuracy, F1 or AUC."""
+        if self.measure:
+            return self.measure in ("accuracy", "f1", "macro_f1", "auroc")
         return self.name_has_word(name, ACCURACY_WORDS) and not self.name_has_word(name, UNBOUNDED_MEASURE_WORDS)
 
     def name_has_word(self, name: str, words: str) -> bool:

@@ -135,6 +135,33 @@ def test_data_sets_are_not_taken_for_unpaired_runs(case):
     refused_before_the_lock(plan, "mixed_repeats", 'task: "dataset_name"')
 
 
+@pytest.mark.parametrize(
+    ("name", "difference", "p"),
+    [("predictions_and_labels", 0.323, 6e-07), ("corpus_ratio", 0.057, 0.015), ("pass_at_k", 0.231, 0.002)],
+)
+def test_a_metric_is_computed_for_the_whole_set(case, name, difference, p):
+    result = judge_without_report(case(f"results/{name}"))
+    assert result.verdict == "supported"
+    assert abs(result.comparisons[0].estimate) == pytest.approx(difference, abs=5e-4)
+    assert result.p == pytest.approx(p, rel=0.25)
+
+
+def test_perplexity_from_log_likelihoods(case):
+    plan = case("results/log_likelihoods")
+    result = hypotest.run(plan, plan.parent)
+    assert result.verdicts["claim"].verdict == "supported"
+    assert pl.read_parquet(result.trials).sort("model")["value"].to_list() == pytest.approx([12.3, 22.0], abs=0.05)
+    assert hypotest.verify(result.pdf).complete
+
+
+def test_a_negative_perplexity_points_to_log_likelihood(case):
+    plan = case("results/log_likelihoods")
+    plan.write_text(
+        plan.read_text().replace("ppl: {measure: perplexity, log_likelihood: perplexity}", "perplexity: {}")
+    )
+    refused_before_the_lock(plan, "impossible_negative_value", "{measure: perplexity, log_likelihood: perplexity}")
+
+
 @pytest.mark.slow
 @pytest.mark.slurm
 @pytest.mark.skipif(not os.environ.get("HYPOTEST_TEST_SLURM"), reason="run it under tools/slurm.sh")

@@ -41,6 +41,7 @@ _TEXT_KEYS = frozenset(
     | {"table", "seed", "condition", "value", "column", "order", "source", "under", "authors", "registration"}
     | {"without", "forget", "retain", "others", "share_of", "text", "like", "among", "tokenizer", "labels_of"}
     | {"rows", "sheet", "example", "cluster", "command", "results", "code", "inputs", "apply"}
+    | {"prediction", "positive", "log_likelihood"}
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
 

@@ -78,7 +78,7 @@ def read_table_sections(
         table = read_table(values["table"], quoted_in_table, '"table"')
         if table.task:
             sections["table_measures"] = {
-                name: dataclasses.replace(measure, has_task_in_headers="{task}" in (measure.column or ""))
+                name: dataclasses.replace(measure, has_task_in_headers="{task}" in (measure.main_column or ""))
                 for name, measure in sections["table_measures"].items()
             }
         check_table_options(table, sections["table_measures"], analysis)
@@ -274,6 +274,23 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
         raise InputError(
             f'"{key}" needs "example", which is not set.', remedy, code="option_needs_examples", where=(key,)
         )
+    for name, measure in measures.items():
+        if measure.metric and not has_examples:
+            raise InputError(
+                f'measure "{name}" is computed from the rows of single examples, but "example" is not set.',
+                'Name the column that identifies the examples, as in example: "COLUMN". If the table already holds '
+                'the metric of each run, give the measure only a "column".',
+                code="option_needs_examples",
+                where=(),
+            )
+        if measure.counts_attempts and (table.best or table.repeats in ("first", "last")):
+            key = "best" if table.best else "repeats"
+            raise InputError(
+                f'"{key}" keeps one row of each example, but measure "{name}" needs all of its attempts.',
+                f'Remove "{key}", and select rows with "where" if necessary.',
+                code="attempts_discarded",
+                where=(key,),
+            )
     if has_examples and analysis.folds:
         remedy = 'Remove "folds". To compare over several data sets, name their column with "task" instead.'
         raise InputError(

@@ -18,11 +18,13 @@ from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors.assignment import Job
 from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
 from hypotest.sources.tables.collector.layout import read_options_for
+from hypotest.sources.tables.collector.repeats import METRIC_COLUMNS
 from hypotest.sources.tables.collector.values import parse_scores
 from hypotest.sources.tables.definitions import measure_column_key, table_rows_key
 from hypotest.sources.tables.formats.reader import read_sheet
 from hypotest.spec.errors import InputError, locate_errors_at, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.tables import TableMeasure
 from hypotest.trials.measurements import format_trial_name
 
 _STAYS_CONFIRMATORY = "There is nothing else to choose from, so this correction keeps the hypotheses confirmatory."
@@ -81,7 +83,11 @@ class ResultReader:
         selections = (table.select_entries(self._design) for table in self._read_tables([job]))
         planned_values = [planned for planned, _of_other_seeds in selections]
         scores = parse_scores(planned_values, self._design.plan).rows
-        return {format_trial_name(row): repr(row["value"]) for row in scores.iter_rows(named=True)}
+        columns = [column for column in ("value", *METRIC_COLUMNS) if column in scores.columns]
+        return {
+            format_trial_name(row): ", ".join(repr(row[column]) for column in columns if row[column] is not None)
+            for row in scores.iter_rows(named=True)
+        }
 
     def _require_columns(self, measures: Sequence[str], tables: Sequence[LabelledSheet], message_start: str) -> None:
         columns = sorted({name for table in tables for name in table.table_measures})
@@ -89,9 +95,13 @@ class ResultReader:
             column, *_conversion = measure_column_key(measure, self._design.plan)
             if column in columns:
                 continue
-            remedy = suggest_choices(column, columns, "The results have the columns")
-            remedy += f" Name the right one under measures: {{{strip_sweep_label(measure)}: {{column: ...}}}}."
-            if len(columns) == 1:
+            options = self._design.plan.table_measures.get(measure, TableMeasure())
+            headers = sorted({header for table in tables for header in table.sheet.header if header})
+            remedy = suggest_choices(column, headers if options.measure else columns, "The results have the columns")
+            key = options.main_column_key
+            remedy += f" Name the right one under measures: {{{strip_sweep_label(measure)}: {{{key}: ...}}}}."
+            # `columns` leaves out columns of text, so a metric may have had others to choose from.
+            if len(columns) == 1 and not options.measure:
                 self.name_corrections["column", column] = columns[0]
                 remedy += f" {_STAYS_CONFIRMATORY}"
             with add_runs_kept_hint_to_errors():

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
+from hypotest.metrics import METRIC_SCALES
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
 from hypotest.plan.design import Design
 from hypotest.plan.names import NameIndex, member_name
@@ -93,7 +94,7 @@ class TableCatalog(Catalog):
 
     def is_bounded(self, measure: str) -> bool:
         options = self.plan.table_measures.get(measure, TableMeasure())
-        return options.range is not None or options.looks_like_accuracy(measure)
+        return known_range(options) is not None or options.looks_like_accuracy(measure)
 
     def planned_example_counts(self, design: Design, observed_counts: Mapping[Cell, int] | None) -> dict[Cell, int]:
         """Return the number of examples in each tested cell that is unclustered and has scores between 0 and 1.
@@ -139,8 +140,8 @@ class TableCatalog(Catalog):
         return None if self.is_range_guessed(measure) and is_unbounded else self.value_range(measure)
 
     def is_range_guessed(self, measure: str) -> bool:
-        """Return whether the measure's range was inferred from its values instead of declared in the plan."""
-        return self.plan.table_measures.get(measure, TableMeasure()).range is None
+        """Return whether the measure's range was inferred from its values instead of following from the plan."""
+        return known_range(self.plan.table_measures.get(measure, TableMeasure())) is None
 
     @cached_property
     def default_measure(self) -> str | None:
@@ -191,13 +192,23 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
         models = models_on_tasks(methods, plan.table.tasks or [*named_tasks, *placeholder_tasks])
     declared_families = set(map(strip_sweep_label, plan.table_measures))
     measures = {*plan.table_measures, *(assumed_measures(plan, mentioned) - declared_families)}
-    ranges = {name: plan.table_measures.get(name, TableMeasure()).range for name in sorted(measures) or ["value"]}
+    ranges = {
+        name: known_range(plan.table_measures.get(name, TableMeasure())) for name in sorted(measures) or ["value"]
+    }
     placeholder_seeds = (0,) if plan.has_examples else (0, 1)
     return TableInventory(
         seeds={model: declared_seeds(plan, model) or placeholder_seeds for model in models},
         conditions=dict.fromkeys(models, (NO_CONDITION,) if terms_are_models else tuple(terms)),
-        measure_ranges={name: (limits[0], limits[1]) if limits else None for name, limits in ranges.items()},
+        measure_ranges=ranges,
     )
+
+
+def known_range(options: TableMeasure) -> tuple[float, float] | None:
+    """Return the range that a measure declares or that its metric has, or None if there is no such range."""
+    if options.range:
+        return options.range[0], options.range[1]
+    scale = METRIC_SCALES.get(options.metric_name or "")
+    return scale.value_range if scale else None
 
 
 def declared_seeds(plan: Plan, model: str) -> tuple[int, ...] | None:

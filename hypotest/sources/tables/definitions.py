@@ -98,11 +98,13 @@ def table_rows_key(table: TableOptions) -> Hashable:
     return tuple(getattr(table, name) for name in other_options), filters, frozenset(table.tasks)
 
 
-def measure_column_key(measure: str, plan: Plan) -> tuple[str, Hashable, Hashable, Hashable, Hashable]:
-    """Return the column that a measure reads, followed by the options that convert its text to numbers."""
+def measure_column_key(measure: str, plan: Plan) -> tuple[str, *tuple[Hashable, ...]]:
+    """Return the column that a measure reads, followed by the options that convert its text to values."""
     options = plan.table_measures.get(measure, TableMeasure())
     task_scale = options.task_scale or "none"
-    return options.column or measure, options.scale, frozenset(options.values.items()), options.missing, task_scale
+    conversion = options.scale, frozenset(options.values.items()), options.missing, task_scale
+    metric = options.measure, options.label_column, options.positive, options.weight, options.pass_at, options.pass_all
+    return options.main_column or measure, *conversion, metric
 
 
 def _parse_comparisons(
@@ -174,9 +176,9 @@ class _ExpressionKeyBuilder:
         declared = lookup_name(name, plan.table_measures)
         # If the plan renames a column such as `acc[a]`, the family name `acc` no longer selects that column.
         renamed_columns = {
-            options.column
+            options.main_column
             for options in plan.table_measures.values()
-            if options.column and options.column != name and strip_sweep_label(options.column) == name
+            if options.main_column and options.main_column != name and strip_sweep_label(options.main_column) == name
         }
         measures_by_label = declared or {None: name}  # An undeclared measure has no sweep label.
         column_keys = frozenset(

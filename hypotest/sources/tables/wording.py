@@ -234,13 +234,31 @@ def describe_measure(name: str, measure: TableMeasure) -> InlineText:
     scale = f", times {format_number(measure.scale)}" if measure.scale != 1 else ""
     span = f", between {format_number(measure.range[0])} and {format_number(measure.range[1])}" if measure.range else ""
     return [
-        "The table’s ",
-        code_span(measure.column or name),
+        _describe_metric(name, measure),
         [", with ", code_span(format_flow_style(measure.values))] if measure.values else "",
         f"{scale}{span}.",
         "" if measure.missing is None else f" A failed sample or run scores {format_number(measure.missing)}.",
         _describe_task_scale(measure.task_scale),
     ]
+
+
+def _describe_metric(name: str, measure: TableMeasure) -> InlineText:
+    """Return the start of a sentence that says what a measure computes, and from which columns."""
+    column: InlineText = ["the table’s ", code_span(measure.main_column or name)]
+    if measure.metric is None:
+        return ["The table’s ", code_span(measure.column or name)]
+    if measure.counts_attempts:
+        how_many = f"at least one of {measure.pass_at:,}" if measure.pass_at else f"each of {measure.pass_all:,}"
+        return [f"The chance that {how_many} attempts at an example succeeds, estimated from ", column]
+    parts: list[InlineText] = [f"The {measure.metric.title} of ", column]
+    for words, text in (
+        (" against ", measure.label_column),
+        (", for the class ", measure.positive),
+        (", per unit of " if measure.measure else ", weighted by ", measure.weight),
+    ):
+        if text:
+            parts += [words, code_span(text)]
+    return parts
 
 
 def _describe_task_scale(scale: TaskScale | None) -> InlineText:

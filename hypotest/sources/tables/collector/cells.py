@@ -114,7 +114,7 @@ def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNa
     plan_names = {
         "model": {*plan.table_models, *mentioned.models, *mentioned.terms_without_model, *listed_member_names(plan)},
         "condition": mentioned.conditions | mentioned.terms_without_model,
-        "measure": mentioned.measures | {options.column or name for name, options in plan.table_measures.items()},
+        "measure": mentioned.measures | {options.main_column or name for name, options in plan.table_measures.items()},
     }
     roles_in_rows = [role for role in CELL_COLUMNS if role != layout.wide_role]
     rows = layout.rows.with_columns(original_spelling=pl.concat_str(roles_in_rows, separator=" ", ignore_nulls=True))
@@ -208,9 +208,17 @@ def _relevant_models(models: Iterable[str], mentioned: MentionedNames, layout: T
 
 def _map_measures_to_table_names(sheet: Sheet, table_measures: list[str], plan: Plan) -> dict[str, str]:
     """Map each measure to its name in the table, and raise an error if a declared measure is missing."""
-    declared = {name: options.column or name for name, options in plan.table_measures.items()}
+    declared = {name: options.main_column or name for name, options in plan.table_measures.items()}
     for name, table_name in declared.items():
         if table_name not in table_measures and not plan.commands:  # With commands, another model's files may have it.
+            if plan.table_measures[name].measure:
+                remedy = suggest_choices(table_name, filter(None, sheet.header), "Its columns are")
+                key = plan.table_measures[name].main_column_key
+                raise InputError(
+                    f'{sheet.path} has no column "{table_name}" for the "{key}" of "{name}".',
+                    remedy,
+                    code="unknown_column",
+                ).at("measures", strip_sweep_label(name), key)
             remedy = suggest_choices(table_name, table_measures, "Its measures are")
             raise InputError(f'{sheet.path} has no measure "{table_name}".', remedy, code="unknown_column").at(
                 "measures", name, "column"

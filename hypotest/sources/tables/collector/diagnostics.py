@@ -102,7 +102,7 @@ def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame)
     if entries["seed"].n_unique() <= 1:
         return
     # A {seed} placeholder may be in the path, the worksheet's name, or a measure's column, as in "fold_{seed}".
-    patterns = (table.path, table.sheet or "", *(options.column or "" for options in plan.table_measures.values()))
+    patterns = (table.path, table.sheet or "", *(options.main_column or "" for options in plan.table_measures.values()))
     word_before_seed = re.compile(rf"([^\W\d_]+)[_= -]?\{{{re.escape(table.seed or 'seed')}\}}")
     labels = [table.seed or "", *(label for text in patterns for label in word_before_seed.findall(text))]
     for label in labels:

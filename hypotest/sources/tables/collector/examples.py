@@ -19,16 +19,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from hypotest.metrics import MetricResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.schema import Plan
+from hypotest.sources.tables.catalog import label_of
+from hypotest.sources.tables.collector import metric_trials
 from hypotest.sources.tables.collector.values import SelectedEntries
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import DATASET_OR_MODEL_HEADER, LINE_COLUMN, Sheet
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT, example_block_indices
+from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
 from hypotest.spec.notes import Note
-from hypotest.spec.tables import TableOptions, has_word, split_camel_case
+from hypotest.spec.tables import TableMeasure, TableOptions, has_word, split_camel_case
 from hypotest.trials.manifest import MissingTrial
 from hypotest.trials.measurements import (
     BLOCK_SUMS_SCHEMA,
@@ -81,24 +85,28 @@ class AggregatedExamples:
     """The result of aggregating per-example scores.
 
     Attributes:
-        trials: The model, seed, condition, measure and mean score of each trial that has all its examples.
+        trials: The model, seed, condition, measure and value of each trial that has all its examples.
         block_sums: The block sums of each trial, for the cells that need them.
         unit_scores: The mean score of each unit for the first seed, in the cells that need per-example values.
+        details: The `SampleLimits` of each trial of a metric, as rows of `DETAILS_SCHEMA`.
         trial_hashes: A hash of each trial's example names and scores, by model, condition, measure and seed.
         unit_counts: The number of units in each cell.
         cells_with_duplicates: The cells in which duplicate examples were combined into clusters.
         missing_trials: The trials that were left out because they lack examples.
         notes: Notes for the report.
+        flaws: For each cell whose examples cannot give a reliable value of its metric, the first flaw.
     """
 
     trials: list[tuple[str, int, str, str, float]] = field(default_factory=list)
     block_sums: list[pl.DataFrame] = field(default_factory=list)
     unit_scores: list[pl.DataFrame] = field(default_factory=list)
+    details: list[tuple[str, int, str, str, float, str, int]] = field(default_factory=list)
     trial_hashes: dict[tuple[str, str, str, int], str] = field(default_factory=dict)
     unit_counts: dict[Cell, int] = field(default_factory=dict)
     cells_with_duplicates: list[Cell] = field(default_factory=list)
     missing_trials: list[MissingTrial] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    flaws: dict[Cell, Flaw] = field(default_factory=dict)
 
 
 def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Note]]:
@@ -182,6 +190,7 @@ def require_example_names(sheet: Sheet, table: TableOptions, entries: pl.DataFra
 
 
 def aggregate_examples(
+    sheet: Sheet,
     scores: pl.DataFrame,
     examples_in_table: pl.DataFrame,
     design: Design,
@@ -189,9 +198,10 @@ def aggregate_examples(
     cells_with_blocks: Collection[Cell],
     duplicates: DuplicateExamples,
 ) -> AggregatedExamples:
-    """Average each trial's example scores, and compute the block sums that resampling needs.
+    """Compute each trial's mean score or metric, and the block sums that resampling needs.
 
     Args:
+        sheet: The table as text, by which messages name a line.
         scores: The value of each trial and example.
         examples_in_table: The examples of each cell that have a row in the table, even if the row has no value.
         design: The design.
@@ -207,9 +217,7 @@ def aggregate_examples(
     original = pl.col("example").replace(duplicates.original_by_duplicate)
     unit = pl.when(pl.col("cluster") == "").then(original).otherwise("cluster")
     unit_of_example = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
-    scores = scores.join(names.select("example", "example_id"), on="example").select(
-        *CELL_COLUMNS, "seed", "example_id", "value"
-    )
+    scores = scores.join(names.select("example", "example_id"), on="example").drop("example", "cluster")
     cell_scores = {Cell(*key): rows for key, rows in scores.partition_by(CELL_COLUMNS, as_dict=True).items()}
     examples_in_table = examples_in_table.join(names.select("example", "example_id"), on="example").select(
         *CELL_COLUMNS, "example_id"
@@ -229,7 +237,8 @@ def aggregate_examples(
         group = [cell for cell in cells if cell in examples_by_cell]
         if group:
             compared_groups.append(group)
-    required_examples = _union_of_examples(examples_by_cell, _paired_groups(compared_groups, examples_by_cell))
+    groups_within_tasks = [group for cells in compared_groups for group in split_by_task(cells, design)]
+    required_examples = _union_of_examples(examples_by_cell, _paired_groups(groups_within_tasks, examples_by_cell))
     block_examples = _union_of_examples(examples_by_cell, compared_groups)
 
     result = AggregatedExamples()
@@ -257,6 +266,7 @@ def aggregate_examples(
         block_of_example = block_of_unit[np.searchsorted(shared_units, unit_of_example[example_ids])]
         block_ids, block_indices = np.unique(block_of_example, return_inverse=True)
 
+        options = design.plan.table_measures.get(cell.measure, TableMeasure())
         names_hash = hashlib.sha256(names[example_ids].select("example", "cluster").write_csv().encode())
         by_seed = cell_scores[cell].sort("example_id").partition_by("seed", as_dict=True)
         for seed in seeds:
@@ -272,15 +282,25 @@ def aggregate_examples(
             values = rows["value"].to_numpy()
             trial_hash = names_hash.copy()
             with np.errstate(over="ignore", invalid="ignore"):
-                result.trials.append((*trial, float(values.mean())))
-                trial_hash.update((values + 0.0).astype("<f4").tobytes())  # Adding 0.0 turns -0.0 into 0.0.
+                if options.is_mean_of_rows:
+                    value, block_sums = float(values.mean()), np.bincount(block_indices, values).astype(np.float64)
+                    trial_hash.update((values + 0.0).astype("<f4").tobytes())  # Adding 0.0 turns -0.0 into 0.0.
+                else:
+                    metric = _record_metric(
+                        result, cell, seed, metric_trials.compute_metric(sheet, options, rows, block_of_example)
+                    )
+                    if metric is None:
+                        continue
+                    value, block_sums = metric.value, metric.sums
+                    values = values if metric.scores is None else metric.scores
+                    trial_hash.update(metric_trials.encode_inputs(options, rows))
+            result.trials.append((*trial, value))
             result.trial_hashes[*cell, seed] = trial_hash.hexdigest()[:8]
             if cell in cells_with_blocks:
-                block_sums = np.bincount(block_indices, values)
                 result.block_sums.append(
                     _trial_frame(BLOCK_SUMS_SCHEMA, trial, block_sums, block_ids, np.bincount(block_indices))
                 )
-            if cell in design.cells_with_example_scores and seed == design.seeds_of(cell)[0]:
+            if options.is_plain_mean and cell in design.cells_with_example_scores and seed == design.seeds_of(cell)[0]:
                 unit_sizes = np.bincount(unit_indices)
                 unit_means = np.bincount(unit_indices, values) / unit_sizes
                 result.unit_scores.append(_trial_frame(EXAMPLES_SCHEMA, trial, unit_means, units, unit_sizes))
@@ -288,6 +308,22 @@ def aggregate_examples(
         result.notes.append(duplicates.note)
     result.notes += itertools.islice(_unpaired_notes(design, required_examples), _MAX_UNPAIRED_NOTES)
     return result
+
+
+def _record_metric(
+    result: AggregatedExamples, cell: Cell, seed: int, metric: MetricResult | Flaw
+) -> MetricResult | None:
+    """Add a trial's limits to `result`, or the reason why it has no value. Return the metric unless it is a flaw."""
+    if isinstance(metric, Flaw):
+        result.flaws.setdefault(cell, metric)
+        result.missing_trials.append(MissingTrial(*cell, seed, metric.problem))
+        return None
+    if not np.isfinite(metric.value):
+        cause = "The metric is undefined, for example because a prediction is not finite or all predictions are equal."
+        result.missing_trials.append(MissingTrial(*cell, seed, cause))
+    for part, limit in metric.limits._asdict().items():
+        result.details.append((cell.model, seed, cell.condition, cell.measure, float(limit), part, 0))
+    return metric
 
 
 def _sorted_unique(ids: ExampleIds) -> ExampleIds:
@@ -314,6 +350,15 @@ def _cells_used_together(design: Design) -> Iterator[Sequence[Cell]]:
     groups = (*design.controls.values(), *(claim.comparisons + claim.given for claim in design.hypotheses))
     yield from (comparison.cells for group in groups for comparison in group)
     yield from (series.cells for show in design.shows.values() for series in show)
+
+
+def split_by_task(cells: Sequence[Cell], design: Design) -> list[list[Cell]]:
+    """Return the cells of each task. Every task has its own test set, although all may number their examples from 0."""
+    cells_by_task = defaultdict(list)
+    for cell in cells:
+        task = (label_of(cell.model) or label_of(cell.condition)) if design.plan.analysis.tasks else ""
+        cells_by_task[task].append(cell)
+    return list(cells_by_task.values())
 
 
 def _paired_groups(
@@ -368,8 +413,8 @@ def _unpaired_notes(design: Design, required_examples: Mapping[Cell, ExampleIds]
     """Yield a note for each hypothesis that compares cells with different examples."""
     for claim in design.hypotheses:
         for comparison in claim.comparisons:
-            example_sets = {id(required_examples[cell]) for cell in comparison.cells if cell in required_examples}
-            if len(example_sets) > 1:
+            groups = split_by_task([cell for cell in comparison.cells if cell in required_examples], design)
+            if any(len({id(required_examples[cell]) for cell in cells}) > 1 for cells in groups):
                 label = comparison.label
                 yield Note(
                     "unpaired_examples",
@@ -387,7 +432,7 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
     """
     has_clusters = any((selection.entries["cluster"] != "").any() for selection in selections)
     is_accepted = all("repeated_examples" in plan.accepted_flaws(hypothesis) for hypothesis in plan.hypotheses.values())
-    if not plan.has_examples or has_clusters or is_accepted:
+    if not plan.has_examples or has_clusters or is_accepted or not any(map(_may_have_texts, selections)):
         return DuplicateExamples({})
     example_rows = _example_attributes(selections)
     headers = [header for header in example_rows.columns if header != "example"]
@@ -414,6 +459,15 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
         "An example and its copies count as one observation.",
     )
     return DuplicateExamples(dict(duplicates.iter_rows()), note)
+
+
+def _may_have_texts(selection: SelectedEntries) -> bool:
+    """Return whether any unused column could hold the examples' texts. This is much faster than comparing them."""
+    sentence = rf"(?:\S+\s+){{{_MIN_SENTENCE_WORDS - 1}}}\S"
+    return any(
+        _TEXT_HEADER.search(split_camel_case(header)) or selection.sheet.data[column].str.contains(sentence).any()
+        for column, header in selection.unused_columns.items()
+    )
 
 
 def _example_attributes(selections: Sequence[SelectedEntries]) -> pl.DataFrame:

@@ -18,7 +18,7 @@ from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import SeedsByModelAndCondition, TableInventory, hash_trials
 from hypotest.sources.tables.catalog import TableCatalog
-from hypotest.sources.tables.collector import diagnostics, examples, plausibility, task_scales, tasks
+from hypotest.sources.tables.collector import diagnostics, examples, plausibility, shared_labels, task_scales, tasks
 from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
 from hypotest.sources.tables.collector.inventory import build_inventory, restrict_to_design
 from hypotest.sources.tables.collector.layout import misspelled_column_hints, read_options_for
@@ -30,7 +30,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest, TableRecord
-from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, TRIALS_SCHEMA, Measurements
+from hypotest.trials.measurements import CELL_COLUMNS, DETAILS_SCHEMA, TRIAL_COLUMNS, TRIALS_SCHEMA, Measurements
 
 _MAX_SKIPPED_FILE_HINTS = 3
 
@@ -188,8 +188,20 @@ def build_trials(
     )
     duplicates = examples.find_duplicate_examples(selections, plan)
     aggregated = examples.aggregate_examples(
-        example_scores, examples_in_table, design, planned_example_counts, cells_with_blocks, duplicates
+        selections[-1].sheet,
+        example_scores,
+        examples_in_table,
+        design,
+        planned_example_counts,
+        cells_with_blocks,
+        duplicates,
     )
+    flaws += aggregated.flaws.values()
+    for finding in shared_labels.check_shared_labels(selections[-1].sheet, example_scores, design):
+        if isinstance(finding, Flaw):
+            flaws.append(finding)
+        else:
+            warnings.append(finding)
     trials = scores.filter(~has_example).select(TRIALS_SCHEMA.names()).cast(TRIALS_SCHEMA)
     trials = trials.vstack(pl.DataFrame(aggregated.trials, TRIALS_SCHEMA, orient="row")).sort(TRIAL_COLUMNS)
     task_scales.require_positive_under_log(selections[-1].sheet, trials, scores, plan)
@@ -214,7 +226,8 @@ def build_trials(
     )
     example_values = pl.concat(aggregated.unit_scores) if aggregated.unit_scores else None
     block_sums = pl.concat(aggregated.block_sums) if aggregated.block_sums else None
-    measurements = Measurements(trials, example_values, manifest, block_sums=block_sums).with_hashes()
+    details = pl.DataFrame(aggregated.details, DETAILS_SCHEMA, orient="row") if aggregated.details else None
+    measurements = Measurements(trials, example_values, manifest, details, block_sums).with_hashes()
     inventory = dataclasses.replace(
         plausibility.add_measure_ranges(inventory, plan, scores, example_scores),
         digest=measurements.digest,

@@ -100,7 +100,12 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
             *column_names,
             *table.where,
             *_reference_columns(plan),
-            *(options.column for options in plan.table_measures.values() if options.column),
+            *(
+                name
+                for options in plan.table_measures.values()
+                for name in (options.main_column, options.label_column, options.weight)
+                if name
+            ),
         },
         conditions_and_measures={
             *mentioned.terms_without_model,
@@ -119,7 +124,7 @@ def _reference_columns(plan: Plan) -> list[str]:
 
 def measure_column_names(plan: Plan, mentioned: MentionedNames) -> set[str]:
     """Return the names under which the table should hold the plan's measures."""
-    declared = {options.column or name for name, options in plan.table_measures.items()}
+    declared = {options.main_column or name for name, options in plan.table_measures.items()}
     return declared | (mentioned.measures - plan.table_measures.keys())
 
 
@@ -202,7 +207,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
             "Name the column that says which condition a result belongs to",
             "condition",
         )
-    declared_measures = {options.column or name for name, options in plan.table_measures.items()}
+    declared_measures = {options.main_column or name for name, options in plan.table_measures.items()}
     plan_models = {*plan.table_models, *mentioned.models}
     defaults = {
         "model": _only_or_default(set(map(strip_sweep_label, plan_models)) if table.task else plan_models, "model"),
@@ -588,7 +593,9 @@ def _match_measure_columns(
         captured from its header. The `where` filters on those roles have been applied.
     """
     assert plan.table
-    patterns = {str(options.column): name for name, options in plan.table_measures.items() if options.roles_in_headers}
+    patterns = {
+        str(options.main_column): name for name, options in plan.table_measures.items() if options.roles_in_headers
+    }
     exact_columns = {}
     for name in sorted({*measures} - patterns.keys()):
         column_id = sheet.find_column(name)

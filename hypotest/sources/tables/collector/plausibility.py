@@ -14,7 +14,7 @@ import polars as pl
 
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import TableInventory
-from hypotest.sources.tables.catalog import label_of
+from hypotest.sources.tables.catalog import known_range, label_of
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.flaws import Flaw
@@ -67,6 +67,8 @@ def add_measure_ranges(
     """
 
     def is_binary(name: str) -> bool:
+        if not plan.table_measures.get(name, TableMeasure()).is_plain_mean:
+            return False
         values = pl.Series() if example_scores is None else example_scores.filter(measure=name)["value"]
         return not values.is_empty() and any(values.is_in([0.0, maximum]).all() for maximum in (1.0, 100.0))
 
@@ -78,9 +80,9 @@ def add_measure_ranges(
 
 
 def infer_range(name: str, options: TableMeasure, values: pl.Series) -> tuple[float, float] | None:
-    """Return the declared range, or else (0, 1) or (0, 100) if the values suggest one of them, or else None."""
-    if options.range:
-        return options.range[0], options.range[1]
+    """Return the known range, or else (0, 1) or (0, 100) if the values suggest one of them, or else None."""
+    if options.measure or known_range(options):
+        return known_range(options)
     finite = values.filter(values.is_finite())
     if finite.is_empty() or (finite < 0).any():
         return None
@@ -221,11 +223,17 @@ def find_implausible_values(sheet: Sheet, name: str, options: TableMeasure, rows
     may_mark_failures = len(negative) <= len(rows) / 2 and options.looks_like_accuracy(name)
     if len(negative) and not may_mark_failures and options.scale > 0 and cannot_be_negative(name, options):
         first = negative.row(0, named=True)
+        remedy = 'Rename the measure to what the column holds, or give it "scale: -1" or a "range".'
+        if options.name_has_word(name, "perplexity|ppl"):
+            remedy = (
+                "To compute the perplexity from each example's log-likelihood, write "
+                f"{name}: {{measure: perplexity, log_likelihood: {options.column or name}}}. {remedy}"
+            )
         yield Flaw(
             f"On {sheet.describe_line(first[LINE_COLUMN])}, {format_trial_name(first)} is {first['text']}, "
             f'but "{name}" cannot be negative. '
             "The column may hold log-likelihoods or a negated score, for which higher is better.",
-            'Rename the measure to what the column holds, such as log_likelihood, or give it "scale: -1" or a "range".',
+            remedy,
             code="impossible_negative_value",
             cells=unique_cells(rows),
             where=("measures", name),

@@ -50,6 +50,8 @@ from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, format_tri
 SCORE_KEY = [*TRIAL_COLUMNS, "example"]
 """The columns that identify one score: a trial and an example. The example is empty for a whole trial's value."""
 _MERGED_COLUMNS = [*SCORE_KEY, "cluster", "value", LINE_COLUMN]
+METRIC_COLUMNS = ("prediction", "label", "numeric_label", "weight", "attempts")
+"""The further columns that the rows of a metric have. `values.ParsedScores` describes them."""
 _RUN_COUNTER_HEADER = re.compile(
     r"(?:(?<![a-z])(?:rep|repeat|repetition|replicate|run|rerun|restart|retry|trial|attempt|try|draw|eval"
     r"|sample|generation|completion|rollout)s?"
@@ -74,10 +76,12 @@ def merge_repeats(sheet: Sheet, rows: pl.DataFrame, table: TableOptions) -> pl.D
         InputError: If there are repeats and the plan has no rule for them, if repeats spell a model, condition
             or measure differently, or if the `order` or `best` column cannot decide between them.
     """
+    metric_columns = [column for column in METRIC_COLUMNS if column in rows.columns]
+    kept_columns = [*_MERGED_COLUMNS, *metric_columns]
     is_repeated = pl.len().over(SCORE_KEY) > 1
     repeated = rows.filter(is_repeated)
     if repeated.is_empty():
-        return rows.select(_MERGED_COLUMNS)
+        return rows.select(kept_columns)
     spelled_differently = repeated.filter(pl.col("original_spelling").n_unique().over(SCORE_KEY) > 1)
     if not spelled_differently.is_empty():
         raise _repeats_error(sheet, spelled_differently)
@@ -86,13 +90,13 @@ def merge_repeats(sheet: Sheet, rows: pl.DataFrame, table: TableOptions) -> pl.D
     if table.repeats == "mean":
         # Sorting makes the rounding of the mean independent of the order of the rows.
         reduced = repeated.group_by(SCORE_KEY).agg(
-            pl.col("cluster").first(), pl.col("value").sort().mean(), pl.col(LINE_COLUMN).min()
+            pl.col("cluster", *metric_columns).first(), pl.col("value").sort().mean(), pl.col(LINE_COLUMN).min()
         )
     elif table.ranking_column:
         reduced = _top_ranked_rows(sheet, repeated, table).unique(SCORE_KEY, keep="first", maintain_order=True)
     else:
         reduced = repeated.unique(SCORE_KEY, keep="last" if table.repeats == "last" else "first", maintain_order=True)
-    return pl.concat([rows.filter(~is_repeated).select(_MERGED_COLUMNS), reduced.select(_MERGED_COLUMNS)])
+    return pl.concat([rows.filter(~is_repeated).select(kept_columns), reduced.select(kept_columns)])
 
 
 def is_run_metadata(header: str, entries: pl.Series) -> bool:

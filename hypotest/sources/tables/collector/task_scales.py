@@ -14,6 +14,7 @@ from hypotest.sources.tables.collector.values import SelectedEntries, parse_colu
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.tables import TableMeasure
 from hypotest.spec.task_scale import ReferenceScores
 from hypotest.trials.measurements import TRIAL_COLUMNS, format_trial_name
 
@@ -24,6 +25,8 @@ _TASK_KEY = ["task", "condition"]
 def normalise_scores(scores: pl.DataFrame, selections: Sequence[SelectedEntries], plan: Plan) -> pl.DataFrame:
     """Return the scores with (value - low) / (high - low) in place of each value whose measure asks for that.
 
+    A metric such as F1 is normalised once it is computed, so its rows only get the columns "low" and "high".
+
     Raises:
         InputError: If a task's reference score is missing or varies, or if its `high` is not above its `low`.
     """
@@ -32,17 +35,19 @@ def normalise_scores(scores: pl.DataFrame, selections: Sequence[SelectedEntries]
         references = options.task_scale
         if not isinstance(references, ReferenceScores) or scores.filter(measure=name).is_empty():
             continue
-        rows = _add_tasks(scores.filter(measure=name))
+        rows = _add_tasks(scores.filter(measure=name).drop("low", "high", strict=False))
         for key, reference in (("low", references.low), ("high", references.high)):
             if isinstance(reference, str):
-                by_task = _read_reference_scores(selections, name, reference, options.scale)
+                by_task = _read_reference_scores(selections, name, reference, options)
                 rows = rows.join(by_task.rename({"reference": key}), on=_TASK_KEY, how="left", maintain_order="left")
                 _reject_missing_reference(sheet, rows.filter(pl.col(key).is_null()), reference)
             else:
                 rows = rows.with_columns(pl.lit(reference).alias(key))
         _reject_reversed_references(sheet, rows.filter(pl.col("high") <= pl.col("low")))
-        rows = rows.with_columns(value=(pl.col("value") - pl.col("low")) / (pl.col("high") - pl.col("low")))
-        scores = pl.concat([scores.filter(pl.col("measure") != name), rows.select(scores.columns)])
+        if options.is_mean_of_rows:
+            normalised = (pl.col("value") - pl.col("low")) / (pl.col("high") - pl.col("low"))
+            rows = rows.with_columns(value=normalised).drop("low", "high")
+        scores = pl.concat([scores.filter(pl.col("measure") != name), rows.drop("task")], how="diagonal_relaxed")
     return scores
 
 
@@ -68,7 +73,7 @@ def _add_tasks(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _read_reference_scores(
-    selections: Sequence[SelectedEntries], measure: str, header: str, scale: float
+    selections: Sequence[SelectedEntries], measure: str, header: str, options: TableMeasure
 ) -> pl.DataFrame:
     """Return each task's score in the column `header`, as "reference". It may be empty in some of a task's rows."""
     parts = []
@@ -82,7 +87,10 @@ def _read_reference_scores(
             raise InputError(f'{sheet.path} has no column "{header}".', remedy, code="unknown_column").at(
                 "measures", strip_sweep_label(measure), "task_scale"
             )
-        parts.append(parse_column(sheet, table, entries, column, scale))
+        if options.measure:  # The reference scores are values of the metric, and do not share the entries' unit.
+            parts.append(parse_column(sheet, table, entries.with_columns(value=pl.lit("")), column, scale=1.0))
+        else:
+            parts.append(parse_column(sheet, table, entries, column, options.scale))
     rows = _add_tasks(pl.concat(parts)).filter(pl.col("reference").is_finite()).sort(LINE_COLUMN)
     rows = rows.with_columns(pl.col("reference", LINE_COLUMN).first().over(_TASK_KEY).name.prefix("first_"))
     differing = rows.filter(pl.col("reference") != pl.col("first_reference"))

@@ -5,15 +5,16 @@ acquire "text" (the entry), "has_percent_sign", "unscaled_value" (the text as a 
 An entry is the text at one row and column.
 """
 
+import dataclasses
 import math
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
 
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector import failures, plausibility, repeats
+from hypotest.sources.tables.collector import attempts, failures, plausibility, predictions, repeats
 from hypotest.sources.tables.collector.repeats import SCORE_KEY
 from hypotest.sources.tables.collector.spelling import value_key
 from hypotest.sources.tables.formats import numerals
@@ -49,7 +50,10 @@ class ParsedScores(NamedTuple):
     """The numbers that were read from a table.
 
     Attributes:
-        rows: One row per trial, or per trial and example, with its "value".
+        rows: One row per trial, or per trial and example, with its "value". The rows of a metric, such as F1, have
+            what else it needs: the texts "prediction" and "label", the label of the "positive" class, a
+            "numeric_label", a "weight", or the number of "attempts" of which "value" is the mean. If the predictions
+            are texts, "value" is meaningless, except for accuracy.
         merged_count: The number of rows that were removed by merging repeats.
         notes: Notes for the report.
         flaws: The flaws that were found in the values.
@@ -79,12 +83,29 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     """
     notes: list[Note] = []
     flaws: list[Flaw] = []
+    selections = [part for selection in selections for part in _separate_attempts(selection, plan)]
+    text_measures = {
+        name: options
+        for name, options in plan.table_measures.items()
+        if options.metric and options.metric.predictions != "number"
+    }
 
     # Parse each sheet's text. An empty entry becomes NaN if it records a failed run or example. Other empty entries
     # are dropped.
     parsed_parts = []
     for sheet_index, (sheet, table, entries, unused_columns) in enumerate(selections):
         entries = _apply_value_maps(entries.rename({"value": "text"}), plan)
+        text_parts = [
+            predictions.read_text_predictions(
+                sheet,
+                predictions.join_text(sheet, rows, str(text_measures[name].label_column), "label"),
+                text_measures[name],
+            )
+            for (name,), rows in entries.filter(pl.col("measure").is_in(list(text_measures)))
+            .partition_by("measure", as_dict=True)
+            .items()
+        ]
+        entries = entries.filter(~pl.col("measure").is_in(list(text_measures)))
         words = entries["text"].filter(~entries["text"].str.contains("[0-9]")).unique()
         missing_markers = [text for text in words if numerals.is_missing_value(text)]
         is_empty = pl.col("text").is_in(missing_markers) & pl.col("unscaled_value").is_null()
@@ -94,10 +115,11 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
         notes += failures.skipped_empty_notes(
             empty.join(failed, on=[LINE_COLUMN, *SCORE_KEY], how="anti"), filled, unused_columns
         )
-        flaws += failures.find_unfinished_runs(sheet, filled, unused_columns)
+        flaws += failures.find_unfinished_runs(sheet, pl.concat([filled, *text_parts], how="diagonal"), unused_columns)
         failed = failed.with_columns(unscaled_value=math.nan, has_percent_sign=False)
-        parsed_parts.append(pl.concat([filled, failed]).with_columns(sheet_index=sheet_index))
-    parsed = pl.concat(parsed_parts)
+        numbers = _add_labels_and_weights(sheet, table, pl.concat([filled, failed]), plan)
+        parsed_parts.append(pl.concat([numbers, *text_parts], how="diagonal").with_columns(sheet_index=sheet_index))
+    parsed = pl.concat(parsed_parts, how="diagonal")
 
     # Check and scale each measure, across all sheets. The sheets share one list of files, so error messages can use
     # the last sheet to name the file and line of any row.
@@ -106,14 +128,25 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     scaled_parts = [parsed.clear().with_columns(value=pl.col("unscaled_value"))]
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
         options = plan.table_measures.get(name, TableMeasure())
-        notes += plausibility.check_percent_consistency(
-            last_sheet, name, options, rows.filter(pl.col("unscaled_value").is_not_nan()), bool(plan.analysis.tasks)
+        if options.measure:  # The entries are predictions, so the measure's name says nothing about their range.
+            findings = list(predictions.check_texts(last_sheet, name, options, rows))
+            notes += [finding for finding in findings if isinstance(finding, Note)]
+            flaws += [finding for finding in findings if isinstance(finding, Flaw)]
+        elif options.counts_attempts:
+            attempts.require_binary_attempts(last_sheet, rows)
+            rows = rows.with_columns(attempts=pl.len().over(SCORE_KEY))
+        else:
+            notes += plausibility.check_percent_consistency(
+                last_sheet, name, options, rows.filter(pl.col("unscaled_value").is_not_nan()), bool(plan.analysis.tasks)
+            )
+            flaws += plausibility.find_implausible_values(last_sheet, name, options, rows)
+        value = (
+            _percentages_to_fractions(rows) * options.scale if options.measure else _apply_scale(rows, options.scale)
         )
-        flaws += plausibility.find_implausible_values(last_sheet, name, options, rows)
-        rows = rows.with_columns(value=_apply_scale(rows, options.scale))
+        rows = rows.with_columns(value=value)
         plausibility.check_range(last_sheet, name, options, rows)
         scaled_parts.append(rows)
-    scaled = pl.concat(scaled_parts).sort(LINE_COLUMN, maintain_order=True)
+    scaled = pl.concat(scaled_parts, how="diagonal").sort(LINE_COLUMN, maintain_order=True)
 
     # Merge each sheet's repeated rows.
     merged_parts = []
@@ -124,6 +157,8 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
         # Under `repeats: mean`, failed rows get the measure's `missing` score first, and all rows are then averaged.
         # The other rules pick one row first, which gets that score if it failed.
         is_averaged = table.repeats == "mean"
+        if is_averaged:
+            predictions.reject_averaged_predictions(sheet, rows, plan)
         contributing = rows if is_averaged else repeats.merge_repeats(sheet, rows, table)
         contributing_parts.append(contributing.select(*SCORE_KEY, "value"))
         scored = failures.fill_failures(contributing, plan)
@@ -134,7 +169,72 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
         notes += repeats.best_row_notes(sheet, rows, unused_columns, table)
     scores = pl.concat(merged_parts)
     notes += failures.failure_count_notes(pl.concat(contributing_parts), plan)
-    return ParsedScores(scores, len(scaled) - len(scores), notes, flaws, failed_trials)
+    notes += attempts.unequal_attempt_notes(scores)
+    return ParsedScores(
+        predictions.add_positive_labels(scores, plan), len(scaled) - len(scores), notes, flaws, failed_trials
+    )
+
+
+def _separate_attempts(selection: SelectedEntries, plan: Plan) -> Iterator[SelectedEntries]:
+    """Yield the selection, but with the entries of pass@k measures apart, since their rows are always averaged."""
+    is_attempt = pl.col("measure").is_in(
+        [name for name, options in plan.table_measures.items() if options.counts_attempts]
+    )
+    attempt_entries = selection.entries.filter(is_attempt)
+    if attempt_entries.is_empty():
+        yield selection
+    else:
+        yield selection._replace(entries=selection.entries.filter(~is_attempt))
+        yield selection._replace(entries=attempt_entries, table=dataclasses.replace(selection.table, repeats="mean"))
+
+
+def _add_labels_and_weights(sheet: Sheet, table: TableOptions, rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
+    """Add the "label", "numeric_label" or "weight" to the numbers of each measure that needs one."""
+    for name, options in plan.table_measures.items():
+        header = options.label_column or options.weight
+        if not header or not (rows["measure"] == name).any():
+            continue
+        assert options.metric
+        key = "weight" if options.weight else "label"
+        own_rows = rows.filter(measure=name).drop(repeats.METRIC_COLUMNS, strict=False)
+        own_rows = predictions.join_text(sheet, own_rows, header, key)
+        if options.metric.labels == "class":
+            predictions.reject_unlabelled(sheet, own_rows.filter(label=""), header)
+            own_rows = own_rows.with_columns(predictions.rename_classes(own_rows["label"], options))
+        else:
+            numbers = _parse_required_numbers(sheet, table, own_rows, key, header)
+            own_rows = own_rows.drop(key).with_columns(numbers.alias("weight" if options.weight else "numeric_label"))
+        rows = pl.concat([rows.filter(pl.col("measure") != name), own_rows], how="diagonal")
+    return rows
+
+
+def _parse_required_numbers(sheet: Sheet, table: TableOptions, rows: pl.DataFrame, key: str, header: str) -> pl.Series:
+    """Return the numbers in the column `key`, which is "label" or "weight". Each must be finite."""
+    words = rows[key].filter(~rows[key].str.contains("[0-9]")).unique()
+    predictions.reject_unlabelled(
+        sheet, rows.filter(pl.col(key).is_in(list(filter(numerals.is_missing_value, words)))), header
+    )
+    # Error messages name the measure, so the column's header takes its place.
+    parsed = _parse_numbers(
+        sheet, rows.with_columns(text=key, measure=pl.lit(header), unscaled_value=pl.lit(None, pl.Float64)), table
+    )
+    numbers = _percentages_to_fractions(parsed)
+    invalid = parsed.filter(~numbers.is_finite() | ((numbers < 0) & (key == "weight")))
+    if not invalid.is_empty():
+        raise sheet.error_at_line(
+            invalid[LINE_COLUMN][0],
+            f'"{invalid["text"][0]}" in the column "{header}" cannot be a {key}.',
+            "Labels and weights must be finite numbers, and a weight cannot be negative.",
+            code="invalid_label_or_weight",
+        )
+    return numbers
+
+
+def _percentages_to_fractions(rows: pl.DataFrame) -> pl.Series:
+    """Return each row's number, divided by 100 if that row has a percent sign."""
+    return rows["unscaled_value"] / rows["has_percent_sign"].replace_strict(
+        {True: 100.0, False: 1.0}, return_dtype=pl.Float64
+    )
 
 
 def parse_column(sheet: Sheet, table: TableOptions, entries: pl.DataFrame, column: str, scale: float) -> pl.DataFrame:
@@ -166,7 +266,7 @@ def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Add "unscaled_value" for each text that a measure's `values` option maps to a number. It is null elsewhere."""
     mapped = []
     for name, options in plan.table_measures.items():
-        if not options.values:
+        if not options.values or options.measure:  # With `measure`, the numbers only identify classes.
             continue
         # `value_key` lets texts match even if they differ in case, or in how they write a number.
         number_by_key = {value_key(word): number for word, number in options.values.items()}

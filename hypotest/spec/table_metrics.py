@@ -1,0 +1,51 @@
+"""The metrics that a measure can compute from a table's rows, and which of the measure's options each one takes.
+
+An ordinary measure is the mean of a column of scores. A metric is anything else: it is computed from predictions and
+labels, or from scores together with weights or repeated attempts. `hypotest.metrics` has the formulas.
+"""
+
+from typing import Literal, NamedTuple
+
+MetricName = Literal["accuracy", "f1", "macro_f1", "auroc", "spearman", "rmse", "bleu", "chrf", "wer", "perplexity"]
+"""The metrics that a plan names under the key `measure`."""
+EntryType = Literal["class", "text", "number"]
+"""What a column holds: the names of classes, free text, or numbers."""
+
+
+class TableMetric(NamedTuple):
+    """How one metric reads a table.
+
+    Attributes:
+        title: What the report calls the metric.
+        options: The options that the measure may have, apart from `task_scale` and the one that selects the metric.
+        predictions: What the measure's main column holds.
+        labels: What its column of labels holds, or None if it has none.
+        is_plain_mean: Whether the value is the unweighted mean of one score for each example.
+    """
+
+    title: str
+    options: tuple[str, ...]
+    predictions: EntryType = "number"
+    labels: EntryType | None = None
+    is_plain_mean: bool = False
+
+
+_PAIR = ("prediction", "label")
+_ATTEMPTS = ("column", "values", "missing")
+
+TABLE_METRICS = {
+    "accuracy": TableMetric("accuracy", (*_PAIR, "values"), "class", "class", is_plain_mean=True),
+    "f1": TableMetric("F1 score", (*_PAIR, "values", "positive"), "class", "class"),
+    "macro_f1": TableMetric("macro-averaged F1 score", (*_PAIR, "values"), "class", "class"),
+    "auroc": TableMetric("area under the ROC curve", (*_PAIR, "values", "positive"), "number", "class"),
+    "spearman": TableMetric("Spearman correlation", _PAIR, "number", "number"),
+    "rmse": TableMetric("root mean squared error", _PAIR, "number", "number"),
+    "bleu": TableMetric("corpus BLEU score", _PAIR, "text", "text"),
+    "chrf": TableMetric("corpus chrF score", _PAIR, "text", "text"),
+    "wer": TableMetric("corpus word error rate", _PAIR, "text", "text"),
+    "perplexity": TableMetric("perplexity", ("log_likelihood", "weight", "scale")),
+    "weighted_mean": TableMetric("weighted mean", ("column", "values", "scale", "range", "missing")),
+    "pass_at_k": TableMetric("chance that any attempt succeeds", _ATTEMPTS, is_plain_mean=True),
+    "pass_all_k": TableMetric("chance that every attempt succeeds", _ATTEMPTS, is_plain_mean=True),
+}
+"""Every metric, by the name of its function in `hypotest.metrics`."""
