@@ -303,3 +303,28 @@ def test_commands_with_looks_and_an_amended_metric(tmp_path):
     assert hypotest.verify(result.pdf).complete
     plan.write_text(plan.read_text().replace('"positive": 1', '"positive": 0'))
     assert hypotest.amend(plan, "Score the other class.").standing.status["claim"] == "exploratory"
+
+
+def test_metrics_and_plain_means_share_a_table(tmp_path):
+    rows = classified(classes=np.array(["False", "True"])).with_columns(passed=pl.col("label") == pl.col("prediction"))
+    measures = {
+        "auc": {"measure": "auroc", "prediction": "score"},
+        "right": {"measure": "accuracy"},
+        "first": {"column": "passed", "pass_at": 1},
+        "passed": {},
+        "error": {"measure": "rmse", **NUMBERS},
+        "weighted": {"column": "passed", "weight": "truth"},
+    }
+    rows.write_parquet(tmp_path / "t.parquet")
+    hypotheses = {"claim": claim("a > b", measure=list(measures))}
+    found = imported(write_plan(tmp_path, hypotheses, table=TABLE | {"path": "t.parquet"}, measures=measures))
+    run = rows.filter(model="b")
+    expected = dict.fromkeys(("right", "first", "passed"), run["passed"].mean()) | {
+        "auc": metrics.roc_auc_score(run["truth"], run["score"]),
+        "error": math.sqrt(metrics.mean_squared_error(run["truth"], run["score"])),
+        "weighted": run.filter(truth=1)["passed"].mean(),
+    }
+    assert dict(found.measurements.trials.filter(model="b").select("measure", "value").rows()) == pytest.approx(
+        expected
+    )
+    assert not flaws(found)
