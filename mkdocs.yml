@@ -64,6 +64,7 @@ nav:
           - reference/scripts.md
           - reference/inputs.md
           - reference/tables.md
+          - reference/metrics.md
       - Networks:
           - reference/data.md
           - reference/networks.md

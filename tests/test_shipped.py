@@ -20,9 +20,9 @@ def name_of(page):
 
 
 def programs():
-    """Return the docs' Python programs, except the two files that tests/test_structure.py runs."""
+    """Return the docs' Python programs, except those that tests/test_structure.py and tests/test_examples.py run."""
     pattern = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-    pages = [page for page in PAGES if name_of(page) != "docs/development.md"]
+    pages = [page for page in PAGES if not name_of(page).startswith(("docs/development.md", "docs/guides/"))]
     return [pytest.param(text, id=name_of(page)) for page in pages for text in pattern.findall(page.read_text("utf-8"))]
 
 
