@@ -246,7 +246,7 @@ def describe_measure(name: str, measure: TableMeasure) -> InlineText:
 
 def _describe_metric(name: str, measure: TableMeasure) -> InlineText:
     """Return the start of a sentence that says what a measure computes, and from which columns."""
-    column: InlineText = ["the table’s ", code_span(measure.main_column or name)]
+    column: InlineText = ["the results’ column ", code_span(measure.main_column or name)]
     if measure.metric is None:
         return ["The results’ column ", code_span(measure.column or name)]
     if measure.counts_attempts:
