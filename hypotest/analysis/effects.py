@@ -104,7 +104,8 @@ def _find_side_subject(side: LinearCombination) -> SideSubject:
 
 def _find_subject_over_tasks(side: LinearCombination, name: str, offset: float) -> SideSubject:
     """Describe a side that averages over tasks. If it is a single, plain average, name its statistic and methods."""
-    # The second argument of `improvement` is subtracted, but its pseudo-scores have a mean of zero (see `stats.tasks`).
+    # In `improvement(a, b)`, the cells of `b` have negative weights, but their scores are first transformed to have a
+    # mean of zero (see `stats.tasks`). Only the weights of the first argument therefore tell a value from a difference.
     first_arguments = {
         cell for average in side.task_averages for cells in average.arguments[0].values() for cell in cells
     }
@@ -226,7 +227,8 @@ class Effect:
     @property
     def precision_interval(self) -> Interval | None:
         """The interval whose width says how many digits of the estimate mean something."""
-        if self.result.signs:  # The estimate is then a median, but the 95% confidence interval is that of the mean.
+        is_sign_test = self.result.signs is not None
+        if is_sign_test:  # The estimate is then a median, but the 95% confidence interval is that of the mean.
             return self.bounds if all(map(math.isfinite, self.bounds)) else None
         # If all differences are equal, the 95% confidence interval has no width, but the bounds may have one.
         if has_equal_differences(self.result) and all(map(math.isfinite, self.bounds)):

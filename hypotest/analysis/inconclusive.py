@@ -44,6 +44,7 @@ def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
 
 def _name_other_allowance(judgement: Judgement) -> Note | None:
     """Return the reason for an inconclusive verdict, if an allowance other than that for skew may be the cause."""
+    # `max_bias` is how far a measure's bias on a finite test set may have lowered and raised the estimate.
     if any(any(data.max_bias) for data in judgement.tested.data.values()):
         return Note(
             "blocked_by_bias",
@@ -127,6 +128,7 @@ def _format_p(p: float) -> str:
 def _advise_sample_size(judgement: Judgement) -> Note:
     """Return a sentence on how many seeds would give a verdict if the mean, spread and skewness stayed the same."""
     data_by_index = judgement.tested.data
+    # `is_one_network` means that the comparison has a single seed, so nothing shows how seeds vary.
     multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
     analysis = judgement.rule.options
     is_by_task = any(data.is_by_task for data in data_by_index.values())
@@ -159,7 +161,8 @@ def _advise_sample_size(judgement: Judgement) -> Note:
             "more_tasks_needed" if is_by_task else "more_seeds_needed",
             f"A new study of about {seeds:,} {noun} with {similar} would {outcome} it.",
         )
-    if any(data.examples for data in data_by_index.values()):
+    includes_example_variance = any(data.examples for data in data_by_index.values())
+    if includes_example_variance:
         return Note("more_examples_needed", f"Deciding it takes more test examples; more {noun} alone would not.")
     return Note(
         "too_close_to_decide",
@@ -172,6 +175,7 @@ def _extrapolate(sample: SampleSummary, n: int, analysis: AnalysisOptions) -> Sa
     seed_component, *other_components = sample.components
     factor = n / (sample.n + sample.n_diverged)
     scaled = _scale_component(seed_component, factor)
+    # Only a benchmark under `tasks: fixed` has this component. It is the seeds' variance if the tasks are correlated.
     correlated = sample.component_if_correlated
     if correlated:  # Under `tasks: fixed`, the skew allowance does not shrink as the groups of runs grow.
         scaled = scaled._replace(runs_per_group=seed_component.runs_per_group)

@@ -6,7 +6,9 @@ the formula says `new > old`, the report therefore prints "loss of new is higher
 Most functions take an `Effect`, which restates a comparison as its first term minus its second, or as its only term if
 the other side is a number. The `thresholds` of an effect are the values that the prediction requires it to lie above,
 below or between. The `subject` of a term has the term's name, and says whether that is the name of a condition, a model
-or a longer expression.
+or a longer expression. If the term is an average over tasks, such as `iqm(ours)`, the subject's `statistic` is "iqm"
+and its `methods` are `("ours",)`. An effect's `result.signs` holds the counts of a sign test, and is None under any
+other test.
 
 The sentences start in lower case, because they often start with a measure's name, whose spelling must not change.
 """
@@ -48,6 +50,7 @@ def _describe_reach(effect: Effect, analysis: AnalysisOptions) -> str:
     """Return the opening words that say where a prediction should hold, such as "on new tasks like these, "."""
     benchmark = effect.result.benchmark
     if analysis.test == "sign":
+        # The "signed units" are the things among which the sign test counts wins, such as seeds.
         units = "new tasks like these" if benchmark else name_signed_units(effect.result, analysis)
         if effect.relation in ("<", ">"):
             return f"{'on' if benchmark else 'in'} most {units}, "
@@ -157,6 +160,8 @@ def describe_finding_with_sample(effect: Effect, analysis: AnalysisOptions) -> I
     if not result.signs:
         return [_describe_finding(effect), sample]
     others = " of the others" if result.signs.diverged else ""
+    # A count such as "11 of 12 seeds" already gives the whole sample, unless the test also includes the uncertainty
+    # from the test examples, or the result lists a benchmark's tasks.
     is_sample_named = result.n > 1 and not (result.uncertainty or (result.benchmark and result.benchmark.tasks))
     return [
         _describe_signs(effect, analysis),
@@ -260,7 +265,8 @@ def list_supporting_numbers(effect: Effect) -> list[str]:
 
 
 def _is_difference(term: SideSubject) -> bool:
-    return not term.is_level and " - " in term.name
+    is_value_of_measure = term.is_level
+    return not is_value_of_measure and " - " in term.name
 
 
 def compares_differences(effect: Effect) -> bool:

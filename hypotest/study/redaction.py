@@ -50,6 +50,8 @@ def redact_credentials(lock: Lock, plan: bytes, lock_path: object) -> RedactedPl
     locked_texts = [
         json.dumps([to_plan_dict(version.plan), version.reason]) for version in lock.entries_of_type(PlanVersion)
     ]
+    # `private_texts` are the paths and other texts that the lock file holds outside its hash chain. The chain has only
+    # their salted hashes, so they can be removed without breaking it.
     texts = [text, *lock.private_texts, *dict.fromkeys(locked_texts)]
     secrets = list({credential.value for searched_text in texts for credential in find_credentials(searched_text)})
     if not secrets:

@@ -71,6 +71,7 @@ def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
         cells_with_derived_seeds = (
             cell for cell in cells if are_consecutive_from(PLACEHOLDER_FIRST_SEED, design.seeds_of(cell))
         )
+        # A seeding of "none" means that the seed has no influence on the cell's trials.
         seeds_have_no_effect = all(design.catalog.seeding(cell) == "none" for cell in cells_with_derived_seeds)
         if seeds_have_no_effect:
             problem = "none of the trials that its hypotheses use depends on those seeds"

@@ -120,6 +120,7 @@ def _to_recorded_verdicts(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
             n=result.comparisons[result.deciding].n,
             p_value=None if result.verdict == "invalid" else result.deciding_p,
             values_digest=_hash_compared_values(result),
+            # `next_look` is set if the hypothesis is still waiting for the seeds of a later interim analysis.
             is_complete=not result.next_look
             and all(comparison.estimate is not None for comparison in result.comparisons),
         )

@@ -58,6 +58,7 @@ def describe_legend(verdicts: Verdicts, *, has_bold_bounds: bool = False) -> str
         legend += " The Holm correction can make p-values equal."
     if refuted := [hypothesis for hypothesis in verdicts if hypothesis.verdict == "refuted"]:
         legend += " A refuted claim has the p-value of its negation."
+        # Unless its only threshold is zero, a claim can be refuted by an effect that is real but too small.
         if any(claims.get_deciding_effect(hypothesis).thresholds != [0] for hypothesis in refuted):
             legend += " It misses its threshold, which does not mean that there is no effect."
     return legend
@@ -182,7 +183,7 @@ def list_reasons(verdicts: Verdicts) -> list[ReportBlock]:
     reasons = {
         result.name: result.reasons[:1] if result.verdict == "invalid" else result.reasons for result in verdicts
     }
-    rows = [(strong(format_list(names, 6)), text) for names, text in sentences.group_sentences(reasons)]
+    rows = [(strong(format_list(names, max_items=6)), text) for names, text in sentences.group_sentences(reasons)]
     # The "run-in" style puts each label at the start of its line of text, instead of in a column of its own.
     return [definition_list(rows) | {"run-in": True}] if rows else []
 
