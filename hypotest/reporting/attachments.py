@@ -171,6 +171,7 @@ def parse_attached_plan(content: bytes, lock: Lock, version: PlanVersion) -> tup
         plan = apply_format_defaults(get_type_adapter(Plan).validate_python(values.pop("plan")), format)
         return plan, get_type_adapter(Byline).validate_python(values)
     file = PlanFile(Path(PLAN_ATTACHMENT), content)
+    # If the seeds were derived from a timestamp, the file has only placeholders for them, and the lock has the first.
     plan = with_first_seed(load_plan(file, format), lock.first_seed)
     if not file.values.get("title"):  # The title defaulted to the name of the author's file, which is not attached.
         plan = dataclasses.replace(plan, title=version.plan.title)

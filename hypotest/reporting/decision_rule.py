@@ -124,11 +124,11 @@ def describe_analysis(analysis: AnalysisOptions, comparisons: Sequence[Compariso
     If the study's `comparisons` are given, the parts that none of them needed are left out.
     """
     benchmarks = [comparison.benchmark for comparison in comparisons if comparison.benchmark]
-    is_unknown = not comparisons
+    include_all_parts = not comparisons
     rows: list[tuple[str, str]] = []
-    if analysis.tasks and (benchmarks or is_unknown):
+    if analysis.tasks and (benchmarks or include_all_parts):
         rows += describe_rule_for_tasks(analysis, benchmarks)
-    if len(benchmarks) < len(comparisons) or is_unknown:
+    if len(benchmarks) < len(comparisons) or include_all_parts:
         rows.append(("Sample", _describe_sampling(analysis)))
     rows += [
         (
@@ -186,6 +186,7 @@ def _describe_sign_test(comparisons: Sequence[ComparisonResult]) -> str:
         "binomial whatever the distribution of the differences, so it needs no allowance for skew. The estimate and "
         "the bounds are those of the median difference."
     )
+    # `uncertainty` is set if the choice of examples counts. Its `seeds` is the standard error across several seeds.
     if not comparisons or any(comparison.uncertainty and comparison.uncertainty.seeds for comparison in comparisons):
         text += (
             " Where the choice of test examples adds noise that all seeds share, a win must also clear the threshold "

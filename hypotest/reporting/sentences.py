@@ -224,6 +224,7 @@ def group_sentences(sentences_by_name: Mapping[str, Sequence[str]]) -> list[tupl
 
 def describe_uncertainty(result: ComparisonResult) -> str:
     """Say how the variance divides between seeds and examples, or return "" unless both contribute."""
+    # `signs` is set only for a sign test, which counts wins and does not use the variance.
     if not result.uncertainty or result.uncertainty.seeds_share is None or result.signs:
         return ""
     share = round(100 * result.uncertainty.seeds_share)
@@ -253,6 +254,7 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
     """Yield a remark for each way in which the p-value differs from a plain result of the plan's test."""
     if hypothesis.looks:
         yield "adjusted for interim analyses"
+    # `signs` is set if the plan's test is the sign test.
     if any(comparison.signs for comparison in hypothesis.comparisons):
         yield "from a sign test"
     # `links` are a comparison's one-sided tests.

@@ -47,6 +47,7 @@ def build_benchmarks_section(context: ReportContext) -> Iterator[ReportBlock]:
     incomplete: list[str] = []
     for hypothesis in context.verdicts:
         for comparison in hypothesis.comparisons:
+            # A benchmark has no results by task if one of its trials is missing.
             if comparison.benchmark and not comparison.benchmark.tasks:
                 incomplete.append(hypothesis.name)
             elif comparison.benchmark and hypothesis.verdict != "invalid":
@@ -62,6 +63,7 @@ def build_benchmarks_section(context: ReportContext) -> Iterator[ReportBlock]:
         yield caption(f"Comparisons in which a run is missing or diverged are left out here. This affects {names}.")
     for scores in all_scores:
         yield heading(f"{scores.measure} on {format_count(len(scores.tasks), 'task')}", 2)
+        # The keys of `scores.runs` are the names of the methods.
         for methods in split_into_chunks(scores.runs, _choose_chunk_size(len(scores.runs), MAX_METHODS_PER_TABLE)):
             yield from _build_scores_table(scores, methods)
             yield _build_profiles(scores, methods)
@@ -149,6 +151,7 @@ def _build_forest_table(plots: Sequence[_ForestPlot], scale: AxisScale) -> Repor
         effect = plot.effect
         width = (52 if has_numbers else 84) / len(plots)
         columns.append((multiline(strong(plot.hypothesis), code_span(effect.result.label)), width))
+        # A strip is a small plot of one estimate and its interval, which fills one cell of the table.
         for row, (estimate, interval) in zip(task_rows, map(plot.get_row, tasks), strict=True):
             row.append(scale.build_strip(estimate, interval, effect=effect))
             if has_numbers:

@@ -36,7 +36,7 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
     judged_hash = context.version.hash
     stamps_before_results = [stamp for stamp in lock.timestamps if lock.precedes_results(stamp)]
     pairs = zip(context.verdicts, context.design.hypotheses, strict=True)
-    # For each hypothesis, whether such seeds were used: "run", "reported" or "none" (see `_classify_seeding`).
+    # For each hypothesis, whether it used seeds derived from a timestamp: "run", "reported" or "none".
     seedings = {result.name: _classify_seeding(result, claim, context) for result, claim in pairs}
     # Only a timestamp from which the seeds were derived records a `first_seed`.
     seed_stamp = next((stamp for stamp in lock.timestamps if stamp.first_seed), None)

@@ -76,7 +76,8 @@ def _plot_tasks(hypotheses: Sequence[HypothesisResult], context: ReportContext) 
     thresholds = main_effect.thresholds if has_common_thresholds else []
     text = "The results over the tasks"
     text += f" (the first {MAX_ROWS} of {len(effects):,} rows)." if len(effects) > MAX_ROWS else "."
-    text += f" Large marks are the {'medians' if main_effect.result.signs else 'estimates'}"
+    is_sign_test = main_effect.result.signs is not None
+    text += f" Large marks are the {'medians' if is_sign_test else 'estimates'}"
     has_dots = any(1 < len(mark.values) <= MAX_DOTS for mark in marks)
     text += ", and each small dot is the mean over one task’s runs." if has_dots else "."
     if thresholds:
@@ -124,6 +125,7 @@ def _plot_hypotheses(
     rows = list(dict.fromkeys(mark.row for mark in marks))
     marks = [mark for mark in marks if mark.row in rows[:MAX_ROWS]]
 
+    # The axis shows single terms, so a threshold is drawn only for a one-term effect with no other claims beside it.
     thresholds = [] if main_effect.second or others else main_effect.thresholds
     is_small_study = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_FOR_TALL_FIGURE
     axis_label = label_axis(main_effect, is_value_of_measure=axis_shows_values)
@@ -131,7 +133,8 @@ def _plot_hypotheses(
     text += f" (the first {MAX_ROWS} of {len(rows):,} rows)." if len(rows) > MAX_ROWS else "."
     if any(len(mark.values) > 1 for mark in marks):
         text += f" Large marks are means, and each small dot is one {get_unit_name(context.verdicts.analysis)}."
-    if main_effect.result.signs:
+    is_sign_test = main_effect.result.signs is not None
+    if is_sign_test:
         text += " The sign test counts wins, and does not compare the means."
     if thresholds:
         text += " A dashed line is the predicted threshold."

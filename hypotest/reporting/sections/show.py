@@ -2,7 +2,7 @@
 
 Each entry gets a figure for every axis that its terms can be plotted along (such as layers, a numeric sweep, classes or
 models), and a table of values. A term has one result, or one for each member of its sweep. Such a result is called
-a series, because it holds a value for each seed.
+a series, because it holds a value for each seed. Terms with the same `scale_key` can share an axis.
 """
 
 import math
@@ -95,6 +95,7 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     planned = context.design.shows[name]
     terms = list(group_into_terms(show, planned, context.design))
     measured = [term for term in terms if all(result.mean is not None for result in term.results)]
+    # A term `is_numeric` if it sweeps over at least three numbers, so that it can be drawn as a curve.
     plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_numeric]
     unswept_terms = [term for term in measured if term.results[0].member is None]  # `member` is a label in a sweep.
     for term in plotted_sweeps:
@@ -109,6 +110,7 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     yield from build_epoch_figures(measured, context.design.plan)
     figure_type = context.design.plan.show[name].figure
     if figure_type not in (None, "stacked"):
+        # These figures plot by model, and in a table without conditions the terms themselves name the models.
         measured = list(map(relabel_terms_as_models, measured))
     if figure_type == "scatter":
         yield from build_scatter_figures(measured, context.design.plan)
@@ -123,7 +125,7 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
         Note("series_not_drawn", result.problem) for result in show if result.problem and result.mean is not None
     ]
     warnings += [note for result in show for note in result.warnings]
-    yield from build_note_boxes(dict.fromkeys(warnings, ""))
+    yield from build_note_boxes(dict.fromkeys(warnings, ""))  # Each warning has an empty label.
 
 
 def _build_line(term: TermDisplay, xs: Iterable[float]) -> ChartLine:

@@ -177,12 +177,14 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
         for names in data_groups
     )
     yield heading("Models", 2)
+    # `catalog.layers` holds the names of each model's normalisation layers.
     yield _entries_table(
         models, lambda name: reword(_describe_model(models[name], catalog.layers[name], catalog.training_steps(name)))
     )
     yield from build_commands_section(version)
     if plan.splits:
         yield heading("Splits", 2)
+        # `definitions` gives each split's canonical name, under which the records count its examples.
         yield _entries_table(
             plan.splits,
             lambda name: reword(
@@ -277,15 +279,15 @@ def _describe_width(model: ModelOptions) -> str:
     return f" at width {format_number(model.width)}" if model.width != 1 else ""
 
 
-def _describe_model(model: ModelOptions, layers: Sequence[str], training_steps: Sequence[Step]) -> InlineText:
+def _describe_model(model: ModelOptions, norm_layers: Sequence[str], training_steps: Sequence[Step]) -> InlineText:
     if model.from_ and model.derivation:
         return ["From ", code_span(model.from_), f"; {format_seeds(model.seeds)}. ", model.derivation.describe()]
     if model.from_:
         after = f" as it was after {format_count(model.epoch or 0, 'epoch')} of that same run"
         return [code_span(model.from_), f"{after}; {format_seeds(model.seeds)}."]
     kind = "BatchNorm layer" if model.is_built_in else "norm layer"
-    if layers:
-        norm = format_count(len(layers), kind)
+    if norm_layers:
+        norm = format_count(len(norm_layers), kind)
     else:
         norm = (f"norm: {model.norm}, so " if model.is_built_in else "") + "no running statistics"
     origin: InlineText
@@ -331,6 +333,7 @@ def _describe_training(train: TrainOptions, training_steps: Sequence[Step]) -> I
         f"momentum {format_number(train.momentum)}, weight decay {format_number(train.weight_decay)}{clipping}, "
         f"{AUGMENTATIONS[train.augment]}. ",
         ["The images and labels are those under ", code_span(train.under), f"{attack_phrase}. "] if train.under else "",
+        # LIGS is the local input gradient similarity: the cosine between the gradients at an image and a noisy copy.
         f"The loss adds {format_number(train.ligs.weight)} × (1 − LIGS), "
         f"with noise of {format_number(train.ligs.noise)}. "
         if train.ligs
