@@ -32,7 +32,9 @@ def compute_task_effects(effect: Effect) -> list[float]:
     """Return the effect on each task of a benchmark. For an interquartile mean, these are the effects on the means."""
     benchmark = effect.result.benchmark
     assert benchmark
-    if not benchmark.tasks:  # A run diverged. Only the sign test goes on, with the differences of the other tasks.
+    # There are no results per task if a run diverged. Only the sign test still gives an estimate in that case, from the
+    # paired differences of the other tasks.
+    if not benchmark.tasks:
         return compute_paired_effects(effect)
     return [effect.convert(task.estimate) for task in benchmark.tasks]
 

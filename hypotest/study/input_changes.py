@@ -5,7 +5,8 @@ influenced by results is recorded as an automatic amendment. Any other change ne
 affected runs or, with `keep_runs`, keeps them after *replaying* a sample, which means running it again to see that
 the values are the same.
 
-`prepared.tracker` is the object that records the inputs which the runs use, and detects changes to them.
+`prepared` is the current plan, made ready to run. Its `tracker` records the inputs which the runs use, and detects
+changes to them.
 """
 
 import dataclasses

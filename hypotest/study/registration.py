@@ -162,9 +162,9 @@ def register(
     workspace = Workspace(plan, out=None)
     timestamper = make_timestamper(timestamp)
     with workspace.file.locate_errors():
-        workspace.require_unchanged()
+        workspace.require_unchanged()  # Compare the plan's text with the lock.
         prepared = prepare_study(workspace)
-        workspace.require_unchanged(prepared.version)
+        workspace.require_unchanged(prepared.version)  # Compare the inputs too, now that they are known.
         prepared = validate_design(workspace, prepared)
         if not timestamper:
             require_timestamp_for_seeds(workspace, command="register")
@@ -285,7 +285,7 @@ def amend(
                 )
             raise InputError("this plan is the same as its locked version.", remedy, code="plan_unchanged", file=plan)
         if not timestamper:
-            require_timestamp_for_seeds(workspace, 'amend --reason "..."')
+            require_timestamp_for_seeds(workspace, command='amend --reason "..."')
         replayed_inputs: dict[str, InputRecord] = {}
         # A plan is executable if it runs commands or networks, as opposed to reading a table.
         if keep_runs and isinstance(prepared, ExecutablePlan):
@@ -301,6 +301,7 @@ def amend(
             workspace.append(version, timestamper)
             if isinstance(prepared, ExecutablePlan):
                 input_changes.finish_amendment(workspace, prepared, replayed_inputs)
+        # The changes are shown to the user without credentials. Only the lock is needed, so no plan file is passed.
         redacted_lock = redact_credentials(workspace.lock, plan=b"", lock_path=workspace.lock_path).lock
         previous_version, new_version = redacted_lock.versions[-2:]
         changed = tuple(diff_versions(previous_version, new_version))

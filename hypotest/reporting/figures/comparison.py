@@ -41,7 +41,8 @@ def build_comparison_figure(
 ) -> blocks.ReportBlock:
     """Return the figure of a comparison with its alternative text. See `draw_comparison` for `example_differences`."""
     benchmark = comparison.benchmark
-    if benchmark and benchmark.tasks and comparison.runs:  # The runs on fixed tasks form no pairs that could be drawn.
+    is_unpaired = bool(comparison.runs)  # Only unpaired comparisons count the runs of each side.
+    if benchmark and benchmark.tasks and is_unpaired:  # The runs on fixed tasks form no pairs that could be drawn.
         description = f"A histogram of the tasks’ differences in {comparison.label}, and the estimate."
         task_differences = np.array([task.estimate for task in benchmark.tasks])
         return blocks.figure(draw_comparison(comparison, "task", task_differences), description)
@@ -131,7 +132,8 @@ def _label_terms(effect: Effect) -> str:
     """Return a label for the axis of the terms' values that is short enough for a small panel."""
     is_value_of_measure = effect.first.subject.is_level  # A term may also be a difference, such as `a - b`.
     label = label_axis(effect, is_value_of_measure=is_value_of_measure).removeprefix("difference in ")
-    label = label.removesuffix(" of improvement") if effect.is_probability else label
+    if effect.is_probability:  # The terms are a benchmark's probabilities of improvement.
+        label = label.removesuffix(" of improvement")
     return label if len(label) <= 22 else f"…{label[-21:]}"
 
 
@@ -181,8 +183,9 @@ def _draw_effect(axes: Axes, effect: Effect, values: list[float]) -> None:
     axes.plot([0.6, 0.6], bounds, "_-", color=INK, linewidth=1.1, markersize=7)
     axes.plot([0.6], [effect.estimate], "D", color=INK, markersize=3)
     axes.set(xlim=(-0.4, 0.95), ylabel=_label_effect(effect))
-    estimate_name = "median" if effect.result.signs else "mean"
-    if effect.result.benchmark and "iqm" in effect.result.benchmark.statistics:
+    is_sign_test = bool(effect.result.signs)
+    estimate_name = "median" if is_sign_test else "mean"
+    if effect.result.benchmark and "iqm" in effect.result.benchmark.statistics:  # The interquartile mean.
         estimate_name = "estimate"
     axes.set_xticks([0, 0.6], ["each" if values else "", f"{estimate_name},\n{get_interval_label([effect.result])}"])
     title = estimate_name.capitalize()

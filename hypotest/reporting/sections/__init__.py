@@ -4,7 +4,7 @@
 
 - `summary` lays out the first page. `headline` draws its figure. `claims_table` lists the verdicts, or `overview` does
   so in less space. `trust` and `date_evidence` say how far the verdicts can be trusted.
-- `hypotheses` and `controls` give the detailed results.
+- `hypotheses`, `benchmarks` and `controls` give the detailed results.
 - `show` presents descriptive results, with the help of `show_terms` and `across_models`.
 - `inputs` lists the commands, inputs and source files of the author's code, in the Methods section.
 - `history` has the registration history, the limitations and the provenance.

@@ -123,7 +123,9 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
         ]
         for hypothesis in hypotheses
     )
+    # For the sign test, the fields with "skew" in their name allow for the noise from sampling the test examples.
     allowance = "Allowing for examples" if analysis.test == "sign" else "Allowing for skew"
+    # `bias` is how far a measure's bias on a finite test set may have moved the estimate.
     if any(comparison.bias for hypothesis in hypotheses for comparison in hypothesis.comparisons):
         allowance += " and bias"
     shared_columns = (allowance, 9), ("Fully corrected", 9), ("Posterior", 8)
@@ -359,6 +361,7 @@ def _format_fit_over_tasks(fit: HierarchicalFit, effect: Effect, analysis: Analy
     if not (fit.mean and fit.new_model and fit.diagnostics) or fit.spread is None or fit.diagnostics.problems:
         reason = _format_diagnostics(fit.diagnostics) if fit.diagnostics else f"Not fitted: {fit.skipped}."
         return [spanning_cell(faint(reason), columns=4)]
+    # In a fit over tasks, `new_model` holds the predictive distribution for a new task.
     posteriors = (_convert_posterior(summary, effect) for summary in (fit.mean, fit.new_model))
     std_between_tasks = abs(effect.convert(fit.spread) - effect.convert(0))
     return [

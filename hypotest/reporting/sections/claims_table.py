@@ -30,6 +30,7 @@ _MAX_AXIS_LABEL_LENGTH = 32
 def build_claims_table(context: ReportContext, caveats: Mapping[str, Sequence[str]]) -> list[ReportBlock]:
     """Return the table and its legend. `caveats` holds short qualifications of each hypothesis, by name."""
     verdicts = context.verdicts
+    # An effect is measured, and so has an estimate and bounds, unless one of its trials is missing.
     measured = [effect for hypothesis in verdicts for effect in _list_effects(hypothesis) if effect.is_measured]
     # All plots of one measure share their axis, so that the reader can compare them.
     scales = {
@@ -104,6 +105,7 @@ def _build_row(
             else claims.label_axis(effect, is_value_of_measure=effect.is_value_of_measure)
         )
         plot = [scale.build_effect_strip(effect), scale.build_axis(axis_label)]
+    # `format_highlighted_effect` prints the estimate and its bounds, with the bound that decides the verdict in bold.
     return {
         "predicted": wide_text([claims.describe_prediction(effect, analysis), "."]),
         "found": wide_text([claims.describe_finding_with_sample(effect, analysis), "."]),

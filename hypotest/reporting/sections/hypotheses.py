@@ -3,7 +3,8 @@
 A sweep is a hypothesis that the plan repeats over several values, as in `name[value]`. Its members share one
 subsection, in which one table replaces their separate figures.
 
-An `Effect` is the result of a comparison in the form in which the report states it: an estimate with its bounds.
+An `Effect` is the result of a comparison in the form in which the report states it: an estimate with its bounds. Its
+*supporting numbers* are the means of its terms or, for the sign test, the number of wins.
 """
 
 import itertools
@@ -98,7 +99,7 @@ def _build_statements(
 
     results = [member.result for member in members]
     cells = [cell for member in members for cell in member.claim.cells]
-    # A method that is averaged over tasks is named once, and not once for each task.
+    # On a benchmark, a model is called `name[task]` on each task. It is listed once, without the task.
     task_of = {
         cell: task
         for member in members
@@ -146,7 +147,7 @@ def _build_single_section(
     if result.verdict == "invalid":
         text = [paragraph(strong("Invalid. "), "The experiment does not allow a verdict, for or against.")]
         text.append(bullets(result.reasons))
-        if deciding.ci:
+        if deciding.ci:  # There is a confidence interval, so the comparison was measured.
             text.append(caption("The figure shows what was measured, but is no evidence for any claim."))
     else:
         text = _describe_outcome(member, analysis)
@@ -167,6 +168,7 @@ def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> li
     result, claim = member
     effect = claims.get_deciding_effect(result)
     which_comparison = claims.describe_why_deciding(result)  # Such as "the weakest of 4 comparisons".
+    # This is empty unless equal differences made a sign test decide. It is then "about most seeds, not their mean".
     majority_caveat = sentences.describe_majority_caveat(result)
     finding = paragraph(
         strong(result.verdict.capitalize() + (f", as a claim {majority_caveat}: " if majority_caveat else ": ")),
@@ -177,8 +179,9 @@ def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> li
     details = [sentences.describe_test_results(result, analysis), sentences.describe_stopping(result, claim.max_seeds)]
     if not result.next_look:  # No further look is planned, so the verdict is final.
         details += result.reasons
+    is_sign_test = bool(effect.result.signs)
     estimate = caption(
-        "The median of " if effect.result.signs else "",
+        "The median of " if is_sign_test else "",
         code_span(claims.name_effect(effect)),
         f" is {format_effect(effect)}. {sentences.describe_uncertainty(effect.result)}",
     )
