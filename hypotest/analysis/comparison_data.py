@@ -34,7 +34,7 @@ class ComparisonData:
             runs, or is empty if the side combines different groups.
         right: The same for the right side.
         cell_means: Each cell's mean over the seeds, classes or examples.
-        examples: The data for the variance that comes from sampling examples, if the analysis includes it.
+        example_variation: The data for the variance that comes from sampling examples, if the analysis includes it.
         rare_allowance: The extra uncertainty for types of example that are too rare to be in the test set, if it
             applies.
         example_differences: A single network's difference on each example, for a Wilcoxon or permutation test.
@@ -53,7 +53,7 @@ class ComparisonData:
     left: FloatArray
     right: FloatArray
     cell_means: dict[Cell, float]
-    examples: ExampleVariation | None = None
+    example_variation: ExampleVariation | None = None
     rare_allowance: RareExampleAllowance | None = None
     example_differences: FloatArray | None = None
     group_weights: Sequence[float] = (1.0,)
@@ -94,14 +94,16 @@ class ComparisonData:
 
     def first_seed_only(self) -> "ComparisonData":
         """Return the data of the first seed alone, for use when all other seeds are copies of it."""
-        assert self.examples
+        assert self.example_variation
         return dataclasses.replace(
             self,
             run_differences=tuple(dataclasses.replace(runs, values=runs.values[:1]) for runs in self.run_differences),
             points=self.points[:1],
             left=self.left[:1],
             right=self.right[:1],
-            examples=self.examples._replace(residuals=tuple(matrix[:1] for matrix in self.examples.residuals)),
+            example_variation=self.example_variation._replace(
+                residuals=tuple(matrix[:1] for matrix in self.example_variation.residuals)
+            ),
         )
 
     def _summarize(self, positions: Sequence[NDArray[np.intp] | slice]) -> SampleSummary:
@@ -119,10 +121,15 @@ class ComparisonData:
         if self.analysis.unit == "example":
             # Single examples can be more skewed than the skew allowance covers, so it is computed as for block means.
             sample = samples.treat_as_block_means(sample)
-        if self.examples:
-            residuals = [matrix[indices] for matrix, indices in zip(self.examples.residuals, positions, strict=True)]
+        if self.example_variation:
+            residuals = [
+                matrix[indices] for matrix, indices in zip(self.example_variation.residuals, positions, strict=True)
+            ]
             sample = samples.add_example_variance(
-                sample, residuals, self.examples.n_independent_blocks, self.examples.n_effective_blocks
+                sample,
+                residuals,
+                self.example_variation.n_independent_blocks,
+                self.example_variation.n_effective_blocks,
             )
         if self.example_differences is not None and self.is_one_network:
             sample = dataclasses.replace(sample, values=self.example_differences)

@@ -62,7 +62,7 @@ def build_comparison_result(
     half_width = float(HalfWidth(sample).at_level(0.025))  # 2.5% in each tail gives a 95% interval.
     # Effect sizes and the test against zero are the conventional ones, which use only the variance between
     # the differences themselves, and none that is added for the choice of examples.
-    conventional = sample.first_component_only
+    conventional = sample.without_example_variance
     t = _t_statistic(conventional, boundary=0)
     effective_size = float(conventional.effective_n)
     is_sign_test = analysis.test == "sign"  # Its posterior does not use the Cauchy prior.
@@ -163,7 +163,7 @@ def _one_sided_result(tested: TestedDirection, sample: SampleSummary) -> OneSide
 
 def _uncertainty(data: ComparisonData) -> UncertaintyBreakdown | None:
     """Split the standard error into the seeds' and the examples' components, if the examples contribute."""
-    if not data.examples:
+    if not data.example_variation:
         return None
     # The examples' component comes last. A seeds' component precedes it unless there is only one seed.
     *seed_errors, example_error = (float(component.standard_errors) for component in data.sample.components)
@@ -172,15 +172,15 @@ def _uncertainty(data: ComparisonData) -> UncertaintyBreakdown | None:
         seeds=seed_errors[0] if seed_errors else None,
         examples=example_error,
         seeds_share=(seed_errors[0] / total_error) ** 2 if seed_errors and total_error else None,
-        n_examples=data.examples.n_examples,
-        n_blocks=data.examples.n_blocks,
+        n_examples=data.example_variation.n_examples,
+        n_blocks=data.example_variation.n_blocks,
     )
 
 
 def _prior_curve(comparison: Comparison, sample: SampleSummary, prior_scale: float) -> PriorCurve:
     """Return the Bayes factor against zero and the comparison's posterior probability at each prior scale."""
     scales = tuple(sorted({*PRIOR_SCALES, prior_scale}))
-    conventional = sample.first_component_only
+    conventional = sample.without_example_variance
     # "!=" holds if either of its one-sided tests does. The other relations need all of theirs.
     combine = max if comparison.relation == "!=" else min
     t_statistics = [test.predicted_sign * sample.t_statistic(test.boundary) for test in comparison.one_sided_tests]

@@ -226,15 +226,15 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     # A single remaining seed would be tested over its examples, which answers a different question.
     # `points` are the seeds, classes or tasks that the differences belong to.
     # `data.examples` holds the variation between test examples, if the analysis allows for it.
-    min_points = 3 if any(data.examples for data in all_data) else 2
+    min_points = 3 if any(data.example_variation for data in all_data) else 2
     if first.analysis.unit == "example" or not min_points <= len(first.points) <= MAX_LEAVE_ONE_OUT:
         return None
     if any((other.points, other.is_by_task) != (first.points, first.is_by_task) for other in others):
         return None
     residual_entries = 0
     for data in all_data:
-        if data.examples:
-            residual_entries += sum(matrix.size for matrix in data.examples.residuals)
+        if data.example_variation:
+            residual_entries += sum(matrix.size for matrix in data.example_variation.residuals)
     if len(first.points) * residual_entries > _MAX_RESIDUAL_ENTRIES:
         return None
     samples = {index: data.summarize_leave_one_out() for index, data in zip(indices, all_data, strict=True)}

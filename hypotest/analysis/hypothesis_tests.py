@@ -128,7 +128,7 @@ class HypothesisTester:
             if not self._checks.accepted_copies_count_once:
                 return data
             return pair_comparison(self._inspector.lookup, self._drop_duplicate_seeds(comparison))
-        if not data.examples:  # Without the variance over examples, a single seed could not be tested.
+        if not data.example_variation:  # Without the variance over examples, a single seed could not be tested.
             return data
         all_seeds_identical = all(
             len(self._inspector.distinct_seed_positions(runs)) == 1 for runs in comparison.run_groups

@@ -38,7 +38,9 @@ def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
     yield _advise_sample_size(judgement)
     # A plain t test uses only the first variance component, that of the differences, and needs it to be nonzero.
     # It cannot use a run that diverged.
-    if all(data.sample.first_component_only.standard_errors and not data.diverged for data in hypothesis.data.values()):
+    if all(
+        data.sample.without_example_variance.standard_errors and not data.diverged for data in hypothesis.data.values()
+    ):
         yield _describe_plain_t_test(judgement)
 
 
@@ -106,7 +108,7 @@ def _describe_plain_t_test(judgement: Judgement) -> Note:
     """Return a sentence with the p-value of a one-sided t test on the differences, with none of the corrections."""
     analysis = judgement.rule.options
     # The first component is the variation between seeds, or between examples if there is a single run.
-    samples = {index: data.sample.first_component_only for index, data in judgement.tested.data.items()}
+    samples = {index: data.sample.without_example_variance for index, data in judgement.tested.data.items()}
     evidence = judgement.tested.evidence_with(samples, judgement.rule.assuming_normality())
     p_support, p_negation = float(evidence.support.p), float(evidence.negation.p)
     if p_support < analysis.alpha:
@@ -161,7 +163,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
             "more_tasks_needed" if is_by_task else "more_seeds_needed",
             f"A new study of about {seeds:,} {noun} with {similar} would {outcome} it.",
         )
-    includes_example_variance = any(data.examples for data in data_by_index.values())
+    includes_example_variance = any(data.example_variation for data in data_by_index.values())
     if includes_example_variance:
         return Note("more_examples_needed", f"Deciding it takes more test examples; more {noun} alone would not.")
     return Note(

@@ -164,7 +164,7 @@ def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: V
         return False
     # `bias_control_cells` are baselines that the flaw inflates just as much, such as a probe's score on shuffled images
     # when labels leak. A comparison that subtracts them is unbiased.
-    affected_cells = flaw.cells + flaw.bias_control_cells
+    affected_cells = flaw.cells + flaw.cells_with_same_bias
     weights = {cell: weight for cell, weight in comparison.difference.weights.items() if cell in affected_cells}
     if not all(catalog.better_direction(cell.measure) for cell in weights):
         return True  # The direction of the bias is unknown if a measure has no better and worse direction.

@@ -130,7 +130,7 @@ def _add_example_variation(lookup: TrialLookup, comparison: Comparison, data: Co
     variation = compute_example_variation(comparison, blocks, catalog)
     return dataclasses.replace(
         data,
-        examples=variation,
+        example_variation=variation,
         rare_allowance=variation.rare_allowance,
         example_differences=None if batch else _example_differences(lookup, comparison),
     )

@@ -67,7 +67,7 @@ class ExampleDifferenceLookup:
             return None
         # If `paired.examples` is set, the test was over blocks of examples. Then there is only one distinct network,
         # and any further seeds repeat its values.
-        return (paired.first_seed_only() if paired.examples else paired).sample.values
+        return (paired.first_seed_only() if paired.example_variation else paired).sample.values
 
 
 class StoppingBoundaries(NamedTuple):

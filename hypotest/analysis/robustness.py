@@ -46,7 +46,7 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
         return RobustFit(skipped=reason)
     normal_rule = DecisionRule(analysis).assuming_normality()
     # The first variance component is that of the differences themselves, without the sampling of examples.
-    normal_result = normal_rule.test(data.sample.first_component_only, comparison.relation, comparison.margin)
+    normal_result = normal_rule.test(data.sample.without_example_variance, comparison.relation, comparison.margin)
     centre = float(np.median(differences.values))
     # The priors are relative to this scale. It uses the MAD, because an outlier would inflate the standard deviation
     # and then look typical.

@@ -114,7 +114,7 @@ class InputDigests:
     """The hashes of the other data sets that the model's conditions use."""
     hub_config: str = field(default="", metadata=stored_as("settings"))
     """The hash of a transformers model's configuration."""
-    text_table: str = field(default="", metadata=stored_as("columns"))
+    all_text_columns: str = field(default="", metadata=stored_as("columns"))
     """For a data set of texts, the hash of all its columns. `data` covers only the examples and their labels."""
     initial_weights: str = field(default="", metadata=stored_as("start"))
     """The hash of the initial weights, if the user's function builds the network and hypotest trains it."""

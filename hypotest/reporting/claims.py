@@ -123,7 +123,7 @@ def _count_wins(effect: Effect) -> str:
     result = effect.result
     assert result.signs
     verb = "won" if _is_plain_contest(effect) else "held"
-    if result.n == 1:  # The test counted the examples or blocks of a single run, whose number is not stored.
+    if result.n == 1:  # The test counted the examples or blocks of a single run.
         return f"{verb} {result.signs.n_holding:,} of {result.signs.n_total:,} times"
     return f"{verb} in {result.signs.n_holding:,} of {result.n:,}"
 

@@ -72,7 +72,7 @@ class Flaw:
         hypotheses: The names of hypotheses that are affected regardless of which cells they use.
         only_inflates_scores: Whether the flaw can only make the affected networks look better than they are, never
             worse.
-        bias_control_cells: Cells that measure how much the flaw inflates the affected cells. An example is the score
+        cells_with_same_bias: Cells that measure how much the flaw inflates the affected cells. An example is the score
             of a probe on shuffled images, if the labels leak. A comparison that subtracts these cells is unbiased.
         where: The location in the plan to point to in an error message.
         checked_since_format: The first format in which hypotest looked for this flaw. It is ignored when a report of
@@ -86,7 +86,7 @@ class Flaw:
     cells: tuple[tuple[str, str, str], ...] = ()
     hypotheses: tuple[str, ...] = ()
     only_inflates_scores: bool = field(default=False, metadata=stored_as("flatters"))
-    bias_control_cells: tuple[tuple[str, str, str], ...] = field(default=(), metadata=stored_as("baseline"))
+    cells_with_same_bias: tuple[tuple[str, str, str], ...] = field(default=(), metadata=stored_as("baseline"))
     where: KeyPath = ()
     checked_since_format: int = field(default=2, metadata=stored_as("since"))
     code: str = "flaw"

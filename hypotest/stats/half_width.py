@@ -256,10 +256,10 @@ class HalfWidth:
         studies = np.arange(len(self._scale))
         return np.reshape(self._scaled_width(np.full(len(studies), level), studies) * self._scale, self._shape)
 
-    def p_value_at(self, distances: FloatArray, is_needed: BoolArray) -> TailProbability:
+    def p_value_at(self, distances: FloatArray, compute_where: BoolArray) -> TailProbability:
         """Return the p-values: the levels at which the half-width equals `distances`.
 
-        The result is meaningful only in the studies where `is_needed` is true.
+        The result is meaningful only in the studies where `compute_where` is true.
         """
         with np.errstate(over="ignore"):
             scaled = np.clip(self._flatten(distances) / self._scale, -MAX_T, MAX_T)
@@ -268,7 +268,7 @@ class HalfWidth:
             p, log10_p = t_test(component.skew.to_student(scaled) if component.skew else scaled, component.df)
         else:
             scores = np.full(len(scaled), self._search.lowest)
-            studies = np.flatnonzero(is_needed)
+            studies = np.flatnonzero(compute_where)
             if len(studies):
                 scores[studies] = self._solve_z_scores(np.arcsinh(scaled[studies]), studies)
             p, log10_p = special.ndtr(-scores), special.log_ndtr(-scores) / math.log(10)

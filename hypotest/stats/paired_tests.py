@@ -21,13 +21,13 @@ class PairedTest:
     Attributes:
         title: The test's name in a report.
         is_exact: Whether the test enumerates sign assignments, so that n differences cannot give a p-value below 2^-n.
-        max_simulated_n: The largest n for which a simulation must draw individual differences. Above it, their mean and
-            standard deviation are enough.
+        max_n_with_individual_draws: The largest n for which a simulation must draw individual differences. Above it,
+            their mean and standard deviation are enough.
     """
 
     title: str
     is_exact = False
-    max_simulated_n: int
+    max_n_with_individual_draws: int
 
 
 class SignTest(PairedTest):
@@ -35,7 +35,7 @@ class SignTest(PairedTest):
 
     title = "sign test"
     is_exact = True
-    max_simulated_n = 300
+    max_n_with_individual_draws = 300
 
 
 class MeanTest(PairedTest, ABC):
@@ -50,7 +50,7 @@ class TTest(MeanTest):
     """The paired t test, generalised by `HalfWidth` to several variance components."""
 
     title = "paired t test"
-    max_simulated_n = 0
+    max_n_with_individual_draws = 0
 
     def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
         above, below = _t_test_p_values(sample, boundary)
@@ -66,14 +66,14 @@ class SignFlipTest(MeanTest):
         test_one_study: Tests one study's distances from the boundary, given the tolerance for ties.
         test_batched: Tests many studies at once, provided that there are no ties. It returns the p-values for a mean
             above and below the boundary.
-        efficiency: The asymptotic efficiency relative to the t test. Above `max_simulated_n`, a simulation approximates
-            this test by a t test on `efficiency` times as many normal differences.
+        efficiency: The asymptotic efficiency relative to the t test. Above `max_n_with_individual_draws`, a simulation
+            approximates this test by a t test on `efficiency` times as many normal differences.
     """
 
     title: str
     test_one_study: Callable[[FloatArray, float], signflip.SignFlipPValues]
     test_batched: Callable[[FloatArray], tuple[FloatArray, FloatArray]]
-    max_simulated_n: int
+    max_n_with_individual_draws: int
     efficiency: float
 
     is_exact = True
@@ -84,7 +84,7 @@ class SignFlipTest(MeanTest):
             # Without the individual differences, approximate the test by a t test.
             n = sample.n
             # The first variance component is that of the differences themselves, without the sampling of examples.
-            t = sample.first_component_only.t_statistic(boundary) * math.sqrt(self.efficiency)
+            t = sample.without_example_variance.t_statistic(boundary) * math.sqrt(self.efficiency)
             above, below = (np.maximum(t_test(side * t, n - 1).p, 2.0**-n) for side in (1, -1))
         elif sample.is_continuous:  # Simulated differences have no ties.
             above, below = self.test_batched(sample.values - boundary)
@@ -106,7 +106,7 @@ def _t_test_p_values(sample: SampleSummary, boundary: float) -> tuple[TailProbab
     """Return the t test's p-values for a mean above and below `boundary`, using all variance components."""
     distances = sample.means - boundary
     # `is_needed` selects the studies for which a p-value is computed.
-    observed_side = HalfWidth(sample).p_value_at(np.abs(distances), is_needed=sample.standard_errors > 0)
+    observed_side = HalfWidth(sample).p_value_at(np.abs(distances), compute_where=sample.standard_errors > 0)
     opposite_side = TailProbability(1 - observed_side.p, np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10))
     above = TailProbability(*np.where(distances > 0, observed_side, opposite_side))
     below = TailProbability(*np.where(distances < 0, observed_side, opposite_side))
@@ -124,14 +124,14 @@ PAIRED_TESTS: dict[TestName, PairedTest] = {
         title="Wilcoxon signed-rank test",
         test_one_study=signflip.wilcoxon_test,
         test_batched=signflip.wilcoxon_test_batched,
-        max_simulated_n=100,
+        max_n_with_individual_draws=100,
         efficiency=3 / math.pi,
     ),
     "permutation": SignFlipTest(
         title="sign-flip permutation test",
         test_one_study=signflip.permutation_test,
         test_batched=signflip.permutation_test_batched,
-        max_simulated_n=12,
+        max_n_with_individual_draws=12,
         efficiency=1.0,
     ),
 }

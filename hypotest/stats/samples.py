@@ -110,7 +110,7 @@ class SampleSummary:
         return self._harmonic_mean([component.effective_n for component in self.components])
 
     @property
-    def first_component_only(self) -> "SampleSummary":
+    def without_example_variance(self) -> "SampleSummary":
         """A copy with only the first variance component, as used by the conventional t test that papers report."""
         return dataclasses.replace(
             self, components=self.components[:1], rare_allowance=None, component_if_correlated=None

@@ -47,7 +47,7 @@ def sign_test_evidence(sample: SampleSummary, side: int, boundary: float, skew: 
         # the larger of those two p-values, and the overall p-value is the smallest over all k.
         p_of_count = _binomial_tail(np.arange(1, distances.shape[-1] + 1), n)
         # `is_needed` selects the distances for which a p-value is computed.
-        p_of_distance = HalfWidth(example_noise, side, skew).p_value_at(distances, is_needed=is_win).p
+        p_of_distance = HalfWidth(example_noise, side, skew).p_value_at(distances, compute_where=is_win).p
         deciding_p = np.where(is_win, np.maximum(p_of_count, p_of_distance), 1.0).min(axis=-1)
     return StatisticalEvidence(p, _log10(p), _posterior_of_majority(n_wins, n), deciding_p)
 

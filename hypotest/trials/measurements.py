@@ -127,7 +127,7 @@ class Measurements:
             Two flaws are the same if these agree. The wording is left out, because it differs between releases.
             """
             # `bias_control_cells` have the same bias as the flawed cells, so a comparison that subtracts them is valid.
-            return flaw.accept_name, flaw.cells, flaw.hypotheses, flaw.only_inflates_scores, flaw.bias_control_cells
+            return flaw.accept_name, flaw.cells, flaw.hypotheses, flaw.only_inflates_scores, flaw.cells_with_same_bias
 
         recorded = {consequences(flaw) for flaw in self.manifest.flaws}
         new_flaws = (flaw for flaw in flaws if consequences(flaw) not in recorded)

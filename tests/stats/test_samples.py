@@ -69,7 +69,7 @@ def test_one_seed_is_a_t_test_over_its_blocks_and_copies_add_nothing():
 
 def test_the_posterior_takes_in_the_examples():
     sample = of_matrix((matrix := drawn(10, 8, by_block=3)) - matrix.mean() + 1)
-    assert support(sample).posterior < 0.99 < support(sample.first_component_only).posterior
+    assert support(sample).posterior < 0.99 < support(sample.without_example_variance).posterior
 
 
 @pytest.mark.parametrize("by_block", [0, 5])

@@ -117,7 +117,7 @@ class StudySampler:
 
     def _needs_values(self, n: int) -> bool:
         """Return whether the plan's test needs the individual differences, and not only their summary."""
-        return n <= PAIRED_TESTS[self._analysis.test].max_simulated_n
+        return n <= PAIRED_TESTS[self._analysis.test].max_n_with_individual_draws
 
     def _draw_increment(self, noise: NoiseModel, start: int, end: int) -> tuple[FloatArray, FloatArray]:
         """Draw the differences from position `start` to `end`. Return their mean and their deviations from it."""

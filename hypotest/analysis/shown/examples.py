@@ -99,7 +99,9 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
     if unit == "example":
         return data.sample, True
     distinct_seeds = inspector.distinct_seed_positions(comparison)  # Seeds that are copies of others are left out.
-    has_example_variance = bool(data.examples)  # `data.examples` describes the variation between test examples.
+    has_example_variance = bool(
+        data.example_variation
+    )  # `data.examples` describes the variation between test examples.
     if not has_example_variance and len(distinct_seeds) <= 1:
         return None, False
     positions_by_run_group = [distinct_seeds]  # The comparison is paired, so it has one run group.

@@ -132,17 +132,23 @@ def _describe_verification(context: ReportContext) -> InlineText:
     if is_attached_by_path:
         n_attached = sum(is_attached_by_path.values())
         attached = f"plan, lock, trials and {n_attached} of {format_count(len(is_attached_by_path), 'source file')}"
+    reproduction: InlineText = [
+        "With the full installation, ",
+        code_span("hypotest reproduce verdict.pdf"),
+        " repeats the runs.",
+    ]
+    if context.design.plan.table:
+        reproduction = [
+            code_span("hypotest reproduce verdict.pdf --project FOLDER"),
+            " checks the trials against the table.",
+        ]
     return [
         "In a clone of hypotest’s repository, run ",
         code_span("pip install tools/verifier"),
         " (the “hypotest” on PyPI is unrelated). Then ",
         code_span("hypotest verify verdict.pdf"),
         f" recomputes every verdict from the {attached} attached to this file. ",
-        *(
-            [code_span("hypotest reproduce verdict.pdf --project FOLDER"), " checks the trials against the table."]
-            if context.design.plan.table
-            else ["With the full installation, ", code_span("hypotest reproduce verdict.pdf"), " repeats the runs."]
-        ),
+        reproduction,
     ]
 
 

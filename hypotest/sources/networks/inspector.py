@@ -195,7 +195,7 @@ class NetworkInspector(Inspector):
                     tuple(cells),
                     only_inflates_scores=True,  # A leak can only raise the score.
                     # The leak inflates the control too, so a comparison that subtracts it is unbiased.
-                    bias_control_cells=(control,),
+                    cells_with_same_bias=(control,),
                 )
 
 

@@ -100,5 +100,5 @@ def _all_hashes(inputs: InputDigests) -> set[str]:
         *inputs.weights.values(),
         *inputs.auxiliary_data.values(),  # Other data sets that the model's conditions use.
         inputs.hub_config,
-        inputs.text_table,  # All columns of a data set of texts, including those that only conditions use.
+        inputs.all_text_columns,  # All columns of a data set of texts, including those that only conditions use.
     }

@@ -198,7 +198,7 @@ def _require_same_experiment(report: VerifiedReport, design: Design, digests: Ma
         locked = report.judged.entry.inputs.get(model) or InputDigests(data=record.data_digest if record else "")
         pairs = {
             "data": (locked.data, actual.data),
-            "table of texts": (locked.text_table, actual.text_table),
+            "table of texts": (locked.all_text_columns, actual.all_text_columns),
             "configuration": (locked.hub_config, actual.hub_config),
             **{
                 f"checkpoint for seed {seed}": (locked.weights.get(seed), hash) for seed, hash in actual.weights.items()

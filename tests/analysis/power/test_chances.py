@@ -61,7 +61,7 @@ def test_simulated_studies_get_the_verdicts_of_real_ones(test, n, correction, to
     }
 
     def simulated_sample(drawn):
-        kept = drawn if n <= PAIRED_TESTS[test].max_simulated_n else None
+        kept = drawn if n <= PAIRED_TESTS[test].max_n_with_individual_draws else None
         return dataclasses.replace(samples.summarize_paired(drawn), values=kept, is_simulated=True, is_continuous=True)
 
     def family(sample_of):

@@ -103,7 +103,7 @@ class NetworkInputs:
             data = self.cache.load_dataset(self.design.plan.models[model].data)
         expected = self.hashes.get(model)
         # Data that comes from a table of texts has a second hash, which covers all columns of the table.
-        if expected and (data.digest, data.table_digest) != (expected.data, expected.text_table):
+        if expected and (data.digest, data.table_digest) != (expected.data, expected.all_text_columns):
             raise RunError(
                 f'The data of model "{model}" has changed since the run began. Either its files were modified, or '
                 "loading it is not deterministic. Fix the cause, and run the command again.",

@@ -120,7 +120,7 @@ def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame)
         yield Flaw(problem, remedy, "dependent_seeds", unique_cells(entries), where=("table",))
 
 
-def find_task_groups(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
+def find_averages_counted_as_examples(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
     """Yield a flaw if an example is an lm-evaluation-harness task group, and so the mean of other examples."""
     # Each group has a column that lists its tasks, as the text "[a, b, c]".
     group_tasks = {

@@ -174,7 +174,7 @@ def build_trials(
             labelled.sheet, labelled.rows, design, bool(labelled.layout.seed_location)
         )
         flaws += diagnostics.find_short_rows(labelled.sheet, entries)
-        flaws += diagnostics.find_task_groups(labelled.sheet, entries)
+        flaws += diagnostics.find_averages_counted_as_examples(labelled.sheet, entries)
         flaws += diagnostics.find_dependent_seeds(table, plan, entries)
         if not labelled.layout.seed_location:
             flaws += diagnostics.find_non_run_rows(labelled.sheet, entries, selection.unused_columns, plan)

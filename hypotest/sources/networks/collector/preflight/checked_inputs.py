@@ -91,7 +91,7 @@ class CheckedInputs(NetworkInputs):
                 weights=weight_hashes,
                 auxiliary_data=self._check_auxiliary_data(name),
                 hub_config=hub_config_hash,
-                text_table=data.table_digest,  # For texts, this is the hash of all columns of their table.
+                all_text_columns=data.table_digest,  # For texts, this is the hash of all columns of their table.
                 initial_weights=self.initial_weights[name].digest if name in self.initial_weights else "",
             )
             context.check_training()
@@ -101,7 +101,10 @@ class CheckedInputs(NetworkInputs):
         for cell in design.cells:
             self._record_issues(cell.model, self.model_contexts[cell.model].check_cell(cell))
             # Look for scored examples that also occur in the training data, or that are duplicates of each other.
-            self._record_issues(cell.model, model_context.check_overlaps(cell, self.model_contexts[cell.model], design))
+            self._record_issues(
+                cell.model,
+                model_context.check_scored_examples_are_unseen(cell, self.model_contexts[cell.model], design),
+            )
         for claim in design.hypotheses:
             unit = design.sampling_unit(claim)
             if unit in ("example", "class") and min(map(self.count_units, claim.cells)) < 2:

@@ -263,7 +263,7 @@ class ModelDataContext:
         return (f'the split "{name}"' if name else "the split") + f' of model "{self.model}"'
 
 
-def check_overlaps(cell: Cell, context: ModelDataContext, design: Design) -> Iterator[Note | Flaw]:
+def check_scored_examples_are_unseen(cell: Cell, context: ModelDataContext, design: Design) -> Iterator[Note | Flaw]:
     """Yield flaws and warnings if a cell's scored examples were also trained on, or duplicate each other."""
     scored = context.view(get_network_catalog(design).measure(cell).split)
     if scored.whole_split.name == "test":  # The scored examples are all or part of the test split.
