@@ -101,7 +101,8 @@ class Catalog(ABC):
     def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
         """Return a group key for each cell of a difference that is tested with Welch's test.
 
-        Cells with the same key come from the same runs, so they are still paired by seed.
+        Cells with the same key come from the same runs, so they are still paired by seed. `weights` gives each
+        cell's coefficient in the difference.
         """
         # A derived model shares the runs of the trained or loaded model at the start of its chain of bases.
         return {cell: self.model_and_bases(cell.model)[-1] for cell in weights}

@@ -113,7 +113,7 @@ class PathPattern(NamedTuple):
             )
         unique_matches: dict[object, FileMatch] = {}
         for name, captures in match_captures(
-            self.relative_pattern, sorted(names, key=natural_sort_key), is_mentioned_in_plan, "/"
+            self.relative_pattern, sorted(names, key=natural_sort_key), is_mentioned_in_plan, separator="/"
         ).items():
             path = self.base_folder / name
             status = path.stat()

@@ -51,7 +51,7 @@ def _read_shared_sections(values: dict[str, Any], listed_models: dict[str, Liste
     Such a plan keeps its `models` section in the field `table_models`, and its `measures` section in `table_measures`.
     """
     return {
-        "seeds": read_data_and_seeds(values, "the plan").get("seeds"),
+        "seeds": read_data_and_seeds(values, owner="the plan").get("seeds"),
         "table_models": listed_models,
         "table_measures": read_section(
             values,
@@ -249,6 +249,7 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
     header_roles = {role: name for name, measure in measures.items() for role in measure.roles_in_headers}
     if header_roles:
         for role in (*header_roles, "measure", "value"):
+            # "task: task" is allowed, because it only declares that the placeholder {task} holds the tasks.
             names_the_placeholder = role == "task" and table.task == "task"
             if getattr(table, role) and not names_the_placeholder:
                 problem = f'"{role}" cannot be given here, because the "column" pattern of a measure takes its place.'

@@ -103,6 +103,7 @@ def measure_column_key(measure: str, plan: Plan) -> tuple[str, *tuple[Hashable, 
     options = plan.table_measures.get(measure, TableMeasure())
     task_scale = options.task_scale or "none"
     conversion = options.scale, frozenset(options.values.items()), options.missing, task_scale
+    # The option `measure` names a metric such as F1, if the measure is computed from predictions.
     metric = options.measure, options.label_column, options.positive, options.weight, options.pass_at, options.pass_all
     return options.main_column or measure, *conversion, metric
 
@@ -143,12 +144,13 @@ class _ExpressionKeyBuilder:
 
     def build(self, node: grammar.SyntaxNode, measure: str | None) -> Hashable:
         """Return the key of an expression whose terms refer to `measure` unless they name another."""
+        has_tasks = bool(self._plan.analysis.tasks)
         match node:
             case grammar.NumberNode():
                 return node.value
             case grammar.TermNode():
                 return self._term_key(node), self._measure_key(measure) if measure else measure
-            case grammar.CallNode() if grammar.is_function(node.function.text, bool(self._plan.analysis.tasks)):
+            case grammar.CallNode() if grammar.is_function(node.function.text, has_tasks=has_tasks):
                 return node.function.text, *(self.build(argument, measure) for argument in node.arguments)
             case grammar.CallNode():  # Any other function is the name of a measure, as in `accuracy(x)`.
                 return self.build(node.arguments[0], measure=node.function.text)

@@ -58,7 +58,7 @@ def find_table_files(plan: Plan, folder: Path, workspace: Workspace | None = Non
         matches = pattern.find_matches(make_name_matcher(plan))
     if not pattern.has_wildcards:
         return matches
-    if plan.table and plan.table.beside:
+    if plan.table and plan.table.beside:  # `beside` names a file of settings, relative to each result file's folder.
         settings_files = {settings_path(file.path, plan.table.beside) for file in matches}
         matches = [file for file in matches if file.path not in settings_files]
     base_folder = pattern.base_folder.resolve()

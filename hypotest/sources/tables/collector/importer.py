@@ -171,7 +171,7 @@ def build_trials(
         ]
         warnings += diagnostics.filtered_seed_notes(labelled.layout, design)
         flaws += diagnostics.find_misspelled_names(
-            labelled.sheet, labelled.rows, design, bool(labelled.layout.seed_location)
+            labelled.sheet, labelled.rows, design, has_seeds=bool(labelled.layout.seed_location)
         )
         flaws += diagnostics.find_short_rows(labelled.sheet, entries)
         flaws += diagnostics.find_averages_counted_as_examples(labelled.sheet, entries)
@@ -198,6 +198,7 @@ def build_trials(
         duplicates,
     )
     flaws += aggregated.flaws.values()
+    # Runs that are compared should give each example the same true label and the same weight.
     for finding in shared_labels.check_shared_labels(selections[-1].sheet, example_scores, design):
         if isinstance(finding, Flaw):
             flaws.append(finding)
@@ -225,6 +226,7 @@ def build_trials(
         missing_trials=(*failed_trials, *aggregated.missing_trials),
         cells_with_duplicates=tuple(aggregated.cells_with_duplicates),
     )
+    # `unit_scores` has the mean score of each example or cluster, for the first seed.
     example_values = pl.concat(aggregated.unit_scores) if aggregated.unit_scores else None
     block_sums = pl.concat(aggregated.block_sums) if aggregated.block_sums else None
     details = pl.DataFrame(aggregated.details, DETAILS_SCHEMA, orient="row") if aggregated.details else None

@@ -125,9 +125,11 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
 
 def _curve_columns(plan: Plan, table: TableOptions, mentioned: MentionedNames) -> set[str]:
     """Return the columns in which a list is a curve. In plans that were locked before format 3, a list is text."""
-    if plan.analysis.rule_version < 2:
+    was_locked_before_format_3 = plan.analysis.rule_version < 2
+    if was_locked_before_format_3:
         return set()
     names = {table.value or "value", *measure_column_names(plan, mentioned), *assumed_measures(plan, mentioned)}
+    # The option `values` maps texts, such as grades, to numbers. The entries of such a measure stay text.
     graded = {options.column or name for name, options in plan.table_measures.items() if options.values}
     return (names | mentioned.terms_without_model | mentioned.conditions) - graded
 
@@ -274,8 +276,10 @@ def _locate_seeds(
         )
     if plan.analysis.paired or (len(seed_headers) > 1 and not header_roles):
         return "headers"
-    if plan.table.repeats != "error" or plan.table.best or plan.has_examples:
-        if plan.table.line and sheet.files and not plan.has_examples:
+    run_may_have_several_rows = plan.table.repeats != "error" or plan.table.best or plan.has_examples
+    if run_may_have_several_rows:
+        is_made_of_text_logs = plan.table.line and sheet.files
+        if is_made_of_text_logs and not plan.has_examples:
             return "files"
         advice = "Name the column that says which run a row belongs to"
         raise _missing_column_error(sheet, '"seed"', advice, "seed")

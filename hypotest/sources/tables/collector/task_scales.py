@@ -87,7 +87,8 @@ def _read_reference_scores(
             raise InputError(f'{sheet.path} has no column "{header}".', remedy, code="unknown_column").at(
                 "measures", strip_sweep_label(measure), "task_scale"
             )
-        if options.measure:  # The reference scores are values of the metric, and do not share the entries' unit.
+        is_metric = bool(options.measure)  # That option names a metric, such as F1.
+        if is_metric:  # The reference scores are values of the metric, and do not share the entries' unit.
             parts.append(parse_column(sheet, table, entries.with_columns(value=pl.lit("")), column, scale=1.0))
         else:
             parts.append(parse_column(sheet, table, entries, column, options.scale))

@@ -134,12 +134,12 @@ def event_log_to_sheet(log: EventFileScalars, options: ReadOptions) -> Sheet:
     further row.
     """
     tags = list(dict.fromkeys(scalar.tag for scalar in log.scalars))
-    is_named = {tag: options.matches(tag) for tag in tags}
+    is_named_in_plan = {tag: options.matches(tag) for tag in tags}
     occurrences = Counter[tuple[str, int]]()
     rows: dict[tuple[int, bool, int], dict[str, str]] = {}
     for tag, step, value in log.scalars:
         occurrences[tag, step] += 1
-        rows.setdefault((step, is_named[tag], occurrences[tag, step]), {})[tag] = value
+        rows.setdefault((step, is_named_in_plan[tag], occurrences[tag, step]), {})[tag] = value
     keys = sorted(rows)
     columns = [[str(step) for step, _, _ in keys], *([rows[key].get(tag, "") for key in keys] for tag in tags)]
     data = pl.DataFrame(

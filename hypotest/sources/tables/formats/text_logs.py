@@ -76,11 +76,12 @@ def _split_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _count_steps(pattern: LinePattern, options: ReadOptions) -> pl.Expr:
     """Count the rows from 1, separately for each model, condition or other label that the lines contain."""
-    results = ReadOptions(column_names={"value", *options.conditions_and_measures, *options.curve_columns})
+    # A label is a placeholder that the plan refers to (`options.matches`), and that does not hold a result.
+    result_matcher = ReadOptions(column_names={"value", *options.conditions_and_measures, *options.curve_columns})
     label_columns = [
         str(position)
         for position, name in enumerate(pattern.names)
-        if options.matches(name) and not results.matches(name)
+        if options.matches(name) and not result_matcher.matches(name)
     ]
     count = pl.col(LINE_COLUMN).cum_count()
     return (count.over(label_columns) if label_columns else count).cast(pl.String)
