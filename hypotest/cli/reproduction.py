@@ -58,6 +58,7 @@ def show_reproduction(reproduction: Reproduction) -> None:
     console.print()
     _print_notes(console, reproduction.notes)
     if reproduction.runs:
+        # `runs` prints as a sentence that says how many runs were made and how many were reused.
         console.print(f"{reproduction.runs} They are in {reproduction.folder}. Delete that folder to start afresh.")
     console.print(f"\n{_summarize(reproduction)}", style=_STYLES[reproduction.outcome])
     for reason in reproduction.reasons[:_MAX_REASONS]:

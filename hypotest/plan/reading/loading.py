@@ -1,6 +1,8 @@
 """Build a `Plan` from the values of a plan file, expanding shorthands, plan-wide defaults and sweeps.
 
-Throughout, `entry_phrase` is how error messages refer to the entry that is being read, such as 'model "small"'.
+Throughout, `entry_phrase` is how error messages refer to the entry that is being read, such as 'model "small"'. The
+`models` argument of `read_section` names the models over which an entry may sweep. The `keys` argument of
+`require_mapping` lists the allowed keys, and None allows any.
 """
 
 import dataclasses

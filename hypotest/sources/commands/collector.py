@@ -54,6 +54,8 @@ def prepare_commands(
     tracker = InputTracker(workspace, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
     will_run_on_this_machine = bool(execution and not execution.slurm)
     command_warnings = dict.fromkeys(check_commands(plan, tracker.project, runs_here=will_run_on_this_machine))
+    # hypotest loads no networks and calls no Python functions for such a plan. There are therefore no normalisation
+    # layers to list, and no inputs from trying out functions.
     version = tracker.add_inputs_to_version(
         PlanVersion(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), dry_run_inputs={}
     )

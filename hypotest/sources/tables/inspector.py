@@ -79,6 +79,7 @@ class TableInspector(Inspector):
     def remarks_on(self, claim: ResolvedHypothesis) -> HypothesisRemarks:
         """Add a note if the members of a model or condition family come from the table and not from the plan."""
         mentioned = find_mentioned_names(self.design.plan, [claim.hypothesis])
+        # A term without a model is a bare name in a prediction, as `clean` is in `clean > resnet.noisy`.
         plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.terms_without_model}
         listed_models = self.design.plan.table_models
         lists_tasks = bool(self.design.plan.table and self.design.plan.table.tasks)

@@ -38,6 +38,8 @@ def compute_metric(sheet: Sheet, options: TableMeasure, rows: pl.DataFrame, bloc
     if "low" not in rows.columns or rows["low"][0] is None:
         return result
     low, width = rows["low"][0], rows["high"][0] - rows["low"][0]
+    # `rare_change` is how far examples that are too rare to occur in the test set could move the value. It is a
+    # difference of values, so it is scaled but not shifted.
     return result._replace(
         value=(result.value - low) / width,
         sums=(result.sums - low * result.sizes) / width,

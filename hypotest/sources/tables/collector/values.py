@@ -128,7 +128,9 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     scaled_parts = [parsed.clear().with_columns(value=pl.col("unscaled_value"))]
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
         options = plan.table_measures.get(name, TableMeasure())
-        if options.measure:  # The entries are predictions, so the measure's name says nothing about their range.
+        # The option `measure` names a metric, such as "f1". The entries are then predictions and not scores, so the
+        # measure's name says nothing about their range.
+        if options.measure:
             findings = list(predictions.check_texts(last_sheet, name, options, rows))
             notes += [finding for finding in findings if isinstance(finding, Note)]
             flaws += [finding for finding in findings if isinstance(finding, Flaw)]
@@ -266,7 +268,7 @@ def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Add "unscaled_value" for each text that a measure's `values` option maps to a number. It is null elsewhere."""
     mapped = []
     for name, options in plan.table_measures.items():
-        if not options.values or options.measure:  # With `measure`, the numbers only identify classes.
+        if not options.values or options.measure:  # For a metric such as F1, the numbers only identify classes.
             continue
         # `value_key` lets texts match even if they differ in case, or in how they write a number.
         number_by_key = {value_key(word): number for word, number in options.values.items()}

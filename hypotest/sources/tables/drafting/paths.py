@@ -63,7 +63,7 @@ def _walk_tables(top_folder: Path) -> Iterator[PurePosixPath]:
         for name in sorted(names):
             if (
                 (name.lower().endswith(TABLE_FILE_SUFFIXES) or is_event_file(name))
-                and not name.startswith((".", "~$"))
+                and not name.startswith((".", "~$"))  # Excel's lock files start with "~$".
                 and name != json_schema.SCHEMA_FILE_NAME
             ):
                 yield PurePosixPath(Path(folder, name).relative_to(top_folder).as_posix())

@@ -47,14 +47,16 @@ def expand_curves(sheet: Sheet, options: ReadOptions) -> Sheet:
     Raises:
         InputError: If the column that ranks the steps is a curve of another length than the curves that it ranks.
     """
-    results = ReadOptions(column_names=options.curve_columns)
+    # These options serve only to match a header against the names of the columns of results.
+    result_matcher = ReadOptions(column_names=options.curve_columns)
     list_headers = {
         str(position): header
         for position, header in enumerate(sheet.header)
         if options.may_hold_curve(header) and sheet.data[str(position)].str.contains(_LIST).any()
     }
-    curve_columns = [column for column, header in list_headers.items() if results.matches(header)]
-    if not curve_columns or sheet.header_level_columns:
+    curve_columns = [column for column, header in list_headers.items() if result_matcher.matches(header)]
+    has_multi_row_header = bool(sheet.header_level_columns)
+    if not curve_columns or has_multi_row_header:
         return sheet
 
     # `items` has a list for each entry. It is null where the entry is not a list.
