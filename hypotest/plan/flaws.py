@@ -55,6 +55,7 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
                 yield replace(flaw, hypotheses=(claim.name,), where=where)
         yield from _find_rank_test_flaws(claim, design)
         yield from _find_tests_without_example_scores(claim, design)
+    # In these two names, "logged" means that `task_scale: log` replaces the values by their logarithms.
     yield from find_logged_example_tests(design)
     yield from find_thresholds_on_logged_terms(design)
     for name, control in design.controls.items():
@@ -69,6 +70,7 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
 
 def _find_tests_without_example_scores(claim: ResolvedHypothesis, design: Design) -> Iterator[Flaw]:
     """Yield a flaw if a test needs a score for each example, but a table's metric, such as F1, has none."""
+    # A comparison over sampled tasks takes the tasks as its observations, so it needs no scores of single examples.
     cells = collect_cells([comparison for comparison in claim.comparisons if comparison.task_rule != "sampled"])
     for cell in cells:
         options = design.plan.table_measures.get(cell.measure)
@@ -116,6 +118,7 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
         InputError: If a flaw is not accepted, or if an option is set but has no effect.
     """
     _reject_unused_options(design)
+    # A `task_scale` makes a measure comparable between tasks. Once results exist, their levels show if one is needed.
     missing_task_scales = () if design.catalog.has_results else find_missing_task_scales(design)
     flaws = FlawIndex((*find_comparison_flaws(design), *source_flaws, *missing_task_scales))
     acceptances: dict[Flaw, list[bool]] = defaultdict(list)
@@ -210,6 +213,7 @@ def _find_improvement_flaws(comparison: Comparison) -> Iterator[Flaw]:
     for average in comparison.task_averages:
         if average.statistic != "improvement":
             return
+        # The weights of the cells of its first argument add up to the coefficient of improvement() in the difference.
         factor = math.fsum(difference.weights[cell] for cells in average.arguments[0].values() for cell in cells)
         low += min(factor, 0)
         high += max(factor, 0)

@@ -368,6 +368,7 @@ class _ReportVerifier:
         report_format = print_record.format if is_older_format else CURRENT_FORMAT
         statuses = _statuses_in_format(judged, report_format)
         self.verdicts = judged.compute_verdicts(run_mcmc=False, format=report_format, statuses=statuses)
+        # `code.listed` describes every locked source file, whether or not it is attached.
         context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
             self.render_clean_copy = functools.partial(

@@ -52,7 +52,7 @@ class LabelledSheet(NamedTuple):
     table_name_by_measure: dict[str, str]
 
     def select_entries(self, design: Design) -> tuple[SelectedEntries, pl.DataFrame]:
-        """Return the entries that a design needs, and the non-empty entries of its cells that have other seeds."""
+        """Return the entries that a design needs, and the non-empty entries of its cells for seeds that it omits."""
         assert self.plan.table
         layout = self.layout
         entries = _design_entries(layout, self.rows, design, self.table_name_by_measure)
@@ -111,6 +111,7 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
 
 def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNames) -> TableLayout:
     """Return the layout with names in the plan's spelling. "original_spelling" keeps the table's own."""
+    # A term without a `model.` prefix, such as `a` in `a < net.b`, may name either a condition or a model.
     plan_names = {
         "model": {*plan.table_models, *mentioned.models, *mentioned.terms_without_model, *listed_member_names(plan)},
         "condition": mentioned.conditions | mentioned.terms_without_model,
@@ -237,6 +238,7 @@ def _design_entries(
         orient="row",
     )
     key_roles = [role for role in CELL_COLUMNS if role != layout.wide_role]
+    # "ranking_entry" is the text, such as an epoch, that decides which of a trial's several rows is used.
     kept_columns = [LINE_COLUMN, "ranking_entry", "original_spelling", "seed", "example", "cluster", *key_roles]
     rows = rows.join(design_cells, on=key_roles, how="semi")
     if layout.wide_role:

@@ -81,6 +81,7 @@ def add_measure_ranges(
 
 def infer_range(name: str, options: TableMeasure, values: pl.Series) -> tuple[float, float] | None:
     """Return the known range, or else (0, 1) or (0, 100) if the values suggest one of them, or else None."""
+    # `options.measure` names a metric, such as F1. The range of a metric is never guessed from its values.
     if options.measure or known_range(options):
         return known_range(options)
     finite = values.filter(values.is_finite())

@@ -5,6 +5,8 @@ empty output, and "1.0" is not "1". Where that is probably not what the author m
 go into the report, so they point to a line and never quote an entry.
 
 The data frames here have one row for each entry of one measure. Its text is in "prediction", and its label in "label".
+`options.measure` is the name of the measure's metric, such as "accuracy". `options.metric.predictions` and
+`options.metric.labels` say what that metric expects in those two columns: a "class", a "number" or a "text".
 """
 
 from collections.abc import Iterator
@@ -90,6 +92,7 @@ def add_positive_labels(scores: pl.DataFrame, plan: Plan) -> pl.DataFrame:
 def reject_averaged_predictions(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> None:
     """Raise an error if `repeats: mean` would average the rows of a metric that is not a mean of scores."""
     names = [name for name, options in plan.table_measures.items() if not options.is_plain_mean]
+    # `SCORE_KEY` lists the columns that identify one example of one trial.
     repeated = rows.filter(pl.col("measure").is_in(names)).filter(pl.len().over(SCORE_KEY) > 1)
     if not repeated.is_empty():
         row = repeated.row(0, named=True)
@@ -199,6 +202,7 @@ def _check_prediction_spelling(
     is_near = pl.col("is_near").fill_null(False)
     run_and_class = [*TRIAL_COLUMNS, "label"]
     always_misses_class = (is_near.sum().over(run_and_class) >= _MIN_CLASS_SIZE) & ~is_hit.any().over(run_and_class)
+    # In a run that has exact hits, a near miss that is itself a label is taken for a real confusion of two classes.
     is_other_class = _PREDICTION.is_in(_LABEL.implode()) & is_hit.any().over(TRIAL_COLUMNS)
     systematic = rows.filter(is_near & ~is_other_class & (always_misses_class | ~is_hit.any().over(TRIAL_COLUMNS)))
     first_line = (systematic if len(systematic) else rows.filter(is_near))[LINE_COLUMN][0]

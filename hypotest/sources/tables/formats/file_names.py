@@ -21,5 +21,5 @@ def without_host_name(file: FileMatch) -> FileMatch:
 
 
 def settings_path(result_file: Path, beside: str) -> Path:
-    """Return the path of a result file's settings."""
+    """Return the path of a result file's settings, which the plan's `beside` option gives relative to its folder."""
     return result_file.parent / beside.replace("\\", "/")

@@ -1,7 +1,7 @@
 """Combine the files of a table into one sheet.
 
 The parts of a path that a pattern captures, such as `{seed}` in `runs/{seed}/log.csv`, become extra columns. So
-do the settings in a file beside each result file.
+do the settings in a file beside each result file, which the plan's `beside` option names.
 """
 
 import dataclasses

@@ -52,7 +52,8 @@ def read_settings(result_file: Path, beside: str, options: ReadOptions) -> Setti
     fields = flatten_object(path, line=1, record=documents[0], should_keep=lambda name: True)
     settings = {key: (value or "").strip() for key, value in fields.items()}
     for key, value in settings.items():
-        if "${" in value and options.matches(key):
+        is_unresolved_and_used_by_plan = "${" in value and options.matches(key)
+        if is_unresolved_and_used_by_plan:
             problem = f'the setting "{key}" is "{value}", a reference that Hydra resolves only while the program runs.'
             remedy = "In the plan, name the key that it refers to instead."
             raise InputError(problem, remedy, code="unresolved_setting", file=path)
@@ -71,9 +72,10 @@ def choose_setting_columns(
     A setting is renamed if `header`, which lists the result files' own columns, or a measure already has its name.
     """
     own_headers = set(map(header_key, header))
-    results = ReadOptions(column_names={"value", *options.conditions_and_measures})
+    # `options.matches` accepts any name that the plan may use. This accepts only the names of columns of results.
+    result_columns = ReadOptions(column_names={"value", *options.conditions_and_measures})
     header_by_key = {
-        key: f"{key} in the settings" if header_key(key) in own_headers or results.matches(key) else key
+        key: f"{key} in the settings" if header_key(key) in own_headers or result_columns.matches(key) else key
         for key in dict.fromkeys(itertools.chain.from_iterable(settings_by_file.values()))
     }
     named_keys = [key for key, name in header_by_key.items() if options.matches(name)]

@@ -110,7 +110,7 @@ def _select_worksheets(file: FileMatch, names: list[str], options: ReadOptions) 
     # First look for that very name, ignoring case and spacing. If there is none, treat it as a pattern.
     selected: dict[str, dict[str, str]] = {name: {} for name in names if fold_text(name) == fold_text(options.sheet)}
     if not selected:
-        selected = match_captures(options.sheet, names, options.matches)
+        selected = match_captures(options.sheet, names, is_mentioned_in_plan=options.matches)
     if selected:
         return selected
     remedy = suggest_choices(options.sheet, names, "Its sheets are")
