@@ -68,7 +68,7 @@ _HUB_KEYS = ("architecture", "tokenizer", "labels_of")
 _FREE_TEXT_KEYS = ("title", "known", "null", "alternative", "reason")
 _TOKEN = re.compile(r"sealed:([0-9a-f]{64})")
 _TABLE_FILTER_KEYS = ("plan", "table", "where")  # A filter on a table's rows may contain a user's name.
-_SETTINGS_FILE_KEYS = ("plan", "table", "beside")
+_SETTINGS_FILE_KEYS = ("plan", "table", "beside")  # This is the path of a settings file next to each result file.
 
 
 def build_identity_pattern(authors: Iterable[str]) -> str:

@@ -59,6 +59,7 @@ def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
     if not kinds:
         # No key names a kind of step. If the entry has options of a swap or an ablation, treat it as one, so that
         # validation reports the missing key "swap" or "ablate".
+        # `vars(kind)["__dataclass_fields__"]` holds the names of a kind's options.
         matching_kinds = [
             kind for kind in _KINDS_WITH_KEYWORD_SWEEP if entry.keys() & vars(kind)["__dataclass_fields__"]
         ]

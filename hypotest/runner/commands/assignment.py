@@ -38,9 +38,9 @@ from hypotest.spec.commands import STANDARD_OUTPUT_PATH
 from hypotest.spec.progress import ProgressReporter
 
 LOG_BYTES = 10_000_000
+"""The maximum size of a command's log."""
 RESULT_LOG_BYTES = 1_000_000_000
 """The size limit of a log from which the results are read."""
-"""The maximum size of a command's log."""
 TRACE_VARIABLE = "HYPOTEST_TRACE"
 """Setting this environment variable to 0 turns off the tracing of system calls.
 
@@ -82,7 +82,7 @@ class CommandAssignment(Assignment):
         recorder = RunRecorder(self.setup)
         store = RunStore(self.store)
         variables = recorder.state.environment | {name: value for name, value in self.thread_variables.items() if value}
-        variables = assign_gpu(variables, self.device, None if self.runs_one_at_a_time else worker_number)
+        variables = assign_gpu(variables, self.device, worker=None if self.runs_one_at_a_time else worker_number)
         for job in jobs:
             progress.begin(f"{job}: running its command")
             recipe = self.recipes[job]

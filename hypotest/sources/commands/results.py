@@ -98,18 +98,20 @@ class ResultReader:
         }
 
     def _require_columns(self, measures: Sequence[str], tables: Sequence[LabelledSheet], message_start: str) -> None:
+        # A sheet's `table_measures` are the measures that it holds, whereas a plan's are the ones that it declares.
         columns = sorted({name for table in tables for name in table.table_measures})
         for measure in dict.fromkeys(measures):
             column, *_conversion = measure_column_key(measure, self._design.plan)
             if column in columns:
                 continue
             options = self._design.plan.table_measures.get(measure, TableMeasure())
+            is_metric = bool(options.measure)  # The option `measure` names a metric, such as f1.
             # `columns` leaves out columns of text, which a metric may need.
             headers = sorted({header for table in tables for header in table.sheet.header if header})
-            choices = format_list(f'"{name}"' for name in (headers if options.measure else columns)) or "none"
+            choices = format_list(f'"{name}"' for name in (headers if is_metric else columns)) or "none"
             remedy = f"The results have the columns: {choices}. Name the right one under measures: "
             remedy += f"{{{strip_sweep_label(measure)}: {{{options.main_column_key}: ...}}}}."
-            if len(columns) == 1 and not options.measure:
+            if len(columns) == 1 and not is_metric:
                 self.name_corrections["column", column] = columns[0]
                 remedy += f" {_STAYS_CONFIRMATORY}"
             with add_runs_kept_hint_to_errors():
@@ -156,6 +158,7 @@ class ResultReader:
             if not attempt:
                 continue
             table = plan.command_results[job.model]
+            # If a path matches the pattern in several ways, the way that captures the plan's names is preferred.
             for file in (
                 self._commands.recipes_by_job[job].output_pattern(attempt.output_folder).find_matches(is_name_in_plan)
             ):

@@ -27,7 +27,7 @@ class TableCatalog(Catalog):
         self.plan = plan
         self.inventory = inventory
         self.has_examples = plan.has_examples
-        self.has_results = bool(inventory.digest)
+        self.has_results = bool(inventory.digest)  # Only a table that was read has a hash of its trials.
         self.models = NameIndex(inventory.seeds)
         self.measures = NameIndex(inventory.measure_ranges)
         self._conditions = {model: NameIndex(names) for model, names in inventory.conditions.items()}
@@ -179,17 +179,18 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
     # An unqualified name has no `model.` before it, so it may be either a model or a condition.
     terms = sorted(mentioned.terms_without_model | mentioned.conditions)
     term_is_model = [strip_sweep_label(term) in map(strip_sweep_label, plan.table_models) for term in terms]
+    # The terms are taken for models if the plan lists them all as models. In a plan of commands, one is enough.
     terms_match_models = any(term_is_model) if plan.commands else all(term_is_model)
     terms_are_models = plan.table_models and not mentioned.models and terms_match_models
     models = list(plan.table_models) or sorted(mentioned.models) or ["model"]
     if plan.table and plan.table.task:
         if not plan.table_models and not mentioned.models:
-            # Unqualified terms may equally be methods, and only those can be written with a task, as in `ours[mnli]`.
+            # The terms are taken for models, because only a model can be written with a task, as in `ours[mnli]`.
             terms_are_models, models = True, terms
         named_tasks = [label for label in map(label_of, (*models, *terms)) if label]
         placeholder_tasks = [f"task {number + 1}" for number in range(MIN_FIXED_TASKS)]
-        methods = plan.table_models or dict.fromkeys(map(strip_sweep_label, models))
-        models = models_on_tasks(methods, plan.table.tasks or [*named_tasks, *placeholder_tasks])
+        model_families = plan.table_models or dict.fromkeys(map(strip_sweep_label, models))
+        models = models_on_tasks(model_families, plan.table.tasks or [*named_tasks, *placeholder_tasks])
     declared_families = set(map(strip_sweep_label, plan.table_measures))
     measures = {*plan.table_measures, *(assumed_measures(plan, mentioned) - declared_families)}
     ranges = {
@@ -235,10 +236,11 @@ def models_on_tasks(names: Iterable[str], tasks: Sequence[str]) -> list[str]:
 def assumed_measures(plan: Plan, mentioned: MentionedNames) -> set[str]:
     """Return the names in the plan's entries that can be taken for measures without seeing them in the results.
 
-    In a new plan without tasks, `iqm(a)` is more likely a function that lacks its tasks than a measure called "iqm".
+    A prediction writes both a measure and a statistic over tasks as a call: `loss(a)` and `iqm(a)`. In a plan without
+    tasks, `iqm(a)` more likely means that the tasks were forgotten than that a measure is called "iqm".
     """
-    was_locked_before_these_functions = plan.analysis.rule_version < 2
-    if was_locked_before_these_functions:
+    was_locked_before_task_statistics_existed = plan.analysis.rule_version < 2
+    if was_locked_before_task_statistics_existed:
         return mentioned.measures
     named_as_measures = {name for entry in all_entries(plan) for name in entry.measure}
     return mentioned.measures - (set(TASK_STATISTICS) - named_as_measures)

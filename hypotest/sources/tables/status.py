@@ -312,6 +312,7 @@ def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note |
             'results. A hypothesis is confirmatory only if they are listed, as "tasks" beside "task" under "table", '
             "before the table exists.",
         )
+    # With one run of each model, the sample consists of the examples or the tasks, so no seeds need be listed.
     fixes_single_run_sample = plan.fixes_sample_size or bool(plan.analysis.tasks)
     if not plan.lists_seeds and not (fixes_single_run_sample and is_single_run):
         return Note(

@@ -184,7 +184,7 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
         "sheet",
         "rows",
         "line",
-        "beside",
+        "beside",  # This names a settings file next to each result file, whose keys are further columns.
         "model",
         "task",
         "seed",
@@ -256,6 +256,7 @@ def _describe_metric(name: str, measure: TableMeasure) -> InlineText:
     for words, text in (
         (" against ", measure.label_column),
         (", for the class ", measure.positive),
+        # The option `measure` names a metric. Without it, a weight gives a weighted mean of the scores.
         (", per unit of " if measure.measure else ", weighted by ", measure.weight),
     ):
         if text:

@@ -88,7 +88,8 @@ class AggregatedExamples:
         trials: The model, seed, condition, measure and value of each trial that has all its examples.
         block_sums: The block sums of each trial, for the cells that need them.
         unit_scores: The mean score of each unit for the first seed, in the cells that need per-example values.
-        details: The `SampleLimits` of each trial of a metric, as rows of `DETAILS_SCHEMA`.
+        details: What limits the evidence in each trial of a metric, such as the size of the smaller class. Each
+            field of the trial's `SampleLimits` is one row of `DETAILS_SCHEMA`.
         trial_hashes: A hash of each trial's example names and scores, by model, condition, measure and seed.
         unit_counts: The number of units in each cell.
         cells_with_duplicates: The cells in which duplicate examples were combined into clusters.
@@ -300,6 +301,7 @@ def aggregate_examples(
                 result.block_sums.append(
                     _trial_frame(BLOCK_SUMS_SCHEMA, trial, block_sums, block_ids, np.bincount(block_indices))
                 )
+            # Unlike `is_mean_of_rows`, `is_plain_mean` includes pass@k, which scores an example from several rows.
             if options.is_plain_mean and cell in design.cells_with_example_scores and seed == design.seeds_of(cell)[0]:
                 unit_sizes = np.bincount(unit_indices)
                 unit_means = np.bincount(unit_indices, values) / unit_sizes
@@ -313,7 +315,7 @@ def aggregate_examples(
 def _record_metric(
     result: AggregatedExamples, cell: Cell, seed: int, metric: MetricResult | Flaw
 ) -> MetricResult | None:
-    """Add a trial's limits to `result`, or the reason why it has no value. Return the metric unless it is a flaw."""
+    """Add a trial's `details` to `result`, or the reason why it has none. Return the metric unless it is a flaw."""
     if isinstance(metric, Flaw):
         result.flaws.setdefault(cell, metric)
         result.missing_trials.append(MissingTrial(*cell, seed, metric.problem))

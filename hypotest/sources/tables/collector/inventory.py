@@ -36,6 +36,7 @@ def build_inventory(
     plan = labelled.plan
     layout = labelled.layout
     rows = labelled.rows
+    # In a wide table, `wide_role` says what the headers of the value columns name: conditions or measures.
     if layout.wide_role == "condition":
         present_conditions = {model: list(layout.value_columns) for model in rows["model"].unique()}
     else:

@@ -56,6 +56,7 @@ def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
             design=table.design,
             warnings=(*table.measurements.warnings(), *table.author_only_warnings),
             flaws=table.measurements.manifest.flaws,
+            # A mean over tasks is flawed if the size of the values differs greatly between the tasks.
             predicted_flaws=tuple(find_unequal_task_levels(table.design, trial_values)),
             table=table,
             predates_lock=files.table_predates_lock(pattern, table_files, workspace.lock),

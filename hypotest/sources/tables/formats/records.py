@@ -145,6 +145,7 @@ def add_document_fields(
     same name takes precedence. A field that holds a result is never added, because a row that lacks its own result
     would then appear to have one.
     """
+    # These options serve only to recognise the names of fields that hold results.
     result_matcher = ReadOptions(column_names=options.conditions_and_measures)
 
     def applies_to_all_rows(name: str) -> bool:
