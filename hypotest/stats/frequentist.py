@@ -1,6 +1,5 @@
 """Standard frequentist tools: t tests, confidence intervals and multiple-comparison corrections."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -101,16 +100,16 @@ def adjust_pvalues(p: ArrayLike, correction: str) -> FloatArray:
     p = np.asarray(p, dtype=np.float64)
     if correction == "none" or p.shape[-1] < 2:
         return p
-    # Imported late, because pingouin loads seaborn and takes over a second.
-    import pingouin
-
-    @functools.cache
-    def adjust_family(family: bytes) -> FloatArray:
-        """Adjust one family, which is passed as bytes because arrays are not hashable."""
-        _rejected, adjusted = pingouin.multicomp(np.frombuffer(family), method=correction)
-        return np.asarray(adjusted)
-
-    return np.reshape([adjust_family(family.tobytes()) for family in p.reshape(-1, p.shape[-1])], p.shape)
+    size = p.shape[-1]
+    if correction == "bonferroni":
+        return np.asarray(np.minimum(p * size, 1.0))
+    # Holm (1979) multiplies the smallest p-value by the family's size, the next by one less, and so on. No adjusted
+    # value may be below an earlier one. pingouin has this too, but importing it takes longer than a whole comparison.
+    order = np.argsort(p, axis=-1)
+    multiplied = np.take_along_axis(p, order, axis=-1) * np.arange(size, 0, -1)
+    adjusted = np.empty_like(p)
+    np.put_along_axis(adjusted, order, np.maximum.accumulate(multiplied, axis=-1), axis=-1)
+    return np.asarray(np.minimum(adjusted, 1.0))
 
 
 def fieller_ratio(part: FloatArray, whole: FloatArray, magnitude: float) -> tuple[float | None, Interval | None]:
