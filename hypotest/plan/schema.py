@@ -4,14 +4,17 @@ A lock stores a `Plan` as JSON, so the field names here are part of the file for
 """
 
 import functools
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, TypeAdapter
 
+from hypotest.plan.predictions.wording import put_into_words
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.commands import CommandOptions
 from hypotest.spec.conditions import Condition
+from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import AcceptableFlaw
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures import AnyMeasure
@@ -77,10 +80,10 @@ class Expectation(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Hypothesis(Control):
-    """A claim to be tested: a null and an alternative in words, and the prediction that decides between them."""
+    """A claim to be tested: a prediction, with the null and the alternative that it decides between in words."""
 
-    null: str = option("The null hypothesis, in words", min_length=1)
-    alternative: str = option("The alternative hypothesis, in words", min_length=1)
+    null: str = option("The null hypothesis, in words; by default it is worded from the prediction", "")
+    alternative: str = option("The alternative hypothesis, in words; by default it is worded from the prediction", "")
     given: tuple[str, ...] = option(
         "Preconditions, written as predictions without a margin; if one fails, this hypothesis is invalid", ()
     )
@@ -94,6 +97,15 @@ class Hypothesis(Control):
         "Whether you already knew this result; it makes the hypothesis retrospective, even if you remove it later",
         False,
     )
+
+    def __post_init__(self) -> None:
+        if self.null and self.alternative:
+            return
+        # A prediction with a syntax error is reported, with its line, when the plan is read.
+        with suppress(InputError):
+            claim = put_into_words(self.predict, self.margin)
+            object.__setattr__(self, "null", self.null or f"It is not the case that {claim}.")
+            object.__setattr__(self, "alternative", self.alternative or f"{claim}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -287,7 +299,7 @@ TOP_LEVEL_KEYS = {
     "conditions": "The interventions under which the networks are evaluated, by name",
     "measures": "The quantities to measure, by name",
     "controls": "Checks that the experiment worked, by name; if one fails, the hypotheses on its model are invalid",
-    "hypotheses": "The claims to test, by name; each has a null, an alternative and a prediction",
+    "hypotheses": "The claims to test, by name; each has a prediction, and may state its null and alternative in words",
     "show": "Results to plot without testing them, by name",
     "analysis": "The statistical test and its thresholds",
     "accept": "Flaws to allow in all hypotheses because they are intended; the report's first page lists them",
