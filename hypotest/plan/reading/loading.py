@@ -331,7 +331,7 @@ def _check_complete(plan: Plan) -> None:
     examples = {
         "models": "bn: {architecture: resnet8, train: {epochs: 8}}",
         "conditions": "global: {}",
-        "hypotheses": 'a name with the keys "null", "alternative" and "predict" under it',
+        "hypotheses": 'a name with the key "predict" under it',
     }
     for section, example in examples.items():
         is_required = section == "hypotheses" or not (plan.table or plan.commands)
