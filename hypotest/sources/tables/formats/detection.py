@@ -12,8 +12,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
-import pyarrow as pa
-from pyarrow import parquet
 
 from hypotest.file_formats.signatures import detect_format, read_unpacked
 from hypotest.file_formats.text_tables import starts_with_json_object
@@ -167,6 +165,9 @@ def _decompress_parquet(content: bytes, path: Path) -> pl.DataFrame:
 
     The size in bytes is limited as well as the number of entries, since a single entry can hold a long text or list.
     """
+    import pyarrow as pa  # Imported late, because it is slow to load and the light installation lacks it.
+    from pyarrow import parquet
+
     try:
         footer = parquet.read_metadata(io.BytesIO(content))
     except (pa.ArrowException, UnicodeDecodeError) as error:
