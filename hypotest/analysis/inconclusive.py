@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hypotest.analysis.examples_needed import advise_example_count
 from hypotest.analysis.look import Judgement
 from hypotest.spec.analysis import AnalysisOptions, Verdict
 from hypotest.spec.formatting import format_number
@@ -118,7 +119,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
     if analysis.unit == "class":
         return Note("more_differences_needed", "Deciding it takes more classes.")
     if analysis.unit == "example" or not multi_seed_samples:
-        return Note("more_examples_needed", "Deciding it takes more test examples.")
+        return advise_example_count(judgement) or Note("more_examples_needed", "Deciding it takes more test examples.")
 
     def find_verdict_with(n: int) -> Verdict:
         extrapolated = {
@@ -141,7 +142,9 @@ def _advise_sample_size(judgement: Judgement) -> Note:
             f"A study of about {seeds:,} {noun} with {similar} would {outcome} it.",
         )
     if any(data.examples for data in data_by_index.values()):
-        return Note("more_examples_needed", f"Deciding it takes more test examples; more {noun} alone would not.")
+        return advise_example_count(judgement) or Note(
+            "more_examples_needed", f"Deciding it takes more test examples; more {noun} alone would not."
+        )
     return Note(
         "too_close_to_decide",
         f"Even {MAX_ADVISED_SEEDS:,} {noun} with {similar} would not decide it; that takes a different margin.",
