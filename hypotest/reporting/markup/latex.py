@@ -10,7 +10,7 @@ from hypotest.spec.formatting import InlineText
 MAX_FLOATING_TABLE_ROWS = 14
 """A table with more rows than this becomes a `longtable`, which can break across pages."""
 
-_STYLES = {"code": (r"\texttt{", "}"), "badge": (r"\textbf{", "}")}
+_STYLES = {"code": (r"\texttt{", "}"), "badge": (r"\textbf{", "}"), "strong": (r"\textbf{", "}")}
 _LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "#$%&_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
@@ -43,6 +43,16 @@ def render_latex(blocks: Sequence[ReportBlock]) -> str:
         lines = [*start, *head, *rows, r"\end{tabular}", r"\end{table*}"]
     body = "\n".join(lines)
     return f"{_describe_requirements(body, is_long=is_long)}\n{body}\n"
+
+
+def render_latex_results(table: ReportBlock, caption: ReportBlock) -> str:
+    """Return a table of scores, whose columns are as wide as their contents."""
+    columns = "l" + "c" * (len(table["headings"]) - 1)
+    start = [r"\begin{table*}", rf"\caption{{{_render_text(caption['body'])}}}\label{{tab:results}}"]
+    start += [r"\centering" + _SMALL_TABLE_STYLE, rf"\begin{{tabular}}{{{columns}}}"]
+    rows = [r"\toprule", _render_row(table["headings"]), r"\midrule", *map(_render_row, table["body"]), r"\bottomrule"]
+    body = "\n".join([*start, *rows, r"\end{tabular}", r"\end{table*}"])
+    return f"{_describe_requirements(body, is_long=False)}\n{body}\n"
 
 
 def _find_first(blocks: Sequence[ReportBlock], kind: str) -> ReportBlock:
