@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +13,13 @@ from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import REPORT_FILE, VERDICTS_FILE, PathLike, Workspace
 from hypotest.sources import get_source
-from hypotest.spec.errors import InputError
+from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.notes import Note
 from hypotest.study import output_folders
 from hypotest.study.verification import find_outdated_verdicts
 
 if TYPE_CHECKING:
+    from hypotest.analysis.results_table import ResultsTable
     from hypotest.reporting.context import ReportContext
 
 _RECORD_FILE = ".hypotest-export.json"
@@ -34,6 +35,8 @@ class Export:
         markdown: The path of `summary.md`, a Markdown summary with the figures.
         figures: The paths of the figures. Each figure is written both as SVG and as PDF.
         warnings: Warnings about missing fonts, and about verdicts that this release would decide differently.
+        results_latex: The path of `results.tex`, a table of each method's mean and standard deviation on each task.
+        results_markdown: The path of `results.md`, which holds the same table.
     """
 
     latex: Path
@@ -41,9 +44,19 @@ class Export:
     figures: tuple[Path, ...]
     warnings: tuple[Note, ...] = ()
 
+    @property
+    def results_latex(self) -> Path:
+        return self.latex.with_name("results.tex")
 
-def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None) -> Export:
-    """Write a report's verdicts as a LaTeX table and a Markdown summary, and its figures as SVG and PDF files.
+    @property
+    def results_markdown(self) -> Path:
+        return self.markdown.with_name("results.md")
+
+
+def export(
+    source: PathLike, out: PathLike = ".", *, to: PathLike | None = None, lower_is_better: str | Sequence[str] = ()
+) -> Export:
+    """Write a report's verdicts and its table of results as LaTeX and Markdown, and its figures as SVG and PDF files.
 
     Existing files are replaced only if an earlier export of the same study wrote them and they have not been edited
     since.
@@ -51,7 +64,9 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
     Args:
         source: The path of a verdict PDF, or of a plan whose current report is to be exported.
         out: The folder that contains `analysis/`. It is used only if `source` is a plan.
-        to: The folder for `verdicts.tex`, `summary.md` and `figures/`. The default is `export/` next to the PDF.
+        to: The folder for the files. The default is `export/` next to the PDF.
+        lower_is_better: The measures whose lowest values the table of results puts in bold. It also does so for a
+            measure with a name such as loss or error.
 
     Returns:
         The paths of the files that were written.
@@ -66,7 +81,7 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
         >>> exported.latex.as_posix(), exported.markdown.as_posix()
         ('paper/verdicts.tex', 'paper/summary.md')
     """
-    from hypotest.reporting import attachments, exports
+    from hypotest.reporting import attachments, exports, results_table
     from hypotest.reporting.markup.latex import render_latex
     from hypotest.reporting.markup.markdown import render_markdown
     from hypotest.reporting.pdf import typesetting
@@ -98,9 +113,26 @@ def export(source: PathLike, out: PathLike = ".", *, to: PathLike | None = None)
     result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
     summary = exports.build_summary(context, pictures)
     texts = {result.latex: render_latex(summary), result.markdown: render_markdown(summary)}
+    results = _build_results_table(context, [lower_is_better] if isinstance(lower_is_better, str) else lower_is_better)
+    texts[result.results_latex] = results_table.render_results_as_latex(results)
+    texts[result.results_markdown] = results_table.render_results_as_markdown(results)
     study_hash = context.lock.entries[0].hash  # The lock's first entry never changes, so it identifies the study.
     _write_export(figures | {file: text.encode() for file, text in texts.items()}, folder, study_hash)
     return result
+
+
+def _build_results_table(context: "ReportContext", lower_is_better: Sequence[str]) -> "ResultsTable":
+    from hypotest.analysis.results_table import build_results_table
+
+    measures = sorted({cell.measure for cell in context.design.cells})
+    for name in lower_is_better:
+        if name not in measures:
+            remedy = suggest_choices(name, measures, "Its measures are")
+            raise InputError(f'the report has no measure "{name}".', remedy, code="unknown_measure")
+    make_inspector = get_source(context.design.plan).make_inspector
+    return build_results_table(
+        context.design, context.measurements, make_inspector, dict.fromkeys(lower_is_better, True)
+    )
 
 
 def _read_context(files: dict[str, bytes], path: Path) -> "ReportContext":
