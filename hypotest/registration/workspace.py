@@ -42,6 +42,8 @@ class Workspace:
             run used, or else the current folder.
         listener: A function that receives progress updates and warnings.
         execution: How trials will be run. None means that nothing will run, so no data is downloaded.
+        unsaved_text: The text of a plan that has no file. `plan` then only says where its relative paths start, and the
+            lock is kept in `out`.
 
     Raises:
         InputError: If the plan or the lock is invalid, or `out` is a file.
@@ -53,11 +55,12 @@ class Workspace:
         out: PathLike | None = ".",
         listener: ProgressListener | None = None,
         execution: ExecutionOptions | None = None,
+        unsaved_text: str | None = None,
     ) -> None:
         self.execution = execution
         self.path = Path(plan).expanduser()
-        self.file = PlanFile(self.path)
-        self.lock_path = self.path.with_suffix(".lock")
+        self.file = PlanFile(self.path, unsaved_text.encode() if unsaved_text else None)
+        self.lock_path = (Path(out or ".", self.path.name) if unsaved_text else self.path).with_suffix(".lock")
         self.lock = Lock.read(self.lock_path)
         self.plan = self.read_plan()
         self.byline = load_byline(self.file)

@@ -5,6 +5,7 @@ then judges them. `report` does only the last part, with trials that are already
 """
 
 import dataclasses
+import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ from hypotest.sources.execution import ExecutablePlan, ExecutableSource
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.execution import ExecutionOptions, Slurm
 from hypotest.spec.formatting import format_list
+from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressListener
 from hypotest.study import input_changes, output_folders, verdict_history
 from hypotest.study.anonymity import anonymize_run, check_anonymity
@@ -193,7 +195,7 @@ def report(
             measurements = reuse_for_amended_plan(measurements, source.planned_design(run_version), design)
         judged = JudgedRun(source, workspace.lock, entry, design, measurements.with_flaws(recheck.flaws))
         with workspace.exclusive_trials_access():
-            result = _write_report(workspace, judged, anonymous)
+            result = write_report(workspace, judged, anonymous)
         return dataclasses.replace(result, warnings=(*recheck.notes, *result.warnings))
 
 
@@ -225,7 +227,19 @@ def _run_study(workspace: Workspace, n_pilot_seeds: int | None, anonymous: bool)
         if missing := find_missing_libraries():
             raise build_trials_only_error(workspace, missing, is_pilot=is_pilot, runs=prepared.run_counts())
         judged = JudgedRun.from_lock(prepared.source, workspace.lock, measurements)
-        return dataclasses.replace(_write_report(workspace, judged, anonymous), runs=prepared.run_counts())
+        return dataclasses.replace(write_report(workspace, judged, anonymous), runs=prepared.run_counts())
+
+
+def judge_without_storing(workspace: Workspace) -> tuple[JudgedRun, tuple[str, ...]]:
+    """Take a plan with a table through the steps of `run`, but store no trials and write no report.
+
+    Only the lock is written. The second item of the result holds the warnings about the plan and the table.
+    """
+    prepared = validate_design(workspace, prepare_study(workspace))
+    workspace.append(prepared.version)
+    entry = workspace.record_run(prepared.make_run_entry(workspace.lock.versions[-1].hash, ()))
+    measurements = _collect_trials(workspace, prepared, entry, is_first_try=True)
+    return JudgedRun.from_lock(prepared.source, workspace.lock, measurements), tuple(prepared.warnings)
 
 
 def _collect_trials(
@@ -298,10 +312,16 @@ def _is_same_draft(draft: PlanVersion, version: PlanVersion) -> bool:
     )
 
 
+def _has_mcmc_libraries() -> bool:
+    """Return whether the supplementary Bayesian models can be fitted. The light installation cannot fit them."""
+    return all(importlib.util.find_spec(name) for name in ("pymc", "nutpie", "arviz"))
+
+
 def _judge(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> "Verdicts":
     """Judge the trials. With `run_mcmc`, also fit the supplementary Bayesian models, which are cached in the store."""
     from hypotest.stats.fit_cache import use_fit_cache
 
+    run_mcmc = run_mcmc and _has_mcmc_libraries()
     with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if judged.entry.kind == "pilot" else "fits")):
         return judged.compute_verdicts(run_mcmc=run_mcmc)
 
@@ -323,7 +343,7 @@ def _judge_and_record(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool
     return updated, verdicts
 
 
-def _write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Result:
+def write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Result:
     """Judge the trials, and write `verdict.pdf` and `verdict.json`."""
     from hypotest.reporting.attachments import render_verdict_pdf
     from hypotest.reporting.context import ReportContext
@@ -355,6 +375,9 @@ def _write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> R
     rendered = render_verdict_pdf(context, plan_content, code.files)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
     warnings = (*credential_warnings, *code.warnings, *rendered.warnings, *anonymity_warnings)
+    if not _has_mcmc_libraries():
+        text = "PyMC is not installed, so the report lacks the supplementary MCMC models. They never affect a verdict."
+        warnings += (Note("mcmc_not_installed", text),)
     if entry.kind == "run":
         verdict_history.back_up_replaced_report(workspace, verdicts)
     analysis_folder, trials_folder = workspace.analysis_folder, workspace.trials_folder

@@ -1,0 +1,200 @@
+"""Define `hypotest compare`.
+
+Most of its flags are the keys of a plan, as `hypotest.spec.compare_options` lists them. They are added to the
+function's signature below, from which Typer builds the command.
+"""
+
+import inspect
+import re
+import shlex
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from hypotest.cli import gate
+from hypotest.spec.compare_options import CompareOption, get_compare_options, to_flag
+from hypotest.spec.errors import InputError
+
+_FIRST_FLAGS = ("model", "measure", "seed", "task", "example", "where", "margin", "paired")
+"""The keys that most comparisons need, which `--help` lists before the others."""
+
+
+def compare(
+    results: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RESULTS...",
+            help='A file, or a pattern in quotes such as "runs/{model}/seed{seed}.json". If you list several files, '
+            'the part in which their paths differ becomes the column "file".',
+            show_default=False,
+        ),
+    ],
+    predict: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PREDICTION",
+            help='What to test, such as "ours > base". May be repeated. Without it, all methods are compared.',
+        ),
+    ] = None,
+    *,
+    lower_is_better: Annotated[
+        bool | None,
+        typer.Option(
+            "--lower-is-better/--higher-is-better",
+            help="Which values the table of results highlights. The default is the lowest for a measure with a name "
+            "such as loss or error, and otherwise the highest.",
+            show_default=False,
+        ),
+    ] = None,
+    latex: Annotated[bool, typer.Option("--latex", help="Print the table of results as LaTeX.")] = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the table of results as Markdown.")] = False,
+    json: gate.JsonOption = False,
+    require: gate.RequireOption = None,
+    pdf: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the full report to this file.")] = None,
+    save: Annotated[
+        Path | None, typer.Option(metavar="PLAN", help="Write the plan to this file, to start a preregistered study.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """Test a prediction about existing results, or compare all their methods, without a plan.
+
+    Most options are the keys of a plan with a table. Write a list as a,b,c and a mapping as KEY=VALUE,KEY=VALUE, or
+    repeat the option. --where also takes COLUMN!=VALUE.
+    """
+    from hypotest.study.comparison.errors import CompareCall
+    from hypotest.study.comparison.judging import run_comparison
+
+    if latex + markdown + json > 1:
+        raise InputError("--latex, --markdown and --json exclude each other.", "Give one.", code="conflicting_options")
+    if require and not predict:
+        remedy = 'Say what must be supported, as in --predict "new > old - 0.01".'
+        raise InputError("--require needs a prediction.", remedy, code="require_needs_prediction")
+    given = {name: value for name, value in flags.items() if value not in (None, [], ())}
+    options = {name: _parse_flag(name, value) for name, value in given.items()}
+    own_values = {"require": require, "pdf": pdf, "save": save}
+    given |= {"predict": predict or []} | {name: [str(value)] for name, value in own_values.items() if value}
+    given |= {name: True for name, is_set in {"json": json, "latex": latex, "markdown": markdown}.items() if is_set}
+    if lower_is_better is not None:
+        given["lower_is_better" if lower_is_better else "higher_is_better"] = True
+    call = CompareCall(options, command=_rebuild_command(results, given))
+    result = run_comparison(results, predict or (), call, lower_is_better=lower_is_better, pdf=pdf, save=save)
+    if json:
+        gate.print_json(result.verdicts, result.warnings)
+    elif latex or markdown:
+        typer.echo(result.to_latex() if latex else result.to_markdown(), nl=False)
+        for warning in result.warnings:
+            typer.echo(f"Warning: {warning}", err=True)
+    else:
+        typer.echo(str(result))
+    if pdf:
+        typer.echo(f"Report: {pdf}", err=True)
+    if save:
+        typer.echo(f"Wrote {save}. Its first lines say how to turn it into a preregistered study.", err=True)
+    gate.enforce(require, result.verdicts)
+
+
+def _parse_flag(name: str, given: bool | list[str]) -> Any:
+    """Convert the texts that a flag was given to the value that a plan would have. The plan's reader validates it."""
+    if isinstance(given, bool):
+        return given
+    option = get_compare_options()[name]
+    takes_only_mappings = option.accepts_mapping and len(option.types) == 1
+    if takes_only_mappings or (option.accepts_mapping and "=" in given[0]):
+        return _parse_mapping(name, given)
+    if option.accepts_list:
+        parse_item = str if tuple[str, ...] in option.types else _parse_number
+        items = [parse_item(item.strip()) for text in given for item in text.split(",")]
+        return items[0] if len(items) == 1 else items
+    if len(given) > 1:
+        raise InputError(f"{to_flag(name)} is given more than once.", "Give it once.", code="option_given_twice")
+    return given[0] if option.types == (str,) else _parse_number(given[0])
+
+
+def _parse_mapping(name: str, texts: Sequence[str]) -> dict[str, Any]:
+    """Parse `KEY=VALUE` pairs. A repeated key gets a list of values, and `KEY!=VALUE` gives `{not: VALUE}`."""
+    values_by_key: dict[str, list[Any]] = {}
+    is_negated: dict[str, bool] = {}
+    for text in texts:
+        # A comma separates pairs only if all its pieces are pairs, so that a value may contain commas.
+        pieces = text.split(",")
+        for pair in pieces if all("=" in piece for piece in pieces) else [text]:
+            match = re.fullmatch(r"(?P<key>[^=]+?)(?P<negation>!?)=(?P<value>.*)", pair)
+            if not match:
+                remedy = f"Write it as {to_flag(name)} KEY=VALUE."
+                raise InputError(f'{to_flag(name)} cannot read "{pair}".', remedy, code="not_a_mapping")
+            key = match["key"].strip()
+            if is_negated.setdefault(key, bool(match["negation"])) != bool(match["negation"]):
+                problem = f'{to_flag(name)} has both "=" and "!=" for "{key}".'
+                raise InputError(problem, "Use only one of the two.", code="conflicting_options")
+            values_by_key.setdefault(key, []).append(_parse_number(match["value"].strip()))
+    mapping = {}
+    for key, values in values_by_key.items():
+        value = values[0] if len(values) == 1 else values
+        mapping[key] = {"not": value} if is_negated[key] else value
+    return mapping
+
+
+def _parse_number(text: str) -> int | float | str:
+    """Return the number that the text spells, as a plan would read it without quotes, or else the text."""
+    if re.fullmatch(r"-?(0|[1-9][0-9]*)", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"-?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|-?[0-9]+[eE]-[0-9]+", text) else text
+
+
+def _rebuild_command(results: Sequence[str], flags: dict[str, bool | list[str]]) -> str:
+    """Return the command that was run, for an error to show with the flags that it lacks."""
+    words = ["hypotest", "compare", *results]
+    for name, given in flags.items():
+        if isinstance(given, bool):
+            words.append(to_flag(name) if given else _negated_flag(name))
+        else:
+            words += [word for text in given for word in (to_flag(name), text)]
+    return shlex.join(words)
+
+
+def _negated_flag(name: str) -> str:
+    return "--unpaired" if name == "paired" else to_flag(f"no_{name}")
+
+
+def _declare_flag(name: str, option: CompareOption) -> inspect.Parameter:
+    """Return the parameter from which Typer makes the flag for one key of a plan."""
+    help_text = f"{option.description}."
+    annotation: Any
+    if option.types == (bool,):
+        flags = f"{to_flag(name)}/{_negated_flag(name)}"
+        annotation = Annotated[bool | None, typer.Option(flags, help=help_text, show_default=False)]
+    else:
+        # Every flag collects a list, so that a repeated one is never silently overridden.
+        declaration = typer.Option(to_flag(name), metavar=_choose_metavar(option), help=help_text)
+        annotation = Annotated[list[str] | None, declaration]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _choose_metavar(option: CompareOption) -> str:
+    """Return what `--help` shows in place of a flag's value."""
+    if option.accepts_list:
+        return "LIST"
+    names: list[str] = []
+    for kind in option.types:
+        if typing.get_origin(kind) is Literal:
+            names += map(str, typing.get_args(kind))
+        else:
+            names.append({str: "TEXT", int: "N", float: "X"}.get(kind, "KEY=VALUE"))
+    return "|".join(names)
+
+
+def _add_plan_keys_to_signature() -> None:
+    """Replace `**flags` in the signature of `compare` by one parameter for each key of a plan."""
+    options = get_compare_options()
+    results, predict, *own_flags, _ = inspect.signature(compare).parameters.values()
+    first = [_declare_flag(name, options[name]) for name in _FIRST_FLAGS]
+    others = [_declare_flag(name, option) for name, option in options.items() if name not in _FIRST_FLAGS]
+    parameters = [results, predict, *first, *own_flags, *others]
+    compare.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    compare.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+
+
+_add_plan_keys_to_signature()

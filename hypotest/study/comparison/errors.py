@@ -1,0 +1,100 @@
+"""Reword an error of the plan that `compare` wrote, so that it speaks of the options that the user can give."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hypotest.spec.compare_options import get_compare_options, to_flag
+from hypotest.spec.errors import InputError, suggest_choices
+
+if TYPE_CHECKING:
+    from hypotest.sources.tables.formats.sheets import Sheet
+
+_ROLE_ERRORS = ("missing_role_column", "measure_not_given", "model_not_given", "single_method")
+"""The codes of the errors that mean that the user has yet to say which column plays some role."""
+
+
+@dataclass(frozen=True)
+class CompareCall:
+    """How `compare` was called.
+
+    Attributes:
+        options: The options that were given, by their names in Python.
+        command: The command line, or None for a call from Python.
+    """
+
+    options: Mapping[str, Any]
+    command: str | None
+
+    def spell(self, name: str, value: str | None = None) -> str:
+        """Return an option as this caller would write it, with its value if one is given."""
+        if self.command:
+            return f"{to_flag(name)} {value}" if value else to_flag(name)
+        return f'{name}="{value}"' if value else f"{name}=..."
+
+    @property
+    def unpaired(self) -> str:
+        return "--unpaired" if self.command else "paired=False"
+
+
+def reword_error(error: InputError, call: CompareCall, read_table: "Callable[[], Sheet]") -> None:
+    """Change the error's remedy. If a role is missing, it then shows the table's columns and the call to make."""
+    if error.code in (*_ROLE_ERRORS, "unknown_model", "unknown_condition"):
+        sheet = read_table()
+        model = str(call.options.get("model", ""))
+        # A plan takes such text as the name of the only model, but that leaves nothing to compare.
+        if model and "{" not in model and sheet.find_column(model) is None:
+            error.problem, error.quote, error.code = f'{sheet.path} has no column "{model}".', None, "unknown_column"
+            error.remedy = suggest_choices(model, filter(None, sheet.header), "Its columns are")
+            return
+        if error.code in _ROLE_ERRORS and (remedy := _ask_for_roles(call, sheet)):
+            error.remedy = remedy
+            return
+    if error.code == "file_not_found":
+        error.remedy = "Give the path of a file, or a pattern in quotes."
+        return
+    # A remedy names a key of a plan as in "repeats" or repeats: last.
+    mentioned = {first or second for first, second in re.findall(r'"(\w+)"|\b(\w+): ', error.remedy)}
+    spellings = [
+        call.unpaired if name == "paired" else call.spell(name)
+        for name, option in get_compare_options().items()
+        if option.key in mentioned and not name.startswith(("table_", "analysis_", "metric"))
+    ]
+    if spellings:
+        error.remedy += f"\nIn compare, the keys of a plan are options ({', '.join(spellings)})."
+
+
+def _ask_for_roles(call: CompareCall, sheet: "Sheet") -> str | None:
+    """Return a remedy that lists the columns and the roles that none of them has, or None if no role is missing."""
+    from hypotest.study.comparison.table_contents import describe_columns
+
+    options = call.options
+    measure_pattern = str(options.get("measure"))
+
+    def is_assigned(role: str) -> bool:
+        return role in options or f"{{{role}}}" in measure_pattern or sheet.find_column(role) is not None
+
+    questions = {}
+    if not (is_assigned("model") or is_assigned("condition")):
+        questions["model"] = "names the methods to compare"
+    if not ("measure" in options or "metric" in options or is_assigned("value")):
+        questions["measure"] = "holds the values"
+    has_sample = is_assigned("seed") or "example" in options or "task" in options or "{example}" in measure_pattern
+    if not has_sample and options.get("paired", True):
+        questions["seed"] = "numbers the runs"
+    if not questions:
+        return None
+    additions = [call.spell(role, "COLUMN") for role in questions]
+    lines = ["The table has these columns:", describe_columns(sheet)]
+    lines.append(f"Say which column {', and which '.join(questions.values())}:")
+    lines.append(
+        f"  {call.command} {' '.join(additions)}" if call.command else f"  compare(..., {', '.join(additions)})"
+    )
+    if "seed" in questions:
+        lines.append(
+            f"In place of {call.spell('seed', 'COLUMN')}, give {call.spell('example', 'COLUMN')} if each row scores a "
+            f"test item, {call.spell('task', 'COLUMN')} if it is a data set, or {call.unpaired} if it is an "
+            "independent run."
+        )
+    return "\n".join(lines)

@@ -1,0 +1,122 @@
+"""Turn what the user passes to `compare` into a table that a plan can name.
+
+Results that are in memory are written to a temporary file, so that the same reader and the same checks apply to them.
+"""
+
+import csv
+import io
+import numbers
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hypotest.plan.patterns import PathPattern
+from hypotest.spec.errors import InputError
+
+_FILE_COLUMN = "file"
+"""The column that tells the files apart, if several are listed."""
+_LIST_REMEDY = (
+    'Give one number for each run, as in {"ours": [76.9, 76.5], "base": [76.1, 75.8]}. To compare columns of a table, '
+    "pass a data frame."
+)
+
+
+@dataclass(frozen=True)
+class TableInput:
+    """A table to compare.
+
+    Attributes:
+        path: The path or pattern of its files. For results in memory, this is the name of the file to write.
+        content: The content of that file, or None if the table's files exist already.
+        default_options: The options of `compare` that this kind of input implies. The user's own take precedence.
+        listed_files: If the pattern matches more than the files that the user listed, the filter that selects those.
+    """
+
+    path: str
+    content: bytes | None = None
+    default_options: Mapping[str, Any] = field(default_factory=dict)
+    listed_files: Mapping[str, list[str]] = field(default_factory=dict)
+
+
+def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
+    """Return the table for a path, a list of paths, a data frame, or a mapping from names to lists of numbers."""
+    if isinstance(results, str | os.PathLike):
+        return TableInput(os.fspath(results))
+    if isinstance(results, Mapping):
+        return _from_lists(results, measure=options.get("measure", "value"))
+    if isinstance(results, list | tuple) and results and all(isinstance(path, str | os.PathLike) for path in results):
+        paths = list(dict.fromkeys(map(os.fspath, results)))
+        return TableInput(paths[0]) if len(paths) == 1 else _from_files([Path(path) for path in paths])
+    # The frames are recognised by their methods, so that pandas need not be installed or imported.
+    if hasattr(results, "write_csv"):
+        if any(dtype.is_nested() for dtype in results.dtypes):
+            return TableInput("results.jsonl", results.write_ndjson().encode())
+        return TableInput("results.csv", results.write_csv().encode())
+    if hasattr(results, "to_csv") and hasattr(results, "columns"):
+        # An index without a name that only numbers the rows is no part of the results.
+        has_labels = any(results.index.names) or results.index.dtype.kind not in "iu"
+        return TableInput("results.csv", results.to_csv(index=has_labels).encode())
+    raise InputError(
+        f"these results cannot be compared, because they are of the type {type(results).__name__}.",
+        "Pass a path or a pattern, a list of paths, a polars or pandas DataFrame, or a mapping such as "
+        '{"ours": [76.9, 76.5], "base": [76.1, 75.8]}.',
+        code="unsupported_results",
+    )
+
+
+def _from_lists(runs_by_model: Mapping[Any, Any], measure: str) -> TableInput:
+    """Return a table in which a run's position in its list is its seed. The runs are unpaired by default."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["model", "seed", measure])
+    for model, runs in runs_by_model.items():
+        is_list = isinstance(runs, Iterable) and not isinstance(runs, str | bytes | Mapping | set)
+        values = list(runs) if is_list else []
+        if not values:
+            raise InputError(f'"{model}" has no list of results.', _LIST_REMEDY, code="not_a_list_of_numbers")
+        for seed, value in enumerate(values):
+            # NumPy's and torch's scalars have the method `item`, which gives Python's own number.
+            is_scalar = getattr(value, "shape", None) == () and hasattr(value, "item")
+            number = value.item() if is_scalar else value
+            if not isinstance(number, numbers.Real | None):
+                problem = f'item {seed} of "{model}" is {value!r}, which is not a number.'
+                raise InputError(problem, _LIST_REMEDY, code="not_a_list_of_numbers")
+            writer.writerow([model, seed, "NaN" if number is None else float(number)])
+    return TableInput("results.csv", text.getvalue().encode(), default_options={"paired": False, "measure": measure})
+
+
+def _from_files(paths: Sequence[Path]) -> TableInput:
+    """Return one pattern for several files. The first part in which their paths differ becomes the column "file".
+
+    For example, `logs/base.jsonl` and `logs/new.jsonl` give the pattern `logs/{file}.jsonl`.
+    """
+    for path in paths:
+        if not path.is_file():
+            remedy = "List only files, or give a single pattern in quotes."
+            raise InputError("there is no such file.", remedy, code="file_not_found", file=path)
+    no_pattern = InputError(
+        "no single pattern matches exactly these files.",
+        'Put them in one folder, or in folders side by side, and give a pattern such as "runs/{model}/*.csv".',
+        code="several_table_paths",
+    )
+    if len({len(path.parts) for path in paths}) > 1:
+        raise no_pattern
+    pattern_parts: list[str] = []
+    for names in zip(*(path.parts for path in paths), strict=True):
+        if len(set(names)) == 1:
+            pattern_parts.append(names[0])
+        else:
+            is_first_difference = not any(f"{{{_FILE_COLUMN}}}" in part for part in pattern_parts)
+            is_file_name = len(pattern_parts) == len(paths[0].parts) - 1
+            suffixes = {Path(name).suffix for name in names}
+            shared_suffix = suffixes.pop() if is_file_name and len(suffixes) == 1 else ""
+            pattern_parts.append((f"{{{_FILE_COLUMN}}}" if is_first_difference else "*") + shared_suffix)
+    pattern = Path(*pattern_parts).as_posix()
+    matches = PathPattern.parse(pattern, Path()).find_matches()
+    listed_names = {match.captures[_FILE_COLUMN] for match in matches if match.path in paths}
+    selected = {match.path for match in matches if match.captures[_FILE_COLUMN] in listed_names}
+    if selected != set(paths):
+        raise no_pattern
+    return TableInput(pattern, listed_files={_FILE_COLUMN: sorted(listed_names)} if len(matches) > len(paths) else {})

@@ -1,0 +1,74 @@
+"""Look into a table before it is judged, to find the methods to compare or to show its columns in an error."""
+
+import itertools
+from pathlib import Path
+
+from hypotest.analysis.results_table import write_term
+from hypotest.plan.names import natural_sort_key
+from hypotest.plan.predictions.mentions import find_mentioned_names
+from hypotest.plan.schema import Plan
+from hypotest.registration.credentials import is_credential_name, mask_credentials
+from hypotest.sources.tables.collector.cells import label_rows
+from hypotest.sources.tables.collector.layout import read_options_for
+from hypotest.sources.tables.files import find_table_files, table_pattern
+from hypotest.sources.tables.formats.reader import read_sheet
+from hypotest.sources.tables.formats.sheets import Sheet
+from hypotest.spec.errors import InputError, locate_errors_under
+from hypotest.spec.formatting import format_list, strip_sweep_label
+
+_MAX_COLUMNS = 40
+_MAX_SAMPLE_VALUES = 4
+_MAX_VALUE_LENGTH = 30
+
+
+def read_table(plan: Plan, folder: Path) -> Sheet:
+    """Read a plan's table as text. A relative path starts at `folder`."""
+    pattern = table_pattern(plan, folder)
+    files = find_table_files(plan, folder)
+    if not files:
+        remedy = "Give the path of a file, or a pattern in quotes."
+        raise InputError("there is no such file.", remedy, code="file_not_found", file=pattern.path)
+    with locate_errors_under("table"):
+        return read_sheet(pattern.path, files, read_options_for(plan, find_mentioned_names(plan)))
+
+
+def predict_that_all_pairs_differ(plan: Plan, folder: Path) -> list[str]:
+    """Return `a != b` for every pair of the table's methods. With tasks, their means over the tasks are compared."""
+    sheet = read_table(plan, folder)
+    with locate_errors_under("table"):
+        rows = label_rows(sheet, plan).rows
+    has_tasks = bool(plan.table and plan.table.task)
+    methods = {
+        write_term(strip_sweep_label(model) if has_tasks else model, condition)
+        for model, condition in rows.select("model", "condition").unique().iter_rows()
+    }
+    if len(methods) < 2:
+        raise InputError(
+            f"{sheet.path} has nothing to compare, because all its rows belong to {format_list(methods)}.",
+            "Name the column that tells the methods apart.",
+            code="single_method",
+        )
+    ordered = sorted(methods, key=lambda method: natural_sort_key(method.replace("`", "")))
+    terms = [f"mean({method})" if has_tasks else method for method in ordered]
+    return [f"{first} != {second}" for first, second in itertools.combinations(terms, 2)]
+
+
+def describe_columns(sheet: Sheet) -> str:
+    """Return a line for each column, with a few of its values. Columns that are taken from the paths come first."""
+    positions = list(range(len(sheet.header)))
+    first_path_column = len(positions) - sheet.path_column_count
+    shown = [*positions[first_path_column:], *positions[:first_path_column]][:_MAX_COLUMNS]
+    names = {position: sheet.header[position] or f"Unnamed: {position}" for position in shown}
+    width = max(map(len, names.values()))
+    lines = []
+    for position, name in names.items():
+        values = [value for value in sheet.data[str(position)].unique(maintain_order=True) if value]
+        samples = [" ".join(mask_credentials(value).split()) for value in values[:_MAX_SAMPLE_VALUES]]
+        text = ", ".join(sample[:_MAX_VALUE_LENGTH] for sample in samples)
+        if len(values) > len(samples):
+            text += f", ... ({len(values):,} different)"
+        is_secret = is_credential_name(name.rpartition(".")[2])
+        lines.append(f"  {name:<{width}}  {'(withheld)' if is_secret else text or '(empty)'}")
+    if len(positions) > len(shown):
+        lines.append(f'  and {len(positions) - len(shown):,} more, which "hypotest new NAME --from PATH" lists')
+    return "\n".join(lines)
