@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from hypotest.spec.progress import Progress
     from hypotest.study import (
         Check,
+        CompareResult,
         Export,
         Registration,
         Result,
         Verification,
         amend,
         check,
+        compare,
         export,
         new,
         register,
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Check",
+    "CompareResult",
     "ComparisonResult",
     "Export",
     "HypotestError",
@@ -50,6 +53,7 @@ __all__ = [
     "__version__",
     "amend",
     "check",
+    "compare",
     "export",
     "new",
     "register",

@@ -14,6 +14,8 @@ from typing import Annotated, Any
 
 import typer
 
+from hypotest.cli import gate
+from hypotest.cli.compare import compare
 from hypotest.spec.errors import InputError, RunError, TrialsOnly
 from hypotest.spec.execution import Slurm
 from hypotest.version import __version__
@@ -25,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Exit status: 0 if the command finished, whatever the verdicts are; 1 if it or one of the runs failed; "
-    "2 if the plan or an option is invalid.",
+    "2 if the plan or an option is invalid; 3 if --require is not met.",
 )
 
 PlanArgument = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan's YAML file.", show_default=False)]
@@ -239,6 +241,8 @@ def run(
     memory: MemoryOption = None,
     sbatch: SbatchOption = None,
     anonymous: AnonymousOption = False,
+    json: gate.JsonOption = False,
+    require: gate.RequireOption = None,
 ) -> None:
     """Run a plan's trials and write the report. A new plan is locked first."""
     from hypotest import study
@@ -248,7 +252,7 @@ def run(
         slurm = _parse_slurm_options(
             executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None
         )
-        with show_progress() as listener:
+        with gate.fail_without_verdicts(json or bool(require)), show_progress() as listener:
             result = study.run(
                 plan,
                 out,
@@ -261,15 +265,20 @@ def run(
                 anonymous=anonymous,
             )
 
-        from hypotest.cli.results import show_result
-
-        show_result(result)
+        gate.print_result(result, as_json=json)
         if result.runs and result.runs.failed:
             raise typer.Exit(1)
+        gate.enforce(require, result.verdicts)
 
 
 @app.command()
-def report(plan: PlanArgument, out: OutOption = Path(), anonymous: AnonymousOption = False) -> None:
+def report(
+    plan: PlanArgument,
+    out: OutOption = Path(),
+    anonymous: AnonymousOption = False,
+    json: gate.JsonOption = False,
+    require: gate.RequireOption = None,
+) -> None:
     """Write the report again from stored trials."""
     from hypotest import study
     from hypotest.cli.progress import show_progress
@@ -278,9 +287,8 @@ def report(plan: PlanArgument, out: OutOption = Path(), anonymous: AnonymousOpti
         with show_progress() as listener:
             result = study.report(plan, out, progress=listener, anonymous=anonymous)
 
-        from hypotest.cli.results import show_result
-
-        show_result(result)
+        gate.print_result(result, as_json=json)
+        gate.enforce(require, result.verdicts)
 
 
 @app.command()
@@ -322,13 +330,16 @@ def export(
         Path | None,
         typer.Option(metavar="DIR", help="The folder to write to. The default is export/, beside the report."),
     ] = None,
+    lower_is_better: Annotated[
+        list[str] | None, typer.Option(metavar="MEASURE", help="Bold this measure's lowest values. May be repeated.")
+    ] = None,
 ) -> None:
-    """Write a LaTeX table, a Markdown summary, and the figures."""
+    """Write the tables of verdicts and results in LaTeX and Markdown, and the figures."""
     from hypotest import study
     from hypotest.cli.results import show_export
 
     with _handle_errors():
-        show_export(study.export(source, out, to=to))
+        show_export(study.export(source, out, to=to, lower_is_better=lower_is_better or ()))
 
 
 @app.command()
@@ -401,6 +412,10 @@ def _handle_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         typer.echo("Interrupted. Finished work is kept. Run the same command to resume.", err=True)
         raise typer.Exit(130) from None  # The shell's convention for Ctrl-C: 128 + SIGINT.
+
+
+# Most parameters of `compare` are generated, so it has a module of its own.
+app.command()(_handle_errors()(compare))
 
 
 def main() -> None:

@@ -87,6 +87,7 @@ def show_export(export: Export) -> None:
     console = make_console()
     print_warnings(console, export.warnings)
     console.print(f"LaTeX table: {export.latex}\nMarkdown summary: {export.markdown}")
+    console.print(f"Table of results: {export.results_latex} and {export.results_markdown}")
     if export.figures:
         console.print(f"Figures, each as SVG and PDF: {len(export.figures) // 2} in {export.figures[0].parent}")
 

@@ -8,6 +8,7 @@ Modules with public functions:
 - `registration`: `new`, `register` and `amend` create a plan and maintain its lock.
 - `plan_check`: `check` validates a plan and estimates its cost and statistical power.
 - `pipeline`: `run` and `report` collect trials, judge them and write the report.
+- `comparison`: `compare` judges existing results without a plan file.
 - `verification`: `verify` recomputes a report from the files attached to it.
 - `report_export`: `export` writes a report's table, summary and figures as separate files.
 
@@ -24,6 +25,7 @@ Supporting modules:
 Heavy libraries are imported inside the functions that need them, so that a mistake in a plan is reported at once.
 """
 
+from hypotest.study.comparison import CompareResult, compare
 from hypotest.study.pipeline import Result, report, run
 from hypotest.study.plan_check import Check, check
 from hypotest.study.registration import Registration, amend, new, register
@@ -32,12 +34,14 @@ from hypotest.study.verification import Verification, verify
 
 __all__ = [
     "Check",
+    "CompareResult",
     "Export",
     "Registration",
     "Result",
     "Verification",
     "amend",
     "check",
+    "compare",
     "export",
     "new",
     "register",
