@@ -92,7 +92,8 @@ def assert_valid(status):
     assert "invalid" not in [hypothesis["verdict"] for hypothesis in hypotheses]
 
 
-@pytest.mark.parametrize("name", [path.parent.name for path in sorted(EXAMPLES.glob("*/README.md"))])
+# The example without a plan is run by tests/cli/test_compare_command.py.
+@pytest.mark.parametrize("name", sorted({path.parent.name for path in EXAMPLES.glob("*/*.yaml")}))
 def test_an_example_runs_as_its_readme_says(name):
     for file in [*(EXAMPLES / name).glob("*.py"), *(EXAMPLES / name).glob("*.yaml")]:
         Path(file.name).write_text(shortened(file.read_text("utf-8")), "utf-8")

@@ -44,13 +44,29 @@ def test_its_requirements_are_among_the_packages_own():
     assert set(light) < set(dependencies(ROOT)) and not closure(light) & {"torch", "pymc", "pyarrow"}
 
 
-def test_they_suffice_to_verify_copy_and_export_each_kind_of_report(tmp_path):
+def run_lightly(commands):
+    """Run the commands with only the packages that the light installation has."""
     allowed = closure(dependencies(ROOT / "tools/verifier")) | {"hypotest-verdicts"}
     owners = metadata.packages_distributions()
     absent = [name for name in owners.keys() - sys.stdlib_module_names if not allowed & {*map(canonical, owners[name])}]
+    done = subprocess.run([sys.executable, "-c", PROGRAM, " ".join(absent), *commands], capture_output=True, text=True)
+    assert {"torch", "pymc"} <= set(absent) and done.returncode == 0, done.stderr
+
+
+def test_they_suffice_to_compare_results_and_to_run_a_plan_with_a_table(tmp_path):
+    rows = [
+        f"{model},{seed},{gain + seed**2 / 100}" for seed in range(6) for model, gain in (("a", seed + 9), ("b", 0))
+    ]
+    (tmp_path / "runs.csv").write_text("\n".join(["model,seed,reward", *rows]))
+    plan, report = tmp_path / "plan.yaml", tmp_path / "analysis/plan/verdict.pdf"
+    compare = f"compare|{tmp_path / 'runs.csv'}|--predict|a > b|--save|{plan}|--require|supported"
+    run_lightly([compare, f"run|{plan}|--out|{tmp_path}|--require|supported", f"verify|{report}"])
+    assert report.exists()
+
+
+def test_they_suffice_to_verify_copy_and_export_each_kind_of_report(tmp_path):
     reports = [ROOT / "analysis/digits/verdict.pdf", ROOT / "tests/stored/format-1/analysis/table/verdict.pdf"]
     commands = [f"verify|{pdf}|--copy|{tmp_path / f'{number}.pdf'}" for number, pdf in enumerate(reports)]
     commands.append(f"export|{reports[1]}|--to|{tmp_path / 'export'}")
-    done = subprocess.run([sys.executable, "-c", PROGRAM, " ".join(absent), *commands], capture_output=True, text=True)
-    assert "torch" in absent and done.returncode == 0, done.stderr
+    run_lightly(commands)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["0.pdf", "1.pdf", "export"]
