@@ -4,6 +4,7 @@ Most of its flags are the keys of a plan, as `hypotest.spec.compare_options` lis
 function's signature below, from which Typer builds the command.
 """
 
+import gc
 import inspect
 import re
 import shlex
@@ -18,6 +19,7 @@ from hypotest.cli import gate
 from hypotest.spec.compare_options import CompareOption, get_compare_options, to_flag
 from hypotest.spec.errors import InputError
 
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 _FIRST_FLAGS = ("model", "measure", "seed", "task", "example", "where", "margin", "paired")
 """The keys that most comparisons need, which `--help` lists before the others."""
 
@@ -64,6 +66,9 @@ def compare(
     Most options are the keys of a plan with a table. Write a list as a,b,c and a mapping as KEY=VALUE,KEY=VALUE, or
     repeat the option. --where also takes COLUMN!=VALUE.
     """
+    # Most of a comparison's time goes into imports, during which the garbage collector would run often and in vain.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+
     from hypotest.study.comparison.errors import CompareCall
     from hypotest.study.comparison.judging import run_comparison
 
@@ -85,7 +90,12 @@ def compare(
         gate.print_json(result.verdicts, result.warnings)
     elif latex or markdown:
         typer.echo(result.to_latex() if latex else result.to_markdown(), nl=False)
-        for warning in result.warnings:
+        invalid = [
+            f'"{hypothesis.name}" is invalid. {hypothesis.reasons[0]}'
+            for hypothesis in result.verdicts
+            if hypothesis.verdict == "invalid"
+        ]
+        for warning in (*invalid, *result.warnings):
             typer.echo(f"Warning: {warning}", err=True)
     else:
         typer.echo(str(result))

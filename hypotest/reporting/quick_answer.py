@@ -27,25 +27,23 @@ _NOTES_FOR_PLANS = ("members_from_table", "not_refutable")
 """The codes of the notes that would follow nearly every answer, and that say nothing about these particular results."""
 
 
-def render_answer_as_text(verdicts: Verdicts, warnings: Sequence[str]) -> str:
+def render_answer_as_text(verdicts: Verdicts, notes: Sequence[str]) -> str:
     """Return each verdict in a sentence, followed by its numbers and its reasons."""
     lines = []
     for hypothesis in verdicts:
         lines.append(_state_verdict(hypothesis, verdicts.analysis))
         lines += [textwrap.indent(detail, "  ") for detail in _list_details(hypothesis, verdicts.analysis)]
-    notes = [f"Note: {note}" for note in _collect_notes(verdicts, warnings)]
-    return "\n".join([*lines, *notes, _RETROSPECTIVE])
+    return "\n".join([*lines, *(f"Note: {note}" for note in notes), _RETROSPECTIVE])
 
 
-def render_all_pairs_as_text(verdicts: Verdicts, results: ResultsTable, warnings: Sequence[str]) -> str:
+def render_all_pairs_as_text(verdicts: Verdicts, results: ResultsTable, notes: Sequence[str]) -> str:
     """Return the table of results, followed by a line on each pair of methods."""
     pairs = [_describe_pair(hypothesis, verdicts.analysis) for hypothesis in verdicts]
-    notes = [f"Note: {note}" for note in _collect_notes(verdicts, warnings)]
-    return "\n".join([render_results_as_text(results), "", *pairs, *notes])
+    return "\n".join([render_results_as_text(results), "", *pairs, *(f"Note: {note}" for note in notes)])
 
 
 def render_answer_as_html(
-    verdicts: Verdicts, results: ResultsTable, warnings: Sequence[str], *, is_all_pairs: bool
+    verdicts: Verdicts, results: ResultsTable, notes: Sequence[str], *, is_all_pairs: bool
 ) -> str:
     """Return the verdicts, the table of results, and a figure for each of the first few hypotheses."""
     from hypotest.reporting.figures.comparison import build_comparison_figure
@@ -60,7 +58,7 @@ def render_answer_as_html(
             blocks.append(heading(_state_verdict(hypothesis, analysis)))
             blocks += map(paragraph, _list_details(hypothesis, analysis))
         blocks += [paragraph(_RETROSPECTIVE), *build_results_blocks(results)]
-    blocks += map(warning_box, _collect_notes(verdicts, warnings))
+    blocks += map(warning_box, notes)
     for hypothesis in verdicts.hypotheses[:_MAX_FIGURES]:
         deciding = hypothesis.comparisons[hypothesis.deciding]
         if deciding.ci:  # A comparison without an interval has nothing to draw.
@@ -68,8 +66,8 @@ def render_answer_as_html(
     return render_html(blocks)
 
 
-def _collect_notes(verdicts: Verdicts, warnings: Sequence[str]) -> list[str]:
-    """Return the notes on the study and on its hypotheses, each once."""
+def collect_notes(verdicts: Verdicts, warnings: Sequence[str]) -> list[str]:
+    """Return the notes on the study and on its hypotheses, and any further `warnings`, each once."""
     notes = [*verdicts.warnings, *(note for hypothesis in verdicts for note in hypothesis.warnings)]
     # The warnings repeat some notes, with the name of a hypothesis in front.
     further_warnings = [warning for warning in warnings if not any(note in warning for note in notes)]

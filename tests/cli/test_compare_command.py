@@ -118,6 +118,12 @@ def test_a_machine_that_cannot_judge_does_not_pass_the_gate(monkeypatch):
     assert invoke("hypotest run mine.yaml --require supported").exit_code == 1
 
 
+def test_the_table_alone_warns_of_a_row_that_cannot_be_compared():
+    Path("results.csv").write_text(f"{RESULTS_CSV}Total,30,1148.8\n")
+    done = invoke("hypotest compare results.csv --model method --measure acc --markdown")
+    assert states(done.stderr, "Total", "invalid")
+
+
 def test_flags_become_the_keys_of_the_plan():
     flags = "--where method!=mixup --where method!=other --range 0,1 --scale 0.01 --seeds 0,1,2 --unpaired --skew 0"
     assert invoke(f"{FIRST_COMMAND} {flags} --save mine.yaml").exit_code == 0

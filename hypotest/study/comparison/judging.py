@@ -113,6 +113,7 @@ def run_comparison(
     write_all_atomically(outputs)
 
     from hypotest.analysis.gate import find_gate_failures
+    from hypotest.reporting.quick_answer import collect_notes
 
     measures = {cell.measure for cell in judged.design.cells}
     return CompareResult(
@@ -120,7 +121,7 @@ def run_comparison(
         is_supported=not find_gate_failures(verdicts),
         plan=workspace.file.content.decode(),
         pdf=pdf_path,
-        warnings=(*warnings, *(report.warnings if report else ())),
+        warnings=tuple(collect_notes(verdicts, (*warnings, *(report.warnings if report else ())))),
         _judged=judged,
         _lower_is_better={} if lower_is_better is None else dict.fromkeys(measures, lower_is_better),
         _is_all_pairs=is_all_pairs,

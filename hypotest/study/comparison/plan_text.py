@@ -68,7 +68,8 @@ def _name_measure(measure: Mapping[str, Any]) -> str:
 
 def _to_entry_name(text: str) -> str:
     """Return the text without the characters that the name of a plan's entry cannot have."""
-    return " ".join(text.translate(str.maketrans("[]", "()", "`")).split())
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return " ".join(printable.translate(str.maketrans("[]", "()", "`")).split())
 
 
 def _to_plain_value(value: Any) -> Any:

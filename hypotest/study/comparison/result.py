@@ -23,7 +23,7 @@ class CompareResult:
         is_supported: Whether every hypothesis is supported. Assert this in a test.
         plan: The text of the plan that was judged.
         pdf: The path of the report, if one was requested.
-        warnings: Warnings about the table and the report.
+        warnings: Notes about the table, the verdicts and the report.
     """
 
     verdicts: "Verdicts"
