@@ -36,6 +36,8 @@ nav:
   - Installation: installation.md
   - Tutorial: tutorial.md
   - Guides:
+      - guides/quick-comparison.md
+      - guides/ci-gate.md
       - guides/own-script.md
       - guides/existing-results.md
       - guides/benchmarks.md

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hypotest.spec.progress import Progress
     from hypotest.study import (
         Check,
+        CompareResult,
         Export,
         Registration,
         Reproduction,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         Verification,
         amend,
         check,
+        compare,
         export,
         new,
         register,
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Check",
+    "CompareResult",
     "ComparisonResult",
     "Export",
     "HypotestError",
@@ -55,6 +58,7 @@ __all__ = [
     "__version__",
     "amend",
     "check",
+    "compare",
     "export",
     "new",
     "register",

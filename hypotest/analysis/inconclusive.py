@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hypotest.analysis.examples_needed import advise_example_count
 from hypotest.analysis.look import Judgement
 from hypotest.spec.analysis import AnalysisOptions, Verdict
 from hypotest.spec.formatting import format_number
@@ -140,7 +141,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
     if analysis.unit == "class":
         return Note("more_differences_needed", "Deciding it takes more classes.")
     if analysis.unit == "example" or not multi_seed_samples:
-        return Note("more_examples_needed", "Deciding it takes more test examples.")
+        return advise_example_count(judgement) or Note("more_examples_needed", "Deciding it takes more test examples.")
 
     def find_verdict_with(n: int) -> Verdict:
         extrapolated = {
@@ -165,7 +166,9 @@ def _advise_sample_size(judgement: Judgement) -> Note:
         )
     includes_example_variance = any(data.example_variation for data in data_by_index.values())
     if includes_example_variance:
-        return Note("more_examples_needed", f"Deciding it takes more test examples; more {noun} alone would not.")
+        return advise_example_count(judgement) or Note(
+            "more_examples_needed", f"Deciding it takes more test examples; more {noun} alone would not."
+        )
     return Note(
         "too_close_to_decide",
         f"Even {MAX_ADVISED_SEEDS:,} {noun} with {similar} would not decide it; that takes a different margin.",

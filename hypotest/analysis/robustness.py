@@ -45,7 +45,6 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     if reason:
         return RobustFit(skipped=reason)
     normal_rule = DecisionRule(analysis).assuming_normality()
-    # The first variance component is that of the differences themselves, without the sampling of examples.
     normal_result = normal_rule.test(data.sample.without_example_variance, comparison.relation, comparison.margin)
     centre = float(np.median(differences.values))
     # The priors are relative to this scale. It uses the MAD, because an outlier would inflate the standard deviation
@@ -161,7 +160,8 @@ def _fit_random_effects(
 
 def has_independent_differences(data: ComparisonData) -> bool:
     """Return whether there are several paired differences that are not cross-validation folds."""
-    return len(data.run_differences) == 1 and not data.is_one_network and (data.is_by_task or not data.analysis.folds)
+    is_paired = len(data.run_differences) == 1  # Paired runs form a single run group.
+    return is_paired and not data.is_one_network and (data.is_by_task or not data.analysis.folds)
 
 
 def _reason_to_skip_robust_fit(differences: Differences, analysis: AnalysisOptions) -> str | None:

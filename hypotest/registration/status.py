@@ -25,7 +25,7 @@ GIVEN_CONTROL_NAME = ""
 
 @dataclass(frozen=True, kw_only=True)
 class RegisteredVerdict:
-    """The verdict that a hypothesis got while it was confirmatory, before seeds were added or runs were made again."""
+    """The verdict that a hypothesis had before added seeds or repeated runs made it exploratory."""
 
     verdict: Verdict
     n: int

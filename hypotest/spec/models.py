@@ -49,7 +49,10 @@ ARCHITECTURE_TWEAK_DEFAULTS = {"depth": 1, "activation": "relu", "shortcuts": Tr
 
 @dataclass(frozen=True, kw_only=True)
 class LigsRegulariser(Options):
-    """Adds `weight` times (1 - LIGS) to the loss, where LIGS is the local input gradient similarity."""
+    """Adds `weight` times (1 - LIGS) to the loss, where LIGS is the local input gradient similarity.
+
+    That is the cosine similarity between the input gradients at an image and at a noisy copy of it.
+    """
 
     weight: float = option("The weight of the term 1 - LIGS in the loss", gt=0)
     noise: float = option("The standard deviation of the Gaussian noise with which LIGS is computed", 0.01, gt=0, le=1)

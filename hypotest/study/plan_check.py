@@ -78,7 +78,9 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
     workspace = Workspace(plan, out)
     with workspace.file.locate_errors():
         warnings: list[str] = []
-        try:  # Check that the output folders do not belong to another study.
+        try:
+            # Check that the output folders do not belong to another study. If they hold lock entries that the lock
+            # file has lost, as after a git checkout, those are restored in memory only.
             output_folders.check_folders_and_restore_lock(workspace, write=False)
         except InputError as error:  # This is only a warning, since the plan may be run with another --out.
             warnings.append(Note(error.code, str(error)))

@@ -51,8 +51,9 @@ def check_testable_over_tasks(comparison: Comparison, analysis: AnalysisOptions,
         return
     for group in comparison.run_groups:
         model = group.cells[0].model
-        is_fixed_baseline = catalog.is_single_network(model) and comparison.max_seeds > 1
-        if len(group.seeds) < 2 and not is_fixed_baseline:
+        # One finished checkpoint has no variation between seeds, so beside models with several it acts as a constant.
+        is_constant_reference = catalog.is_single_network(model) and comparison.max_seeds > 1
+        if len(group.seeds) < 2 and not is_constant_reference:
             raise InputError(
                 f'has a single run of model "{model}", but "tasks: fixed" needs at least two seeds on every task.',
                 'Run more seeds, or write "analysis: {tasks: sampled}", which needs only one.',

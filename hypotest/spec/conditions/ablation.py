@@ -53,6 +53,7 @@ class ResolvedAblation(Ablate):
 
     @property
     def reads_label(self) -> bool:
+        """Whether the step depends on the examples' true class labels."""
         return any(step.reads_label for step in self.patch_from_steps)
 
     @property

@@ -14,6 +14,7 @@ class ForwardOnly(MixedBatchMethod):
     method: Literal["forward_only"] = option("The name of the unlearning method")
     steps: int = option("The number of batches to pass through the network", ge=1)
 
+    # The base class lets `retain_share` mix retained examples into each batch. By default there are none.
     always_reads_retain_set = False
     is_placebo = True
     description_template = "A placebo: {steps} forward passes over {forget}, which change no weight."

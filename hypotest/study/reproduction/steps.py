@@ -123,6 +123,7 @@ def _run_again(
     if not any(reported_seeds.values()):
         raise InputError("This report has no trials to reproduce.", "Ask for a finished study.", code="no_trials")
     files = find_project_files(report)
+    # The draw is a random order of the seeds, with the folder that keeps it so that a reproduction can resume.
     draw = draw_seeds(report, files, execution.device, out)
     seeds = choose_seeds(design, reported_seeds, draw.order, n_seeds)
     trials = [(cell, seed) for cell, cell_seeds in seeds.items() for seed in cell_seeds]

@@ -49,7 +49,7 @@ class ResourceCache:
     ) -> None:
         self.folder = folder
         self.resolve_path = functools.partial(resolve_path, folder=folder)
-        # `observer.calling` attributes whatever is read during a call to the Python file that is being called.
+        # While a user's function runs, `observer.calling` records what it reads as inputs of that function's file.
         self.user_code = UserCodeLoader(self.resolve_path, observer.calling)
         self.observer = observer
         self._imports = FreshImports()
@@ -73,7 +73,8 @@ class ResourceCache:
         """Return the missing file of a dataset, or None if nothing is missing."""
         try:
             return describe_missing_data(options, self.resolve_path)
-        except InputError:  # An unset environment variable may be set where the plan will run.
+        except InputError:
+            # The path uses an environment variable that is unset here. The machine that runs the plan may set it.
             return options.path
 
     @contextmanager

@@ -209,10 +209,12 @@ def _relevant_models(models: Iterable[str], mentioned: MentionedNames, layout: T
 
 def _map_measures_to_table_names(sheet: Sheet, table_measures: list[str], plan: Plan) -> dict[str, str]:
     """Map each measure to its name in the table, and raise an error if a declared measure is missing."""
+    # A measure's main column holds its values or, for a metric such as F1, the examples' predictions.
     declared = {name: options.main_column or name for name, options in plan.table_measures.items()}
     for name, table_name in declared.items():
         if table_name not in table_measures and not plan.commands:  # With commands, another model's files may have it.
-            if plan.table_measures[name].measure:
+            metric_name = plan.table_measures[name].measure
+            if metric_name:
                 remedy = suggest_choices(table_name, filter(None, sheet.header), "Its columns are")
                 key = plan.table_measures[name].main_column_key
                 raise InputError(

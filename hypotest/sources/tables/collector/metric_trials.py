@@ -92,7 +92,10 @@ def _call_metric(options: TableMeasure, rows: pl.DataFrame, blocks: ArrayLike) -
 
 
 def _to_flaw(sheet: Sheet, options: TableMeasure, rows: pl.DataFrame, error: InputError) -> Flaw:
-    """Turn a metric's refusal into a flaw. Flaws go into the report, so a class is identified by a line."""
+    """Turn a metric's refusal into a flaw.
+
+    A report must not quote the table's labels, so the flaw refers to a class by the line of its first example.
+    """
     problem, remedy = error.problem, error.remedy
     if error.code == "positive_label_absent":
         problem, remedy = "no example has the positive label.", "Score examples of that class too."

@@ -66,8 +66,9 @@ def choose_setting_columns(
     """Return the key of each setting that becomes a column, by the column's header.
 
     These are the settings that the plan names, and those that differ between files which the plan does not tell apart.
-    The latter show when a sweep over the learning rate, say, would be merged as repeats. All other settings are left
-    out, so they cannot be mistaken for results or reach a report.
+    The latter let hypotest detect that runs with different settings, such as learning rates, would be mistaken for
+    repetitions of one configuration. All other settings are left out,
+    so they cannot be mistaken for results or reach a report.
 
     A setting is renamed if `header`, which lists the result files' own columns, or a measure already has its name.
     """
