@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from hypotest.analysis.benchmark import apply_log_scales
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, collect_cells
-from hypotest.spec.formatting import format_count, format_list, format_noun_list, format_number
+from hypotest.spec.formatting import format_count, format_list, format_noun_list, format_number, strip_sweep_label
 from hypotest.spec.notes import Note
 from hypotest.stats import agreement
 from hypotest.stats.agreement import RepeatedBlocks, RepeatedQuantity, RepeatedValues
@@ -68,7 +69,12 @@ def compare_trials(
         The outcome with its reasons, and the values of both sides. The caller adds what it knows about the runs.
     """
     sides = _BothSides(design, reported, rerun, trials)
-    named = list(sides.quantities())
+    # Comparisons are tested on the scale of their verdicts, so that a task with large units does not hide the rest.
+    scaled_sides = sides
+    if any(design.catalog.task_scale(cell.measure) == "log" for cell in design.cells):
+        scaled_reported, scaled_rerun = (apply_log_scales(side, design.catalog) for side in (reported, rerun))
+        scaled_sides = _BothSides(design, scaled_reported, scaled_rerun, trials)
+    named = [*scaled_sides.comparisons(), *sides.cells()]
     unequal = [trial for trial in sides.trials if not trial.is_equal]
     unequal_tables = sides.find_unequal_tables()
     reasons = []
@@ -121,6 +127,19 @@ def describe_exceptional_runs(trials: Sequence[ReproducedTrial]) -> Note | None:
         f"{len(runs) - len(differing):,} of {format_count(len(runs), 'run')} repeated exactly, but not these: {names}. "
         "Rounding on another processor can cause that, and so can editing a few values.",
     )
+
+
+def are_mostly_repeated(trials: Sequence[ReproducedTrial]) -> bool:
+    """Return whether at least half of the runs repeat exactly, among the models or families in which any run differs.
+
+    The other models are left out, because a deterministic baseline does not show that another method is repeatable.
+    """
+    differing = {(trial.model, trial.seed) for trial in trials if not _is_nearly_equal(trial)}
+    if not differing:
+        return all(trial.is_equal for trial in trials)
+    families = {strip_sweep_label(model) for model, _seed in differing}
+    runs = {(trial.model, trial.seed) for trial in trials if strip_sweep_label(trial.model) in families}
+    return 2 * len(differing) <= len(runs)
 
 
 def _find_unrepeated_networks(
@@ -177,20 +196,33 @@ class _BothSides:
             for measure, (first, second) in values_by_measure.items()
         }
 
-    def quantities(self) -> Iterator[_NamedQuantity]:
-        """Yield the comparisons of the hypotheses, then those of the controls and preconditions, and then the cells."""
+    def comparisons(self) -> Iterator[_NamedQuantity]:
+        """Yield the comparisons of the hypotheses, and then those of the preconditions and controls."""
         design = self._design
         comparisons = [(claim.name, comparison) for claim in design.hypotheses for comparison in claim.comparisons]
         comparisons += [("", comparison) for claim in design.hypotheses for comparison in claim.given]
         comparisons += [("", comparison) for control in design.controls.values() for comparison in control]
         for hypothesis, comparison in comparisons:
-            differences = [group.difference for group in comparison.run_groups]
-            groups = [self._combine(dict(difference.weights), difference.constant) for difference in differences]
-            if (measured := tuple(group for group in groups if group)) and not comparison.is_constant:
-                quantity = RepeatedQuantity(measured, decides_verdict=bool(hypothesis))
-                yield _NamedQuantity(_describe_difference(comparison), hypothesis, quantity)
+            groups = []
+            for group in comparison.run_groups:
+                # The threshold of a probability of improvement means nothing for a difference of means.
+                constant = 0.0 if comparison.difference.nonlinear_statistics else group.difference.constant
+                if values := self._combine(dict(group.difference.weights), constant):
+                    groups.append((group.task, values))
+            if groups and not comparison.is_constant:
+                measured = (_pool_tasks(groups),) if _has_single_runs(comparison) else tuple(v for _, v in groups)
+                quantity = RepeatedQuantity(measured, decides_verdict=bool(hypothesis), is_as_measured=False)
+                yield _NamedQuantity(_describe_difference(comparison, design), hypothesis, quantity)
+
+    def cells(self) -> Iterator[_NamedQuantity]:
+        """Yield the cells, except for a benchmark's single runs that have nothing to show how noisy they are."""
+        design = self._design
+        pooled = set(
+            collect_cells(item for claim in design.hypotheses for item in claim.comparisons if _has_single_runs(item))
+        )
         for cell in design.cells:
-            if values := self._combine({cell: 1.0}, 0.0):
+            values = self._combine({cell: 1.0}, 0.0)
+            if values and not (cell in pooled and len(values.reported) == 1 and values.blocks is None):
                 yield _NamedQuantity(str(cell), "", RepeatedQuantity((values,), decides_verdict=False))
 
     def find_unequal_tables(self) -> list[str]:
@@ -288,6 +320,24 @@ class _BothSides:
         return RepeatedBlocks(reported, rerun, mean_shift, has_equal_trials=self._unequal_cells.isdisjoint(weights))
 
 
+def _has_single_runs(comparison: Comparison) -> bool:
+    """Return whether the comparison is about sampled tasks, and a model has only one run on one of them."""
+    return comparison.task_rule == "sampled" and any(len(group.seeds) == 1 for group in comparison.run_groups)
+
+
+def _pool_tasks(groups: Sequence[tuple[str | None, RepeatedValues]]) -> RepeatedValues:
+    """Return one difference for each task, given each run group's task and its contribution to the mean over tasks.
+
+    A single run does not show its seed noise. The variation between the tasks' differences includes that noise, so the
+    tasks take the place of seeds, as they do in the verdict.
+    """
+    totals: dict[str | None, FloatArray] = defaultdict(lambda: np.zeros(2))
+    for task, values in groups:
+        totals[task] += [values.reported_for_rerun.mean(), values.rerun.mean()]
+    reported, rerun = len(totals) * np.array(list(totals.values())).T
+    return RepeatedValues(reported, rerun, len(totals) * max(values.resolution for _, values in groups))
+
+
 def _index_values(measurements: Measurements) -> _ValuesByCell:
     values: _ValuesByCell = defaultdict(dict)
     for model, condition, measure, seed, value in measurements.trials.select(*TRIAL_COLUMNS, "value").iter_rows():
@@ -337,12 +387,14 @@ def _have_equal_values(first: pl.DataFrame, second: pl.DataFrame) -> bool:
     return bool(agreement.are_equal(first["value"].to_numpy(), second["value"].to_numpy()).all())
 
 
-def _describe_difference(comparison: Comparison) -> str:
+def _describe_difference(comparison: Comparison, design: Design) -> str:
     """Return the comparison's left side minus its right side. Statistics over tasks are taken as plain means here."""
     right = comparison.right.label
     text = f"{comparison.left.label} - {f'({right})' if ' ' in right else right}"
     if comparison.difference.nonlinear_statistics:
-        text += ", as a plain mean"
+        text = f"the plain means behind {comparison.text}"
+    if any(design.catalog.task_scale(cell.measure) == "log" for cell in comparison.cells):
+        text += ", on a log scale"
     return f"{comparison.scope.label}: {text}" if comparison.scope.label else text
 
 

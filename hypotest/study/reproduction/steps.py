@@ -16,7 +16,7 @@ from hypotest.registration.user_code import iter_plan_functions
 from hypotest.registration.workspace import PathLike
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.execution import ExecutionOptions
-from hypotest.spec.formatting import format_list
+from hypotest.spec.formatting import format_count, format_list
 from hypotest.spec.functions import is_function_reference
 from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressListener
@@ -109,7 +109,7 @@ def _run_again(
     listener: ProgressListener | None,
     require_consent: Callable[[ReproductionPreview], None],
 ) -> Reproduction:
-    from hypotest.study.reproduction.comparison import compare_trials, describe_exceptional_runs
+    from hypotest.study.reproduction.comparison import are_mostly_repeated, compare_trials, describe_exceptional_runs
     from hypotest.study.reproduction.project import find_project_files, make_printable
     from hypotest.study.reproduction.rerun import choose_seeds, draw_seeds, list_reported_seeds, make_runs
 
@@ -152,14 +152,14 @@ def _run_again(
     if exceptional_runs := describe_exceptional_runs(result.trials):
         notes.append(exceptional_runs)
     # Where runs are mostly repeatable, noise is no excuse for a verdict that the reviewer's trials do not give.
-    is_mostly_repeatable = exceptional_runs or all(trial.is_equal for trial in result.trials)
-    if is_mostly_repeatable and result.outcome == "consistent":
+    if are_mostly_repeated(result.trials) and result.outcome == "consistent":
         reasons += _describe_changed_verdicts(verdicts)
     if reasons and len(preview.seeds) == 1 and not is_complete:
         text = "One seed cannot tell a forged value from a run that collapsed by chance. Confirm this with --runs 3."
         notes.append(Note("single_seed_checked", text))
     if missing := reported.manifest.missing_trials:
-        notes.append(Note("missing_trials_skipped", f"The report lacks {len(missing):,} trials, which were not rerun."))
+        text = f"The report lacks {format_count(len(missing), 'trial')}, which the rerun left out too."
+        notes.append(Note("missing_trials_skipped", text))
     return dataclasses.replace(
         result,
         outcome="different" if reasons else result.outcome,
