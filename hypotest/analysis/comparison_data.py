@@ -45,6 +45,7 @@ class ComparisonData:
         max_bias: How far a measure's bias on a finite test set may have lowered and raised the estimate.
         diverged: The seeds or task indices at which a run diverged or failed. They are left out of `points`, and the
             sign test counts them against the prediction.
+        value_range: The smallest and the largest difference that is possible, for a probability of improvement.
     """
 
     analysis: AnalysisOptions
@@ -61,6 +62,7 @@ class ComparisonData:
     fixed_tasks: FixedTasks | None = None
     max_bias: Interval = (0.0, 0.0)
     diverged: tuple[int, ...] = ()
+    value_range: Interval | None = None
 
     @property
     def estimate(self) -> float:
@@ -127,5 +129,9 @@ class ComparisonData:
         if self.example_differences is not None and self.is_one_network:
             sample = dataclasses.replace(sample, values=self.example_differences)
         return dataclasses.replace(
-            sample, rare_allowance=self.rare_allowance, max_bias=self.max_bias, n_diverged=len(self.diverged)
+            sample,
+            rare_allowance=self.rare_allowance,
+            max_bias=self.max_bias,
+            n_diverged=len(self.diverged),
+            value_range=self.value_range,
         )

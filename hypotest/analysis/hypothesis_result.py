@@ -182,7 +182,9 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
         is_decided = judgement.verdict in ("supported", "refuted")
         is_over_runs = data.analysis.unit == "seed" and not data.is_one_network
         all_differences_equal = not data.sample.standard_errors and not comparison.is_constant
-        if is_decided and is_over_runs and all_differences_equal and data.analysis.test != "sign":
+        # Differences with a known range get a test that does hold for their mean.
+        is_replaced = all_differences_equal and data.analysis.test != "sign" and not data.value_range
+        if is_decided and is_over_runs and is_replaced:
             yield Note(
                 "about_most_not_mean",
                 f'In "{comparison.label}" every {noun} gave the same difference, so the p-value is that of a sign '

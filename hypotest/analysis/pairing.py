@@ -48,7 +48,9 @@ def pair_comparison(lookup: TrialLookup, comparison: Comparison) -> ComparisonDa
         data = _pair_by_task(lookup, comparison, values_by_group)
     else:
         data = _add_example_variation(lookup, comparison, _pair_by_unit(lookup, comparison, values_by_group))
-    return dataclasses.replace(data, max_bias=_estimate_bias(lookup, comparison), diverged=diverged)
+    return dataclasses.replace(
+        data, max_bias=_estimate_bias(lookup, comparison), diverged=diverged, value_range=comparison.improvement_range
+    )
 
 
 def values_by_run_group(lookup: TrialLookup, comparison: Comparison) -> list[dict[Cell, FloatArray]]:

@@ -165,6 +165,18 @@ class Comparison:
         """The tasks over which the comparison averages. It is empty for a comparison that is not over tasks."""
         return tuple(self.task_averages[0].arguments[0]) if self.task_averages else ()
 
+    @property
+    def improvement_range(self) -> tuple[float, float] | None:
+        """The limits of `left - right` if it holds only probabilities of improvement and numbers, or else None."""
+        averages, difference = self.task_averages, self.difference
+        if not averages or any(average.statistic != "improvement" for average in averages):
+            return None
+        factors = [difference.weights[average.cells[0]] * len(self.tasks) for average in averages]
+        return (
+            difference.constant + sum(factor for factor in factors if factor < 0),
+            difference.constant + sum(factor for factor in factors if factor > 0),
+        )
+
     @cached_property
     def task_of(self) -> dict[Cell, str]:
         """The task of each cell, in a comparison over tasks."""
@@ -489,7 +501,23 @@ class Design:
             notes.append(
                 Note("not_refutable", 'A "!=" prediction without a margin can be supported, but never refuted.')
             )
+        for comparison in claim.comparisons:
+            if comparison.tasks and comparison.is_against_constant and self.depends_on_logged_units(comparison):
+                text = (
+                    f'Under "task_scale: log", the number in "{comparison.label}" is compared with the natural '
+                    "logarithm of the measure, and not with the measure itself."
+                )
+                notes.append(Note("number_on_log_scale", text))
         return notes
+
+    def depends_on_logged_units(self, comparison: Comparison) -> bool:
+        """Return whether the difference would change if the measures with `task_scale: log` had other units.
+
+        Other units add the same number to each logarithm. That cancels out in `a - b`, but not in `a - 0.9 * b`.
+        """
+        weights = comparison.difference.weights
+        logged = [weight for cell, weight in weights.items() if self.catalog.task_scale(cell.measure) == "log"]
+        return abs(sum(logged)) > 1e-9 * sum(map(abs, logged))
 
     def required_comparisons(self, claim: ResolvedHypothesis) -> tuple[Comparison, ...]:
         """Return the comparisons in which a missing trial would invalidate the hypothesis."""

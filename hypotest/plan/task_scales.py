@@ -93,7 +93,8 @@ def find_logged_example_tests(design: Design) -> Iterator[Flaw]:
 def find_thresholds_on_logged_terms(design: Design) -> Iterator[Flaw]:
     """Yield a flaw where a number or a margin is applied to a single task's value under `task_scale: log`.
 
-    In `rmse[boston] < 5`, the author almost certainly means the error itself, and not its logarithm.
+    In `rmse[boston] < 5`, the author almost certainly means the error itself, and not its logarithm. The same holds for
+    the factor in `mean(ours) < 0.9 * mean(base)`, so a flaw is yielded for that too.
     """
     checked = [(("controls", name), comparisons) for name, comparisons in design.controls.items()]
     checked += [(("hypotheses", claim.name), claim.comparisons + claim.given) for claim in design.hypotheses]
@@ -107,6 +108,18 @@ def find_thresholds_on_logged_terms(design: Design) -> Iterator[Flaw]:
                     f'"{logged[0]}" into its logarithm.',
                     'For this prediction, declare the same quantity as a second measure without "task_scale".',
                     code="threshold_on_log_scale",
+                    cells=comparison.cells,
+                    where=where,
+                )
+                break
+            signs = {weight > 0 for weight in comparison.difference.weights.values() if weight}
+            if len(signs) == 2 and design.depends_on_logged_units(comparison):
+                yield Flaw(
+                    f'"{comparison.label}" weighs its sides unequally, but "task_scale: log" turns "{logged[0]}" into '
+                    "its logarithm. A factor would multiply the logarithm, and the verdict would depend on the units.",
+                    'Write a ratio as a margin. For "10% lower", use "mean(a) < mean(b)" with "margin: 0.105", which '
+                    "is -log(0.9).",
+                    code="factor_on_log_scale",
                     cells=comparison.cells,
                     where=where,
                 )

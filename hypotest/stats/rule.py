@@ -148,17 +148,7 @@ class DecisionRule:
             return above, below, True
         varies = sample.standard_errors > 0
         exact = True
-        # If all differences are equal, only a sign test applies: n differences on the same side have p = 2^-n.
-        sign_test_p = np.array(2.0**-sample.n)
-        unanimous = StatisticalEvidence(
-            p=sign_test_p,
-            log10_p=np.array(-sample.n * math.log10(2)),
-            posterior=NO_EVIDENCE.posterior,
-            deciding_p=sign_test_p,
-        )
-        signs = sample.sign_relative_to(boundary)
-        above = unanimous.where(signs == 1, NO_EVIDENCE)
-        below = unanimous.where(signs == -1, NO_EVIDENCE)
+        above, below = (_test_equal_differences(sample, side, boundary) for side in (1, -1))
         if varies.any():
             upper_tail, lower_tail, exact = self.paired_test.p_values(sample, boundary)
             posterior_above, posterior_below = self._posteriors(sample, boundary)
@@ -208,13 +198,24 @@ class DecisionRule:
         else:
             bound = sign_test_bound(sample, side, level, self.options.posterior, self._skew)
         downward_bias, upward_bias = sample.max_bias
-        return None if bound is None else bound - (upward_bias if side == 1 else downward_bias)
+        if bound is None:
+            return None
+        bound -= upward_bias if side == 1 else downward_bias
+        # Cutting a bound off at an impossible boundary could make it disagree with the verdict, so that is not done.
+        if sample.value_range:
+            low, high = sample.value_range
+            if all(low < boundary < high for boundary in comparison.boundaries):
+                return min(max(bound, low), high)
+        return bound
 
     def _bound_of_mean(self, comparison: TestedComparison, side: int, level: float) -> float | None:
         """Return a bound of the mean difference, using the widest half-width of all the criteria."""
         sample = comparison.sample
         mean, error = float(sample.means), float(sample.standard_errors)
         width = float(HalfWidth(sample, side, self._skew).at_level(level))
+        if not error and sample.value_range:  # This inverts `_test_equal_differences`.
+            limit = sample.value_range[0 if side == 1 else 1]
+            return float(limit + (mean - limit) * level ** (1 / sample.n))
         if not error:  # All differences are equal, so only the sign test applies.
             on_boundary = [boundary for boundary in comparison.boundaries if not sample.sign_relative_to(boundary)]
             centre = on_boundary[0] if on_boundary else mean
@@ -265,6 +266,24 @@ class DecisionRule:
             else:
                 too_narrow = middle
         return wide_enough
+
+
+def _test_equal_differences(sample: SampleSummary, side: int, boundary: float) -> StatisticalEvidence:
+    """Return the evidence for a difference above (`side` 1) or below (-1) the boundary, if all differences are equal.
+
+    In general only a sign test applies, in which each difference is on the predicted side with probability one half.
+    That is too low for a claim such as `improvement(a, b) > 0.9`: if the truth is 0.9, then `a` may win every run on
+    nine tasks in ten. If the differences have a known range, Markov's inequality gives the probability instead.
+    """
+    probability = np.array(0.5)
+    is_on_side = sample.sign_relative_to(boundary) == side
+    if sample.value_range:
+        limit = sample.value_range[0 if side == 1 else 1]
+        distance = np.maximum(side * (sample.means - limit), 1e-12)
+        probability = np.clip(side * (boundary - limit) / distance, 1e-12, 1.0)
+    p = probability**sample.n
+    evidence = StatisticalEvidence(p, sample.n * np.log10(probability), NO_EVIDENCE.posterior, deciding_p=p)
+    return evidence.where(is_on_side, NO_EVIDENCE)
 
 
 def _require_t_test(

@@ -79,6 +79,7 @@ class SampleSummary:
             must pass too.
         n_diverged: The number of seeds or tasks, not counted in `n`, in which a run diverged or failed. The sign test
             counts them as losses. Under any other test, this is 0.
+        value_range: The smallest and the largest difference that is possible, for a probability of improvement.
         is_simulated: Whether the studies are simulated. Only their verdicts are then needed, so the p-values may be
             computed by faster approximations.
         is_continuous: Whether `values` were drawn from a continuous distribution, and so have no ties.
@@ -93,6 +94,7 @@ class SampleSummary:
     max_bias: Interval = (0.0, 0.0)
     component_if_correlated: VarianceComponent | None = None
     n_diverged: int = 0
+    value_range: Interval | None = None
     is_simulated: bool = False
     is_continuous: bool = False
 

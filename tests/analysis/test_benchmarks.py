@@ -266,3 +266,44 @@ def test_under_the_sign_test_a_task_with_a_diverged_run_is_lost(tmp_path, predic
     result = judge(tmp_path, predict, ours, tasks="sampled", test="sign")
     assert (result.verdict, result.p) == ("supported", pytest.approx(9 / 256))
     assert result.comparisons[0].signs.diverged == (2,)
+
+
+@pytest.mark.parametrize(
+    ("predict", "chance", "verdict"),
+    [
+        ("improvement(ours, base) > 0.5", 0.5, "supported"),
+        ("improvement(ours, base) > 0.75", 0.75, "inconclusive"),
+        ("improvement(base, ours) < 0.1", 0.9, "inconclusive"),
+    ],
+)
+def test_winning_on_every_task_is_a_binomial_test_against_the_threshold(tmp_path, predict, chance, verdict):
+    result = judge(tmp_path, predict, BASE[:, :1] + 0.1, BASE[:, :1], tasks="sampled")
+    expected = stats.binomtest(8, 8, chance, alternative="greater")
+    assert (result.verdict, result.p) == (verdict, pytest.approx(expected.pvalue))
+    lowest = expected.proportion_ci(0.95).low - chance
+    bounds = (lowest, 1 - chance) if ">" in predict else (chance - 1, -lowest)
+    assert result.comparisons[0].bounds == pytest.approx(bounds)
+
+
+def test_the_bounds_of_a_probability_of_improvement_do_not_exceed_one(tmp_path):
+    result = judge(tmp_path, "improvement(ours, base) > 0.5", OURS + 1, tasks="fixed")
+    assert result.verdict == "supported" and result.comparisons[0].bounds[1] == pytest.approx(1 - 0.5)
+
+
+def check_on_log_scale(folder, predict):
+    write_table(folder, rows(ours=OURS, base=BASE))
+    entries = {"analysis": {"tasks": "sampled"}, "measures": {"value": {"task_scale": "log"}}}
+    return hypotest.check(write_plan(folder, {"h": claim(predict)}, **entries))
+
+
+@pytest.mark.parametrize("predict", ["mean(ours.test) < 0.9 * mean(base.test)", "ours.test < 0.9 * base.test"])
+def test_a_factor_is_not_applied_to_a_logarithm(tmp_path, predict):
+    with raises("factor_on_log_scale", "margin"):
+        check_on_log_scale(tmp_path, predict)
+
+
+@pytest.mark.parametrize(
+    ("predict", "is_noted"), [("mean(ours.test) < 0.5", True), ("mean(ours.test - base.test) < 0", False)]
+)
+def test_a_number_that_is_compared_with_a_logarithm_gets_a_note(tmp_path, predict, is_noted):
+    assert ("number_on_log_scale" in codes(check_on_log_scale(tmp_path, predict).warnings)) == is_noted

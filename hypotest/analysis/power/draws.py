@@ -68,6 +68,7 @@ class StudySampler:
                 components=(*sample.components, *example_components),
                 values=None if sample.values is None else sample.values + mean[:, None],
                 rare_allowance=effect.rare_allowance,
+                value_range=effect.value_range,
             )
 
     def _combine_run_groups(self, groups: Sequence[SampleSummary], effect: AssumedEffect) -> SampleSummary:

@@ -61,6 +61,7 @@ class AssumedEffect:
             applies.
         group_weights: The factor by which each run group enters its side, such as 1/26 in a mean over 26 data sets.
         fixed_tasks: Under `tasks: fixed`, the object that combines the run groups of all tasks. Otherwise None.
+        value_range: The smallest and the largest difference that is possible, for a probability of improvement.
     """
 
     mean: float
@@ -70,6 +71,7 @@ class AssumedEffect:
     rare_allowance: RareExampleAllowance | None = None
     group_weights: Sequence[float] = (1.0,)
     fixed_tasks: FixedTasks | None = None
+    value_range: tuple[float, float] | None = None
 
 
 def effect_from_expectation(
@@ -139,7 +141,8 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     ]
     mean = on_boundary[0] if on_boundary else mean
     if comparison.task_rule == "sampled":
-        return AssumedEffect(mean, run_noise=(NoiseModel(differences_by_task(comparison, group_differences).std),))
+        task_noise = NoiseModel(differences_by_task(comparison, group_differences).std)
+        return AssumedEffect(mean, run_noise=(task_noise,), value_range=comparison.improvement_range)
     noise = [_fit_noise(differences) for differences in group_differences]
     if comparison.task_rule:
         # Correlations between many tasks would be spurious if estimated from a pilot's few seeds, so they are dropped.
