@@ -58,6 +58,7 @@ EXIT_STATUSES = """\
 A [node without the statistics libraries](running.md#a-minimal-installation) exits with 0 once the trials are stored. |
 | 1 | A run or a verification failed. If only some runs of a script failed, the report is still written. |
 | 2 | The input is not valid. The message names the file and the line, and suggests a remedy. |
+| 3 | `--require supported` was given, and a hypothesis is not supported. |
 | 130 | The command was interrupted. |
 """
 

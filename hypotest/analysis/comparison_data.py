@@ -26,8 +26,8 @@ class ComparisonData:
 
     Attributes:
         analysis: The plan's analysis options.
-        run_differences: Each run group's contribution to `left - right`, seed by seed. Paired runs form one group,
-            which holds the whole differences. For an unpaired `a - b`, one group holds `a` and the other `-b`.
+        differences_by_run_group: Each run group's contribution to `left - right`, seed by seed. Paired runs form one
+            group, which holds the whole differences. For an unpaired `a - b`, one group holds `a` and the other `-b`.
         points: The seed, class label or task index of each entry of `left` and `right`. Under `unit: example`, the
             points are classes too, and an entry is the mean over a class. It is empty if there are several run groups.
         left: The left side's value at each point. With several run groups, it has a value for each of the side's own
@@ -49,7 +49,7 @@ class ComparisonData:
     """
 
     analysis: AnalysisOptions
-    run_differences: tuple[Differences, ...]
+    differences_by_run_group: tuple[Differences, ...]
     points: tuple[int, ...]
     left: FloatArray
     right: FloatArray
@@ -72,13 +72,13 @@ class ComparisonData:
     @property
     def is_one_network(self) -> bool:
         """Whether each run group has a single difference, so that nothing shows how seeds vary."""
-        return all(runs.n == 1 for runs in self.run_differences)
+        return all(runs.n == 1 for runs in self.differences_by_run_group)
 
     @cached_property
     def sample(self) -> SampleSummary:
         """The summary of all differences, which is the input of the tests."""
-        all_positions = [slice(None)] * len(self.run_differences)
-        mean = math.fsum(runs.mean for runs in self.run_differences)
+        all_positions = [slice(None)] * len(self.differences_by_run_group)
+        mean = math.fsum(runs.mean for runs in self.differences_by_run_group)
         return dataclasses.replace(self._summarize(all_positions), means=np.array(mean))
 
     def side_mean(self, side: LinearCombination) -> float:
@@ -90,7 +90,7 @@ class ComparisonData:
 
     def summarize_leave_one_out(self) -> SampleSummary:
         """Summarise n subsamples at once, where subsample i leaves out difference i."""
-        (differences,) = self.run_differences  # This applies only to paired runs.
+        (differences,) = self.differences_by_run_group  # This applies only to paired runs.
         n = differences.n
         return self._summarize([np.array([np.delete(np.arange(n), omitted) for omitted in range(n)])])
 
@@ -99,7 +99,9 @@ class ComparisonData:
         assert self.example_variation
         return dataclasses.replace(
             self,
-            run_differences=tuple(dataclasses.replace(runs, values=runs.values[:1]) for runs in self.run_differences),
+            differences_by_run_group=tuple(
+                dataclasses.replace(runs, values=runs.values[:1]) for runs in self.differences_by_run_group
+            ),
             points=self.points[:1],
             left=self.left[:1],
             right=self.right[:1],
@@ -110,8 +112,8 @@ class ComparisonData:
 
     def _summarize(self, positions: Sequence[NDArray[np.intp] | slice]) -> SampleSummary:
         """Summarise the differences at `positions`. A two-dimensional index gives one subsample per row."""
-        tolerance = max(runs.tolerance for runs in self.run_differences)
-        values = [runs.values[indices] for runs, indices in zip(self.run_differences, positions, strict=True)]
+        tolerance = max(runs.tolerance for runs in self.differences_by_run_group)
+        values = [runs.values[indices] for runs, indices in zip(self.differences_by_run_group, positions, strict=True)]
         if len(values) == 1 or all(differences.shape[-1] == 1 for differences in values):
             folds = None if self.is_by_task else self.analysis.folds
             sample = samples.summarize_paired(np.sum(values, axis=0), tolerance, folds)

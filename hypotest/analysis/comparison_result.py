@@ -38,7 +38,9 @@ def build_unmeasured_result(comparison: Comparison, n: int) -> ComparisonResult:
         by_construction=comparison.is_constant,  # The trials cancel out, as in `a - a`.
         n=n,
         # The size of each independent group of runs. It is empty if the test is on one difference per seed or per task.
-        runs=() if comparison.task_rule == "sampled" else tuple(len(group.seeds) for group in comparison.unpaired),
+        runs=()
+        if comparison.task_rule == "sampled"
+        else tuple(len(group.seeds) for group in comparison.independent_groups),
         left=SideResult(label=comparison.left.label, constant=not comparison.left.weights),
         right=SideResult(label=comparison.right.label, constant=not comparison.right.weights),
     )

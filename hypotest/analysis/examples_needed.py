@@ -57,7 +57,7 @@ def _count_examples(data: ComparisonData) -> int | None:
     """Return the number of examples behind a comparison, or None if they add nothing to its uncertainty."""
     if data.analysis.unit == "example":
         return data.sample.n
-    return data.example_variation.n_examples if data.examples else None
+    return data.example_variation.n_examples if data.example_variation else None
 
 
 def _extrapolate(sample: SampleSummary, factor: float) -> SampleSummary:

@@ -151,9 +151,9 @@ def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
             )
         elif any(
             differences.n < len(runs.seeds)
-            for differences, runs in zip(data.run_differences, comparison.run_groups, strict=True)
+            for differences, runs in zip(data.differences_by_run_group, comparison.run_groups, strict=True)
         ):
-            distinct_counts = format_list(differences.n for differences in data.run_differences)
+            distinct_counts = format_list(differences.n for differences in data.differences_by_run_group)
             yield (
                 Note(
                     "some_seeds_copies",
@@ -257,7 +257,7 @@ def _fits_over_models(judgement: Judgement) -> Iterator[HierarchicalFit]:
     for group in groups.values():
         if len(group) > 1 and all(robustness.has_independent_differences(tested.data[index]) for index in group):
             # These comparisons are paired by seed, so each has a single array of differences.
-            samples = [tested.data[index].run_differences[0] for index in group]
+            samples = [tested.data[index].differences_by_run_group[0] for index in group]
             yield robustness.fit_hierarchical_model(
                 group, samples, supported=judgement.verdict == "supported", analysis=analysis
             )

@@ -142,11 +142,10 @@ class HypothesisTester:
         distinct_positions = self._inspector.distinct_seed_positions_by_group(comparison)
         for group, positions in zip(comparison.run_groups, distinct_positions, strict=True):
             run_groups.append(replace(group, seeds=tuple(group.seeds[position] for position in positions)))
-        # `unpaired` holds the run groups of an unpaired comparison, and is empty for a paired one.
-        if not comparison.unpaired:
+        if not comparison.independent_groups:
             return run_groups[0]
         smallest_group_seeds = min((runs.seeds for runs in run_groups), key=len)
-        return replace(comparison, seeds=smallest_group_seeds, unpaired=tuple(run_groups))
+        return replace(comparison, seeds=smallest_group_seeds, independent_groups=tuple(run_groups))
 
 
 def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis: AnalysisOptions) -> CheckResult:
@@ -155,7 +154,7 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
     A comparison with a constant must hold in every seed. Any other comparison, and any comparison on a single network,
     must hold on the mean. A missing trial fails the check.
     """
-    every_seed = comparison.is_against_constant and analysis.unit == "seed" and not comparison.unpaired
+    every_seed = comparison.is_against_constant and analysis.unit == "seed" and not comparison.independent_groups
 
     def result(passed: bool, **fields: object) -> CheckResult:
         return CheckResult(
@@ -173,7 +172,7 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
         values = {}
         for group_values in values_by_run_group(lookup, comparison):
             values.update(group_values)
-        if comparison.unpaired:  # The run groups have different seeds, so only their means can be compared.
+        if comparison.independent_groups:  # The run groups have different seeds, so only their means can be compared.
             values = {cell: cell_values.mean(keepdims=True) for cell, cell_values in values.items()}
         differences = differences_with_round_off(lookup, comparison, values)
         # A side without weights is a plain number.

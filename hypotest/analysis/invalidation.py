@@ -148,7 +148,7 @@ class InvalidationChecker:
         worst = min(copies, key=lambda entry: entry.n_distinct)
         comparison = comparisons[worst.comparison_index]
         seeds = f"the {len(worst.group.seeds):,} seeds"
-        if comparison.unpaired:  # The other groups may well vary, so the message must say which one does not.
+        if comparison.independent_groups:  # The other groups may well vary, so the message must say which one does not.
             model, condition, _measure = worst.group.cells[0]
             seeds += f' of "{model}.{condition}"' if condition else f' of "{model}"'
         count = (

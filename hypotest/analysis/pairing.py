@@ -73,7 +73,7 @@ def _pair_by_unit(
     analysis = lookup.design.plan.analysis
     tested_values = reported_values = values_by_group
     # `points` are the seeds or classes for which the report lists each side's value.
-    points = () if comparison.unpaired else comparison.seeds
+    points = () if comparison.independent_groups else comparison.seeds
     # The allowance for rare examples is computed from blocks, so each example is passed as a block of size one.
     examples_as_blocks = {}
     if analysis.unit != "seed":
@@ -87,7 +87,9 @@ def _pair_by_unit(
         }
     return ComparisonData(
         analysis,
-        run_differences=tuple(map(partial(differences_with_round_off, lookup), comparison.run_groups, tested_values)),
+        differences_by_run_group=tuple(
+            map(partial(differences_with_round_off, lookup), comparison.run_groups, tested_values)
+        ),
         points=points,
         left=_side_values(comparison.left, reported_values),
         right=_side_values(comparison.right, reported_values),
@@ -110,7 +112,7 @@ def _pair_by_task(
     cell_means = _cell_means(values_by_group)
     return ComparisonData(
         lookup.design.plan.analysis,
-        run_differences=(benchmark.differences_by_task(comparison, group_differences),),
+        differences_by_run_group=(benchmark.differences_by_task(comparison, group_differences),),
         points=tuple(position for position, task in enumerate(comparison.tasks) if task in measured_tasks),
         left=benchmark.side_by_task(comparison, comparison.left, cell_means),
         right=benchmark.side_by_task(comparison, comparison.right, cell_means),
@@ -154,7 +156,7 @@ def _without_diverged_runs(lookup: TrialLookup, comparison: Comparison) -> tuple
         diverged = tuple(position for position, task in enumerate(comparison.tasks) if task in failed_tasks)
         n_remaining = len(comparison.tasks) - len(diverged)
         remaining_groups = tuple(group for group in groups if group.task not in failed_tasks)
-        remainder = dataclasses.replace(comparison, unpaired=remaining_groups)
+        remainder = dataclasses.replace(comparison, independent_groups=remaining_groups)
     else:
         (diverged,) = failed_seeds_by_group  # The sign test needs paired runs, which form a single group.
         remaining_seeds = tuple(seed for seed in comparison.seeds if seed not in diverged)

@@ -39,7 +39,7 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     """
     if not has_independent_differences(data) or data.analysis.test == "sign":
         return None
-    (differences,) = data.run_differences
+    (differences,) = data.differences_by_run_group
     analysis = data.analysis
     reason = _reason_to_skip_robust_fit(differences, analysis)
     if reason:
@@ -160,7 +160,7 @@ def _fit_random_effects(
 
 def has_independent_differences(data: ComparisonData) -> bool:
     """Return whether there are several paired differences that are not cross-validation folds."""
-    is_paired = len(data.run_differences) == 1  # Paired runs form a single run group.
+    is_paired = len(data.differences_by_run_group) == 1  # Paired runs form a single run group.
     return is_paired and not data.is_one_network and (data.is_by_task or not data.analysis.folds)
 
 

@@ -51,12 +51,12 @@ def keep_freed_memory() -> Iterator[None]:
 
 
 @contextmanager
-def explain_out_of_memory(network_name: str, fixed_batch_activity: str | None = None) -> Iterator[None]:
+def explain_out_of_memory(network_name: str, advise_smaller_batch_for: str | None = None) -> Iterator[None]:
     """Turn an out-of-memory error into a `RunError` that says what to do.
 
     Args:
         network_name: The network that is being run, as the message should name it.
-        fixed_batch_activity: What is being done, such as "training" or "a swap", if the plan sets its batch size.
+        advise_smaller_batch_for: What is being done, such as "training" or "a swap", if the plan sets its batch size.
             hypotest cannot reduce such a batch size, so the message tells the user about it.
     """
     try:
@@ -65,9 +65,9 @@ def explain_out_of_memory(network_name: str, fixed_batch_activity: str | None = 
         if not is_out_of_memory(error):
             raise
         batch_advice = ""
-        if fixed_batch_activity:
+        if advise_smaller_batch_for:
             batch_advice = (
-                f'The "batch" of {fixed_batch_activity} affects the results, so hypotest does not reduce it '
+                f'The "batch" of {advise_smaller_batch_for} affects the results, so hypotest does not reduce it '
                 "automatically, but you can lower it in the plan. "
             )
         raise RunError(

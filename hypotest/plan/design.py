@@ -136,9 +136,9 @@ class Comparison:
         is_constant: Whether the trials cancel out, so that the difference is the same whatever is measured.
         base_models: The models from which the compared models are derived.
         dependency_models: The compared models, their source models, and the base models of both.
-        unpaired: The run groups, if the runs are not paired by seed or belong to different tasks. Each group is itself
-            a `Comparison`, whose difference is that group's part of the whole difference: `a - b` has the parts `a`
-            and `-b`.
+        independent_groups: The run groups, if the runs are not paired by seed or belong to different tasks. Each group
+            is itself a `Comparison`, whose difference is that group's part of the whole difference: `a - b` has the
+            parts `a` and `-b`.
         task_rule: "sampled" or "fixed" if the runs are grouped by a benchmark's tasks, and otherwise None.
         task: If this object is a run group of such a comparison, the task that its runs belong to.
     """
@@ -152,7 +152,7 @@ class Comparison:
     is_constant: bool
     base_models: frozenset[str] = frozenset()
     dependency_models: frozenset[str] = frozenset()
-    unpaired: tuple["Comparison", ...] = ()
+    independent_groups: tuple["Comparison", ...] = ()
     task_rule: TaskRule | None = None
     task: str | None = None
 
@@ -186,7 +186,7 @@ class Comparison:
     @property
     def run_groups(self) -> tuple["Comparison", ...]:
         """The independent groups of runs. Trials are paired by seed within a group, but not between groups."""
-        return self.unpaired or (self,)
+        return self.independent_groups or (self,)
 
     @property
     def run_group_weights(self) -> list[float]:
@@ -205,7 +205,9 @@ class Comparison:
     def with_first_seeds(self, seeds: int) -> "Comparison":
         """Return the comparison restricted to its first `seeds` seeds."""
         return replace(
-            self, seeds=self.seeds[:seeds], unpaired=tuple(group.with_first_seeds(seeds) for group in self.unpaired)
+            self,
+            seeds=self.seeds[:seeds],
+            independent_groups=tuple(group.with_first_seeds(seeds) for group in self.independent_groups),
         )
 
     @property

@@ -34,7 +34,7 @@ def fill_analysis_defaults(section: Mapping[str, Any], format: int) -> dict[str,
     return (_FORMAT_1_ANALYSIS_DEFAULTS if format == 1 else {}) | dict(section)
 
 
-def fill_method_defaults(plan: Plan, written_models: Mapping[str, Mapping[str, Any]], format: int) -> Plan:
+def fill_unlearning_defaults(plan: Plan, written_models: Mapping[str, Mapping[str, Any]], format: int) -> Plan:
     """Give the unlearning options that a plan file leaves out their original defaults, if its format is 1.
 
     Args:

@@ -259,7 +259,7 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
         yield "from a sign test"
     # `links` are a comparison's one-sided tests.
     elif any(comparison.links and has_equal_differences(comparison) for comparison in hypothesis.comparisons):
-        yield "from a sign test where all differences are equal"
+        yield "from a test for differences that are all equal"
     if any(comparison.bias for comparison in hypothesis.comparisons):
         yield "adjusted for the bias of the calibration error"
     if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):

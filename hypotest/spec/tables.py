@@ -386,7 +386,7 @@ class TableMeasure(Options):
         return (self.prediction or "prediction") if self.measure else self.column
 
     @property
-    def main_column_key(self) -> str:
+    def main_column_option_name(self) -> str:
         """The option that names `main_column`."""
         if not self.measure:
             return "column"

@@ -144,3 +144,12 @@ def test_a_comparison_imports_no_heavy_library():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "polars" in imported and not imported & {"pymc", "matplotlib", "torch", "pingouin", "pandas"}
+
+
+def test_a_metric_is_computed_from_predictions():
+    case = Path(__file__).parents[1] / "cases/results/predictions_and_labels/data"
+    flags = "--example id --metric f1 --prediction predicted_label --label true_label --positive yes"
+    done = invoke(f'hypotest compare "{case}/{{model}}.csv" {flags} --predict "alder > birch" --json')
+    assert done.exit_code == 0, done.output
+    (hypothesis,) = json.loads(done.stdout)["hypotheses"]
+    assert hypothesis["comparisons"][0]["estimate"] == pytest.approx(0.323, abs=5e-4)  # From the case's header.

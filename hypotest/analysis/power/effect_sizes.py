@@ -174,7 +174,7 @@ def control_pass_probability(control: Comparison, effect: AssumedEffect, n: int)
 
     A comparison with a constant must hold in every seed. Any other comparison must hold on the mean.
     """
-    every_seed = control.is_against_constant and not control.unpaired
+    every_seed = control.is_against_constant and not control.independent_groups
     std = math.hypot(*(noise.std for noise in effect.run_noise)) / (1 if every_seed else math.sqrt(n))
     distances = np.array([test.predicted_sign * (effect.mean - test.boundary) for test in control.one_sided_tests])
     probabilities = special.ndtr(distances / std) if std else distances > 0

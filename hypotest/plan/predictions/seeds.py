@@ -42,7 +42,7 @@ def assign_seeds(
     # The comparison gets the seeds of its smallest group. A group with a single run is treated as a constant, so it
     # is chosen only if every group has a single run.
     smallest_group_seeds = min((group.seeds for group in unpaired), key=lambda seeds: (len(seeds) == 1, len(seeds)))
-    return replace(comparison, seeds=smallest_group_seeds, unpaired=tuple(unpaired))
+    return replace(comparison, seeds=smallest_group_seeds, independent_groups=tuple(unpaired))
 
 
 def _check_no_partial_overlap(
@@ -98,7 +98,7 @@ def resolve_shared_seeds(
 
 def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog) -> None:
     """Check that a hypothesis's comparison has enough runs, a valid unit and, in a cross-validation, all folds."""
-    for run_group in comparison.unpaired:
+    for run_group in comparison.independent_groups:
         model = run_group.cells[0].model
         # A group with a single run is treated as a constant, which is right only for one fixed, finished network.
         # `max_seeds` is the number of seeds in the comparison's largest run group.

@@ -36,7 +36,7 @@ def split_by_task(
     # The comparison gets the seeds of its smallest group. A group with a single run is treated as a constant, so it
     # is chosen only if every group has a single run.
     fewest_seeds = min((group.seeds for group in groups), key=lambda seeds: (len(seeds) == 1, len(seeds)))
-    return replace(comparison, seeds=fewest_seeds, unpaired=groups, task_rule=analysis.tasks)
+    return replace(comparison, seeds=fewest_seeds, independent_groups=groups, task_rule=analysis.tasks)
 
 
 def check_testable_over_tasks(comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog) -> None:

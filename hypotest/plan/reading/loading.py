@@ -9,7 +9,12 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any, TypeVar
 
-from hypotest.plan.formats import CURRENT_FORMAT, apply_format_defaults, fill_analysis_defaults, fill_method_defaults
+from hypotest.plan.formats import (
+    CURRENT_FORMAT,
+    apply_format_defaults,
+    fill_analysis_defaults,
+    fill_unlearning_defaults,
+)
 from hypotest.plan.predictions import grammar
 from hypotest.plan.predictions.grammar import prediction_error_context
 from hypotest.plan.reading import commands
@@ -91,7 +96,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         reject_task_scales_without_tasks(plan)
         if plan.models:
             written_models = read_section(values, "models", models=(), build=lambda entry, entry_phrase: entry)
-            plan = fill_method_defaults(plan, written_models, format)
+            plan = fill_unlearning_defaults(plan, written_models, format)
         return apply_format_defaults(_fill_default_model_and_measure(plan), format)
 
 

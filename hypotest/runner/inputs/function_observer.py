@@ -73,7 +73,9 @@ class FunctionObserver:
         self._running_file: str | None = None
         self._called_functions: set[tuple[str, str]] = set()
         self._buffered_data_events: list[tuple[Event, set[str]]] | None = None
-        """The events that `reading_data` buffers. It is None unless the user's function that loads data is running."""
+        """The events that `skip_reads_of_many_data_files` buffers. It is None unless the user's function that loads
+        data is running.
+        """
         self._watcher: FolderWatcher | None = None
         self._is_traced = True
         """Whether every file that was opened so far is certain to have caused an event."""
@@ -148,7 +150,7 @@ class FunctionObserver:
             self._running_file = None
 
     @contextmanager
-    def reading_data(self) -> Iterator[None]:
+    def skip_reads_of_many_data_files(self) -> Iterator[None]:
         """Buffer the file events of a function that loads data, and record them only if few files were opened."""
         buffered: list[tuple[Event, set[str]]] = []
         self._buffered_data_events = buffered

@@ -110,7 +110,7 @@ class ResultReader:
             headers = sorted({header for table in tables for header in table.sheet.header if header})
             choices = format_list(f'"{name}"' for name in (headers if is_metric else columns)) or "none"
             remedy = f"The results have the columns: {choices}. Name the right one under measures: "
-            remedy += f"{{{strip_sweep_label(measure)}: {{{options.main_column_key}: ...}}}}."
+            remedy += f"{{{strip_sweep_label(measure)}: {{{options.main_column_option_name}: ...}}}}."
             if len(columns) == 1 and not is_metric:
                 self.name_corrections["column", column] = columns[0]
                 remedy += f" {_STAYS_CONFIRMATORY}"

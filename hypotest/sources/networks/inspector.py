@@ -93,7 +93,9 @@ class NetworkInspector(Inspector):
 
     def no_op_step_flaws(self, comparison: Comparison, paired: ComparisonData) -> Iterator[Flaw]:
         """Yield a flaw if both sides of a comparison are equal because a user's function changed nothing."""
-        differences, *other_run_groups = paired.run_differences  # There are several groups only if runs are unpaired.
+        differences, *other_run_groups = (
+            paired.differences_by_run_group
+        )  # There are several groups only if runs are unpaired.
         if other_run_groups:
             return
         # A constant in the prediction, as in `a > b - 0.01`, is part of the differences and has to be removed.

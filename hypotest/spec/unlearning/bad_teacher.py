@@ -7,11 +7,11 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_number
 from hypotest.spec.measures.base import TRAINING_STEP_COST
 from hypotest.spec.options import non_default_fields, option
-from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
+from hypotest.spec.unlearning.base import ForgetAndRetainBatchMethod, SgdMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class BadTeacher(MixedBatchMethod, SgdMethod):
+class BadTeacher(ForgetAndRetainBatchMethod, SgdMethod):
     """Trains the network to imitate a random network on the forget set, and the original network on the retain set."""
 
     method: Literal["bad_teacher"] = option("The name of the unlearning method")

@@ -116,7 +116,7 @@ class SgdMethod(UnlearningMethod):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MixedBatchMethod(UnlearningMethod):
+class ForgetAndRetainBatchMethod(UnlearningMethod):
     """Base class of the methods that can mix retained images into their batches of the forget set."""
 
     retain_share: float = option(

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.base import MixedBatchMethod
+from hypotest.spec.unlearning.base import ForgetAndRetainBatchMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class ForwardOnly(MixedBatchMethod):
+class ForwardOnly(ForgetAndRetainBatchMethod):
     """A placebo: runs forward passes over the forget set without changing any weight."""
 
     method: Literal["forward_only"] = option("The name of the unlearning method")

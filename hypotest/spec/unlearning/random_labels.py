@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
+from hypotest.spec.unlearning.base import ForgetAndRetainBatchMethod, SgdMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomLabels(MixedBatchMethod, SgdMethod):
+class RandomLabels(ForgetAndRetainBatchMethod, SgdMethod):
     """Trains on the forget set with wrong labels, which are drawn at random for each batch."""
 
     method: Literal["random_labels"] = option("The name of the unlearning method")

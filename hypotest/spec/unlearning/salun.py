@@ -6,11 +6,11 @@ from typing import Literal
 
 from hypotest.spec.measures.base import TRAINING_STEP_COST
 from hypotest.spec.options import option
-from hypotest.spec.unlearning.base import MixedBatchMethod, SgdMethod
+from hypotest.spec.unlearning.base import ForgetAndRetainBatchMethod, SgdMethod
 
 
 @dataclass(frozen=True, kw_only=True)
-class Salun(MixedBatchMethod, SgdMethod):
+class Salun(ForgetAndRetainBatchMethod, SgdMethod):
     """SalUn: trains on random wrong labels, updating only the weights with the largest gradients on the forget set."""
 
     method: Literal["salun"] = option("The name of the unlearning method")

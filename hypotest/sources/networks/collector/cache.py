@@ -63,7 +63,7 @@ class ResourceCache:
     def load_dataset(self, options: DataOptions) -> Dataset:
         """Return the dataset that the options describe, reading it on first use."""
         if options.content_key not in self._datasets:
-            with self.observer.reading_data():
+            with self.observer.skip_reads_of_many_data_files():
                 self._datasets[options.content_key] = load_dataset(
                     options, self.resolve_path, self.user_code, self.device, self._report_progress
                 )

@@ -338,7 +338,7 @@ class NetworkEvaluation:
             progress.begin(f"{self._label}: estimating {'class ' if request.per_class else ''}statistics")
             sample = request.sample
             auxiliary = self._inputs.load_auxiliary_data(sample.data) if sample and sample.data else None
-            with explain_out_of_memory(self._label, fixed_batch_activity="a swap"):
+            with explain_out_of_memory(self._label, advise_smaller_batch_for="a swap"):
                 stored = self.weights.put(
                     key, estimate_statistics(intervened, request, progress.advance, auxiliary), version_hash
                 )

@@ -274,7 +274,7 @@ class NetworkWeights:
         services = StoreBackedServices(self._source_models, self._data, self._store, version_hash, progress, name)
         user_code = self._inputs.cache.user_code
         with (
-            explain_out_of_memory(name, fixed_batch_activity="training"),
+            explain_out_of_memory(name, advise_smaller_batch_for="training"),
             locate_errors_at("models", self._origin_model),
         ):
             unmodified = IntervenedModel(network, self._data, self._seed)
@@ -316,7 +316,7 @@ class NetworkWeights:
             if options.unlearn:
                 progress.begin(f"{self._label}: unlearning")
                 with (
-                    explain_out_of_memory(self._label, fixed_batch_activity="unlearning"),
+                    explain_out_of_memory(self._label, advise_smaller_batch_for="unlearning"),
                     locate_errors_at("models", self._model, "unlearn"),
                 ):
                     unlearn(network, self._data, options.unlearn, self._seed, user_code, progress.advance)

@@ -216,7 +216,7 @@ def _map_measures_to_table_names(sheet: Sheet, table_measures: list[str], plan: 
             metric_name = plan.table_measures[name].measure
             if metric_name:
                 remedy = suggest_choices(table_name, filter(None, sheet.header), "Its columns are")
-                key = plan.table_measures[name].main_column_key
+                key = plan.table_measures[name].main_column_option_name
                 raise InputError(
                     f'{sheet.path} has no column "{table_name}" for the "{key}" of "{name}".',
                     remedy,
