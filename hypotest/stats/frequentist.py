@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # It loads `scipy.stats`, which is slow to import, only on first use.
 from numpy.typing import ArrayLike, NDArray
-from scipy import optimize, special, stats
+from scipy import optimize, special
 
 from hypotest.stats.differences import FLOAT32_ROUND_OFF, MAX_T, Differences, FloatArray, Interval
 
@@ -35,7 +36,7 @@ def log_t_tail(t: ArrayLike, df: FloatArray | float, tail: FloatArray | None = N
         x, df = t[underflows], np.broadcast_to(df, t.shape)[underflows]
         k = np.arange(12)[:, None]
         series = 1 + np.cumprod(-(k + 0.5) / (df / 2 + 1 + k) * df / x**2, axis=0).sum(axis=0)
-        result[underflows] = stats.t.logpdf(x, df) + np.log1p(x**2 / df) + np.log(series / x)
+        result[underflows] = scipy.stats.t.logpdf(x, df) + np.log1p(x**2 / df) + np.log(series / x)
     return result
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads `scipy.stats`, which is slow to import, only on first use.
 
 from hypotest.stats.differences import FloatArray
 
@@ -42,7 +42,7 @@ def wilcoxon_test(distances: FloatArray, tolerance: float) -> SignFlipPValues:
     Ranks are doubled so that mean ranks are integers, which keeps the test exact with ties.
     """
     distances = _merge_ties(distances, tolerance)
-    doubled_ranks = 2 * stats.rankdata(np.abs(distances))
+    doubled_ranks = 2 * scipy.stats.rankdata(np.abs(distances))
     if len(distances) > MAX_RANKS_FOR_CONVOLUTION:
         return _enumerate_signs(np.copysign(doubled_ranks, distances), tolerance=0.5)
     probabilities = rank_sum_distribution(doubled_ranks.astype(int))
@@ -125,7 +125,7 @@ def _binomial_pmf(count: int) -> FloatArray:
     They are exact whenever a float can represent them, so that round-off cannot push a p-value equal to alpha below it.
     """
     if count > 52:  # A float64 has 52 bits of fraction.
-        return np.asarray(stats.binom.pmf(np.arange(count + 1), count, 0.5))
+        return np.asarray(scipy.stats.binom.pmf(np.arange(count + 1), count, 0.5))
     return np.array([math.comb(count, heads) / 2**count for heads in range(count + 1)])
 
 

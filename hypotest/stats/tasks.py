@@ -12,7 +12,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads `scipy.stats`, which is slow to import, only on first use.
 
 from hypotest.stats.differences import FloatArray
 from hypotest.stats.samples import SampleSummary, summarize_independent, summarize_paired
@@ -35,7 +35,7 @@ def interquartile_pseudo_scores(scores: Sequence[FloatArray]) -> list[FloatArray
     lower_quartile, upper_quartile = np.quantile(pooled, [0.25, 0.75], axis=-1, keepdims=True)
     winsorised = [np.clip(runs, lower_quartile, upper_quartile) for runs in scores]
     winsorised_mean = np.mean([runs.mean(axis=-1, keepdims=True) for runs in winsorised], axis=0)
-    interquartile_mean = np.asarray(stats.trim_mean(pooled, 0.25, axis=-1))[..., None]
+    interquartile_mean = np.asarray(scipy.stats.trim_mean(pooled, 0.25, axis=-1))[..., None]
     return [interquartile_mean + 2 * (runs - winsorised_mean) for runs in winsorised]
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads `scipy.stats`, which is slow to import, only on first use.
 
 from hypotest.analysis.power.effect_sizes import AssumedEffect, NoiseModel
 from hypotest.spec.analysis import AnalysisOptions
@@ -156,4 +156,4 @@ def _draw_skewness(n: int) -> FloatArray:
     It is independent of the sample's mean and standard deviation, so it can be drawn separately from them.
     """
     drawn = np.random.default_rng(1).standard_normal((max(3, min(n, _MAX_N_FOR_SKEWNESS)), N_SIMULATED_STUDIES))
-    return np.asarray(stats.skew(drawn) * math.sqrt(len(drawn) / n))
+    return np.asarray(scipy.stats.skew(drawn) * math.sqrt(len(drawn) / n))

@@ -398,6 +398,8 @@ def _union_of_examples(
 
     Connected cells share one array object, so callers can compare the arrays by identity.
     """
+    if not examples_by_cell:  # A table without examples need not wait for the import.
+        return {}
     from scipy.cluster.hierarchy import DisjointSet
 
     connected_cells = DisjointSet(examples_by_cell)
