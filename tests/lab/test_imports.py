@@ -7,7 +7,7 @@ import pytest
 import hypotest
 
 PACKAGE = Path(hypotest.__file__).parent
-FILES = sorted([*PACKAGE.glob("lab/**/*.py"), *PACKAGE.glob("file_formats/*.py")])
+FILES = sorted([*PACKAGE.glob("lab/**/*.py"), *PACKAGE.glob("file_formats/*.py"), *PACKAGE.glob("metrics/*.py")])
 
 
 def imported(node):
@@ -23,7 +23,7 @@ def imported(node):
 
 
 def foreign(source):
-    own = ("hypotest.spec", "hypotest.files", "hypotest.file_formats", "hypotest.lab")
+    own = ("hypotest.spec", "hypotest.files", "hypotest.file_formats", "hypotest.metrics", "hypotest.lab")
     allowed = tuple(f"{name}." for name in (*sys.stdlib_module_names, "torch", "numpy", *own))
     return [name for name in imported(ast.parse(source)) if not f"{name}.".startswith(allowed)]
 

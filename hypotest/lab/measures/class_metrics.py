@@ -7,7 +7,7 @@ its own block sums, and the `SampleLimits` that the analysis needs with them.
 import numpy as np
 import torch
 
-from hypotest import metrics
+import hypotest.metrics as metrics
 from hypotest.lab.blocks import assign_blocks
 from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.data.splits import SplitView
