@@ -91,11 +91,10 @@ class TableInspector(Inspector):
                     families[f'"{strip_sweep_label(name)}"'] = None
         if not families:
             return HypothesisRemarks()
-        note = Note(
-            "members_from_table",
-            f"The plan does not list the members of {format_list(families)}, "
-            "so the verdict applies to those that the table holds.",
-        )
+        is_over_tasks = bool(self.design.plan.table and self.design.plan.table.task)
+        unlisted = "its tasks" if is_over_tasks else f"the members of {format_list(families)}"
+        text = f"The plan does not list {unlisted}, so the verdict rests on those that the table holds."
+        note = Note("members_from_table", text)
         return HypothesisRemarks(scope_notes=(note,))
 
     def _run_group(self, cell: Cell) -> Hashable:
