@@ -218,3 +218,54 @@ def test_export_writes_the_table_of_results():
 def test_a_notebook_shows_the_table_and_a_figure_with_names_as_text():
     html = hypotest.compare({"<i>ours": OURS, "base": BASE})._repr_html_()
     assert states(html, "<table>", "<img ", "<b>76.85 ± 0.24</b>", "&lt;i&gt;ours") and "<i>" not in html
+
+
+def predictions_by_method():
+    """Return 40 labels, with a column of predictions for `ours` (36 are right) and for `base` (20 are right)."""
+    labels = ["[music]", "[loud noise]"] * 20
+    columns = {name: labels[:right] + labels[right:][::-1] for name, right in {"ours": 36, "base": 20}.items()}
+    return pd.DataFrame({"id": range(40), "label": labels, **columns})
+
+
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_prediction_in_brackets_is_a_class_and_not_a_curve(is_wide):
+    frame = predictions_by_method()
+    if not is_wide:
+        frame = frame.melt(["id", "label"], var_name="model", value_name="prediction")
+    prediction = "{model}" if is_wide else None
+    result = hypotest.compare(frame, metric="accuracy", prediction=prediction, example="id", predict="ours > base")
+    assert result.is_supported
+    entries = entries_of(result.to_markdown())
+    assert float(entries["ours", "accuracy"].strip("*")) == 36 / 40
+    assert float(entries["base", "accuracy"].strip("*")) == 20 / 40
+
+
+def test_a_list_of_texts_is_refused_as_a_prediction_instead_of_being_split_into_steps():
+    rows = [(name, number, ["the cat sat"], "the cat sat") for name in RUNS for number in range(100)]
+    frame = pd.DataFrame(rows, columns=["model", "id", "prediction", "label"])
+    with raises("list_instead_of_text"):
+        hypotest.compare(frame, metric="wer", example="id", repeats="last", predict="ours < base")
+
+
+def test_the_columns_of_labels_and_weights_are_not_methods():
+    frame = predictions_by_method()
+    by_metric = hypotest.compare(frame, metric="accuracy", prediction="{model}", example="id")
+    scores = frame[["ours", "base"]].eq(frame["label"], axis=0).assign(id=frame["id"], words=frame["id"] % 3 + 1)
+    by_weight = hypotest.compare(scores, measure="{model}", weight="words", example="id")
+    for result in (by_metric, by_weight):
+        assert [hypothesis.name for hypothesis in result.verdicts] == ["base != ours"]
+
+
+def test_paired_series_whose_indexes_are_in_different_orders_are_refused():
+    with raises("series_in_different_order"):
+        hypotest.compare({"ours": pd.Series(OURS), "base": pd.Series(BASE).sort_values()}, paired=True)
+    # Series that were cut from one long frame have different row numbers, and are paired by position.
+    series = {name: pd.DataFrame(ROWS).query(f"method == {name!r}")["acc"] for name in ("base", "ours")}
+    assert str(hypotest.compare(series, paired=True)) == str(hypotest.compare(RUNS, paired=True))
+
+
+def test_the_error_for_a_wide_frame_shows_the_option_that_reads_it():
+    frame = pd.DataFrame(RUNS).rename_axis("seed")
+    with pytest.raises(hypotest.InputError, match=re.escape('measure="{model}"')):
+        hypotest.compare(frame)
+    assert hypotest.compare(frame, measure="{model}").is_supported

@@ -91,6 +91,9 @@ def _ask_for_roles(call: CompareCall, sheet: "Sheet") -> str | None:
     lines.append(
         f"  {call.command} {' '.join(additions)}" if call.command else f"  compare(..., {', '.join(additions)})"
     )
+    if "model" in questions and "measure" in questions:
+        pattern = call.spell("measure", '"{model}"' if call.command else "{model}")
+        lines.append(f"If each method has its own column, give {pattern} in place of the first two.")
     if "seed" in questions:
         lines.append(
             f"In place of {call.spell('seed', 'COLUMN')}, give {call.spell('example', 'COLUMN')} if each row scores a "

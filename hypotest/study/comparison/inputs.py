@@ -5,8 +5,10 @@ Results that are in memory are written to a temporary file, so that the same rea
 
 import csv
 import io
+import itertools
 import numbers
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -45,6 +47,8 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
     if isinstance(results, str | os.PathLike):
         return TableInput(os.fspath(results))
     if isinstance(results, Mapping):
+        if options.get("paired"):
+            _require_same_order(results)
         return _from_lists(results, measure=options.get("measure", "value"))
     if isinstance(results, list | tuple) and results and all(isinstance(path, str | os.PathLike) for path in results):
         paths = list(dict.fromkeys(map(os.fspath, results)))
@@ -64,6 +68,23 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
         '{"ours": [76.9, 76.5], "base": [76.1, 75.8]}.',
         code="unsupported_results",
     )
+
+
+def _require_same_order(runs_by_model: Mapping[Any, Any]) -> None:
+    """Raise `InputError` if two pandas Series have the same index in different orders, as they do after sorting."""
+    # A list has an `index` too, but that is a method.
+    indexes = {
+        model: runs.index.tolist()
+        for model, runs in runs_by_model.items()
+        if hasattr(getattr(runs, "index", None), "tolist")
+    }
+    for (first, first_index), (second, second_index) in itertools.combinations(indexes.items(), 2):
+        if first_index != second_index and Counter(first_index) == Counter(second_index):
+            raise InputError(
+                f'"{first}" and "{second}" have the same index in different orders, but runs are paired by position.',
+                "To pair them by their index, call sort_index() on each. To pair them by position, pass lists.",
+                code="series_in_different_order",
+            )
 
 
 def _from_lists(runs_by_model: Mapping[Any, Any], measure: str) -> TableInput:

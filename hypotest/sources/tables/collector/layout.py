@@ -131,7 +131,16 @@ def _curve_columns(plan: Plan, table: TableOptions, mentioned: MentionedNames) -
     names = {table.value or "value", *measure_column_names(plan, mentioned), *assumed_measures(plan, mentioned)}
     # The option `values` maps texts, such as grades, to numbers. The entries of such a measure stay text.
     graded = {options.column or name for name, options in plan.table_measures.items() if options.values}
-    return (names | mentioned.terms_without_model | mentioned.conditions) - graded
+    # A row holds one prediction, and a class or a text such as "[music]" must stay as it is written.
+    predicted = {
+        column
+        for name, options in plan.table_measures.items()
+        if options.label_column
+        for column in (name, options.main_column)
+    }
+    if predicted and measure_column_names(plan, mentioned) <= predicted:
+        return set()  # Then a column that is named after a model holds predictions too.
+    return (names | mentioned.terms_without_model | mentioned.conditions) - graded - predicted
 
 
 def _reference_columns(plan: Plan) -> list[str]:
@@ -626,9 +635,10 @@ def _match_measure_columns(
         if column_id:
             exact_columns[name] = column_id
     rows = [{_ORIGINAL_COLUMN_ID: column, "measure": name} for name, column in exact_columns.items()]
-    candidates = {
-        column: header for column, header in columns_without_role.items() if column not in exact_columns.values()
-    }
+    # A pattern such as "{model}" also matches the headers of the labels and the weights, which are not models.
+    companions = [name for options in plan.table_measures.values() for name in (options.label_column, options.weight)]
+    taken_columns = {*exact_columns.values(), *map(sheet.find_column, filter(None, companions))}
+    candidates = {column: header for column, header in columns_without_role.items() if column not in taken_columns}
     for pattern, name in patterns.items():
         with locate_errors_at("measures", name, "column"):
             captures = match_captures(pattern, list(candidates.values()), make_name_matcher(plan))
