@@ -86,10 +86,26 @@ class TextRecords(TensorRecords):
                 "Join each pair of texts into one column of the table.",
                 code="cannot_replace_text_pair",
             )
+        return self.get_row_numbers(record_ids) + self._tokenize_columns((column,))
+
+    def get_row_numbers(self, record_ids: Any) -> Any:
+        """Map record ids to their rows of the table. A row's number is also the id of its own text."""
         # Each tokenised column takes one consecutive range of ids, with one id for each row.
-        row_numbers = record_ids % len(self._table)
-        first_id = self._tokenize_columns((column,))
-        return row_numbers + first_id
+        return record_ids % len(self._table)
+
+    def get_tokens(self, record_id: int) -> list[int]:
+        """Return the token ids of one text."""
+        return list(map(int, self._rows[record_id][TOKENS_KEY]))
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        """Return the text that token ids stand for, including any special tokens."""
+        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
+
+    def normalize_word(self, word: str) -> str | None:
+        """Return a word as `decode` spells it, for example in lower case, or None if it is not in the vocabulary."""
+        tokens = self._tokenizer.encode(word, add_special_tokens=False)
+        is_unknown = self._tokenizer.unk_token_id in tokens and word != self._tokenizer.unk_token
+        return None if is_unknown else self.decode(tokens).strip()
 
     def get_column(self, column: str) -> list[Any]:
         """Return the raw values of a column, or raise `InputError` if there is no such column."""
