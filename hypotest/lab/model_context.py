@@ -6,6 +6,8 @@ These checks run before the plan is locked. The runner implements `ModelContext`
 from collections.abc import Iterable
 from typing import Protocol
 
+import torch
+
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.readers.corrupted import CorruptedFile
 from hypotest.lab.data.splits import SplitView
@@ -60,6 +62,9 @@ class ModelContext(Protocol):
 
     def open_corrupted_file(self, options: DataOptions) -> CorruptedFile:
         """Return a file of corrupted test images that a step names."""
+
+    def load_direction(self, path: str) -> torch.Tensor:
+        """Return the vector in a file that a step names."""
 
 
 def describe_inputs(data: Dataset) -> str:

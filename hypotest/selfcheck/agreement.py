@@ -28,8 +28,10 @@ from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.training.loop import train
 from hypotest.lab.unlearning import unlearn
 from hypotest.spec.conditions import Condition, UnchangedCondition
+from hypotest.spec.conditions.ablate_direction import AblateDirection
 from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.adapt import Adapt, CustomAdapt
+from hypotest.spec.conditions.add import AddDirection
 from hypotest.spec.conditions.attack import Attack, NormBall
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
@@ -79,6 +81,9 @@ CONDITIONS: dict[str, Condition] = {
     "like": ResolvedAblation(
         ablate="zero", layers=("body.1",), channels=(0,), matched_control_draws=((1, ("body.1",)),)
     ),
+    "ablate, direction": AblateDirection(ablate="direction", direction="vector", layers=("body.4",)),
+    "add": AddDirection(add="vector", scale=2, layers=("attention",), position=(0, -1)),
+    "like, a direction": AddDirection(add="vector", layers=("body.4",), is_matched_control=True),
     "adapt, batch": Adapt(adapt="batch", batch=16),
     "adapt, tent": Adapt(adapt="tent", batch=16),
     "adapt, your own": CustomAdapt(adapt="functions.py:use_batch_statistics", batch=16),
@@ -250,6 +255,7 @@ class _CaseRunner:
             self._user_code,
             lambda intervened_model, request, _: estimate_statistics(intervened_model, request),
             services=self,
+            load_direction=lambda _: torch.linspace(-1, 2, 8),  # The layers that the cases name have 8 channels.
         )
         return dict(
             run_conditions(

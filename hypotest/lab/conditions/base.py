@@ -9,12 +9,14 @@ import functools
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from hypotest.lab.data.dataset import ProgressCallback, Split, fits_on_accelerator, no_progress
 from hypotest.lab.data.splits import SplitView
+from hypotest.lab.direction_files import read_direction
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext
@@ -37,6 +39,7 @@ class StepContext:
         on_progress: Called with the amount of work done.
         services: Gives access to other models' networks, stored attack results and files of corrupted images.
         mean_activations: A cache of the mean activations that this network's ablations have needed so far.
+        load_direction: Returns the vector that a step names, as `direction_files.to_direction` gives it.
     """
 
     user_code: UserCodeLoader
@@ -44,6 +47,7 @@ class StepContext:
     on_progress: ProgressCallback = no_progress
     services: RunnerServices | None = None
     mean_activations: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    load_direction: Callable[[str], torch.Tensor] = lambda path: read_direction(Path(path))
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from hypotest.spec import measures
 from hypotest.spec.conditions import STEP_KINDS, ComposedCondition, Condition, UnchangedCondition, steps
 from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.direction import DirectionStep
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.measures.base import Measure
@@ -77,7 +78,7 @@ def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
         )
     if "sweep" in entry and kinds[0] not in _KINDS_WITH_KEYWORD_SWEEP:
         remedy = (
-            "Only swaps and ablations accept a keyword such as each_layer. Here, list the values, as in sweep: "
+            "Only swap, ablate and add accept a keyword such as each_layer. Here, list the values, as in sweep: "
             "{options.layer: [a, b]}."
         )
         raise InputError(
@@ -141,7 +142,9 @@ def resolve_condition_lists(
             steps_by_member = _append_part(steps_by_member, name, part, resolved, index)
         for full_name, step_list in steps_by_member.items():
             # A keyword sweep such as `sweep: each_layer` is expanded only later, but it counts as a sweep too.
-            sweep_count = sum(isinstance(step, Swap | Ablate) and step.sweep is not None for step in step_list)
+            sweep_count = sum(
+                isinstance(step, Swap | Ablate | DirectionStep) and step.sweep is not None for step in step_list
+            )
             is_family_member = full_name != name  # A member is called `name[label]`.
             if is_family_member:
                 sweep_count += 1

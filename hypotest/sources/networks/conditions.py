@@ -17,6 +17,7 @@ from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.ablation import ResolvedAblation, walk_steps
 from hypotest.spec.conditions.adapt import AdaptationStep
 from hypotest.spec.conditions.base import Step, source_models
+from hypotest.spec.conditions.direction import DirectionStep, MatchableStep
 from hypotest.spec.conditions.like import MatchedControl
 from hypotest.spec.conditions.network_structure import NetworkStructure, SweepDescription
 from hypotest.spec.conditions.swap import Swap
@@ -140,7 +141,7 @@ class ConditionResolver:
             if isinstance(step, MatchedControl):
                 matched_controls = self._matched_controls(step.like, step.among, entry, entries_in_progress)
                 step_labels = list(matched_controls)
-            elif isinstance(step, Swap | ResolvedAblation) and step.sweep:
+            elif isinstance(step, Swap | ResolvedAblation | DirectionStep) and step.sweep:
                 step_labels = step.sweep_labels(self._structure)
             step_is_sweep = None not in step_labels
             if step_is_sweep:
@@ -159,7 +160,7 @@ class ConditionResolver:
                 if matched_controls:
                     # A matched control that is not a sweep itself has the key None, and is added to every member.
                     addition = matched_controls.get(label) or matched_controls[None]
-                elif isinstance(step, ResolvedAblation):
+                elif isinstance(step, ResolvedAblation | DirectionStep):
                     ablation = step.resolve_layers(self._structure, label)
                     addition = ResolvedCondition(entry, (ablation,), step.layer_sweep, referenced_names)
                 elif isinstance(step, Swap):
@@ -231,16 +232,15 @@ class ConditionResolver:
         controls = {}
         for label, target_name in chosen.items():
             target = members[target_name]
-            ablations = [step for step in target.steps if isinstance(step, ResolvedAblation)]
-            # Only a matched control has layers from which to choose its sites at random.
-            is_control_itself = any(ablation.matched_control_draws for ablation in ablations)
+            ablations = [step for step in target.steps if isinstance(step, MatchableStep)]
+            is_control_itself = any(ablation != ablation.underlying_ablation for ablation in ablations)
             if not ablations or is_control_itself:
                 problem = f'"like" in condition "{entry}" refers to "{name}", which does not ablate specific sites.'
                 raise InputError(
-                    problem, 'Refer to a condition that has "ablate".', code="control_without_ablation"
+                    problem, 'Refer to a condition that has "ablate" or "add".', code="control_without_ablation"
                 ).at(*where)
             control_steps = tuple(
-                step.to_matched_control(self._structure, among) if isinstance(step, ResolvedAblation) else step
+                step.to_matched_control(self._structure, among) if isinstance(step, MatchableStep) else step
                 for step in target.steps
             )
             controls[label] = ResolvedCondition(

@@ -30,8 +30,8 @@ from hypotest.sources.networks.flaws import (
     match_leak_controls,
 )
 from hypotest.spec import trial_diagnostics
-from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.attack import Attack
+from hypotest.spec.conditions.direction import DirectionStep, MatchableStep
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list, replace_image_noun, strip_sweep_label
 from hypotest.spec.notes import Note
@@ -275,13 +275,13 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
     """Yield a note if a hypothesis ablates particular sites and no hypothesis compares them with a matched control."""
     catalog = get_network_catalog(design)
 
-    def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, ResolvedAblation]]:
+    def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, MatchableStep]]:
         """Return the sites that the cell ablates or, with `as_control`, those for which it is a matched control."""
         model_sites = set()
         for step in catalog.steps(cell):
-            if not isinstance(step, ResolvedAblation):
+            if not isinstance(step, MatchableStep):
                 continue
-            is_matched_control = bool(step.matched_control_draws)  # Only a matched control chooses its sites at random.
+            is_matched_control = step != step.underlying_ablation
             if is_matched_control == as_control:
                 model_sites.add((cell.model, step.underlying_ablation))
         return model_sites
@@ -289,7 +289,7 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
     sites_by_cell = {cell: ablated_sites(cell, as_control=False) for cell in claim.cells}
     if not any(sites_by_cell.values()):
         return
-    controlled: set[tuple[str, ResolvedAblation]] = set()
+    controlled: set[tuple[str, MatchableStep]] = set()
     for other_claim in design.hypotheses:
         for comparison in (*other_claim.comparisons, *other_claim.given):
             targets = [ablated_sites(cell, as_control=False) for cell in comparison.cells]
@@ -300,8 +300,11 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
     )
     if names:
         quoted = format_list((f'"{name}"' for name in names), 4)
+        uncontrolled = set().union(*sites_by_cell.values()) - controlled
+        has_only_directions = all(isinstance(step, DirectionStep) for _, step in uncontrolled)
+        alternative = "a random direction" if has_only_directions else "ablating the same number of other sites"
         yield Note(
             "no_matched_control",
-            f"No hypothesis compares {quoted} with a matched control, so ablating the same number of other sites "
+            f"No hypothesis compares {quoted} with a matched control, so {alternative} "
             f"might have the same effect. The condition {{like: {next(iter(names))}}} would be such a control.",
         )

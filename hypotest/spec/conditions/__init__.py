@@ -2,8 +2,9 @@
 
 Start with `base.py`, which defines `Step` and the base classes that several kinds share. Most other modules define one
 kind of step and are discovered automatically. Their torch implementations are under `lab/conditions`, in files of the
-same names. Three modules support them: `network_structure.py` describes a network's layers, `ablation.py` resolves an
-ablation against those layers, and `statistics.py` describes where replacement normalisation statistics come from.
+same names. Four modules support them: `network_structure.py` describes a network's layers, `ablation.py` resolves an
+ablation against those layers, `statistics.py` describes where replacement normalisation statistics come from, and
+`direction.py` holds what `add` and `ablate: direction` share, in this package and in `lab/conditions`.
 """
 
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from hypotest.spec.options import Options
 _ORDER = (
     "swap",
     "ablate",
+    "ablate_direction",
+    "add",
     "like",
     "text",
     "adapt",

@@ -87,7 +87,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """
     file, part = split_checkpoint_path(path)
     _require_file(file)
-    content = _load(file)
+    content = load_tensor_file(file)
     state_dicts = dict(_find_state_dicts(content))
     key = _find_conventional_key(content, state_dicts)
     if part:
@@ -148,8 +148,8 @@ def _require_file(path: Path) -> None:
     raise InputError(f"the checkpoint {path} is a folder, not a file.", remedy, code="checkpoint_is_folder")
 
 
-def _load(path: Path) -> Any:
-    """Load a checkpoint, detecting its format from the content and not from the file's extension."""
+def load_tensor_file(path: Path) -> Any:
+    """Safely load a PyTorch or safetensors file, detecting its format from the content and not from its extension."""
     from safetensors.torch import load_file
 
     try:

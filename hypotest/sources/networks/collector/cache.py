@@ -12,6 +12,7 @@ from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.loading import describe_missing_data, load_dataset
 from hypotest.lab.data.readers.corrupted import read_corrupted_file
 from hypotest.lab.device import choose_device, deterministic_mode
+from hypotest.lab.direction_files import read_direction
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.imports import FreshImports
 from hypotest.lab.models.building import list_model_submodules, list_norm_layers
@@ -59,6 +60,7 @@ class ResourceCache:
         self._datasets: dict[Hashable, Dataset] = {}
         # Reads a file of images that were corrupted in advance, as in CIFAR-10-C.
         self.load_corrupted = functools.cache(lambda path: read_corrupted_file(self.resolve_path(path)))
+        self.load_direction = functools.cache(lambda path: read_direction(self.resolve_path(path)))
 
     def load_dataset(self, options: DataOptions) -> Dataset:
         """Return the dataset that the options describe, reading it on first use."""

@@ -232,7 +232,9 @@ class NetworkEvaluation:
         services = StoreBackedServices(
             self._source_models, self._data, self._store, version_hash, progress, self._label
         )
-        step_context = StepContext(user_code, get_statistics, progress.advance, services)
+        step_context = StepContext(
+            user_code, get_statistics, progress.advance, services, load_direction=self._inputs.load_direction
+        )
         measures_by_condition = {
             condition: list(map(self._catalog.measure, cells)) for condition, cells in missing.items()
         }

@@ -7,6 +7,7 @@ import torch
 
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.readers.corrupted import CorruptedFile
+from hypotest.lab.direction_files import hash_direction
 from hypotest.lab.hashing import hash_tensors
 from hypotest.lab.hub import HubRepository
 from hypotest.lab.models.building import build_network
@@ -89,6 +90,12 @@ class NetworkInputs:
         file = self.cache.load_corrupted(step.extra_data.path)
         self._require_unchanged(step.extra_data, file.digest)
         return file
+
+    def load_direction(self, path: str) -> torch.Tensor:
+        """Return the vector in a file that a step names."""
+        vector = self.cache.load_direction(path)
+        self._require_unchanged(DataOptions(path=path), hash_direction(vector))
+        return vector
 
     def _require_unchanged(self, options: DataOptions, digest: str) -> None:
         if digest != self.catalog.data_hash(options):

@@ -124,7 +124,8 @@ def _try_step_or_measure(
     user_code = inputs.cache.user_code
     if isinstance(options, Step):
         with locate_errors_under("conditions", condition_name), torch.no_grad():
-            return dry_run_step(options, unmodified_model, StepContext(user_code))
+            context = StepContext(user_code, load_direction=inputs.load_direction)
+            return dry_run_step(options, unmodified_model, context)
     n_images = max(DRY_RUN_IMAGES, 4 * len(unmodified_model.data.classes))
     fraction = min(1.0, n_images / inputs.count_examples(cell))
     fraction = math.ceil(fraction * 1e6) / 1e6  # Round up to six decimals.

@@ -8,6 +8,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import torch
+
 from hypotest.lab.conditions.base import StepUsage, validate_step
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.readers.corrupted import CorruptedFile
@@ -80,6 +82,9 @@ class ModelDataContext:
 
     def open_corrupted_file(self, options: DataOptions) -> CorruptedFile:
         return self._cache.load_corrupted(options.path)
+
+    def load_direction(self, path: str) -> torch.Tensor:
+        return self._cache.load_direction(path)
 
     def check_cell(self, cell: Cell) -> Iterator[Note | Flaw]:
         """Check a cell's measure and condition against the data, and yield warnings and flaws."""

@@ -1,0 +1,145 @@
+"""Steering and directional ablation: add a vector to the outputs of layers, or project it out of them.
+
+This implements both `add` and `ablate: direction`. As for other ablations, applying the step only attaches an edit to
+the model. The vector has one number for each channel, and acts alike at each token or pixel.
+"""
+
+import dataclasses
+import functools
+
+import torch
+
+from hypotest.lab.conditions.ablate import get_affected_sites, validate_sites
+from hypotest.lab.conditions.base import (
+    StepContext,
+    StepUsage,
+    apply_step,
+    dry_run_step,
+    hash_extra_data,
+    validate_step,
+)
+from hypotest.lab.direction_files import hash_direction
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.model_context import CheckFindings, ModelContext
+from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
+from hypotest.lab.models.inspection.activation_sites import ActivationSite
+from hypotest.lab.models.network import Network
+from hypotest.lab.passes.edits import EditBatch, SiteHook, get_site_layouts
+from hypotest.spec.conditions.ablate_direction import AblateDirection
+from hypotest.spec.conditions.add import AddDirection
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.direction import DirectionStep
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_count
+
+
+@apply_step.register
+def _apply_direction(
+    step: AddDirection | AblateDirection,
+    intervened_model: IntervenedModel,
+    earlier_steps: tuple[Step, ...],
+    context: StepContext,
+) -> IntervenedModel:
+    edit = _DirectionEdit(step, context.load_direction(step.path), intervened_model)
+    return dataclasses.replace(intervened_model, activation_edits=(*intervened_model.activation_edits, edit))
+
+
+class _DirectionEdit:
+    """The edit that adds or removes one direction during forward passes."""
+
+    def __init__(self, step: DirectionStep, vector: torch.Tensor, intervened_model: IntervenedModel) -> None:
+        self._step = step
+        self._vector = vector
+        self._network = intervened_model.network
+        self._seed = intervened_model.seed
+        self.sites = get_affected_sites(step.site_selection)
+
+    def make_hooks(self, batch: EditBatch) -> dict[ActivationSite, SiteHook]:
+        """Return, for each site, the function that changes its activations in this batch."""
+        _validate_layers(self._step, self._vector, self._network)
+        # In float64, the norm of a very short or very long vector neither underflows nor overflows.
+        vectors = self._vector.double()[None]
+        if self._step.is_matched_control:
+            vectors = self._draw_unit_vectors(batch) * vectors.norm()
+        if isinstance(self._step, AddDirection):
+            vectors = self._step.scale * vectors
+        else:
+            vectors = vectors / vectors.norm(dim=1, keepdim=True)
+        return dict.fromkeys(self.sites, functools.partial(self._change_activations, vectors.float()))
+
+    def _draw_unit_vectors(self, batch: EditBatch) -> torch.Tensor:
+        """Draw a uniformly random direction for each example, as a tensor of shape (examples, channels).
+
+        An example's draw depends only on the example, the seed and the vector that is matched. The members of a sweep
+        over scales or layers therefore share their random directions, as they share the vector itself.
+        """
+        random_stream_label = f"like direction {hash_direction(self._vector)}"
+        if random_stream_label not in batch.cache:
+            ids = batch.split_view.ids[batch.index]
+            generators = batch.split_view.get_generators(self._seed, random_stream_label, ids)
+            draws = [torch.randn(len(self._vector), generator=each, dtype=torch.float64) for each in generators]
+            batch.cache[random_stream_label] = torch.stack([draw / draw.norm() for draw in draws])
+        unit_vectors: torch.Tensor = batch.cache[random_stream_label]
+        return unit_vectors
+
+    def _change_activations(
+        self, vectors: torch.Tensor, tensor: torch.Tensor, layout: ActivationLayout, call_number: int
+    ) -> torch.Tensor:
+        """Return a copy of `tensor` with `vectors` added or projected out.
+
+        `vectors` has one row for each example, or a single row for all. For a projection, its rows have norm 1.
+        """
+        result = tensor.clone()
+        token_indices = self._step.site_selection.token_indices
+        positions = list(token_indices) if token_indices else slice(None)
+        original = layout.to_batch_first_channels_last(tensor)[:, positions]
+        # Broadcast over tokens or pixels.
+        vectors = vectors.to(original.device).view(len(vectors), *[1] * (original.dim() - 2), -1)
+        if isinstance(self._step, AddDirection):
+            changed = original + vectors
+        else:
+            changed = original - (original * vectors).sum(-1, keepdim=True) * vectors
+        layout.to_batch_first_channels_last(result)[:, positions] = changed.to(result.dtype)
+        return result
+
+
+def _validate_layers(step: DirectionStep, vector: torch.Tensor, network: Network) -> None:
+    """Raise `InputError` unless each layer has the step's positions, and as many channels as the vector has numbers."""
+    validate_sites(step.site_selection, network)
+    for site, layouts in get_site_layouts(network, get_affected_sites(step.site_selection)).items():
+        for layout in layouts:
+            if layout.channel_axis is None or layout.batch_axis is None:
+                raise InputError(
+                    f"a direction cannot be used at {site}, because hypotest cannot identify the examples and the "
+                    "channels in its output.",
+                    "Choose a block, or the convolution, linear layer or normalisation layer that produces the "
+                    "channels.",
+                    code="no_channel_axis",
+                    where=("layers",),
+                )
+            if layout.shape[-1] != len(vector):
+                raise InputError(
+                    f"the vector in {step.path} has {format_count(len(vector), 'number')}, but the output of {site} "
+                    f"has {format_count(layout.shape[-1], 'channel')}.",
+                    "Use a vector that was computed for this layer of this network, or choose another layer.",
+                    code="direction_width_mismatch",
+                    where=step.extra_data_keys,
+                )
+
+
+@dry_run_step.register
+def _dry_run_direction(step: DirectionStep, intervened_model: IntervenedModel, context: StepContext) -> IntervenedModel:
+    """Check that the vector fits the layers, and that the outputs depend on them."""
+    _validate_layers(step, context.load_direction(step.path), intervened_model.network)
+    return dry_run_step(step.site_selection, intervened_model, context)
+
+
+@validate_step.register
+def _validate_direction(step: DirectionStep, model_context: ModelContext, usage: StepUsage) -> CheckFindings:
+    """Check that each text has the step's token positions."""
+    return validate_step(step.site_selection, model_context, usage)
+
+
+@hash_extra_data.register
+def _hash_direction_file(step: DirectionStep, model_context: ModelContext) -> str:
+    return hash_direction(model_context.load_direction(step.path))

@@ -1,0 +1,132 @@
+"""The base class of the steps that act along a direction in a layer's activations.
+
+A direction is a vector with one number for each channel of a layer. `AddDirection` adds it to the layer's output, and
+`AblateDirection` projects it out. Both choose their layers and token positions as an ablation does, so they leave that
+to an ablation of the same sites (`site_selection`).
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from hypotest.spec.conditions.ablation import ResolvedAblation
+from hypotest.spec.conditions.base import ExtraDataStep
+from hypotest.spec.conditions.network_structure import NetworkStructure, SweepDescription
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import InlineText, code_span, format_list, format_noun_list
+from hypotest.spec.kinds import SplitLookup
+from hypotest.spec.options import internal_option, option
+
+FILE_DESCRIPTION = (
+    "a .npy, .npz, .pt or .safetensors file, relative to the plan, with one number for each channel. If the file holds "
+    "several vectors, write FILE#KEY"
+)
+"""How the reference describes the option that names the vector's file."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectionStep(ExtraDataStep):
+    """Base class of the steps that change the outputs of layers along a vector from a file."""
+
+    layers: tuple[str, ...] = option(
+        "The names or glob patterns of the modules whose outputs are changed", min_length=1
+    )
+    position: tuple[int | Literal["first", "last"], ...] | None = option(
+        "The token positions to change, written as for an ablation. By default all are changed", None, min_length=1
+    )
+    sweep: Literal["each_layer"] | None = option(
+        "Turns the condition into a family with one member for each layer", None
+    )
+    is_matched_control: bool = internal_option(False)
+    """Whether each example gets a random vector of the same norm in place of the vector in the file."""
+
+    changes = "activations"
+    needs_dry_run = True
+    is_user_facing = False
+    methods_paragraph = (
+        "The matched control of a direction replaces its vector by one of the same norm, whose direction is drawn "
+        "uniformly at random for each seed and image, and is the same at all layers and positions."
+    )
+
+    @property
+    def path(self) -> str:
+        """The vector's file, as the plan writes it."""
+        return str(getattr(self, self._path_key))
+
+    @property
+    def _path_key(self) -> str:
+        return str(self.extra_data_keys[0])
+
+    @property
+    def extra_data(self) -> DataOptions:
+        return DataOptions(path=self.path)
+
+    def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
+        """Return a copy in which the hash of the vector, if it is known, takes the place of its path."""
+        return replace(self, **{self._path_key: get_data_hash(self.extra_data) or self.path})  # type: ignore[arg-type]
+
+    @property
+    def is_random(self) -> bool:
+        return self.is_matched_control
+
+    @property
+    def site_selection(self) -> ResolvedAblation:
+        """An ablation of the layers and positions at which this step acts."""
+        return ResolvedAblation(ablate="zero", layers=self.layers, position=self.position, sweep=self.sweep)
+
+    def _with_sites_of(self, ablation: ResolvedAblation) -> Self:
+        return replace(self, layers=ablation.layers or (), position=ablation.position)
+
+    def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        return self._with_sites_of(self.site_selection.canonicalize(resolve_split))
+
+    @property
+    def layer_sweep(self) -> SweepDescription | None:
+        """The description of the sweep over layers, or None if there is no such sweep."""
+        sweep = self.site_selection.layer_sweep
+        return sweep._replace(caption=sweep.caption.replace("ablated", "changed")) if sweep else None
+
+    def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...]:
+        """Return the label of each member of the sweep on this network."""
+        return self.site_selection.sweep_labels(structure)
+
+    def resolve_layers(self, structure: NetworkStructure, label: str | None) -> Self:
+        """Return the step, or its sweep member `label`, with the exact module names of one network."""
+        return replace(self._with_sites_of(self.site_selection.resolve_layers(structure, label)), sweep=None)
+
+    def to_matched_control(self, structure: NetworkStructure, among: Sequence[str] | None) -> Self:
+        """Return the same step with random vectors in place of its own."""
+        if among:
+            raise InputError(
+                '"among" cannot be used to match a direction',
+                'Remove "among". The control acts on the same layers, with random vectors.',
+                code="among_with_direction",
+                where=("among",),
+            )
+        return replace(self, is_matched_control=True)
+
+    @property
+    def underlying_ablation(self) -> Self:
+        """For a matched control, the step that it matches. Otherwise this step itself."""
+        return replace(self, is_matched_control=False)
+
+    @abstractmethod
+    def _describe_action(self) -> InlineText:
+        """Return the start of a sentence that ends with "the output of" some layers."""
+
+    def describe(self) -> InlineText:
+        return [
+            self._describe_action(),
+            " the output of ",
+            code_span(format_list(self.layers, max_items=200)),
+            f". This is done only at the token {format_noun_list('position', self.position)}."
+            if self.position
+            else ".",
+            f" Each member of the family changes one {self.layer_sweep.axis} alone." if self.layer_sweep else "",
+        ]
+
+
+MatchableStep = ResolvedAblation | DirectionStep
+"""The steps for which `like` builds a matched control."""
