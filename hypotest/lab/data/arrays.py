@@ -34,6 +34,10 @@ _MIN_BRIGHTEST_LEVEL = 32
 """Images with no value above this are too dark to be pixel levels from 0 to 255."""
 
 
+class AxesAsGivenNote(Note):
+    """A note from a reader that the arrays have the shape that the network takes, so no axis may be moved or added."""
+
+
 class _ValueRange(NamedTuple):
     low: float
     high: float
@@ -115,6 +119,7 @@ def prepare_arrays(
 
 def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, notes: list[Note]) -> list[NDArray[Any]]:
     """Return each split's array with a channel axis in second place, adding or moving that axis as needed."""
+    keeps_axes = any(isinstance(note, AxesAsGivenNote) for note in notes)
     arrays = []
     for raw_split in raw_splits:
         images = raw_split.images
@@ -128,6 +133,9 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
                 "(N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
                 code="unsupported_array",
             )
+        if keeps_axes and images.ndim > 1:
+            arrays.append(images)
+            continue
         # An example with two axes is ambiguous. It is read as a (channels, length) sequence if a user's function
         # loaded it, unless its type is uint8 or the plan sets an image option. Otherwise it is a greyscale image.
         may_be_image = images.dtype == np.uint8 and options.values != "numbers"

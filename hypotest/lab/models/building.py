@@ -84,7 +84,40 @@ def build_network(
         if (saved_channels, saved_classes) != (channels, classes):
             channels = saved_channels
             module, published_normalize = _create_module(model, channels, saved_classes, seed, user_code, data)
+    _materialise_lazy_layers(module, model, data, seed)
+    get_storable_state(module)  # This raises an error now if the module's state could not be cached later.
+    if weights is not None:
+        notes += load_weights(module, weights, checkpoint_path)
+    network = wrap_module(module, model, data, channels, published_normalize)
+    if model.architecture.startswith(HUB_PREFIX):
+        speed_up_linear_layers(network, data)
+    network.warnings += tuple(notes)
+    return network
 
+
+def wrap_module(
+    module: nn.Module,
+    model: ModelOptions,
+    data: Dataset,
+    channels: int | None = None,
+    published_normalize: Normalize | None = None,
+    *,
+    shares_weights: bool = False,
+) -> Network:
+    """Return the network for a module that already has its weights. The module itself is not changed.
+
+    Args:
+        module: The module.
+        model: The model's options.
+        data: The dataset.
+        channels: The number of input channels that the module takes. By default it is that of the data.
+        published_normalize: The input normalisation that was published with the module's weights, if any.
+        shares_weights: Whether the network uses the memory of the module's parameters instead of a copy.
+
+    Raises:
+        InputError: If the module does not fit the data, or fails validation.
+    """
+    channels = channels or _count_channels(data)
     if published_normalize and model.data.normalize is None:
         normalize = published_normalize
     else:
@@ -107,10 +140,6 @@ def build_network(
     input_format = InputFormat(
         data.records, allows_integers=data.has_integer_inputs and is_unscaled, is_language_model=is_language_model
     )
-    _materialise_lazy_layers(module, model, data, seed)
-    get_storable_state(module)  # This raises an error now if the module's state could not be cached later.
-    if weights is not None:
-        notes += load_weights(module, weights, checkpoint_path)
     network = Network(
         module,
         normalize,
@@ -122,10 +151,8 @@ def build_network(
         name=model.architecture,
         is_built_in=model.is_built_in,
         input_format=input_format,
+        shares_weights=shares_weights,
     )
-    if model.architecture.startswith(HUB_PREFIX):
-        # Speed up large linear layers with oneDNN. The forward pass checks that the outputs stay the same.
-        use_onednn(network.module, lambda: network(probes))
     network.tf32 = model.tf32
     if model.train:
         _require_trainable(network.module, model)
@@ -137,8 +164,14 @@ def build_network(
         )
         remedy = "Fine-tune a classification head for these classes, or use a probe as the measure."
         network.flaws += (Flaw(problem, remedy, accept_name="spare_outputs"),)
-    network.warnings += tuple(notes)
     return network
+
+
+def speed_up_linear_layers(network: Network, data: Dataset) -> None:
+    """Run the large linear layers of a transformers model with oneDNN, if its outputs then stay the same."""
+    probes = _select_probes(data)
+    with network.full_precision():
+        use_onednn(network.module, lambda: network(probes))
 
 
 def list_norm_layers(
@@ -173,7 +206,11 @@ def list_model_submodules(
     if data is None:
         module, _ = _create_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
         return list_submodules(module)
-    network = build_network(model, data, seed=0, user_code=user_code)
+    return list_network_submodules(build_network(model, data, seed=0, user_code=user_code), patterns)
+
+
+def list_network_submodules(network: Network, patterns: Sequence[str]) -> tuple[ModuleInfo, ...]:
+    """Return a network's submodules, with the channels counted for those whose names match one of the `patterns`."""
     submodules = list_submodules(network.module)
     matching_names = [info.name for info in submodules if any(fnmatchcase(info.name, pattern) for pattern in patterns)]
     channel_counts = {

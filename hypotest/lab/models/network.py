@@ -70,6 +70,8 @@ class Network:
         is_built_in: Whether the module is one of hypotest's own architectures, which need no validation.
         input_format: How examples are passed to the module. For texts and dicts of tensors, a batch holds only the
             ids of the examples in `input_format.records`. If `input_format.is_ragged`, their lengths may differ.
+        shares_weights: Whether the copy's parameters use the same memory as those of `module`. Such a network can be
+            measured, but only a `copy` of it may be trained.
 
     Attributes:
         module: The copy of the module.
@@ -101,6 +103,7 @@ class Network:
         name: str | None = None,
         is_built_in: bool = False,
         input_format: InputFormat | None = None,
+        shares_weights: bool = False,
     ) -> None:
         self.normalize = normalize
         self.input_format = input_format or InputFormat()
@@ -118,7 +121,7 @@ class Network:
         self.is_built_in = is_built_in
         self._feature_layer_name = features
         self.n_unused_hooks = 0
-        module = copy_module(module)
+        module = copy_module(module, share_weights=shares_weights)
         with self._report_module_errors(self._probes):
             module.eval()  # Its return value is not used, because it is None in many modules that override train().
         activation_bytes = self._inspect(module, inner_module=module)

@@ -1,4 +1,4 @@
-"""Copy a user's module, so that the copy shares nothing with the original, and remove wrappers such as DataParallel."""
+"""Copy a user's module, so that using the copy cannot change the original, and remove wrappers such as DataParallel."""
 
 import copy
 import sys
@@ -13,14 +13,20 @@ from torch import nn
 from hypotest.spec.errors import InputError
 
 
-def copy_module(module: nn.Module) -> nn.Module:
+def copy_module(module: nn.Module, *, share_weights: bool = False) -> nn.Module:
     """Return a deep copy in which DataParallel and torch.compile wrappers, at any depth, are removed.
+
+    Args:
+        module: The module to copy.
+        share_weights: Whether the copy's parameters use the same memory as the original's. Nothing may then write to
+            them. The copy still has its own layers, hooks, buffers and gradients, and converting it to another type or
+            device does not affect the original.
 
     Raises:
         InputError: If the module holds something that cannot be copied.
     """
     # If the memo has an entry for an object's id, deepcopy uses that entry as the object's copy.
-    memo: dict[int, Any] = {}
+    memo: dict[int, Any] = _alias_parameters(module) if share_weights else {}
     layers = list(module.modules())
     module_part_ids = {id(part) for part in (*layers, *module.parameters(), *module.buffers())}
     unfilled_closure_cells: list[tuple[types.CellType, object]] = []
@@ -68,6 +74,22 @@ def unwrap_module(module: nn.Module) -> nn.Module:
 def force_eager() -> AbstractContextManager[object]:
     """Return a context in which compiled functions run eagerly, so that each operation can be observed."""
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+def _alias_parameters(module: nn.Module) -> dict[int, nn.Parameter]:
+    """Return a new parameter with the same memory for each parameter that can be shared, by the original's id."""
+    # An embedding with `max_norm` rescales its weight in place during the forward pass.
+    rescaled_ids = {
+        id(layer.weight)
+        for layer in module.modules()
+        if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and layer.max_norm is not None
+    }
+    return {
+        id(weight): nn.Parameter(weight.detach(), weight.requires_grad)
+        for weight in module.parameters()
+        # A tensor that was made in inference mode cannot take part in a backward pass, but its copy can.
+        if type(weight) is nn.Parameter and not weight.is_inference() and id(weight) not in rescaled_ids
+    }
 
 
 def _iter_attribute_values(layer: nn.Module) -> Iterator[object]:

@@ -20,6 +20,7 @@ from hypotest.sources.networks.collector import command_checkpoints
 from hypotest.sources.networks.collector.artifacts import TensorStore
 from hypotest.sources.networks.collector.assignment import NetworkAssignment
 from hypotest.sources.networks.collector.evaluation import NetworkEvaluation, group_cells_by_network, job_for_network
+from hypotest.sources.networks.collector.model_records import build_model_record
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.collector.provenance import CodeProvenance
 from hypotest.sources.networks.collector.tabulation import (
@@ -36,7 +37,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list, format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressListener, ProgressTracker
-from hypotest.trials.manifest import Manifest, ModelRecord
+from hypotest.trials.manifest import Manifest
 from hypotest.trials.measurements import Measurements
 
 
@@ -336,31 +337,9 @@ class Experiment:
     def _build_manifest(self, run_hash: str) -> Manifest:
         design = self._design
         models = {}
-        for name, data in self.inputs.data.items():
-            normalize = self.inputs.normalize[name]
-            models[name] = ModelRecord(
-                data_digest=data.digest,
-                example_shape=data.shape,
-                n_classes=data.vocabulary_size or len(data.classes),
-                explicit_example_noun=data.example_noun,
-                hub_commit=self.inputs.hub_revision(name),
-                example_counts=self.inputs.model_contexts[name].sizes,  # The size of each split.
-                mean=normalize.mean,
-                std=normalize.std,
-                majority_class_accuracy=self.inputs.model_contexts[name].majority_class_rates(),
-                class_names=data.class_names,
-                data_notes=data.notes,
-                network_warnings=(
-                    *self.inputs.warnings_by_model[name],
-                    *self._divergence_warnings(name),
-                    *self._unchanged_weights_warnings(name),
-                ),
-                weight_digests={
-                    evaluation.seed: str(evaluation.weights.digest)
-                    for evaluation in self.evaluations
-                    if evaluation.model == name
-                },
-            )
+        for name in self.inputs.data:
+            warnings = (*self._divergence_warnings(name), *self._unchanged_weights_warnings(name))
+            models[name] = build_model_record(name, self.inputs, self.evaluations, warnings)
         return Manifest(
             run_entry_hash=run_hash,
             expected_trials=design.expected_trials,

@@ -1,0 +1,33 @@
+"""Describe a model's data and weights for the manifest."""
+
+from collections.abc import Sequence
+
+from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
+from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.spec.notes import Note
+from hypotest.trials.manifest import ModelRecord
+
+
+def build_model_record(
+    name: str, inputs: CheckedInputs, evaluations: Sequence[NetworkEvaluation], run_warnings: Sequence[Note] = ()
+) -> ModelRecord:
+    """Return the record of the model `name`. `run_warnings` are the warnings that arose after it was validated."""
+    data = inputs.data[name]
+    normalize = inputs.normalize[name]
+    return ModelRecord(
+        data_digest=data.digest,
+        example_shape=data.shape,
+        n_classes=data.vocabulary_size or len(data.classes),
+        explicit_example_noun=data.example_noun,
+        hub_commit=inputs.hub_revision(name),
+        example_counts=inputs.model_contexts[name].sizes,  # The size of each split.
+        mean=normalize.mean,
+        std=normalize.std,
+        majority_class_accuracy=inputs.model_contexts[name].majority_class_rates(),
+        class_names=data.class_names,
+        data_notes=data.notes,
+        network_warnings=(*inputs.warnings_by_model[name], *run_warnings),
+        weight_digests={
+            evaluation.seed: str(evaluation.weights.digest) for evaluation in evaluations if evaluation.model == name
+        },
+    )
