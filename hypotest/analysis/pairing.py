@@ -198,9 +198,9 @@ def _example_differences(lookup: TrialLookup, comparison: Comparison) -> FloatAr
         or len(set(map(lookup.design.catalog.scored_data, cells))) > 1
     ):
         return None
-    if lookup.is_network(cells[0].model) and not lookup.cells_with_duplicates.isdisjoint(cells):
-        # Copies of an example are not independent, and a network's per-example scores do not say which are copies.
-        # The Wilcoxon or permutation test then uses the blocks, which keep copies together.
+    if lookup.is_network(cells[0].model) and any(map(lookup.is_clustered, cells)):
+        # A network's per-example scores do not say which examples are copies or share a cluster. The Wilcoxon or
+        # permutation test then uses the blocks, which keep those together.
         return None
     with suppress(MissingTrialsError):
         # For clustered examples in a table, there is one score for each cluster, and `sizes` holds the cluster sizes.

@@ -16,7 +16,8 @@ from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT, example_batch_indices, exa
 def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torch.Tensor:
     """Return the block number of each example, on the CPU.
 
-    An example has the same block in every split that contains it, and its duplicates have that block too.
+    An example has the same block in every split that contains it, and so do its duplicates and the rest of its
+    cluster. Up to `DEFAULT_BLOCK_COUNT` clusters each get a block of their own.
 
     Under test-time adaptation, the examples of one batch affect each other's outputs. Pass the batch size as
     `adaptation_batch_size` to keep each batch within one block. The default of 0 means that there is no adaptation.
@@ -24,6 +25,8 @@ def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torc
     whole_split = split_view.whole_split  # The training or test split of which `split_view` is a subset.
     if adaptation_batch_size:
         blocks = example_batch_indices(len(whole_split), adaptation_batch_size) % DEFAULT_BLOCK_COUNT
+    elif whole_split.clusters is not None:
+        blocks = example_block_indices(int(whole_split.clusters.max()) + 1)[whole_split.clusters]
     else:
         # Each example takes the block of the first example that has the same input.
         blocks = example_block_indices(len(whole_split))[whole_split.first_occurrences]

@@ -93,6 +93,12 @@ class DataOptions(Options):
         None,
         ge=2,
     )
+    cluster: str | None = option(
+        "The column or array that groups examples that are not independent, such as the prompts that are made from "
+        "one template. The analysis then counts whole clusters",
+        None,
+        min_length=1,
+    )
     labels_of: str | None = option(
         "The model whose tokens or class names the labels refer to, as hf:NAME. By default it is the model itself, if "
         "that is a pretrained hf: model",

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hypotest.lab.data.clusters import ClusterNames, find_first_occurrences, number_clusters
 from hypotest.lab.data.records import TensorRecords
 from hypotest.lab.hashing import hash_tensors
 from hypotest.spec.data import Normalize
@@ -76,12 +77,14 @@ class Split:
         images: A tensor on the labels' device, or a NumPy array from which each batch is copied to that device.
         labels: The class of each example.
         records: The examples themselves, if `images` holds only their record ids.
+        cluster_names: Each example's value in the column that the plan's `cluster` option names, if there is one.
     """
 
     name: str
     images: torch.Tensor | NDArray[Any]
     labels: torch.Tensor
     records: TensorRecords | None = None
+    cluster_names: ClusterNames | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -96,8 +99,15 @@ class Split:
     @cached_property
     def first_occurrences(self) -> NDArray[np.intp]:
         """For each example, the position of the first example with the same input, which may be its own position."""
-        _, first_positions, unique_indices = np.unique(self.input_hashes, return_index=True, return_inverse=True)
-        return first_positions[unique_indices]
+        return find_first_occurrences(self.input_hashes)
+
+    @cached_property
+    def clusters(self) -> NDArray[np.intp] | None:
+        """Each example's cluster as a number from 0, or None if the plan defines no clusters.
+
+        Clusters that contain the same input are merged, because duplicates are not independent either.
+        """
+        return None if self.cluster_names is None else number_clusters(self.cluster_names, self.input_hashes)
 
     @cached_property
     def has_duplicates(self) -> bool:
@@ -133,9 +143,9 @@ class Dataset:
         pixel_scale: Whether the scale of the pixels is known.
         class_names: The name of each label, if the files name the classes.
         records: The examples, if they are dicts of tensors.
-        table_digest: For texts that were read from a table, a hash of all its columns. Cached results are recomputed if
-            it changes. Such a change does not make the examples new for the purpose of preregistration, which only a
-            change of `digest` does.
+        table_digest: A hash of the clusters and, for texts that were read from a table, of all its columns. Cached
+            results are recomputed if it changes. Such a change does not make the examples new for the purpose of
+            preregistration, which only a change of `digest` does.
         has_integer_inputs: Whether the inputs came as integers, which a network may need unchanged.
         vocabulary_size: The number of tokens if the labels are the next tokens of prompts, and otherwise 0.
         flaws: The flaws that were found while the data was loaded.

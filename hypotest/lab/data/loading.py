@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from hypotest.lab.data import downloads
 from hypotest.lab.data.arrays import prepare_arrays
+from hypotest.lab.data.clusters import apply_to_whole_clusters, describe_clusters, number_clusters
 from hypotest.lab.data.dataset import Dataset, TestSplitType, ValueKind
 from hypotest.lab.data.decoding import decode_images
 from hypotest.lab.data.labels import ClassNamesNote, match_model_outputs
@@ -29,6 +30,7 @@ from hypotest.lab.data.readers import read_path, text
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.lab.data.readers.function import read_function, seed_global_generators
 from hypotest.lab.functions import PathResolver, UserCodeLoader
+from hypotest.lab.hashing import hash_tensors
 from hypotest.lab.hub import HubRepository
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
@@ -110,6 +112,14 @@ def build_dataset(
 
     `model` is the Hugging Face model whose outputs the labels refer to, if there is one.
     """
+    if options.cluster and raw.train.cluster_names is None:
+        raise InputError(
+            f'"cluster" names a column, but {raw.train.location} has no columns.',
+            "Save the data as a table of texts, as Parquet files or as NumPy arrays, with a column or an array that "
+            "names each example's cluster.",
+            code="no_columns_to_choose",
+            where=("cluster",),
+        )
     notes = list(raw.notes)
     records = raw.records  # Set if the examples are dicts of tensors. The splits then hold their ids as `images`.
     vocabulary_size = model.config.get_text_config().vocab_size if model and model.is_causal else 0
@@ -167,6 +177,8 @@ def build_dataset(
     if raw.test and np.array_equal(train.labels, test.labels) and first_of_train == first_of_test:
         test_split_type = "same"
         notes.append(Note("test_equals_train", "The test split appears to be the training split itself."))
+    if options.cluster and test.cluster_names is not None:
+        notes.append(describe_clusters(options.cluster, test.cluster_names, train.cluster_names if raw.test else None))
     if not train_inputs.flags.writeable:  # The data is memory-mapped, so it is large and hashing it takes a while.
         on_status("Hashing the data")
     arrays = (train_inputs, train.labels), (test_inputs, test.labels)
@@ -179,7 +191,10 @@ def build_dataset(
         digest = hashlib.sha256((data.digest + records.hash_records(range(len(records)))).encode()).hexdigest()
     return replace(
         data,
-        splits={name: replace(split, records=records) for name, split in data.splits.items()},
+        splits={
+            name: replace(data.splits[name], records=records, cluster_names=raw_split.cluster_names)
+            for name, raw_split in (("train", train), ("test", test))
+        },
         has_predefined_splits=raw.test is not None,
         pixel_scale=next((note.scale for note in notes if isinstance(note, UnknownScaleNote)), "known"),
         digest=digest,
@@ -189,11 +204,21 @@ def build_dataset(
         class_names=class_names,
         records=records,
         # For texts, this hash covers all columns of their table, because a condition may tokenise any of them.
-        table_digest=records.hash_text_table() if records else "",
+        table_digest=_add_clusters_to_hash(records.hash_text_table() if records else "", train, test),
         has_integer_inputs=isinstance(train.images, np.ndarray) and train.images.dtype.kind in "iu",
         vocabulary_size=vocabulary_size,
         flaws=tuple(raw.flaws),
     )
+
+
+def _add_clusters_to_hash(digest: str, *raw_splits: RawSplit) -> str:
+    """Return a hash that also covers how the examples are clustered, or `digest` itself if they are not."""
+    clusters = {
+        f"{digest}/{position}": number_clusters(raw_split.cluster_names)
+        for position, raw_split in enumerate(raw_splits)
+        if raw_split.cluster_names is not None
+    }
+    return hash_tensors(clusters) if clusters else digest
 
 
 def _split_train_test(
@@ -203,19 +228,27 @@ def _split_train_test(
 
     With `by_class`, the draw is stratified. The fraction `test_share` of each class, rounded to a whole number of
     examples, goes to the test split. That is at least one example, except that one always remains for training.
+
+    If the examples form clusters, whole clusters are drawn in the same way.
     """
     generator = np.random.RandomState(0)  # NumPy guarantees that this generator's stream never changes.
-    is_test = np.zeros(len(all_data.labels), dtype=bool)
-    labels = all_data.labels if by_class else np.zeros_like(all_data.labels)
-    for label in np.unique(labels):
-        positions = np.flatnonzero(labels == label)
-        num_test = min(len(positions) - 1, max(1, round(test_share * len(positions))))
-        is_test[generator.permutation(positions)[:num_test]] = True
+
+    def draw(labels: NDArray[np.int64]) -> NDArray[np.bool_]:
+        is_drawn = np.zeros(len(labels), dtype=bool)
+        for label in np.unique(labels):
+            positions = np.flatnonzero(labels == label)
+            num_test = min(len(positions) - 1, max(1, round(test_share * len(positions))))
+            is_drawn[generator.permutation(positions)[:num_test]] = True
+        return is_drawn
+
+    strata = all_data.labels if by_class else np.zeros_like(all_data.labels)
+    is_test = apply_to_whole_clusters(draw, strata, all_data.cluster_names)
+    in_clusters = "" if all_data.cluster_names is None else ", drawn in whole clusters"
     sample = "a fixed, stratified random sample" if by_class else "a fixed random sample"
     notes.append(
         Note(
             "test_split_drawn",
-            f"The test split is {sample} of {is_test.sum():,} of {format_count(len(is_test), 'example')}.",
+            f"The test split is {sample} of {is_test.sum():,} of {format_count(len(is_test), 'example')}{in_clusters}.",
         )
     )
     return all_data.subset(~is_test), all_data.subset(is_test)

@@ -7,11 +7,13 @@ what happened.
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.lab.data.clusters import ClusterNames
 from hypotest.lab.data.records import TensorRecords
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
@@ -81,12 +83,14 @@ class RawSplit:
         labels: The class number of each example in the split.
         mask: Which rows of the array belong to the split, if not all. This avoids copying an array that may be larger
             than memory.
+        cluster_names: Each example's value in the column that the plan's `cluster` option names, if there is one.
     """
 
     location: str
     images: NDArray[Any] | RawImageLoader
     labels: NDArray[np.int64]
     mask: NDArray[np.bool_] | None = None
+    cluster_names: ClusterNames | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.images, np.ndarray) and self.mask is None and self.images.shape[:1] != self.labels.shape:
@@ -100,9 +104,11 @@ class RawSplit:
     def subset(self, mask: NDArray[np.bool_]) -> "RawSplit":
         """Return the split with only the examples that `mask` selects."""
         images = self.images
+        cluster_names = None if self.cluster_names is None else self.cluster_names[mask]
+        selected = partial(replace, self, labels=self.labels[mask], cluster_names=cluster_names)
         if isinstance(images, np.ndarray):
-            return replace(self, labels=self.labels[mask], mask=mask)
-        return RawSplit(self.location, lambda: itertools.compress(images(), mask), self.labels[mask])
+            return selected(mask=mask)
+        return selected(images=lambda: itertools.compress(images(), mask))
 
 
 @dataclass(frozen=True, eq=False)

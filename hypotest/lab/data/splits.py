@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hypotest.lab.data.clusters import apply_to_whole_clusters
 from hypotest.lab.data.dataset import Dataset, Split
 from hypotest.lab.randomness import PerExampleGenerators, make_generator
 from hypotest.spec.splits import SplitSelection, parse_canonical_split
@@ -78,6 +79,17 @@ class SplitView:
         return int(np.isin(self._input_hashes, other._input_hashes).sum())
 
     @cached_property
+    def clusters(self) -> NDArray[np.intp] | None:
+        """Each example's cluster, numbered as in `whole_split`, or None if the plan defines no clusters."""
+        clusters = self.whole_split.clusters
+        return None if clusters is None else clusters[self.ids.cpu().numpy()]
+
+    @property
+    def num_clusters(self) -> int:
+        """The number of clusters in the view, or the number of examples if the plan defines no clusters."""
+        return len(self) if self.clusters is None else len(np.unique(self.clusters))
+
+    @cached_property
     def num_duplicates(self) -> int:
         """The number of examples whose input repeats that of an earlier example in the view."""
         return len(self) - len(np.unique(self._input_hashes))
@@ -117,20 +129,23 @@ def select_split(data: Dataset, split: str) -> SplitView:
         elif selection.without:  # The name of a split whose examples are left out.
             ids = ids[torch.isin(ids, select_split(data, selection.without).ids.cpu(), invert=True)]
         else:
-            ids = ids[_build_selection_mask(selection, whole_split.labels.cpu()[ids])]
+            ids = ids[_build_selection_mask(selection, SplitView(whole_split, ids))]
     return SplitView(whole_split, ids.to(data.device), split_name=split)
 
 
-def _build_selection_mask(selection: SplitSelection, labels: torch.Tensor) -> torch.Tensor:
+def _build_selection_mask(selection: SplitSelection, view: SplitView) -> torch.Tensor:
     """Return a mask of the examples that a selection keeps.
 
     The selection gives a range of fractions, such as (0, 0.2) for a fifth of each class (`part`), the classes to keep
-    (`classes`), or the classes to leave out (`except_`).
+    (`classes`), or the classes to leave out (`except_`). A range of fractions keeps each cluster whole.
     """
+    labels = view.whole_split.labels.cpu()[view.ids]
     if selection.part:
-        fractions = _assign_fractions(labels)
+        fractions = apply_to_whole_clusters(
+            lambda strata: _assign_fractions(torch.from_numpy(strata)).numpy(), labels.numpy(), view.clusters
+        )
         start, end = selection.part
-        return (start <= fractions) & (fractions < end)
+        return torch.from_numpy((start <= fractions) & (fractions < end))
     return torch.isin(labels, torch.tensor(selection.classes or selection.except_), invert=not selection.classes)
 
 

@@ -96,7 +96,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         reject_task_scales_without_tasks(plan)
         if plan.models:
             written_models = read_section(values, "models", models=(), build=lambda entry, entry_phrase: entry)
-            plan = fill_unlearning_defaults(plan, written_models, format)
+            plan = _test_over_clusters(fill_unlearning_defaults(plan, written_models, format))
         return apply_format_defaults(_fill_default_model_and_measure(plan), format)
 
 
@@ -349,6 +349,23 @@ def _check_complete(plan: Plan) -> None:
                 code="missing_section",
                 where=(section,),
             )
+
+
+def _test_over_clusters(plan: Plan) -> Plan:
+    """Return the plan with `unit: example` turned into a test over whole clusters, if its data has any.
+
+    That is the test which a single network gets by default, over blocks of examples that never split a cluster.
+    """
+    if plan.analysis.unit == "seed" or not any(model.data.cluster for model in plan.models.values()):
+        return plan
+    if plan.analysis.unit == "class":
+        raise InputError(
+            '"unit: class" cannot be combined with "cluster", because a cluster may contain several classes.',
+            'Remove "unit" to test over the clusters, or remove "cluster" to test over the classes.',
+            code="incompatible_analysis_options",
+            where=("analysis", "unit"),
+        )
+    return dataclasses.replace(plan, analysis=dataclasses.replace(plan.analysis, unit="seed", examples="sampled"))
 
 
 def _fill_default_model_and_measure(plan: Plan) -> Plan:

@@ -342,6 +342,9 @@ class NetworkCatalog(Catalog):
         """Return the steps of a cell's condition, and of every condition that it or the measure refers to."""
         return tuple(walk_steps((*self.steps(cell), *self.measure(cell).reference_steps)))
 
+    def is_clustered(self, cell: Cell) -> bool:
+        return bool(self.plan.models[cell.model].data.cluster)
+
     def cluster_size(self, cells: Iterable[Cell]) -> int:
         """Return the smallest group size that keeps each batch of test-time adaptation whole, or 0 without any."""
         if not self._has_test_time_adaptation:

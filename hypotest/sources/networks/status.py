@@ -220,10 +220,14 @@ def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
     """Describe each hypothesis by what it tests, including the keys of its trials, to compare it across versions."""
 
     def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
-        """Identify a side by its trials, and by those whose logarithm it takes, which is no part of a trial's key."""
+        """Identify a side by its trials, and by what is no part of a trial's key but changes the verdict.
+
+        That is which trials it takes the logarithm of, and how the examples are clustered.
+        """
         logged = {cell: weight for cell, weight in side.weights.items() if design.catalog.is_rescaled(cell.measure)}
         parts = side, LinearCombination(side.label, logged)
-        return tuple(frozenset(part.weights_by_identity(design.catalog).items()) for part in parts)
+        trials = tuple(frozenset(part.weights_by_identity(design.catalog).items()) for part in parts)
+        return trials, frozenset(design.plan.models[cell.model].data.cluster for cell in side.weights)
 
     return build_definitions(
         design, lambda cells: _seen_trial_keys(design, cells, by_class=cells, by_example=cells), terms_key

@@ -8,6 +8,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
 from tokenize import TokenError
 from typing import IO, Any, NamedTuple
@@ -15,6 +16,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.lab.data.clusters import parse_cluster_names
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, iter_file_chunks
 from hypotest.lab.data.labels import encode_labels
 from hypotest.lab.data.raw import RawDataset, RawSplit
@@ -71,7 +73,26 @@ def read_numpy(tree: FileTree, names: list[TreePath], options: DataOptions) -> R
         RawSplit(array.location, _read_array(array), split_labels)
         for array, split_labels in zip(image_arrays, labels, strict=True)
     ]
+    if options.cluster:
+        raw_splits = [
+            _with_clusters(raw_split, _find_single_array(tree, arrays, split, options.cluster, (), "cluster"))
+            for split, raw_split in zip(splits, raw_splits, strict=True)
+        ]
     return RawDataset.from_splits(raw_splits, notes)
+
+
+def _with_clusters(raw_split: RawSplit, array: _StoredArray) -> RawSplit:
+    """Return the split with the clusters that the array names."""
+    entries = _read_array(array).ravel().tolist()
+    if len(entries) != len(raw_split.labels):
+        raise InputError(
+            f"{array.location} has {len(entries):,} values, but there are {len(raw_split.labels):,} examples.",
+            "Name one cluster for each example.",
+            code="cluster_count_mismatch",
+            where=("cluster",),
+        )
+    names = parse_cluster_names(entries, array.key, lambda position: f"{array.location}, index {position}")
+    return replace(raw_split, cluster_names=names)
 
 
 def _list_arrays(tree: FileTree, names: list[TreePath]) -> list[_StoredArray]:
@@ -130,7 +151,7 @@ def _find_single_array(
 ) -> _StoredArray:
     """Return the array of a split's images or labels, or raise `InputError` unless exactly one array matches.
 
-    `option_name` is "image" or "label", the plan's option with which the user can name that array.
+    `option_name` is "image", "label" or "cluster", the plan's option with which the user can name that array.
     """
     matches = _match_arrays([array for array in arrays if array.split == split], requested_name, usual_names)
     if len(matches) == 1:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from hypotest.lab.data.clusters import ClusterNames, parse_cluster_names
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, translate_read_errors
 from hypotest.lab.data.labels import encode_labels
 from hypotest.lab.data.raw import RawDataset, RawImage, RawSplit
@@ -62,7 +63,11 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
     for split in splits:
         split_files = files_by_split[split]
         labels = np.concatenate([next(labels_per_file) for _ in split_files])
-        raw_splits.append(RawSplit(str(split_files[0]), partial(_iter_images, split_files, image_column), labels))
+        images = partial(_iter_images, split_files, image_column)
+        clusters = None
+        if options.cluster:
+            clusters = np.concatenate([_read_cluster_names(file, options.cluster) for file in split_files])
+        raw_splits.append(RawSplit(str(split_files[0]), images, labels, cluster_names=clusters))
     paths_name_no_split = splits == [NO_SPLIT]
     if paths_name_no_split and _has_column(first_file, _SPLIT_COLUMN):
         row_splits = np.array(
@@ -97,6 +102,11 @@ def group_files_by_split(files: list[Path], data_path: Path) -> dict[str, list[P
             )
         files_by_split.setdefault(splits[0] if len(splits) == 1 else NO_SPLIT, []).append(file)
     return files_by_split
+
+
+def _read_cluster_names(file: Path, column: str) -> ClusterNames:
+    _choose_column(file, column, "cluster")  # This raises an error that lists the columns if there is no such column.
+    return parse_cluster_names(_iter_column(file, column), column, lambda position: f"{file}, row {position + 1}")
 
 
 def _is_unlabelled(file: Path, label: str) -> bool:
@@ -187,7 +197,7 @@ def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[An
 
 
 def _choose_column(file: Path, requested: str | None, option_name: str) -> str:
-    """Return the column that holds the images or the labels, depending on whether `option_name` is "image" or "label".
+    """Return the column that holds what `option_name` says, which is "image", "label" or "cluster".
 
     It is the column that the plan requests. Otherwise it is the only suitable column or, for labels, one with a usual
     name.

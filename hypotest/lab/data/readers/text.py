@@ -23,6 +23,7 @@ from hypotest.file_formats.text_tables import (
     unlimited_csv_field_size,
 )
 from hypotest.files import decode_text
+from hypotest.lab.data.clusters import parse_cluster_names
 from hypotest.lab.data.file_trees import translate_read_errors
 from hypotest.lab.data.labels import encode_labels, parse_label_entry
 from hypotest.lab.data.raw import RawDataset, RawSplit
@@ -112,10 +113,14 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
     # A text's record id is its position in `rows`, where the first split comes before the second, if there is one.
     first_split_size = len(rows_by_split[splits[0]])
     ids_by_split = np.split(np.arange(len(rows)), [first_split_size])
+    clusters = None
+    if options.cluster:
+        clusters = parse_cluster_names(texts.get_column(options.cluster), options.cluster, texts.get_location)
     raw_splits = []
     for split, record_ids in zip(splits, ids_by_split, strict=False):
         split_file = rows_by_split[split][0].file
-        raw_splits.append(RawSplit(split_file, record_ids, labels[record_ids]))
+        cluster_names = None if clusters is None else clusters[record_ids]
+        raw_splits.append(RawSplit(split_file, record_ids, labels[record_ids], cluster_names=cluster_names))
     # It is a flaw if no space separates a prompt from its answer, as with "The capital is" and "Paris".
     return replace(
         RawDataset.from_splits(raw_splits, notes, texts),

@@ -107,24 +107,25 @@ class CheckedInputs(NetworkInputs):
             )
         for claim in design.hypotheses:
             unit = design.sampling_unit(claim)
-            if unit in ("example", "class") and min(map(self.count_units, claim.cells)) < 2:
-                problem = f'hypothesis "{claim.name}" is scored on only one {unit}, but a test needs at least two.'
-                remedy = 'Use a larger split, or choose another "unit".'
+            has_clusters = design.resamples_examples and any(map(self._catalog.is_clustered, claim.cells))
+            if (has_clusters or unit in ("example", "class")) and min(map(self.count_units, claim.cells)) < 2:
+                noun = "cluster" if has_clusters else unit
+                problem = f'hypothesis "{claim.name}" is scored on only one {noun}, but a test needs at least two.'
+                remedy = f'Use a larger split, or choose another "{"cluster" if has_clusters else "unit"}".'
                 raise InputError(problem, remedy, code="too_few_units").at("hypotheses", claim.name)
             self._require_several_batches(claim)
+        self._reject_clusters_in_batches()
         reject_too_small_margins(design, self.count_examples)
 
     def warnings(self) -> list[Note]:
         return format_model_warnings(self.warnings_by_model)
 
     def count_units(self, cell: Cell) -> int:
-        """Return the number of classes or examples that a cell is scored on, whichever is the unit of analysis."""
-        by_class = self.design.plan.analysis.unit == "class"
-        return (
-            self.model_contexts[cell.model].count_classes(self._catalog.measure(cell).split)
-            if by_class
-            else self.count_examples(cell)
-        )
+        """Return the number of classes, clusters or examples that a cell is scored on, whichever the test counts."""
+        context, split = self.model_contexts[cell.model], self._catalog.measure(cell).split
+        if self.design.plan.analysis.unit == "class":
+            return context.count_classes(split)
+        return context.view(split).num_clusters
 
     def count_examples(self, cell: Cell) -> int:
         return self.model_contexts[cell.model].sizes[self._catalog.measure(cell).split]
@@ -154,6 +155,18 @@ class CheckedInputs(NetworkInputs):
         except InputError:
             del self.command_checkpoints[origin, seed]
             raise
+
+    def _reject_clusters_in_batches(self) -> None:
+        """Raise `InputError` if blocks would have to keep both the clusters and the batches of adaptation whole."""
+        for cell, _ in sorted(self.design.cells_with_batch_sums):
+            if self._catalog.is_clustered(cell):
+                raise InputError(
+                    '"cluster" cannot be combined with test-time adaptation, because each batch mixes the examples of '
+                    "many clusters, so that no part of the data is independent of the rest.",
+                    'Keep one example of each cluster. Or remove "cluster", and add "analysis: {examples: fixed}" to '
+                    "make claims about this test set alone.",
+                    code="clusters_with_adaptation",
+                ).at("models", cell.model, "data", "cluster")
 
     def _require_several_batches(self, claim: ResolvedHypothesis) -> None:
         """Raise `InputError` if test-time adaptation puts all examples of a comparison in one batch.
