@@ -23,14 +23,19 @@
 
 #for name in data.attachments { pdf.attach(name, relationship: "source") }
 
+// Compiling a pattern takes far longer than matching it, so these are compiled once.
+#let long-word = regex("[^\s\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Arabic}\p{Hebrew}]{13,}")
+#let word-part = regex("\[?[^_./\[-]*[_./-]|\[?[^_./\[-]+|\[")
+#let plain-word-or-number = regex("^[A-Za-z(]{1,19}[.,:;)]*$|^[0-9.,\[\]]+$")
+
 // A long name may break after its punctuation, and failing that anywhere, rather than run over its cell.
 #let words(string, min-length: 13) = {
   let string = string.replace(" × 10", "\u{a0}×\u{a0}10").replace(" points", "\u{a0}points").replace(" = ", "\u{a0}=\u{a0}")
   let at = 0
-  for long in string.matches(regex("[^\s\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Arabic}\p{Hebrew}]{13,}")) {
+  for long in string.matches(long-word) {
     string.slice(at, long.start)
-    let parts = long.text.matches(regex("\[?[^_./\[-]*[_./-]|\[?[^_./\[-]+|\[")).map(part => part.text)
-    if long.text.clusters().len() < min-length or long.text.contains(regex("^[A-Za-z(]{1,19}[.,:;)]*$|^[0-9.,\[\]]+$")) {
+    let parts = long.text.matches(word-part).map(part => part.text)
+    if long.text.clusters().len() < min-length or long.text.contains(plain-word-or-number) {
       long.text
     } else {
       parts.map(part => if part.clusters().len() > 13 { part.clusters().join(box()) } else { part }).join(box())

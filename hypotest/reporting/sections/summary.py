@@ -54,6 +54,8 @@ from hypotest.spec.formatting import InlineText, code_span, format_count
 
 MAX_HYPOTHESES_IN_FULL = 8
 """With more hypotheses than this, the layouts that have the "claims" table are not offered."""
+MAX_ROWS_ON_PAGE = 80
+"""No overview with more rows than this fits on a page, so Typst need not spend time and memory on trying it."""
 MAX_WARNINGS = 3
 """The number of warnings and notes that the most compact layouts keep on the first page."""
 MIN_DEFINITIONS = 4
@@ -75,15 +77,12 @@ def build_first_page(context: ReportContext, note_groups: Sequence[Sequence[Hypo
     verdicts = context.verdicts
     caveats = _collect_caveats(context, note_groups)
     trust_facts = definition_list(list_trust_facts(context, describe_decision_rule(verdicts.analysis)))
+    overview = build_overview_table(verdicts, caveats, detail="everything")
     parts = {
         "header": _build_header(context),
         **_build_setup_parts(context),
         "figure": build_headline(context),
-        # Each later overview omits one more thing: the clean accuracy, the prediction, the claim in words.
-        "overview": build_overview_table(verdicts, caveats, detail="everything"),
-        "short overview": build_overview_table(verdicts, caveats, detail="prediction"),
-        "prose overview": build_overview_table(verdicts, caveats, detail="prose"),
-        "bare overview": build_overview_table(verdicts, caveats, detail="name"),
+        "overview on next page": overview,
         "names": [list_names_by_verdict(verdicts), caption("The table on the next page has the numbers.")],
         "reasons": list_reasons(verdicts),
         "shares": [block for name in verdicts.show for block in describe_shares(name, context, MAX_SHARES)],
@@ -92,6 +91,14 @@ def build_first_page(context: ReportContext, note_groups: Sequence[Sequence[Hypo
         "dense trust": [heading(TRUST_HEADING, 3), trust_facts | {"run-in": True}],
         **_build_warning_parts(context, note_groups),
     }
+    if len(verdicts.hypotheses) <= MAX_ROWS_ON_PAGE:
+        parts |= {
+            # Each later overview omits one more thing: the clean accuracy, the prediction, the claim in words.
+            "overview": overview,
+            "short overview": build_overview_table(verdicts, caveats, detail="prediction"),
+            "prose overview": build_overview_table(verdicts, caveats, detail="prose"),
+            "bare overview": build_overview_table(verdicts, caveats, detail="name"),
+        }
     if len(verdicts.hypotheses) <= MAX_HYPOTHESES_IN_FULL:
         parts["claims"] = build_claims_table(context, caveats)
     # The plan's `headline` option chooses the figure. If it is set, the layouts try harder to keep it on the page.
@@ -127,7 +134,8 @@ def _list_layouts(*, has_chosen_figure: bool) -> Iterator[_Layout]:
             yield arrange("first claim's setup", table, overflow=moved)
         yield arrange("bare setup", table, overflow=moved)
         yield arrange("bare setup", table, overflow=["later warnings", *moved], warnings="first warnings")
-    yield arrange("bare setup", "names", overflow=["later warnings", "overview", *moved], warnings="first warnings")
+    overflow = ["later warnings", "overview on next page", *moved]
+    yield arrange("bare setup", "names", overflow=overflow, warnings="first warnings")
 
 
 def _build_header(context: ReportContext) -> list[ReportBlock]:
