@@ -99,9 +99,10 @@ class HypothesisFamily:
 
         The family must hold a single set of results, while `evidence` may hold many simulations.
         """
-        all_evidence = list(self.evidence)
-        all_evidence[position] = evidence
-        p = _stack_p_values([(each.support.deciding_p, each.negation.deciding_p) for each in all_evidence])
+        replacement = _stack_p_values([(evidence.support.deciding_p, evidence.negation.deciding_p)])
+        # Repeat the family's p-values for each simulation, in an array of shape (2, ..., hypotheses).
+        family_p = self._deciding_p.reshape(2, *[1] * (replacement.ndim - 2), -1)
+        p = np.where(np.arange(len(self.evidence)) == position, replacement, family_p)
         return self._decide_one(position, evidence, self._adjust(self._quantize(p)))
 
     def corrected_p_values(self, position: int) -> tuple[CorrectedPValues, CorrectedPValues]:

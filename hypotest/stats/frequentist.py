@@ -1,10 +1,10 @@
 """Standard frequentist tools: t tests, confidence intervals and multiple-comparison corrections."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # It loads `scipy.stats`, which is slow to import, only on first use.
 from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special
 
@@ -36,7 +36,11 @@ def log_t_tail(t: ArrayLike, df: FloatArray | float, tail: FloatArray | None = N
         x, df = t[underflows], np.broadcast_to(df, t.shape)[underflows]
         k = np.arange(12)[:, None]
         series = 1 + np.cumprod(-(k + 0.5) / (df / 2 + 1 + k) * df / x**2, axis=0).sum(axis=0)
-        result[underflows] = scipy.stats.t.logpdf(x, df) + np.log1p(x**2 / df) + np.log(series / x)
+        # This is `scipy.stats.t.logpdf`, whose module takes longer to import than most comparisons take to run.
+        log_density = (
+            np.log(special.poch(df / 2, 0.5)) - (np.log(df) + np.log(np.pi)) / 2 - (df + 1) / 2 * np.log1p(x**2 / df)
+        )
+        result[underflows] = log_density + np.log1p(x**2 / df) + np.log(series / x)
     return result
 
 
@@ -70,10 +74,7 @@ def cohens_dz_interval(t: float, df: float, n: float) -> Interval:
     whichever of Z and t * S has the narrower distribution.
     """
     abs_t = abs(t)
-    # Averaging over evenly spaced quantiles of Z or S integrates over its distribution.
-    grid = (np.arange(4000) + 0.5) / 4000
-    z = special.ndtri(grid)
-    s = np.sqrt(special.chdtri(df, grid) / df)
+    z, s = _quantiles_of_z_and_s(df)
 
     def cdf(noncentrality: float) -> float:
         if abs_t < 30:
@@ -86,6 +87,13 @@ def cohens_dz_interval(t: float, df: float, n: float) -> Interval:
     bracket = (abs_t * s.min() - 4, abs_t * s.max() + 4)
     low, high = (optimize.brentq(lambda x, q=q: cdf(x) - q, *bracket) / math.sqrt(n) for q in (0.975, 0.025))
     return (low, high) if t >= 0 else (-high, -low)
+
+
+@functools.lru_cache(16)
+def _quantiles_of_z_and_s(df: float) -> tuple[FloatArray, FloatArray]:
+    """Return evenly spaced quantiles of Z and of S. Averaging over them integrates over each distribution."""
+    grid = (np.arange(4000) + 0.5) / 4000
+    return special.ndtri(grid), np.sqrt(special.chdtri(df, grid) / df)
 
 
 def adjust_pvalues(p: ArrayLike, correction: str) -> FloatArray:

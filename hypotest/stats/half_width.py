@@ -19,12 +19,13 @@ are nearly proportional on the arcsinh scale, so they are stored and linearly in
 
 import functools
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
+from scipy import optimize, special
 from scipy.optimize import elementwise
 
 from hypotest.spec.analysis import MAX_SKEW
@@ -32,6 +33,7 @@ from hypotest.stats.differences import MAX_T, BoolArray, FloatArray
 from hypotest.stats.frequentist import TailProbability, critical_t, t_test
 from hypotest.stats.samples import SampleSummary, VarianceComponent
 
+_MAX_ARCSINH_T = np.arcsinh(MAX_T)
 _SKEWNESS_STEP = 0.25
 """The spacing of the skewness values in the table."""
 _FLOOR_RISES_FROM, _FLOOR_RISES_UNTIL = 0.05, 0.01
@@ -96,19 +98,14 @@ class SkewCriticalValues(NamedTuple):
         The interpolation between sample sizes is linear in 1 / sqrt(n), which is how the skewness of a mean scales.
         """
         sample_sizes, tables = _load_tables()
-        student = tables[0, 0]
         # These have one row for each study, or a single row if all studies share the value.
         n = _as_column(component.n_units)
         adverse_skewness = _as_column(-side * component.skewness)
         runs_per_group = None if component.runs_per_group is None else _as_column(component.runs_per_group)
         if allowance.grows_at_small_levels and len(n) == 1:
-            # As a function of the level, the assumed skewness has corners at 5% and 1%. Both levels are added to the
-            # table's grid, so that linear interpolation does not cut these corners.
-            corners = np.arcsinh(critical_t(np.array([_FLOOR_RISES_FROM, _FLOOR_RISES_UNTIL]), n[0] - 1))
-            grid = np.union1d(student, corners)
-            # The matrix product interpolates the last axis of `tables` from the old grid onto the new one.
-            tables = tables @ np.array([np.interp(grid, student, indicator) for indicator in np.eye(len(student))])
-            student = grid
+            student, tables = _add_corners_to_tables(n.item())
+        else:
+            student = tables[0, 0]
         levels = special.stdtr(n - 1, -np.sinh(student))  # The significance level of each grid point.
         skewness = allowance.assumed_skewness(n, adverse_skewness, levels, runs_per_group)
         size_position = np.interp(n**-0.5, sample_sizes**-0.5, np.arange(len(sample_sizes)))
@@ -152,7 +149,7 @@ def _interpolate(t: FloatArray, x_grid: FloatArray, y_grid: FloatArray) -> Float
     left = (x_grid[:, 1:-1] <= x[:, None]).sum(axis=1)
     x0, x1 = x_grid[studies, left], x_grid[studies, left + 1]
     y0, y1 = y_grid[studies, left], y_grid[studies, left + 1]
-    result: FloatArray = np.sinh(np.clip(y0 + (x - x0) * (y1 - y0) / (x1 - x0), *np.arcsinh([-MAX_T, MAX_T])))
+    result: FloatArray = np.sinh(np.clip(y0 + (x - x0) * (y1 - y0) / (x1 - x0), -_MAX_ARCSINH_T, _MAX_ARCSINH_T))
     return result
 
 
@@ -172,6 +169,20 @@ def _load_tables() -> tuple[FloatArray, FloatArray]:
     # Index 0 keeps Student's values, for the infinite sample size and for zero skewness. The file's sizes ascend.
     tables[1:, 1:] = rows[:, 2:].reshape(len(sample_sizes) - 1, -1, len(student))[::-1]
     return sample_sizes, tables
+
+
+@functools.lru_cache(256)
+def _add_corners_to_tables(n: float) -> tuple[FloatArray, FloatArray]:
+    """Return the arcsinh of Student's critical values and the tables, with the levels of 5% and 1% for `n` differences.
+
+    As a function of the level, the assumed skewness has corners there, which linear interpolation would otherwise cut.
+    """
+    _, tables = _load_tables()
+    student = tables[0, 0]
+    corners = np.arcsinh(critical_t(np.array([_FLOOR_RISES_FROM, _FLOOR_RISES_UNTIL]), n - 1))
+    grid = np.union1d(student, corners)
+    # The matrix product interpolates the last axis of `tables` from the old grid onto the new one.
+    return grid, tables @ np.array([np.interp(grid, student, indicator) for indicator in np.eye(len(student))])
 
 
 class _Search(NamedTuple):
@@ -231,6 +242,7 @@ class HalfWidth:
 
     def __init__(self, sample: SampleSummary, side: int = 1, skew: SkewAllowance = NO_SKEW_ALLOWANCE) -> None:
         self._shape = sample.means.shape
+        self._is_hypothetical = sample.is_hypothetical
         self._rare = sample.rare_allowance if skew else None
         self._search = _FAST_SEARCH if sample.is_simulated else _PRECISE_SEARCH
         # Widths are computed relative to this scale, so that their squares cannot overflow or underflow.
@@ -281,6 +293,14 @@ class HalfWidth:
             return np.arcsinh(self._scaled_width(special.ndtr(-scores), studies.astype(np.intp))) - targets
 
         low, high, tolerance = self._search
+        if self._is_hypothetical and len(studies) == 1:
+            # For one study, SciPy's scalar solver is several times as fast. It differs in the last digits, so the
+            # p-values that a report stores do not use it.
+            with suppress(ValueError):  # The root is outside the range.
+                score = optimize.brentq(
+                    lambda score: excess(np.array([score]), targets, studies).item(), low, high, xtol=tolerance
+                )
+                return np.array([score])
         root = elementwise.find_root(excess, (low, high), args=(targets, studies), tolerances={"xatol": tolerance})
         _, excess_at_high = root.f_bracket
         nearest_end = np.where(excess_at_high < 0, high, low)

@@ -180,8 +180,8 @@ class DecisionRule:
         self, evidence: StatisticalEvidence, sample: SampleSummary, side: int, boundary: float
     ) -> StatisticalEvidence:
         """Raise `deciding_p` by the skew allowance, for a mean above (`side` 1) or below (-1) the boundary."""
-        # A simulation needs only verdicts, so it skips the studies whose p-value already fails.
-        p_limit = self.options.alpha if sample.is_simulated else 1
+        # Where only verdicts are needed, the studies whose p-value already fails are skipped.
+        p_limit = self.options.alpha if sample.is_simulated or sample.is_hypothetical else 1
         is_needed = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare_allowance))
         if not is_needed.any():
             return evidence

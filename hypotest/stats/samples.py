@@ -82,6 +82,8 @@ class SampleSummary:
         value_range: The smallest and the largest difference that is possible, for a probability of improvement.
         is_simulated: Whether the studies are simulated. Only their verdicts are then needed, so the p-values may be
             computed by faster approximations.
+        is_hypothetical: Whether the sample stands for data that a real study might have had, such as more seeds. Only
+            its verdicts are then needed, so a p-value that cannot pass need not be computed in full.
         is_continuous: Whether `values` were drawn from a continuous distribution, and so have no ties.
     """
 
@@ -96,6 +98,7 @@ class SampleSummary:
     n_diverged: int = 0
     value_range: Interval | None = None
     is_simulated: bool = False
+    is_hypothetical: bool = False
     is_continuous: bool = False
 
     @cached_property
