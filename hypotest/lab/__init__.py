@@ -9,6 +9,7 @@
 
 The module `intervened_model` is the best place to start reading.
 
+`targets` holds what differs between classification, regression and segmentation.
 `shared_passes` and `passes` let many conditions share their forward passes, and `attacks` makes adversarial examples.
 `device` and `randomness` make results reproducible. `functions`, `imports` and `user_errors` run the user's own code.
 

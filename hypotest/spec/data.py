@@ -7,6 +7,7 @@ from typing import Any, Literal
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.functions import is_function_reference, parse_function_reference
 from hypotest.spec.options import HashableArguments, Options, internal_option, option
+from hypotest.spec.targets import TargetTypeName
 
 HUB_PREFIX = "hf:"
 """The prefix that marks a transformers model, whether it is on the Hugging Face Hub or in a local folder."""
@@ -82,6 +83,12 @@ class DataOptions(Options):
         "fine or coarse",
         None,
     )
+    targets: TargetTypeName = option(
+        "What a network is to predict: a class for each example (classes), one or more numbers for a regression "
+        "(numbers), or a class for each pixel for a segmentation (masks)",
+        "classes",
+    )
+    ignore: int | None = option("The value in the masks that marks pixels without a class, such as 255", None)
     text: tuple[str, ...] | None = option(
         "The column that holds the texts in a JSON Lines, CSV or Parquet file. For pairs of texts, list two columns",
         None,
@@ -151,6 +158,7 @@ class DataOptions(Options):
         self._check_location()
         self._check_size()
         self._check_text()
+        self._check_targets()
         if self.channels not in (None, 1, 3):
             raise InputError(
                 f'"channels" must be 1 or 3, but is {self.channels}.',
@@ -272,6 +280,23 @@ class DataOptions(Options):
                 remedy,
                 code="invalid_text_data",
                 where=("text",),
+            )
+
+    def _check_targets(self) -> None:
+        """Check that the data can have the type of targets that it declares."""
+        if self.ignore is not None and self.targets != "masks":
+            raise InputError(
+                '"ignore" applies only to masks.',
+                'Add "targets: masks", or remove "ignore".',
+                code="option_has_no_effect",
+                where=("ignore",),
+            )
+        if (self.built_in_name and self.targets != "classes") or (self.text and self.targets == "masks"):
+            raise InputError(
+                f"{self.built_in_name or 'text data'} has no {self.targets} as targets.",
+                'Remove "targets", or give data of your own under "path" or "function".',
+                code="wrong_target_type",
+                where=("targets",),
             )
 
     def _check_size(self) -> None:

@@ -28,8 +28,11 @@ def per_example_loss(logits: torch.Tensor, labels: torch.Tensor, loss_name: str 
     increasing function of this, so both have gradients in the same direction. The cross-entropy itself is avoided
     because its gradient contains the factor p - 1, which rounds to zero for a confident network. The attack would then
     fail, and the network would seem robust.
+
+    If the labels are masks and the logits have the shape (examples, classes, height, width), each pixel gets a loss.
     """
-    is_label = labels[:, None] == torch.arange(logits.shape[1], device=logits.device)
+    classes = torch.arange(logits.shape[1], device=logits.device)
+    is_label = labels[:, None] == classes.view(-1, *[1] * (labels.dim() - 1))
     other_logits = logits.masked_fill(is_label, -torch.inf)
     rival_logit = other_logits.amax(1) if loss_name == "cw_margin" else other_logits.logsumexp(1)
     label_logit = (logits * is_label).sum(1)

@@ -16,11 +16,18 @@ from hypotest.lab.attacks.gradients import (
 )
 from hypotest.lab.attacks.transfer import diversify_inputs, smooth_gradient
 from hypotest.lab.randomness import draw_per_example
+from hypotest.lab.targets import CLASS_TARGETS, TargetType
 from hypotest.spec.conditions.attack import Attack, NormBall
+
+_CLEARLY_HIGHER = 1.01
+"""One loss counts as higher than another only if it exceeds it by this factor."""
 
 
 class PgdResult(NamedTuple):
     """The attacked images, with three boolean flags per image that are meaningful only if diagnostics were requested.
+
+    An image whose targets are numbers or a mask is not simply right or wrong. The whole attack or the single step then
+    counts as successful if it reaches a higher loss than the other.
 
     Attributes:
         images: The attacked images.
@@ -44,40 +51,48 @@ def run_pgd(
     attack: Attack,
     generators: Sequence[torch.Generator],
     with_diagnostics: bool = True,
+    target_type: TargetType = CLASS_TARGETS,
 ) -> PgdResult:
     """Attack one batch of images.
 
     Args:
         classify: Maps pixels to logits.
         images: The clean images, with pixels in [0, 1].
-        labels: The true labels or, for a targeted attack, the target labels.
+        labels: The true labels or, for a targeted attack, the target labels. They may also be numbers or masks.
         attack: The attack's options.
         generators: One random generator per image.
         with_diagnostics: Whether to compute the flags of the result, which takes extra forward passes.
+        target_type: The type of `labels`, which determines the loss.
 
     Returns:
         The attacked images and their flags. With diagnostics, restarts or `keep: strongest` (which keeps the best
         iterate instead of the last), the attack compares several candidates for each image. If none of them has finite
         logits, the image is returned as NaN.
     """
-    search = _PgdSearch(classify, images, labels, attack, generators)
+    search = _PgdSearch(classify, images, labels, attack, generators, target_type)
     compares_candidates = with_diagnostics or attack.restarts or attack.keep == "strongest"
     for restart in range(1 + attack.restarts):
         start = search.random_start() if restart or attack.start == "random" else images
         last_point = search.run(start)
         if not compares_candidates:
-            all_false = torch.zeros_like(labels, dtype=torch.bool)
+            all_false = torch.zeros_like(search.succeeded)
             return PgdResult(
                 last_point, succeeded=all_false, one_step_succeeded=all_false, failed_on_zero_gradient=all_false
             )
         search.update_best(last_point)
     succeeded = search.succeeded
     one_step_succeeded = succeeded
+    failed_on_zero_gradient = search.met_zero_gradient & ~succeeded
     if with_diagnostics and attack.steps != 1:
-        _, one_step_succeeded = search.evaluate(classify(search.one_step_point))
+        one_step_losses, one_step_succeeded = search.evaluate(classify(search.one_step_point))
+        if target_type is not CLASS_TARGETS:
+            succeeded = search.best_losses > _CLEARLY_HIGHER * one_step_losses
+            one_step_succeeded = one_step_losses > _CLEARLY_HIGHER * search.best_losses
+    if target_type.is_per_pixel:  # An image without labelled pixels has no loss, and so no gradient.
+        failed_on_zero_gradient &= (labels >= 0).flatten(1).any(1)
     was_never_finite = search.best_losses == -torch.inf
     best = search.best_points.masked_fill(broadcast_per_example(was_never_finite, search.best_points), torch.nan)
-    return PgdResult(best, succeeded, one_step_succeeded, search.met_zero_gradient & ~succeeded)
+    return PgdResult(best, succeeded, one_step_succeeded, failed_on_zero_gradient)
 
 
 class _PgdSearch:
@@ -94,12 +109,14 @@ class _PgdSearch:
         labels: torch.Tensor,
         attack: Attack,
         generators: Sequence[torch.Generator],
+        target_type: TargetType,
     ) -> None:
         self._classify, self._images, self._labels = classify, images, labels
         self._attack, self._generators = attack, generators
+        self._target_type = target_type
         self.best_points = self.one_step_point = images
-        self.best_losses = torch.full_like(labels, -torch.inf, dtype=torch.float32)
-        self.succeeded = self.met_zero_gradient = torch.zeros_like(labels, dtype=torch.bool)
+        self.best_losses = torch.full((len(labels),), -torch.inf, device=labels.device)
+        self.succeeded = self.met_zero_gradient = torch.zeros_like(self.best_losses, dtype=torch.bool)
 
     def run(self, point: torch.Tensor) -> torch.Tensor:
         """Take all gradient steps from a starting point, and return the last point."""
@@ -137,6 +154,8 @@ class _PgdSearch:
 
     def evaluate(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each image's loss, and whether the attack has succeeded on that image."""
+        if self._target_type is not CLASS_TARGETS:  # There is no point at which such an attack is finished.
+            return self._target_type.example_losses(logits, self._labels), torch.zeros_like(self.succeeded)
         loss = per_example_loss(logits, self._labels, self._attack.loss)
         predicts_label = logits.argmax(1) == self._labels
         is_targeted = bool(self._attack.towards)

@@ -35,7 +35,8 @@ def _apply_attack(
         generators: Sequence[torch.Generator],
     ) -> AttackResult:
         classify = functools.partial(attacked_model.classify, swapped_statistics=swapped_statistics)
-        result = run_pgd(classify, split_view.pixels(index), split_view.labels[index], step, generators)
+        pixels, targets = split_view.pixels(index), split_view.targets(index)
+        result = run_pgd(classify, pixels, targets, step, generators, target_type=intervened_model.data.target_type)
         return {
             "images": result.images,
             trial_diagnostics.FULL_ATTACK_SUCCESSES: result.succeeded,

@@ -73,7 +73,7 @@ def estimate_statistics(
         split = request.sample.from_
         split_view = select_split(other_data, split) if other_data else intervened_model.view(split)
         generator = make_generator(intervened_model.seed, "sample/augmentation")
-        split_view = augment_view(split_view, request.sample.augment, generator)
+        split_view = augment_view(split_view, request.sample.augment, generator, (other_data or data).target_type)
         order = shuffled_order(len(split_view), intervened_model.seed, "sample", data.device)
         sample = order[: request.sample.images]
         rows = [

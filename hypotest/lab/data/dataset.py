@@ -7,7 +7,7 @@ throughout, but may be feature vectors, sequences, or ids that refer to tokenise
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -18,14 +18,15 @@ from numpy.typing import NDArray
 from hypotest.lab.data.clusters import ClusterNames, find_first_occurrences, number_clusters
 from hypotest.lab.data.records import TensorRecords
 from hypotest.lab.hashing import hash_tensors
+from hypotest.lab.targets import CLASS_TARGETS, TargetType
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count
 from hypotest.spec.notes import Note
 
-LabelledArrays = tuple[NDArray[Any], NDArray[np.int64]]
-"""Images of shape (N, C, ...), as uint8 or float32 and possibly memory-mapped, and their labels of shape (N,)."""
+LabelledArrays = tuple[NDArray[Any], NDArray[Any]]
+"""Images of shape (N, C, ...), as uint8 or float32 and possibly memory-mapped, and their N targets."""
 
 ValueKind = Literal["unit", "normalized", "other", "records"]
 """What `Split.pixels` returns.
@@ -75,9 +76,10 @@ class Split:
     Attributes:
         name: "train" or "test".
         images: A tensor on the labels' device, or a NumPy array from which each batch is copied to that device.
-        labels: The class of each example.
+        labels: The class of each example. If the targets are not classes, all examples count as class 0.
         records: The examples themselves, if `images` holds only their record ids.
         cluster_names: Each example's value in the column that the plan's `cluster` option names, if there is one.
+        other_targets: The targets if they are numbers or masks, stored in the same way as `images`.
     """
 
     name: str
@@ -85,6 +87,7 @@ class Split:
     labels: torch.Tensor
     records: TensorRecords | None = None
     cluster_names: ClusterNames | None = None
+    other_targets: torch.Tensor | NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -115,12 +118,27 @@ class Split:
 
     def pixels(self, index: torch.Tensor | slice) -> torch.Tensor:
         """Return the selected inputs on the labels' device. 8-bit values are converted to float32 in [0, 1]."""
-        if isinstance(self.images, torch.Tensor):
-            images = self.images[index]
-        else:
-            selected = self.images[index if isinstance(index, slice) else index.cpu().numpy()]
-            images = torch.from_numpy(np.require(selected, requirements="W")).to(self.labels.device)
+        images = self._select_rows(self.images, index)
         return images.float().div_(255) if images.dtype == torch.uint8 else images
+
+    def targets(self, index: torch.Tensor | slice) -> torch.Tensor:
+        """Return the classes, numbers or masks of the selected examples, on the labels' device."""
+        targets = self._select_rows(self.labels if self.other_targets is None else self.other_targets, index)
+        return targets if targets.is_floating_point() else targets.long()  # Masks are stored in fewer bits.
+
+    def to_cpu(self) -> "Split":
+        """Return the split with all its tensors on the CPU."""
+
+        def move(rows: Any) -> Any:
+            return rows.cpu() if isinstance(rows, torch.Tensor) else rows
+
+        return replace(self, images=move(self.images), labels=move(self.labels), other_targets=move(self.other_targets))
+
+    def _select_rows(self, rows: torch.Tensor | NDArray[Any], index: torch.Tensor | slice) -> torch.Tensor:
+        if isinstance(rows, torch.Tensor):
+            return rows[index]
+        selected = rows[index if isinstance(index, slice) else index.cpu().numpy()]
+        return torch.from_numpy(np.require(selected, requirements="W")).to(self.labels.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,7 +149,8 @@ class Dataset:
         splits: The splits "train" and "test".
         classes: The labels that occur in the training split, in ascending order. Row r of any per-class statistics
             belongs to `classes[r]`.
-        num_outputs: The number of outputs that a network needs, which is at least the largest label plus one.
+        num_outputs: The number of outputs that a network needs. For classes and masks, it is at least the largest
+            label plus one.
         digest: A hash of the inputs and labels.
         notes: What was done to the data while it was loaded, as sentences for the report.
         value_kind: What the inputs hold. Code that clips to [0, 1], or works in steps of 1/255, requires "unit".
@@ -149,6 +168,7 @@ class Dataset:
         has_integer_inputs: Whether the inputs came as integers, which a network may need unchanged.
         vocabulary_size: The number of tokens if the labels are the next tokens of prompts, and otherwise 0.
         flaws: The flaws that were found while the data was loaded.
+        target_type: Whether the targets are classes, numbers or masks, and what that means.
     """
 
     splits: dict[str, Split]
@@ -167,6 +187,7 @@ class Dataset:
     has_integer_inputs: bool = False
     vocabulary_size: int = 0
     flaws: tuple[Flaw, ...] = ()
+    target_type: TargetType = CLASS_TARGETS
 
     @classmethod
     def from_arrays(
@@ -176,18 +197,25 @@ class Dataset:
         device: torch.device,
         notes: tuple[Note, ...] = (),
         value_kind: ValueKind = "unit",
+        target_type: TargetType = CLASS_TARGETS,
     ) -> "Dataset":
         """Build a data set from arrays that are already in their final layout, and hash them."""
         splits = {}
         arrays_to_hash: dict[str, NDArray[Any]] = {}
-        for name, (images, labels) in (("train", train), ("test", test)):
-            images, labels = np.ascontiguousarray(images), np.array(labels)
-            splits[name] = Split(name, _move_to_device(images, device), torch.from_numpy(labels).to(device))
-            arrays_to_hash |= {f"{name}.images": images, f"{name}.labels": labels}
-        (_, train_labels), (_, test_labels) = train, test
-        classes = torch.from_numpy(np.unique(train_labels)).to(device)
-        num_outputs = int(max(train_labels.max(), test_labels.max())) + 1
-        return cls(splits, classes, num_outputs, hash_tensors(arrays_to_hash), notes, value_kind)
+        for name, (images, targets) in (("train", train), ("test", test)):
+            images, targets = np.ascontiguousarray(images), np.ascontiguousarray(targets)
+            splits[name] = Split(
+                name,
+                _move_to_device(images, device),
+                torch.tensor(target_type.get_classes(targets)).to(device),
+                other_targets=None if target_type is CLASS_TARGETS else _move_to_device(targets, device),
+            )
+            arrays_to_hash |= {f"{name}.images": images, f"{name}.labels": targets}
+        (_, train_targets), (_, test_targets) = train, test
+        classes = torch.from_numpy(np.unique(target_type.get_classes(train_targets))).to(device)
+        num_outputs = max(map(target_type.count_outputs, (train_targets, test_targets)))
+        digest = hash_tensors(arrays_to_hash)
+        return cls(splits, classes, num_outputs, digest, notes, value_kind, target_type=target_type)
 
     @property
     def train(self) -> Split:

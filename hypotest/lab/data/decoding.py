@@ -134,7 +134,7 @@ def decode_images(
 def is_image(content: bytes) -> bool:
     """Return whether the bytes start like an image file of a supported format."""
     try:
-        with _open_image(RawImage("", content)):
+        with open_image(RawImage("", content)):
             return True
     except InputError:
         return False
@@ -177,8 +177,8 @@ def _summarize_headers(raw_images: Iterator[RawImage]) -> _HeaderSummary:
     unreadable = []
     for raw_image in raw_images:
         try:
-            with _open_image(raw_image) as image:
-                orientation = _get_orientation(image)
+            with open_image(raw_image) as image:
+                orientation = get_orientation(image)
                 width, height = image.size
                 is_sideways = orientation >= 5
                 summary.sizes[(width, height) if is_sideways else (height, width)] += 1
@@ -250,8 +250,8 @@ def _decode_image(
     """Decode one image to an array of the given (C, H, W) shape and type."""
     from PIL import Image, ImageOps
 
-    with _open_image(raw_image) as image:
-        if _get_orientation(image) > 1:
+    with open_image(raw_image) as image:
+        if get_orientation(image) > 1:
             image = ImageOps.exif_transpose(image) or image
         if _has_high_bit_depth(image):
             levels = np.asarray(image, dtype=np.float32) / np.float32(1 if image.mode == "F" else 65535)
@@ -279,7 +279,7 @@ def _is_grey(image: "Image") -> bool:
     return image.mode in ("1", "L", "LA") or _has_high_bit_depth(image)
 
 
-def _get_orientation(image: "Image") -> int:
+def get_orientation(image: "Image") -> int:
     """Return the image's EXIF orientation. 1 is upright, and from 5 upwards the width and height are exchanged."""
     orientation = image.getexif().get(_EXIF_ORIENTATION_TAG) if "exif" in image.info else 1
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
@@ -294,7 +294,7 @@ def _get_supported_formats() -> list[str]:
 
 
 @contextmanager
-def _open_image(raw_image: RawImage) -> Iterator["Image"]:
+def open_image(raw_image: RawImage) -> Iterator["Image"]:
     """Open an image with Pillow, and turn any error in reading it into an `InputError`."""
     from PIL import Image
 

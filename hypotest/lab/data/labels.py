@@ -61,7 +61,8 @@ def encode_labels(
                 raise InputError(
                     f"{label_location}: the label is {shown}, which is not a valid class.",
                     f"Give each example one label: an integer from 0 to {MAX_CLASSES - 1:,}, a one-hot row, or a "
-                    "class name. If you use names, use them in all splits.",
+                    "class name. If you use names, use them in all splits. For a regression or a segmentation, add "
+                    '"targets: numbers" or "targets: masks" to the data.',
                     code="invalid_label",
                 )
             labels[row] = number

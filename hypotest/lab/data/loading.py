@@ -32,11 +32,13 @@ from hypotest.lab.data.readers.function import read_function, seed_global_genera
 from hypotest.lab.functions import PathResolver, UserCodeLoader
 from hypotest.lab.hashing import hash_tensors
 from hypotest.lab.hub import HubRepository
+from hypotest.lab.targets import CLASS_TARGETS, get_target_type
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count
 from hypotest.spec.functions import parse_function_reference
 from hypotest.spec.notes import Note
+from hypotest.spec.targets import ONLY_CLASSES, require_target_type
 
 DEFAULT_TEST_SHARE = 0.2
 
@@ -72,6 +74,8 @@ def load_dataset(
     model = HubRepository(options.labels_of, resolve_path, hub_options.get("labels_of")) if options.labels_of else None
     if model:
         model.reject_encoder_decoder_generator()  # It must be a classifier or a causal language model.
+        if model.is_causal:
+            require_target_type(ONLY_CLASSES, options.targets, f"the language model {model.reference}")
     with ExitStack() as exit_stack:  # Keeps archives open and generators seeded until the images are decoded.
         if options.text and options.path and options.tokenizer:
             tokenizer = HubRepository(options.tokenizer, resolve_path, hub_options.get("tokenizer"))
@@ -121,6 +125,8 @@ def build_dataset(
             where=("cluster",),
         )
     notes = list(raw.notes)
+    target_type = get_target_type(options.targets)
+    has_classes = target_type is CLASS_TARGETS
     records = raw.records  # Set if the examples are dicts of tensors. The splits then hold their ids as `images`.
     vocabulary_size = model.config.get_text_config().vocab_size if model and model.is_causal else 0
     num_outputs = vocabulary_size
@@ -133,7 +139,7 @@ def build_dataset(
         notes.append(Note("all_examples_tested", "All examples are used for testing."))
     elif raw.test is None:
         train, test = _split_train_test(
-            raw.train, options.test_share or DEFAULT_TEST_SHARE, notes, by_class=not vocabulary_size
+            raw.train, options.test_share or DEFAULT_TEST_SHARE, notes, by_class=has_classes and not vocabulary_size
         )
         # This note says that the data consists only of a test or validation split. No network was trained on it, so a
         # sample of it is as good as a given test split.
@@ -157,7 +163,7 @@ def build_dataset(
         notes.append(Note("classes_matched_by_name", "The classes are matched to the model's outputs by their names."))
         class_names = tuple(id_to_label[output] for output in sorted(id_to_label))
         num_outputs = len(id_to_label)
-    _validate_labels(train, test, notes, has_known_classes=bool(model))
+    _validate_labels(train, test, notes, needs_two_classes=has_classes and not model)
     value_kind: ValueKind
     if records:
         images = []
@@ -174,18 +180,19 @@ def build_dataset(
         first_examples = [[example.tobytes() for example in array[:_NUM_COMPARED_EXAMPLES]] for array in images]
     train_inputs, test_inputs = images
     first_of_train, first_of_test = first_examples
-    if raw.test and np.array_equal(train.labels, test.labels) and first_of_train == first_of_test:
+    train_targets, test_targets = target_type.prepare((train, test), train_inputs.shape[1:], options, notes)
+    if raw.test and first_of_train == first_of_test and np.array_equal(train_targets, test_targets):
         test_split_type = "same"
         notes.append(Note("test_equals_train", "The test split appears to be the training split itself."))
     if options.cluster and test.cluster_names is not None:
         notes.append(describe_clusters(options.cluster, test.cluster_names, train.cluster_names if raw.test else None))
     if not train_inputs.flags.writeable:  # The data is memory-mapped, so it is large and hashing it takes a while.
         on_status("Hashing the data")
-    arrays = (train_inputs, train.labels), (test_inputs, test.labels)
+    arrays = (train_inputs, train_targets), (test_inputs, test_targets)
     # Subclasses of `Note` only carry information from the readers to this function, so keep plain notes. A note is a
     # string, so `note` itself is the text.
     unique_notes = tuple(Note(note.code, note) for note in dict.fromkeys(notes))
-    data = Dataset.from_arrays(*arrays, device, unique_notes, value_kind)
+    data = Dataset.from_arrays(*arrays, device, unique_notes, value_kind, target_type)
     digest = data.digest
     if records:
         digest = hashlib.sha256((data.digest + records.hash_records(range(len(records)))).encode()).hexdigest()
@@ -241,7 +248,7 @@ def _split_train_test(
             is_drawn[generator.permutation(positions)[:num_test]] = True
         return is_drawn
 
-    strata = all_data.labels if by_class else np.zeros_like(all_data.labels)
+    strata = all_data.labels if by_class else np.zeros(len(all_data.labels), dtype=np.int64)
     is_test = apply_to_whole_clusters(draw, strata, all_data.cluster_names)
     in_clusters = "" if all_data.cluster_names is None else ", drawn in whole clusters"
     sample = "a fixed, stratified random sample" if by_class else "a fixed random sample"
@@ -254,8 +261,8 @@ def _split_train_test(
     return all_data.subset(~is_test), all_data.subset(is_test)
 
 
-def _validate_labels(train: RawSplit, test: RawSplit, notes: list[Note], *, has_known_classes: bool) -> None:
-    """Require two examples in each split and, unless a model defines the classes, two classes in training."""
+def _validate_labels(train: RawSplit, test: RawSplit, notes: list[Note], *, needs_two_classes: bool) -> None:
+    """Require two examples in each split and, with `needs_two_classes`, two classes in training."""
     for name, raw_split in (("training", train), ("test", test)):
         if len(raw_split.labels) < 2:
             problem = f"{raw_split.location}: the {name} split has fewer than two examples."
@@ -264,7 +271,7 @@ def _validate_labels(train: RawSplit, test: RawSplit, notes: list[Note], *, has_
                 "Check that the data is complete. Each split needs at least two examples.",
                 code="too_few_examples",
             )
-    if has_known_classes:
+    if not needs_two_classes:
         return
     if len(np.unique(train.labels)) < 2:
         raise InputError(

@@ -80,7 +80,7 @@ class RawSplit:
     Attributes:
         location: Where the split comes from, for error messages.
         images: An array of any type and layout, or a function that yields images that still have to be decoded.
-        labels: The class number of each example in the split.
+        labels: The targets of the examples in the split, as `TargetType.read` returns them.
         mask: Which rows of the array belong to the split, if not all. This avoids copying an array that may be larger
             than memory.
         cluster_names: Each example's value in the column that the plan's `cluster` option names, if there is one.
@@ -88,12 +88,12 @@ class RawSplit:
 
     location: str
     images: NDArray[Any] | RawImageLoader
-    labels: NDArray[np.int64]
+    labels: NDArray[Any]
     mask: NDArray[np.bool_] | None = None
     cluster_names: ClusterNames | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.images, np.ndarray) and self.mask is None and self.images.shape[:1] != self.labels.shape:
+        if isinstance(self.images, np.ndarray) and self.mask is None and self.images.shape[:1] != (len(self.labels),):
             raise InputError(
                 f"{self.location}: the inputs have the shape {self.images.shape}, which does not match their "
                 f"{format_count(len(self.labels), 'label')}.",

@@ -22,6 +22,10 @@ InputGetter = Callable[[Split, torch.Tensor], torch.Tensor]
 """Returns the inputs of the examples with the given ids in the training or the test split."""
 
 
+TargetTransform = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+"""Maps some examples' targets and their ids to the targets that fit their changed inputs."""
+
+
 def get_original_inputs(whole_split: Split, ids: torch.Tensor) -> torch.Tensor:
     """Return the inputs as they are in the data set. This is the default `InputGetter`."""
     return whole_split.pixels(ids)
@@ -40,6 +44,7 @@ class SplitView:
         label_override: Labels for all of `whole_split` that replace the true labels, if a step has changed them.
         attack_counts: Diagnostic counts from the attack that produced the inputs, if any.
         split_name: The canonical name of a split that contains all of `ids`.
+        move_targets: Crops and flips masks in the way in which `get_inputs` crops and flips their images.
     """
 
     whole_split: Split
@@ -48,6 +53,7 @@ class SplitView:
     label_override: torch.Tensor | None = None
     attack_counts: Mapping[str, int] = field(default_factory=dict)
     split_name: str = ""
+    move_targets: TargetTransform | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -63,6 +69,14 @@ class SplitView:
     def pixels(self, index: torch.Tensor) -> torch.Tensor:
         """Return the inputs at the given positions in the view."""
         return self.get_inputs(self.whole_split, self.ids[index])
+
+    def targets(self, index: torch.Tensor | slice) -> torch.Tensor:
+        """Return the classes, numbers or masks at the given positions in the view."""
+        if self.whole_split.other_targets is None:
+            return self.labels[index]
+        ids = self.ids[index]
+        targets = self.whole_split.targets(ids)
+        return self.move_targets(targets, ids) if self.move_targets else targets
 
     def get_positions_by_id(self) -> torch.Tensor:
         """Return, for each id in `whole_split`, its position in the view, or `len(self)` if it is not in the view."""

@@ -41,7 +41,7 @@ def compute_relearning(
         network.use_batch_statistics(measure.norm_mode == "train")
         for iteration in range(start, end):
             generator = make_generator(intervened_model.seed, f"relearning/{iteration}")
-            pixels = augment_view(tuning_view, measure.augment, generator).pixels(batch_index)
+            pixels = augment_view(tuning_view, measure.augment, generator, network.target_type).pixels(batch_index)
             with torch.enable_grad():
                 gradients = network.gradients(
                     functional.cross_entropy(network(pixels), tuning_view.labels[batch_index])

@@ -147,6 +147,7 @@ def wrap_module(
         data.device,
         model.features,
         classes=data.num_outputs,
+        target_type=data.target_type,
         probes=probes,
         name=model.architecture,
         is_built_in=model.is_built_in,

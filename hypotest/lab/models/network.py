@@ -26,9 +26,9 @@ from hypotest.lab.models.inspection.heads import find_feature_layer, get_named_l
 from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS, first_tensor, substitute_tensors, wrap_forward
 from hypotest.lab.models.inspection.modification import ModuleModification
 from hypotest.lab.models.inspection.norm_layers import BatchNormOverride, NormInputHook, NormLayers
-from hypotest.lab.models.inspection.outputs import LogitExtractor
 from hypotest.lab.models.inspection.tracing import ForwardTrace, find_norm_layers, tensors_agree, tensors_differ
 from hypotest.lab.randomness import make_generator, seed_global_generators
+from hypotest.lab.targets import CLASS_TARGETS, TargetType
 from hypotest.lab.user_errors import report_user_errors
 from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
@@ -52,7 +52,7 @@ def probe_indices(n_examples: int, device: torch.device) -> torch.Tensor:
 
 
 class Network:
-    """A copy of a torch module that maps a dataset's examples to float32 logits.
+    """A copy of a torch module that maps a dataset's examples to float32 logits or, for a regression, to predictions.
 
     Input normalisation happens inside, so images are passed with pixels in [0, 1]. The constructor copies the module,
     runs the copy on a few probe examples to find its logits, features and norm layers, and validates it. The original
@@ -64,7 +64,8 @@ class Network:
         shape: The shape of one example.
         device: The device to run on.
         features: The name of the layer whose input serves as the features. By default, that is the classification head.
-        classes: The number of classes in the data, if known.
+        classes: The number of outputs that the data needs, if known.
+        target_type: The data's target type, which says what the outputs must look like and what the loss is.
         probes: The examples to inspect the module with. By default, they are random noise.
         name: The name to use in messages. If it is given, exceptions in the module are raised as `InputError`s.
         is_built_in: Whether the module is one of hypotest's own architectures, which need no validation.
@@ -77,7 +78,7 @@ class Network:
         module: The copy of the module.
         is_built_in: Whether the module is built in, so that checks and fallbacks for unknown code are skipped.
         norm_layer_names: The layers that have running statistics, in call order.
-        n_outputs: The number of outputs per example that the module returns.
+        n_outputs: The number of outputs per example, or per pixel, that the module returns.
         batch_size: The batch size for evaluation. For sequences, it is counted in tokens.
         channels_last: Whether images are passed in the channels_last memory format, in which convolutions are fastest.
             It is set only if the module gives the same outputs in that format.
@@ -99,6 +100,7 @@ class Network:
         features: str | None = None,
         *,
         classes: int | None = None,
+        target_type: TargetType = CLASS_TARGETS,
         probes: torch.Tensor | None = None,
         name: str | None = None,
         is_built_in: bool = False,
@@ -117,6 +119,7 @@ class Network:
             probes = torch.rand((N_PROBES, *shape), generator=make_generator(0, "self-check"))
         self._probes = probes.to(device)
         self._classes = classes
+        self.target_type = target_type
         self._name = name
         self.is_built_in = is_built_in
         self._feature_layer_name = features
@@ -359,7 +362,7 @@ class Network:
             module.float().to(probes.device)
             buffers = {} if self.is_built_in else validation.copy_float_buffers(module)
             trace = self._trace_first_pass(layers, name)
-            self._logit_extractor = LogitExtractor(trace, len(probes), self._classes, name)
+            self._logit_extractor = self.target_type.build_extractor(trace, probes.shape, self._classes, name)
             self._norm_layers = NormLayers(layers, trace)
             self._feature_layer = find_feature_layer(trace, feature_layer, len(probes), self._logit_extractor.n_outputs)
             if not self.is_built_in:
@@ -370,7 +373,7 @@ class Network:
             )
         self.norm_layer_names = self._norm_layers.used_names
         self.n_outputs = self._logit_extractor.n_outputs
-        self.warnings: tuple[Note, ...] = ()
+        self.warnings = tuple(self._logit_extractor.notes)
         self.flaws = tuple(self._logit_extractor.flaws)
         unused_names = self._norm_layers.unused_names
         if unused_names:

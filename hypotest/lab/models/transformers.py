@@ -1,4 +1,4 @@
-"""Build transformers models: causal language models, text classifiers and image classifiers."""
+"""Build transformers models: causal language models, text and image classifiers, and segmentation models."""
 
 import hashlib
 import json
@@ -43,6 +43,8 @@ def build_from_transformers(
         is_causal = bool(model.data.labels_of) and repository.is_causal
     if is_causal:
         head_type = "CausalLM"
+    elif model.data.targets == "masks":
+        head_type = "SemanticSegmentation"
     elif takes_images:
         head_type = "ImageClassification"
     else:

@@ -5,7 +5,9 @@ from dataclasses import replace
 import torch
 from torch.nn import functional
 
+from hypotest.lab.data.masks import IGNORED
 from hypotest.lab.data.splits import SplitView
+from hypotest.lab.targets import TargetType
 from hypotest.spec.data import Augment
 from hypotest.spec.errors import InputError
 
@@ -29,21 +31,28 @@ def draw_crops_and_flips(count: int, augment: str, generator: torch.Generator) -
     return torch.cat([corners, flips], dim=1)
 
 
-def crop_and_flip(images: torch.Tensor, parameters: torch.Tensor) -> torch.Tensor:
-    """Pad images (N, C, H, W) with black, then crop and flip them as `draw_crops_and_flips` has chosen."""
+def crop_and_flip(images: torch.Tensor, parameters: torch.Tensor, fill: int = 0) -> torch.Tensor:
+    """Pad images (N, C, H, W) with `fill`, then crop and flip them as `draw_crops_and_flips` has chosen."""
     count, _, height, width = images.shape
     top, left, flip = parameters[:, :1], parameters[:, 1:2], parameters[:, 2:]
     image_index, row_index, column_index = (torch.arange(size, device=images.device) for size in (count, height, width))
     rows = top + row_index
     columns = left + torch.where(flip == 1, width - 1 - column_index, column_index)
-    padded = functional.pad(images, (PADDING,) * 4)
+    padded = functional.pad(images, (PADDING,) * 4, value=fill)
     # The three index tensors broadcast to (N, H, W), and the indexing puts the channels last.
     cropped = padded[image_index[:, None, None], :, rows[:, :, None], columns[:, None, :]]
     return cropped.permute(0, 3, 1, 2).contiguous()
 
 
-def augment_view(split_view: SplitView, augment: Augment, generator: torch.Generator) -> SplitView:
-    """Return a view in which each image has one fixed random crop and flip."""
+def crop_and_flip_targets(targets: torch.Tensor, parameters: torch.Tensor, target_type: TargetType) -> torch.Tensor:
+    """Crop and flip masks as their images are, with the padding ignored. Other targets stay as they are."""
+    return crop_and_flip(targets[:, None], parameters, IGNORED)[:, 0] if target_type.is_per_pixel else targets
+
+
+def augment_view(
+    split_view: SplitView, augment: Augment, generator: torch.Generator, target_type: TargetType
+) -> SplitView:
+    """Return a view in which each image, with its mask if it has one, has one fixed random crop and flip."""
     if augment == "none":
         return split_view
     # Draw for the whole split, so that an image gets the same crop and flip in every subset of it.
@@ -51,6 +60,7 @@ def augment_view(split_view: SplitView, augment: Augment, generator: torch.Gener
     return replace(
         split_view,
         get_inputs=lambda whole_split, ids: crop_and_flip(split_view.get_inputs(whole_split, ids), parameters[ids]),
+        move_targets=lambda targets, ids: crop_and_flip_targets(targets, parameters[ids], target_type),
     )
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
-from torch.nn import functional
 
 from hypotest.lab.attacks.pgd import run_pgd
 from hypotest.lab.data.dataset import ProgressCallback, Split, no_progress
@@ -16,7 +15,7 @@ from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.models.inspection.validation import channels_last_preserves_gradient
 from hypotest.lab.models.network import N_PROBES, Network
 from hypotest.lab.randomness import make_generator, seed_global_generators, shuffled_order
-from hypotest.lab.training.augmentation import crop_and_flip, draw_crops_and_flips
+from hypotest.lab.training.augmentation import crop_and_flip, crop_and_flip_targets, draw_crops_and_flips
 from hypotest.lab.training.divergence import fill_nan_if_diverged, finite_tensor_names
 from hypotest.lab.training.snapshots import Snapshot, Snapshotter
 from hypotest.spec.conditions.attack import Attack
@@ -150,28 +149,38 @@ class _Trainer:
         with seed_global_generators(seed, f"dropout/{epoch}", device):
             for iteration, index in enumerate(batches, start=epoch * len(batches)):
                 self.optimizer.param_groups[0]["lr"] = _learning_rate(options, iteration, len(batches))
-                images = split.pixels(index)
+                images, targets = split.pixels(index), split.targets(index)
                 if options.augment != "none":
                     images = crop_and_flip(images, crops_and_flips[index])
+                    targets = crop_and_flip_targets(targets, crops_and_flips[index], self._network.target_type)
                 self.optimizer.zero_grad()
-                self._loss(images, split.labels[index], iteration).backward()
+                self._loss(images, targets, iteration).backward()
                 if options.clip:
                     torch.nn.utils.clip_grad_norm_(self._network.module.parameters(), options.clip)
                 self.optimizer.step()
                 self._on_progress(len(index))
 
-    def _loss(self, images: torch.Tensor, labels: torch.Tensor, iteration: int) -> torch.Tensor:
+    def _loss(self, images: torch.Tensor, targets: torch.Tensor, iteration: int) -> torch.Tensor:
         """Return the training loss of one batch.
 
         The attack and the LIGS (local input gradient similarity) regulariser run the network in eval mode, as measures
         do, so they do not update its running statistics.
         """
+        target_type = self._network.target_type
         if self._attack:
             with self._in_eval_mode():
                 # All images of the batch draw from one generator.
                 generators = [make_generator(self._seed, f"training attack/{iteration}")] * len(images)
-                images = run_pgd(self._outputs, images, labels, self._attack, generators, with_diagnostics=False).images
-        loss = functional.cross_entropy(self._outputs(images), labels)
+                images = run_pgd(
+                    self._outputs,
+                    images,
+                    targets,
+                    self._attack,
+                    generators,
+                    with_diagnostics=False,
+                    target_type=target_type,
+                ).images
+        loss = target_type.loss(self._outputs(images), targets)
         regulariser = self._options.ligs
         if regulariser:
             noise_generator = make_generator(self._seed, f"regulariser/{iteration}")
@@ -179,7 +188,7 @@ class _Trainer:
             # The penalty calls the network without autocast, because bfloat16 would round away so small a perturbation.
             with self._in_eval_mode():
                 loss = loss + regulariser.weight * compute_ligs_penalty(
-                    self._network, images, labels, regulariser.noise * noise
+                    self._network, images, targets, regulariser.noise * noise
                 )
         return loss
 
@@ -222,5 +231,5 @@ def _weight_gradient(network: Network, split: Split | SplitView, channels_last: 
     """
     index = torch.arange(min(N_PROBES, len(split))).to(split.labels.device)
     network.channels_last = channels_last
-    loss = functional.cross_entropy(network(split.pixels(index)), split.labels[index])
+    loss = network.target_type.loss(network(split.pixels(index)), split.targets(index))
     return torch.cat([gradient.flatten() for gradient in network.gradients(loss).values()])

@@ -76,7 +76,7 @@ class UnlearningContext:
             for index in split_into_full_batches(
                 self._order(split_view, f"{purpose}/{epoch}"), size or self._options.batch
             ):
-                yield LabelledBatch(augmented_view.pixels(index), split_view.labels[index])
+                yield LabelledBatch(augmented_view.pixels(index), augmented_view.targets(index))
 
     def iter_mixed_batches(self, retain_share: float) -> Iterator[tuple[LabelledBatch, int]]:
         """Yield batches of forget images followed by retain images without end, each with its number of forget images.
@@ -107,7 +107,7 @@ class UnlearningContext:
         num_batches = math.ceil(len(order) / self._options.batch)
         num_batches = min(num_batches, max(1, len(order) // 2))  # Batch statistics need at least two images.
         for index in order.tensor_split(num_batches):
-            yield LabelledBatch(split_view.pixels(index), split_view.labels[index])
+            yield LabelledBatch(split_view.pixels(index), split_view.targets(index))
 
     def compute_outputs(self, pixels: torch.Tensor) -> torch.Tensor:
         """Return the network's logits. For progress, a pass with gradients counts as three forward passes."""
@@ -115,8 +115,8 @@ class UnlearningContext:
         return self.network(pixels)
 
     def compute_loss(self, batch: LabelledBatch) -> torch.Tensor:
-        """Return the network's mean cross-entropy on the batch."""
-        return functional.cross_entropy(self.compute_outputs(batch.pixels), batch.labels)
+        """Return the network's training loss on the batch, which for classes is the mean cross-entropy."""
+        return self.data.target_type.loss(self.compute_outputs(batch.pixels), batch.labels)
 
     def compute_distillation_loss(
         self, teacher: Network, pixels: torch.Tensor, temperature: float, outputs: torch.Tensor | None = None
@@ -144,7 +144,10 @@ class UnlearningContext:
 
     def _augment(self, split_view: SplitView, purpose: str) -> SplitView:
         return augment_view(
-            split_view, self._options.augment, make_generator(self.seed, f"unlearning/augmentation/{purpose}")
+            split_view,
+            self._options.augment,
+            make_generator(self.seed, f"unlearning/augmentation/{purpose}"),
+            self.data.target_type,
         )
 
     def _order(self, split_view: SplitView, purpose: str) -> torch.Tensor:

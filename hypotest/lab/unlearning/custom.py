@@ -12,7 +12,6 @@ from unittest import mock
 
 import torch
 
-from hypotest.lab.data.dataset import Split
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.hashing import hash_tensors
@@ -38,12 +37,12 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
 
     def __init__(self, network: Network, split_view: SplitView) -> None:
         whole_split, normalize = split_view.whole_split, network.normalize
-        cpu_images = whole_split.images.cpu() if isinstance(whole_split.images, torch.Tensor) else whole_split.images
-        self._whole_split = Split(whole_split.name, cpu_images, whole_split.labels.cpu())
+        self._whole_split = whole_split.to_cpu()
         self._ids = split_view.ids.cpu()
         # Shape both as (channels, 1, ...), so that they broadcast over one example.
         self._mean, self._std = (
-            torch.tensor(values).view(-1, *[1] * (cpu_images.ndim - 2)) for values in (normalize.mean, normalize.std)
+            torch.tensor(values).view(-1, *[1] * (whole_split.images.ndim - 2))
+            for values in (normalize.mean, normalize.std)
         )
         self._device = whole_split.labels.device
         self._input_format = network.input_format
@@ -56,7 +55,7 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
         position = self._ids[index]
         device = "cpu" if torch.utils.data.get_worker_info() else self._device
         pixels = self._whole_split.pixels(position[None])
-        label = self._whole_split.labels[position].clone().to(device)
+        label = self._whole_split.targets(position[None])[0].to(device)
         records = self._input_format.records  # Set if the examples are dicts of tensors. `pixels` then holds an id.
         if records:
             return {

@@ -142,11 +142,11 @@ def test_a_cached_file_with_one_wrong_bit_is_decoded_again(tmp_path, little_memo
 
 def test_many_small_images_are_opened_only_in_the_first_run(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "MIN_IMAGES_TO_CACHE", 2)
-    first, opened = read(folder := write(tmp_path, FOLDERS)), decoding._open_image
-    monkeypatch.setattr(decoding, "_open_image", None)
+    first, opened = read(folder := write(tmp_path, FOLDERS)), decoding.open_image
+    monkeypatch.setattr(decoding, "open_image", None)
     again = read(folder)
     assert (again.digest, again.notes) == (first.digest, first.notes)
-    monkeypatch.setattr(decoding, "_open_image", opened)
+    monkeypatch.setattr(decoding, "open_image", opened)
     one, other = sorted(folder.rglob("*.png"))[:2]
     one.write_bytes(other.read_bytes())
     assert read(folder).digest != first.digest

@@ -1,8 +1,9 @@
 """One reader for each data format, and the detection of a path's format from its contents.
 
-Start with `read_path` below, which chooses among `cifar`, `idx`, `svhn`, `tiny_imagenet`, `parquet`, `npz` and
-`folders`. Each returns a `RawDataset`. `load_dataset` calls `text`, `function` and `digits` directly, since the plan
-asks for them explicitly. `corrupted` reads the files of corrupted test images that a condition may use.
+Start with `read_path` below, which chooses among `cifar`, `idx`, `svhn`, `tiny_imagenet`, `parquet`, `npz`,
+`folders` and `mask_folders`. Each returns a `RawDataset`. `load_dataset` calls `text`, `function` and `digits`
+directly, since the plan asks for them explicitly. `corrupted` reads the files of corrupted test images that a condition
+may use.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, open_tree, translate_read_errors
 from hypotest.lab.data.raw import RawDataset
-from hypotest.lab.data.readers import cifar, folders, idx, npz, parquet, svhn, tiny_imagenet
+from hypotest.lab.data.readers import cifar, folders, idx, mask_folders, npz, parquet, svhn, tiny_imagenet
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
@@ -95,6 +96,18 @@ def _require_archive(path: Path, head: bytes) -> None:
         )
 
 
+def _require_class_targets(tree: FileTree, options: DataOptions) -> None:
+    """Raise `InputError` if the plan asks for other targets than classes, in a format that holds nothing else."""
+    if options.targets != "classes":
+        raise InputError(
+            f'the format of the data in {tree.path} gives each image a class, but the plan has "targets: '
+            f'{options.targets}".',
+            'Remove "targets", save the data as .npz or Parquet, or load it with data: {function: "my_data.py:load"}.',
+            code="wrong_target_type",
+            where=("targets",),
+        )
+
+
 def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> RawDataset:
     """Choose the reader that suits the files in a folder or an archive, and call it."""
     reader_by_folder = {}
@@ -103,6 +116,7 @@ def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> R
             reader_by_folder[candidate] = reader
     folder = tree.get_single_folder(list(reader_by_folder))  # None if there is none. Several are an error.
     if folder is not None:
+        _require_class_targets(tree, options)
         takes_label_option = reader_by_folder[folder] is cifar.read_cifar  # CIFAR-100 has fine and coarse labels.
         if options.image or (options.label and not takes_label_option):
             raise InputError(
@@ -127,6 +141,9 @@ def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> R
     if len(archives) == 1 and not (has_classes or tree.is_archive):
         return read_path(tree.path / archives[0], options, exit_stack)
     if (any(map(folders.has_image_suffix, tree.files)) and not parquet_files) or has_classes:
+        if options.targets == "masks":
+            return mask_folders.read_mask_folders(tree, options)
+        _require_class_targets(tree, options)
         return folders.read_image_folders(tree, options)
     contents = f"It contains {format_list(tree.files, 5)}" if tree.files else "It contains no files"
     remedy = _SUPPORTED_FORMATS_HINT

@@ -45,7 +45,7 @@ def has_image_suffix(name: TreePath) -> bool:
 
 def has_class_folders(tree: FileTree) -> bool:
     """Return whether at least two subfolders, at any depth, hold images."""
-    return len({name.parent for name in _find_image_files(tree)} - {TreePath()}) > 1
+    return len({name.parent for name in find_image_files(tree)} - {TreePath()}) > 1
 
 
 def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
@@ -56,7 +56,7 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
             'Remove "image" and "label" from the data options.',
             code="no_columns_to_choose",
         )
-    image_files = _find_image_files(tree)
+    image_files = find_image_files(tree)
     layout = _detect_layout(tree, image_files)
     splits, notes = choose_splits(layout, tree.path, options)
     # The first is the training split, or all of the data if it has no splits.
@@ -132,7 +132,7 @@ def build_raw_split(
     )
 
 
-def _find_image_files(tree: FileTree) -> list[TreePath]:
+def find_image_files(tree: FileTree) -> list[TreePath]:
     """Return the files that have an image suffix, or that have no suffix but begin with an image header."""
     return [
         name for name in tree.files if has_image_suffix(name) or (not name.suffix and is_image(tree.read(name, 2**20)))

@@ -15,12 +15,12 @@ import torch
 from numpy.typing import NDArray
 from torch.utils import data as torch_data
 
-from hypotest.lab.data.labels import encode_labels, to_python_label
 from hypotest.lab.data.raw import RawDataset, RawImage, RawImageLoader, RawSplit, StatusCallback, iter_with_status
 from hypotest.lab.data.records import MASK_KEY, TOKENS_KEY, TensorRecords, strip_padding
-from hypotest.lab.data.split_names import IMAGE_NAMES, LABEL_NAMES, NO_SPLIT, choose_splits, infer_split
+from hypotest.lab.data.split_names import IMAGE_NAMES, NO_SPLIT, choose_splits, infer_split
 from hypotest.lab.data.storage import concatenate_bytes
 from hypotest.lab.functions import UserCodeLoader
+from hypotest.lab.targets import get_target_type
 from hypotest.lab.user_errors import report_user_errors
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
@@ -69,8 +69,8 @@ def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: St
         inputs, raw_labels = _read_split(returned_splits[split], location, options, on_status, records)
         inputs_by_split.append(inputs)
         label_columns.append((location, raw_labels))
-    # Convert the labels of all splits to class numbers, with one numbering.
-    labels = encode_labels(label_columns, notes)
+    # All splits are read together, so that their classes get one numbering.
+    labels = get_target_type(options.targets).read(label_columns, notes)
     raw_splits = [
         RawSplit(location, inputs, split_labels)
         for location, inputs, split_labels in zip(locations, inputs_by_split, labels, strict=True)
@@ -187,16 +187,17 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
     """Yield each item as its input (a PIL image, an array or a dict of arrays) and its label."""
     from PIL.Image import Image
 
+    target_type = get_target_type(options.targets)
     with report_user_errors(location):
         items = (dataset[index] for index in range(len(dataset))) if _is_map_style(dataset) else dataset
         for row, item in enumerate(items, 1):
             # `options.image` and `options.label` are the keys of the input and the label, if the plan names them.
             if isinstance(item, Mapping) and TOKENS_KEY in item and not options.image:
-                label = _get_field(item, options.label, LABEL_NAMES, "label", location)
+                label = _get_field(item, options.label, target_type.usual_names, "label", location)
                 image: Any = {key: item[key] for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in item}
             elif isinstance(item, Mapping):
                 image = _get_field(item, options.image, IMAGE_NAMES, "image", location)
-                label = _get_field(item, options.label, LABEL_NAMES, "label", location)
+                label = _get_field(item, options.label, target_type.usual_names, "label", location)
             elif isinstance(item, tuple | list) and len(item) >= 2:
                 image, label = item[:2]
             else:
@@ -206,9 +207,9 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
                     code="invalid_dataset_item",
                 )
             if isinstance(image, Mapping):
-                yield strip_padding({str(key): _to_numpy(image[key]) for key in image}), to_python_label(label)
+                yield strip_padding({str(key): _to_numpy(image[key]) for key in image}), target_type.compact(label)
             else:
-                yield image if isinstance(image, Image) else _to_numpy(image), to_python_label(label)
+                yield image if isinstance(image, Image) else _to_numpy(image), target_type.compact(label)
 
 
 def _get_field(

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 from hypotest.lab.data.clusters import parse_cluster_names
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, iter_file_chunks
-from hypotest.lab.data.labels import encode_labels
 from hypotest.lab.data.raw import RawDataset, RawSplit
 from hypotest.lab.data.split_names import (
     IMAGE_NAMES,
@@ -30,6 +29,7 @@ from hypotest.lab.data.split_names import (
     split_into_words,
 )
 from hypotest.lab.data.storage import concatenate_bytes
+from hypotest.lab.targets import get_target_type
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
@@ -64,11 +64,13 @@ def read_numpy(tree: FileTree, names: list[TreePath], options: DataOptions) -> R
     if not any(array.split == "train" for array in arrays) and any(array.split for array in arrays):
         # Arrays without a split, such as x and y, are the training split if they come with x_test.
         arrays = [array._replace(split=array.split or "train") for array in arrays]
-    labelled_splits = {array.split for array in _match_arrays(arrays, options.label, LABEL_NAMES)}
+    target_type = get_target_type(options.targets)
+    label_names = target_type.usual_names
+    labelled_splits = {array.split for array in _match_arrays(arrays, options.label, label_names)}
     splits, notes = choose_splits(labelled_splits, tree.path, options)
     image_arrays = [_find_single_array(tree, arrays, split, options.image, IMAGE_NAMES, "image") for split in splits]
-    label_arrays = [_find_single_array(tree, arrays, split, options.label, LABEL_NAMES, "label") for split in splits]
-    labels = encode_labels([(array.location, _to_label_rows(_read_array(array))) for array in label_arrays], notes)
+    label_arrays = [_find_single_array(tree, arrays, split, options.label, label_names, "label") for split in splits]
+    labels = target_type.read([(array.location, _to_label_rows(_read_array(array))) for array in label_arrays], notes)
     raw_splits = [
         RawSplit(array.location, _read_array(array), split_labels)
         for array, split_labels in zip(image_arrays, labels, strict=True)

@@ -16,9 +16,10 @@ import numpy as np
 
 from hypotest.lab.data.clusters import ClusterNames, parse_cluster_names
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, translate_read_errors
-from hypotest.lab.data.labels import encode_labels
+from hypotest.lab.data.masks import MASK_NAMES
 from hypotest.lab.data.raw import RawDataset, RawImage, RawSplit
 from hypotest.lab.data.split_names import NO_SPLIT, choose_splits, find_split_names, infer_split
+from hypotest.lab.targets import get_target_type
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list
@@ -44,8 +45,13 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
     files_by_split = group_files_by_split(files, data_path)
     any_split_files = next(iter(files_by_split.values()))
     first_file = files_by_split.get("train", any_split_files)[0]
-    image_column = _choose_column(first_file, options.image, "image")
-    label_column = _choose_column(first_file, options.label, "label")
+    target_type = get_target_type(options.targets)
+    if target_type.is_per_pixel:
+        label_column = _choose_mask_column(first_file, options.label)
+        image_column = _choose_column(first_file, options.image, "image", taken=label_column)
+    else:
+        image_column = _choose_column(first_file, options.image, "image")
+        label_column = _choose_column(first_file, options.label, "label")
     if "validation" in files_by_split and all(
         _is_unlabelled(file, label_column) for file in files_by_split.get("test", ())
     ):
@@ -54,11 +60,11 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
     for split in splits:
         validate_shards(files_by_split[split], split)
     columns = [
-        (f'{file}, column "{label_column}"', _iter_column(file, label_column))
+        (f'{file}, column "{label_column}"', _iter_targets(file, label_column))
         for split in splits
         for file in files_by_split[split]
     ]
-    labels_per_file = iter(encode_labels(columns, notes))
+    labels_per_file = iter(target_type.read(columns, notes))
     raw_splits = []
     for split in splits:
         split_files = files_by_split[split]
@@ -196,14 +202,30 @@ def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[An
             yield from rows.column(column).to_pylist()
 
 
-def _choose_column(file: Path, requested: str | None, option_name: str) -> str:
+def _choose_mask_column(file: Path, requested: str | None) -> str:
+    """Return the column that holds the masks, as image files or as nested lists."""
+    columns = _can_hold_images_by_column(file)
+    # A data set may have a class for the whole image too, so a column of labels counts only if it holds images.
+    image_label_names = [name for name in _LABEL_COLUMNS if columns.get(name)]
+    usual_names = (requested,) if requested else (*MASK_NAMES, *image_label_names)
+    candidates = [name for name in usual_names if name in columns]
+    if len(candidates) != 1:
+        raise InputError(
+            f"cannot tell which column of {file} holds the masks. It has the columns {format_list(columns)}.",
+            "Name one of these columns in the plan with data: {path: ..., label: COLUMN}.",
+            code="ambiguous_column",
+        )
+    return candidates[0]
+
+
+def _choose_column(file: Path, requested: str | None, option_name: str, taken: str | None = None) -> str:
     """Return the column that holds what `option_name` says, which is "image", "label" or "cluster".
 
     It is the column that the plan requests. Otherwise it is the only suitable column or, for labels, one with a usual
-    name.
+    name. The column `taken` is never chosen.
     """
     columns = _can_hold_images_by_column(file)
-    candidates = [name for name, is_image in columns.items() if is_image == (option_name == "image")]
+    candidates = [name for name, is_image in columns.items() if is_image == (option_name == "image") and name != taken]
     if requested is None and option_name == "label":
         usual_columns = [name for usual_name in _LABEL_COLUMNS for name in candidates if name.lower() == usual_name]
         candidates = usual_columns[:1] or candidates
@@ -230,6 +252,13 @@ def _choose_column(file: Path, requested: str | None, option_name: str) -> str:
         remedy,
         code="ambiguous_column",
     )
+
+
+def _iter_targets(file: Path, column: str) -> Iterator[Any]:
+    """Yield the entries of a column or, if it holds image files, their bytes."""
+    if _can_hold_images_by_column(file).get(column):
+        return (raw_image.content for raw_image in _iter_images([file], column))
+    return _iter_column(file, column)
 
 
 def _iter_images(files: list[Path], column: str) -> Iterator[RawImage]:

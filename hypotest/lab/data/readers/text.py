@@ -25,12 +25,13 @@ from hypotest.file_formats.text_tables import (
 from hypotest.files import decode_text
 from hypotest.lab.data.clusters import parse_cluster_names
 from hypotest.lab.data.file_trees import translate_read_errors
-from hypotest.lab.data.labels import encode_labels, parse_label_entry
+from hypotest.lab.data.labels import parse_label_entry
 from hypotest.lab.data.raw import RawDataset, RawSplit
 from hypotest.lab.data.readers import parquet
 from hypotest.lab.data.split_names import LABEL_NAMES, NO_SPLIT, choose_splits, infer_split
 from hypotest.lab.data.texts import TextRecords
 from hypotest.lab.hub import HubRepository
+from hypotest.lab.targets import get_target_type
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_count, format_list
@@ -102,7 +103,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
     if are_prompts:
         labels = texts.get_answer_tokens(label_column)
     else:
-        (labels,) = encode_labels(
+        (labels,) = get_target_type(options.targets).read(
             [(str(path), map(parse_label_entry, texts.get_column(label_column)))], notes, texts.get_location
         )
     if options.truncate:

@@ -6,21 +6,41 @@ logits.
 
 import dataclasses
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Literal
 
 import torch
-from torch.nn import functional
 
 from hypotest.lab.models.inspection.tracing import ForwardTrace, tensors_differ
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.notes import Note
 
-_RETURN_LOGITS_REMEDY = "Make forward return only the logits, with the shape (examples, classes)."
+
+class OutputExtractor(ABC):
+    """Takes from one module's output the tensor that is compared with the targets. Each target type has a subclass.
+
+    Attributes:
+        n_outputs: The number of outputs per example, or per pixel, as the module returns them.
+        flaws: The flaws found in the outputs.
+        notes: What is done to the outputs, for the report.
+    """
+
+    n_outputs: int
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.flaws: list[Flaw] = []
+        self.notes: list[Note] = []
+
+    @abstractmethod
+    def logits(self, output: object, batch_size: int, training: bool = False) -> torch.Tensor:
+        """Return the logits in a batch's output or, for a regression, the predictions."""
 
 
-class LogitExtractor:
+class LogitExtractor(OutputExtractor):
     """Extracts the logits from one module's output.
 
     The position of the logits in the output, and their form, are determined once from a forward pass in eval mode.
@@ -33,45 +53,44 @@ class LogitExtractor:
         name: The network's name, for messages.
 
     Attributes:
-        n_outputs: The number of outputs per example, as the module returns them.
-        output_form: Whether those outputs are logits, probabilities, or one logit or probability for two classes.
-        flaws: The flaws found in the outputs.
+        output_form: Whether the outputs are logits, probabilities, or one logit or probability for two classes.
     """
 
+    _return_remedy = "Make forward return only the logits, with the shape (examples, classes)."
+
     def __init__(self, trace: ForwardTrace, batch_size: int, classes: int | None, name: str) -> None:
-        self._name = name
+        super().__init__(name)
         self._returns_output_unchanged = classes is None and isinstance(trace.output, torch.Tensor)
-        tensors = _float_tensors(trace.output)
+        tensors = self._find_tensors(trace.output)
         self._n_tensors = len(tensors)
         self._logits_position = (
             0 if self._returns_output_unchanged else self._locate_logits(tensors, batch_size, classes)
         )
-        matrix = _as_matrix(tensors[self._logits_position], batch_size)
+        matrix = self._reshape(tensors[self._logits_position], batch_size)
         self._returns_output_unchanged &= matrix is None
         self.n_outputs = 0 if matrix is None else matrix.shape[1]
         self.output_form: Literal["logits", "softmax", "one logit", "one probability"] = "logits"
-        self.flaws: list[Flaw] = []
         if matrix is not None:
             self._detect_output_form(matrix, trace, classes)
 
     def logits(self, output: object, batch_size: int, training: bool = False) -> torch.Tensor:
         """Return the logits in a batch's output. Probabilities are converted, and a binary score becomes two logits."""
-        tensors = _float_tensors(output)
+        tensors = self._find_tensors(output)
         if self._returns_output_unchanged:
             return tensors[0]
         # In train mode, many networks also return the outputs of auxiliary heads, so the position that was found in
         # eval mode may not apply. The first tensor of the right shape is then used.
         start = self._logits_position if len(tensors) == self._n_tensors else 0
-        candidates = (_as_matrix(tensor, batch_size) for tensor in tensors[start:])
+        candidates = (self._reshape(tensor, batch_size) for tensor in tensors[start:])
         matrix = next(
             (matrix for matrix in candidates if matrix is not None and matrix.shape[1] == self.n_outputs), None
         )
         if matrix is None:
             problem = (
-                f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'example')}, "
+                f"{self._name} returns {describe_shapes(tensors)} for {format_count(batch_size, 'example')}, "
                 "and hypotest cannot find the logits in that output."
             )
-            raise InputError(problem, _RETURN_LOGITS_REMEDY, code="logits_not_found")
+            raise InputError(problem, self._return_remedy, code="logits_not_found")
         if self.output_form == "logits":
             return matrix
         # Some networks return probabilities in eval mode but logits in train mode.
@@ -80,13 +99,21 @@ class LogitExtractor:
         if self.output_form == "one probability" and (not training or _ends_in_sigmoid(matrix)):
             return _safe_log(torch.cat([1 - matrix, matrix], dim=1))
         # A single logit z becomes (0, z), whose softmax gives the second class the probability sigmoid(z).
-        return functional.pad(matrix, (1, 0))
+        return torch.cat([torch.zeros_like(matrix), matrix], dim=1)
+
+    def _find_tensors(self, output: object) -> list[torch.Tensor]:
+        """Return the tensors in a module's output that may be the logits."""
+        return find_float_tensors(output)
+
+    def _reshape(self, tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
+        """Return the tensor with the examples along axis 0 and the classes along axis 1, or None if it cannot be."""
+        return as_matrix(tensor, batch_size)
 
     def _locate_logits(self, tensors: list[torch.Tensor], batch_size: int, classes: int | None) -> int:
         """Return the index of the logits among the tensors, or raise an `InputError` if that is ambiguous."""
         matrices = {}
         for position, tensor in enumerate(tensors):
-            matrix = _as_matrix(tensor, batch_size)
+            matrix = self._reshape(tensor, batch_size)
             if matrix is not None:
                 matrices[position] = matrix
         if len(matrices) > 1:
@@ -106,9 +133,9 @@ class LogitExtractor:
             "it is not clear which are the logits" if matrices else "hypotest cannot find the logits in that output"
         )
         problem = (
-            f"{self._name} returns {_describe_shapes(tensors)} for {format_count(batch_size, 'example')}, and {reason}."
+            f"{self._name} returns {describe_shapes(tensors)} for {format_count(batch_size, 'example')}, and {reason}."
         )
-        raise InputError(problem, _RETURN_LOGITS_REMEDY, code=code)
+        raise InputError(problem, self._return_remedy, code=code)
 
     def _detect_output_form(self, matrix: torch.Tensor, trace: ForwardTrace, classes: int | None) -> None:
         """Set `output_form` from the outputs and the operations that produced them, and check the number of outputs."""
@@ -153,20 +180,22 @@ def _safe_log(probabilities: torch.Tensor) -> torch.Tensor:
 
 
 def _ends_in_sigmoid(matrix: torch.Tensor) -> bool:
-    """Return whether the tensor's autograd graph ends in a sigmoid, ignoring reshaping, indexing and averaging."""
+    """Return whether the tensor's autograd graph ends in a sigmoid, ignoring reshaping, resizing and averaging."""
     node = matrix.grad_fn
-    while node is not None and re.search(r"View|Reshape|[sS]queeze|Select|Slice|Clone|Alias|Mean", node.name()):
+    while node is not None and re.search(
+        r"View|Reshape|[sS]queeze|Select|Slice|Clone|Alias|Mean|Upsample", node.name()
+    ):
         node = node.next_functions[0][0]
     return node is not None and node.name().startswith("Sigmoid")
 
 
-def _float_tensors(output: object) -> list[torch.Tensor]:
+def find_float_tensors(output: object) -> list[torch.Tensor]:
     """Return the floating-point tensors in a nested output. If the output has a `logits` entry, only that is used."""
     if isinstance(output, torch.Tensor):
         return [output] if output.is_floating_point() else []
     logits = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
     if isinstance(logits, torch.Tensor):
-        return _float_tensors(logits)
+        return find_float_tensors(logits)
     if dataclasses.is_dataclass(output) and not isinstance(output, Mapping):
         output = vars(output)
     if isinstance(output, Mapping):
@@ -175,10 +204,10 @@ def _float_tensors(output: object) -> list[torch.Tensor]:
         values = list(output)
     else:
         values = []
-    return [tensor for value in values for tensor in _float_tensors(value)]
+    return [tensor for value in values for tensor in find_float_tensors(value)]
 
 
-def _as_matrix(tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
+def as_matrix(tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
     """Return the tensor as (examples, outputs) if adding or removing axes of length 1 achieves that, and else None."""
     if tensor.dim() == 2 and len(tensor) == batch_size:
         return tensor
@@ -191,7 +220,8 @@ def _as_matrix(tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
     return tensor.reshape(batch_size, -1)
 
 
-def _describe_shapes(tensors: list[torch.Tensor]) -> str:
+def describe_shapes(tensors: list[torch.Tensor]) -> str:
+    """Return a phrase for messages, such as "a tensor of shape (4, 10)"."""
     shapes = format_list((tuple(tensor.shape) for tensor in tensors), 4)
     if not tensors:
         return "no floating-point tensor"

@@ -24,7 +24,7 @@ HEAD_LAYER_TYPES = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 """The types of layer that can be a network's classification head."""
 _MAX_HEAD_OUTPUT_ELEMENTS = 2**16
 _SIGMOID_OPS = ("sigmoid", "sigmoid_", "special_expit")
-_AFFINE_OPS = ("linear", "conv1d", "conv2d", "conv3d")
+_AFFINE_OPS = ("linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d")
 _TO_PYTHON_OPS = ("item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "equal", "allclose")
 _MASKING_OPS = ("mul", "__mul__", "__rmul__", "mul_", "where", "masked_fill", "masked_fill_", "float", "to", "type_as")
 
@@ -91,7 +91,8 @@ class ForwardTrace:
             operation other than torch's batch norm.
         unregistered_parameters: The parameters that were used but are not registered in the module, by id.
         last_sigmoid: The result of the last sigmoid.
-        last_affine: The result of the last linear operation or convolution that was small enough to be the logits.
+        last_affine: The result of the last linear operation or convolution that was small enough to be the logits,
+            or had a single channel. If this or `last_sigmoid` was then interpolated, it is the interpolated tensor.
         activation_bytes: The total size of all newly allocated results of torch functions.
         modified_statistics: The names of the running statistics that the pass wrote to.
     """
@@ -196,8 +197,13 @@ class ForwardTrace:
                     self.layers_with_statistics_read_directly.add(self._layer_name_by_statistic_id[id(operand)])
             if name in _SIGMOID_OPS:
                 self.last_sigmoid = result.clone()
-            elif name in _AFFINE_OPS and result.numel() <= _MAX_HEAD_OUTPUT_ELEMENTS:
+            elif name in _AFFINE_OPS and (result.numel() <= _MAX_HEAD_OUTPUT_ELEMENTS or result.shape[1:2] == (1,)):
                 self.last_affine = result.clone()
+            elif name == "interpolate":  # Many segmentation networks end by enlarging their outputs.
+                if self.last_sigmoid is not None and not tensors_differ(self.last_sigmoid, operands[0]):
+                    self.last_sigmoid = result.clone()
+                elif self.last_affine is not None and not tensors_differ(self.last_affine, operands[0]):
+                    self.last_affine = result.clone()
         return result
 
 

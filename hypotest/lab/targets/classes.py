@@ -1,0 +1,44 @@
+"""Classification: each example has one class, and a network gives one logit for each class."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn import functional
+
+from hypotest.lab.attacks.gradients import per_example_loss
+from hypotest.lab.data.labels import encode_labels, to_python_label
+from hypotest.lab.models.inspection.outputs import LogitExtractor, OutputExtractor
+from hypotest.lab.models.inspection.tracing import ForwardTrace
+from hypotest.lab.targets.base import TargetColumns, TargetType
+from hypotest.spec.notes import Note
+
+
+class ClassTargets(TargetType):
+    """The targets are class numbers of shape (examples,), and the outputs are logits of shape (examples, classes)."""
+
+    name = "classes"
+
+    def compact(self, target: Any) -> Any:
+        return to_python_label(target)
+
+    def read(
+        self, columns: TargetColumns, notes: list[Note], get_location: Callable[[int], str] | None = None
+    ) -> list[NDArray[Any]]:
+        return encode_labels(columns, notes, get_location)
+
+    def get_classes(self, targets: NDArray[Any]) -> NDArray[np.int64]:
+        return targets
+
+    def build_extractor(
+        self, trace: ForwardTrace, batch_shape: tuple[int, ...], num_outputs: int | None, network_name: str
+    ) -> OutputExtractor:
+        return LogitExtractor(trace, batch_shape[0], num_outputs, network_name)
+
+    def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return functional.cross_entropy(outputs, targets)
+
+    def example_losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return per_example_loss(outputs, targets)

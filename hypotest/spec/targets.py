@@ -1,0 +1,68 @@
+"""The target types: whether a network is to predict a class, numbers or a mask for each example.
+
+This module has what can be known about a target type without torch. `hypotest.lab.targets` has the rest, such as how
+targets are read and what the loss is.
+
+Every step, measure and unlearning method lists the target types that it supports in `Kind.target_types`, and
+`require_target_type` turns any other use into an error.
+"""
+
+from collections.abc import Collection
+from typing import Literal, NamedTuple
+
+from hypotest.spec.errors import InputError
+
+TargetTypeName = Literal["classes", "numbers", "masks"]
+
+
+class TargetTypeInfo(NamedTuple):
+    """The default measure of a target type, and the words for it.
+
+    Attributes:
+        default_measure: The measure of a hypothesis that names none.
+        target_phrase: What each example has, for messages.
+        loss_phrase: The loss that training minimises and attacks maximise, for reports.
+    """
+
+    default_measure: str
+    target_phrase: str
+    loss_phrase: str
+
+
+TARGET_TYPES: dict[TargetTypeName, TargetTypeInfo] = {
+    "classes": TargetTypeInfo("accuracy", "a class for each example", "the cross-entropy"),
+    "numbers": TargetTypeInfo("mse", "numbers as targets", "the mean squared error"),
+    "masks": TargetTypeInfo("iou", "masks as targets", "the mean cross-entropy of the labelled pixels"),
+}
+
+ANY_TARGET_TYPE: tuple[TargetTypeName, ...] = tuple(TARGET_TYPES)
+ONLY_CLASSES: tuple[TargetTypeName, ...] = ("classes",)
+
+
+def require_target_type(
+    supported: Collection[TargetTypeName], actual: TargetTypeName, subject: str, data_phrase: str = "the data"
+) -> None:
+    """Raise `InputError` unless the data's target type is among the supported ones.
+
+    Args:
+        supported: The target types with which `subject` works.
+        actual: The data's target type.
+        subject: How the message refers to what needs them, such as `the measure "ece"`.
+        data_phrase: How the message refers to the data.
+    """
+    if actual in supported:
+        return
+    needed = " or ".join(TARGET_TYPES[name].target_phrase for name in supported)
+    if actual == "classes":
+        remedy = f'If the data has such targets, add "targets: {next(iter(supported))}" to its options.'
+    else:
+        remedy = (
+            f'Remove it. Data with "targets: {actual}" can be measured by {TARGET_TYPES[actual].default_measure} or by '
+            "your own function, under conditions that need no classes, such as swap: {from: SPLIT}, adapt: batch, "
+            "ablations and corruptions."
+        )
+    raise InputError(
+        f"{subject} needs {needed}, but {data_phrase} has {TARGET_TYPES[actual].target_phrase}.",
+        remedy,
+        code="wrong_target_type",
+    )
