@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, ResolvedHypothesis
-from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
@@ -72,10 +72,17 @@ def find_single_draw_flaws(design: Design) -> Iterator[Flaw]:
     """
     catalog = get_network_catalog(design)
     for claim, cell in find_single_seed_cells(design):
-        if any(step.has_shared_random_draw for step in catalog.all_steps(cell)):
-            yield make_single_draw_flaw(claim, f'The condition "{catalog.condition_name_in_plan(cell)}"')
-        elif catalog.measure(cell).has_shared_random_draw:
-            yield make_single_draw_flaw(claim, f'The measure "{strip_sweep_label(cell.measure)}"')
+        if culprit := describe_shared_draw(cell, catalog):
+            yield make_single_draw_flaw(claim, culprit)
+
+
+def describe_shared_draw(cell: Cell, catalog: NetworkCatalog) -> str | None:
+    """Name the cell's condition or measure if a built-in kind in it makes one random draw for the whole test set."""
+    if any(step.has_shared_random_draw for step in catalog.all_steps(cell)):
+        return f'The condition "{catalog.condition_name_in_plan(cell)}"'
+    if catalog.measure(cell).has_shared_random_draw:
+        return f'The measure "{strip_sweep_label(cell.measure)}"'
+    return None
 
 
 def find_single_seed_cells(design: Design) -> Iterator[tuple[ResolvedHypothesis, Cell]]:

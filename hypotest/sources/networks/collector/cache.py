@@ -1,7 +1,7 @@
 """Load the datasets and Python files that a plan names, each at most once per process."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -60,7 +60,7 @@ class ResourceCache:
         self._datasets: dict[Hashable, Dataset] = {}
         # Reads a file of images that were corrupted in advance, as in CIFAR-10-C.
         self.load_corrupted = functools.cache(lambda path: read_corrupted_file(self.resolve_path(path)))
-        self.load_direction = functools.cache(lambda path: read_direction(self.resolve_path(path)))
+        self._directions: dict[str, torch.Tensor] = {}
 
     def load_dataset(self, options: DataOptions) -> Dataset:
         """Return the dataset that the options describe, reading it on first use."""
@@ -70,6 +70,12 @@ class ResourceCache:
                     options, self.resolve_path, self.user_code, self.device, self._report_progress
                 )
         return self._datasets[options.content_key]
+
+    def load_direction(self, path: str) -> torch.Tensor:
+        """Return the vector in a file that a step names, reading it on first use."""
+        if path not in self._directions:
+            self._directions[path] = read_direction(self.resolve_path(path))
+        return self._directions[path]
 
     def missing_path(self, options: DataOptions) -> str | None:
         """Return the missing file of a dataset, or None if nothing is missing."""
@@ -127,10 +133,13 @@ class ResourceCache:
                 if _structure_key(model) not in parts:
                     data = self._load_if_available(name, model)
                     with locate_errors_under("models", name, "architecture"):
-                        parts[_structure_key(model)] = list_model_submodules(
-                            model, self.user_code, data, channel_patterns
-                        )
+                        parts[_structure_key(model)] = self._list_submodules(model, data, channel_patterns)
         return {name: parts[_structure_key(model)] for name, model in plan.models.items()}
+
+    def _list_submodules(
+        self, model: ModelOptions, data: Dataset | None, patterns: Sequence[str]
+    ) -> tuple[ModuleInfo, ...]:
+        return list_model_submodules(model, self.user_code, data, patterns)
 
     def _load_if_available(self, name: str, model: ModelOptions) -> Dataset | None:
         with locate_errors_under("models", name, "data"):

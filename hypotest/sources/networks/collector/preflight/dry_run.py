@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import torch
@@ -89,6 +89,14 @@ def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
 
     The verdict would then depend on a single random draw.
     """
+    describe_function_draw = make_function_draw_describer(inputs)
+    for claim, cell in find_single_seed_cells(inputs.design):
+        if culprit := describe_function_draw(cell):
+            yield make_single_draw_flaw(claim, culprit)
+
+
+def make_function_draw_describer(inputs: CheckedInputs) -> Callable[[Cell], str | None]:
+    """Return a function that names a cell's user-defined step if it makes one random draw for the whole test set."""
     load_model = functools.cache(lambda model: _load_unmodified(model, inputs))
 
     @functools.cache
@@ -96,14 +104,13 @@ def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
         with locate_errors_under("conditions", condition_name), torch.no_grad():
             return randomness_affects_whole_test_set(step, load_model(model), StepContext(inputs.cache.user_code))
 
-    for claim, cell in find_single_seed_cells(inputs.design):
+    def describe(cell: Cell) -> str | None:
         condition_name = inputs.catalog.condition_name_in_plan(cell)
-        if any(
-            varies_with_seed(cell.model, step, condition_name)
-            for step in inputs.catalog.all_steps(cell)
-            if step.is_custom
-        ):
-            yield make_single_draw_flaw(claim, f'The function of condition "{condition_name}"')
+        custom_steps = (step for step in inputs.catalog.all_steps(cell) if step.is_custom)
+        is_random = any(varies_with_seed(cell.model, step, condition_name) for step in custom_steps)
+        return f'The function of condition "{condition_name}"' if is_random else None
+
+    return describe
 
 
 def _load_unmodified(model: str, inputs: CheckedInputs) -> IntervenedModel:
