@@ -5,15 +5,16 @@ Hypotheses are judged look by look, until each has a final verdict or lacks the 
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from importlib.metadata import version
 
 from hypotest.analysis.applicable_checks import ALL_CHECKS, ApplicableChecks
+from hypotest.analysis.early_checks import EarlyChecks
 from hypotest.analysis.effects import add_subjects
 from hypotest.analysis.hypothesis_result import build_hypothesis_result
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.look import Judgement, Look
-from hypotest.analysis.power.feasibility import build_sequential_design, find_impossible_verdicts
+from hypotest.analysis.power.feasibility import build_sequential_design, find_impossible_verdicts, list_budgets
 from hypotest.analysis.results import ControlResult, HypothesisResult, Verdicts
 from hypotest.analysis.shown.examples import ShownTerm, add_example_statistics
 from hypotest.analysis.shown.series import describe_series
@@ -50,9 +51,14 @@ def find_pending_looks(inspector: Inspector, statuses: Statuses) -> dict[int, in
         statuses: Each hypothesis's status and history, according to the lock.
 
     Returns:
-        The number of seeds that each such look needs, by the hypothesis's position in the design.
+        The number of seeds or examples that each such look needs, by the hypothesis's position in the design.
     """
     return _Evaluator(inspector, statuses, ALL_CHECKS).pending_looks
+
+
+def find_pending_checks(inspector: Inspector) -> dict[Cell, int]:
+    """Return the size of the look that each cell of an unsettled control or given needs, under looks over examples."""
+    return EarlyChecks(inspector, functools.cache(inspector.at_look)).pending_cells()
 
 
 class _Evaluator:
@@ -62,27 +68,38 @@ class _Evaluator:
         self._inspector = inspector
         self._design = inspector.design
         self._statuses = statuses
-        self._get_look = functools.cache(functools.partial(Look, inspector, checks))
+        self._checks = checks
+        self._inspector_at = functools.cache(inspector.at_look)
+        self._get_look = functools.cache(self._make_look)
+        counts_examples = self._design.looks_count_examples
+        self._early_checks = EarlyChecks(inspector, self._inspector_at) if counts_examples else None
         claims = self._design.hypotheses
-        sequential = build_sequential_design(self._design, statuses)
-        self._look_sizes = sequential.looks
+        split_sizes = {cell: looks.split_size for cell, looks in inspector.lookup.scored_looks.items()}
+        budgets = list_budgets(self._design, split_sizes)
+        sequential = build_sequential_design(self._design, statuses, budgets)
+        # The looks at which controls and shown terms are reported. Their splits may be larger than any hypothesis's.
+        self._look_sizes = self._design.plan.analysis.look_schedule(max([*budgets, *split_sizes.values()]))
         self._histories: list[dict[int, Judgement]] = [{} for _ in claims]
-        """Each hypothesis's judgements, by the number of seeds that they used."""
+        """Each hypothesis's judgements, by the number of seeds or examples that they used."""
         self.pending_looks: dict[int, int] = {}
 
         undecided = list(range(len(claims)))
-        for seeds in self._look_sizes:
-            # The first look is always judged, so trials that are missing there make a hypothesis invalid.
-            if seeds > self._look_sizes[0]:
-                for position in undecided:
-                    if not self._has_reached(collect_cells(self._design.required_comparisons(claims[position])), seeds):
-                        self.pending_looks[position] = min(seeds, claims[position].max_seeds)
-            undecided = [position for position in undecided if position not in self.pending_looks]
-            if not undecided:
-                break
-            for position, judgement in self._get_look(seeds).judge(undecided, sequential, statuses).items():
-                self._histories[position][min(seeds, claims[position].max_seeds)] = judgement
-            undecided = [position for position in undecided if not sequential.outcomes[position].is_final]
+        for size in sequential.looks:
+            due = [position for position in undecided if sequential.is_judged_at(position, size)]
+            for position in due:
+                # A hypothesis's first look is always judged, so trials that are missing there make it invalid.
+                cells = self._design.cells_for_look(claims[position])
+                if self._histories[position] and not inspector.lookup.has_reached(cells, size):
+                    self.pending_looks[position] = min(size, budgets[position])
+            due = [position for position in due if position not in self.pending_looks]
+            if due:
+                for position, judgement in self._get_look(size).judge(due, sequential, statuses).items():
+                    self._histories[position][judgement.size] = judgement
+            undecided = [
+                position
+                for position in undecided
+                if position not in self.pending_looks and not sequential.outcomes[position].is_final
+            ]
 
     def verdicts(self, run_mcmc: bool) -> Verdicts:
         design = self._design
@@ -106,21 +123,13 @@ class _Evaluator:
         # A comparison's subject describes its measures, model and sides, so that the report can state it in words.
         return add_subjects(verdicts, design)
 
-    def _has_reached(self, cells: Iterable[Cell], seeds: int) -> bool:
-        """Return whether every cell has a trial for the look's last seed or a later one.
+    def _make_look(self, size: int) -> Look:
+        check_comparison = self._early_checks.check if self._early_checks else None
+        return Look(self._inspector_at(size), self._checks, size, check_comparison)
 
-        A trial that is missing for an earlier seed does not postpone the look. It makes the hypothesis invalid.
-        """
-        for cell in cells:
-            planned_seeds = self._design.catalog.seeds_of(cell)
-            last_position = min(seeds, len(planned_seeds)) - 1
-            if not self._inspector.lookup.has_any_trial(cell, planned_seeds[last_position:]):
-                return False
-        return True
-
-    def _latest_look(self, cells: Iterable[Cell]) -> Look:
+    def _latest_look(self, cells: Collection[Cell]) -> Look:
         """Return the last look that these cells have reached, or else the first look."""
-        reached = [seeds for seeds in self._look_sizes[1:] if self._has_reached(cells, seeds)]
+        reached = [size for size in self._look_sizes[1:] if self._inspector.lookup.has_reached(cells, size)]
         return self._get_look(max(reached, default=self._look_sizes[0]))
 
     def _hypothesis_results(self, run_mcmc: bool) -> Iterator[HypothesisResult]:
@@ -144,13 +153,14 @@ class _Evaluator:
     def _later_control_failures(self, last: Judgement) -> Iterator[Note]:
         """Yield a note for each control that held on the seeds that decided a verdict, but failed on later seeds."""
         claim = last.tested.claim
-        if last.verdict != "invalid" and last.look.seeds < self._look_sizes[-1]:
+        # Under looks over examples, a control has the same result at every look.
+        if last.verdict != "invalid" and last.look.size < self._look_sizes[-1] and not self._early_checks:
             latest = self._latest_look(collect_cells(self._design.controls_for(claim)))
-            if latest.seeds > last.look.seeds:
+            if latest.size > last.look.size:
                 for _control_name, failure in latest.tester.control_failures(claim):
                     yield Note(
                         "control_failed_later",
-                        f"{failure} The verdict uses only the first {last.look.seeds:,} seeds, for which it passed.",
+                        f"{failure} The verdict uses only the first {last.look.size:,} seeds, for which it passed.",
                     )
 
     def _control_result(self, name: str) -> ControlResult:
@@ -171,4 +181,5 @@ class _Evaluator:
             by_class = bool(self._design.plan.show[name].by)
             flaws = look.invalidation.flaws
             result = describe_series(series_at_look, by_class, look.inspector, flaws)
+            result = dataclasses.replace(result, n_examples=look.inspector.lookup.count_scored_examples(series.cells))
             yield ShownTerm(result, series_at_look, look.inspector, flaws)

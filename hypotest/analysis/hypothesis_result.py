@@ -13,7 +13,7 @@ from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.comparison_result import build_comparison_result, build_unmeasured_result, to_evidence_result
 from hypotest.analysis.inconclusive import explain_inconclusive
 from hypotest.analysis.look import Judgement
-from hypotest.analysis.results import ComparisonResult, HierarchicalFit, HypothesisResult, LookResult
+from hypotest.analysis.results import ComparisonResult, ExampleLooks, HierarchicalFit, HypothesisResult, LookResult
 from hypotest.plan.catalog import Catalog
 from hypotest.plan.design import Comparison, ResolvedHypothesis, collect_cells
 from hypotest.plan.flaws import WIDE_MARGIN
@@ -44,7 +44,7 @@ def build_hypothesis_result(
     Args:
         history: Its judgement at each look so far. The last one gives the verdict.
         status: Whether it is confirmatory, exploratory or retrospective.
-        next_look: The number of seeds of the look that it is waiting for, if any.
+        next_look: The size of the look that it is waiting for, if any.
         notes: Further notes to include, which the caller derives from outside these looks.
         run_mcmc: Whether to fit the PyMC models.
     """
@@ -58,11 +58,13 @@ def build_hypothesis_result(
     reasons = tested.invalid_reasons
     if verdict == "inconclusive":
         reasons = tuple(explain_inconclusive(last))
+    example_looks = _planned_example_looks(last)
     if next_look:
+        unit = example_looks.unit if example_looks else "seed"
         reasons = (
             Note(
                 "awaiting_next_look",
-                f"It is undecided so far. The next look (interim analysis) needs {next_look:,} seeds, "
+                f"It is undecided so far. The next look (interim analysis) needs {next_look:,} {unit}s, "
                 "which have not all run.",
             ),
         )
@@ -113,7 +115,16 @@ def build_hypothesis_result(
         accepted=tuple(sorted(design.plan.accepted_flaws(hypothesis))),
         looks=tuple(map(_look_result, history)) if design.plan.analysis.looks else (),
         next_look=next_look,
+        example_looks=example_looks,
     )
+
+
+def _planned_example_looks(judgement: Judgement) -> ExampleLooks | None:
+    design = judgement.look.inspector.design
+    if not design.looks_count_examples:
+        return None
+    has_clusters = any(map(design.catalog.is_clustered, judgement.tested.claim.cells))
+    return ExampleLooks(sizes=judgement.planned_looks, unit="cluster" if has_clusters else "example")
 
 
 def _look_result(judgement: Judgement) -> LookResult:
@@ -122,7 +133,7 @@ def _look_result(judgement: Judgement) -> LookResult:
     indices = range(len(tested.claim.comparisons))
     support, negation = tested.evidence.support, tested.evidence.negation
     return LookResult(
-        n=tested.claim.max_seeds,
+        n=judgement.size,
         verdict=judgement.verdict,
         estimates=tuple(tested.data[i].estimate if i in tested.data else None for i in indices),
         bounds=tuple(map(judgement.bounds.get, indices)),

@@ -4,7 +4,7 @@ Controls and preconditions show whether the experiment itself worked. They are c
 without a statistical test.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -25,6 +25,9 @@ from hypotest.spec.notes import Note
 from hypotest.stats.evidence import PredictionEvidence, TestedComparison, combine_comparisons
 from hypotest.stats.rule import DecisionRule
 from hypotest.stats.samples import SampleSummary
+
+ComparisonCheck = Callable[[Comparison], CheckResult]
+"""Checks one comparison of a control or of a hypothesis's `given`."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,10 @@ class TestedHypothesis:
 class HypothesisTester:
     """Tests the hypotheses of a design. All controls are checked once, on construction."""
 
-    def __init__(self, inspector: Inspector, checks: ApplicableChecks) -> None:
+    def __init__(
+        self, inspector: Inspector, checks: ApplicableChecks, check_comparison: ComparisonCheck | None
+    ) -> None:
+        self._check = check_comparison or self._check_on_own_trials
         self._checks = checks
         self._inspector = inspector
         self._plan = inspector.design.plan
@@ -112,7 +118,7 @@ class HypothesisTester:
         failed = ((name, result) for name, comparison, result in self._failed_checks if claim.depends_on(comparison))
         return [(name, describe_failed_check(result, f'The control "{name}"', "control")) for name, result in failed]
 
-    def _check(self, comparison: Comparison) -> CheckResult:
+    def _check_on_own_trials(self, comparison: Comparison) -> CheckResult:
         return check_comparison_holds(comparison, self._inspector.lookup, self._plan.analysis)
 
     def _look_up_data(self, comparison: Comparison, claim: ResolvedHypothesis) -> ComparisonData:
@@ -121,7 +127,11 @@ class HypothesisTester:
         Copies count as one seed if the plan accepts the flaw `identical_seeds`, or if all seeds are copies and the
         examples can be tested instead.
         """
-        data = pair_comparison(self._inspector.lookup, comparison)
+        lookup = self._inspector.lookup
+        data = pair_comparison(lookup, comparison)
+        look_size = lookup.design.look_size
+        if look_size and not lookup.has_reached(comparison.cells, look_size):
+            raise MissingTrialsError(f'"{comparison.label}" needs examples that were not scored.')
         if data.is_by_task:  # Each task counts as one observation, so copied seeds cannot inflate the sample size.
             return data
         if "identical_seeds" in self._plan.accepted_flaws(claim.hypothesis) and self._plan.analysis.unit == "seed":
@@ -162,7 +172,7 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
             models=tuple(dict.fromkeys(cell.model for cell in comparison.cells)),
             margin=comparison.margin,
             rule="every seed" if every_seed else "mean",
-            seeds=len(comparison.seeds) if analysis.looks else None,
+            seeds=len(comparison.seeds) if analysis.looks and not lookup.design.looks_count_examples else None,
             passed=passed,
             by_construction=comparison.is_constant,  # The trials cancel out, as in `a - a`.
             **fields,  # type: ignore[arg-type]

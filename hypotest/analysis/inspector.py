@@ -47,11 +47,11 @@ class Inspector(ABC):
         self.measurements = measurements
         self.lookup = TrialLookup(design, measurements)
 
-    def at_look(self, seeds: int) -> Self:
-        """Return an inspector for the look that takes place after `seeds` seeds."""
+    def at_look(self, size: int) -> Self:
+        """Return an inspector for the look that takes place after `size` seeds or examples."""
         if not self.design.plan.analysis.looks:
             return self
-        return type(self)(self.design.at_look(seeds), self.measurements)
+        return type(self)(self.design.at_look(size), self.measurements)
 
     @abstractmethod
     def distinct_seed_positions(self, comparison: Comparison) -> list[int]:

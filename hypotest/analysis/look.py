@@ -1,6 +1,6 @@
-"""Judge a study's hypotheses at one look, using only the seeds up to that look.
+"""Judge a study's hypotheses at one look, using only the seeds or examples up to that look.
 
-A plan without looks has a single look, which uses all seeds.
+A plan without looks has a single look, which uses all of them.
 """
 
 import dataclasses
@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from hypotest.analysis.applicable_checks import ApplicableChecks
-from hypotest.analysis.hypothesis_tests import HypothesisTester, TestedHypothesis
+from hypotest.analysis.hypothesis_tests import ComparisonCheck, HypothesisTester, TestedHypothesis
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.invalidation import InvalidationChecker
 from hypotest.registration.status import Statuses
@@ -24,15 +24,21 @@ from hypotest.stats.samples import SampleSummary
 
 
 class Look:
-    """A design and its trials, restricted to the first `seeds` seeds.
+    """A design and its trials, restricted to the first `size` seeds or examples.
 
-    `checks` says which checks for flaws apply. A report of an older format is verified without the newer ones.
+    Args:
+        inspector: The inspector for this look, from `Inspector.at_look`.
+        checks: The checks for flaws that apply. A report of an older format is verified without the newer ones.
+        size: The number of seeds or examples.
+        check_comparison: Checks a control or a given. By default, they are checked on this look's trials.
     """
 
-    def __init__(self, inspector: Inspector, checks: ApplicableChecks, seeds: int) -> None:
-        self.seeds = seeds
-        self.inspector = inspector.at_look(seeds)
-        self.tester = HypothesisTester(self.inspector, checks)
+    def __init__(
+        self, inspector: Inspector, checks: ApplicableChecks, size: int, check_comparison: ComparisonCheck | None = None
+    ) -> None:
+        self.size = size
+        self.inspector = inspector
+        self.tester = HypothesisTester(self.inspector, checks, check_comparison)
         self.invalidation = InvalidationChecker(self.inspector, checks)
 
     def judge(
@@ -48,7 +54,7 @@ class Look:
         def judge_family() -> tuple[HypothesisFamily, dict[int, Judgement]]:
             # A hypothesis that is not judged at this look gets an empty `PredictionEvidence`, with p = 1.
             evidence = [tested[i].evidence if i in tested else PredictionEvidence() for i in range(len(claims))]
-            family = schedule.family_at_look(self.seeds, evidence)
+            family = schedule.family_at_look(self.size, evidence)
             return family, {i: Judgement(self, schedule, family, i, tested[i], notes[i]) for i in positions}
 
         # Whether a flaw matters depends on the verdict, so first judge without flaws. Invalidating a hypothesis can
@@ -62,7 +68,7 @@ class Look:
             notes[i] = review.notes
         family, judgements = judge_family()
         invalid = [np.array(i in tested and bool(tested[i].invalid_reasons)) for i in range(len(claims))]
-        schedule.record_look(self.seeds, family, family.decisions, invalid)
+        schedule.record_look(self.size, family, family.decisions, invalid)
         return judgements
 
 
@@ -96,6 +102,16 @@ class Judgement:
         return self.sequential_design.rule
 
     @property
+    def planned_looks(self) -> tuple[int, ...]:
+        """The size of each of the hypothesis's own looks."""
+        return self.sequential_design.alpha_spending(self.position).looks
+
+    @property
+    def size(self) -> int:
+        """The number of seeds or examples that the hypothesis has at this look."""
+        return min(self.look.size, self.planned_looks[-1])
+
+    @property
     def verdict(self) -> Verdict:
         return "invalid" if self.tested.invalid_reasons else self.family.decisions[self.position].verdict
 
@@ -106,7 +122,7 @@ class Judgement:
         """
         evidence = self.tested.evidence_with(samples, self.rule)
         return self.family.decide_with(
-            self.position, self.sequential_design.adjust_for_looks(self.position, self.look.seeds, evidence)
+            self.position, self.sequential_design.adjust_for_looks(self.position, self.look.size, evidence)
         )
 
     @cached_property
@@ -114,7 +130,7 @@ class Judgement:
         """The levels that this look's uncorrected p-value must be below to support and to refute the prediction."""
         spending = self.sequential_design.alpha_spending(self.position)
         support, negation = (
-            spending.nominal_level(self.look.seeds, level) for level in self.family.significance_levels(self.position)
+            spending.nominal_level(self.look.size, level) for level in self.family.significance_levels(self.position)
         )
         return support, negation
 

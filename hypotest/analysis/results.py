@@ -369,7 +369,8 @@ class CheckResult:
             measured.
         observed: The smallest and largest value checked. These are values of the measured side if the other side is a
             constant, and otherwise of `left - right`.
-        seeds: The number of seeds that were checked, if the plan has looks.
+        seeds: The number of seeds that were checked, if the plan has looks over seeds.
+        n_examples: The number of examples that were checked, if the plan has looks over examples.
         problem: The reason why the check could not be made, if so.
     """
 
@@ -381,6 +382,7 @@ class CheckResult:
     by_construction: bool
     observed: Interval | None = None
     seeds: int | None = None
+    n_examples: int | None = None
     failed_seeds: tuple[int, ...] = ()
     problem: str | None = None
 
@@ -412,7 +414,7 @@ class LookResult:
     """The state of a hypothesis at one look. The p-values are nominal: not adjusted for looks or other hypotheses.
 
     Attributes:
-        n: The number of seeds at this look.
+        n: The size of this look: its number of seeds or, under looks over examples, of examples or clusters.
         estimates: The mean difference of each comparison.
         bounds: The decision bounds of each comparison.
         level: The threshold that `p_skew` must be below for the hypothesis to be supported.
@@ -429,6 +431,19 @@ class LookResult:
     p_negation: float
     p_negation_skew: float
     level_negation: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExampleLooks:
+    """The planned looks of one hypothesis, under looks over examples.
+
+    Attributes:
+        sizes: The size of each look. The last is the whole split, and is the only one if the hypothesis needs it all.
+        unit: What the sizes count.
+    """
+
+    sizes: tuple[int, ...]
+    unit: Literal["example", "cluster"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -456,7 +471,8 @@ class HypothesisResult:
         clean: Accuracies without attack or corruption, for a hypothesis about robustness.
         accepted: The flaws that the plan accepts for this hypothesis.
         looks: The result at each look so far, if the plan has looks.
-        next_look: The number of seeds of the next look, if the hypothesis is undecided and those trials have not run.
+        next_look: The size of the next look, if the hypothesis is undecided and those trials have not run.
+        example_looks: The planned looks, if they count examples.
     """
 
     name: str
@@ -492,6 +508,7 @@ class HypothesisResult:
     accepted: tuple[AcceptableFlaw, ...] = ()
     looks: tuple[LookResult, ...] = ()
     next_look: int | None = None
+    example_looks: ExampleLooks | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "p_value", None if self.verdict == "invalid" else self.deciding_p)
@@ -559,6 +576,7 @@ class SeriesResult:
     Attributes:
         term: The expression as the plan writes it.
         member: The label of the sweep member, if the expression covers a sweep.
+        n_examples: The number of examples that the term was scored on, if the plan has looks over examples.
         values: The term's value for each of `seeds`.
         ci: The 95% confidence interval over seeds.
         ci_examples: The interval that also includes the variance from sampling examples. It is computed for a single
@@ -578,6 +596,7 @@ class SeriesResult:
     term: str
     member: str | None
     seeds: tuple[int, ...]
+    n_examples: int | None = None
     values: tuple[float, ...] = ()
     mean: float | None = None
     ci: Interval | None = None

@@ -4,7 +4,7 @@ Values are always matched by key and never by row order. A missing or non-finite
 that a gap in the data can never silently shrink the sample.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 import polars as pl
@@ -21,6 +21,7 @@ from hypotest.plan.design import Comparison, Design
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.stats.differences import FloatArray
+from hypotest.trials.example_looks import read_scored_looks, select_look
 from hypotest.trials.measurements import CELL_COLUMNS, Measurements
 
 _MAX_CAUSES_SHOWN = 3
@@ -44,6 +45,11 @@ class TrialLookup:
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self.design = design
         self._manifest = measurements.manifest
+        self.scored_looks = read_scored_looks(measurements)
+        """Under looks over examples, how much of its split each cell has been scored on."""
+        # Without such looks, a trial that covers only a part of its split counts as missing.
+        first_look = design.plan.analysis.looks[0] if design.looks_count_examples else None
+        measurements = select_look(measurements, design.look_size, min_size=first_look)
         measurements = benchmark.apply_log_scales(measurements, design.catalog)
         self.cells_with_duplicates = set(self._manifest.cells_with_duplicates)
         # The cause of each missing trial, where the run recorded one.
@@ -89,6 +95,27 @@ class TrialLookup:
         """Return the cell's values in the order of `seeds`, with NaN for a missing trial."""
         _present, values = _look_up(self._trials.get(cell), "seed", seeds)
         return values
+
+    def has_reached(self, cells: Iterable[Cell], size: int) -> bool:
+        """Return whether every cell has the trials for the look after `size` seeds or examples.
+
+        A trial that is missing for an earlier seed does not postpone the look. It makes the hypothesis invalid.
+        """
+        if self.design.looks_count_examples:
+            return all(cell in self.scored_looks and self.scored_looks[cell].has_reached(size) for cell in cells)
+        for cell in cells:
+            seeds = self.design.catalog.seeds_of(cell)
+            if not self.has_any_trial(cell, seeds[min(size, len(seeds)) - 1 :]):
+                return False
+        return True
+
+    def count_scored_examples(self, cells: Iterable[Cell]) -> int | None:
+        """Return the fewest examples that any of the cells has at this look, or None without looks over examples."""
+        counts = []
+        for cell in cells:
+            if looks := self.scored_looks.get(cell):
+                counts.append(looks.example_counts[looks.size_at(self.design.look_size or looks.size)])
+        return min(counts, default=None)
 
     def has_any_trial(self, cell: Cell, seeds: Sequence[int]) -> bool:
         """Return whether any of the seeds has a trial or a recorded failure."""
@@ -182,7 +209,7 @@ class TrialLookup:
 
     def _example_count(self, cell: Cell) -> int:
         _dataset, split = self.design.catalog.scored_data(cell)
-        return self._manifest.models[cell.model].example_counts[split]
+        return self.count_scored_examples([cell]) or self._manifest.models[cell.model].example_counts[split]
 
     def scores_by_example(self, cells: Sequence[Cell]) -> tuple[dict[Cell, FloatArray], NDArray[np.int64]]:
         """Return each cell's per-example scores, and the examples' class labels.
@@ -194,6 +221,9 @@ class TrialLookup:
         ids: Sequence[int]
         if self.is_network(cells[0].model):
             ids = range(self._example_count(cells[0]))
+            # A look uses examples from all over the split.
+            if cells[0] in self.scored_looks and first_cell_rows is not None and len(first_cell_rows) == len(ids):
+                ids = sorted(first_cell_rows["example"])
         elif first_cell_rows is None:
             ids = [0]  # Looking up any example raises MissingTrialsError below.
         else:

@@ -147,6 +147,10 @@ class Catalog(ABC):
         """Return whether the cell's value is the mean of per-example scores."""
         return False
 
+    def can_be_scored_in_parts(self, cell: Cell) -> bool:
+        """Return whether some of the cell's examples can be scored without the others, as looks over examples need."""
+        return False
+
     def scored_data(self, cell: Cell) -> tuple[Hashable, str]:
         """Return a key for the data set and the name of the split that the cell is scored on, or `(None, "")`."""
         return None, ""

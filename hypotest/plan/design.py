@@ -19,7 +19,13 @@ from hypotest.spec.analysis import OneSidedTest, Relation, SamplingUnit, TaskRul
 from hypotest.spec.notes import Note
 
 SeedBudget = Mapping[Cell, int | tuple[int, ...]]
-"""The seeds to measure for each cell: either the number of its first seeds, or the seeds themselves."""
+"""The seeds to measure for each cell: either the number of its first seeds, or the seeds themselves.
+
+Under looks over examples, a cell has one seed. The number is then the size of the look up to which it is scored.
+"""
+
+ALL_EXAMPLES = 2**62
+"""The size of a look that covers any whole split."""
 
 
 TaskStatistic = Literal["mean", "iqm", "improvement"]
@@ -316,7 +322,8 @@ class Design:
         hypotheses: The resolved hypotheses, in the plan's order.
         controls: The comparisons of each control, by name.
         shows: The series of each `show` entry, by name.
-        seed_budget: In a plan with looks, how many seeds of each cell to measure now. None means all of them.
+        seed_budget: In a plan with looks, how many seeds or examples of each cell to measure now. None means all.
+        look_size: Under looks over examples, the size of the look that this design is restricted to, if any.
     """
 
     plan: Plan
@@ -325,10 +332,36 @@ class Design:
     controls: dict[str, tuple[Comparison, ...]]
     shows: dict[str, tuple[ShownSeries, ...]]
     seed_budget: SeedBudget | None = None
+    look_size: int | None = None
 
-    def at_look(self, seeds: int) -> "Design":
-        """Return the design as seen by a look after `seeds` seeds, with all later seeds removed."""
+    @cached_property
+    def looks_count_examples(self) -> bool:
+        """Whether the plan has looks over examples, as it does if it has looks and each of its networks one seed."""
+        models = self.plan.models
+        return bool(self.plan.analysis.looks and models) and all(len(models[name].seeds) == 1 for name in self.models)
 
+    def can_stop_early(self, comparisons: Iterable[Comparison]) -> bool:
+        """Return whether these comparisons can be judged at an interim look. Some need all examples of their splits."""
+        if not self.looks_count_examples:
+            return True
+        for comparison in comparisons:
+            if comparison.tasks or not all(map(self.catalog.can_be_scored_in_parts, comparison.cells)):
+                return False
+            # Only a control or a given can have terms on different examples under `unit: example`, and has no test.
+            if self.plan.analysis.unit == "example" and len(set(map(self.catalog.scored_data, comparison.cells))) > 1:
+                return False
+        return True
+
+    @property
+    def checks(self) -> list[Comparison]:
+        """The comparisons of all controls and givens."""
+        return [*self._all_controls, *(comparison for claim in self.hypotheses for comparison in claim.given)]
+
+    def at_look(self, size: int) -> "Design":
+        """Return the design as seen by the look after `size` seeds or examples, with all later ones removed."""
+        return replace(self, look_size=size) if self.looks_count_examples else self._with_first_seeds(size)
+
+    def _with_first_seeds(self, seeds: int) -> "Design":
         def truncate(comparisons: Iterable[Comparison]) -> tuple[Comparison, ...]:
             return tuple(comparison.with_first_seeds(seeds) for comparison in comparisons)
 
@@ -398,9 +431,11 @@ class Design:
     def cells_storing_blocks(self, *, is_pilot: bool) -> frozenset[Cell]:
         """Return the cells whose block sums are stored.
 
-        A pilot stores them for every cell, because the final plan may test a cell that the pilot only shows.
+        A pilot stores them for every cell, because the final plan may test a cell that the pilot only shows. Under
+        looks over examples, they show whether a control may stop early.
         """
-        return self.cell_set if is_pilot and self.resamples_examples else self.cells_with_block_sums
+        stores_all = (is_pilot or self.looks_count_examples) and self.resamples_examples
+        return self.cell_set if stores_all else self.cells_with_block_sums
 
     @property
     def expected_trials(self) -> tuple[tuple[str, str, str, tuple[int, ...]], ...]:
@@ -524,6 +559,13 @@ class Design:
     def required_comparisons(self, claim: ResolvedHypothesis) -> tuple[Comparison, ...]:
         """Return the comparisons in which a missing trial would invalidate the hypothesis."""
         return *claim.comparisons, *claim.given, *self.controls_for(claim)
+
+    def cells_for_look(self, claim: ResolvedHypothesis) -> tuple[Cell, ...]:
+        """Return the cells that must reach a look before the hypothesis is judged there.
+
+        Under looks over examples, controls and givens are left out, because they have looks of their own.
+        """
+        return claim.cells if self.looks_count_examples else collect_cells(self.required_comparisons(claim))
 
     def trials(self, cells: Iterable[Cell] | None = None) -> Iterator[tuple[Cell, int]]:
         """Yield (cell, seed) for each trial of `cells`, or of all cells by default."""

@@ -35,7 +35,7 @@ _INCOMPATIBLE_OPTIONS = {
     ("tasks", "unit"): "over a benchmark, the observations are tasks or runs",
     ("fixed tasks", "test"): "only the t test can pool the variances of the tasks",
     ("fixed tasks", "folds"): "the folds of a cross-validation are not independent runs on a task",
-    ("looks", "unit"): "each look adds seeds, but this unit is for a single network",
+    ("looks", "unit: class"): "each look adds seeds or examples, but no classes",
 }
 """Pairs of options that cannot both be set, each with the reason that the error message gives."""
 
@@ -85,8 +85,8 @@ class AnalysisOptions(Options):
         "auto",
     )
     looks: tuple[int, ...] = option(
-        "The numbers of seeds at which to run an interim analysis, such as [5, 10]. The last analysis always uses all "
-        "seeds",
+        "The numbers of seeds at which to run an interim analysis, such as [5, 10]. If every network has one seed, "
+        "they count examples, such as [250, 1000, 4000]. The last analysis always uses all of them",
         (),
     )
     spending: Literal["pocock", "obrien_fleming"] = option(
@@ -120,8 +120,8 @@ class AnalysisOptions(Options):
         looks_increase_from_two = all(earlier < later for earlier, later in itertools.pairwise((1, *self.looks)))
         if len(self.looks) > MAX_LOOKS or not looks_increase_from_two:
             problem = (
-                f'"looks" must list at most {MAX_LOOKS} increasing numbers of seeds, starting at 2 or more, but is '
-                f"{list(self.looks)}."
+                f'"looks" must list at most {MAX_LOOKS} increasing numbers of seeds or examples, starting at 2 or '
+                f"more, but is {list(self.looks)}."
             )
             raise InputError(
                 problem, 'For example, write "looks: [5, 10, 20]".', code="invalid_looks", where=("looks",)
@@ -150,10 +150,10 @@ class AnalysisOptions(Options):
         """Whether the bias that a measure such as the calibration error has on a finite test set is allowed for."""
         return self.rule_version >= 2
 
-    def look_schedule(self, seeds: int) -> tuple[int, ...]:
-        """Return the number of seeds at each look, for a hypothesis that has `seeds` seeds in total."""
-        interim_looks = [look for look in self.looks if look < seeds]
-        return (*interim_looks, seeds)
+    def look_schedule(self, max_size: int) -> tuple[int, ...]:
+        """Return the size of each look, for a hypothesis that has `max_size` seeds or examples in total."""
+        interim_looks = [look for look in self.looks if look < max_size]
+        return (*interim_looks, max_size)
 
     def _reject_incompatible_options(self) -> None:
         # Each option as the plan writes it, or None if the option is at its default.
@@ -165,6 +165,7 @@ class AnalysisOptions(Options):
             "fixed tasks": "tasks: fixed" if self.tasks == "fixed" else None,
             "looks": "looks" if self.looks else None,
             "unit": None if self.unit == "seed" else f"unit: {self.unit}",
+            "unit: class": "unit: class" if self.unit == "class" else None,
             "test": None if self.test == "t" else f"test: {self.test}",
         }
         for (first, second), reason in _INCOMPATIBLE_OPTIONS.items():

@@ -176,12 +176,12 @@ class HypothesisFamily:
 
 
 class HypothesisOutcome(NamedTuple):
-    """The state of a hypothesis in each simulation, and the number of seeds at which it was last judged."""
+    """The state of a hypothesis in each simulation, and the size of the look at which it was last judged."""
 
     supported: BoolArray
     refuted: BoolArray
     invalid: BoolArray
-    seeds: FloatArray
+    size: FloatArray
 
     @property
     def is_final(self) -> BoolArray:
@@ -194,16 +194,26 @@ class SequentialDesign:
     Once a hypothesis is supported, refuted or invalid, that verdict is final. Its p-value from that look is still used
     when the other hypotheses are corrected at later looks.
 
+    A look's *size* is its number of seeds or, under looks over examples, of examples.
+
     Args:
-        budgets: The maximum number of seeds of each hypothesis.
+        budgets: The size of each hypothesis's last look.
         confirmatory: Whether each hypothesis is confirmatory.
         withdrawn: The number of hypotheses that were locked and later removed.
         rule: The plan's decision rule.
+        can_stop_early: Whether each hypothesis takes part in the interim looks, as all do by default. The others are
+            judged once, at the last look, and so need no correction for looks.
     """
 
     def __init__(
-        self, budgets: Sequence[int], confirmatory: Sequence[bool], withdrawn: int, rule: DecisionRule
+        self,
+        budgets: Sequence[int],
+        confirmatory: Sequence[bool],
+        withdrawn: int,
+        rule: DecisionRule,
+        can_stop_early: Sequence[bool] | None = None,
     ) -> None:
+        self._can_stop_early = can_stop_early or [True] * len(budgets)
         self._confirmatory = confirmatory
         self._n_withdrawn = withdrawn
         self.rule = rule
@@ -212,30 +222,37 @@ class SequentialDesign:
         self._recorded_evidence = [PredictionEvidence() for _ in budgets]
         false = np.array(False)
         self.outcomes = [
-            HypothesisOutcome(supported=false, refuted=false, invalid=false, seeds=np.array(0.0)) for _ in budgets
+            HypothesisOutcome(supported=false, refuted=false, invalid=false, size=np.array(0.0)) for _ in budgets
         ]
 
     def alpha_spending(self, position: int) -> AlphaSpending:
-        """Return how alpha is spent over the looks that fit into one hypothesis's budget of seeds."""
-        options = self.rule.options
-        return get_alpha_spending(options.look_schedule(self._budgets[position]), options.spending)
+        """Return how alpha is spent over the looks that fit into one hypothesis's budget."""
+        options, budget = self.rule.options, self._budgets[position]
+        looks = options.look_schedule(budget) if self._can_stop_early[position] else (budget,)
+        return get_alpha_spending(looks, options.spending)
 
-    def adjust_for_looks(self, position: int, seeds: int, evidence: PredictionEvidence) -> PredictionEvidence:
-        """Return a hypothesis's evidence at the look with `seeds` seeds, with p-values corrected for repeated looks."""
+    def is_judged_at(self, position: int, size: int) -> bool:
+        """Return whether a hypothesis takes part in the look of this size."""
+        return self._can_stop_early[position] or size == self.looks[-1]
+
+    def adjust_for_looks(self, position: int, size: int, evidence: PredictionEvidence) -> PredictionEvidence:
+        """Return a hypothesis's evidence at the look of this size, with p-values corrected for repeated looks."""
+        if not self.is_judged_at(position, size):
+            return PredictionEvidence()
         spending = self.alpha_spending(position)
         if len(spending.looks) == 1:
             return evidence
         support, negation = (
-            side.with_adjusted_p(lambda p: spending.sequential_p(seeds, p))
+            side.with_adjusted_p(lambda p: spending.sequential_p(size, p))
             for side in (evidence.support, evidence.negation)
         )
         return evidence._replace(support=support, negation=negation)
 
-    def family_at_look(self, seeds: int, evidence: Sequence[PredictionEvidence]) -> HypothesisFamily:
+    def family_at_look(self, size: int, evidence: Sequence[PredictionEvidence]) -> HypothesisFamily:
         """Return the family at a look. Hypotheses with a final verdict keep their recorded evidence."""
         # `a.where(mask, b)` takes `a` in the simulations where `mask` is true, and `b` in the others.
         merged = [
-            recorded.where(outcome.is_final, self.adjust_for_looks(position, seeds, current))
+            recorded.where(outcome.is_final, self.adjust_for_looks(position, size, current))
             for position, (recorded, outcome, current) in enumerate(
                 zip(self._recorded_evidence, self.outcomes, evidence, strict=True)
             )
@@ -244,7 +261,7 @@ class SequentialDesign:
 
     def record_look(
         self,
-        seeds: int,
+        size: int,
         family: HypothesisFamily,
         decisions: Sequence[HypothesisDecision],
         invalid: Sequence[BoolArray],
@@ -252,8 +269,8 @@ class SequentialDesign:
         """Record the verdicts of a look. For each hypothesis, `invalid` marks the simulations where it is invalid."""
         self._recorded_evidence = list(family.evidence)
         for position, (before, decision, is_invalid) in enumerate(zip(self.outcomes, decisions, invalid, strict=True)):
-            seeds_used = np.array(min(seeds, self._budgets[position]))
-            current = HypothesisOutcome(decision.supported, decision.refuted, is_invalid, seeds_used)
+            size_used = np.array(min(size, self._budgets[position]))
+            current = HypothesisOutcome(decision.supported, decision.refuted, is_invalid, size_used)
             pairs = zip(before, current, strict=True)
             self.outcomes[position] = HypothesisOutcome(*(np.where(before.is_final, old, new) for old, new in pairs))
 
@@ -265,11 +282,11 @@ class SequentialDesign:
         `looks` yields one list per look, with each hypothesis's evidence and a mask of the simulations in which it is
         invalid.
         """
-        for seeds, results in zip(self.looks, looks, strict=True):
+        for size, results in zip(self.looks, looks, strict=True):
             family = self.family_at_look(
-                seeds, [evidence.without_invalid(is_invalid) for evidence, is_invalid in results]
+                size, [evidence.without_invalid(is_invalid) for evidence, is_invalid in results]
             )
-            self.record_look(seeds, family, family.fast_decisions(), [is_invalid for _, is_invalid in results])
+            self.record_look(size, family, family.fast_decisions(), [is_invalid for _, is_invalid in results])
         return self.outcomes
 
 

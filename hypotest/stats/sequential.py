@@ -25,10 +25,10 @@ _HEIGHTS = np.arange(-4, 10.1, 0.25)
 class AlphaSpending:
     """A group-sequential boundary, which converts between nominal and sequential p-values.
 
-    The methods treat any number of seeds beyond the last look as the last look.
+    The methods treat any size beyond the last look as the last look.
 
     Args:
-        looks: The number of seeds at each look.
+        looks: The size of each look, which is its number of seeds or examples.
         method: The shape of the boundary, "pocock" or "obrien_fleming".
     """
 
@@ -37,20 +37,20 @@ class AlphaSpending:
         self._times = np.array(looks) / looks[-1]  # The information fraction at each look.
         self._shape = np.ones(len(looks)) if method == "pocock" else self._times**-0.5
 
-    def sequential_p(self, seeds: int, p: FloatArray) -> FloatArray:
-        """Convert nominal p-values at the look with `seeds` seeds into sequential p-values."""
-        heights = -special.ndtri(p) / self._shape_at(seeds)
+    def sequential_p(self, size: int, p: FloatArray) -> FloatArray:
+        """Convert nominal p-values at the look of this size into sequential p-values."""
+        heights = -special.ndtri(p) / self._shape_at(size)
         return np.clip(self._crossing_probability(heights), p, 1.0)
 
-    def nominal_level(self, seeds: int, alpha: float) -> float:
+    def nominal_level(self, size: int, alpha: float) -> float:
         """Return the nominal p-value at a look that corresponds to a sequential p-value of `alpha`."""
         if len(self.looks) == 1:
             return alpha
         height = optimize.brentq(lambda height: self._crossing_probability(np.array(height)) - alpha, -4, 40)
-        return float(special.ndtr(-height * self._shape_at(seeds)))
+        return float(special.ndtr(-height * self._shape_at(size)))
 
-    def _shape_at(self, seeds: int) -> float:
-        return float(self._shape[self.looks.index(min(seeds, self.looks[-1]))])
+    def _shape_at(self, size: int) -> float:
+        return float(self._shape[self.looks.index(min(size, self.looks[-1]))])
 
     def _crossing_probability(self, heights: FloatArray) -> FloatArray:
         """Return the probability that any look crosses a boundary of each height, under the null hypothesis."""

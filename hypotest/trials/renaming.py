@@ -30,6 +30,9 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
         InputError: If the amended plan needs a trial, or per-example scores, that were not stored.
     """
     remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
+    if original.looks_count_examples and _decides_what_to_score(original) != _decides_what_to_score(amended):
+        problem = "the stored trials cover only as many examples as the earlier version of the plan needed."
+        raise InputError(problem, remedy, code="trials_not_run", where=())
     # A trial's identity is its definition without the plan's names. Several cells of the original plan may have the
     # same identity, and only some of them may have been stored with sums over blocks of examples or with per-class
     # values. Sort those last, so that they are the ones that remain in `cell_by_identity`.
@@ -67,6 +70,12 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
             zip(amended.catalog.source_models(cell), original.catalog.source_models(stored_cell), strict=False)
         )
     return rename_measurements(measurements, amended, stored_cells, stored_model_names)
+
+
+def _decides_what_to_score(design: Design) -> object:
+    """Return the parts of a design on which it depends how many examples are scored, under looks over examples."""
+    comparisons = [claim.comparisons for claim in design.hypotheses]
+    return design.plan.analysis, comparisons, design.checks, design.shows, design.cells_shown_by_class
 
 
 def rename_measurements(

@@ -25,6 +25,18 @@ MAX_EXTRA_DIFFERENCES = 64
 """How many sample sizes, from the planned one upwards, are tried in order to recommend a sufficient one."""
 
 
+def list_budgets(design: Design, split_sizes: Mapping[Cell, int]) -> list[int]:
+    """Return the size of each hypothesis's last look.
+
+    That is its number of seeds or, under looks over examples, the size of its largest split. `split_sizes` gives the
+    size of each cell's split. Where it is unknown, the split is taken to be just larger than the last interim look.
+    """
+    if not design.looks_count_examples:
+        return [claim.max_seeds for claim in design.hypotheses]
+    unknown_size = design.plan.analysis.looks[-1] + 1
+    return [max(split_sizes.get(cell, unknown_size) for cell in claim.cells) for claim in design.hypotheses]
+
+
 def build_sequential_design(
     design: Design, statuses: Statuses, budgets: Sequence[int] | None = None, analysis: AnalysisOptions | None = None
 ) -> SequentialDesign:
@@ -32,13 +44,16 @@ def build_sequential_design(
 
     Withdrawn hypotheses count towards that number.
 
-    `budgets` (the largest number of seeds of each hypothesis) and `analysis` override the plan's values, which lets a
-    power simulation try other sample sizes.
+    `budgets` (see `list_budgets`) and `analysis` override the plan's values, which lets a power simulation try other
+    sample sizes.
     """
     confirmatory = [statuses.status[claim.name] == "confirmatory" for claim in design.hypotheses]
-    budgets = budgets or [claim.max_seeds for claim in design.hypotheses]
     return SequentialDesign(
-        budgets, confirmatory, len(statuses.withdrawn), DecisionRule(analysis or design.plan.analysis)
+        budgets or list_budgets(design, split_sizes={}),
+        confirmatory,
+        len(statuses.withdrawn),
+        DecisionRule(analysis or design.plan.analysis),
+        can_stop_early=[design.can_stop_early(claim.comparisons) for claim in design.hypotheses],
     )
 
 

@@ -113,7 +113,7 @@ def estimate_power(
             n=n,
             chances=_verdict_probabilities(outcome) if n else None,
             needed=None if needed is None else needed * step,
-            expected=float(outcome.seeds.mean()) if analysis.looks and unit == "seed" else None,
+            expected=float(outcome.size.mean()) if analysis.looks and unit == "seed" else None,
             # An effect's `example_component` is its estimate of the variance from sampling examples.
             lacks_examples=needs_example_spread
             and not all(effect.example_component for effect in simulator.effects[claim.name]),

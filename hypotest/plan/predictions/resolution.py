@@ -14,11 +14,11 @@ from hypotest.plan.design import Comparison, Design, LinearCombination, Resolved
 from hypotest.plan.names import lookup_name, suggest_known_names
 from hypotest.plan.predictions import grammar
 from hypotest.plan.predictions.grammar import prediction_error_context
+from hypotest.plan.predictions.looks import check_looks
 from hypotest.plan.predictions.seeds import (
     assign_seeds,
     check_analysis_unit,
     check_has_example_scores,
-    check_looks,
     check_testable,
     resolve_shared_seeds,
 )
@@ -83,8 +83,9 @@ def resolve_design(plan: Plan, catalog: Catalog) -> Design:
     for name, show in plan.show.items():
         with locate_errors_under("show", name):
             shows[name] = tuple(_resolve_show(show, analysis, catalog, f'show entry "{name}"', size_counter))
-    check_looks(claims, analysis, catalog)
-    return Design(plan, catalog, tuple(claims), controls, shows)
+    design = Design(plan, catalog, tuple(claims), controls, shows)
+    check_looks(design)
+    return design
 
 
 def _resolve_hypothesis(

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, LinearCombination, ResolvedHypothesis
+from hypotest.plan.design import Comparison, LinearCombination
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.errors import InputError, SourceExcerpt
 from hypotest.spec.formatting import format_count, format_list
@@ -124,25 +124,6 @@ def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: C
 
 class TooFewSeedsError(InputError):
     """Raised when a test has neither several seeds nor examples from which to estimate variance."""
-
-
-def check_looks(claims: Sequence[ResolvedHypothesis], analysis: AnalysisOptions, catalog: Catalog) -> None:
-    """Check that a plan with looks declares its seeds, and has enough of them for the last look."""
-    if not analysis.looks:
-        return
-    if not all(catalog.seeds_are_declared(cell.model) for claim in claims for cell in claim.cells):
-        remedy = f'Add "seeds: {analysis.looks[-1]}" to the plan, or list the seeds.'
-        raise InputError(
-            '"looks" needs "seeds", which sets the largest number of seeds that the study may use.',
-            remedy,
-            code="looks_without_seeds",
-        ).at("analysis", "looks")
-    max_seed_count = max(claim.max_seeds for claim in claims)
-    if analysis.looks[-1] > max_seed_count:
-        problem = f"there is a look at {analysis.looks[-1]} seeds, but the plan has only {max_seed_count}."
-        raise InputError(problem, 'Increase "seeds", or remove that look.', code="look_beyond_budget").at(
-            "analysis", "looks"
-        )
 
 
 def check_has_example_scores(cells: Iterable[Cell], catalog: Catalog, reason_clause: str, remedy: str) -> None:

@@ -1,0 +1,140 @@
+"""Store the trials of each look over examples, and recover them for the analysis.
+
+The ordinary tables hold each trial on all the examples that were scored for it. A hypothesis may have stopped at an
+earlier look than one of its cells, so the analysis also needs the trials as they were at the earlier looks. Those are
+stored as further rows of the details table, under these names in its column `part`:
+
+- "look": For each look that the trial has reached, its size (as `index`) and the number of examples scored by then.
+- "split_size": The size of the last look, which is the whole split.
+- "250/value", "250/block_sum", "250/block_size", "250/example": The trial's value, block sums and per-example scores at
+  the look of size 250. Any other detail at that look has the same prefix.
+
+A look's size counts clusters if the examples are clustered, and copies of one example count once.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import polars as pl
+
+from hypotest.plan.catalog import Cell
+from hypotest.trials.measurements import CELL_COLUMNS, DETAILS_SCHEMA, TRIAL_COLUMNS, Measurements
+
+_LOOK_DETAIL, _SPLIT_SIZE_DETAIL = "look", "split_size"
+_VALUE, _BLOCK_SUM, _BLOCK_SIZE, _EXAMPLE = "value", "block_sum", "block_size", "example"
+
+
+class ScoredLooks(NamedTuple):
+    """How much of its split a cell's trial has been scored on.
+
+    Attributes:
+        split_size: The size of the whole split.
+        example_counts: The number of examples at each look that the trial has reached, by the look's size. A trial that
+            can only be scored on its whole split has a single look.
+    """
+
+    split_size: int
+    example_counts: Mapping[int, int]
+
+    @property
+    def size(self) -> int:
+        """The size of the latest look."""
+        return max(self.example_counts)
+
+    def has_reached(self, size: int) -> bool:
+        """Return whether the trial is available for the look of this size."""
+        return min(size, self.split_size) in self.example_counts or list(self.example_counts) == [self.split_size]
+
+    def size_at(self, size: int) -> int:
+        """Return the size of the trial's own look that serves the study's look of this size."""
+        return size if size in self.example_counts else self.size
+
+
+def tabulate_scored_looks(looks_by_trial: Mapping[tuple[Cell, int], ScoredLooks]) -> pl.DataFrame:
+    """Return the rows of the details table that say which looks each trial has reached."""
+    rows = []
+    for (cell, seed), looks in looks_by_trial.items():
+        rows.append((*cell, seed, _SPLIT_SIZE_DETAIL, 0, float(looks.split_size)))
+        rows += [(*cell, seed, _LOOK_DETAIL, size, float(count)) for size, count in looks.example_counts.items()]
+    table = pl.DataFrame(rows, schema=[*TRIAL_COLUMNS, "part", "index", "value"], orient="row")
+    return table.select(DETAILS_SCHEMA.names()).cast(DETAILS_SCHEMA)
+
+
+def read_scored_looks(measurements: Measurements) -> dict[Cell, ScoredLooks]:
+    """Return the looks that each cell has reached. The result is empty unless the run had looks over examples."""
+    if measurements.details is None:
+        return {}
+    rows = measurements.details.filter(
+        pl.col("part").is_in([_LOOK_DETAIL, _SPLIT_SIZE_DETAIL]), pl.col("value").is_between(1, 2**53)
+    )
+    split_sizes: dict[Cell, int] = {}
+    example_counts: dict[Cell, dict[int, int]] = {}
+    for *cell, part, size, value in rows.select(*CELL_COLUMNS, "part", "index", "value").iter_rows():
+        if part == _SPLIT_SIZE_DETAIL:
+            split_sizes[Cell(*cell)] = int(value)
+        elif value >= size:  # A look with too few examples has not been reached.
+            example_counts.setdefault(Cell(*cell), {})[size] = int(value)
+    return {
+        cell: ScoredLooks(size, example_counts[cell]) for cell, size in split_sizes.items() if cell in example_counts
+    }
+
+
+def tabulate_earlier_look(size: int, measurements: Measurements) -> pl.DataFrame:
+    """Return the rows of the details table that hold `measurements`, which are the trials at an earlier look."""
+    parts = [measurements.trials.with_columns(part=pl.lit(_VALUE), index=0)]
+    if measurements.block_sums is not None:
+        blocks = measurements.block_sums.rename({"block": "index"})
+        parts.append(blocks.with_columns(part=pl.lit(_BLOCK_SUM)))
+        parts.append(blocks.with_columns(part=pl.lit(_BLOCK_SIZE), value="size"))
+    if measurements.example_scores is not None:
+        parts.append(measurements.example_scores.with_columns(part=pl.lit(_EXAMPLE), index="example"))
+    if measurements.details is not None:
+        parts.append(measurements.details)
+    rows = pl.concat(part.select(DETAILS_SCHEMA.names()).cast(DETAILS_SCHEMA) for part in parts)
+    return rows.with_columns(part=f"{size}/" + pl.col("part"))
+
+
+def select_look(measurements: Measurements, size: int | None, min_size: int | None) -> Measurements:
+    """Return the trials as they were at one look. Measurements without looks over examples are returned unchanged.
+
+    Args:
+        measurements: The stored trials.
+        size: The size of the look, or None for each trial's latest. A trial that stopped earlier stays as it is, so
+            that its flaws still count.
+        min_size: Trials that have not reached a look of this size are left out, and so count as missing. None stands
+            for the whole split.
+    """
+    scored = read_scored_looks(measurements)
+    if not scored or measurements.details is None:
+        return measurements
+    unusable = [cell for cell, looks in scored.items() if not looks.has_reached(min_size or looks.split_size)]
+    scored_further = [cell for cell, looks in scored.items() if size and looks.size_at(size) < looks.size]
+    replaced_cells = pl.DataFrame(
+        unusable + scored_further, schema=dict.fromkeys(CELL_COLUMNS, pl.String), orient="row"
+    )
+    earlier = measurements.details.filter(pl.col("part").str.starts_with(f"{size}/"))
+    earlier = earlier.with_columns(pl.col("part").str.strip_prefix(f"{size}/"))
+
+    def with_earlier_rows(table: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+        kept = table.join(replaced_cells, on=CELL_COLUMNS, how="anti")
+        return pl.concat([kept, rows.select(table.columns).cast(table.schema)])
+
+    blocks, examples = measurements.block_sums, measurements.example_scores
+    if blocks is not None:
+        sizes = earlier.filter(part=_BLOCK_SIZE).select(*TRIAL_COLUMNS, "index", size=pl.col("value").fill_nan(0))
+        sums = earlier.filter(part=_BLOCK_SUM).join(sizes, on=[*TRIAL_COLUMNS, "index"])
+        blocks = with_earlier_rows(blocks, sums.rename({"index": "block"}))
+    if examples is not None:
+        scores = earlier.filter(part=_EXAMPLE).rename({"index": "example"})
+        examples = with_earlier_rows(examples, scores.join(examples.drop("value"), on=[*TRIAL_COLUMNS, "example"]))
+    return dataclasses.replace(
+        measurements,
+        trials=with_earlier_rows(measurements.trials, earlier.filter(part=_VALUE)),
+        block_sums=blocks,
+        example_scores=examples,
+        details=with_earlier_rows(
+            measurements.details.filter(~pl.col("part").str.contains("/", literal=True)),
+            earlier.filter(~pl.col("part").is_in([_VALUE, _BLOCK_SUM, _BLOCK_SIZE, _EXAMPLE])),
+        ),
+    )
