@@ -1,7 +1,7 @@
 """Compute the activations that an ablation or a patch writes into a network.
 
-The replacement is either a mean over a split, or the activations of another example, which is called the donor. The
-`require_*` functions check in advance that a dataset of texts has suitable donors and token positions.
+The replacement is either a mean over a split, or the activations of another example, which is called the donor.
+`require_donors` checks in advance that a dataset of texts has suitable donors.
 
 Tokenised texts are kept in a table, `data.records`. For such data, `pixels` returns record ids: rows of that table.
 """
@@ -22,7 +22,9 @@ from hypotest.lab.models.inspection.activation_sites import ActivationSite
 from hypotest.lab.passes.edits import EditBatch, apply_hooks, get_site_layouts
 from hypotest.lab.passes.grouped import write_rows
 from hypotest.lab.substitutions import NormStatistics
+from hypotest.lab.token_positions import select_tokens
 from hypotest.spec.conditions.ablation import ResolvedAblation
+from hypotest.spec.conditions.positions import TokenPositions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count
 
@@ -32,9 +34,6 @@ Activations = dict[tuple[ActivationSite, int], torch.Tensor]
 One forward pass may call a layer several times, and the calls are numbered from 0. If an ablation names token
 positions, the tensor holds only those positions.
 """
-
-TokenPositions = tuple[int, ...] | None
-"""The token positions to ablate, or None for all positions."""
 
 
 @torch.no_grad()
@@ -68,7 +67,7 @@ def compute_mean_activations(
     For texts, there are three cases:
 
     - If the step names token positions, or if `step.mean_per_token_position` is set and all texts have the same length,
-      each position has its own mean.
+      each position has its own mean. If a column gives the positions, each example contributes its own token.
     - If that option is set but the lengths differ, positions do not line up between texts. There are then two means:
       one for the first token, whose activations are often outliers, and one for all other tokens.
       `expand_mean_to_length` expands these to a given length.
@@ -78,7 +77,7 @@ def compute_mean_activations(
     counts: Activations = {}
     network = intervened_model.network
     records = intervened_model.data.records
-    positions = step.token_indices
+    positions = step.token_positions
     layouts = get_site_layouts(network, sites)
     mean_split = step.splits[0]  # The split over which the mean is taken.
     # A layout holds the shape that a site's activations had on a few sample texts with `probe_length` tokens. So an
@@ -139,12 +138,12 @@ def _record_batches(
 
     def run_batch(index: torch.Tensor, swapped_statistics: NormStatistics) -> Activations:
         activations: Activations = {}
+        tokens = select_tokens(positions, network, split_view, index)
 
         def record(
             site: ActivationSite, tensor: torch.Tensor, layout: ActivationLayout, call_number: int
         ) -> torch.Tensor:
-            selected = list(positions) if positions else slice(None)
-            activations[site, call_number] = layout.to_batch_first_channels_last(tensor)[: len(index), selected].clone()
+            activations[site, call_number] = layout.to_batch_first_channels_last(tensor)[: len(index)][tokens].clone()
             return tensor
 
         with apply_hooks(network, [(site, functools.partial(record, site)) for site in sites], layouts):
@@ -223,41 +222,3 @@ def _no_donor_error(records: TensorRecords, record_id: int, length: int) -> Inpu
         'Name the tokens to replace, for example with "position: last", or use "ablate: mean" instead.',
         code="no_donor_example",
     )
-
-
-def require_positions(records: TensorRecords, record_ids: torch.Tensor, positions: TokenPositions) -> None:
-    """Raise an `InputError` if a text is too short for one of the token positions."""
-    min_length = max((position + 1 if position >= 0 else -position for position in positions or ()), default=0)
-    for record_id, length in zip(record_ids.tolist(), records.lengths(record_ids).tolist(), strict=True):
-        if length < min_length:
-            raise InputError(
-                f"{records.get_location(record_id)}: the text has {format_count(length, 'token')}, but the position "
-                f"to ablate needs at least {min_length:,}.",
-                'Positions count from 0 at the first token, or from -1 at the last. Change "position", or remove '
-                "this row from the data.",
-                code="position_out_of_range",
-                where=("position",),
-            )
-
-
-def require_aligned_tokens(
-    records: TensorRecords, record_ids: torch.Tensor, donor_ids: torch.Tensor, positions: TokenPositions
-) -> None:
-    """Raise an `InputError` if a text and the text that it is patched from differ in length.
-
-    Different lengths are allowed if only the first or the last token is patched, since those always correspond.
-    """
-    if positions and set(positions) <= {0, -1}:
-        return
-    lengths = records.lengths(record_ids)
-    donor_lengths = records.lengths(donor_ids)
-    mismatches = (lengths != donor_lengths).nonzero()
-    if len(mismatches):
-        row = int(mismatches[0, 0])
-        location = records.get_location(int(record_ids[row]))
-        raise InputError(
-            f"{location}: the text has {format_count(int(lengths[row]), 'token')}, but the text whose activations "
-            f"are patched into it has {int(donor_lengths[row]):,}, so their positions do not line up.",
-            'Give both texts the same number of tokens, or add "position: last" to patch only the last token.',
-            code="token_counts_differ",
-        )

@@ -4,27 +4,30 @@ The replacement is zero, the mean activation over a split, the activation of ano
 example's activation under another condition or text (`patch`). Applying the step only attaches an edit to the model.
 The edit runs in hooks during each forward pass, so ablations can share one network and their replacement activations.
 
-An `ActivationSite` is a layer's output or its attention heads. A "unit" here is the smallest thing that a step ablates:
-one head, one channel, or a whole site.
-
-A matched control ablates as many units as another ablation, but draws them at random for each example. For instance,
-the control for two heads ablates two other heads. A "pool" is a set of layers from which the control draws, together
-with the number of units to draw. Only a matched control has pools.
+`ablation_units` chooses the heads, channels or layers, `token_positions` the tokens, and `replacement_activations`
+computes what is written there.
 """
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
 
 import torch
 
+from hypotest.lab.ablation_units import (
+    ControlSampler,
+    UnitMasks,
+    build_control_pools,
+    build_target_mask,
+    get_affected_sites,
+    get_target_units,
+)
 from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, dry_run_step, validate_step
 from hypotest.lab.conditions.text import require_text_column, with_text_column
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
-from hypotest.lab.models.inspection.activation_sites import ActivationSite, count_attention_heads
+from hypotest.lab.models.inspection.activation_sites import ActivationSite
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.edits import EditBatch, SiteHook, get_site_layouts
 from hypotest.lab.replacement_activations import (
@@ -33,9 +36,16 @@ from hypotest.lab.replacement_activations import (
     compute_mean_activations,
     expand_mean_to_length,
     record_activations,
-    require_aligned_tokens,
     require_donors,
+)
+from hypotest.lab.token_positions import (
+    ProbePositions,
+    TokenSelection,
+    map_positions_to_probe,
+    require_aligned_tokens,
     require_positions,
+    select_tokens,
+    validate_token_axis,
 )
 from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.ablation import ResolvedAblation
@@ -44,21 +54,6 @@ from hypotest.spec.conditions.text import ReplaceText
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, strip_sweep_label
 from hypotest.spec.notes import Note
-
-_WHOLE_SITE_UNIT = 0
-"""A site that is ablated as a whole counts as a single unit, which has this index."""
-
-
-class ControlPool(NamedTuple):
-    """The units from which a matched control draws.
-
-    Attributes:
-        n_to_draw: The number of units to draw for each example.
-        eligible_units: For each site, a boolean mask of the units that may be drawn.
-    """
-
-    n_to_draw: int
-    eligible_units: dict[ActivationSite, torch.Tensor]
 
 
 @apply_step.register
@@ -70,73 +65,9 @@ def _apply_ablation(
     return dataclasses.replace(intervened_model, activation_edits=(*intervened_model.activation_edits, edit))
 
 
-def get_target_units(step: ResolvedAblation) -> dict[ActivationSite, tuple[int, ...]]:
-    """Return the sites that the step names, each with its heads or channels. An empty tuple means all of them."""
-    if step.heads:
-        return {ActivationSite(layer, is_attention_heads=True): heads for layer, heads in step.heads_by_layer.items()}
-    return {ActivationSite(layer): step.channels or () for layer in step.layers or ()}
-
-
-def get_affected_sites(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
-    """Return every site that the step may ablate. For a matched control, these are the sites in its pools."""
-    if not step.matched_control_draws:
-        return tuple(get_target_units(step))
-    sites = (
-        ActivationSite(layer, is_attention_heads=bool(step.heads))
-        for _, layers in step.matched_control_draws
-        for layer in layers
-    )
-    return tuple(dict.fromkeys(sites))
-
-
 def _get_replacement_split(step: ResolvedAblation) -> str:
     """Return the split from which a `mean` or `resample` ablation takes its replacement activations."""
     return step.splits[0]  # Zero ablation and patching read no split, so for them `step.splits` is empty.
-
-
-def _build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Network) -> torch.Tensor:
-    """Return a mask of the site's heads or channels that the step names. A site ablated whole has one unit."""
-    inspector = network.activation_inspector
-    targets = get_target_units(step)
-    # `run_probe` passes a few sample inputs through the network, from which its shapes are observed.
-    num_units = inspector.count_channels(site, network.run_probe) if step.channels else 1
-    if site.is_attention_heads:
-        # Layer names are relative to `inner_module`, which is the network without any wrapper around it.
-        attention_layer = inspector.inner_module.get_submodule(site.layer)
-        num_units = count_attention_heads(attention_layer)
-    if site not in targets:
-        return torch.zeros(num_units, dtype=torch.bool)
-    return torch.isin(torch.arange(num_units), torch.tensor(targets[site] or (_WHOLE_SITE_UNIT,)))
-
-
-def build_control_pools(step: ResolvedAblation, network: Network) -> list[ControlPool]:
-    """Return the pools from which a matched control draws, without the units of the ablation that it matches.
-
-    Sites that do not affect the outputs are left out, because ablating them would not be a fair control.
-
-    Raises:
-        InputError: If a pool has too few eligible units.
-    """
-    pools = []
-    for n_to_draw, layers in step.matched_control_draws:
-        sites = (ActivationSite(layer, is_attention_heads=bool(step.heads)) for layer in layers)
-        effective_sites = (
-            site
-            for site in sites
-            if network.activation_inspector.affects_outputs(site, step.token_indices, network.run_probe)
-        )
-        eligible_units = {site: ~_build_target_mask(step, site, network) for site in effective_sites}
-        pools.append(ControlPool(n_to_draw, eligible_units))
-        num_eligible = sum(int(mask.sum()) for mask in eligible_units.values())
-        if num_eligible < n_to_draw:
-            needed = format_count(n_to_draw, "other layer, channel or head", "other layers, channels or heads")
-            raise InputError(
-                f"the matched control has to ablate {needed}, but finds {num_eligible:,} that the network's outputs "
-                "depend on.",
-                'Ablate fewer of them, or let the control draw from more layers by adding "among: [NAME or GLOB]".',
-                code="too_few_control_units",
-            )
-    return pools
 
 
 class _AblationEdit:
@@ -154,7 +85,6 @@ class _AblationEdit:
     ) -> None:
         self._step = step
         self._context = context
-        self._targets = get_target_units(step)
         self.sites = get_affected_sites(step)
         self._intervened_model = dataclasses.replace(intervened_model, activation_edits=())
         self._network = intervened_model.network
@@ -167,13 +97,14 @@ class _AblationEdit:
             step.ablate,  # "zero", "mean", "resample" or "patch".
             step.from_,  # Where the plan says to take the replacements from.
             step.patch_from_steps,  # The steps of the condition that activations are patched in from.
-            step.token_indices,
+            step.token_positions,
             earlier_steps,
         )
         """Edits with equal keys can take their replacement activations from the same forward passes."""
+        self._control_sampler = ControlSampler(step, self._network, intervened_model.seed)
         # A donor is the random example whose activations replace those of a scored example.
         self._donor_sampler = (
-            DonorSampler(self._intervened_model, _get_replacement_split(step), step.token_indices)
+            DonorSampler(self._intervened_model, _get_replacement_split(step), step.token_positions)
             if step.ablate == "resample"
             else None
         )
@@ -182,38 +113,16 @@ class _AblationEdit:
         """Return, for each site, the function that replaces its activations in this batch."""
         validate_sites(self._step, self._network)
         replacements = self._get_replacements(batch)
-        masks = self._draw_control_masks(batch) if self._step.matched_control_draws else self._target_masks
-        return {site: functools.partial(self._replace_activations, site, masks[site], replacements) for site in masks}
+        masks = self._control_sampler.sample(batch) if self._step.matched_control_draws else self._target_masks
+        tokens = select_tokens(self._step.token_positions, self._network, batch.split_view, batch.index)
+        return {
+            site: functools.partial(self._replace_activations, site, masks[site], tokens, replacements)
+            for site in masks
+        }
 
     @functools.cached_property
-    def _target_masks(self) -> dict[ActivationSite, torch.Tensor]:
-        return {site: _build_target_mask(self._step, site, self._network)[None] for site in self._targets}
-
-    @functools.cached_property
-    def _pools(self) -> list[ControlPool]:
-        return build_control_pools(self._step, self._network)
-
-    def _draw_control_masks(self, batch: EditBatch) -> dict[ActivationSite, torch.Tensor]:
-        """Draw the control's units for each site, as a mask of shape (examples, units).
-
-        An example's draw depends only on the example, the seed and the units that the step names.
-        """
-        ids = batch.split_view.ids[batch.index]
-        random_stream_label = f"like {sorted(self._targets.items())}"
-        generators = batch.split_view.get_generators(self._intervened_model.seed, random_stream_label, ids)
-        masks: dict[ActivationSite, torch.Tensor] = {}
-        for pool in self._pools:
-            # Number the units of all the pool's sites consecutively, draw from those, and split the result by site.
-            site_masks = list(pool.eligible_units.values())
-            units_per_site = [len(mask) for mask in site_masks]
-            eligible_indices = torch.cat(site_masks).nonzero().flatten()
-            is_drawn = torch.zeros(len(ids), sum(units_per_site), dtype=torch.bool)
-            orders = torch.stack(
-                [torch.randperm(len(eligible_indices), generator=generator) for generator in generators]
-            )
-            is_drawn.scatter_(1, eligible_indices[orders[:, : pool.n_to_draw]], True)
-            masks |= zip(pool.eligible_units, is_drawn.split(units_per_site, 1), strict=True)
-        return masks
+    def _target_masks(self) -> UnitMasks:
+        return {site: build_target_mask(self._step, site, self._network)[None] for site in self.sites}
 
     def _get_replacements(self, batch: EditBatch) -> Activations | None:
         """Return the replacement activations for this batch, or None for zero ablation.
@@ -239,7 +148,7 @@ class _AblationEdit:
                 batch.cache[self.replacement_key] = cached_means
             elif self._donor_sampler:
                 batch.cache[self.replacement_key] = record_activations(
-                    intervened_model, self._donor_sampler.sample(batch), sites, step.token_indices
+                    intervened_model, self._donor_sampler.sample(batch), sites, step.token_positions
                 )
             else:
                 batch.cache[self.replacement_key] = self._record_patches(batch, sites)
@@ -260,14 +169,15 @@ class _AblationEdit:
         if records:  # The examples are dicts of tensors, such as tokenised texts. `pixels` then returns their ids.
             all_positions = torch.arange(len(donor_view), device=donor_view.ids.device)
             require_aligned_tokens(
-                records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.token_indices
+                records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.token_positions
             )
-        return record_activations(donor_model, donor_view, sites, step.token_indices)
+        return record_activations(donor_model, donor_view, sites, step.token_positions)
 
     def _replace_activations(
         self,
         site: ActivationSite,
         unit_mask: torch.Tensor,
+        tokens: TokenSelection,
         replacements: Activations | None,
         tensor: torch.Tensor,
         layout: ActivationLayout,
@@ -281,8 +191,7 @@ class _AblationEdit:
         # This view has the examples on the first axis, any tokens on the second, and the channels last. Writing to it
         # changes `result`.
         result_view = layout.to_batch_first_channels_last(result)
-        positions = list(self._step.token_indices) if self._step.token_indices else slice(None)
-        original = layout.to_batch_first_channels_last(tensor)[:, positions]
+        original = layout.to_batch_first_channels_last(tensor)[tokens]
         channels_per_unit = original.shape[-1] // unit_mask.shape[1]
         mask = unit_mask.to(original.device).repeat_interleave(channels_per_unit, dim=1)
         replacement = original.new_zeros(()) if replacements is None else replacements[site, call_number]
@@ -301,7 +210,7 @@ class _AblationEdit:
                 code="replacement_shape_mismatch",
             )
         mask = mask.view(len(mask), *[1] * (original.dim() - 2), -1)  # Broadcast over tokens or pixels.
-        result_view[:, positions] = torch.where(mask, replacement.to(original.dtype), original)
+        result_view[tokens] = torch.where(mask, replacement.to(original.dtype), original)
         return result
 
 
@@ -309,7 +218,7 @@ def validate_sites(step: ResolvedAblation, network: Network) -> None:
     """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
     targets = get_target_units(step)
     length = network.probe_length  # The number of tokens in the sample inputs, or None unless they are sequences.
-    needs_example_axis = step.ablate != "zero" or step.matched_control_draws or step.token_indices
+    needs_example_axis = step.ablate != "zero" or step.matched_control_draws or step.token_positions
     # A site has one layout for each time that a forward pass calls its layer. It says which axis holds what.
     for site, layouts in get_site_layouts(network, [*targets, *get_affected_sites(step)]).items():
         for layout in layouts:
@@ -320,35 +229,10 @@ def validate_sites(step: ResolvedAblation, network: Network) -> None:
                     "control.",
                     code="no_example_axis",
                 )
-            if step.token_indices:
-                _validate_positions(step.token_indices, site, layout, length)
+            if step.token_positions:
+                validate_token_axis(step.token_positions, site, layout, length)
             if step.channels:
                 _validate_channels(step, site, layout, layouts)
-
-
-def _validate_positions(
-    positions: Iterable[int], site: ActivationSite, layout: ActivationLayout, length: int | None
-) -> None:
-    # `layout.shape` is that of one example, which must be (tokens, channels).
-    has_token_axis = len(layout.shape) == 2 and length in (None, layout.shape[0])
-    if layout.channel_axis is None or not has_token_axis:
-        raise InputError(
-            f'"position" cannot be used, because the output of {site} has no axis for the tokens.',
-            'Remove "position", or ablate a layer whose output has the shape (examples, tokens, channels).',
-            code="no_token_axis",
-            where=("position",),
-        )
-    if length is not None:  # The inputs are texts. `_validate_ablation` checks the positions against each one.
-        return
-    out_of_range = [index for index in positions if not -layout.shape[0] <= index < layout.shape[0]]
-    if out_of_range:
-        raise InputError(
-            f"{site} has {format_count(layout.shape[0], 'position')}, so position number {out_of_range[0]} does not "
-            "exist.",
-            f"Give a position from 0 to {layout.shape[0] - 1}, or count back from -1 for the last one.",
-            code="position_out_of_range",
-            where=("position",),
-        )
 
 
 def _validate_channels(
@@ -377,20 +261,41 @@ def _validate_channels(
 def _dry_run_ablation(
     step: ResolvedAblation, intervened_model: IntervenedModel, context: StepContext
 ) -> IntervenedModel:
-    """Check that the sites exist and affect the outputs, and that a matched control has enough units to draw."""
+    """Check that the sites exist and affect the outputs, and that a matched control has enough units to draw.
+
+    A member of a sweep may lack an effect, so that a grid of layers by positions is complete.
+    """
     network = intervened_model.network
     validate_sites(step, network)
-    for site in get_target_units(step):
-        if not network.activation_inspector.affects_outputs(site, step.token_indices, network.run_probe):
-            ablated_part = f"{site} at that position" if step.token_indices else site
-            raise InputError(
-                f"the network's outputs do not depend on {ablated_part}, so ablating it has no effect.",
-                'Ablate something that the outputs depend on. In a sweep, use "layers" or "heads" to leave this one '
-                "out.",
-                code="ablation_without_effect",
-            )
-    build_control_pools(step, network)
+    test_view = intervened_model.view("test")
+    all_examples = torch.arange(len(test_view), device=test_view.ids.device)
+    probe_positions = dict.fromkeys(map_positions_to_probe(step.token_positions, network, test_view, all_examples))
+    if not step.is_sweep_member:
+        _require_effect(step, network, list(probe_positions))
+    for positions in probe_positions:
+        build_control_pools(step, network, positions)
     return intervened_model
+
+
+def _require_effect(step: ResolvedAblation, network: Network, probe_positions: Sequence[ProbePositions]) -> None:
+    """Raise `InputError` if the outputs do not depend on a site that the step names, in any example.
+
+    A circuit does not name the heads that it ablates, so it is enough if the outputs depend on some of them.
+    """
+    sites = list(get_target_units(step))
+    inspector = network.activation_inspector
+    idle_sites = [
+        site
+        for site in sites
+        if not any(inspector.affects_outputs(site, positions, network.run_probe) for positions in probe_positions)
+    ]
+    if idle_sites and (idle_sites == sites or not step.circuit):
+        ablated_part = f"{idle_sites[0]} at that position" if step.token_positions else idle_sites[0]
+        raise InputError(
+            f"the network's outputs do not depend on {ablated_part}, so ablating it has no effect.",
+            "Ablate something that the outputs depend on.",
+            code="ablation_without_effect",
+        )
 
 
 @validate_step.register
@@ -431,21 +336,21 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     for split in usage.splits:
         scored_ids = get_record_ids(split, [*usage.earlier_steps, *usage.later_steps])
         # Each text must be long enough to have the token positions that are ablated.
-        require_positions(records, scored_ids, step.token_indices)
+        require_positions(records, scored_ids, step.token_positions)
         if has_replacement_split:
             donor_ids = get_record_ids(_get_replacement_split(step), usage.earlier_steps)
-            require_positions(records, donor_ids, step.token_indices)
+            require_positions(records, donor_ids, step.token_positions)
         if step.ablate == "patch":
             require_aligned_tokens(
                 records,
                 scored_ids,
                 get_record_ids(split, step.patch_from_steps, step.patch_from_column),
-                step.token_indices,
+                step.token_positions,
             )
-        elif step.ablate == "resample" and not step.token_indices:
+        elif step.ablate == "resample" and not step.token_positions:
             # Whole texts are resampled, so each needs another text with the same number of tokens.
             require_donors(records, scored_ids, donor_ids)
-    if step.ablate != "mean" or step.token_indices:
+    if step.ablate != "mean" or step.token_positions:
         return ()
     lengths = records.lengths(
         torch.cat([get_record_ids(split, usage.earlier_steps) for split in ("test", _get_replacement_split(step))])

@@ -6,22 +6,74 @@ from typing import Literal, Self
 
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.network_structure import SweepDescription
+from hypotest.spec.conditions.positions import (
+    PositionOption,
+    TokenPositions,
+    canonicalize_positions,
+    describe_positions,
+)
 from hypotest.spec.errors import InputError
-from hypotest.spec.formatting import InlineText, code_span, describe_split_images, format_list, format_noun_list
+from hypotest.spec.formatting import (
+    InlineText,
+    code_span,
+    describe_split_images,
+    format_count,
+    format_list,
+    format_noun_list,
+)
 from hypotest.spec.kinds import SplitLookup
-from hypotest.spec.options import HashableArguments, internal_option, option
+from hypotest.spec.options import HashableArguments, Options, internal_option, option
 
-_NAMED_POSITIONS = {"first": 0, "last": -1}
-# How the report plots each sweep. `axis` is what the x-axis shows, and `caption` is a clause in the figure's caption.
-_SWEEP_DESCRIPTIONS = {
-    "each_layer": SweepDescription(
-        caption="only the layer on the axis is ablated", is_one_at_a_time=True, axis="layer"
-    ),
-    "each_head": SweepDescription(caption="only one head is ablated at a time", is_one_at_a_time=True, axis="head"),
-    "each_channel": SweepDescription(
-        caption="only the channel on the axis is ablated", is_one_at_a_time=True, axis="channel"
-    ),
+SweepKeyword = Literal["each_layer", "each_head", "each_channel", "each_position"]
+HeadsOption = dict[str, int | tuple[int, ...]]
+
+# For each sweep, a clause in the caption of its figure.
+_SWEEP_CAPTIONS = {
+    "layer": "only the layer on the axis is ablated",
+    "head": "only one head is ablated at a time",
+    "channel": "only the channel on the axis is ablated",
+    "position": "only one token position is ablated at a time",
 }
+
+
+def _sort_heads(heads_option: HeadsOption) -> HashableArguments:
+    """Return the option `heads` with a sorted tuple for each layer, or raise `InputError` if a list is invalid."""
+    head_lists = {layer: [heads] if isinstance(heads, int) else heads for layer, heads in heads_option.items()}
+    if not head_lists or any(not heads or min(heads) < 0 for heads in head_lists.values()):
+        raise InputError(
+            '"heads" is empty, or contains an empty list or a negative head number.',
+            "List at least one head for each layer, numbered from 0, as in heads: {7: [3, 9]}.",
+            code="invalid_head_list",
+            where=("heads",),
+        )
+    return HashableArguments({layer: tuple(sorted(set(heads))) for layer, heads in head_lists.items()})
+
+
+def get_head_lists(heads_option: HeadsOption | None) -> Mapping[str, tuple[int, ...]]:
+    """Return the option `heads` with a narrower type. `_sort_heads` has already made every value a tuple."""
+    return {layer: heads for layer, heads in (heads_option or {}).items() if isinstance(heads, tuple)}
+
+
+def _describe_heads(heads_by_layer: Mapping[str, tuple[int, ...]]) -> str:
+    return "; ".join(
+        f"{format_noun_list('head', heads, max_items=200)} of attention layer {layer}"
+        for layer, heads in heads_by_layer.items()
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Circuit(Options):
+    """The attention heads that an ablation leaves intact."""
+
+    heads: HeadsOption = option("The heads to keep, as {LAYER: [HEAD, ...]}")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "heads", _sort_heads(self.heads))
+
+    @property
+    def size(self) -> int:
+        """The number of heads."""
+        return sum(map(len, get_head_lists(self.heads).values()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,19 +95,25 @@ class Ablate(Step):
     channels: tuple[int, ...] | None = option(
         "The channels to ablate in each of the layers, numbered from 0. By default all are ablated", None, min_length=1
     )
-    heads: dict[str, int | tuple[int, ...]] | None = option(
+    heads: HeadsOption | None = option(
         'The attention heads to ablate, as {LAYER: [HEAD, ...]}, in place of "layers". LAYER is the name or number of '
         "an attention layer. Layers and heads are numbered from 0",
         None,
     )
-    position: tuple[int | Literal["first", "last"], ...] | None = option(
-        "The token positions to ablate: first, last, or indices, where 0 is the first token and -1 the last. By "
-        "default all are ablated",
+    keep_only: Circuit | None = option(
+        'A circuit, as {heads: {LAYER: [HEAD, ...]}}. All other attention heads are ablated, or with "layers" all '
+        "others inside those modules",
         None,
-        min_length=1,
     )
-    sweep: Literal["each_layer", "each_head", "each_channel"] | None = option(
-        "Turns the condition into a family with one member for each layer, head or channel", None
+    position: PositionOption = option(
+        "The token positions to ablate: first, last, or indices, where 0 is the first token and -1 the last. "
+        "{column: NAME} gives each example its own position. By default all are ablated",
+        None,
+    )
+    sweep: tuple[SweepKeyword, ...] | SweepKeyword | None = option(
+        "Turns the condition into a family with one member for each layer, head, channel or token position: "
+        "each_layer, each_head, each_channel or each_position. A pair such as [each_layer, each_position] gives a grid",
+        None,
     )
     mean_per_token_position: bool = internal_option(False, stored_as="by_position")
     """Whether `ablate: mean` on texts computes a separate mean for each token position.
@@ -73,17 +131,16 @@ class Ablate(Step):
 
     def __post_init__(self) -> None:
         if self.heads is not None:
-            head_lists = {layer: [heads] if isinstance(heads, int) else heads for layer, heads in self.heads.items()}
-            if not head_lists or any(not heads or min(heads) < 0 for heads in head_lists.values()):
-                remedy = "List at least one head for each layer, numbered from 0, as in heads: {7: [3, 9]}."
-                raise InputError(
-                    '"heads" is empty, or contains an empty list or a negative head number.',
-                    remedy,
-                    code="invalid_head_list",
-                    where=("heads",),
-                )
-            sorted_heads = {layer: tuple(sorted(set(heads))) for layer, heads in head_lists.items()}
-            object.__setattr__(self, "heads", HashableArguments(sorted_heads))
+            object.__setattr__(self, "heads", _sort_heads(self.heads))
+        if self.position == ():
+            raise InputError(
+                '"position" is an empty list.',
+                'List at least one position, or remove "position" to ablate all.',
+                code="invalid_value",
+                where=("position",),
+            )
+        if isinstance(self.sweep, tuple):
+            self._canonicalize_sweep()
         if self.channels:
             if min(self.channels) < 0:
                 raise InputError(
@@ -113,11 +170,39 @@ class Ablate(Step):
                 where=("from",),
             )
 
+    def _canonicalize_sweep(self) -> None:
+        """Store a single keyword as a string, and a pair with "each_position" last."""
+        keywords = sorted(set(self.sweep_keywords), key=lambda keyword: keyword == "each_position")
+        if not keywords or keywords[1:] not in ([], ["each_position"]):
+            raise InputError(
+                f'"sweep" cannot be [{format_list(self.sweep_keywords)}].',
+                "Give one keyword, or pair one with each_position, as in sweep: [each_layer, each_position].",
+                code="invalid_sweep_values",
+                where=("sweep",),
+            )
+        object.__setattr__(self, "sweep", keywords[0] if len(keywords) == 1 else tuple(keywords))
+
     def _check_sites(self) -> None:
-        """Check that the options say where to ablate, and do not mix heads with layers or channels."""
-        ablates_heads = bool(self.heads) or self.sweep == "each_head"
+        """Check that the options say where to ablate, and that they do not contradict each other."""
+        if self.keep_only and (self.heads or self.site_sweep):
+            other_option = '"heads"' if self.heads else f'"sweep: {self.site_sweep}"'
+            raise InputError(
+                f'"keep_only" cannot be combined with {other_option}, because it already says which heads are ablated.',
+                "To ablate heads of the circuit too, define a second condition for them, and combine the two in a "
+                "list, as in both: [circuit, each].",
+                code="keep_only_with_other_sites",
+                where=("keep_only",),
+            )
+        if self.sweeps_positions and self.position and not isinstance(self.position, tuple):
+            raise InputError(
+                '"each_position" cannot be combined with a column of positions.',
+                'Remove one of the two. To narrow the sweep, list its indices under "position".',
+                code="position_column_in_sweep",
+                where=("position",),
+            )
+        ablates_heads = bool(self.heads or self.keep_only) or self.site_sweep == "each_head"
         if not (self.layers or ablates_heads):
-            remedy = "Add layers: [NAME], or heads: {LAYER: [HEAD]}, or sweep: each_head."
+            remedy = "Add layers: [NAME], or heads: {LAYER: [HEAD]}, or keep_only: {heads: ...}, or sweep: each_head."
             raise InputError(
                 "this ablation does not say where it acts: it names no layers and no attention heads.",
                 remedy,
@@ -132,7 +217,7 @@ class Ablate(Step):
             raise InputError(
                 'an ablation takes "layers" or "heads", not both.', remedy, code="layers_and_heads", where=("heads",)
             )
-        if ablates_heads and (self.channels or self.sweep == "each_channel"):
+        if ablates_heads and (self.channels or self.site_sweep == "each_channel"):
             raise InputError(
                 "an ablation cannot select both heads and channels, because a head is always ablated in all its "
                 "channels.",
@@ -150,21 +235,53 @@ class Ablate(Step):
         return (self.from_ or "train",) if self.ablate in ("mean", "resample") else ()
 
     @property
+    def sweep_keywords(self) -> tuple[SweepKeyword, ...]:
+        return (self.sweep,) if isinstance(self.sweep, str) else self.sweep or ()
+
+    @property
+    def site_sweep(self) -> SweepKeyword | None:
+        """The keyword of the sweep over layers, heads or channels, or None if there is no such sweep."""
+        return next((keyword for keyword in self.sweep_keywords if keyword != "each_position"), None)
+
+    @property
+    def sweeps_positions(self) -> bool:
+        return "each_position" in self.sweep_keywords
+
+    @property
+    def swept_nouns(self) -> list[str]:
+        """What each member of the sweep ablates one of, such as `["layer", "position"]`."""
+        return [keyword.removeprefix("each_") for keyword in self.sweep_keywords]
+
+    @property
     def layer_sweep(self) -> SweepDescription | None:
-        """The description of the sweep over layers, heads or channels, or None if there is no such sweep."""
-        return _SWEEP_DESCRIPTIONS[self.sweep] if self.sweep else None
+        """The description of the sweep, or None if there is no sweep."""
+        if not self.sweep:
+            return None
+        *row_nouns, axis = self.swept_nouns
+        caption = _SWEEP_CAPTIONS[axis]
+        if row_nouns:
+            caption = f"only one token position of one {row_nouns[0]} is ablated at a time"
+        return SweepDescription(caption=caption, is_one_at_a_time=True, axis=axis)
+
+    @property
+    def layers_needing_token_positions(self) -> tuple[str, ...]:
+        """The names or globs of the layers whose token positions are needed to list the sweep's members."""
+        if not self.sweeps_positions or self.position:
+            return ()
+        ablates_heads = self.heads or self.keep_only or self.site_sweep == "each_head"
+        return ("*",) if ablates_heads else self.layers or ()
 
     @property
     def layers_needing_channel_count(self) -> tuple[str, ...]:
         """The names or globs of the layers whose number of channels is needed to list the sweep's members."""
-        if self.sweep == "each_channel" and not self.channels:
+        if self.site_sweep == "each_channel" and not self.channels:
             return self.layers or ()
         return ()
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         # "from" is the key under which the plan names the split, so that an error can point there.
         from_ = resolve_split(self.splits[0], "from") if self.splits else self.from_
-        return replace(self, from_=from_, position=self.token_indices)
+        return replace(self, from_=from_, position=self.token_positions)
 
     def describe(self) -> InlineText:
         split = describe_split_images(self.from_ or "train")
@@ -174,39 +291,32 @@ class Ablate(Step):
             "resample": f"the output for one of the {split}, which is drawn at random for each seed and image",
             "patch": ["the output for the same image, taken from ", code_span(str(self.from_))],
         }
-        sites: InlineText = [
-            "each attention head",
-            [" in ", code_span(format_list(self.layers, max_items=200))] if self.layers else "",
-        ]
-        if self.heads:
-            phrases = (
-                f"{format_noun_list('head', heads, max_items=200)} of attention layer {layer}"
-                for layer, heads in self.heads_by_layer.items()
-            )
-            sites = "; ".join(phrases)
-        elif self.sweep != "each_head":
-            channels = f"{format_noun_list('channel', self.channels, max_items=200)} of " if self.channels else ""
-            sites = [channels, code_span(format_list(self.layers or (), max_items=200))]
         return [
             "The output of ",
-            sites,
+            self._describe_sites(),
             " is replaced by ",
             replacements[self.ablate],
-            f". This is done only at the token {format_noun_list('position', self.position)}."
-            if self.position
-            else ".",
-            f" Each member of the family ablates one {self.layer_sweep.axis} alone." if self.layer_sweep else "",
+            ".",
+            f" The circuit is: {_describe_heads(get_head_lists(self.keep_only.heads))}." if self.keep_only else "",
+            describe_positions(self.position),
+            f" Each member of the family ablates one {' at one '.join(self.swept_nouns)} alone." if self.sweep else "",
         ]
 
+    def _describe_sites(self) -> InlineText:
+        layers = code_span(format_list(self.layers or (), max_items=200))
+        if self.heads:
+            return _describe_heads(self.heads_by_layer)
+        if self.keep_only or self.site_sweep == "each_head":
+            exception = f" outside a circuit of {format_count(self.keep_only.size, 'head')}" if self.keep_only else ""
+            return ["each attention head", [" in ", layers] if self.layers else "", exception]
+        return [f"{format_noun_list('channel', self.channels, max_items=200)} of " if self.channels else "", layers]
+
     @property
-    def token_indices(self) -> tuple[int, ...] | None:
-        """The sorted token indices to ablate, with "first" as 0 and "last" as -1. None means all tokens."""
-        if not self.position:
-            return None
-        indices = {_NAMED_POSITIONS[token] if isinstance(token, str) else token for token in self.position}
-        return tuple(sorted(indices))
+    def token_positions(self) -> TokenPositions:
+        """The tokens to ablate, with "first" as 0 and "last" as -1. None means all tokens."""
+        return canonicalize_positions(self.position)
 
     @property
     def heads_by_layer(self) -> Mapping[str, tuple[int, ...]]:
-        """The `heads` option with a narrower type. `__post_init__` has already made every value a tuple."""
-        return {layer: heads for layer, heads in (self.heads or {}).items() if isinstance(heads, tuple)}
+        """The heads to ablate, by their layer."""
+        return get_head_lists(self.heads)

@@ -4,6 +4,9 @@
 the members of a sweep, and builds the matched control, which ablates the same number of other sites (layers, channels
 or heads) drawn at random. The layers from which the control may draw a site are called its candidates.
 
+A *circuit* is a set of attention heads that is kept while the others are ablated (`keep_only`). It resolves to an
+ordinary ablation of those others. Only its matched control differs: that draws the heads to keep.
+
 A *patch* is an ablation that replaces activations by those of another forward pass (activation patching). Its option
 `from` names either another condition, or a column of the data that holds other texts to run the network on.
 """
@@ -11,14 +14,15 @@ A *patch* is an ablation that replaces activations by those of another forward p
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-from hypotest.spec.conditions.ablate import Ablate
+from hypotest.spec.conditions.ablate import Ablate, Circuit, HeadsOption, get_head_lists
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.network_structure import NetworkStructure, is_within
-from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.conditions.positions import reading_order
+from hypotest.spec.errors import InputError, locate_errors_under, suggest_choices
 from hypotest.spec.formatting import format_count, format_list
 from hypotest.spec.options import stored_as
 
@@ -39,7 +43,12 @@ class ResolvedAblation(Ablate):
 
     For example, `((2, ("a", "b", "c")),)` draws two sites from the layers a, b and c. Other ablations have no draws.
     The sites named in `layers`, `channels` and `heads` belong to the original ablation, and are never drawn.
+    The control of a circuit instead draws the heads to keep, and may draw those of the circuit.
     """
+    circuit: Circuit | None = None
+    """If the plan wrote `keep_only`, the heads that are kept. `heads` then lists the others."""
+    is_sweep_member: bool = False
+    """Whether the ablation is a member of a sweep, which may include sites that the outputs do not depend on."""
 
     is_user_facing: ClassVar[bool] = False  # A plan cannot use this class directly.
 
@@ -59,11 +68,22 @@ class ResolvedAblation(Ablate):
     @property
     def underlying_ablation(self) -> Self:
         """For a matched control, the ablation that it matches. Otherwise this ablation itself."""
-        return replace(self, matched_control_draws=())
+        return replace(self, matched_control_draws=(), is_sweep_member=False)
+
+    def without_spelling(self) -> Self:
+        """Return a copy that is equal for ablations that do the same, whether written singly, as a sweep or circuit."""
+        return replace(self, is_sweep_member=False, circuit=self.circuit if self.matched_control_draws else None)
+
+    @property
+    def circuit_layers(self) -> tuple[str, ...]:
+        """For a circuit, the attention layers in which heads are kept or ablated. Otherwise empty."""
+        return tuple(dict.fromkeys([*self.heads_by_layer, *self.circuit.heads])) if self.circuit else ()
 
     @property
     def control_candidate_layers(self) -> frozenset[str]:
-        """The layers from which a matched control draws its random sites."""
+        """The layers in which a matched control ablates random sites."""
+        if self.circuit and self.matched_control_draws:  # A random circuit ablates whatever it does not draw.
+            return frozenset(self.circuit_layers)
         return frozenset(layer for _, candidate_layers in self.matched_control_draws for layer in candidate_layers)
 
     def with_patch_from_steps(self, condition_steps: tuple[Step, ...] | None) -> Self:
@@ -87,20 +107,82 @@ class ResolvedAblation(Ablate):
             InputError: If the ablation names a part that the network does not have.
         """
         if self.sweep and label:
-            layer, head_or_channel = _sweep_members(self, structure)[label]
-            if self.sweep == "each_head":
-                return replace(self, layers=None, heads={layer: (head_or_channel,)}, sweep=None)
-            if self.heads:
-                return replace(self, heads={layer: self.resolve_heads(structure)[layer]}, sweep=None)
-            channels = (head_or_channel,) if self.sweep == "each_channel" else self.channels
-            return replace(self, layers=(layer,), channels=channels, sweep=None)
+            return self._select_member(structure, _sweep_members(self, structure)[label])
+        if self.keep_only:
+            return self._resolve_circuit(structure, self.keep_only)
         if self.heads:
             return replace(self, heads=dict(self.resolve_heads(structure)))
         return replace(self, layers=structure.match_layers(self.layers or (), key="layers"))
 
+    def _select_member(self, structure: NetworkStructure, site: "_SweepSite") -> Self:
+        """Return the member of the sweep that ablates `site`."""
+        layer, head_or_channel, token = site
+        changes: dict[str, Any] = {} if token is None else {"position": (token,)}
+        if self.site_sweep == "each_head":
+            changes |= {"layers": None, "heads": {layer: (head_or_channel,)}}
+        elif self.site_sweep and self.heads:
+            changes["heads"] = {layer: self.resolve_heads(structure)[layer]}
+        elif self.site_sweep:
+            changes["layers"] = (layer,)
+            changes["channels"] = (head_or_channel,) if self.site_sweep == "each_channel" else self.channels
+        member = replace(self, sweep=None, is_sweep_member=True, **changes)
+        return member if self.site_sweep else member.resolve_layers(structure, label=None)
+
+    def _resolve_circuit(self, structure: NetworkStructure, circuit: Circuit) -> Self:
+        """Return the ablation of all heads outside the circuit."""
+        all_heads = self.resolve_heads(structure)
+        with locate_errors_under("keep_only"):
+            kept = _match_heads(get_head_lists(circuit.heads), structure)
+        for layer in kept:
+            if layer not in all_heads:
+                raise InputError(
+                    f'the circuit has heads of "{layer}", which is not inside "layers"',
+                    'Heads outside "layers" are never ablated. Remove these from the circuit, or add their layer.',
+                    code="circuit_outside_layers",
+                    where=("keep_only",),
+                )
+        others = {
+            layer: tuple(head for head in heads if head not in kept.get(layer, ()))
+            for layer, heads in all_heads.items()
+        }
+        if not any(others.values()):
+            raise InputError(
+                "the circuit keeps every head, so nothing is ablated",
+                "Keep fewer heads, or write {} for the intact network.",
+                code="circuit_keeps_all_heads",
+                where=("keep_only",),
+            )
+        ablated: HeadsOption = {layer: heads for layer, heads in others.items() if heads}
+        return replace(self, keep_only=None, layers=None, heads=ablated, circuit=Circuit(heads=dict(kept)))
+
+    def _to_random_circuit(
+        self, structure: NetworkStructure, circuit: Circuit, allowed_layers: Sequence[str] | None
+    ) -> Self:
+        """Return the control that keeps as many random heads as the circuit has.
+
+        The circuit's own heads may be drawn too. Leaving them out would make the control weaker than a circuit chosen
+        by chance, which would favour the claim that this circuit is special.
+        """
+        candidates = tuple(
+            layer
+            for layer in structure.attention_layers
+            if layer in self.circuit_layers and (allowed_layers is None or is_within(layer, allowed_layers))
+        )
+        available = sum(structure.modules_by_name[layer].head_count for layer in candidates)
+        if available <= circuit.size:
+            raise InputError(
+                f"a random circuit of {format_count(circuit.size, 'head')} needs more heads to choose from than the "
+                f'{available} that "among" allows',
+                'List more layers under "among", or remove it.',
+                code="too_few_control_sites",
+            )
+        return replace(self, matched_control_draws=((circuit.size, candidates),))
+
     def to_matched_control(self, structure: NetworkStructure, among: Sequence[str] | None) -> Self:
         """Return the matched control of this ablation, drawing from the layers `among` if they are given."""
         allowed_layers = structure.match_layers(among, key="among") if among else None
+        if self.circuit:
+            return self._to_random_circuit(structure, self.circuit, allowed_layers)
         if self.channels:
             if allowed_layers:
                 raise InputError(
@@ -133,11 +215,10 @@ class ResolvedAblation(Ablate):
                 problem = (
                     f"the matched control needs {format_count(count, noun)} of the same kind, but finds {available}"
                 )
-                raise InputError(
-                    problem,
-                    "Ablate fewer, or list the layers to draw from with among: [NAME or GLOB].",
-                    code="too_few_control_sites",
-                )
+                remedy = "Ablate fewer, or list the layers to draw from with among: [NAME or GLOB]."
+                if self.heads and not among:
+                    remedy = "Ablate fewer. To test a circuit, list the heads to keep with keep_only: {heads: ...}."
+                raise InputError(problem, remedy, code="too_few_control_sites")
         return replace(
             self,
             matched_control_draws=tuple((count, candidates) for candidates, count in draw_counts_by_candidates.items()),
@@ -192,32 +273,39 @@ class ResolvedAblation(Ablate):
                     where=("layers",),
                 )
             return {layer: tuple(range(structure.modules_by_name[layer].head_count)) for layer in layers}
+        return _match_heads(self.heads_by_layer, structure)
 
-        heads_by_layer: dict[str, set[int]] = {}
-        for key, heads in self.heads_by_layer.items():
-            if key.isdecimal():  # The plan may give an attention layer by its number instead of its name.
-                candidates = [layer for number, layer in enumerate(attention) if str(number) == key]
-            else:
-                candidates = [layer for layer in attention if is_within(layer, [key])]
-            if len(candidates) != 1:
-                remedy = suggest_choices(
-                    key, attention, f"The attention layers are numbered 0 to {len(attention) - 1}, and their names are"
-                )
-                raise InputError(
-                    f'"{key}" is not one of the attention layers',
-                    remedy,
-                    code="unknown_attention_layer",
-                    where=("heads", key),
-                )
-            layer = candidates[0]
-            head_count = structure.modules_by_name[layer].head_count
-            if heads[-1] >= head_count:  # The heads are sorted.
-                remedy = f"That layer has {format_count(head_count, 'head')}, numbered from 0."
-                raise InputError(
-                    f'there is no head {heads[-1]} in "{layer}"', remedy, code="unknown_head", where=("heads", key)
-                )
-            heads_by_layer.setdefault(layer, set()).update(heads)
-        return {layer: tuple(sorted(heads_by_layer[layer])) for layer in attention if layer in heads_by_layer}
+
+def _match_heads(
+    heads_option: Mapping[str, tuple[int, ...]], structure: NetworkStructure
+) -> dict[str, tuple[int, ...]]:
+    """Return the heads that a plan lists, by the exact name of their attention module, in network order."""
+    attention = structure.attention_layers
+    heads_by_layer: dict[str, set[int]] = {}
+    for key, heads in heads_option.items():
+        if key.isdecimal():  # The plan may give an attention layer by its number instead of its name.
+            candidates = [layer for number, layer in enumerate(attention) if str(number) == key]
+        else:
+            candidates = [layer for layer in attention if is_within(layer, [key])]
+        if len(candidates) != 1:
+            remedy = suggest_choices(
+                key, attention, f"The attention layers are numbered 0 to {len(attention) - 1}, and their names are"
+            )
+            raise InputError(
+                f'"{key}" is not one of the attention layers',
+                remedy,
+                code="unknown_attention_layer",
+                where=("heads", key),
+            )
+        layer = candidates[0]
+        head_count = structure.modules_by_name[layer].head_count
+        if heads[-1] >= head_count:  # The heads are sorted.
+            remedy = f"That layer has {format_count(head_count, 'head')}, numbered from 0."
+            raise InputError(
+                f'there is no head {heads[-1]} in "{layer}"', remedy, code="unknown_head", where=("heads", key)
+            )
+        heads_by_layer.setdefault(layer, set()).update(heads)
+    return {layer: tuple(sorted(heads_by_layer[layer])) for layer in attention if layer in heads_by_layer}
 
 
 def walk_steps(step_list: Iterable[Step]) -> Iterator[Step]:
@@ -229,23 +317,63 @@ def walk_steps(step_list: Iterable[Step]) -> Iterator[Step]:
 
 
 class _SweepSite(NamedTuple):
-    """The site that one member of a sweep ablates. `head_or_channel` is 0 if it ablates the whole layer."""
+    """The site that one member of a sweep ablates. `head_or_channel` is 0 if it ablates the whole layer.
 
-    layer: str
+    `layer` is empty in a sweep over token positions alone, and `token` is None in a sweep that is not over positions.
+    """
+
+    layer: str = ""
     head_or_channel: int = 0
+    token: int | None = None
 
 
 @functools.lru_cache(maxsize=4)
 def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, _SweepSite]:
-    """Return the site that each member of the sweep ablates, by the member's label."""
-    if step.sweep == "each_head":
+    """Return the site that each member of the sweep ablates, by the member's label.
+
+    In a grid, a label is that of the layer, head or channel, followed by a comma and the token's index.
+    """
+    if not step.sweeps_positions:
+        return _site_members(step, structure)
+    if not step.site_sweep:
+        whole = replace(step, sweep=None).resolve_layers(structure, label=None)
+        tokens = _swept_tokens(step, structure, [*whole.heads_by_layer, *(whole.layers or ())])
+        return {str(token): _SweepSite(token=token) for token in tokens}
+    return {
+        f"{label}, {token}": site._replace(token=token)
+        for label, site in _site_members(step, structure).items()
+        for token in _swept_tokens(step, structure, [site.layer])
+    }
+
+
+def _swept_tokens(step: ResolvedAblation, structure: NetworkStructure, layers: Sequence[str]) -> list[int]:
+    """Return the token positions that the sweep lists, or else those that all the layers have, in reading order."""
+    positions = step.token_positions
+    if isinstance(positions, tuple):
+        return sorted(positions, key=reading_order)
+    for layer in layers:
+        if not structure.modules_by_name[layer].token_positions:
+            raise InputError(
+                f'the token positions of "{layer}" cannot be counted',
+                "Choose layers whose output has the shape (examples, tokens, channels). If the data is not on this "
+                'machine, list the positions under "position".',
+                code="token_count_unknown",
+                where=("sweep",),
+            )
+    fewest_positions = min((structure.modules_by_name[layer].token_positions for layer in layers), key=len)
+    return list(fewest_positions)
+
+
+def _site_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, _SweepSite]:
+    """Return the site of each member of a sweep over layers, heads or channels, by the member's label."""
+    if step.site_sweep == "each_head":
         sites = {}
         for layer, heads in step.resolve_heads(structure).items():
             for head in heads:
                 sites[f"L{structure.attention_layers.index(layer)}H{head}"] = _SweepSite(layer, head)
         return sites
     layers = step.resolve_heads(structure) if step.heads else structure.match_layers(step.layers or (), key="layers")
-    if step.sweep == "each_layer":
+    if step.site_sweep == "each_layer":
         return {layer: _SweepSite(layer) for layer in layers}
     return dict(_channel_members(step, structure, tuple(layers)))
 

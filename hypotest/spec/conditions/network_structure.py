@@ -14,12 +14,13 @@ from hypotest.spec.options import stored_as
 
 
 class SweepDescription(NamedTuple):
-    """How to plot a sweep that has one member per layer, head or channel of a network.
+    """How to plot a sweep that has one member per layer, head, channel or token position of a network.
 
     Attributes:
         caption: The part of the figure's caption that says what each member does.
         is_one_at_a_time: Whether each member acts on a single part, and not on all parts up to or from it.
-        axis: The label of the x axis, which is the noun for one part, such as "layer" or "head".
+        axis: The label of the x axis, which is the noun for one part, such as "layer" or "head". It is
+            "position" for every sweep over token positions, even if that covers layers too.
     """
 
     caption: str
@@ -36,12 +37,14 @@ class ModuleInfo:
         class_name: The name of its class.
         head_count: Its number of attention heads, or 0 if it is not an attention layer.
         channel_count: The number of channels in its output. It is 0 unless the plan sweeps over its channels.
+        token_positions: The positions that a sweep over its tokens covers. Empty unless the plan has such a sweep.
     """
 
     name: str
     class_name: str = field(metadata=stored_as("kind"))
     head_count: int = field(default=0, metadata=stored_as("heads"))
     channel_count: int = field(default=0, metadata=stored_as("channels"))
+    token_positions: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
