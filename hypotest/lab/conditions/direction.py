@@ -9,7 +9,8 @@ import functools
 
 import torch
 
-from hypotest.lab.conditions.ablate import get_affected_sites, validate_sites
+from hypotest.lab.ablation_units import get_affected_sites
+from hypotest.lab.conditions.ablate import validate_sites
 from hypotest.lab.conditions.base import (
     StepContext,
     StepUsage,
@@ -25,6 +26,7 @@ from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
 from hypotest.lab.models.inspection.activation_sites import ActivationSite
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.edits import EditBatch, SiteHook, get_site_layouts
+from hypotest.lab.token_positions import TokenSelection, select_tokens
 from hypotest.spec.conditions.ablate_direction import AblateDirection
 from hypotest.spec.conditions.add import AddDirection
 from hypotest.spec.conditions.base import Step
@@ -65,7 +67,8 @@ class _DirectionEdit:
             vectors = self._step.scale * vectors
         else:
             vectors = vectors / vectors.norm(dim=1, keepdim=True)
-        return dict.fromkeys(self.sites, functools.partial(self._change_activations, vectors.float()))
+        tokens = select_tokens(self._step.site_selection.token_positions, self._network, batch.split_view, batch.index)
+        return dict.fromkeys(self.sites, functools.partial(self._change_activations, vectors.float(), tokens))
 
     def _draw_unit_vectors(self, batch: EditBatch) -> torch.Tensor:
         """Draw a uniformly random direction for each example, as a tensor of shape (examples, channels).
@@ -83,23 +86,26 @@ class _DirectionEdit:
         return unit_vectors
 
     def _change_activations(
-        self, vectors: torch.Tensor, tensor: torch.Tensor, layout: ActivationLayout, call_number: int
+        self,
+        vectors: torch.Tensor,
+        tokens: TokenSelection,
+        tensor: torch.Tensor,
+        layout: ActivationLayout,
+        call_number: int,
     ) -> torch.Tensor:
         """Return a copy of `tensor` with `vectors` added or projected out.
 
         `vectors` has one row for each example, or a single row for all. For a projection, its rows have norm 1.
         """
         result = tensor.clone()
-        token_indices = self._step.site_selection.token_indices
-        positions = list(token_indices) if token_indices else slice(None)
-        original = layout.to_batch_first_channels_last(tensor)[:, positions]
+        original = layout.to_batch_first_channels_last(tensor)[tokens]
         # Broadcast over tokens or pixels.
         vectors = vectors.to(original.device).view(len(vectors), *[1] * (original.dim() - 2), -1)
         if isinstance(self._step, AddDirection):
             changed = original + vectors
         else:
             changed = original - (original * vectors).sum(-1, keepdim=True) * vectors
-        layout.to_batch_first_channels_last(result)[:, positions] = changed.to(result.dtype)
+        layout.to_batch_first_channels_last(result)[tokens] = changed.to(result.dtype)
         return result
 
 

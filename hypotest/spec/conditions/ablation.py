@@ -68,7 +68,7 @@ class ResolvedAblation(Ablate):
     @property
     def underlying_ablation(self) -> Self:
         """For a matched control, the ablation that it matches. Otherwise this ablation itself."""
-        return replace(self, matched_control_draws=(), is_sweep_member=False)
+        return replace(self, matched_control_draws=())
 
     def without_spelling(self) -> Self:
         """Return a copy that is equal for ablations that do the same, whether written singly, as a sweep or circuit."""

@@ -13,9 +13,10 @@ from typing import Literal, Self
 from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.base import ExtraDataStep
 from hypotest.spec.conditions.network_structure import NetworkStructure, SweepDescription
+from hypotest.spec.conditions.positions import PositionOption, describe_positions
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
-from hypotest.spec.formatting import InlineText, code_span, format_list, format_noun_list
+from hypotest.spec.formatting import InlineText, code_span, format_list
 from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.options import internal_option, option
 
@@ -33,8 +34,8 @@ class DirectionStep(ExtraDataStep):
     layers: tuple[str, ...] = option(
         "The names or glob patterns of the modules whose outputs are changed", min_length=1
     )
-    position: tuple[int | Literal["first", "last"], ...] | None = option(
-        "The token positions to change, written as for an ablation. By default all are changed", None, min_length=1
+    position: PositionOption = option(
+        "The token positions to change, written as for an ablation. By default all are changed", None
     )
     sweep: Literal["each_layer"] | None = option(
         "Turns the condition into a family with one member for each layer", None
@@ -121,9 +122,8 @@ class DirectionStep(ExtraDataStep):
             self._describe_action(),
             " the output of ",
             code_span(format_list(self.layers, max_items=200)),
-            f". This is done only at the token {format_noun_list('position', self.position)}."
-            if self.position
-            else ".",
+            ".",
+            describe_positions(self.position),
             f" Each member of the family changes one {self.layer_sweep.axis} alone." if self.layer_sweep else "",
         ]
 
