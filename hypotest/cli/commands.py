@@ -4,6 +4,8 @@ The docstrings of the commands are their `--help` text. Each command imports wha
 `--help` is quick.
 """
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -486,6 +488,10 @@ def main() -> None:
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
         os.environ.setdefault("KMP_BLOCKTIME", "0")
+    # Importing torch and ArviZ creates about a million long-lived objects. With Python's defaults, the garbage collector
+    # spends seconds on scanning them again and again, and once more when the process exits.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # An unprintable character must not end the run.
