@@ -120,7 +120,8 @@ class Judgement:
 
         `samples` holds the replacement data by the index of its comparison. The other hypotheses stay as they are.
         """
-        evidence = self.tested.evidence_with(samples, self.rule)
+        hypothetical = {index: dataclasses.replace(sample, is_hypothetical=True) for index, sample in samples.items()}
+        evidence = self.tested.evidence_with(hypothetical, self.rule)
         return self.family.decide_with(
             self.position, self.sequential_design.adjust_for_looks(self.position, self.look.size, evidence)
         )
