@@ -1,5 +1,7 @@
 """Load and call the user-defined functions that a plan names as `file.py:function`."""
 
+import atexit
+import gc
 import hashlib
 import importlib
 import sys
@@ -95,6 +97,8 @@ class UserCodeLoader:
                     "A relative path is resolved from the folder that contains the plan.",
                     code="file_not_found",
                 )
+            # The command line skips the garbage collection at exit, but that closes files which users' code left open.
+            atexit.unregister(gc.freeze)
             module = types.ModuleType(f"hypotest_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
             module.__file__ = str(path)
             # Making the module a package lets the file import its sibling files with relative imports too.

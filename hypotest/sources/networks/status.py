@@ -11,6 +11,7 @@ A run that tests robustness also measures each model's accuracy without attack o
 count as seen too.
 """
 
+import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
@@ -70,11 +71,20 @@ def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> 
         The statuses, with notes on the order of events.
     """
     seen_results = []
+    designs: dict[Hashable, Design] = {}
+
+    def get_design(version: PlanVersion, hashes: dict[Hashable, str]) -> Design:
+        """Return the design of a version, which is resolved only once for the same files."""
+        key = version.hash, frozenset(hashes.items())
+        if key not in designs:
+            designs[key] = build_network_design(version, hashes)
+        return designs[key]
+
     file_hashes: dict[Hashable, str] = {}
     runs_with_results = lock.runs_with_results
     for run in lock.runs:
         file_hashes = file_hashes | _hashes_read_by(lock, run)
-        design = build_network_design(lock.version_of(run), file_hashes)
+        design = get_design(lock.version_of(run), file_hashes)
         # When the run began, it may have found stored trials from a run that the lock lacks. They count as seen before.
         unrecorded = (design.catalog.trial_identity(Cell(*cell), seed) for *cell, seed in run.unrecorded_trials)
         seen_results.append(SeenResults(frozenset(unrecorded)))
@@ -86,14 +96,12 @@ def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> 
             )
     if judged_run:
         file_hashes = file_hashes | _hashes_read_by(lock, judged_run)
-    design = build_network_design(lock.versions[-1], file_hashes)
+    design = get_design(lock.versions[-1], file_hashes)
 
     def definitions_of(version: PlanVersion, run: RunEntry | None) -> list[HypothesisDefinition]:
         hashes_at_run = (file_hashes | _hashes_read_by(lock, run)) if run else file_hashes
         is_current = version is lock.versions[-1] and hashes_at_run == file_hashes
-        return (
-            current_definitions if is_current else _hypothesis_definitions(build_network_design(version, hashes_at_run))
-        )
+        return current_definitions if is_current else _hypothesis_definitions(get_design(version, hashes_at_run))
 
     current_definitions = _hypothesis_definitions(design)
     notes = list(_status_notes(lock))
@@ -262,7 +270,7 @@ def _seen_trial_keys(
     """
     keys: set[Hashable] = set()
     exact_catalog = get_network_catalog(design)
-    for catalog in (exact_catalog, exact_catalog.ignoring_code_changes()):
+    for catalog in {exact_catalog, exact_catalog.ignoring_code_changes()}:
         for make_key, chosen_cells in (
             (type(catalog).trial_identity, cells),
             (identity_ignoring_classes, by_class),
@@ -307,6 +315,7 @@ def identity_ignoring_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -
     return "by example", _trial_key(catalog, train_or_test, cell, seed)
 
 
+@functools.lru_cache(2**14)  # A trial's key is needed for each hypothesis and control that uses it.
 def _trial_key(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hashable:
     """Return the identity that a trial would have if it were scored on `split`."""
     condition, measure, *feature_layer = catalog.procedure_key(cell)  # The layer is there only if it is used.
