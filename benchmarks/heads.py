@@ -82,7 +82,11 @@ class ByHand:
 
 def by_engine(plain: IntervenedModel, heads: list[tuple[int, int]], position: str) -> list[float]:
     """As a run takes them, with the checks of its sites and of its fast path."""
-    options = {"from_": "counterfactual", "column": "counterfactual", "position": (-1,) if position == "last" else None}
+    options = {
+        "from_": "counterfactual",
+        "patch_from_column": "counterfactual",
+        "position": (-1,) if position == "last" else None,
+    }
     steps = [
         ResolvedAblation(ablate="patch", heads={f"transformer.h.{layer}.attn": (head,)}, **options)
         for layer, head in heads

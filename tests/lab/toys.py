@@ -1,11 +1,12 @@
-"""Small data sets and networks on which every swap makes a visible difference."""
+"""Small data sets and networks on which every swap makes a visible difference.
+
+Importing this module needs only torch and NumPy, because `cuda_checks.py` runs where nothing else is installed.
+"""
 
 import io
 
 import numpy as np
-import polars as pl
 import torch
-from PIL import Image
 from torch import nn
 
 from hypotest.lab import conditions
@@ -15,15 +16,23 @@ from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.models.architectures import build_architecture
 from hypotest.lab.models.network import Network
+from hypotest.lab.unlearning import unlearn
 from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.data import DataOptions, Normalize
 from hypotest.spec.models import ModelOptions
+from hypotest.spec.unlearning import METHODS_BY_NAME
 
 CPU = torch.device("cpu")
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
 # An odd number of classes, of unequal sizes, with a gap in their labels.
 CLASS_SIZES = {0: 13, 1: 9, 2: 16, 4: 11, 5: 12}
+SPLITS = {"forget": "train/classes 0", "retain": "train/except 0"}
+# For each unlearning method, options with which it does a little work.
+SOME = {name: {"steps": 2} for name in METHODS_BY_NAME} | {
+    "weight_noise": {"scale": 0.1},
+    "ssd": {"select": 1, "dampen": 1},
+}
 
 
 def toy_arrays(seed, sizes=CLASS_SIZES):
@@ -90,8 +99,22 @@ def under(condition, network, data, seed=0, code=None):
     return conditions.apply_condition(condition, IntervenedModel(network, data, seed), make_step_context(code))
 
 
+def unlearned(method, mode="eval", module=None, seed=0, device=CPU, **options):
+    network = network_of(module or toy_module(), device)
+    unlearn(
+        network,
+        toy_data(device),
+        METHODS_BY_NAME[method](method=method, norm_mode=mode, **SPLITS, **options),
+        seed,
+        None,
+    )
+    return network.module
+
+
 def encoded(pixels, mode=None, kind="PNG", **options):
     """Return the bytes of an image file with the given (H, W) or (H, W, C) pixels."""
+    from PIL import Image
+
     image = Image.fromarray(pixels)
     (image.convert(mode) if mode else image).save(buffer := io.BytesIO(), kind, **options)
     return buffer.getvalue()
@@ -99,6 +122,8 @@ def encoded(pixels, mode=None, kind="PNG", **options):
 
 def table_of(images, labels):
     """Return a table of colour images, with the columns of Hugging Face's CIFAR-10."""
+    import polars as pl
+
     cells = [{"bytes": encoded(image.transpose(1, 2, 0)), "path": None} for image in images]
     return pl.DataFrame({"img": cells, "label": labels})
 

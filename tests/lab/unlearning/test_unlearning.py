@@ -23,30 +23,13 @@ from hypotest.spec.unlearning.custom import CustomMethod
 from tests.checks import raises
 from tests.lab import plain
 from tests.lab.strict import OneDevice, lazy_device
-from tests.lab.toys import CPU, inputs_of, network_of, toy_data, toy_module
+from tests.lab.toys import SOME, SPLITS, inputs_of, network_of, toy_data, toy_module, unlearned
 
 DATA = toy_data()
 X, Y = inputs_of(DATA.train), DATA.train.labels
 FORGET, RETAIN = (X[Y == 0], Y[Y == 0]), (X[Y != 0], Y[Y != 0])
-SPLITS = {"forget": "train/classes 0", "retain": "train/except 0"}
-SOME = {name: {"steps": 2} for name in METHODS_BY_NAME} | {
-    "weight_noise": {"scale": 0.1},
-    "ssd": {"select": 1, "dampen": 1},
-}
 PGU_AND_ASCENT = ("projected_ascent", {"stem": False, "per_class": 5, "energy": 0.8}), ("gradient_ascent", {})
 MODES = pytest.mark.parametrize("mode", ["train", "eval"])
-
-
-def unlearned(method, mode="eval", module=None, seed=0, device=CPU, **options):
-    network = network_of(module or toy_module(), device)
-    unlearn(
-        network,
-        toy_data(device),
-        METHODS_BY_NAME[method](method=method, norm_mode=mode, **SPLITS, **options),
-        seed,
-        None,
-    )
-    return network.module
 
 
 def by_hand(mode):
