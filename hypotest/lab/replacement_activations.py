@@ -19,6 +19,7 @@ from hypotest.lab.data.splits import SplitView
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
 from hypotest.lab.models.inspection.activation_sites import ActivationSite
+from hypotest.lab.passes.continuations import prepare_forward_pass
 from hypotest.lab.passes.edits import EditBatch, apply_hooks, get_site_layouts
 from hypotest.lab.passes.grouped import write_rows
 from hypotest.lab.substitutions import NormStatistics
@@ -113,15 +114,17 @@ def compute_mean_activations(
     }
 
 
-def expand_mean_to_length(mean: torch.Tensor, length: int) -> torch.Tensor:
+def expand_mean_to_length(mean: torch.Tensor, length: int, num_appended: int = 0) -> torch.Tensor:
     """Expand a mean of shape (1, positions, ...) to `length` tokens.
 
-    The first token keeps its own mean, and every other token gets the mean of the remaining positions.
+    The first token keeps its own mean, and every other token gets the mean of the remaining positions. If the last
+    `num_appended` tokens are those of an answer, a prompt that has a mean for each of its positions keeps those means.
     """
     if mean.shape[1] in (1, length):
         return mean
+    num_kept = mean.shape[1] if mean.shape[1] == length - num_appended else 1
     others = mean[:, 1:].mean(1, keepdim=True)
-    return torch.cat([mean[:, :1], others.expand(-1, length - 1, *others.shape[2:])], 1)
+    return torch.cat([mean[:, :num_kept], others.expand(-1, length - num_kept, *others.shape[2:])], 1)
 
 
 def _has_token_axis(layout: ActivationLayout, length: int | None) -> bool:
@@ -147,7 +150,7 @@ def _record_batches(
             return tensor
 
         with apply_hooks(network, [(site, functools.partial(record, site)) for site in sites], layouts):
-            network(split_view.pixels(index), swapped_statistics)
+            prepare_forward_pass(network, split_view, index, swapped_statistics)()
         return activations
 
     return intervened_model.map_batches(split_view, run_batch)

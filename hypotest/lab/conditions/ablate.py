@@ -24,11 +24,13 @@ from hypotest.lab.ablation_units import (
 )
 from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, dry_run_step, validate_step
 from hypotest.lab.conditions.text import require_text_column, with_text_column
+from hypotest.lab.data.splits import SplitView
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
 from hypotest.lab.models.inspection.activation_sites import ActivationSite
 from hypotest.lab.models.network import Network
+from hypotest.lab.passes.continuations import continue_like, count_appended_tokens
 from hypotest.lab.passes.edits import EditBatch, SiteHook, get_site_layouts
 from hypotest.lab.replacement_activations import (
     Activations,
@@ -86,6 +88,7 @@ class _AblationEdit:
         self._step = step
         self._context = context
         self.sites = get_affected_sites(step)
+        self.names_positions = bool(step.token_positions)
         self._intervened_model = dataclasses.replace(intervened_model, activation_edits=())
         self._network = intervened_model.network
         # Earlier ablations are switched off while the replacements are computed, so they need not be in the cache key
@@ -115,8 +118,9 @@ class _AblationEdit:
         replacements = self._get_replacements(batch)
         masks = self._control_sampler.sample(batch) if self._step.matched_control_draws else self._target_masks
         tokens = select_tokens(self._step.token_positions, self._network, batch.split_view, batch.index)
+        num_appended = 0 if self.names_positions else count_appended_tokens(batch.split_view)
         return {
-            site: functools.partial(self._replace_activations, site, masks[site], tokens, replacements)
+            site: functools.partial(self._replace_activations, site, masks[site], tokens, num_appended, replacements)
             for site in masks
         }
 
@@ -147,9 +151,8 @@ class _AblationEdit:
                     cached_means |= compute_mean_activations(intervened_model, step, missing, self._context.on_progress)
                 batch.cache[self.replacement_key] = cached_means
             elif self._donor_sampler:
-                batch.cache[self.replacement_key] = record_activations(
-                    intervened_model, self._donor_sampler.sample(batch), sites, step.token_positions
-                )
+                donors = self._donor_sampler.sample(batch)
+                batch.cache[self.replacement_key] = self._record_donors(intervened_model, donors, batch, sites)
             else:
                 batch.cache[self.replacement_key] = self._record_patches(batch, sites)
         replacements: Activations = batch.cache[self.replacement_key]
@@ -171,13 +174,25 @@ class _AblationEdit:
             require_aligned_tokens(
                 records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.token_positions
             )
-        return record_activations(donor_model, donor_view, sites, step.token_positions)
+        return self._record_donors(donor_model, donor_view, batch, sites)
+
+    def _record_donors(
+        self, donor_model: IntervenedModel, donors: SplitView, batch: EditBatch, sites: Sequence[ActivationSite]
+    ) -> Activations:
+        """Record the activations of one donor for each example of the batch.
+
+        If all tokens are replaced, and an answer follows each prompt, the same answer follows its donor.
+        """
+        if not self.names_positions:
+            donors = continue_like(donors, batch.split_view, batch.index)
+        return record_activations(donor_model, donors, sites, self._step.token_positions)
 
     def _replace_activations(
         self,
         site: ActivationSite,
         unit_mask: torch.Tensor,
         tokens: TokenSelection,
+        num_appended: int,
         replacements: Activations | None,
         tensor: torch.Tensor,
         layout: ActivationLayout,
@@ -185,7 +200,8 @@ class _AblationEdit:
     ) -> torch.Tensor:
         """Return a copy of `tensor` with the masked units replaced. If `replacements` is None, they become zero.
 
-        `call_number` counts from 0 how often the forward pass has already called the site's layer.
+        `call_number` counts from 0 how often the forward pass has already called the site's layer. `num_appended`
+        is the number of tokens at the end of `tensor` that belong to an answer.
         """
         result = tensor.clone()
         # This view has the examples on the first axis, any tokens on the second, and the channels last. Writing to it
@@ -197,7 +213,7 @@ class _AblationEdit:
         replacement = original.new_zeros(()) if replacements is None else replacements[site, call_number]
         # A mean for each token position must be adjusted to the length of the texts in this batch.
         if self._step.mean_per_token_position and self._network.input_format.is_ragged and replacement.dim() > 2:
-            replacement = expand_mean_to_length(replacement, original.shape[1])
+            replacement = expand_mean_to_length(replacement, original.shape[1], num_appended)
         replacement_fits = replacement.dim() in (0, original.dim()) and all(
             size in (1, original_size) for size, original_size in zip(replacement.shape, original.shape, strict=False)
         )

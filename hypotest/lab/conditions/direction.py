@@ -55,6 +55,7 @@ class _DirectionEdit:
         self._network = intervened_model.network
         self._seed = intervened_model.seed
         self.sites = get_affected_sites(step.site_selection)
+        self.names_positions = bool(step.site_selection.token_positions)
 
     def make_hooks(self, batch: EditBatch) -> dict[ActivationSite, SiteHook]:
         """Return, for each site, the function that changes its activations in this batch."""

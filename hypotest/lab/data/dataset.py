@@ -96,7 +96,7 @@ class Split:
     def input_hashes(self) -> NDArray[np.uint64]:
         """A hash of each example's input, for finding duplicates."""
         rows = (row for chunk in iter_chunks(self.images) for row in chunk)
-        inputs = (self.records.to_bytes(int(row)) if self.records else row.tobytes() for row in rows)
+        inputs = (self.records.get_identity(int(row)) if self.records else row.tobytes() for row in rows)
         return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:_HASH_BYTES] for content in inputs), np.uint64)
 
     @cached_property

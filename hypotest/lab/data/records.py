@@ -103,6 +103,10 @@ class TensorRecords:
         items = self._rows[record_id].items()
         return b"".join(f"{key}:{array.dtype}:{array.shape};".encode() + array.tobytes() for key, array in items)
 
+    def get_identity(self, record_id: int) -> bytes:
+        """Return bytes that are equal for two examples if one is a duplicate of the other."""
+        return self.to_bytes(record_id)
+
     def hash_text_table(self) -> str:
         """Return "". The subclass for texts overrides this to return a hash of the table of texts that it tokenises."""
         return ""
@@ -113,6 +117,17 @@ class TensorRecords:
         for record_id in record_ids:
             digest.update(self.to_bytes(record_id))
         return digest.hexdigest()
+
+
+def append_tokens(batch: dict[str, torch.Tensor], tokens: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Return a batch of texts without padding, each followed by its row of `tokens`.
+
+    The other tensors, such as the attention mask, repeat their last value.
+    """
+    return {
+        key: torch.cat([values, tokens if key == TOKENS_KEY else values[:, -1:].expand_as(tokens)], 1)
+        for key, values in batch.items()
+    }
 
 
 def strip_padding(row: Record) -> Record:

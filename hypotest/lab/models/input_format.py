@@ -23,7 +23,8 @@ class InputFormat:
         allows_integers: Whether the examples could be passed as integers, because they are stored as integers and are
             not normalised. Token ids are an example.
         as_integers: Whether the examples are passed as integers, because the module rejects float32.
-        is_language_model: Whether the module is a language model. Only its logits for the last token are used.
+        is_language_model: Whether the module is a language model. By default, only its logits for the last token are
+            used.
     """
 
     records: TensorRecords | None = None
@@ -41,11 +42,16 @@ class InputFormat:
         """Whether the outputs can be differentiated with respect to the inputs."""
         return not (self.records or self.as_integers)
 
-    def call(self, module: Any, inputs: ModuleInputs, signature_from: nn.Module | None = None) -> object:
+    def call(
+        self, module: Any, inputs: ModuleInputs, signature_from: nn.Module | None = None, n_positions: int = 0
+    ) -> object:
         """Call the module on a batch, and return its output.
 
         A mapping is passed as keyword arguments if `forward` accepts its keys, and as one argument otherwise. If
         `module` is a wrapper, `signature_from` is the module whose `forward` signature is used instead.
+
+        With `n_positions`, a language model's logits for that many of the last tokens are returned, as (examples,
+        tokens, vocabulary). The batch must then have no padding.
         """
         if isinstance(inputs, torch.Tensor) and not self.is_language_model:
             return module(inputs)
@@ -54,7 +60,7 @@ class InputFormat:
         is_padded = mask is not None and not bool(mask.all())
         extra_kwargs = {}
         if self.is_language_model and "logits_to_keep" in parameters and not is_padded:
-            extra_kwargs["logits_to_keep"] = 1
+            extra_kwargs["logits_to_keep"] = n_positions or 1
         if isinstance(inputs, torch.Tensor):
             output = module(inputs, **extra_kwargs)
         else:
@@ -71,6 +77,8 @@ class InputFormat:
         # A language model's logits have the shape (examples, tokens, vocabulary).
         if not (self.is_language_model and isinstance(logits, torch.Tensor) and logits.dim() == 3):
             return output
+        if n_positions:
+            return logits[:, -n_positions:]
         if mask is not None and is_padded:
             last_unpadded_positions = mask.sum(1) - 1
             return logits[torch.arange(len(logits)), last_unpadded_positions]

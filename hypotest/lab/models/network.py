@@ -15,6 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from hypotest.lab.data.records import append_tokens
 from hypotest.lab.device import choose_batch_size, has_faulty_pooling, supports_channels_last, use_tf32
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.models.input_format import InputFormat, ModuleInputs
@@ -26,6 +27,7 @@ from hypotest.lab.models.inspection.heads import find_feature_layer, get_named_l
 from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS, first_tensor, substitute_tensors, wrap_forward
 from hypotest.lab.models.inspection.modification import ModuleModification
 from hypotest.lab.models.inspection.norm_layers import BatchNormOverride, NormInputHook, NormLayers
+from hypotest.lab.models.inspection.outputs import LogitExtractor
 from hypotest.lab.models.inspection.tracing import ForwardTrace, find_norm_layers, tensors_agree, tensors_differ
 from hypotest.lab.randomness import make_generator, seed_global_generators
 from hypotest.lab.targets import CLASS_TARGETS, TargetType
@@ -149,6 +151,49 @@ class Network:
         return self._run_grouped_by_length(
             functools.partial(self._run_in_best_memory_format, self._compute_features, buffers), images
         )
+
+    def predict_tokens(self, texts: torch.Tensor, appended_tokens: torch.Tensor, n_positions: int) -> torch.Tensor:
+        """Return a language model's logits at the last `n_positions` positions, as (examples, positions, vocabulary).
+
+        `texts` are the record ids of equally long texts, each of which is followed by its row of `appended_tokens`.
+        """
+        assert self.input_format.records
+        inputs = append_tokens(self.input_format.records.collate(texts), appended_tokens)
+        return self._compute_token_logits(texts, inputs, n_positions)
+
+    def require_causal(self) -> None:
+        """Raise an `InputError` unless a language model's logits at a token are the same whatever follows the token.
+
+        A model that could see the following tokens would read the answer that it is to predict.
+        """
+        assert self.input_format.records
+        texts = self._probes[:1].repeat(2)
+        first_tokens = {key: values[:, :1] for key, values in self.input_format.records.collate(texts).items()}
+        different_tokens = torch.tensor([[self.n_outputs // 3], [self.n_outputs // 2]], device=texts.device)
+        with torch.no_grad(), self.full_precision():
+            logits = self._compute_token_logits(texts, append_tokens(first_tokens, different_tokens), n_positions=2)
+        if tensors_differ(logits[0, 0], logits[1, 0], tolerance=1e-4):
+            raise InputError(
+                f"the logits of {self._name or 'the network'} at a token depend on the tokens after it, so it could "
+                "read the tokens that it is to predict.",
+                "Use a model with causal attention.",
+                code="model_not_causal",
+            )
+
+    def _compute_token_logits(self, texts: torch.Tensor, inputs: ModuleInputs, n_positions: int) -> torch.Tensor:
+        with self.planned_precision(), self._report_module_errors(texts):
+            logits = self.input_format.call(self.module, inputs, n_positions=n_positions)
+        shape = len(texts), n_positions, self.n_outputs
+        extractor = self._logit_extractor
+        are_logits = isinstance(extractor, LogitExtractor) and extractor.output_form == "logits"  # Not probabilities.
+        if not (isinstance(logits, torch.Tensor) and logits.shape == shape and are_logits):
+            raise InputError(
+                f"{self._name or 'the network'} does not return logits for each token, which are needed for "
+                "perplexity, for choices and for answers of several tokens.",
+                "Make forward return logits of the shape (examples, tokens, vocabulary).",
+                code="no_logits_for_each_token",
+            )
+        return logits
 
     def prepare_inputs(self, images: torch.Tensor, channels_last: bool = False) -> ModuleInputs:
         """Convert a batch to what the module takes: normalised pixels, integers, or a mapping of tensors."""

@@ -24,6 +24,7 @@ from hypotest.lab.models.inspection.activation_sites import disable_attention_fa
 from hypotest.lab.models.inspection.hooks import wrap_forward
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import map_in_batches
+from hypotest.lab.passes.continuations import prepare_forward_pass
 from hypotest.lab.passes.edits import Edit, EditBatch, SiteHooks, apply_hooks, collect_hooks, get_site_layouts
 from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics, write_rows
 from hypotest.lab.passes.layer_reuse import NO_LAYER_REUSE_NOTE, FastPathError
@@ -79,23 +80,21 @@ def run_ablations(
     # Each set of layers is taken to be safe to skip, until `check_skipping` finds otherwise.
     can_skip = {layers: True for layers in skippable_layers if layers}
 
-    def run_edited(
-        pixels: torch.Tensor, swapped_statistics: NormStatistics, hooks: SiteHooks, recorded: RecordedOutputs
-    ) -> torch.Tensor:
+    def run_edited(run_pass: Callable[[], torch.Tensor], hooks: SiteHooks, recorded: RecordedOutputs) -> torch.Tensor:
         with _reuse_outputs(recorded), apply_hooks(network, hooks, layouts):
-            return network(pixels, swapped_statistics)
+            return run_pass()
 
     def check_skipping(swapped_statistics: NormStatistics, index: torch.Tensor) -> None:
         """Test that skipping each set of layers changes nothing, using the first request that skips that set."""
         batch = EditBatch(split_view, index, edits)
-        pixels = split_view.pixels(index)
-        recorded = _record_outputs(network, pixels, swapped_statistics, layer_sets=can_skip.keys())
+        run_pass = prepare_forward_pass(network, split_view, index, swapped_statistics)
+        recorded = _record_outputs(run_pass, layer_sets=can_skip.keys())
         for layers in can_skip:
             first_request = requests[skippable_layers.index(layers)]
             hooks = collect_hooks(first_request.edits, batch)
-            expected = run_edited(pixels, swapped_statistics, hooks, recorded={}).clone()
+            expected = run_edited(run_pass, hooks, recorded={}).clone()
             try:
-                with_skipping = run_edited(pixels, swapped_statistics, hooks, _select_layers(recorded, layers))
+                with_skipping = run_edited(run_pass, hooks, _select_layers(recorded, layers))
                 can_skip[layers] = bool(with_skipping.isclose(expected, rtol=0, atol=0, equal_nan=True).all())
             except Exception as error:
                 if is_out_of_memory(error):
@@ -104,19 +103,15 @@ def run_ablations(
 
     def run_batch(swapped_statistics: NormStatistics, index: torch.Tensor) -> list[dict[Hashable, torch.Tensor]]:
         batch = EditBatch(split_view, index, edits)
-        pixels = split_view.pixels(index)
-        recorded = _record_outputs(
-            network, pixels, swapped_statistics, [layers for layers in can_skip if can_skip[layers]]
-        )
+        run_pass = prepare_forward_pass(network, split_view, index, swapped_statistics)
+        recorded = _record_outputs(run_pass, [layers for layers in can_skip if can_skip[layers]])
         batch_results = []
         for request, layers in zip(requests, skippable_layers, strict=True):
             hooks = collect_hooks(request.edits, batch)
             try:
-                logits = run_edited(
-                    pixels, swapped_statistics, hooks, _select_layers(recorded, layers) if can_skip.get(layers) else {}
-                )
+                logits = run_edited(run_pass, hooks, _select_layers(recorded, layers) if can_skip.get(layers) else {})
             except FastPathError:  # A layer's output was not recorded for this batch, so run the whole network.
-                logits = run_edited(pixels, swapped_statistics, hooks, recorded={})
+                logits = run_edited(run_pass, hooks, recorded={})
             batch_results.append({key: scorer(logits, index) for key, scorer in request.scorers.items()})
         return batch_results
 
@@ -138,12 +133,7 @@ def run_ablations(
     return results
 
 
-def _record_outputs(
-    network: Network,
-    pixels: torch.Tensor,
-    swapped_statistics: NormStatistics,
-    layer_sets: Iterable[Sequence[nn.Module]],
-) -> RecordedOutputs:
+def _record_outputs(run_pass: Callable[[], torch.Tensor], layer_sets: Iterable[Sequence[nn.Module]]) -> RecordedOutputs:
     """Return the outputs of the given layers in a pass without edits. Layers not called exactly once are omitted."""
     calls: dict[nn.Module, list[Any]] = defaultdict(list)
 
@@ -158,7 +148,7 @@ def _record_outputs(
         with ExitStack() as stack, disable_attention_fast_path():
             for layer in layers:
                 stack.enter_context(wrap_forward(layer, functools.partial(record, layer)))
-            network(pixels, swapped_statistics)
+            run_pass()
     return {layer: outputs[0] for layer, outputs in calls.items() if len(outputs) == 1}
 
 

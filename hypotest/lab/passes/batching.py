@@ -8,6 +8,7 @@ import torch
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.models.network import Network
+from hypotest.lab.passes.continuations import count_batch_tokens
 
 T = TypeVar("T")
 
@@ -25,7 +26,7 @@ def map_in_batches(
     """
     n_tokens = 1
     if network.input_format.is_ragged:  # The examples vary in length, so `batch_size` counts tokens, not examples.
-        n_tokens = network.count_tokens(split_view.pixels(index[:1])) or 1
+        n_tokens = count_batch_tokens(network, split_view, network.count_tokens(split_view.pixels(index[:1])) or 1)
     start = 0
     while start < len(index):
         batch = index[start : start + max(1, network.batch_size // n_tokens)]

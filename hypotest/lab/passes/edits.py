@@ -17,6 +17,7 @@ from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
 from hypotest.lab.models.inspection.activation_sites import ActivationSite, disable_attention_fast_path, hook_activation
 from hypotest.lab.models.inspection.hooks import wrap_forward
 from hypotest.lab.models.network import Network
+from hypotest.lab.passes.continuations import count_appended_tokens, edit_prompt_only
 from hypotest.spec.errors import InputError
 
 SiteHook = Callable[[torch.Tensor, ActivationLayout, int], torch.Tensor]
@@ -51,6 +52,10 @@ class Edit(Protocol):
     @property
     def sites(self) -> tuple[ActivationSite, ...]: ...
 
+    @property
+    def names_positions(self) -> bool:
+        """Whether the edit acts only at certain token positions. These never include the tokens of an answer."""
+
     def make_hooks(self, batch: EditBatch) -> Mapping[ActivationSite, SiteHook]:
         """Return the hook for each site.
 
@@ -60,7 +65,15 @@ class Edit(Protocol):
 
 def collect_hooks(edits: Sequence[Edit], batch: EditBatch) -> SiteHooks:
     """Return the (site, hook) pairs of all the edits, in order."""
-    return [pair for edit in edits for pair in edit.make_hooks(batch).items()]
+    num_appended = count_appended_tokens(batch.split_view)
+    return [
+        (
+            site,
+            functools.partial(edit_prompt_only, hook, num_appended) if num_appended and edit.names_positions else hook,
+        )
+        for edit in edits
+        for site, hook in edit.make_hooks(batch).items()
+    ]
 
 
 def get_site_layouts(
