@@ -7,7 +7,9 @@ jackknife is used to construct counts and sums that the analysis can treat in th
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from hypotest.lab.data.splits import SplitView
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT, example_batch_indices, example_block_indices
@@ -31,6 +33,22 @@ def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torc
         # Each example takes the block of the first example that has the same input.
         blocks = example_block_indices(len(whole_split))[whole_split.first_occurrences]
     return torch.from_numpy(blocks)[split_view.ids.cpu()]  # `ids` are the examples' positions in `whole_split`.
+
+
+def rank_examples(split_view: SplitView) -> NDArray[np.intp]:
+    """Return each example's place, counted from 0, in the order in which looks over examples take them.
+
+    The examples of a cluster share their place, and so do duplicates. The order depends on no seed or other option of a
+    plan. It is the shuffle that also deals the examples out to the blocks, so every look fills the blocks about evenly.
+    """
+    whole_split = split_view.whole_split
+    if whole_split.clusters is None:
+        groups, n_groups = whole_split.first_occurrences, len(whole_split)
+    else:
+        groups, n_groups = whole_split.clusters, int(whole_split.clusters.max()) + 1
+    places = example_block_indices(n_groups, block_count=n_groups)  # With a block for each, this is the shuffle itself.
+    _, ranks = np.unique(places[groups[split_view.ids.cpu().numpy()]], return_inverse=True)
+    return ranks
 
 
 def sum_by_block(scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:

@@ -104,6 +104,15 @@ class Workspace:
         reports = (self.analysis_folder / folder / name for name in (REPORT_FILE, VERDICTS_FILE))
         return [*reports, *(self.trials_folder / folder / name for name in TRIAL_FILES)]
 
+    @contextmanager
+    def redirect_progress(self, listener: ProgressListener) -> Iterator[None]:
+        """Send progress updates to another listener within the context."""
+        original, self.listener = self.listener, listener
+        try:
+            yield
+        finally:
+            self.listener = original
+
     def report_progress(self, activity: str, *warnings: str) -> None:
         """Tell the listener what is being done, and pass on any warnings."""
         if not warnings:

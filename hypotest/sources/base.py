@@ -103,6 +103,10 @@ class PreparedPlan(ABC):
         For a plan with looks, the estimate is an upper bound.
         """
 
+    def remaining_work(self, seed_budget: SeedBudget) -> int:
+        """Return the work that `collect_trials` still has to do for this budget, in a unit of the source's choice."""
+        return 0
+
     @abstractmethod
     def sample_sizes(self) -> dict[str, int]:
         """Return each hypothesis's sample size (its number of seeds, classes or examples), if it is already known."""
@@ -130,8 +134,8 @@ class PreparedPlan(ABC):
 
         Args:
             run: The run's entry, which must already be in the lock.
-            seed_budget: For a plan with looks, how many seeds each cell needs for the next look. Trials of later seeds
-                may be skipped. None requests all trials.
+            seed_budget: For a plan with looks, how many seeds or examples each cell needs for the next look. Later
+                ones may be skipped. None requests all trials.
 
         Returns:
             The trials and their manifest.

@@ -15,6 +15,7 @@ class Progress:
         fraction: The share of the work on the trials that is done, from 0 to 1. None if the total is unknown.
         seconds_left: The estimated remaining time, or None if there is no estimate.
         warning: A possible problem in the plan, for which the caller may want to stop the run. Usually None.
+        may_stop_early: Whether a look may still end the study, so that `seconds_left` is the longest that it can take.
 
     Examples:
         >>> import hypotest
@@ -30,6 +31,7 @@ class Progress:
     fraction: float | None = None
     seconds_left: float | None = None
     warning: str | None = None
+    may_stop_early: bool = False
 
 
 ProgressListener = Callable[[Progress], None]
@@ -56,15 +58,22 @@ class ProgressTracker:
         self._total_work = max(total, 1)
         self._done_work = 0
         self._activity = ""
+        self._is_upper_bound = False
         self._reported_warnings: set[str] = set()
         # The time at which the first work was reported, and the amount of work done by then.
         self._clock_start: tuple[float, int] | None = None
+
+    def set_remaining_work(self, work: int, *, is_upper_bound: bool) -> None:
+        """Change the total, for example because a look has shown that less work is needed."""
+        self._total_work = max(self._done_work + work, 1)
+        self._is_upper_bound = is_upper_bound
 
     def begin(self, activity: str) -> None:
         self._activity = activity
         self._notify()
 
-    def advance(self, work: int) -> None:
+    def advance(self, work: int, activity: str = "") -> None:
+        self._activity = activity or self._activity
         self._done_work = min(self._done_work + work, self._total_work)
         # Timing starts after the first batch, which is slow because kernels have to be loaded.
         if work and self._clock_start is None:
@@ -84,4 +93,5 @@ class ProgressTracker:
                 elapsed = time.monotonic() - start_time
                 if elapsed > 1:
                     seconds_left = elapsed * (self._total_work - self._done_work) / (self._done_work - done_at_start)
-        self._listener(Progress(self._activity, self._done_work / self._total_work, seconds_left))
+        fraction = self._done_work / self._total_work
+        self._listener(Progress(self._activity, fraction, seconds_left, may_stop_early=self._is_upper_bound))

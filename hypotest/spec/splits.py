@@ -4,6 +4,7 @@ Internally a split is known by a canonical name that states how it is built, suc
 Results in the store therefore do not depend on what the plan calls the split.
 """
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -107,9 +108,10 @@ class ParsedSplit(NamedTuple):
     """The whole split ("train" or "test") that a split is taken from, and the selections applied to it, in order."""
 
     whole_split: str
-    selections: list[SplitSelection]
+    selections: tuple[SplitSelection, ...]
 
 
+@functools.lru_cache(maxsize=64)  # A name that lists thousands of examples is slow to parse.
 def parse_canonical_split(split: str) -> ParsedSplit:
     """Parse a canonical split name into the parts from which `SplitSelection.canonical_name` builds it."""
     whole_split, *segments = split.split("/")
@@ -125,7 +127,7 @@ def parse_canonical_split(split: str) -> ParsedSplit:
             value = tuple(map(int, words))
         options: dict[str, Any] = {key.replace("except", "except_"): value}
         selections.append(SplitSelection(of=whole_split, **options))
-    return ParsedSplit(whole_split, selections)
+    return ParsedSplit(whole_split, tuple(selections))
 
 
 def drop_class_filters(split: str) -> str:

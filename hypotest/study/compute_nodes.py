@@ -24,22 +24,22 @@ def find_missing_libraries() -> list[str]:
 
 
 def read_reported_looks(workspace: Workspace, design: Design) -> dict[int, int]:
-    """Read from the last `verdict.json` how many seeds each hypothesis needs.
+    """Read from the last `verdict.json` how many seeds or examples each hypothesis needs.
 
     Returns:
-        A mapping from the index of each hypothesis to the number of seeds at its next look, or at its last look if it
-        has finished. The mapping is empty if the file cannot be read.
+        A mapping from the index of each hypothesis to the size of its next look, or of its last look if it has
+        finished. The mapping is empty if the file cannot be read.
     """
     with suppress(OSError, ValueError, LookupError, TypeError):
         hypotheses = json.loads((workspace.analysis_folder / VERDICTS_FILE).read_bytes())["hypotheses"]
-        seeds_by_name = {}
+        size_by_name = {}
         for hypothesis in hypotheses:
-            seeds_at_next_look = hypothesis["next_look"]  # This is null if the hypothesis has finished.
-            seeds_by_name[hypothesis["name"]] = seeds_at_next_look or hypothesis["looks"][-1]["n"]
+            next_look = hypothesis["next_look"]  # This is null if the hypothesis has finished.
+            size_by_name[hypothesis["name"]] = next_look or hypothesis["looks"][-1]["n"]
         return {
-            position: int(seeds_by_name[claim.name])
+            position: int(size_by_name[claim.name])
             for position, claim in enumerate(design.hypotheses)
-            if claim.name in seeds_by_name
+            if claim.name in size_by_name
         }
     return {}
 
@@ -62,7 +62,7 @@ def build_trials_only_error(
     )
     if workspace.plan.analysis.looks and not is_pilot:
         instructions += (
-            " The run stopped at the next look (interim analysis). If the report asks for more seeds, copy "
+            " The run stopped at the next look (interim analysis). If the report asks for more trials, copy "
             f"{workspace.analysis_folder} back to this machine, and run the plan again."
         )
     lines = [str(runs)] if runs else []

@@ -1,14 +1,22 @@
-"""Collect trials one look (interim analysis) at a time, so that only undecided hypotheses get more seeds."""
+"""Collect trials one look (interim analysis) at a time, so that only undecided hypotheses get more seeds or examples.
 
+A *budget* gives each cell the size of the look that it must reach: a number of seeds or, under looks over examples, of
+examples.
+"""
+
+import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, collect_cells
+from hypotest.plan.design import ALL_EXAMPLES, Design, collect_cells
 from hypotest.registration.entries import RunEntry
 from hypotest.sources.base import PreparedPlan
+from hypotest.spec.progress import Progress, ProgressListener, ProgressTracker
 from hypotest.study.compute_nodes import find_missing_libraries, read_reported_looks
 from hypotest.trials.measurements import Measurements
+
+Budget = dict[Cell, int]
 
 
 def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
@@ -19,58 +27,129 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     """
     source, design, workspace = prepared.source, prepared.design, prepared.workspace
     if not design or not design.plan.analysis.looks:
-        return prepared.collect_trials(run, None)  # Without a budget of seeds, all trials are collected.
-    # The budget is the number of seeds to collect for each cell.
-    seeds_at_first_look = design.plan.analysis.looks[0]
-    budget = dict.fromkeys(design.cells, seeds_at_first_look)
+        return prepared.collect_trials(run, None)  # Without a budget, all trials are collected.
+    budget = first_budget(design)
     if find_missing_libraries():
         # This machine, such as a compute node, lacks the libraries for the analysis, so it cannot tell which
-        # hypotheses are decided. Collect the seeds that the last report, written on another machine, asked for.
-        requested_seeds = read_reported_looks(workspace, design) if run.kind == "run" else {}  # Not in a pilot.
-        return prepared.collect_trials(run, _extend_budget(design, budget, requested_seeds))
+        # hypotheses are decided. Collect the trials that the last report, written on another machine, asked for.
+        requested_sizes = read_reported_looks(workspace, design) if run.kind == "run" else {}  # Not in a pilot.
+        return prepared.collect_trials(run, _extend_budget(design, _with_whole_checks(design, budget), requested_sizes))
 
-    from hypotest.analysis.evaluation import find_pending_looks
+    from hypotest.analysis.evaluation import find_pending_checks, find_pending_looks
 
     statuses = source.compute_statuses(workspace.lock, run)
-    max_seeds = max(claim.max_seeds for claim in design.hypotheses)
+    progress = _LookProgress(workspace.listener)
+    undecided: Iterable[int] = range(len(design.hypotheses))
+    pending_checks = _with_whole_checks(design, budget)
+    size = design.plan.analysis.looks[0]
     while True:
-        n_seeds = min(max(budget.values()), max_seeds)
-        workspace.report_progress(f"Running the trials for the look at {n_seeds:,} of at most {max_seeds:,} seeds")
-        measurements = prepared.collect_trials(run, budget)
+        workspace.report_progress(_describe_look(design, size))
+        # The largest budget is the one that is needed if no further hypothesis or control stops early.
+        max_budget = _with_whole_checks(design, budget) if pending_checks else budget
+        max_budget = _extend_budget(design, max_budget, dict.fromkeys(undecided, ALL_EXAMPLES))
+        progress.start_look(prepared.remaining_work(budget), prepared.remaining_work(max_budget))
+        with workspace.redirect_progress(progress):
+            measurements = prepared.collect_trials(run, budget)
         workspace.report_progress("Analysing the trials so far")
-        seeds_at_next_look = find_pending_looks(source.make_inspector(design, measurements), statuses)
-        next_budget = _extend_budget(design, budget, seeds_at_next_look)
+        inspector = source.make_inspector(design, measurements)
+        # Controls come first, because no hypothesis can be judged while one of its controls is unsettled.
+        pending_checks = find_pending_checks(inspector) if design.looks_count_examples else {}
+        next_budget = _at_least(budget, pending_checks)
+        size = min(pending_checks.values(), default=size)
+        if next_budget == budget:
+            undecided = next_looks = find_pending_looks(inspector, statuses)
+            next_budget = _extend_budget(design, budget, next_looks)
+            size = max(next_looks.values(), default=size)
         if next_budget == budget:
             return measurements
         budget = next_budget
 
 
-def _extend_budget(
-    design: Design, budget: Mapping[Cell, int], seeds_at_next_look: Mapping[int, int]
-) -> dict[Cell, int]:
-    """Return how many seeds each cell needs for the next looks.
+def first_budget(design: Design) -> Budget:
+    """Return the budget of the first look. Under looks over examples, whatever needs its whole split gets it now."""
+    budget = dict.fromkeys(design.cells, design.plan.analysis.looks[0])
+    if not design.looks_count_examples:
+        return budget
+    whole_cells = list(design.cells_shown_by_class)  # A look may have few or no examples of a class.
+    for comparisons in (*(claim.comparisons for claim in design.hypotheses), *([check] for check in design.checks)):
+        if not design.can_stop_early(comparisons):
+            whole_cells += collect_cells(comparisons)
+    for series in (series for show in design.shows.values() for series in show):
+        if not all(map(design.catalog.can_be_scored_in_parts, series.cells)):
+            whole_cells += series.cells
+    return budget | dict.fromkeys(whole_cells, ALL_EXAMPLES)
+
+
+def _with_whole_checks(design: Design, budget: Budget) -> Budget:
+    """Return the budget with all examples for the controls and givens, if the looks count examples."""
+    return budget | dict.fromkeys(collect_cells(design.checks) if design.looks_count_examples else (), ALL_EXAMPLES)
+
+
+def _at_least(budget: Budget, sizes: Mapping[Cell, int]) -> Budget:
+    return budget | {cell: max(budget[cell], size) for cell, size in sizes.items()}
+
+
+def _extend_budget(design: Design, budget: Budget, next_looks: Mapping[int, int]) -> Budget:
+    """Return the budget for the next looks.
 
     A hypothesis's controls get as many seeds as the hypothesis. The cells under `show` decide nothing, so they get more
-    seeds only if their networks are needed for other cells anyway.
+    seeds only if their networks are needed for other cells anyway. Under looks over examples, they get as many examples
+    as the hypothesis that needs the most.
 
     Args:
         design: The study's design.
-        budget: The number of seeds that each cell has so far.
-        seeds_at_next_look: The number of seeds at the next look, keyed by the index of the hypothesis.
+        budget: The budget so far.
+        next_looks: The size of the next look, keyed by the index of the hypothesis.
     """
     next_budget = dict(budget)
+    for position, size in next_looks.items():
+        for cell in design.cells_for_look(design.hypotheses[position]):
+            next_budget[cell] = max(next_budget[cell], size)
     seeds_per_model = defaultdict[str, int](int)
-    for position, seeds in seeds_at_next_look.items():
-        for cell in collect_cells(design.required_comparisons(design.hypotheses[position])):
-            next_budget[cell] = max(next_budget[cell], seeds)
     for cell, seeds in next_budget.items():
         for model in design.catalog.dependency_models(cell):
             seeds_per_model[model] = max(seeds_per_model[model], seeds)
     # A series is one group of cells that a `show` describes together.
     for series in (series for show in design.shows.values() for series in show):
-        models = (model for cell in series.cells for model in design.catalog.dependency_models(cell))
-        # A model that is an earlier epoch of another is saved while that one trains. It needs no training of its own,
-        # so it does not limit the number of seeds.
-        seeds = min(seeds_per_model[model] for model in models if not design.catalog.is_snapshot(model))
-        next_budget |= {cell: max(next_budget[cell], seeds) for cell in series.cells}
+        if design.looks_count_examples:
+            size = max(next_looks.values(), default=0)
+        else:
+            models = (model for cell in series.cells for model in design.catalog.dependency_models(cell))
+            # A model that is an earlier epoch of another is saved while that one trains. It needs no training of its
+            # own, so it does not limit the number of seeds.
+            size = min(seeds_per_model[model] for model in models if not design.catalog.is_snapshot(model))
+        next_budget |= {cell: max(next_budget[cell], size) for cell in series.cells}
     return next_budget
+
+
+def _describe_look(design: Design, size: int) -> str:
+    if not design.looks_count_examples:
+        max_seeds = max(claim.max_seeds for claim in design.hypotheses)
+        return f"Running the trials for the look at {min(size, max_seeds):,} of at most {max_seeds:,} seeds"
+    if size not in design.plan.analysis.looks:
+        return "Running the trials for the last look, on all examples"
+    unit = "clusters" if any(map(design.catalog.is_clustered, design.cells)) else "examples"
+    return f"Running the trials for the look at {size:,} {unit}"
+
+
+class _LookProgress:
+    """A listener that turns the progress within each look into progress through all the work that may be needed."""
+
+    def __init__(self, listener: ProgressListener) -> None:
+        self._listener = listener
+        self._tracker = ProgressTracker(listener, total=0)
+        self._work_in_look = 0
+        self._counted_work = 0
+
+    def start_look(self, work: int, max_work: int) -> None:
+        """Start a look that takes `work`, given that it and all later looks take at most `max_work` together."""
+        self._work_in_look, self._counted_work = work, 0
+        self._tracker.set_remaining_work(max_work, is_upper_bound=max_work > work)
+
+    def __call__(self, update: Progress) -> None:
+        if update.fraction is None or update.warning:
+            self._listener(dataclasses.replace(update, fraction=None, seconds_left=None))
+            return
+        new_work = max(0, round(update.fraction * self._work_in_look) - self._counted_work)
+        self._counted_work += new_work
+        self._tracker.advance(new_work, update.task)

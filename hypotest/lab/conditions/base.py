@@ -39,6 +39,7 @@ class StepContext:
         on_progress: Called with the amount of work done.
         services: Gives access to other models' networks, stored attack results and files of corrupted images.
         mean_activations: A cache of the mean activations that this network's ablations have needed so far.
+        temperatures: A cache of the temperatures that have been fitted for this network, or None to keep none.
         load_direction: Returns the vector that a step names, as `direction_files.to_direction` gives it.
     """
 
@@ -47,6 +48,7 @@ class StepContext:
     on_progress: ProgressCallback = no_progress
     services: RunnerServices | None = None
     mean_activations: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
+    temperatures: dict[Hashable, float] | None = None
     load_direction: Callable[[str], torch.Tensor] = lambda path: read_direction(Path(path))
 
 

@@ -28,10 +28,12 @@ def apply_temperature(
 ) -> IntervenedModel:
     """Fit a temperature on the step's split, and return the model with its logits divided by it."""
     split = step.temperature.from_
-    temperature = fit_temperature(
-        intervened_model.outputs(split, context.on_progress), intervened_model.view(split).labels
-    )
-    return dataclasses.replace(intervened_model, temperature=intervened_model.temperature * temperature)
+    fitted = {} if context.temperatures is None else context.temperatures
+    key = (*earlier_steps, step)
+    if key not in fitted:
+        outputs = intervened_model.outputs(split, context.on_progress)
+        fitted[key] = fit_temperature(outputs, intervened_model.view(split).labels)
+    return dataclasses.replace(intervened_model, temperature=intervened_model.temperature * fitted[key])
 
 
 def fit_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:

@@ -107,6 +107,11 @@ class PreparedCommands(ExecutablePlan):
             kind="pilot" if self.version.kind == "draft" else "run", version=version_hash, unrecorded_trials=seen_trials
         )
 
+    def remaining_work(self, seed_budget: SeedBudget) -> int:
+        """Return the number of runs that have not finished."""
+        trials = dataclasses.replace(self.design, seed_budget=seed_budget).trials()
+        return sum(not self.commands.find_finished(job) for job in {Job(cell.model, seed) for cell, seed in trials})
+
     def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> Measurements:
         """Run the commands that have not finished, and read the results. Missing trials are listed with their cause.
 

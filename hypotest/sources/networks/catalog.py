@@ -30,6 +30,7 @@ from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.base import ExtraDataStep, GradientStep, Step, source_models
 from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.network_structure import ModuleInfo, NetworkStructure
+from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.custom_derivation import CustomDerivation
 from hypotest.spec.data import DataOptions
@@ -352,6 +353,21 @@ class NetworkCatalog(Catalog):
         sizes = {step.batch for cell in cells for step in self.all_steps(cell) if isinstance(step, AdaptationStep)}
         return math.lcm(*sizes) if sizes else 0
 
+    def can_be_scored_in_parts(self, cell: Cell) -> bool:
+        """Return whether some of the cell's examples get the same scores without the others, at a share of the cost."""
+        if not self.measure(cell).can_be_scored_in_parts:
+            return False
+        cell_steps = self.all_steps(cell)
+        # What these steps do to an example depends on which other examples are in its split.
+        if any(isinstance(step, AdaptationStep | MatchFeatures) for step in cell_steps):
+            return False
+        # These take inputs from anywhere in a split, all of which would have to be attacked again for every part.
+        draws_other_inputs = any(
+            isinstance(step, Shuffle) or (isinstance(step, ResolvedAblation) and step.ablate == "resample")
+            for step in cell_steps
+        )
+        return not (draws_other_inputs and any(isinstance(step, GradientStep) for step in cell_steps))
+
     def scored_data(self, cell: Cell) -> tuple[Hashable, str]:
         """Return a key for the data that a cell is scored on, and the name of the split."""
         data = self.plan.models[cell.model].data
@@ -378,14 +394,16 @@ class NetworkCatalog(Catalog):
             key.append(tweaks)
         return tuple(key)
 
-    def procedure_key(self, cell: Cell) -> tuple[object, ...]:
+    def procedure_key(self, cell: Cell, split: str | None = None) -> tuple[object, ...]:
         """Return the part of a trial's key that says what is done to the network and what is measured.
 
         It holds the cell's condition and measure, followed by the model's feature layer if the measure can use one.
 
-        User code is identified by its hash, and the names of source models are removed.
+        User code is identified by its hash, and the names of source models are removed. If `split` is given, the key
+        is that of the same measure on this split.
         """
         measure = self.measure(cell).without_reporting_options()
+        measure = replace(measure, split=split or measure.split)
         measure = measure.with_reference_steps(steps(self.condition_key(measure.reference_steps)))
         feature_layer = self.model_options[cell.model].features if measure.reads_features or measure.is_custom else None
         return (

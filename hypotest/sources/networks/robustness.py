@@ -119,7 +119,8 @@ def find_vanished_gradients(
     for cell in cells:
         vanished = lookup.diagnostic_values(cell, trial_diagnostics.VANISHED_GRADIENT_COUNT)
         if vanished is not None and vanished.any():
-            n_images = len(vanished) * manifest.models[cell.model].example_counts[catalog.measure(cell).split]
+            split_size = manifest.models[cell.model].example_counts[catalog.measure(cell).split]
+            n_images = len(vanished) * (lookup.count_scored_examples([cell]) or split_size)
             scope = " over all seeds" if len(vanished) > 1 else ""
             yield Note(
                 "vanished_gradients",

@@ -110,6 +110,11 @@ class Measure(Kind):
         return None
 
     @property
+    def can_be_scored_in_parts(self) -> bool:
+        """Whether the value is a mean of scores, each of which can be computed without the split's other examples."""
+        return self.is_mean_of_scores and self.scores_examples_independently
+
+    @property
     def classifier_split(self) -> str | None:
         """The split on which the measure fits a classifier, or None if it fits none."""
         return None

@@ -36,6 +36,7 @@ class Ligs(Measure):
     value_range = (-1.0, 1.0)
     uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     uses_input_gradient = True
+    can_be_scored_in_parts = True
 
     @property
     def attack(self) -> Attack | None:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from hypotest.files import file_lock, get_cache_folder, write_atomically
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design
+from hypotest.plan.design import Design, SeedBudget
 from hypotest.plan.schema import Plan
 from hypotest.registration.entries import InputDigests
 from hypotest.registration.lock import Lock
@@ -32,6 +32,7 @@ from hypotest.spec.progress import ProgressListener
 from hypotest.study import input_changes
 from hypotest.study.reproduction.project import ProjectFiles
 from hypotest.study.reproduction.report import VerifiedReport
+from hypotest.trials.example_looks import read_scored_looks
 from hypotest.trials.measurements import TRIAL_COLUMNS, Measurements, save_measurements
 
 SeedsByCell = Mapping[Cell, tuple[int, ...]]
@@ -136,7 +137,7 @@ def make_runs(
         _require_same_experiment(report, prepared.design, entry.inputs)
         entry = workspace.record_run(entry)
         try:
-            measurements = prepared.collect_trials(entry, seeds)
+            measurements = prepared.collect_trials(entry, _reported_budget(report, seeds))
         finally:
             input_changes.record_inputs(workspace, prepared, entry)
         save_measurements(measurements, workspace.trials_folder)
@@ -146,6 +147,14 @@ def make_runs(
         *_find_new_inputs(report, workspace.lock),
     ]
     return RerunResult(measurements, prepared.run_counts(), notes)
+
+
+def _reported_budget(report: VerifiedReport, seeds: SeedsByCell) -> SeedBudget:
+    """Return the budget for these seeds. Under looks over examples, each cell is scored as far as in the report."""
+    if not report.judged.design.looks_count_examples:
+        return seeds
+    scored_looks = read_scored_looks(report.judged.measurements)
+    return {cell: scored_looks[cell].size if seeds[cell] and cell in scored_looks else () for cell in seeds}
 
 
 class _LockedPlanWorkspace(Workspace):

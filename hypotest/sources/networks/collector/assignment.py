@@ -31,7 +31,7 @@ class NetworkAssignment(Assignment):
             hypotest trains. A worker uses them to check that it builds the same network.
         command_checkpoints: The checkpoints that commands have written, by model and seed.
         setup: The settings for tracking the inputs of the user's code.
-        seed_budget: The seeds that are needed up to the next look, or None to run all seeds.
+        seed_budget: The seeds or examples that are needed up to the next look, or None for all of them.
         device: The device that the user requested.
     """
 
@@ -95,5 +95,6 @@ class NetworkAssignment(Assignment):
                 with compute_settings(self.threads, cache.device):
                     for (model, seed), cells in cells_by_network.items():
                         if job_for_network(design, model, seed) == job:
-                            NetworkEvaluation(model, seed, cells, inputs, store).run(self.version_hash, progress)
+                            evaluation = NetworkEvaluation(model, seed, cells, inputs, store, self.seed_budget)
+                            evaluation.run(self.version_hash, progress)
                 yield job

@@ -1,33 +1,41 @@
 """Run the trials of one network: get its weights, apply each condition, and take each measure.
 
 For a cell that tests robustness, the accuracy without the attack or corruption (its clean accuracy) is measured too.
+
+A trial is measured and stored in one or more parts. There are several only under looks over examples (see
+`example_parts`). In this module, a part is given as the cell's measure, with that part as its split.
 """
 
+import copy
 import functools
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 
 from hypotest.lab import measures
 from hypotest.lab.conditions.base import StepContext
 from hypotest.lab.conditions.statistics import estimate_statistics
+from hypotest.lab.data.splits import select_split
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, get_output_splits
 from hypotest.lab.memory import explain_out_of_memory
+from hypotest.lab.models.network import Network
 from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.substitutions import NormStatistics
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design
+from hypotest.plan.design import ALL_EXAMPLES, Design, SeedBudget
 from hypotest.runner.executors.assignment import Job
 from hypotest.runner.store import compute_store_key
 from hypotest.sources.networks.catalog import CLEAN_ACCURACY_PREFIX, get_network_catalog, list_networks
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
 from hypotest.sources.networks.collector.costs import attack_costs, measurement_costs
+from hypotest.sources.networks.collector.example_parts import LookCache, SplitParts
 from hypotest.sources.networks.collector.inputs import NetworkInputs
 from hypotest.sources.networks.collector.source_images import StoreBackedServices
 from hypotest.sources.networks.collector.weights import NetworkWeights
@@ -38,10 +46,11 @@ from hypotest.spec.conditions.statistics import StatisticsRequest
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.errors import RunError, locate_errors_under
 from hypotest.spec.formatting import strip_sweep_label
-from hypotest.spec.measures.base import CostsByKey
+from hypotest.spec.measures.base import CostsByKey, Measure
 from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressReporter
 from hypotest.spec.splits import parse_canonical_split
+from hypotest.trials.example_looks import ScoredLooks
 
 
 class TrialSummary(NamedTuple):
@@ -107,9 +116,19 @@ class NetworkEvaluation:
 
     Statistics and scores are keyed by the hash of the weights, and not only by the options that produced them. If a
     network is trained again and comes out differently, no score of the old network is paired with one of the new.
+
+    Under looks over examples, `budget` gives the look up to which each cell is scored. By default it is the last.
     """
 
-    def __init__(self, model: str, seed: int, cells: Sequence[Cell], inputs: NetworkInputs, store: TensorStore) -> None:
+    def __init__(
+        self,
+        model: str,
+        seed: int,
+        cells: Sequence[Cell],
+        inputs: NetworkInputs,
+        store: TensorStore,
+        budget: SeedBudget | None = None,
+    ) -> None:
         self.model = model
         self.seed = seed
         self.cells = cells
@@ -121,10 +140,18 @@ class NetworkEvaluation:
         self.weights = NetworkWeights(model, seed, inputs, store)
         self._required_cells = self._catalog.with_clean_accuracy_cells(cells)
         """The cells, and the cells that give their clean accuracies."""
+        self._parts_by_split: dict[tuple[str, bool], SplitParts] = {}
+        self._split_parts: dict[Cell, SplitParts] = {}
+        """Under looks over examples, how the split of each required cell is divided."""
+        self.budget: dict[Cell, int] = {}
+        """Under looks over examples, the size of the look that each required cell must reach."""
+        if inputs.design.looks_count_examples:
+            self._divide_splits(budget or {})
         all_steps = (step for cell in cells for step in self._catalog.steps(cell))
         self._source_models = self.weights.source_models_for(all_steps)
         self.trials: dict[Cell, TrialSummary] = {}
         """The finished trials among the required cells."""
+        self._n_stored_parts: dict[Cell, int] = {}
         self._cells_lacking_blocks: set[Cell] = set()
         """The cells whose stored trial lacks its sums over blocks of examples, and must be repeated to get them."""
         self._scored_weights_hash: str | None = None
@@ -148,23 +175,51 @@ class NetworkEvaluation:
 
     def load_trial_tensors(self, cell: Cell) -> MeasureResult:
         """Return the stored tensors of a finished trial."""
-        scores = self._store.get(self._scores_key(cell))
-        if not scores:
+        parts = self._load_parts(cell)
+        if len(parts) < len(self._list_parts(cell)):
             raise RunError(
                 f"The stored scores of {cell.describe_trial(self.seed)} can no longer be read. Run the command "
                 "again to recompute them.",
                 code="stored_scores_damaged",
             )
-        return scores.tensors
+        return self._merge(cell, parts)
+
+    def scored_positions(self, cell: Cell) -> torch.Tensor | slice:
+        """Return the positions in the cell's split of the examples that its trial scores."""
+        return self._split_parts[cell].positions(len(self._list_parts(cell))) if self._split_parts else slice(None)
+
+    def scored_looks(self, cell: Cell) -> ScoredLooks:
+        """Return the looks over examples that the cell's finished trial has reached."""
+        parts = self._split_parts[cell]
+        sizes = parts.sizes[: len(self._list_parts(cell))]
+        counts = itertools.accumulate(parts.example_counts.values())
+        return ScoredLooks(split_size=parts.sizes[-1], example_counts=dict(zip(sizes, counts, strict=False)))
+
+    def at_earlier_look(self, size: int) -> Self:
+        """Return the evaluation as it was at a look over examples, for the cells that were then scored further."""
+        cells = [cell for cell in self.cells if size in list(self.scored_looks(cell).example_counts)[:-1]]
+        return self._restricted_to(cells, dict.fromkeys(self.budget, size))
+
+    def as_far_as_stored(self) -> Self:
+        """Return the evaluation with each trial's looks over examples limited to those that are in the store."""
+        if not self._split_parts:
+            return self
+        budget = {
+            cell: parts.sizes[max(1, self._n_stored_parts.get(cell, 0)) - 1]
+            for cell, parts in self._split_parts.items()
+        }
+        return self._restricted_to(self.cells, budget)
 
     def trial_keys(self) -> list[str]:
         """Return the store keys of the finished trials."""
-        keys = (self._scores_key(cell) for cell in self.trials)
+        keys = (self._scores_key(cell, part) for cell in self.trials for part in self._list_parts(cell))
         return [key for key in keys if key]
 
     def remaining_costs(self, split_sizes: Mapping[str, int]) -> CostsByKey:
         """Return the costs of the remaining work, given the number of examples in each split."""
         n_classes = len(self._data.classes)
+        for parts in self._parts_by_split.values():
+            split_sizes = {**split_sizes, **parts.example_counts}
         # Each key names a piece of work, and work with the same key is counted once. A key contains `self` if no other
         # network shares that work.
         costs = self.weights.remaining_costs(split_sizes)
@@ -183,28 +238,93 @@ class NetworkEvaluation:
                     n_images = request.images_per_estimate(split_sizes, n_classes) * n_estimates
                     is_stored = self._store.get(self._statistics_key(request, earlier_steps))
                     costs[self, request, earlier_steps] = 0 if is_stored else n_images
-            for measure in map(self._catalog.measure, cells):
+            for measure in (part for cell in cells for part in self._missing_parts(cell)):
                 costs |= attack_costs(step_list, measure.splits, split_sizes, self.seed, network_key=self)
                 measure_costs = measurement_costs(step_list, measure, split_sizes, n_classes)
                 costs |= {(self, condition, key): cost for key, cost in measure_costs.items()}
         return costs
 
-    def run(self, version_hash: str, progress: ProgressReporter) -> None:
-        """Compute the missing trials, storing each piece of work as soon as it is finished."""
+    def run(self, version_hash: str, progress: ProgressReporter, cache: LookCache | None = None) -> None:
+        """Compute the missing trials, storing each piece of work as soon as it is finished.
+
+        Pass the same `cache` for every look over examples.
+        """
+        cache = cache or LookCache()
         self.refresh()
         if not self.is_finished:
             with explain_out_of_memory(self._label):
                 with locate_errors_under("models", self.model):
-                    network = self.weights.get_network(version_hash, progress)
+                    network = self._get_network(version_hash, progress, cache)
                     self._source_models.refresh()  # Training this network may have trained a source model too.
                     self._source_models.ensure_weights(version_hash, progress)
                 self._refresh_scores()
-                self._measure(IntervenedModel(network, self._data, self.seed), version_hash, progress)
+                self._measure(IntervenedModel(network, self._data, self.seed), version_hash, progress, cache)
             for reason in network.slow_path_notes:
                 text = f'Model "{strip_sweep_label(self.model)}" is measured more slowly than it could be. {reason}'
                 progress.warn(Note(reason.code, text))
 
-    def _measure(self, unmodified: IntervenedModel, version_hash: str, progress: ProgressReporter) -> None:
+    def _divide_splits(self, budget: SeedBudget) -> None:
+        """Fill in `_split_parts` and `budget`. A clean accuracy is scored on the same examples as its cell."""
+        for cell in self.cells:
+            split, has_parts = self._catalog.measure(cell).split, self._catalog.can_be_scored_in_parts(cell)
+            if (split, has_parts) not in self._parts_by_split:
+                looks = self._inputs.design.plan.analysis.looks if has_parts else ()
+                self._parts_by_split[split, has_parts] = SplitParts(select_split(self._data, split), looks)
+            size = budget.get(cell) if has_parts else None
+            for required in self._catalog.with_clean_accuracy_cells([cell]):
+                self._split_parts[required] = self._parts_by_split[split, has_parts]
+                self.budget[required] = size if isinstance(size, int) else ALL_EXAMPLES
+
+    def _restricted_to(self, cells: Sequence[Cell], budget: dict[Cell, int]) -> Self:
+        restricted = copy.copy(self)
+        restricted.cells, restricted.budget = cells, budget
+        restricted._required_cells = self._catalog.with_clean_accuracy_cells(cells)
+        restricted._scored_weights_hash = None  # This makes the copy look up its own trials.
+        restricted._refresh_scores()
+        return restricted
+
+    def _list_parts(self, cell: Cell) -> list[Measure]:
+        """Return the parts of the cell's trial that are within its budget."""
+        measure = self._catalog.measure(cell)
+        if not self._split_parts:
+            return [measure]
+        parts = self._split_parts[cell]
+        splits = list(parts.example_counts)[: parts.count_parts(self.budget[cell])]
+        return [replace(measure, split=split) for split in splits]
+
+    def _missing_parts(self, cell: Cell) -> list[Measure]:
+        n_usable = 0 if cell in self._cells_lacking_blocks else self._n_stored_parts.get(cell, 0)
+        return self._list_parts(cell)[n_usable:]
+
+    def _load_parts(self, cell: Cell) -> list[Artifact]:
+        """Return the stored parts of the cell's trial, up to the first that is missing."""
+        parts = []
+        for part in self._list_parts(cell):
+            stored = self._store.get(self._scores_key(cell, part))
+            if not stored:
+                break
+            parts.append(stored)
+        return parts
+
+    def _merge(self, cell: Cell, parts: Sequence[Artifact]) -> MeasureResult:
+        return (
+            self._split_parts[cell].merge([part.tensors for part in parts]) if self._split_parts else parts[0].tensors
+        )
+
+    @property
+    def _network_key(self) -> Hashable:
+        return self.model, self.seed, self.weights.digest
+
+    def _get_network(self, version_hash: str, progress: ProgressReporter, cache: LookCache) -> Network:
+        if self._network_key not in cache.networks:
+            cache.networks.clear()
+            network = self.weights.get_network(version_hash, progress)  # This may train it, which changes its key.
+            cache.networks[self._network_key] = network
+        return cache.networks[self._network_key]
+
+    def _measure(
+        self, unmodified: IntervenedModel, version_hash: str, progress: ProgressReporter, cache: LookCache
+    ) -> None:
         """Apply each condition that has missing trials to the network, and store the result of each measure."""
         missing = self._missing_cells_by_condition()
         user_code = self._inputs.cache.user_code
@@ -213,9 +333,8 @@ class NetworkEvaluation:
         for condition, cells in missing.items():
             for cell in cells:
                 with locate_errors_under("measures", cell.measure):
-                    required_outputs[condition] |= dict.fromkeys(
-                        get_output_splits(self._catalog.measure(cell), user_code)
-                    )
+                    for part in self._missing_parts(cell):
+                        required_outputs[condition] |= dict.fromkeys(get_output_splits(part, user_code))
 
         @contextmanager
         def working_on(conditions: Sequence[Condition]) -> Iterator[None]:
@@ -233,27 +352,39 @@ class NetworkEvaluation:
             self._source_models, self._data, self._store, version_hash, progress, self._label
         )
         step_context = StepContext(
-            user_code, get_statistics, progress.advance, services, load_direction=self._inputs.load_direction
+            user_code,
+            get_statistics,
+            progress.advance,
+            services,
+            mean_activations=cache.mean_activations.setdefault(self._network_key, {}),
+            temperatures=cache.temperatures.setdefault(self._network_key, {}),
+            load_direction=self._inputs.load_direction,
         )
         measures_by_condition = {
-            condition: list(map(self._catalog.measure, cells)) for condition, cells in missing.items()
+            condition: [part for cell in cells for part in self._missing_parts(cell)]
+            for condition, cells in missing.items()
         }
         for condition, intervened in run_conditions(
             unmodified, required_outputs, step_context, working_on, measures_by_condition
         ):
             for cell in missing[condition]:
                 progress.begin(f"{self._label}: {_progress_label(cell)}")
-                scores = self._store.get(self._scores_key(cell))
-                if not scores or self._lacks_block_sums(cell, scores):
-                    with locate_errors_under("measures", cell.measure):
-                        outcome = measures.take_measure(
-                            intervened, self._catalog.measure(cell), user_code, progress.advance
+                parts = []
+                for part in self._list_parts(cell):
+                    scores = self._store.get(self._scores_key(cell, part))
+                    if not scores or self._lacks_block_sums(cell, scores):
+                        with locate_errors_under("measures", cell.measure):
+                            outcome = measures.take_measure(intervened, part, user_code, progress.advance)
+                        if self._source_models.have_diverged(steps(condition)):
+                            # Images from a diverged source model are meaningless, however this network scores them.
+                            outcome |= {
+                                name: outcome[name] * torch.nan for name in outcome.keys() & {"scores", "value"}
+                            }
+                        scores = self.weights.put(
+                            self._scores_key(cell, part), outcome, version_hash, replace=bool(scores)
                         )
-                    if self._source_models.have_diverged(steps(condition)):
-                        # Images from a diverged source model are meaningless, however this network scores them.
-                        outcome |= {key: outcome[key] * torch.nan for key in outcome.keys() & {"scores", "value"}}
-                    scores = self.weights.put(self._scores_key(cell), outcome, version_hash, replace=bool(scores))
-                self._record_scores(cell, scores)
+                    parts.append(scores)
+                self._record_scores(cell, parts)
 
     def _store_key(self, kind: str, step_list: tuple[Step, ...], *options: object) -> str | None:
         """Return a store key, or None while this network or a source model of the steps has no weights yet."""
@@ -264,16 +395,16 @@ class NetworkEvaluation:
             return None
         return compute_store_key(kind, self.weights.key_parts, self.weights.digest, *options, *source_parts)
 
-    def _scores_key(self, cell: Cell) -> str | None:
+    def _scores_key(self, cell: Cell, measure: Measure) -> str | None:
+        """Return the store key of one part of the cell's trial."""
         # A measure that is not a mean of scores, such as ECE, is stored with its sums over blocks of examples.
         # Duplicate examples are put in the same block, which changes those sums, so the key says whether there are any.
-        measure = self._catalog.measure(cell)
         has_duplicates = not measure.is_mean_of_scores and any(
             self._data.splits[train_or_test].has_duplicates
             for train_or_test, _ in map(parse_canonical_split, measure.splits)
         )
         duplicates_marker = ["copies"] if has_duplicates else []
-        condition_and_measure = self._catalog.procedure_key(cell)
+        condition_and_measure = self._catalog.procedure_key(cell, measure.split)
         return self._store_key("scores", self._catalog.steps(cell), *condition_and_measure, *duplicates_marker)
 
     def _statistics_key(self, request: StatisticsRequest, earlier_steps: tuple[Step, ...]) -> str | None:
@@ -287,18 +418,22 @@ class NetworkEvaluation:
         if self._scored_weights_hash != self.weights.digest:
             self._scored_weights_hash = self.weights.digest
             self.trials = {}
+            self._n_stored_parts = {}
             self._cells_lacking_blocks = set()
         if not self._scored_weights_hash:
             return
         for cell in self._required_cells:
             if cell not in self.trials or cell in self._cells_lacking_blocks:
-                scores = self._store.get(self._scores_key(cell))
-                if scores:
-                    self._record_scores(cell, scores)
+                self._record_scores(cell, self._load_parts(cell))
 
-    def _record_scores(self, cell: Cell, scores: Artifact) -> None:
-        self.trials[cell] = TrialSummary(measures.get_trial_value(scores.tensors), scores.version, scores.device)
-        if self._lacks_block_sums(cell, scores):
+    def _record_scores(self, cell: Cell, parts: Sequence[Artifact]) -> None:
+        """Note how many parts of a trial are stored, and record the trial if they are all that it needs."""
+        self._n_stored_parts[cell] = len(parts)
+        if len(parts) < len(self._list_parts(cell)):
+            return
+        value = measures.get_trial_value(self._merge(cell, parts))
+        self.trials[cell] = TrialSummary(value, parts[0].version, parts[0].device)
+        if self._lacks_block_sums(cell, parts[0]):
             self._cells_lacking_blocks.add(cell)
         else:
             self._cells_lacking_blocks.discard(cell)

@@ -20,15 +20,11 @@ from hypotest.sources.networks.collector import command_checkpoints
 from hypotest.sources.networks.collector.artifacts import TensorStore
 from hypotest.sources.networks.collector.assignment import NetworkAssignment
 from hypotest.sources.networks.collector.evaluation import NetworkEvaluation, group_cells_by_network, job_for_network
+from hypotest.sources.networks.collector.example_parts import LookCache
 from hypotest.sources.networks.collector.model_records import build_model_record
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.collector.provenance import CodeProvenance
-from hypotest.sources.networks.collector.tabulation import (
-    build_blocks_table,
-    build_details_table,
-    build_examples_table,
-    build_trials_table,
-)
+from hypotest.sources.networks.collector.tabulation import build_measurements
 from hypotest.sources.networks.collector.versions import get_library_versions
 from hypotest.sources.versions import load_stored_versions, merge_versions, package_versions
 from hypotest.spec.errors import RunError
@@ -68,8 +64,11 @@ class Experiment:
         self._collect_checkpoints(fail_faulty_runs=False)
         self.evaluations = self._build_evaluations(self._design)
         self._networks_finished_at_start = {
-            (evaluation.model, evaluation.seed) for evaluation in self.evaluations if evaluation.is_finished
+            (evaluation.model, evaluation.seed)
+            for evaluation in self.evaluations
+            if evaluation.as_far_as_stored().is_finished
         }
+        self._look_cache = LookCache() if self._design.looks_count_examples else None
 
     def count_runs(self) -> RunCounts:
         """Return how many networks the last run computed or reused, and how many commands failed."""
@@ -81,17 +80,22 @@ class Experiment:
         return RunCounts(made=len(networks) - reused, reused=reused, failed=failed)
 
     def stored_trials(self) -> dict[tuple[Cell, int], str]:
-        """Return the finished trials, each with the hash of the plan's version under which it ran."""
+        """Return the finished trials, each with the hash of the plan's version under which it ran.
+
+        Under looks over examples, a trial counts from its first look.
+        """
         finished = (
             (evaluation, cell)
-            for evaluation in self.evaluations
+            for evaluation in map(NetworkEvaluation.as_far_as_stored, self.evaluations)
             for cell in evaluation.cells
             if cell in evaluation.trials
         )
         return {(cell, evaluation.seed): evaluation.trials[cell].version_hash for evaluation, cell in finished}
 
-    def remaining_cost(self) -> int:
-        """Return the remaining work, in forward passes of one image."""
+    def remaining_cost(self, seed_budget: SeedBudget | None = None) -> int:
+        """Return the remaining work in forward passes of one image, for a budget or else for the current one."""
+        if seed_budget:
+            return self._cost_of(self._build_evaluations(dataclasses.replace(self._design, seed_budget=seed_budget)))
         return self._cost_of(self.evaluations)
 
     def run(
@@ -107,7 +111,7 @@ class Experiment:
         Args:
             version_hash: The hash of the lock's entry for the plan's version.
             run_hash: The hash of the lock's entry for this run.
-            seed_budget: The seeds that are needed up to the next look, or None for all seeds.
+            seed_budget: The seeds or examples that are needed up to the next look, or None for all of them.
             listener: Receives progress updates.
             execution: Where and how the work runs.
 
@@ -131,7 +135,9 @@ class Experiment:
             self.evaluations = self._build_evaluations(self._design)
         evaluations = self.evaluations
         inputs = self.inputs
-        self._find_unfinished_jobs()  # Refresh the evaluations from the store, so that the cost is current.
+        # This also refreshes the evaluations from the store, so that the cost is current.
+        for unfinished in self._find_unfinished_jobs().values():
+            self._networks_finished_at_start -= {(evaluation.model, evaluation.seed) for evaluation in unfinished}
         progress = ProgressTracker(listener, self.remaining_cost())
         with (
             compute_settings(execution.threads, inputs.cache.device),
@@ -143,15 +149,10 @@ class Experiment:
                 self._run_in_workers(version_hash, progress, execution)
             else:
                 for evaluation in evaluations:
-                    evaluation.run(version_hash, progress)
+                    evaluation.run(version_hash, progress, self._look_cache)
             self.provenance.record_all_inputs(version_hash)
             cells_with_blocks = inputs.design.cells_storing_blocks(is_pilot=self._version.kind == "draft")
-            examples = build_examples_table(evaluations, inputs)
-            details = build_details_table(evaluations, inputs)
-            blocks = build_blocks_table(evaluations, inputs, cells_with_blocks)
-            return Measurements(
-                build_trials_table(evaluations), examples, self._build_manifest(run_hash), details, blocks
-            ).with_hashes()
+            return build_measurements(evaluations, inputs, cells_with_blocks, self._build_manifest(run_hash))
 
     def _collect_checkpoints(self, *, fail_faulty_runs: bool) -> None:
         """Validate the checkpoints that the user's commands have written, and add the valid ones to `inputs`.
@@ -166,7 +167,7 @@ class Experiment:
 
     def _build_evaluations(self, design: Design) -> list[NetworkEvaluation]:
         return [
-            NetworkEvaluation(model, seed, cells, self.inputs, self.store)
+            NetworkEvaluation(model, seed, cells, self.inputs, self.store, design.seed_budget)
             for (model, seed), cells in group_cells_by_network(design, self.inputs.command_checkpoints).items()
         ]
 

@@ -198,6 +198,13 @@ class PreparedNetworks(ExecutablePlan):
             work, trials_stored=len(self.experiment.stored_trials()), images=remaining_forward_passes
         )
 
+    def remaining_work(self, seed_budget: SeedBudget) -> int:
+        """Return the number of unfinished training commands if the plan has any, and otherwise of forward passes."""
+        jobs = list_command_jobs(dataclasses.replace(self.design, seed_budget=seed_budget))
+        if jobs and not self.design.looks_count_examples:
+            return sum(not self.commands.find_finished(job) for job in jobs)
+        return self.experiment.remaining_cost(seed_budget)
+
     def sample_sizes(self) -> dict[str, int]:
         design = self.design
         inputs = self.inputs
@@ -270,7 +277,8 @@ class PreparedNetworks(ExecutablePlan):
         return bool(self.version.code_files) and isinstance(error, InputError)
 
     def finished_trials(self) -> set[tuple[Cell, int]]:
-        return set(self.experiment.stored_trials())
+        evaluations = self.experiment.evaluations
+        return {(cell, each.seed) for each in evaluations for cell in each.cells if cell in each.trials}
 
     def finished_runs(self) -> dict[Job, set[InputKey]]:
         return self._replay.list_finished_runs()

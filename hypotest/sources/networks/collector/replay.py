@@ -38,6 +38,7 @@ class NetworkReplay:
     ) -> None:
         self._workspace = workspace
         self._experiment = experiment
+        self._evaluations = [evaluation.as_far_as_stored() for evaluation in experiment.evaluations]
         self._commands = commands
         # The changed inputs of each command and Python file, keyed by its revision.
         self._changes_by_revision = tracker.changes_by_revision
@@ -52,7 +53,7 @@ class NetworkReplay:
         """Return each finished run, with those of its inputs that may have changed."""
         commands = self._commands
         runs = {job: set(commands.inputs_of(job)) for job in commands.recipes_by_job if commands.find_finished(job)}
-        for evaluation in self._experiment.evaluations:
+        for evaluation in self._evaluations:
             if not evaluation.trials:
                 continue
             changed_inputs = runs.setdefault(Job(evaluation.model, evaluation.seed), set())
@@ -75,9 +76,7 @@ class NetworkReplay:
             if hash_tensors(weights) != self._experiment.inputs.command_checkpoints[job].digest:
                 result.differences.append(f"the command for {job} now writes different weights")
         affected = [
-            evaluation
-            for evaluation in self._experiment.evaluations
-            if evaluation.trials and self._changed_files_of(evaluation)
+            evaluation for evaluation in self._evaluations if evaluation.trials and self._changed_files_of(evaluation)
         ]
         requested_first = sorted(affected, key=lambda evaluation: (evaluation.model, evaluation.seed) not in jobs)
         for evaluation in requested_first:
@@ -104,6 +103,7 @@ class NetworkReplay:
             cells,
             inputs,
             _ReplayStore(folder, self._experiment, self._changed_files),
+            evaluation.budget,
         )
         with (
             compute_settings(self._workspace.execution.threads, inputs.cache.device),

@@ -3,6 +3,7 @@
 An evaluation holds the trials of one network, that is, of one model with one seed.
 """
 
+import dataclasses
 import functools
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
@@ -19,6 +20,8 @@ from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.trial_diagnostics import CLEAN_ACCURACY, TRIAL_DIAGNOSTICS, VANISHED_GRADIENT_COUNT
+from hypotest.trials.example_looks import tabulate_earlier_look, tabulate_scored_looks
+from hypotest.trials.manifest import Manifest
 from hypotest.trials.measurements import (
     BLOCK_SUMS_SCHEMA,
     CLASS_MEAN_DETAIL,
@@ -28,10 +31,47 @@ from hypotest.trials.measurements import (
     LAYER_DRIFT_DETAIL,
     TRIAL_COLUMNS,
     TRIALS_SCHEMA,
+    Measurements,
 )
 
 _NO_BATCHES = 0
 """The value of the column "batch" for ordinary blocks, as opposed to blocks that keep whole batches together."""
+
+
+def build_measurements(
+    evaluations: Sequence[NetworkEvaluation],
+    inputs: CheckedInputs,
+    cells_with_blocks: Container[Cell],
+    manifest: Manifest,
+) -> Measurements:
+    """Return all tables with their manifest. Under looks over examples, the details also hold the earlier looks."""
+
+    def tabulate(evaluations: Sequence[NetworkEvaluation]) -> Measurements:
+        return Measurements(
+            build_trials_table(evaluations),
+            build_examples_table(evaluations, inputs),
+            manifest,
+            build_details_table(evaluations, inputs),
+            build_blocks_table(evaluations, inputs, cells_with_blocks),
+        )
+
+    measurements = tabulate(evaluations)
+    if inputs.design.looks_count_examples:
+        details = [] if measurements.details is None else [measurements.details]
+        details.append(
+            tabulate_scored_looks(
+                {
+                    (cell, evaluation.seed): evaluation.scored_looks(cell)
+                    for evaluation in evaluations
+                    for cell in evaluation.cells
+                }
+            )
+        )
+        for size in inputs.design.plan.analysis.looks:
+            earlier = tabulate([evaluation.at_earlier_look(size) for evaluation in evaluations])
+            details.append(tabulate_earlier_look(size, earlier))
+        measurements = dataclasses.replace(measurements, details=pl.concat(details))
+    return measurements.with_hashes()
 
 
 def build_trials_table(evaluations: Sequence[NetworkEvaluation]) -> pl.DataFrame:
@@ -59,7 +99,7 @@ def build_examples_table(evaluations: Sequence[NetworkEvaluation], inputs: Check
                 continue
             outcome = evaluation.load_trial_tensors(cell)
             if "scores" in outcome:
-                scores = _scores_with_labels(outcome, cell, inputs).with_row_index("example")
+                scores = _scores_with_labels(outcome, evaluation, cell, inputs)
                 frames.append(_with_trial_columns(scores, evaluation, cell, EXAMPLES_SCHEMA))
     return pl.concat([EXAMPLES_SCHEMA.to_frame(), *frames]) if inputs.design.cells_with_example_scores else None
 
@@ -93,7 +133,8 @@ def build_blocks_table(
                 trials.append((*cell, evaluation.seed, _NO_BATCHES))
             elif "scores" in outcome:
                 for batch_size in (_NO_BATCHES, *batch_sizes[cell]):
-                    tables.append(sum_by_block(outcome["scores"], block_indices(evaluation.model, split, batch_size)))
+                    blocks = block_indices(evaluation.model, split, batch_size)[evaluation.scored_positions(cell)]
+                    tables.append(sum_by_block(outcome["scores"], blocks))
                     trials.append((*cell, evaluation.seed, batch_size))
     if not trials:
         return None
@@ -152,7 +193,7 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
         if cell in design.cells_shown_by_class and "scores" in outcome:
             # A measure of input gradients gives no score to an example whose gradient vanishes. Leave those out.
             scores = pl.col("value").drop_nans() if VANISHED_GRADIENT_COUNT in outcome else pl.col("value")
-            means = _scores_with_labels(outcome, cell, inputs).group_by(index="label").agg(scores.mean())
+            means = _scores_with_labels(outcome, evaluation, cell, inputs).group_by(index="label").agg(scores.mean())
             yield means.sort("index").with_columns(part=pl.lit(CLASS_MEAN_DETAIL))
 
     frames = []
@@ -165,9 +206,14 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
     return pl.concat(frames) if frames else None
 
 
-def _scores_with_labels(outcome: MeasureResult, cell: Cell, inputs: CheckedInputs) -> pl.DataFrame:
-    labels = select_split(inputs.data[cell.model], inputs.catalog.measure(cell).split).labels
-    return pl.DataFrame({"value": outcome["scores"].double().numpy(), "label": labels.cpu().numpy()})
+def _scores_with_labels(
+    outcome: MeasureResult, evaluation: NetworkEvaluation, cell: Cell, inputs: CheckedInputs
+) -> pl.DataFrame:
+    """Return the score, the label and the position in its split of each example that a trial scores."""
+    labels = select_split(inputs.data[cell.model], inputs.catalog.measure(cell).split).labels.cpu()
+    positions = torch.arange(len(labels))[evaluation.scored_positions(cell)]
+    columns = {"example": positions, "value": outcome["scores"].double(), "label": labels[positions]}
+    return pl.DataFrame({name: column.numpy() for name, column in columns.items()})
 
 
 def _with_trial_columns(
