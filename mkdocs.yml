@@ -72,6 +72,7 @@ nav:
           - reference/networks.md
           - reference/conditions.md
           - reference/ablations.md
+          - reference/directions.md
           - reference/unlearning.md
           - reference/attacks.md
       - Running and checking:
