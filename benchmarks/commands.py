@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,13 +28,14 @@ data: {{path: $DATA, normalize: {{mean: [0.485, 0.456, 0.406], std: [0.229, 0.22
 models: {{public: {{architecture: resnet20, checkpoint: $CHECKPOINT}}}}
 conditions:
   global: {{}}
-  swap: {{estimator: ema, sweep: {{swap: [same_class, wrong_class, random_class]}}}}
-  only: {{swap: same_class, estimator: ema, sweep: {{only: [mean, variance]}}}}
-  layer: {{swap: same_class, estimator: ema, sweep: each_layer}}
+  swap: {{sweep: {{swap: [same_class, wrong_class, random_class]}}}}
+  only: {{swap: same_class, sweep: {{only: [mean, variance]}}}}
+  layer: {{swap: same_class, sweep: each_layer}}
 analysis: {{unit: example}}
 hypotheses: {{harm: {CLAIM % '"swap[same_class] < swap[wrong_class]"'}}}
 show: {{all: {{measure: accuracy, terms: [global, swap, only, layer]}}}}
 """
+BATTERY_WITH_LOOKS = BATTERY.replace("unit: example", "unit: example, looks: [250, 1000, 4000]")
 SCRIPT = """
 import io, sys, numpy, polars, torch
 from pathlib import Path
@@ -62,7 +64,7 @@ class Checkout:
         folder.mkdir()
         (folder / "table.csv").write_text("\n".join(["model,seed,accuracy", *rows]))
         quoted = {name: json.dumps(path) for name, path in files.items()}
-        for name, text in (("table", TABLE), ("battery", BATTERY)):
+        for name, text in (("table", TABLE), ("battery", BATTERY), ("looks", BATTERY_WITH_LOOKS)):
             (folder / f"{name}.yaml").write_text(Template(text).safe_substitute(quoted))
         shutil.copy(ROOT / "preregistrations/digits.yaml", folder)
 
@@ -72,6 +74,9 @@ class Checkout:
             [sys.executable, *arguments], cwd=self._folder, env=self._variables, check=True, capture_output=True
         )
         return time.perf_counter() - start
+
+    def forget_decoded_images(self) -> None:
+        shutil.rmtree(self._folder / "cache/decoded")
 
     def hypotest(self, verb: str, plan: str) -> float:
         if verb == "run":
@@ -95,20 +100,26 @@ def main() -> None:
 
         def row(title: str, verb: str, plan: str) -> float:
             ours, *theirs = (checkout.hypotest(verb, plan) for checkout in checkouts)
-            told = "".join(f"{seconds:8.1f} s there, {ours / seconds:.2f} of that" for seconds in theirs)
-            print(f"{title:44}{ours:7.1f} s{told}", flush=True)
+            comparison = "".join(f"{seconds:8.1f} s there, {ours / seconds:.2f} of that" for seconds in theirs)
+            print(f"{title:44}{ours:7.1f} s{comparison}", flush=True)
             return ours
 
         row("a small table, a machine's first run", "run", "table")
         if files:
             ours = row("the battery, with the decoding", "run", "battery")
+            checkouts[0].forget_decoded_images()
+            with_looks = checkouts[0].hypotest("run", "looks")
+            print(f"{'the same with looks over examples':44}{with_looks:7.1f} s", flush=True)
             script = checkouts[0].python("-c", SCRIPT, files["DATA"], files["CHECKPOINT"])
-            print(f"{'the script by hand, with the decoding':44}{script:7.1f} s, {script / ours:.2f} times as long")
+            print(f"{'the script by hand, with the decoding':44}{script:7.1f} s")
+            print(f"hypotest is {script / ours:.2f} times as fast, and {script / with_looks:.2f} times with looks.")
             return
         row("a small table", "run", "table")
         row("its report again", "report", "table")
         alone = row("the digits study", "run", "digits")
         row("its report again", "report", "digits")
+        import_seconds = statistics.median(checkouts[0].python("-c", "import pymc") for _ in range(5))
+        print(f"Importing PyMC takes {import_seconds:.2f} s, and the study {alone / import_seconds:.1f} times as long.")
         stack.callback(subprocess.Popen([sys.executable, "-c", "while True: pass"]).kill)
         beside = row("the digits study beside a busy process", "run", "digits")
         print(f"Beside it, the study takes {beside / alone:.2f} times as long.")
