@@ -9,6 +9,7 @@ Modules with public functions:
 - `plan_check`: `check` validates a plan and estimates its cost and statistical power.
 - `pipeline`: `run` and `report` collect trials, judge them and write the report.
 - `comparison`: `compare` judges existing results without a plan file.
+- `measurement`: `measure` tries conditions on a module in memory, without a plan file.
 - `verification`: `verify` recomputes a report from the files attached to it.
 - `reproduction`: `reproduce` makes a report's runs again, and compares them with the attached trials.
 - `report_export`: `export` writes a report's table, summary and figures as separate files.
@@ -27,6 +28,7 @@ Heavy libraries are imported inside the functions that need them, so that a mist
 """
 
 from hypotest.study.comparison import CompareResult, compare
+from hypotest.study.measurement import Measurement, measure
 from hypotest.study.pipeline import Result, report, run
 from hypotest.study.plan_check import Check, check
 from hypotest.study.registration import Registration, amend, new, register
@@ -38,6 +40,7 @@ __all__ = [
     "Check",
     "CompareResult",
     "Export",
+    "Measurement",
     "Registration",
     "Reproduction",
     "ReproductionPreview",
@@ -47,6 +50,7 @@ __all__ = [
     "check",
     "compare",
     "export",
+    "measure",
     "new",
     "register",
     "report",

@@ -73,9 +73,7 @@ def load_dataset(
     # `labels_of` names the Hugging Face model whose class names or tokens the labels refer to, if there is one.
     model = HubRepository(options.labels_of, resolve_path, hub_options.get("labels_of")) if options.labels_of else None
     if model:
-        model.reject_encoder_decoder_generator()  # It must be a classifier or a causal language model.
-        if model.is_causal:
-            require_target_type(ONLY_CLASSES, options.targets, f"the language model {model.reference}")
+        require_supported_model(model, options)
     with ExitStack() as exit_stack:  # Keeps archives open and generators seeded until the images are decoded.
         if options.text and options.path and options.tokenizer:
             tokenizer = HubRepository(options.tokenizer, resolve_path, hub_options.get("tokenizer"))
@@ -95,6 +93,13 @@ def load_dataset(
         return build_dataset(raw, options, device, on_status, model)
 
 
+def require_supported_model(model: HubRepository, options: DataOptions) -> None:
+    """Raise `InputError` unless the model to whose outputs the labels refer can predict the data's targets."""
+    model.reject_encoder_decoder_generator()  # It must be a classifier or a causal language model.
+    if model.is_causal:
+        require_target_type(ONLY_CLASSES, options.targets, f"the language model {model.reference}")
+
+
 def describe_missing_data(options: DataOptions, resolve_path: PathResolver) -> str | None:
     """Return a description of the missing file or download, or None if the data is available locally."""
     data_path = parse_function_reference(options.function).file if options.function else options.path
@@ -111,10 +116,13 @@ def build_dataset(
     device: torch.device,
     on_status: StatusCallback,
     model: HubRepository | None = None,
+    *,
+    allows_any_sample: bool = False,
 ) -> Dataset:
     """Turn a reader's result into a `Dataset`: split it if necessary, check the labels and convert the inputs.
 
-    `model` is the Hugging Face model whose outputs the labels refer to, if there is one.
+    `model` is the Hugging Face model whose outputs the labels refer to, if there is one. `allows_any_sample` permits a
+    single example or a single class, which can be scored although nothing can be trained or tested on it.
     """
     if options.cluster and raw.train.cluster_names is None:
         raise InputError(
@@ -163,7 +171,10 @@ def build_dataset(
         notes.append(Note("classes_matched_by_name", "The classes are matched to the model's outputs by their names."))
         class_names = tuple(id_to_label[output] for output in sorted(id_to_label))
         num_outputs = len(id_to_label)
-    _validate_labels(train, test, notes, needs_two_classes=has_classes and not model)
+    if not allows_any_sample:
+        _validate_labels(train, test, notes, needs_two_classes=has_classes and not model)
+    elif has_classes:  # Even if all labels are 0, a network's single output must be read as the logit of class 1.
+        num_outputs = max(num_outputs, 2)
     value_kind: ValueKind
     if records:
         images = []

@@ -61,11 +61,11 @@ def build_from_transformers(
         )
     if not (model.pretrained or is_causal):
         config.num_labels = classes
-    config.use_cache = config.get_text_config().use_cache = False
-    if head_type == "SequenceClassification" and getattr(config, "pad_token_id", None) is None:
-        # A decoder classifies from the last token that is not padding, so it needs a padding id. Only training batches
-        # are ever padded. A model that is not trained gets the id -1, which matches no token.
-        config.pad_token_id = data.records.pad_token_id if model.train and data and data.records else -1
+    configure_model(
+        config,
+        is_text_classifier=head_type == "SequenceClassification",
+        training_pad_token_id=data.records.pad_token_id if model.train and data and data.records else None,
+    )
     if loads_weights:
         module = _load_pretrained(model, repository, f"AutoModelFor{head_type}", config)
     else:
@@ -74,6 +74,15 @@ def build_from_transformers(
     if not takes_images:
         return module, _NO_NORMALIZATION
     return module, _published_normalization(repository, model) if loads_weights else None
+
+
+def configure_model(config: Any, *, is_text_classifier: bool, training_pad_token_id: int | None = None) -> None:
+    """Turn off a model's cache of keys and values, and give a text classifier a padding id if it has none."""
+    config.use_cache = config.get_text_config().use_cache = False
+    if is_text_classifier and getattr(config, "pad_token_id", None) is None:
+        # A decoder classifies from the last token that is not padding, so it needs a padding id. Only training batches
+        # are ever padded. A model that is not trained gets the id -1, which matches no token.
+        config.pad_token_id = -1 if training_pad_token_id is None else training_pad_token_id
 
 
 def hash_model_config(repository: HubRepository) -> str:

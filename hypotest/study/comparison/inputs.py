@@ -16,6 +16,7 @@ from typing import Any
 
 from hypotest.plan.patterns import PathPattern
 from hypotest.spec.errors import InputError
+from hypotest.study.measurement.result import FRAME_COLUMNS
 
 _FILE_COLUMN = "file"
 """The column that tells the files apart, if several are listed."""
@@ -55,19 +56,33 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
         return TableInput(paths[0]) if len(paths) == 1 else _from_files([Path(path) for path in paths])
     # The frames are recognised by their methods, so that pandas need not be installed or imported.
     if hasattr(results, "write_csv"):
+        default_options = _find_roles_from_measure(results)
         if any(dtype.is_nested() for dtype in results.dtypes):
-            return TableInput("results.jsonl", results.write_ndjson().encode())
-        return TableInput("results.csv", results.write_csv().encode())
+            return TableInput("results.jsonl", results.write_ndjson().encode(), default_options)
+        return TableInput("results.csv", results.write_csv().encode(), default_options)
     if hasattr(results, "to_csv") and hasattr(results, "columns"):
         # An index without a name that only numbers the rows is no part of the results.
         has_labels = any(results.index.names) or results.index.dtype.kind not in "iu"
-        return TableInput("results.csv", results.to_csv(index=has_labels).encode())
+        return TableInput("results.csv", results.to_csv(index=has_labels).encode(), _find_roles_from_measure(results))
     raise InputError(
         f"these results cannot be compared, because they are of the type {type(results).__name__}.",
         "Pass a path or a pattern, a list of paths, a polars or pandas DataFrame, or a mapping such as "
         '{"ours": [76.9, 76.5], "base": [76.1, 75.8]}.',
         code="unsupported_results",
     )
+
+
+def _find_roles_from_measure(frame: Any) -> dict[str, str]:
+    """Return the options that pair the scores by example, if the frame has all columns that `measure` returns."""
+    if not set(FRAME_COLUMNS) <= set(frame.columns):
+        return {}
+    # A missing entry is None or NaN. All are missing if the frame's measures have no scores for single examples.
+    examples, clusters = (
+        {entry for entry in frame[column].unique() if entry is not None and entry == entry}
+        for column in ("example", "cluster")
+    )
+    roles = {"example": "example"} if examples else {}
+    return roles | ({"cluster": "cluster"} if len(clusters) < len(examples) else {})
 
 
 def _require_same_order(runs_by_model: Mapping[Any, Any]) -> None:

@@ -46,7 +46,7 @@ NumberedRows = list[tuple[int, dict[str, Any]]]
 """Each row with its line number in the file or, if the format has no lines, its position counted from 1."""
 
 
-class _LocatedRow(NamedTuple):
+class LocatedRow(NamedTuple):
     """A row of a table, with the file and the line that it comes from."""
 
     file: str
@@ -71,7 +71,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
     """
     assert options.text
     first_text_column = options.text[0]  # Pairs of texts have two columns.
-    rows_by_split: dict[str, list[_LocatedRow]] = {}
+    rows_by_split: dict[str, list[LocatedRow]] = {}
     # `group_files_by_split` and `validate_shards` do not parse the files, so they suit formats other than Parquet too.
     for split, files in parquet.group_files_by_split(_find_table_files(path), path).items():
         parquet.validate_shards(files, split)
@@ -79,7 +79,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
             for line, row in _read_rows(file, first_text_column):
                 # If the name of the file gives no split, a column called "split" may give one for each row.
                 row_split = split or infer_split(str(row.get("split", "")))
-                rows_by_split.setdefault(row_split, []).append(_LocatedRow(str(file), line, row))
+                rows_by_split.setdefault(row_split, []).append(LocatedRow(str(file), line, row))
     if not rows_by_split:
         raise InputError(f"{path} has no rows.", "Check that the file is complete.", code="empty_data")
     if NO_SPLIT in rows_by_split and len(rows_by_split) > 1:
@@ -90,6 +90,17 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
             'Put "train", "validation" or "test" in the name of each file, or in a column called "split".',
             code="row_without_split",
         )
+    return read_text_rows(rows_by_split, path, options, tokenizer, are_prompts)
+
+
+def read_text_rows(
+    rows_by_split: dict[str, list[LocatedRow]],
+    path: Path | str,
+    options: DataOptions,
+    tokenizer: HubRepository,
+    are_prompts: bool,
+) -> RawDataset:
+    """Do the work of `read_text_table` for rows that have been parsed. Messages say that they come from `path`."""
     first_row = next(iter(rows_by_split.values()))[0]
     label_column = _choose_label_column(first_row.file, first_row.values, options)
     test_labels = (test_row.values.get(label_column) for test_row in rows_by_split.get("test", ()))

@@ -1,0 +1,156 @@
+"""Take a plan's module, data, functions and vectors from memory instead of from files."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.data.raw import no_status
+from hypotest.lab.data.readers.in_memory import load_in_memory_dataset
+from hypotest.lab.direction_files import to_direction
+from hypotest.lab.in_memory_functions import InMemoryFunctions
+from hypotest.lab.in_memory_repository import InMemoryRepository, get_module_device, is_transformers_model
+from hypotest.lab.models.building import list_network_submodules, speed_up_linear_layers, wrap_module
+from hypotest.lab.models.inspection.copying import copy_module
+from hypotest.lab.models.network import Network
+from hypotest.lab.models.transformers import configure_model
+from hypotest.lab.models.weights.checkpoints import Weights
+from hypotest.plan.design import Design
+from hypotest.plan.schema import Plan
+from hypotest.runner.inputs.function_observer import FunctionObserver
+from hypotest.sources.networks.collector.cache import ResourceCache
+from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.sources.networks.in_memory_objects import CHECKPOINT, MODEL_NAME, InMemoryObjects
+from hypotest.spec.conditions.network_structure import ModuleInfo
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, locate_errors_under
+from hypotest.spec.models import ModelOptions
+
+MAX_COPIED_BYTES = 2**26
+"""The parameters of a module are copied up to this total size. Those of a larger one are read where they are."""
+
+
+class _NoObserver(FunctionObserver):
+    """Records nothing about the files that the user's functions read, because no result is stored."""
+
+    def __init__(self) -> None:
+        pass
+
+    def skip_reads_of_many_data_files(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return nullcontext()
+
+
+class InMemoryCache(ResourceCache):
+    """The dataset, the network and the functions of a plan whose placeholders stand for `objects`.
+
+    A real path in a condition is read as usual, relative to the current folder.
+
+    Args:
+        plan: The plan, which has a single model.
+        objects: What its placeholders stand for.
+        device: The device to run on, or None for that of the module.
+    """
+
+    def __init__(self, plan: Plan, objects: InMemoryObjects, device: str | None) -> None:
+        _require_usable_module(objects.module)
+        module_device = get_module_device(objects.module)
+        device = device or ("mps" if module_device.type == "mps" else str(module_device))  # MPS takes no index.
+        super().__init__(Path(), device, no_status, _NoObserver(), may_download=True)
+        self._objects = objects
+        self._model = plan.models[MODEL_NAME]
+        self.user_code = InMemoryFunctions(self.resolve_path, objects.functions)
+        self._vectors = {placeholder: _to_vector(vector) for placeholder, vector in objects.vectors.items()}
+        self._shares_weights = sum(weight.nbytes for weight in objects.module.parameters()) > MAX_COPIED_BYTES
+
+    @cached_property
+    def network(self) -> Network:
+        """The network, which is built and inspected only once because no step changes it."""
+        with locate_errors_under("models", MODEL_NAME):
+            network = wrap_module(self._module, self._model, self._data, shares_weights=True)
+            if is_transformers_model(self._module):
+                speed_up_linear_layers(network, self._data)
+        return network
+
+    @cached_property
+    def _module(self) -> nn.Module:
+        """A copy of the user's module in eval mode. The user's own is never run."""
+        module = copy_module(self._objects.module, share_weights=self._shares_weights)
+        module.eval()
+        if is_transformers_model(module):
+            configure_model(module.config, is_text_classifier="SequenceClassification" in type(module).__name__)
+        return module
+
+    @cached_property
+    def _data(self) -> Dataset:
+        objects = self._objects
+        with locate_errors_under("models", MODEL_NAME, "data"):
+            return load_in_memory_dataset(
+                objects.data,
+                objects.train,
+                self._model.data,
+                InMemoryRepository(self._module, objects.tokenizer),
+                self.device,
+                listed_clusters=objects.listed_clusters,
+                is_normalization_given="normalize" in objects.data_options,
+            )
+
+    def load_dataset(self, options: DataOptions) -> Dataset:
+        return self._data if options == self._model.data else super().load_dataset(options)
+
+    def load_direction(self, path: str) -> torch.Tensor:
+        return self._vectors[path] if path in self._vectors else super().load_direction(path)
+
+    def missing_path(self, options: DataOptions) -> str | None:
+        return None if options == self._model.data else super().missing_path(options)
+
+    def find_norm_layers(self, plan: Plan) -> dict[str, tuple[str, ...]]:
+        return {MODEL_NAME: self.network.norm_layer_names}
+
+    def _list_submodules(
+        self, model: ModelOptions, data: Dataset | None, patterns: Sequence[str]
+    ) -> tuple[ModuleInfo, ...]:
+        return list_network_submodules(self.network, patterns)
+
+
+class InMemoryInputs(CheckedInputs):
+    """The validated inputs of a design, in which every seed has the network of an `InMemoryCache`."""
+
+    def __init__(self, design: Design, cache: InMemoryCache) -> None:
+        self._network = cache.network
+        super().__init__(design, cache)
+
+    def create_network(
+        self, model: str, seed: int, weights: Weights | None = None, weights_label: object = ""
+    ) -> Network:
+        return self._network
+
+    def _load(self, name: str, seed: int) -> tuple[Network, str, Path | str]:
+        # There is only one set of weights, so a constant identifies it as well as a hash would, and takes no time.
+        return self._network, CHECKPOINT, CHECKPOINT
+
+
+def _require_usable_module(module: Any) -> None:
+    if not isinstance(module, nn.Module):
+        description = f"the class {module.__name__}" if isinstance(module, type) else f"of type {type(module).__name__}"
+        raise InputError(
+            f"module is {description}, but must be an instance of torch.nn.Module.",
+            "Pass the network first and the examples second.",
+            code="not_a_module",
+        )
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise InputError(
+                f'the tensor "{name}" of the module has no values, because it is lazy or on the meta device.',
+                "Load all weights of the module first.",
+                code="module_without_weights",
+            )
+
+
+def _to_vector(vector: Any) -> torch.Tensor:
+    return to_direction(vector if isinstance(vector, torch.Tensor) else np.asarray(vector), "the vector")

@@ -1,0 +1,31 @@
+"""A store of tensors that writes no files."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import torch
+
+from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
+
+
+class InMemoryStore(TensorStore):
+    """Keeps the statistics and scores of one call of `hypotest.measure`."""
+
+    def __init__(self) -> None:
+        super().__init__(Path())
+        self._artifacts: dict[str | None, Artifact] = {}
+
+    def get(self, key: str | None) -> Artifact | None:
+        return self._artifacts.get(key)
+
+    def put(
+        self, key: str, tensors: Mapping[str, torch.Tensor], version: str, device: str = "", *, replace: bool = False
+    ) -> Artifact:
+        copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+        # Only weights are looked up by their hash, and no weights are made here.
+        self._artifacts[key] = Artifact(copies, digest="", version=version, device=device)
+        return self._artifacts[key]
+
+    def exclusive_access(self, key: str, on_wait: Callable[[], None]) -> AbstractContextManager[None]:
+        return nullcontext()

@@ -1,0 +1,16 @@
+"""`measure`, which tries conditions on a module in memory without a plan file.
+
+It writes an ordinary plan that only shows its conditions, and runs it with the same validation and the same engine as
+`run`. Start reading at `measuring`.
+
+- `plan_text` writes the plan, with placeholders for the module, the data, functions and vectors.
+- `errors` rewords the errors of that plan, which the user has never seen, in terms of the call's arguments.
+- `result` has the object and the data frame that `measure` returns.
+
+`hypotest.sources.networks.collector.in_memory` runs the trials.
+"""
+
+from hypotest.study.measurement.measuring import measure
+from hypotest.study.measurement.result import Measurement
+
+__all__ = ["Measurement", "measure"]

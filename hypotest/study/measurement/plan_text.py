@@ -1,0 +1,232 @@
+"""Write the plan for a call of `measure`, and read it as any other plan is read.
+
+The plan is written as JSON, which is valid YAML. It shows each condition that is asked for, and tests nothing.
+"""
+
+import json
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hypotest.plan.names import lookup_name, suggest_known_names
+from hypotest.plan.predictions.grammar import REDUCTIONS
+from hypotest.plan.reading.file import PlanFile
+from hypotest.plan.reading.loading import load_plan
+from hypotest.plan.schema import Plan
+from hypotest.sources.networks import in_memory_objects as placeholders
+from hypotest.sources.networks.in_memory_objects import InMemoryObjects, get_function_name
+from hypotest.spec.conditions import STEP_KINDS
+from hypotest.spec.conditions.direction import DirectionStep
+from hypotest.spec.data import DataOptions
+from hypotest.spec.errors import InputError, suggest_choices
+from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.functions import is_function_reference, parse_function_reference
+from hypotest.spec.options import to_yaml_key, writable_fields
+
+DATA_KEYS = tuple(
+    to_yaml_key(field.name)
+    for field in writable_fields(DataOptions)
+    # These say where the examples and the tokenizer are, and which examples are tested. The arguments do that instead.
+    if field.name not in ("name", "path", "function", "options", "tokenizer", "labels_of", "test_share")
+)
+"""The keys of a plan's `data` that `measure` takes as keyword arguments."""
+_OWN_KEYWORDS = ("conditions", "train", "tokenizer", "seed", "splits", "features", "accept", "device")
+_STEP_KEYS = {kind.yaml_key for kind in STEP_KINDS}
+_VECTOR_KEYS = {kind.extra_data_keys[0] for kind in STEP_KINDS if issubclass(kind, DirectionStep)}
+_UNCHANGED_NAME = "intact"
+
+
+def build_plan(
+    objects: InMemoryObjects,
+    *,
+    condition: Any,
+    conditions: Any,
+    measure: Any,
+    seeds: Sequence[Any],
+    splits: Any,
+    features: Any,
+    accept: Any,
+) -> Plan:
+    """Return the plan for the arguments of `measure`. The functions and vectors in them are added to `objects`.
+
+    Raises:
+        InputError: If an argument is not valid.
+    """
+    if not isinstance(conditions, Mapping | None) or conditions == {}:
+        raise InputError(
+            "conditions must be a dict from names to conditions, with at least one entry.",
+            'Write conditions={"intact": {}, "ablated": {...}}. Pass a list of steps as condition.',
+            code="not_a_mapping",
+        )
+    entries = _ConditionEntries(conditions or {})
+    measured = list(conditions) if condition is None and conditions else [entries.add(condition)]
+    measures = _name_measures(measure)
+    values = {
+        "format": 1,
+        "data": _build_data_section(objects),
+        "seeds": seeds,
+        "splits": splits,
+        "models": {
+            placeholders.MODEL_NAME: {
+                "architecture": placeholders.ARCHITECTURE,
+                "checkpoint": placeholders.CHECKPOINT,
+                "features": features,
+            }
+        },
+        "conditions": entries.by_name,
+        "measures": measures,
+        "accept": accept,
+        # A plan needs a hypothesis in order to be read. This one names nothing, and is removed below.
+        "hypotheses": {"placeholder": {"predict": "1 > 0"}},
+        "show": {"measure": {"terms": [f"`{name}`" for name in measured], "measure": list(measures)}},
+    }
+    text = json.dumps(_to_plan_value(values, "", objects), indent=0)
+    return replace(load_plan(PlanFile(Path("measure.yaml"), text.encode())), hypotheses={})
+
+
+def _build_data_section(objects: InMemoryObjects) -> dict[str, Any]:
+    for key in objects.data_options:
+        if key not in DATA_KEYS:
+            remedy = suggest_choices(key, (*DATA_KEYS, *_OWN_KEYWORDS), "Its keyword arguments are")
+            raise InputError(f'measure has no argument "{key}".', remedy, code="unknown_option")
+    section: dict[str, Any] = {"test_share": 1} if objects.train is None else {}
+    if objects.tokenizer is not None:
+        section |= {"path": placeholders.TEXT_TABLE, "text": "text", "tokenizer": placeholders.TOKENIZER}
+    elif "text" in objects.data_options:
+        raise InputError("text is given, but no tokenizer.", "Pass tokenizer= too.", code="missing_tokenizer")
+    else:
+        section |= {"function": placeholders.DATA_FUNCTION, "normalize": "none"}
+    section |= objects.data_options
+    if objects.listed_clusters is not None:
+        section["cluster"] = "cluster"
+    return section
+
+
+class _ConditionEntries:
+    """The entries of the plan's `conditions`.
+
+    In a plan, one condition refers to another only by name. A condition that the caller writes in place, in a list of
+    steps or under `like` or `from`, therefore gets an entry of its own.
+    """
+
+    def __init__(self, named_conditions: Mapping[str, Any]) -> None:
+        self.by_name: dict[str, Any] = dict.fromkeys(named_conditions)  # The caller's names are reserved first.
+        self._given_names = list(map(str, named_conditions))
+        for name, condition in named_conditions.items():
+            self.by_name[name] = self._to_entry(condition)
+
+    def add(self, condition: Any) -> str:
+        """Return the name of a condition, after giving it an entry unless it is a name already."""
+        if isinstance(condition, str):
+            if not lookup_name(strip_sweep_label(condition), self._given_names):
+                remedy = 'Write a step as a dict, such as {"swap": "same_class"}, or define the name under conditions.'
+                if self._given_names:
+                    remedy = suggest_known_names(condition, "condition", self._given_names, "The given")
+                raise InputError(f'there is no condition "{condition}".', remedy, code="unknown_condition")
+            return condition
+        name = _make_unique(_name_condition(condition), self.by_name)
+        self.by_name[name] = None
+        self.by_name[name] = self._to_entry(condition)
+        return name
+
+    def _to_entry(self, condition: Any) -> Any:
+        if isinstance(condition, str):
+            return [self.add(condition)]
+        if isinstance(condition, list | tuple):
+            return [self.add(step) for step in condition]
+        if not isinstance(condition, Mapping | None):
+            remedy = (
+                'Write a step as a dict, such as {"swap": "same_class"}, {"modify": function} or {"add": vector}. '
+                "Inputs and labels go together in one argument, as (inputs, labels)."
+            )
+            problem = f"a condition is of type {type(condition).__name__}, but must be a dict or a list of dicts."
+            raise InputError(problem, remedy, code="not_a_mapping")
+        entry = dict(condition or {})
+        if (
+            entry
+            and all(isinstance(value, Mapping) for value in entry.values())
+            and not entry.keys() & {"sweep", *_STEP_KEYS}
+        ):
+            problem = f"a condition has the keys {format_list(entry)}, which seem to be the names of conditions."
+            raise InputError(problem, "Pass conditions with their names as conditions=.", code="unknown_key")
+        for key in ("like", "from") if entry.get("ablate") == "patch" else ("like",):
+            if isinstance(entry.get(key), Mapping | list | tuple):
+                entry[key] = self.add(entry[key])
+        return entry
+
+
+def _name_condition(condition: Any) -> str:
+    """Name a condition after the key of its step, such as "ablate"."""
+    if not isinstance(condition, Mapping | None):
+        return "condition"
+    if not condition:
+        return _UNCHANGED_NAME
+    swept_keys = condition["sweep"] if isinstance(condition.get("sweep"), Mapping) else ()
+    return next((key for key in (*condition, *swept_keys) if key in _STEP_KEYS), "condition")
+
+
+def _name_measures(measure: Any) -> dict[str, Any]:
+    """Return the entries of the plan's `measures`, each named after its kind or its function."""
+    entries: dict[str, Any] = {}
+    if measure is None:
+        return entries
+    for item in measure if isinstance(measure, list | tuple) and measure else [measure]:
+        entry = item if isinstance(item, Mapping) else {"measure": item}
+        kind = entry.get("measure")
+        if callable(kind):
+            name = get_function_name(kind)
+        elif isinstance(kind, str) and is_function_reference(kind):
+            name = parse_function_reference(kind).name
+        else:
+            name = kind if isinstance(kind, str) and kind.isidentifier() else "measure"
+        entries[_make_unique(name, (*entries, *REDUCTIONS))] = entry
+    return entries
+
+
+def _make_unique(name: str, taken_names: Collection[str]) -> str:
+    """Return `name`, or the first of `name_2`, `name_3` and so on that is not taken."""
+    candidates = (name if number == 1 else f"{name}_{number}" for number in range(1, len(taken_names) + 2))
+    return next(candidate for candidate in candidates if candidate not in taken_names)
+
+
+def _to_plan_value(value: Any, key: str, objects: InMemoryObjects, *, is_argument: bool = False) -> Any:
+    """Return a value as plain dicts, lists and scalars, with placeholders for functions and vectors.
+
+    Args:
+        value: The value to convert.
+        key: The key under which the value stands. For the labelled values of a sweep, this is the key that is swept.
+        objects: Keeps the functions and vectors.
+        is_argument: Whether the value is inside the `options` of a user's function, which must be plain already.
+    """
+    if isinstance(value, Mapping):
+        converted = {}
+        for inner_key, inner_value in value.items():
+            name = str(inner_key.item() if hasattr(inner_key, "item") else inner_key)
+            converted[name] = _to_plan_value(
+                inner_value,
+                key if key in _VECTOR_KEYS and hasattr(inner_value, "shape") else name,
+                objects,
+                is_argument=is_argument or ("options" in name.split(".") and key not in ("conditions", "splits")),
+            )
+        return converted
+    is_number_list = isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value)
+    if key in _VECTOR_KEYS and not is_argument and (hasattr(value, "shape") or is_number_list):
+        return objects.add_vector(value)
+    if isinstance(value, list | tuple | range) or (isinstance(value, set | frozenset) and not is_argument):
+        return [_to_plan_value(item, key, objects, is_argument=is_argument) for item in value]
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    # A function would get a list in place of an array, so an array is converted only if it lists the values of a sweep.
+    if hasattr(value, "tolist") and (not is_argument or key.startswith("options.") or value.ndim == 0):
+        return value.tolist()
+    if callable(value) and not is_argument and key not in ("layers", "among", "features"):
+        return objects.add_function(value)
+    if is_argument:
+        remedy = "Bind other arguments to the function itself, with functools.partial."
+    else:
+        remedy = "Write layers by their names in module.named_modules(), and other values as numbers, texts or lists."
+    raise InputError(f'"{key}" holds a value of type {type(value).__name__}.', remedy, code="invalid_value")
