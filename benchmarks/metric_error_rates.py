@@ -27,6 +27,7 @@ from hypotest.lab.measures.membership import compute_tpr_at_fpr, linearise_tpr_a
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import format_count
 from hypotest.stats.decision import SequentialDesign
 from hypotest.stats.evidence import combine_comparisons
 from hypotest.stats.rule import DecisionRule
@@ -125,6 +126,31 @@ def auroc_scenario(area: float) -> Scenario:
         return to_trial(metrics.auroc(scores, labels, table_blocks(len(labels))))
 
     return Scenario(draw, area, (0, 1))
+
+
+def iou_scenario(n_classes: int, miss_rate: float) -> Scenario:
+    """Objects with log-normal areas, of which some are missed. The size is the expected number of images per class."""
+    presence = 0.1  # The share of the images that show each class.
+    area_spread = 1.2  # The standard deviation of the logarithm of an object's area.
+    recall = 0.95 if miss_rate < 0.1 else 0.8  # The share of its pixels that are found if an object is not missed.
+
+    def draw_counts(random: np.random.Generator, shape: tuple[int, int]) -> NDArray[np.float64]:
+        areas = (random.random(shape) < presence) * random.lognormal(0, area_spread, shape)
+        found = areas * random.beta(20 * recall, 20 * (1 - recall), shape) * (random.random(shape) > miss_rate)
+        spilled = areas * (1 - recall) * random.exponential(0.5, shape)
+        imagined = (random.random(shape) < presence * miss_rate) * random.lognormal(0, area_spread, shape)
+        return np.stack([areas, found, areas + spilled + imagined])
+
+    def draw(random: np.random.Generator, size: int) -> Trial:
+        n_images = round(size / presence)
+        counts = draw_counts(random, (n_images, n_classes))
+        labelled, intersections, unions = counts[:, :, counts[0].any(axis=0)]
+        if not labelled.size:
+            return draw(random, size)
+        return to_trial(metrics.mean_iou(labelled, intersections, unions, np.arange(n_images) % DEFAULT_BLOCK_COUNT))
+
+    _, intersections, unions = draw_counts(np.random.default_rng(0), (POPULATION_SIZE, 1))
+    return Scenario(draw, float(intersections.sum() / unions.sum()), (0, 1))
 
 
 def spearman_scenario(pearson: float) -> Scenario:
@@ -252,6 +278,16 @@ def over_classes(run: Simulation) -> None:
     print_table(run, "positives", (2, 10, 50), {f"`auroc` of {area}": auroc_scenario(area) for area in (0.7, 0.95)})
 
 
+def over_masks(run: Simulation) -> None:
+    scenarios = {}
+    for n_classes in (1, 20, 150):
+        for miss_rate in (0.03, 0.4):
+            name = f"`iou` of {format_count(n_classes, 'class', 'classes')}, with {miss_rate:.0%} of the objects missed"
+            scenarios[name] = iou_scenario(n_classes, miss_rate)
+    # Plans are refused below 5 images per class. The first column shows why.
+    print_table(run, "images per class", (2, 5, 30), scenarios)
+
+
 def over_means(run: Simulation) -> None:
     scenarios = {
         "`rmse`, nearly normal errors": rmse_scenario(100),
@@ -292,5 +328,5 @@ def over_biased_measures(run: Simulation) -> None:
 
 def print_tables(run: Simulation) -> None:
     """Print every table of this file."""
-    for print_part in (over_classes, over_means, over_ranks_and_texts, over_biased_measures):
+    for print_part in (over_classes, over_masks, over_means, over_ranks_and_texts, over_biased_measures):
         print_part(run)

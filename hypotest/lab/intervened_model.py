@@ -61,6 +61,7 @@ class IntervenedModel:
         activation_edits: Changes to activations, such as ablations.
         get_adapted_outputs: Returns a split's outputs from a copy of the network that adapts at test time. None unless
             the condition has an adaptation step.
+        score_adapted_outputs: Applies scorers to those outputs batch by batch, if they are too large to keep.
         apply_other_condition: Given the steps of another condition, returns the same network under those steps instead
             of these. Activation patching takes its activations from such a model, and the KL divergence compares with
             one.
@@ -75,6 +76,7 @@ class IntervenedModel:
     custom_step_effects: tuple[CustomStepEffect, ...] = ()
     activation_edits: tuple[Edit, ...] = ()
     get_adapted_outputs: Callable[[str], torch.Tensor] | None = None
+    score_adapted_outputs: Callable[[str, Mapping[Hashable, Scorer]], dict[Hashable, torch.Tensor]] | None = None
     apply_other_condition: Callable[[tuple[Step, ...]], "IntervenedModel"] | None = None
     _outputs: dict[str, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
     _scores: dict[Hashable, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
@@ -84,7 +86,7 @@ class IntervenedModel:
         return self.get_view(split) if self.get_view else select_split(self.data, split)
 
     def outputs(self, split: str, on_progress: ProgressCallback = no_progress) -> torch.Tensor:
-        """Return the logits as (examples, classes), in the split's order and on its device. The result is cached."""
+        """Return the outputs, with one row for each example of the split, on its device. The result is cached."""
         compute_outputs([self], split, on_progress)
         return self._outputs[split]
 
@@ -101,11 +103,13 @@ class IntervenedModel:
         Otherwise the outputs are scored in chunks by the scorer that `make_scorer` returns. A scorer is a function of
         some examples' logits and of their indices in the split.
         """
+        if cache_key not in self._scores and self.data.target_type.is_per_pixel:
+            compute_outputs([self], split, on_progress, {self: {cache_key: make_scorer()}})
         if cache_key in self._scores:
             return self._scores[cache_key]
         outputs = self.outputs(split, on_progress)
         score = make_scorer()
-        examples_per_chunk = max(1, _LOGITS_PER_CHUNK // outputs.shape[1])
+        examples_per_chunk = max(1, _LOGITS_PER_CHUNK // outputs[0].numel())
         chunks = torch.arange(len(outputs), device=outputs.device).split(examples_per_chunk)
         return torch.cat([score(outputs[index], index) for index in chunks])
 
@@ -199,7 +203,9 @@ def compute_outputs(
         if split in intervened_model._outputs:
             continue
         assert intervened_model.network is models[0].network and intervened_model.get_view is models[0].get_view
-        if intervened_model.get_adapted_outputs:
+        if intervened_model.score_adapted_outputs and intervened_model in scorers:
+            intervened_model._scores.update(intervened_model.score_adapted_outputs(split, scorers[intervened_model]))
+        elif intervened_model.get_adapted_outputs:
             intervened_model._outputs[split] = (
                 intervened_model.get_adapted_outputs(split) / intervened_model.temperature
             )

@@ -35,6 +35,7 @@ class ModelContext(Protocol):
         data: The model's dataset.
         train: The model's training options, or None if the model has none.
         paired_by_example: Whether trials are paired example by example.
+        samples_examples: Whether the analysis treats the scored examples as a random sample.
         refuses_biased_samples: Whether a sample that is too small for an unbiased measure is an error. It is not for
             plans that were locked under the first version of the decision rule.
     """
@@ -43,6 +44,7 @@ class ModelContext(Protocol):
     data: Dataset
     train: TrainOptions | None
     paired_by_example: bool
+    samples_examples: bool
     refuses_biased_samples: bool
 
     def view(self, split: str) -> SplitView:

@@ -7,6 +7,7 @@ corrupted only once for both.
 """
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -123,10 +124,11 @@ def _scorers_for(
 def _should_score_per_batch(condition: Condition, unmodified_model: IntervenedModel) -> bool:
     """Return whether to score each batch at once instead of keeping the outputs.
 
-    This is done for ablations, and for language models, whose outputs would fill the memory.
+    This is done for ablations, and for language models and segmentation, whose outputs would fill the memory.
     """
-    is_language_model = bool(unmodified_model.data.vocabulary_size)
-    return is_language_model or any(step.changes == "activations" for step in steps(condition))
+    data = unmodified_model.data
+    has_large_outputs = bool(data.vocabulary_size) or data.target_type.is_per_pixel
+    return has_large_outputs or any(step.changes == "activations" for step in steps(condition))
 
 
 def _shared_prefix(condition: Condition) -> tuple[Step, ...]:
@@ -153,6 +155,8 @@ def _split_into_passes(
     # channel of each norm layer.
     n_channels = sum(network.get_statistic(name, "mean").numel() for name in network.norm_layer_names)
     row_bytes = 2 * _FLOAT32_BYTES * n_channels
+    data = model_after_prefix.data
+    outputs_per_example = network.n_outputs * (math.prod(data.shape[1:]) if data.target_type.is_per_pixel else 1)
     shared_pass: list[Condition] = []
     # The memory that the current pass needs. Outputs are listed under their condition. Statistics are listed under
     # their `StatisticsRequest`, so that they are counted once if several conditions request the same ones.
@@ -161,12 +165,12 @@ def _split_into_passes(
         requests = [step.statistics_request for step in steps(condition) if isinstance(step, Swap)]
         condition_bytes: dict[object, int] = {}
         for request in requests:
-            n_rows = len(model_after_prefix.data.classes) if request.per_class else 1
+            n_rows = len(data.classes) if request.per_class else 1
             condition_bytes[request] = row_bytes * n_rows
         n_examples = sum(map(split_size, splits_by_condition[condition]))
         # Each example takes its float32 outputs (or a few scores), and an int64 row number for each request.
         floats_per_example = (
-            _ASSUMED_SCORES_PER_EXAMPLE if condition in measures_scored_per_batch else network.n_outputs
+            _ASSUMED_SCORES_PER_EXAMPLE if condition in measures_scored_per_batch else outputs_per_example
         )
         condition_bytes[condition] = n_examples * (_FLOAT32_BYTES * floats_per_example + _INT64_BYTES * len(requests))
 

@@ -5,8 +5,8 @@ number. A block is a set of examples that is left out together when the uncertai
 a `MetricResult`, and raises `InputError` if the sample is too small for a reliable verdict. If a numeric input is not
 finite, as after a diverged training, the value is NaN.
 
-Start with `result.py`. The metrics are in `classification`, `ranking`, `means` and `text`. Importing this package needs
-only NumPy, because `hypotest.lab` uses it and must work where little else is installed.
+Start with `result.py`. The metrics are in `classification`, `ranking`, `means`, `segmentation` and `text`. Importing
+this package needs only NumPy, because `hypotest.lab` uses it and must work where little else is installed.
 """
 
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from hypotest.metrics.classification import accuracy, f1, macro_f1
 from hypotest.metrics.means import pass_all_k, pass_at_k, perplexity, rmse, weighted_mean
 from hypotest.metrics.ranking import auroc, macro_auroc, spearman
 from hypotest.metrics.result import MetricResult, SampleLimits
+from hypotest.metrics.segmentation import mean_iou
 from hypotest.metrics.text import bleu, chrf, wer
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "f1",
     "macro_auroc",
     "macro_f1",
+    "mean_iou",
     "pass_all_k",
     "pass_at_k",
     "perplexity",

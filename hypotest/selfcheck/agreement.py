@@ -20,11 +20,12 @@ from hypotest.lab.data.dataset import Dataset, Split
 from hypotest.lab.device import compute_settings
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
-from hypotest.lab.measures import take_measure
+from hypotest.lab.measures import get_trial_value, take_measure
 from hypotest.lab.models.building import build_network
 from hypotest.lab.models.network import Network
 from hypotest.lab.runner_services import AttackResult
 from hypotest.lab.shared_passes import run_conditions
+from hypotest.lab.targets import get_target_type
 from hypotest.lab.training.loop import train
 from hypotest.lab.unlearning import unlearn
 from hypotest.spec.conditions import Condition, UnchangedCondition
@@ -50,6 +51,7 @@ from hypotest.spec.measures.custom import CustomMeasure
 from hypotest.spec.measures.relearning import Relearning
 from hypotest.spec.models import LigsRegulariser, ModelOptions, TrainOptions
 from hypotest.spec.options import format_1_defaults
+from hypotest.spec.targets import TargetTypeName
 from hypotest.spec.unlearning import METHODS_BY_NAME
 from hypotest.spec.unlearning.base import UnlearningMethod
 from hypotest.spec.unlearning.custom import CustomMethod
@@ -212,6 +214,8 @@ class _CaseRunner:
 
     def run_measure(self, measure: Measure) -> torch.Tensor:
         """Return a measure's per-example scores, or its single value if it has none."""
+        if "classes" not in measure.target_types:
+            return self._train_and_measure(measure, measure.target_types[0])
         # A measure cannot be taken under a per-class swap if it normalises by its own batches, or trains the network.
         needs_unchanged_network = measure.norm_statistics_used == "batch" or measure.trains_network
         condition = CONDITIONS["none" if needs_unchanged_network else "swap, same_class"]
@@ -249,6 +253,23 @@ class _CaseRunner:
 
     def load_corrupted_split(self, step: Corruption, data: Dataset) -> Split:
         raise NotImplementedError("No case reads a file of corrupted images.")
+
+    def _train_and_measure(self, measure: Measure, targets: TargetTypeName) -> torch.Tensor:
+        """Train a network for regression or segmentation on targets made from the images, and return its score."""
+        images = self.data.train.pixels(slice(None)).cpu().numpy()
+        is_bright = images.mean(1) > 0.5
+        arrays = images, is_bright.astype(np.int16) if targets == "masks" else images.mean((2, 3))
+        data = Dataset.from_arrays(arrays, arrays, self.data.device, target_type=get_target_type(targets))
+        model = ModelOptions(
+            architecture="functions.py:build_small_network",
+            options={"targets": targets},
+            train=_TRAIN,
+            data=DataOptions(name="digits"),
+            seeds=(0,),
+        )
+        network = build_network(model, data, seed=0, user_code=self._user_code)
+        train(network, data.train, _TRAIN, seed=0)
+        return torch.tensor(get_trial_value(take_measure(IntervenedModel(network, data, 0), measure, self._user_code)))
 
     def _intervened_models(self, conditions: list[Condition]) -> dict[Condition, IntervenedModel]:
         step_context = StepContext(

@@ -35,6 +35,13 @@ class TinyAttentionNetwork(nn.Module):
         return 8 * logits  # Untrained logits are small, and would give nearly uniform probabilities.
 
 
+def build_small_network(targets: str) -> nn.Module:
+    """Return a network for 9x9 images that predicts three numbers, or else two logits for every second pixel."""
+    body = [nn.Conv2d(3, 6, kernel_size=3, stride=2, padding=1, bias=False), nn.BatchNorm2d(6), nn.Tanh()]
+    head = [nn.Conv2d(6, 2, kernel_size=1)] if targets == "masks" else [nn.Flatten(), nn.Linear(6 * 5 * 5, 3)]
+    return nn.Sequential(*body, *head)
+
+
 def dim_randomly(image: torch.Tensor) -> torch.Tensor:
     """Scale an image by a random factor. This is the function of a `transform` step."""
     return image * torch.rand(())

@@ -18,6 +18,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 from hypotest.spec.formatting import InlineText
 from hypotest.spec.functions import parse_function_reference
 from hypotest.spec.options import Options
+from hypotest.spec.targets import ONLY_CLASSES, TargetTypeName
 
 K = TypeVar("K", bound="Kind")
 
@@ -47,6 +48,11 @@ class Kind(Options, ABC):
         if self.is_custom:
             parse_function_reference(getattr(self, self.yaml_key), self.yaml_key)
             self._freeze_arguments()
+
+    @property
+    def target_types(self) -> tuple[TargetTypeName, ...]:
+        """The target types with which this object works. A plan that uses it with any other is refused."""
+        return ONLY_CLASSES
 
     @classmethod
     def key_choices(cls) -> tuple[str, ...]:

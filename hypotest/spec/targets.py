@@ -7,10 +7,11 @@ Every step, measure and unlearning method lists the target types that it support
 `require_target_type` turns any other use into an error.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 from hypotest.spec.errors import InputError
+from hypotest.spec.formatting import InlineText
 
 TargetTypeName = Literal["classes", "numbers", "masks"]
 
@@ -22,21 +23,45 @@ class TargetTypeInfo(NamedTuple):
         default_measure: The measure of a hypothesis that names none.
         target_phrase: What each example has, for messages.
         loss_phrase: The loss that training minimises and attacks maximise, for reports.
+        count_template: How a report states the number of classes or targets. `{s}` is the ending of a plural.
     """
 
     default_measure: str
     target_phrase: str
     loss_phrase: str
+    count_template: str
 
 
 TARGET_TYPES: dict[TargetTypeName, TargetTypeInfo] = {
-    "classes": TargetTypeInfo("accuracy", "a class for each example", "the cross-entropy"),
-    "numbers": TargetTypeInfo("mse", "numbers as targets", "the mean squared error"),
-    "masks": TargetTypeInfo("iou", "masks as targets", "the mean cross-entropy of the labelled pixels"),
+    "classes": TargetTypeInfo("accuracy", "a class for each example", "the cross-entropy", "{count} classes"),
+    "numbers": TargetTypeInfo("mse", "numbers as targets", "the mean squared error", "{count} numeric target{s}"),
+    "masks": TargetTypeInfo(
+        "iou", "masks as targets", "the mean cross-entropy of the labelled pixels", "masks of {count} classes"
+    ),
 }
 
 ANY_TARGET_TYPE: tuple[TargetTypeName, ...] = tuple(TARGET_TYPES)
 ONLY_CLASSES: tuple[TargetTypeName, ...] = ("classes",)
+
+
+def get_default_measure(target_types: Iterable[TargetTypeName]) -> str:
+    """Return the default measure of a plan whose models have these target types. If they differ, it is accuracy."""
+    names = set(target_types)
+    return TARGET_TYPES[names.pop() if len(names) == 1 else "classes"].default_measure
+
+
+def reword_for_targets(target_types: Iterable[TargetTypeName], text: InlineText) -> InlineText:
+    """Adjust a description that was written for classes to the target types of a plan's models.
+
+    This replaces the loss of an attack, and the stratification of a split. Styled spans are left unchanged.
+    """
+    names = sorted(set(target_types))
+    if isinstance(text, dict) or names == ["classes"]:
+        return text
+    if not isinstance(text, str):
+        return [reword_for_targets(names, part) for part in text]
+    loss = TARGET_TYPES[names[0]].loss_phrase if len(names) == 1 else "the training loss"
+    return text.replace("the cross-entropy of the label", loss).replace("% of each class in", "% in")
 
 
 def require_target_type(

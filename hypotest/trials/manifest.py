@@ -34,7 +34,7 @@ class ModelRecord:
     Attributes:
         data_digest: The hash of the dataset.
         example_shape: The shape of one example.
-        n_classes: The number of classes, or the vocabulary size for text.
+        n_classes: The number of classes, the vocabulary size for text, or the number of targets of a regression.
         example_counts: The number of examples in each split, keyed by its canonical name.
         mean: The per-channel mean that was used to normalise the inputs.
         std: The per-channel standard deviation that was used to normalise the inputs.

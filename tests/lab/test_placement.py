@@ -31,12 +31,11 @@ from hypotest.spec.conditions.statistics import StatisticsSample
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
 from hypotest.spec.data import DataOptions
-from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.measures.membership import Membership
 from hypotest.spec.measures.score import OutputScore
 from hypotest.spec.models import ModelOptions, TrainOptions
 from tests.lab.strict import MixedDevices, OneDevice, lazy_device
-from tests.lab.toys import ABLATIONS, make_step_context, network_of, toy_data, toy_module, under
+from tests.lab.toys import ABLATIONS, CLASS_MEASURES, make_step_context, network_of, toy_data, toy_module, under
 
 ACCURACY = OutputScore(measure="accuracy")
 SWAPS = [
@@ -100,7 +99,7 @@ def test_conditions_that_share_a_sweep_stay_on_the_device(lazy, monkeypatch):
         assert [intervened_model.outputs("test").device for _, intervened_model in intervened_models] == [lazy] * 5
 
 
-@pytest.mark.parametrize("measure", BUILT_IN_MEASURES.values(), ids=BUILT_IN_MEASURES)
+@pytest.mark.parametrize("measure", CLASS_MEASURES.values(), ids=CLASS_MEASURES)
 def test_splits_conditions_and_measures_mix_no_devices(lazy, measure):
     part = "test/part 0.0 0.5"
     steps = (

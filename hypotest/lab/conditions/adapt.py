@@ -10,7 +10,7 @@ training split, even if only a part of it is scored. The batches are fixed, and 
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import torch
 from torch import nn
@@ -28,6 +28,7 @@ from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.models.inspection.tracing import find_norm_layers, tensors_differ
 from hypotest.lab.models.network import Network
+from hypotest.lab.passes.ablations import Scorer
 from hypotest.lab.passes.edits import apply_edits, get_site_layouts
 from hypotest.lab.passes.grouped import write_rows
 from hypotest.lab.randomness import seed_global_generators, shuffled_order
@@ -55,23 +56,45 @@ def _apply_adaptation(
 ) -> IntervenedModel:
     """Return the model with its outputs taken from an adapting copy of the network."""
 
-    @functools.cache
-    def compute_stream_outputs(whole_split: str) -> torch.Tensor:
+    def get_stream(whole_split: str) -> tuple[SplitView, list[torch.Tensor]]:
+        """Return the examples of the training or the test split, and their batches in the order of this seed."""
         split_view = intervened_model.view(whole_split)
         batch_numbers = torch.from_numpy(example_batch_indices(len(split_view), step.batch))
         positions_by_batch = batch_numbers.argsort(stable=True).to(split_view.ids.device)
         batch_sizes = batch_numbers.bincount().tolist()
         batches = positions_by_batch.split(batch_sizes)
         order = shuffled_order(len(batches), intervened_model.seed, f"stream/{whole_split}", torch.device("cpu"))
-        return _run_stream(
-            step, intervened_model, split_view, [batches[position] for position in order.tolist()], context
-        )
+        return split_view, [batches[position] for position in order.tolist()]
+
+    @functools.cache
+    def compute_stream_outputs(whole_split: str) -> torch.Tensor:
+        return _run_stream(step, intervened_model, *get_stream(whole_split), context)
 
     def get_outputs(split: str) -> torch.Tensor:
         stream_outputs = compute_stream_outputs(parse_canonical_split(split).whole_split)
         return stream_outputs[select_split(intervened_model.data, split).ids]
 
-    return dataclasses.replace(intervened_model, get_adapted_outputs=get_outputs)
+    def score_outputs(split: str, scorers: Mapping[Hashable, Scorer]) -> dict[Hashable, torch.Tensor]:
+        scored_view = select_split(intervened_model.data, split)
+        positions = scored_view.get_positions_by_id()
+        scores: dict[Hashable, torch.Tensor] = {}
+
+        def score_batch(ids: torch.Tensor, outputs: torch.Tensor) -> None:
+            is_scored = positions[ids] < len(scored_view)
+            index = positions[ids][is_scored]
+            if not len(index):
+                return
+            for key, scorer in scorers.items():
+                scores[key] = write_rows(scores.get(key), len(scored_view), index, scorer(outputs[is_scored], index))
+
+        _adapt(step, intervened_model, *get_stream(scored_view.whole_split.name), context, score_batch)
+        return scores
+
+    return dataclasses.replace(
+        intervened_model,
+        get_adapted_outputs=get_outputs,
+        score_adapted_outputs=score_outputs if intervened_model.data.target_type.is_per_pixel else None,
+    )
 
 
 def _run_stream(
@@ -82,8 +105,27 @@ def _run_stream(
     context: StepContext,
 ) -> torch.Tensor:
     """Pass the batches through a fresh, adapting copy of the network, and return the logits in the view's order."""
-    network = intervened_model.network.copy()
     result = None
+
+    def keep_outputs(index: torch.Tensor, outputs: torch.Tensor) -> None:
+        nonlocal result
+        result = write_rows(result, len(split_view), index, outputs)  # The first call allocates all the rows.
+
+    _adapt(step, intervened_model, split_view, batches, context, keep_outputs)
+    assert result is not None
+    return result
+
+
+def _adapt(
+    step: AdaptationStep,
+    intervened_model: IntervenedModel,
+    split_view: SplitView,
+    batches: Sequence[torch.Tensor],
+    context: StepContext,
+    on_outputs: Callable[[torch.Tensor, torch.Tensor], None],
+) -> None:
+    """Pass the batches through a fresh, adapting copy of the network, and call `on_outputs(index, logits)` on each."""
+    network = intervened_model.network.copy()
     # Ablations need the tensor layout at their sites. Finding and caching it takes a forward pass, which must
     # happen before the network starts to adapt.
     get_site_layouts(network, [site for edit in intervened_model.activation_edits for site in edit.sites])
@@ -102,11 +144,9 @@ def _run_stream(
                 pixels = split_view.pixels(index)
                 edit_hooks = apply_edits(network, intervened_model.activation_edits, split_view, index)
             with edit_hooks:
-                # The first call allocates `result`, with one row for each example.
-                result = write_rows(result, len(split_view), index, classify(pixels).detach())
+                outputs = classify(pixels).detach()
+            on_outputs(index, outputs)
             context.on_progress(len(index))
-    assert result is not None
-    return result
 
 
 def _build_builtin_classifier(step: AdaptationStep, network: Network) -> AdaptiveClassifier:

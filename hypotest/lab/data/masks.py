@@ -158,7 +158,9 @@ def _iter_image_sizes(raw_split: RawSplit) -> Iterator[list[tuple[int, ...]]]:
     """Yield the sizes, as (height, width), that each image may have had before it was resized."""
     if isinstance(raw_split.images, np.ndarray):
         shape: tuple[int, ...] = raw_split.images.shape[1:]
-        sizes: list[tuple[int, ...]] = [shape[1:], shape[:2]] if len(shape) == 3 else [shape]  # The channels may come first or last.
+        sizes: list[tuple[int, ...]] = (
+            [shape[1:], shape[:2]] if len(shape) == 3 else [shape]
+        )  # The channels may come first or last.
         yield from itertools.repeat(sizes, len(raw_split.labels))
         return
     for raw_image in raw_split.images():

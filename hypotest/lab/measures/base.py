@@ -6,6 +6,7 @@ with `compute_measure`. The other functions have defaults or apply only to some 
 
 import functools
 
+import numpy as np
 import torch
 
 from hypotest.lab.data.dataset import ProgressCallback
@@ -13,6 +14,8 @@ from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.passes.ablations import Scorer
+from hypotest.metrics import MetricResult
+from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.measures.base import Measure
 
 MeasureResult = dict[str, torch.Tensor]
@@ -61,7 +64,16 @@ def mask_non_finite(scores: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor
 
     Without this, a diverged network would look like a network that performs at chance.
     """
-    return scores.masked_fill(~outputs.isfinite().all(dim=1).to(scores.device), torch.nan)
+    is_finite = outputs.isfinite().flatten(1).all(dim=1).to(scores.device)
+    return scores.masked_fill(~is_finite.view(-1, *[1] * (scores.dim() - 1)), torch.nan)
+
+
+def to_measure_result(result: MetricResult) -> MeasureResult:
+    """Convert the result of a function of `hypotest.metrics` to a trial's value, block sums and sample limits."""
+    blocks = np.zeros((DEFAULT_BLOCK_COUNT, 2))
+    blocks[result.blocks] = np.stack([result.sizes, result.sums], axis=1)
+    entries = {"value": result.value, "blocks": blocks, **result.limits._asdict()}
+    return {name: torch.tensor(entry, dtype=torch.float64) for name, entry in entries.items()}
 
 
 def log_odds(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:

@@ -4,7 +4,6 @@ Both are averaged over the classes that occur in the scored split. Neither is a 
 its own block sums, and the `SampleLimits` that the analysis needs with them.
 """
 
-import numpy as np
 import torch
 
 import hypotest.metrics as metrics
@@ -13,9 +12,8 @@ from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
-from hypotest.lab.measures.base import MeasureResult, compute_measure, log_odds, validate_measure
+from hypotest.lab.measures.base import MeasureResult, compute_measure, log_odds, to_measure_result, validate_measure
 from hypotest.lab.model_context import CheckFindings, ModelContext
-from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.measures.class_metrics import ClassMetric
 
 
@@ -27,11 +25,7 @@ def _compute_class_metric(
     if not logits.isfinite().all():
         return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
     scores = _log_odds_of_all_classes(logits) if measure.measure == "auroc" else logits
-    result = _score(measure, scores, intervened_model.view(measure.split))
-    blocks = np.zeros((DEFAULT_BLOCK_COUNT, 2))
-    blocks[result.blocks] = np.stack([result.sizes, result.sums], axis=1)
-    entries = {"value": result.value, "blocks": blocks, **result.limits._asdict()}
-    return {name: torch.tensor(entry, dtype=torch.float64) for name, entry in entries.items()}
+    return to_measure_result(_score(measure, scores, intervened_model.view(measure.split)))
 
 
 @validate_measure.register

@@ -73,7 +73,7 @@ def call_custom_measure(
     split_view = intervened_model.view(measure.split)
     providers: dict[str, Callable[[], torch.Tensor]] = {
         "outputs": lambda: intervened_model.outputs(measure.split, on_progress),
-        "labels": lambda: split_view.labels,
+        "labels": lambda: split_view.targets(slice(None)),
         "features": lambda: intervened_model.features(split_view, on_progress),
         "images": lambda: _gather_pixels(intervened_model, split_view),
     }

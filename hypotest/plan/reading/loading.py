@@ -45,6 +45,7 @@ from hypotest.spec.errors import InputError, KeyPath, locate_errors_under
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.models import ARCHITECTURES, ModelOptions
 from hypotest.spec.splits import SplitSelection
+from hypotest.spec.targets import get_default_measure
 
 E = TypeVar("E", bound=PlanEntry)
 
@@ -382,7 +383,9 @@ def _fill_default_model_and_measure(plan: Plan) -> Plan:
     elif plan.commands:
         candidates = {"measure": (set(plan.table_measures) | mentioned_measures) or {"accuracy"}}
     else:
-        candidates = {"model": set(plan.models), "measure": (set(plan.measures) | mentioned_measures) or {"accuracy"}}
+        default_measure = get_default_measure(model.data.targets for model in plan.models.values())
+        measures = (set(plan.measures) | mentioned_measures) or {default_measure}
+        candidates = {"model": set(plan.models), "measure": measures}
     defaults = {key: tuple(names) for key, names in candidates.items() if len(names) == 1}
 
     def fill(entry: Any) -> Any:

@@ -82,9 +82,9 @@ class NetworkInspector(Inspector):
         # With one seed, a result may rest on a single random draw, such as one choice of heads to ablate.
         yield from find_single_draw_flaws(self.design)
         yield from super().flaws()
-        robustness_cells = (cell for cell in self.design.cells if self._catalog.clean_accuracy_cell(cell))
-        for cell in robustness_cells:
-            yield from robustness.find_masked_gradients(cell, self._catalog, self.lookup)
+        for cell in self.design.cells:
+            if any(isinstance(step, Attack) for step in self._catalog.steps(cell)):
+                yield from robustness.find_masked_gradients(cell, self._catalog, self.lookup)
         for cell in self.design.cells:
             unused_hooks = self.lookup.diagnostic_values(cell, trial_diagnostics.UNUSED_HOOK_COUNT)
             if unused_hooks is not None and unused_hooks.any():

@@ -22,6 +22,7 @@ from hypotest.spec.formatting import (
     strip_sweep_label,
 )
 from hypotest.spec.measures import BUILT_IN_MEASURES
+from hypotest.spec.targets import reword_for_targets
 
 UNCHANGED_NETWORK = "The network, unchanged."
 _MAX_LISTED_DIFFERENCES = 3
@@ -45,6 +46,8 @@ def define_network_names(context: ReportContext, cells: Sequence[Cell]) -> NameD
         for position, name in enumerate(models):
             if name != plan.models[name].architecture:
                 measures_and_models[name] = _define_model(name, models[:position], plan)
+    target_types = [model.data.targets for model in plan.models.values()]
+    conditions = {name: reword_for_targets(target_types, text) for name, text in conditions.items()}
     return NameDefinitions(
         compared={name: replace_image_noun(noun, text) for name, text in conditions.items()},
         others={name: replace_image_noun(noun, text) for name, text in measures_and_models.items()},

@@ -44,6 +44,7 @@ from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.models import ModelOptions, TrainOptions
 from hypotest.spec.options import to_non_default_dict
 from hypotest.spec.splits import SplitSelection
+from hypotest.spec.targets import TARGET_TYPES, TargetTypeName, reword_for_targets
 from hypotest.trials.manifest import ModelRecord
 
 MAX_MODELS_COMPARED = 20
@@ -167,7 +168,11 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
         nouns = {records[measured_descendant[name]].example_noun for name in models}
     else:
         nouns = {"example" if model.data.text else "image" for model in models.values()}
-    reword = functools.partial(replace_image_noun, nouns.pop() if len(nouns) == 1 else "example")
+    noun = nouns.pop() if len(nouns) == 1 else "example"
+
+    def reword(text: InlineText) -> InlineText:
+        return replace_image_noun(noun, reword_for_targets((model.data.targets for model in models.values()), text))
+
     yield heading("Data", 2)
     yield definition_list(
         (
@@ -292,7 +297,7 @@ def _describe_model(model: ModelOptions, norm_layers: Sequence[str], training_st
         norm = (f"norm: {model.norm}, so " if model.is_built_in else "") + "no running statistics"
     origin: InlineText
     if model.train:
-        origin = _describe_training(model.train, training_steps)
+        origin = _describe_training(model.train, training_steps, model.data.targets)
     elif model.command:
         origin = ["Its command writes ", code_span(str(model.checkpoint)), ". "]
     elif model.checkpoint:
@@ -320,7 +325,7 @@ def _describe_variant(model: ModelOptions) -> Iterator[str]:
     return (f", {phrases[key]}" for key in model.architecture_tweaks)
 
 
-def _describe_training(train: TrainOptions, training_steps: Sequence[Step]) -> InlineText:
+def _describe_training(train: TrainOptions, training_steps: Sequence[Step], targets: TargetTypeName) -> InlineText:
     schedule = train.schedule + (f", with a {format_number(train.warmup)}-epoch warm-up" if train.warmup else "")
     clipping = f", gradients clipped to the norm {format_number(train.clip)}" if train.clip else ""
     split_phrase = f" on {describe_split_images(train.split)}" if train.split != "train" else ""
@@ -332,6 +337,7 @@ def _describe_training(train: TrainOptions, training_steps: Sequence[Step]) -> I
         f"learning rate {format_number(train.lr)} ({schedule}), "
         f"momentum {format_number(train.momentum)}, weight decay {format_number(train.weight_decay)}{clipping}, "
         f"{AUGMENTATIONS[train.augment]}. ",
+        f"The loss is {TARGET_TYPES[targets].loss_phrase}. " if targets != "classes" else "",
         ["The images and labels are those under ", code_span(train.under), f"{attack_phrase}. "] if train.under else "",
         # LIGS is the local input gradient similarity: the cosine between the gradients at an image and a noisy copy.
         f"The loss adds {format_number(train.ligs.weight)} × (1 − LIGS), "
@@ -359,7 +365,7 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     if not record.example_shape:  # Text has no fixed shape.
         has_train_split = data.test_share != 1  # With a share of 1, all examples are test examples.
         sizes = f"{record.example_counts['train']:,} training and {n_test:,} test" if has_train_split else f"{n_test:,}"
-        classes = "answers of one token" if record.example_noun == "prompt" else f"{record.n_classes} classes"
+        classes = "answers of one token" if record.example_noun == "prompt" else _describe_targets(data, record)
         tokens: InlineText = [" They are tokenised by ", code_span(data.tokenizer), "."] if data.tokenizer else ""
         return [
             source,
@@ -379,9 +385,14 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     return [
         source,
         f"{columns}; {record.example_counts['train']:,} training and {record.example_counts['test']:,} test {size} and "
-        f"{record.n_classes} classes, {scaling}.",
+        f"{_describe_targets(data, record)}, {scaling}.",
         notes,
     ]
+
+
+def _describe_targets(data: DataOptions, record: ModelRecord) -> str:
+    """Return a phrase for what the networks predict, such as "10 classes"."""
+    return TARGET_TYPES[data.targets].count_template.format(count=record.n_classes, s="s" * (record.n_classes != 1))
 
 
 def describe_split(selection: SplitSelection) -> str:

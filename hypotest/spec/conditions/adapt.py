@@ -9,6 +9,7 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import InlineText, describe_function, format_count, format_number
 from hypotest.spec.notes import Note
 from hypotest.spec.options import option
+from hypotest.spec.targets import ANY_TARGET_TYPE, TargetTypeName
 
 TENT_LR = 1e-3
 
@@ -72,6 +73,10 @@ class Adapt(AdaptationStep):
                     code="option_has_no_effect",
                     where=(key,),
                 )
+
+    @property
+    def target_types(self) -> tuple[TargetTypeName, ...]:
+        return ("classes", "masks") if self.adapt == "tent" else ANY_TARGET_TYPE  # A regression has no entropy.
 
     @property
     def is_random(self) -> bool:

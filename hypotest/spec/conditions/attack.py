@@ -10,6 +10,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_number
 from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.options import Options, option
+from hypotest.spec.targets import ANY_TARGET_TYPE, ONLY_CLASSES, TargetTypeName
 
 _PGD_STEP_FACTOR = 2.5
 """By default, the steps of PGD add up to this many times the radius (Madry et al., 2018)."""
@@ -64,7 +65,9 @@ class Attack(GradientStep):
         "The step size. The default is 2.5 × radius / steps for pgd, and otherwise radius / steps", None, ge=0
     )
     loss: Literal["cross_entropy", "cw_margin"] = option(
-        "The loss that the attack maximises. cw_margin is the margin loss of Carlini and Wagner", "cross_entropy"
+        "The loss that the attack maximises. cw_margin is the margin loss of Carlini and Wagner. For a regression, "
+        "the default stands for the mean squared error",
+        "cross_entropy",
     )
     confidence: float | None = option(
         "The value at which cw_margin is clamped (Carlini and Wagner's kappa). The default is 0", None, ge=0
@@ -166,6 +169,13 @@ class Attack(GradientStep):
         An untargeted attack needs none. It is normal for it to use the true label, and that can only lower scores.
         """
         return super().label_dependence_phrase if self.towards else None
+
+    @property
+    def target_types(self) -> tuple[TargetTypeName, ...]:
+        if self.loss == "cw_margin" or self.towards:
+            return ONLY_CLASSES
+        # Shrinking an image would move its pixels away from those of its mask.
+        return ("classes", "numbers") if self.diversity else ANY_TARGET_TYPE
 
     @property
     def is_random(self) -> bool:

@@ -16,6 +16,7 @@ from hypotest.spec.errors import KeyPath
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.kinds import Kind, SplitLookup
 from hypotest.spec.notes import Note
+from hypotest.spec.targets import ANY_TARGET_TYPE, ONLY_CLASSES, TargetTypeName
 
 StepTarget = Literal["statistics", "outputs", "activations", "network", "images", "labels"]
 """What a step modifies. "statistics" are those of the normalisation layers, and "images" includes text inputs."""
@@ -42,6 +43,12 @@ class Step(Kind):
     def reads_label(self) -> bool:
         """Whether what the step does to an example depends on the example's true label."""
         return False
+
+    @property
+    def target_types(self) -> tuple[TargetTypeName, ...]:
+        """By default, a step needs classes if it reads or changes the labels, or changes the logits."""
+        needs_classes = self.reads_label or self.changes in ("labels", "outputs")
+        return ONLY_CLASSES if needs_classes else ANY_TARGET_TYPE
 
     @property
     def label_dependence_phrase(self) -> str | None:

@@ -15,6 +15,7 @@ from hypotest.spec.formatting import format_list, format_number
 from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.notes import Note
 from hypotest.spec.options import option
+from hypotest.spec.targets import ANY_TARGET_TYPE, ONLY_CLASSES, TargetTypeName
 
 MAX_INITIAL_EMA_WEIGHT = 0.1
 """If a moving average gives its initial value more weight than this, the report gets a note."""
@@ -111,6 +112,10 @@ class Swap(ExtraDataStep):
     @property
     def reads_label(self) -> bool:
         return self.swap in ("same_class", "wrong_class", "random_class")
+
+    @property
+    def target_types(self) -> tuple[TargetTypeName, ...]:
+        return ANY_TARGET_TYPE if self.sample else ONLY_CLASSES  # Even a sham sample takes its size from the classes.
 
     @property
     def sample(self) -> StatisticsSample | None:

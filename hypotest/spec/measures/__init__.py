@@ -13,6 +13,8 @@ from hypotest.spec.measures.base import Measure
 _ORDER = (
     "score",
     "class_metrics",
+    "prediction_error",
+    "iou",
     "logit_difference",
     "divergence",
     "ece",

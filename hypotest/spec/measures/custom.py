@@ -6,6 +6,7 @@ from typing import Any, Self
 from hypotest.spec.formatting import InlineText, describe_function
 from hypotest.spec.measures.base import Measure, ValueRange, check_range
 from hypotest.spec.options import option
+from hypotest.spec.targets import ANY_TARGET_TYPE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,7 @@ class CustomMeasure(Measure):
     options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
     range: tuple[float, ...] | None = option("The smallest and the largest possible value, such as [0, 1]", None)
 
+    target_types = ANY_TARGET_TYPE
     is_custom = True
 
     def __post_init__(self) -> None:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from hypotest.spec.measures.base import CostsByKey, Measure
 from hypotest.spec.options import option
+from hypotest.spec.targets import ANY_TARGET_TYPE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +16,7 @@ class Drift(Measure):
     measure: Literal["drift"] = option("The name of the measure")
 
     is_mean_of_scores = False
+    target_types = ANY_TARGET_TYPE
     is_random = False
     uses_whole_split = False
     ignores_temperature = True  # Temperature scaling of the logits does not change the value.

@@ -6,6 +6,7 @@ from typing import Any
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import InlineText, describe_function
 from hypotest.spec.options import option
+from hypotest.spec.targets import ANY_TARGET_TYPE
 from hypotest.spec.unlearning.base import UnlearningMethod
 
 
@@ -18,6 +19,7 @@ class CustomMethod(UnlearningMethod):
     method: str = option("Your function, as file.py:function", pattern=r"\.py")
     options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
 
+    target_types = ANY_TARGET_TYPE
     is_custom = True
     # This continues the sentence that `describe` begins with the function's name.
     description_template = ", which receives {forget} and {retain}, with the normalisation layers in {norm_mode} mode."

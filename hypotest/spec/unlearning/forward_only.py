@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
+from hypotest.spec.targets import ANY_TARGET_TYPE
 from hypotest.spec.unlearning.base import ForgetAndRetainBatchMethod
 
 
@@ -16,6 +17,7 @@ class ForwardOnly(ForgetAndRetainBatchMethod):
 
     # The base class lets `retain_share` mix retained examples into each batch. By default there are none.
     always_reads_retain_set = False
+    target_types = ANY_TARGET_TYPE
     is_placebo = True
     description_template = "A placebo: {steps} forward passes over {forget}, which change no weight."
 

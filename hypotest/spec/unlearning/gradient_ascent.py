@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
+from hypotest.spec.targets import ANY_TARGET_TYPE
 from hypotest.spec.unlearning.base import SgdMethod
 
 
@@ -14,4 +15,5 @@ class GradientAscent(SgdMethod):
     method: Literal["gradient_ascent"] = option("The name of the unlearning method")
 
     always_reads_retain_set = False  # Only the optional fine-tuning needs the retain set.
+    target_types = ANY_TARGET_TYPE
     description_template = "Gradient ascent on {forget}: {steps} steps at a learning rate of {lr}."

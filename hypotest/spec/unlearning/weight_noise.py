@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hypotest.spec.options import option
+from hypotest.spec.targets import ANY_TARGET_TYPE
 from hypotest.spec.unlearning.base import UnlearningMethod
 
 
@@ -24,6 +25,7 @@ class WeightNoise(UnlearningMethod):
     )
 
     always_reads_retain_set = False
+    target_types = ANY_TARGET_TYPE
     description_template = (
         "Gaussian noise is added to each weight tensor, with {scale} times the standard deviation of that tensor."
     )

@@ -21,7 +21,7 @@ from hypotest.spec.measures.custom import CustomMeasure
 from hypotest.spec.measures.probe import LinearProbe
 from hypotest.spec.measures.score import OutputScore
 from tests.checks import raises
-from tests.lab.toys import inputs_of, network_of, toy_data, toy_module, under
+from tests.lab.toys import CLASS_MEASURES, inputs_of, network_of, toy_data, toy_module, under
 
 
 @pytest.mark.parametrize("split", ["train", "test"])
@@ -62,7 +62,7 @@ def test_confidence_and_nll_are_about_the_true_class():
     )
 
 
-@pytest.mark.parametrize("measure", BUILT_IN_MEASURES.values(), ids=BUILT_IN_MEASURES)
+@pytest.mark.parametrize("measure", CLASS_MEASURES.values(), ids=CLASS_MEASURES)
 def test_a_diverged_network_has_no_value(measure):
     module = toy_module()
     module[0].bias.data[0] = torch.nan

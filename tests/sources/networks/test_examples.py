@@ -7,8 +7,8 @@ import torch
 from scipy import stats
 
 import hypotest
-from hypotest.spec.measures import BUILT_IN_MEASURES
 from tests.checks import find_note, raises
+from tests.lab.toys import CLASS_MEASURES
 from tests.sources.networks.studies import MODEL, write_plan
 from tests.study.results import claim, page_texts, text_of
 
@@ -96,7 +96,7 @@ def test_overlapping_splits_of_unequal_blocks_have_the_cluster_robust_error(stud
 
 
 def test_every_measure_takes_in_its_examples_and_only_block_sums_are_attached(study):
-    built_in = [name for name, measure in BUILT_IN_MEASURES.items() if not measure.trains_network]
+    built_in = [name for name, measure in CLASS_MEASURES.items() if not measure.trains_network]
     measures = {"top": {"measure": "own.py:top"}, "predictiveness": {"measure": "predictiveness", "batch": 32}}
     measures["membership_tpr"] = {"measure": "membership_tpr", "fpr": 0.05}
     result = study("same != all", 400, measure=[*built_in[:-1], "top"], measures=measures, accept=["label_leak"])

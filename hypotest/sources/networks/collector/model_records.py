@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from hypotest.lab.targets import CLASS_TARGETS
 from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.spec.notes import Note
@@ -13,11 +14,12 @@ def build_model_record(
 ) -> ModelRecord:
     """Return the record of the model `name`. `run_warnings` are the warnings that arose after it was validated."""
     data = inputs.data[name]
+    has_classes = data.target_type is CLASS_TARGETS
     normalize = inputs.normalize[name]
     return ModelRecord(
         data_digest=data.digest,
         example_shape=data.shape,
-        n_classes=data.vocabulary_size or len(data.classes),
+        n_classes=(data.vocabulary_size or len(data.classes)) if has_classes else data.num_outputs,
         explicit_example_noun=data.example_noun,
         hub_commit=inputs.hub_revision(name),
         example_counts=inputs.model_contexts[name].sizes,  # The size of each split.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from hypotest.lab.attacks.gradients import compute_input_gradient, per_example_loss
+from hypotest.lab.attacks.gradients import compute_input_gradient
 from hypotest.lab.blocks import assign_blocks
 from hypotest.lab.conditions.base import hash_extra_data
 from hypotest.lab.data.dataset import Dataset
@@ -31,6 +31,7 @@ from hypotest.sources.networks.collector.preflight import model_context
 from hypotest.sources.networks.collector.preflight.model_context import ModelDataContext
 from hypotest.sources.networks.collector.weight_records import CommandCheckpoint
 from hypotest.sources.networks.flaws import reject_too_small_margins
+from hypotest.sources.networks.target_types import check_target_types
 from hypotest.spec.conditions import steps
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.base import GradientStep, Step
@@ -64,6 +65,7 @@ class CheckedInputs(NetworkInputs):
 
     def __init__(self, design: Design, cache: ResourceCache) -> None:
         super().__init__(design, cache, digests={}, initial_weights={})
+        check_target_types(design)
         self.data: dict[str, Dataset] = {}
         self.normalize: dict[str, Normalize] = {}
         self.model_contexts: dict[str, ModelDataContext] = {}
@@ -407,12 +409,14 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
     data = inputs.load_dataset(name)
     example_indices = probe_indices(len(data.train), data.device)
     images = data.train.pixels(example_indices)
-    labels = data.train.labels[example_indices]
+    labels = data.train.targets(example_indices)
     if train:  # Perturb the weights, because a zero-initialised layer blocks gradients only until it is trained.
         network = network.copy()
         for weight in network.module.parameters():
             weight.data += 0.01 * torch.randn(weight.shape, generator=make_generator(0, "self-check")).to(weight.device)
-    gradient = compute_input_gradient(lambda pixels: per_example_loss(network(pixels), labels), images).gradient
+    gradient = compute_input_gradient(
+        lambda pixels: data.target_type.example_losses(network(pixels), labels), images
+    ).gradient
     if not gradient.any():
         if is_regularised or any_uses_gradient(unmonitored_steps):
             yield Flaw(

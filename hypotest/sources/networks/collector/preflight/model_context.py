@@ -6,6 +6,7 @@ other. Examples are compared by content, because files often repeat a row or con
 
 import functools
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
@@ -32,6 +33,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
 from hypotest.spec.notes import Note
 from hypotest.spec.splits import parse_canonical_split
+from hypotest.spec.targets import ONLY_CLASSES, require_target_type
 
 TOLERATED_OVERLAP_FRACTION = 0.01
 """The fraction of test examples that may be duplicates, or also be in the training data, before that is a flaw.
@@ -52,6 +54,7 @@ class ModelDataContext:
         self.data = data
         self.train = catalog.model_options[model].train
         self.paired_by_example = catalog.plan.analysis.unit == "example"
+        self.samples_examples = catalog.plan.analysis.examples == "sampled"
         # Whether a split that is too small for an unbiased measure is an error. Older plans are exempt.
         self.refuses_biased_samples = catalog.plan.analysis.allows_for_biased_measures
         self.sizes = {name: len(split) for name, split in data.splits.items()}
@@ -230,6 +233,12 @@ class ModelDataContext:
         split_name = self._catalog.splits.name_of(split)
         present_labels = self.data.splits[train_or_test].labels.cpu().unique().tolist()
         selected_labels = {label for selection in selections for label in selection.classes or selection.except_ or ()}
+        if selected_labels:
+            with (
+                locate_errors_under("splits", split_name) if split_name in self._catalog.plan.splits else nullcontext()
+            ):
+                subject = f"the selection by class in {self.describe_split(split)}"
+                require_target_type(ONLY_CLASSES, self.data.target_type.name, subject)
         max_position = max((example for selection in selections for example in selection.examples or ()), default=0)
         for selection in selections:
             if selection.without:  # Validate the split whose examples are excluded, too.

@@ -1,0 +1,51 @@
+"""Check that everything which a plan does with a model suits the type of its targets, such as classes or masks."""
+
+from collections.abc import Iterable
+
+from hypotest.plan.design import Design
+from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.spec.errors import locate_errors_at
+from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.kinds import Kind
+from hypotest.spec.targets import ONLY_CLASSES, TargetTypeName, require_target_type
+
+
+def check_target_types(design: Design) -> None:
+    """Raise `InputError` at the first use of a model that needs another target type than its data has.
+
+    Splits that select classes are checked with the other faults of splits, by `ModelDataContext`.
+    """
+    plan, catalog = design.plan, get_network_catalog(design)
+
+    def require(supported: Iterable[TargetTypeName], model: str, subject: str, *where: str) -> None:
+        with locate_errors_at(*where):
+            actual = plan.models[model].data.targets
+            require_target_type(tuple(supported), actual, subject, f'the data of model "{model}"')
+
+    def require_for_all(kinds: Iterable[Kind], model: str, owner: str, *where: str) -> None:
+        for kind in kinds:
+            require(kind.target_types, model, f'this "{kind.yaml_key}" of {owner}', *where)
+
+    for cell in design.cells:
+        name = strip_sweep_label(cell.measure)
+        measure = catalog.measure_options[cell.measure]
+        require(measure.target_types, cell.model, f'measure "{name}"', "measures", name)
+        condition = strip_sweep_label(catalog.condition_name_in_plan(cell))
+        cell_steps = (*catalog.steps_as_written(cell), *catalog.all_steps(cell))
+        require_for_all(cell_steps, cell.model, f'condition "{condition}"', "conditions", condition)
+        if plan.analysis.unit == "class":
+            require(ONLY_CLASSES, cell.model, '"unit: class"', "analysis", "unit")
+    for name, show in design.shows.items():
+        if not plan.show[name].by:
+            continue
+        for model in dict.fromkeys(cell.model for series in show for cell in series.cells):
+            require(ONLY_CLASSES, model, '"by: class"', "show", name, "by")
+    for model in dict.fromkeys(name for measured in design.models for name in catalog.model_and_bases(measured)):
+        options, where = plan.models[model], ("models", strip_sweep_label(model))
+        if options.unlearn:
+            require_for_all([options.unlearn], model, "unlearning", *where, "unlearn")
+        if options.train and options.train.ligs:
+            require(ONLY_CLASSES, model, 'the regulariser "ligs"', *where, "train", "ligs")
+        if options.train and options.train.under:
+            owner = f'condition "{options.train.under}"'
+            require_for_all(catalog.training_steps(model), model, owner, *where, "train", "under")
