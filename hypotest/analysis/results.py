@@ -580,9 +580,9 @@ class SeriesResult:
         values: The term's value for each of `seeds`.
         ci: The 95% confidence interval over seeds.
         ci_examples: The interval that also includes the variance from sampling examples. It is computed for a single
-            network and for sweeps over attention heads.
-        decided: For a difference in a sweep over attention heads, 1 or -1 if it is significantly above or below zero
-            after correction for the number of heads, and otherwise 0.
+            network and for sweeps over attention heads or token positions.
+        decided: For a difference in a sweep over attention heads or token positions, 1 or -1 if it is significantly
+            above or below zero after correction for the number of members, and otherwise 0.
         problem: The reason why values are missing, if any are.
         classes: The term in each class, under `by: class`.
         bins: The non-empty bins, if the measure is a calibration error.

@@ -8,12 +8,14 @@ the control for two heads ablates two other heads. The control of a circuit draw
 rest. A "pool" is a set of layers from which a control draws, together with the number of units to draw.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
+from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.models.inspection.activation_sites import ActivationSite, count_attention_heads
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.edits import EditBatch
@@ -76,6 +78,38 @@ def build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Net
     if site not in targets:
         return torch.zeros(num_units, dtype=torch.bool)
     return torch.isin(torch.arange(num_units), torch.tensor(targets[site] or (_WHOLE_SITE_UNIT,)))
+
+
+def list_probe_positions(step: ResolvedAblation, intervened_model: IntervenedModel) -> list[ProbePositions]:
+    """Return the distinct positions of the sample input that stand for those of the test examples."""
+    test_view = intervened_model.view("test")
+    index = torch.arange(len(test_view), device=test_view.ids.device)
+    return list(dict.fromkeys(map_positions_to_probe(step.token_positions, intervened_model.network, test_view, index)))
+
+
+def require_effect(steps: Sequence[ResolvedAblation], intervened_model: IntervenedModel) -> None:
+    """Raise `InputError` if the outputs do not depend on the sites of one ablation, or of some members of a sweep.
+
+    Each site that a single ablation names must have an effect in some example. A circuit or a sweep covers its sites
+    wholesale, so there it is enough if any of them has.
+    """
+    network = intervened_model.network
+    idle_sites = []
+    for step in steps:
+        probe_positions = list_probe_positions(step, intervened_model)
+        for site in get_target_units(step):
+            affects_outputs = functools.partial(network.activation_inspector.affects_outputs, site)
+            if not any(affects_outputs(positions, network.run_probe) for positions in probe_positions):
+                idle_sites.append(site)
+            elif step.circuit or step.is_sweep_member:
+                return
+    if idle_sites:
+        ablated_part = f"{idle_sites[0]} at that position" if steps[0].token_positions else idle_sites[0]
+        raise InputError(
+            f"the network's outputs do not depend on {ablated_part}, so ablating it has no effect.",
+            "Ablate something that the outputs depend on.",
+            code="ablation_without_effect",
+        )
 
 
 def build_control_pools(step: ResolvedAblation, network: Network, positions: ProbePositions) -> list[ControlPool]:

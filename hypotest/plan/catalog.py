@@ -46,7 +46,7 @@ class Cell(NamedTuple):
 
 
 class LayerSweep(NamedTuple):
-    """A sweep of conditions over the layers, heads or channels of a network.
+    """A sweep of conditions over the layers, heads, channels or token positions of a network.
 
     Attributes:
         name: The name of the sweep in the plan.
@@ -59,6 +59,11 @@ class LayerSweep(NamedTuple):
     caption: str
     is_one_at_a_time: bool
     axis: str
+
+    @property
+    def is_drawn_as_map(self) -> bool:
+        """Whether the sweep is over heads or token positions. Its map marks the members that differ from zero."""
+        return self.axis in ("head", "position")
 
 
 class Catalog(ABC):

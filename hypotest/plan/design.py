@@ -421,12 +421,12 @@ class Design:
         """Return whether the interval of a shown term includes the sampling of examples.
 
         It does for a term whose models have the same weights in every seed, such as one checkpoint, for a sweep over
-        attention heads, and for any sweep over layers or channels that is run with only one seed.
+        attention heads or token positions, and for any sweep over layers or channels that is run with only one seed.
         """
         cells = series.value.weights
-        axes = {sweep.axis for sweep in map(self.catalog.layer_sweep, cells) if sweep}
+        sweeps = list(filter(None, map(self.catalog.layer_sweep, cells)))
         is_single_network = all(self.catalog.is_single_network(cell.model) for cell in cells)
-        return is_single_network or "head" in axes or bool(axes and len(series.seeds) == 1)
+        return is_single_network or any(sweep.is_drawn_as_map or len(series.seeds) == 1 for sweep in sweeps)
 
     def cells_storing_blocks(self, *, is_pilot: bool) -> frozenset[Cell]:
         """Return the cells whose block sums are stored.

@@ -46,7 +46,7 @@ class NameIndex(tuple[str, ...]):
             sweep_name = strip_sweep_label(name)
             members_by_label = members_by_sweep.setdefault(sweep_name, {})
             if name != sweep_name:
-                members_by_label[_label_of(name, sweep_name)] = name
+                members_by_label[get_member_label(name)] = name
         return members_by_sweep
 
     @cached_property
@@ -76,9 +76,9 @@ def sweep_members(sweep_name: str, names: Iterable[str]) -> dict[str, str]:
     return index.members_by_entry.get(sweep_name, {})
 
 
-def _label_of(name: str, sweep_name: str) -> str:
-    """Return the text between the brackets of a member's name."""
-    return name[len(sweep_name) + 1 : -1]
+def get_member_label(name: str) -> str:
+    """Return the label in the full name of a sweep's member: `0.5` for `blend[0.5]`. It is empty for other names."""
+    return name[len(strip_sweep_label(name)) + 1 : -1]
 
 
 def quote_name(name: str) -> str:
@@ -113,7 +113,7 @@ def lookup_name(name: str, names: Collection[str]) -> dict[str | None, str]:
     members_by_label = sweep_members(sweep_name, names)
     if sweep_name == name:
         return dict(members_by_label.items())
-    values = _parse_label(_label_of(name, sweep_name))
+    values = _parse_label(get_member_label(name))
     matches = [full_name for label, full_name in members_by_label.items() if _parse_label(label) == values]
     return {None: matches[0]} if len(matches) == 1 else {}
 

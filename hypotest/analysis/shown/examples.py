@@ -1,7 +1,7 @@
 """Add statistics that depend on per-example scores to the terms that a plan lists under `show`.
 
 There are two. One is a confidence interval that includes the variance from sampling examples. The other applies to a
-sweep over attention heads, and is the sign of each head's effect if that is significant.
+sweep over attention heads or token positions, and is the sign of each member's effect if that is significant.
 
 A series (`ShownSeries`) is one such term for one model, measure and member of a sweep. Its `value` is a weighted sum of
 cells, such as `ablated - intact`, and its `scope` holds the model and the measure.
@@ -39,13 +39,13 @@ class ShownTerm(NamedTuple):
 def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
     """Return the results of one `show` entry with the interval (`ci_examples`) and the sign (`decided`) added.
 
-    The p-values of the heads in one sweep are always corrected by Holm's method, whichever correction the plan uses for
-    hypotheses.
+    The p-values of the members of one sweep are always corrected by Holm's method, whichever correction the plan uses
+    for hypotheses.
     """
     results = []
-    # For each sweep, this maps the position of each head in `terms` to the summary of its effect, or to None if the
-    # head cannot be tested.
-    head_sweeps: dict[object, dict[int, SampleSummary | None]] = defaultdict(dict)
+    # For each sweep, this maps the position of each member in `terms` to the summary of its effect, or to None if the
+    # member cannot be tested.
+    samples_by_map: dict[object, dict[int, SampleSummary | None]] = defaultdict(dict)
     for position, (result, series, inspector, flaws) in enumerate(terms):
         sample = None
         if result.mean is not None:
@@ -53,24 +53,24 @@ def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
             if sample and includes_examples:
                 half_width = float(HalfWidth(sample).at_level(0.025))  # 2.5% in each tail gives a 95% interval.
                 result = dataclasses.replace(result, ci_examples=(result.mean - half_width, result.mean + half_width))
-        if _is_difference_in_head_sweep(series, inspector):
+        if _is_difference_in_map(series, inspector):
             is_flawed = bool(list(flaws.affecting(list(series.value.weights))))
-            head_sweeps[series.scope, series.term][position] = None if is_flawed else sample
+            samples_by_map[series.scope, series.term][position] = None if is_flawed else sample
         results.append(result)
-    for samples in head_sweeps.values():
+    for samples in samples_by_map.values():
         signs = _significant_signs(list(samples.values()), terms[0].inspector.design.plan.analysis)
         for position, sign in zip(samples, signs, strict=True):
             results[position] = dataclasses.replace(results[position], decided=sign)
     return results
 
 
-def _is_difference_in_head_sweep(series: ShownSeries, inspector: Inspector) -> bool:
-    """Return whether the term belongs to a sweep over attention heads and has weights that sum to zero."""
+def _is_difference_in_map(series: ShownSeries, inspector: Inspector) -> bool:
+    """Return whether the term belongs to a sweep over heads or positions and has weights that sum to zero."""
     if not series.member:
         return False
     weights = series.value.weights
     sweeps = (inspector.design.catalog.layer_sweep(cell) for cell in weights)
-    return any(sweep and sweep.axis == "head" for sweep in sweeps) and abs(sum(weights.values())) < 1e-9
+    return any(sweep and sweep.is_drawn_as_map for sweep in sweeps) and abs(sum(weights.values())) < 1e-9
 
 
 def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary | None, bool]:

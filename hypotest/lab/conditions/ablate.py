@@ -21,9 +21,11 @@ from hypotest.lab.ablation_units import (
     build_target_mask,
     get_affected_sites,
     get_target_units,
+    list_probe_positions,
+    require_effect,
 )
 from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, dry_run_step, validate_step
-from hypotest.lab.conditions.text import require_text_column, with_text_column
+from hypotest.lab.conditions.text import get_record_ids, require_text_column, with_text_column
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.model_context import CheckFindings, ModelContext
@@ -41,9 +43,7 @@ from hypotest.lab.replacement_activations import (
     require_donors,
 )
 from hypotest.lab.token_positions import (
-    ProbePositions,
     TokenSelection,
-    map_positions_to_probe,
     require_aligned_tokens,
     require_positions,
     select_tokens,
@@ -52,7 +52,6 @@ from hypotest.lab.token_positions import (
 from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.base import Step
-from hypotest.spec.conditions.text import ReplaceText
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, strip_sweep_label
 from hypotest.spec.notes import Note
@@ -283,35 +282,11 @@ def _dry_run_ablation(
     """
     network = intervened_model.network
     validate_sites(step, network)
-    test_view = intervened_model.view("test")
-    all_examples = torch.arange(len(test_view), device=test_view.ids.device)
-    probe_positions = dict.fromkeys(map_positions_to_probe(step.token_positions, network, test_view, all_examples))
     if not step.is_sweep_member:
-        _require_effect(step, network, list(probe_positions))
-    for positions in probe_positions:
+        require_effect([step], intervened_model)
+    for positions in list_probe_positions(step, intervened_model):
         build_control_pools(step, network, positions)
     return intervened_model
-
-
-def _require_effect(step: ResolvedAblation, network: Network, probe_positions: Sequence[ProbePositions]) -> None:
-    """Raise `InputError` if the outputs do not depend on a site that the step names, in any example.
-
-    A circuit does not name the heads that it ablates, so it is enough if the outputs depend on some of them.
-    """
-    sites = list(get_target_units(step))
-    inspector = network.activation_inspector
-    idle_sites = [
-        site
-        for site in sites
-        if not any(inspector.affects_outputs(site, positions, network.run_probe) for positions in probe_positions)
-    ]
-    if idle_sites and (idle_sites == sites or not step.circuit):
-        ablated_part = f"{idle_sites[0]} at that position" if step.token_positions else idle_sites[0]
-        raise InputError(
-            f"the network's outputs do not depend on {ablated_part}, so ablating it has no effect.",
-            "Ablate something that the outputs depend on.",
-            code="ablation_without_effect",
-        )
 
 
 @validate_step.register
@@ -340,27 +315,18 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     if not (records and records.is_ragged):  # The remaining checks are for texts and other sequences.
         return ()
 
-    def get_record_ids(split: str, steps: Sequence[Step], column: str | None = None) -> torch.Tensor:
-        """Return the ids of the texts that the split's examples have after `steps`, or in `column` if it is given."""
-        split_view = model_context.view(split)
-        text_columns = (earlier_step.text for earlier_step in reversed(steps) if isinstance(earlier_step, ReplaceText))
-        column = column or next(text_columns, None)
-        # For such data, `pixels` gives the ids of the examples in `records`.
-        record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
-        return require_text_column(data, column).get_ids_in_column(record_ids, column) if column else record_ids
-
     for split in usage.splits:
-        scored_ids = get_record_ids(split, [*usage.earlier_steps, *usage.later_steps])
+        scored_ids = get_record_ids(model_context, split, [*usage.earlier_steps, *usage.later_steps])
         # Each text must be long enough to have the token positions that are ablated.
         require_positions(records, scored_ids, step.token_positions)
         if has_replacement_split:
-            donor_ids = get_record_ids(_get_replacement_split(step), usage.earlier_steps)
+            donor_ids = get_record_ids(model_context, _get_replacement_split(step), usage.earlier_steps)
             require_positions(records, donor_ids, step.token_positions)
         if step.ablate == "patch":
             require_aligned_tokens(
                 records,
                 scored_ids,
-                get_record_ids(split, step.patch_from_steps, step.patch_from_column),
+                get_record_ids(model_context, split, step.patch_from_steps, step.patch_from_column),
                 step.token_positions,
             )
         elif step.ablate == "resample" and not step.token_positions:
@@ -369,7 +335,12 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     if step.ablate != "mean" or step.token_positions:
         return ()
     lengths = records.lengths(
-        torch.cat([get_record_ids(split, usage.earlier_steps) for split in ("test", _get_replacement_split(step))])
+        torch.cat(
+            [
+                get_record_ids(model_context, split, usage.earlier_steps)
+                for split in ("test", _get_replacement_split(step))
+            ]
+        )
     )
     note = _describe_mean_ablation(step, all_same_length=len(lengths.unique()) == 1)
     return [Note(note.code, f'Under "{strip_sweep_label(usage.condition)}", {note}')]

@@ -6,6 +6,8 @@ With text data, `data.records` holds the tokenised texts, and an example's input
 of them. This step replaces that integer by the one for the same row's text in the other column.
 """
 
+from collections.abc import Sequence
+
 import torch
 
 from hypotest.lab.conditions.base import StepContext, StepUsage, apply_step, validate_step, with_changed_inputs
@@ -54,6 +56,18 @@ def require_text_column(data: Dataset, column: str) -> TextRecords:
         )
     data.records.get_ids_in_column(0, column)  # Looking up any row tokenises the column.
     return data.records
+
+
+def get_record_ids(
+    model_context: ModelContext, split: str, steps: Sequence[Step], column: str | None = None
+) -> torch.Tensor:
+    """Return the ids of the texts that the split's examples have after `steps`, or in `column` if it is given."""
+    data, split_view = model_context.data, model_context.view(split)
+    text_columns = (step.text for step in reversed(steps) if isinstance(step, ReplaceText))
+    column = column or next(text_columns, None)
+    # For such data, `pixels` gives the ids of the examples in `records`.
+    record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
+    return require_text_column(data, column).get_ids_in_column(record_ids, column) if column else record_ids
 
 
 @validate_step.register

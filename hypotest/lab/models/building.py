@@ -4,7 +4,6 @@ The functions here also list a model's layers for the plan's checks, and check t
 seed.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import cycle, islice
@@ -28,8 +27,9 @@ from hypotest.lab.models.transformers import build_from_transformers
 from hypotest.lab.models.weights.checkpoints import Checkpoint, Weights, have_same_values
 from hypotest.lab.models.weights.state_dict import get_storable_state, load_weights, match_state_dict
 from hypotest.lab.randomness import derive_replica_seed, seed_cuda_generator, seed_global_generators
+from hypotest.lab.token_positions import list_swept_positions
 from hypotest.lab.user_errors import report_user_errors
-from hypotest.spec.conditions.network_structure import ModuleInfo
+from hypotest.spec.conditions.network_structure import ALL_ATTENTION_LAYERS, ModuleInfo, SweptLayers
 from hypotest.spec.data import HUB_PREFIX, Normalize
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
@@ -198,27 +198,33 @@ def list_norm_layers(
 
 
 def list_model_submodules(
-    model: ModelOptions, user_code: UserCodeLoader, data: Dataset | None, patterns: Sequence[str]
+    model: ModelOptions, user_code: UserCodeLoader, data: Dataset | None, swept: SweptLayers
 ) -> tuple[ModuleInfo, ...]:
     """Return the submodules that an ablation can name.
 
-    If `data` is given, the channels are counted for the submodules whose names match one of the glob `patterns`.
+    If `data` is given, the `swept` submodules come with their channel counts or token positions.
     """
     if data is None:
         module, _ = _create_module(model, channels=3, classes=1000, seed=0, user_code=user_code)
         return list_submodules(module)
-    return list_network_submodules(build_network(model, data, seed=0, user_code=user_code), patterns)
+    return list_network_submodules(build_network(model, data, seed=0, user_code=user_code), swept)
 
 
-def list_network_submodules(network: Network, patterns: Sequence[str]) -> tuple[ModuleInfo, ...]:
-    """Return a network's submodules, with the channels counted for those whose names match one of the `patterns`."""
-    submodules = list_submodules(network.module)
-    matching_names = [info.name for info in submodules if any(fnmatchcase(info.name, pattern) for pattern in patterns)]
-    channel_counts = {
-        name: network.activation_inspector.count_channels(ActivationSite(name), network.run_probe)
-        for name in matching_names
-    }
-    return tuple(replace(info, channel_count=channel_counts.get(info.name, 0)) for info in submodules)
+def list_network_submodules(network: Network, swept: SweptLayers) -> tuple[ModuleInfo, ...]:
+    """Return a network's submodules, with the channel counts or token positions of those that are `swept`."""
+    submodules = []
+    for info in list_submodules(network.module):
+        site = ActivationSite(info.name)
+        channel_count = 0
+        token_positions: tuple[int, ...] = ()
+        if any(fnmatchcase(info.name, pattern) for pattern in swept.channels):
+            channel_count = network.activation_inspector.count_channels(site, network.run_probe)
+        if any(fnmatchcase(info.name, pattern) for pattern in swept.positions):
+            token_positions = list_swept_positions(network, site)
+        elif info.head_count and ALL_ATTENTION_LAYERS in swept.positions:
+            token_positions = list_swept_positions(network, ActivationSite(info.name, is_attention_heads=True))
+        submodules.append(replace(info, channel_count=channel_count, token_positions=token_positions))
+    return tuple(submodules)
 
 
 def _repeat_to_length(values: tuple[float, ...], length: int) -> tuple[float, ...]:

@@ -4,7 +4,7 @@
 
 - `headline`, `comparison` and `looks` draw the evidence for a hypothesis.
 - `charts` and `model_charts` draw the descriptive results under `show`.
-- `heads` draws heatmaps of attention heads, both for hypotheses and under `show`.
+- `heatmaps` draws sweeps over attention heads or token positions, both for hypotheses and under `show`.
 
 `forest` is different: it computes the positions for small interval plots, which the Typst template draws.
 """

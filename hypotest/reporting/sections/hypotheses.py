@@ -8,7 +8,6 @@ An `Effect` is the result of a comparison in the form in which the report states
 """
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,7 +16,9 @@ from hypotest.analysis.effects import Effect
 from hypotest.analysis.interpretation import get_deciding_posterior, holds_by_bounds
 from hypotest.analysis.plot_data import ExampleDifferenceLookup, compute_paired_effects, is_tested_over_examples
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
+from hypotest.plan.catalog import Cell
 from hypotest.plan.design import ResolvedHypothesis
+from hypotest.plan.names import get_member_label
 from hypotest.reporting import claims, notes, sentences
 from hypotest.reporting.blocks import (
     ReportBlock,
@@ -39,10 +40,11 @@ from hypotest.reporting.blocks import (
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.figures.comparison import build_comparison_figure
 from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_scale_key
-from hypotest.reporting.figures.heads import HeadIndex, HeadTile, draw_head_heatmap, parse_head
+from hypotest.reporting.figures.heatmaps import Tile
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.notes import HypothesisNote
 from hypotest.reporting.numbers import format_effect, format_probability
+from hypotest.reporting.sections.sweep_maps import draw_sweep_map, find_mapped_cell
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number, strip_sweep_label
 
@@ -76,9 +78,9 @@ def build_hypotheses_section(
             members, analysis, notes.refer_to_notes({result.name for result, _ in members}, note_groups)
         )
         if len(members) > 1:
-            yield from _build_sweep_section(name, members, statements, analysis)
+            yield from _build_sweep_section(name, members, statements, context)
         else:
-            yield from _build_single_section(members[0], statements, analysis, example_differences)
+            yield from _build_single_section(members[0], statements, context, example_differences)
 
 
 def _build_statements(
@@ -138,10 +140,11 @@ def _build_statements(
 def _build_single_section(
     member: JudgedHypothesis,
     statements: ReportBlock,
-    analysis: AnalysisOptions,
+    context: ReportContext,
     example_differences: ExampleDifferenceLookup,
 ) -> Iterator[ReportBlock]:
     """Yield the subsection of a hypothesis that is not part of a sweep."""
+    analysis = context.verdicts.analysis
     result, claim = member
     deciding = result.comparisons[result.deciding]
     if result.verdict == "invalid":
@@ -159,7 +162,7 @@ def _build_single_section(
         picture = build_comparison_figure(deciding, analysis, differences)
         yield keep_together(title, statements, text_beside_figure(text, picture))
     if result.verdict != "invalid" and len(result.comparisons) > 1:
-        yield from _build_head_heatmaps(result, claim)
+        yield from _build_maps(result, claim, context)
         yield _build_comparisons_table(member, analysis)
 
 
@@ -189,9 +192,10 @@ def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> li
 
 
 def _build_sweep_section(
-    name: str, members: Sequence[JudgedHypothesis], statements: ReportBlock, analysis: AnalysisOptions
+    name: str, members: Sequence[JudgedHypothesis], statements: ReportBlock, context: ReportContext
 ) -> Iterator[ReportBlock]:
     """Yield the shared subsection of a sweep's members."""
+    analysis = context.verdicts.analysis
     title = heading(name, 2, aside=faint(f"a sweep, with {format_count(len(members), 'verdict')}"))
     yield keep_together(title, statements) | {"sticky": True}  # No page break before the table.
     yield _build_sweep_table(members, analysis)
@@ -209,7 +213,7 @@ def _build_sweep_section(
 
     for result, claim in members:
         if result.verdict != "invalid":
-            yield from _build_head_heatmaps(result, claim)
+            yield from _build_maps(result, claim, context)
 
 
 def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOptions) -> ReportBlock:
@@ -318,26 +322,20 @@ def _judge_by_bounds(result: ComparisonResult) -> InlineText:
     return "holds" if holds else strong("fails")
 
 
-def _build_head_heatmaps(result: HypothesisResult, claim: ResolvedHypothesis) -> Iterator[ReportBlock]:
-    """Yield a heatmap for each group of more than three comparisons that differ only in the attention head."""
-    tiles_by_key: dict[tuple[str, str], dict[HeadIndex, HeadTile]] = defaultdict(dict)
+def _build_maps(result: HypothesisResult, claim: ResolvedHypothesis, context: ReportContext) -> Iterator[ReportBlock]:
+    """Yield a heatmap for each group of more than three comparisons that differ only in the head or token position."""
+    tiles_by_key: dict[tuple[str, str], dict[Cell, Tile]] = defaultdict(dict)
     for comparison_result, comparison in zip(result.comparisons, claim.comparisons, strict=True):
-        heads = set(filter(None, (parse_head(cell.condition) for cell in comparison.cells)))
-        if len(heads) == 1 and comparison_result.estimate is not None:
-            label_without_head = re.sub(r"\[L\d+H\d+\]", "", comparison_result.label)
+        cell = find_mapped_cell(comparison.cells, context.design.catalog)
+        if cell and comparison_result.estimate is not None:
+            label_without_member = comparison_result.label.replace(f"[{get_member_label(cell.condition)}]", "")
             effect = Effect(comparison_result)
-            key = label_without_head, claims.label_axis(effect, is_value_of_measure=effect.is_value_of_measure)
+            key = label_without_member, claims.label_axis(effect, is_value_of_measure=effect.is_value_of_measure)
             is_decided = holds_by_bounds(comparison_result) is not None
-            tiles_by_key[key][heads.pop()] = HeadTile(effect.estimate, is_significant=is_decided)
+            tiles_by_key[key][cell] = Tile(effect.estimate, is_significant=is_decided)
     for (label, axis_label), tiles in tiles_by_key.items():
         if len(tiles) <= 3:
             continue
-        yield keep_together(
-            figure(
-                draw_head_heatmap(tiles, axis_label, around_zero=True),
-                f"{label} for each layer and head.",
-            ),
-            caption(
-                code_span(label), ", estimated for each head. A frame marks a comparison that clearly holds or fails."
-            ),
-        )
+        svg, noun, explanation = draw_sweep_map(tiles, axis_label, context, around_zero=True)
+        legend = f", estimated for each {noun}.{explanation} A frame marks a comparison that clearly holds or fails."
+        yield keep_together(figure(svg, f"{label} for each {noun}."), caption(code_span(label), legend))

@@ -30,7 +30,7 @@ from hypotest.reporting.context import ReportContext
 from hypotest.reporting.figures import charts
 from hypotest.reporting.figures.charts import ChartLine, ChartPoint, YAxisSettings
 from hypotest.reporting.figures.forest import AxisScale
-from hypotest.reporting.figures.heads import HeadTile, draw_head_heatmap, parse_head
+from hypotest.reporting.figures.heatmaps import Tile
 from hypotest.reporting.grouping import group_by, split_into_chunks
 from hypotest.reporting.notes import build_note_boxes
 from hypotest.reporting.numbers import format_fixed, format_with_interval
@@ -42,7 +42,7 @@ from hypotest.reporting.sections.across_models import (
     relabel_terms_as_models,
 )
 from hypotest.reporting.sections.show_terms import TermDisplay, group_into_terms
-from hypotest.spec.analysis import AnalysisOptions
+from hypotest.reporting.sections.sweep_maps import draw_sweep_map
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
 from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest
@@ -99,8 +99,14 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_numeric]
     unswept_terms = [term for term in measured if term.results[0].member is None]  # `member` is a label in a sweep.
     for term in plotted_sweeps:
-        yield from _build_head_heatmap(term, context.design.plan.analysis)
-    yield from _build_layer_figures([term for term in plotted_sweeps if term.layer_sweeps], unswept_terms)
+        yield from _build_map(term, context)
+    # A map shows a sweep over token positions well enough, whereas heads also get a chart with intervals.
+    charted_sweeps = [
+        term
+        for term in plotted_sweeps
+        if term.layer_sweeps and not (term.mapped_cells and term.layer_sweeps[0].axis == "position")
+    ]
+    yield from _build_layer_figures(charted_sweeps, unswept_terms)
     yield from _build_curve_figures(
         [term for term in plotted_sweeps if term.is_numeric], unswept_terms, context.design.catalog
     )
@@ -158,30 +164,27 @@ def _build_y_axis(
     return YAxisSettings(label, possible_range, references, shared_values)
 
 
-def _build_head_heatmap(term: TermDisplay, analysis: AnalysisOptions) -> Iterator[ReportBlock]:
-    """Yield a heatmap of the term if all of its members are attention heads."""
-    if not any(sweep.axis == "head" for sweep in term.layer_sweeps):
+def _build_map(term: TermDisplay, context: ReportContext) -> Iterator[ReportBlock]:
+    """Yield a heatmap of the term if its members are attention heads or token positions."""
+    if not term.mapped_cells:
         return
-    tiles = {}
-    for label, result in zip(term.labels, term.results, strict=True):
-        head = parse_head(label)
-        if head:
-            # `decided` is the sign of a significant difference, 0 for any other difference, and None for a plain value.
-            tiles[head] = HeadTile(result.mean or 0.0, bool(result.decided))
-    if len(tiles) < len(term.results):
-        return
-    legend = "These are values, not differences, so no head is marked as significant."
+    # `decided` is the sign of a significant difference, 0 for any other difference, and None for a plain value.
+    tiles = {
+        cell: Tile(result.mean or 0.0, bool(result.decided))
+        for cell, result in zip(term.mapped_cells, term.results, strict=True)
+    }
     is_difference = term.results[0].decided is not None
+    svg, noun, explanation = draw_sweep_map(tiles, _build_y_axis([term]).measure, context, around_zero=is_difference)
+    legend = f"These are values, not differences, so no {noun} is marked as significant."
     if is_difference:
         legend = (
             f"A frame marks the {sum(tile.is_significant for tile in tiles.values()):,} of "
-            f"{format_count(len(tiles), 'head')} whose difference is significant "
-            f"at α = {format_number(analysis.alpha)}, "
-            "with Holm’s correction over all heads. They were not predicted, so they still need a test of their own."
+            f"{format_count(len(tiles), noun)} whose difference is significant "
+            f"at α = {format_number(context.design.plan.analysis.alpha)}, "
+            f"with Holm’s correction over all {noun}s. They were not predicted, so they still need a test of their own."
         )
-    chart = draw_head_heatmap(tiles, _build_y_axis([term]).measure, around_zero=is_difference)
     yield keep_together(
-        figure(chart, f"{term.name} for each layer and head."), caption(code_span(term.name), ". ", legend)
+        figure(svg, f"{term.name} for each {noun}."), caption(code_span(term.name), ".", explanation, " ", legend)
     )
 
 

@@ -10,9 +10,11 @@ from typing import Any
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.catalog import NO_CONDITION, Cell, LayerSweep
 from hypotest.plan.design import Design, ShownSeries
+from hypotest.plan.names import get_member_label
 from hypotest.plan.numbers import try_parse_number
 from hypotest.reporting.claims import name_scaled_measure
 from hypotest.reporting.grouping import group_by
+from hypotest.reporting.sections.sweep_maps import find_mapped_cell
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.options import to_plan_dict
 
@@ -31,6 +33,7 @@ class TermDisplay:
         scale_key: A key that is equal for terms that can share a y axis. Values and differences never share one,
             because their sizes are too far apart for either to be readable.
         layer_sweeps: The term's sweeps over layers, heads or channels.
+        mapped_cells: If the term sweeps over heads or token positions, the cell that places each result on its map.
         swept_options: The names of the options in which the sweep's members differ.
         models: For a table without conditions, the model or expression over models that each result stands for.
             Otherwise empty.
@@ -43,6 +46,7 @@ class TermDisplay:
     value_range: tuple[float, float] | None
     scale_key: Hashable
     layer_sweeps: tuple[LayerSweep, ...]
+    mapped_cells: tuple[Cell, ...]
     swept_options: tuple[str, ...]
     models: tuple[str, ...]
 
@@ -102,9 +106,22 @@ def group_into_terms(
             value_range=catalog.value_range(cells[0].measure) if is_single_cell and not is_rescaled else None,
             scale_key=(is_measure_value, "share" if is_accuracy_like else measure),
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
+            mapped_cells=_find_mapped_cells([series for _, series in pairs], design),
             swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),
             models=_list_model_names(pairs, is_single_cell) if cells[0].condition == NO_CONDITION else (),
         )
+
+
+def _find_mapped_cells(all_series: Sequence[ShownSeries], design: Design) -> tuple[Cell, ...]:
+    """Return the cell that places each series on a map of heads or positions, or none if one has no place."""
+    cells = []
+    for series in all_series:
+        swept_cells = [cell for cell in series.value.weights if get_member_label(cell.condition) == series.member]
+        cell = find_mapped_cell(swept_cells, design.catalog)
+        if not cell:
+            return ()
+        cells.append(cell)
+    return tuple(cells)
 
 
 def _list_model_names(pairs: Sequence[tuple[SeriesResult, ShownSeries]], is_single_cell: bool) -> tuple[str, ...]:

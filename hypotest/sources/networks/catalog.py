@@ -493,6 +493,10 @@ class NetworkCatalog(Catalog):
         resolved = self._resolved_condition(cell)
         return LayerSweep(resolved.name_in_plan, *resolved.sweep) if resolved.sweep else None
 
+    def has_matched_control(self, cell: Cell) -> bool:
+        """Return whether the network's structure allows `like` to match the plan's entry for a cell's condition."""
+        return self._resolver_by_model[cell.model].has_matched_control(strip_sweep_label(cell.condition))
+
     def axis_label(self, key: str) -> str:
         """Return the label of a figure's axis along which the option `key` is swept."""
         return "blend: the weight on the stored statistics" if key == "blend" else key
@@ -551,6 +555,8 @@ class NetworkCatalog(Catalog):
         """Return the step with its files identified by hash, and without the name of its source model."""
         if isinstance(step, ExtraDataStep):
             step = step.with_data_hash(self.data_hash)
+        if isinstance(step, ResolvedAblation):
+            step = step.without_spelling()
         if isinstance(step, ResolvedAblation) and step.patch_from_steps:
             # Activation patching takes its activations from another condition, whose steps need the same treatment.
             step = step.with_patch_from_steps(steps(self.condition_key(step.patch_from_steps)))

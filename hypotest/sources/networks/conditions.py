@@ -88,6 +88,14 @@ class ConditionResolver:
             ).at(*where)
         return condition
 
+    def has_matched_control(self, name: str) -> bool:
+        """Return whether the condition `{like: name}` could be resolved."""
+        try:
+            self._expand_steps("the control", [MatchedControl(like=name)], entries_in_progress=())
+        except InputError:
+            return False
+        return True
+
     def _resolve_members(self, name: str, entries_in_progress: tuple[str, ...]) -> dict[str, ResolvedCondition]:
         """Return the resolved conditions of the entries called `name`.
 
@@ -113,7 +121,9 @@ class ConditionResolver:
             ).at(*where)
         if entry not in self._cache:
             try:
-                self._cache[entry] = self._expand_entry(entry, (*entries_in_progress, entry))
+                self._cache[entry] = self._expand_steps(
+                    entry, self._steps_by_condition[entry], (*entries_in_progress, entry)
+                )
             except InputError as error:
                 self._cache[entry] = {entry: ResolvedCondition(entry, error=self._locate_error(error, entry, where))}
         return self._cache[entry]
@@ -126,11 +136,13 @@ class ConditionResolver:
         problem = f'in condition "{entry}", {error.problem} in model "{self._model}".'
         return InputError(problem, error.remedy, code=error.code).at(*where, *(error.where or ()))
 
-    def _expand_entry(self, entry: str, entries_in_progress: tuple[str, ...]) -> dict[str, ResolvedCondition]:
+    def _expand_steps(
+        self, entry: str, step_list: Sequence[Step], entries_in_progress: tuple[str, ...]
+    ) -> dict[str, ResolvedCondition]:
         """Resolve an entry step by step. At most one sweep may occur in it, and each member becomes a condition."""
         # The keys are the labels of the sweep's members. Until a step introduces a sweep, the only key is None.
         members: dict[str | None, ResolvedCondition] = {None: ResolvedCondition(entry)}
-        for step in self._steps_by_condition[entry]:
+        for step in step_list:
             referenced_names: frozenset[str] = frozenset()
             if isinstance(step, Ablate):
                 step, referenced_names = self._resolve_patch_reference(

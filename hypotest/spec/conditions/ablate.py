@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from hypotest.spec.conditions.base import Step
-from hypotest.spec.conditions.network_structure import SweepDescription
+from hypotest.spec.conditions.network_structure import ALL_ATTENTION_LAYERS, SweepDescription
 from hypotest.spec.conditions.positions import (
     PositionOption,
     TokenPositions,
@@ -269,7 +269,7 @@ class Ablate(Step):
         if not self.sweeps_positions or self.position:
             return ()
         ablates_heads = self.heads or self.keep_only or self.site_sweep == "each_head"
-        return ("*",) if ablates_heads else self.layers or ()
+        return (ALL_ATTENTION_LAYERS,) if ablates_heads else self.layers or ()
 
     @property
     def layers_needing_channel_count(self) -> tuple[str, ...]:

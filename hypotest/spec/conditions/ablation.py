@@ -21,7 +21,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from hypotest.spec.conditions.ablate import Ablate, Circuit, HeadsOption, get_head_lists
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.network_structure import NetworkStructure, is_within
-from hypotest.spec.conditions.positions import reading_order
+from hypotest.spec.conditions.positions import join_position_label, reading_order
 from hypotest.spec.errors import InputError, locate_errors_under, suggest_choices
 from hypotest.spec.formatting import format_count, format_list
 from hypotest.spec.options import stored_as
@@ -329,18 +329,15 @@ class _SweepSite(NamedTuple):
 
 @functools.lru_cache(maxsize=4)
 def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, _SweepSite]:
-    """Return the site that each member of the sweep ablates, by the member's label.
-
-    In a grid, a label is that of the layer, head or channel, followed by a comma and the token's index.
-    """
+    """Return the site that each member of the sweep ablates, by the member's label."""
     if not step.sweeps_positions:
         return _site_members(step, structure)
     if not step.site_sweep:
         whole = replace(step, sweep=None).resolve_layers(structure, label=None)
         tokens = _swept_tokens(step, structure, [*whole.heads_by_layer, *(whole.layers or ())])
-        return {str(token): _SweepSite(token=token) for token in tokens}
+        return {join_position_label("", token): _SweepSite(token=token) for token in tokens}
     return {
-        f"{label}, {token}": site._replace(token=token)
+        join_position_label(label, token): site._replace(token=token)
         for label, site in _site_members(step, structure).items()
         for token in _swept_tokens(step, structure, [site.layer])
     }

@@ -4,18 +4,24 @@ The step has no torch implementation of its own. Before anything runs, it is rep
 names, whose layers, channels or heads are drawn at random (see `ResolvedAblation.to_matched_control`).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.direction import DirectionStep
 from hypotest.spec.formatting import InlineText, code_span, format_list
 from hypotest.spec.options import option
+
+_OTHER_SITES = "the same ablation on the same number of other sites"
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatchedControl(Step):
     """A matched control, which repeats an ablation on the same number of other, random layers, channels or heads.
 
-    The random draw is repeated for each seed and example.
+    The control of a circuit keeps as many random heads, and that of a direction uses a random direction. The random
+    draw is repeated for each seed and example.
     """
 
     like: str = option(
@@ -38,13 +44,23 @@ class MatchedControl(Step):
         "network."
     )
 
-    def describe(self) -> InlineText:
+    def describe(self, matched_steps: Sequence[Step] = ()) -> InlineText:
+        """Describe the control. `matched_steps` are the steps of the condition that it matches, if they are known."""
         among_clause: InlineText = [" from ", code_span(format_list(self.among, max_items=200))] if self.among else ""
-        ending = " at random for each seed and image."
+        descriptions = dict.fromkeys(filter(None, map(_describe_control_of, matched_steps)))
         return [
             "The matched control of ",
             code_span(self.like),
-            ": the same ablation on the same number of other sites, drawn",
+            f": {', and '.join(descriptions) or _OTHER_SITES}, drawn",
             among_clause,
-            ending,
+            " at random for each seed and image.",
         ]
+
+
+def _describe_control_of(step: Step) -> str:
+    """Return what the control does in place of one step. It is empty for a step that the control leaves as it is."""
+    if isinstance(step, Ablate):
+        return (
+            "a circuit that keeps as many heads, which may include some of the same" if step.keep_only else _OTHER_SITES
+        )
+    return "the same step with another direction of the same norm" if isinstance(step, DirectionStep) else ""

@@ -12,6 +12,9 @@ from typing import NamedTuple
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.options import stored_as
 
+ALL_ATTENTION_LAYERS = "(attention layers)"
+"""Stands for every attention layer in `SweptLayers.positions`."""
+
 
 class SweepDescription(NamedTuple):
     """How to plot a sweep that has one member per layer, head, channel or token position of a network.
@@ -26,6 +29,18 @@ class SweepDescription(NamedTuple):
     caption: str
     is_one_at_a_time: bool
     axis: str
+
+
+class SweptLayers(NamedTuple):
+    """The names or globs of the layers that have to be inspected to list the members of a plan's sweeps.
+
+    Attributes:
+        channels: The layers whose channels are to be counted.
+        positions: The layers whose token positions are to be listed.
+    """
+
+    channels: Sequence[str]
+    positions: Sequence[str]
 
 
 @dataclass(frozen=True)

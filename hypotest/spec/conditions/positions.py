@@ -41,6 +41,17 @@ def reading_order(index: int) -> tuple[bool, int]:
     return index < 0, index
 
 
+def join_position_label(site_label: str, token: int) -> str:
+    """Return the label of a member of a sweep over positions, such as `h.2, 5` in a grid and otherwise `5`."""
+    return f"{site_label}, {token}" if site_label else str(token)
+
+
+def split_position_label(label: str) -> tuple[str, int]:
+    """Return the arguments from which `join_position_label` made a label."""
+    site_label, _, token = label.rpartition(", ")
+    return site_label, int(token)
+
+
 def describe_positions(position: PositionOption) -> InlineText:
     """Return a sentence that says at which tokens a step acts, with a space before it. It is empty for all tokens."""
     if isinstance(position, PositionColumn):

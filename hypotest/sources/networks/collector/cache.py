@@ -1,7 +1,7 @@
 """Load the datasets and Python files that a plan names, each at most once per process."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from hypotest.registration.user_code import iter_plan_functions
 from hypotest.runner.inputs.function_observer import FunctionObserver
 from hypotest.spec.conditions import steps
 from hypotest.spec.conditions.ablate import Ablate
-from hypotest.spec.conditions.network_structure import ModuleInfo
+from hypotest.spec.conditions.network_structure import ModuleInfo, SweptLayers
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.models import ModelOptions
@@ -125,21 +125,21 @@ class ResourceCache:
         if not any(step.changes == "activations" for step in plan_steps):
             return {}
         ablations = [step for step in plan_steps if isinstance(step, Ablate)]
-        # A sweep that ablates each channel in turn needs to know how many channels its layers have.
-        channel_patterns = [pattern for step in ablations for pattern in step.layers_needing_channel_count]
+        swept = SweptLayers(
+            channels=[pattern for step in ablations for pattern in step.layers_needing_channel_count],
+            positions=[pattern for step in ablations for pattern in step.layers_needing_token_positions],
+        )
         parts: dict[Hashable, tuple[ModuleInfo, ...]] = {}
         with deterministic_mode():
             for name, model in plan.models.items():
                 if _structure_key(model) not in parts:
                     data = self._load_if_available(name, model)
                     with locate_errors_under("models", name, "architecture"):
-                        parts[_structure_key(model)] = self._list_submodules(model, data, channel_patterns)
+                        parts[_structure_key(model)] = self._list_submodules(model, data, swept)
         return {name: parts[_structure_key(model)] for name, model in plan.models.items()}
 
-    def _list_submodules(
-        self, model: ModelOptions, data: Dataset | None, patterns: Sequence[str]
-    ) -> tuple[ModuleInfo, ...]:
-        return list_model_submodules(model, self.user_code, data, patterns)
+    def _list_submodules(self, model: ModelOptions, data: Dataset | None, swept: SweptLayers) -> tuple[ModuleInfo, ...]:
+        return list_model_submodules(model, self.user_code, data, swept)
 
     def _load_if_available(self, name: str, model: ModelOptions) -> Dataset | None:
         with locate_errors_under("models", name, "data"):

@@ -2,11 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 
 import torch
 
+from hypotest.lab.ablation_units import require_effect
 from hypotest.lab.conditions.base import StepContext, dry_run_step, randomness_affects_whole_test_set
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures import take_measure
@@ -15,6 +17,7 @@ from hypotest.lab.weight_functions import find_injected_parameters
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.flaws import find_single_seed_cells, make_single_draw_flaw, make_unused_hook_flaw
+from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.modify import Modify
 from hypotest.spec.errors import InputError, locate_errors_under
@@ -81,7 +84,24 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
                     if other_cell.model == model and options in catalog.steps(other_cell)
                 )
                 flaws.append(make_unused_hook_flaw(condition_name, tuple(cells)))
+        _require_effect_in_sweeps(model, first_uses, unmodified_model, inputs)
     return flaws
+
+
+def _require_effect_in_sweeps(
+    model: str, tried_steps: Container[Step | Measure], unmodified_model: IntervenedModel, inputs: CheckedInputs
+) -> None:
+    """Raise `InputError` if the plan, or one hypothesis, uses only those members of a sweep that have no effect."""
+    design, catalog = inputs.design, inputs.catalog
+    for cells in (design.cells, *(claim.cells for claim in design.hypotheses)):
+        members_by_sweep = defaultdict(list)
+        for cell in (cell for cell in cells if cell.model == model):
+            for step in catalog.steps(cell):
+                if isinstance(step, ResolvedAblation) and step.is_sweep_member and step in tried_steps:
+                    members_by_sweep[catalog.condition_name_in_plan(cell)].append(step)
+        for condition_name, members in members_by_sweep.items():
+            with locate_errors_under("conditions", condition_name):
+                require_effect(members, unmodified_model)
 
 
 def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:

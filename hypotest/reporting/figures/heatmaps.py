@@ -1,0 +1,97 @@
+"""Draw a sweep over attention heads or token positions as a heatmap."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import FuncFormatter
+
+from hypotest.reporting.figures.charts import LINE_STYLES
+from hypotest.reporting.figures.style import ACCENT, INK, TEXT_WIDTH, report_style, to_svg
+from hypotest.reporting.numbers import format_fixed
+from hypotest.spec.formatting import format_number
+
+MAX_COLUMNS_WITH_VALUES = 16
+"""With more columns than this, or more than twice as many rows, the tiles are too small to print their values."""
+MAX_TICKS = 64
+_CHARACTERS_ACROSS = 90
+"""About how many characters of tick labels fit side by side under the map."""
+
+
+class Tile(NamedTuple):
+    """One member's value, and whether that value is statistically significant under the plan's decision rule."""
+
+    value: float
+    is_significant: bool
+
+
+class MapAxis(NamedTuple):
+    """The rows or the columns of a heatmap.
+
+    Attributes:
+        title: What the rows or columns stand for.
+        labels: The label of each, in order.
+        highlighted: The indices of the labels that are set in blue italics.
+    """
+
+    title: str
+    labels: Sequence[str]
+    highlighted: Container[int] = ()
+
+
+def draw_heatmap(
+    tiles: Mapping[tuple[int, int], Tile], rows: MapAxis, columns: MapAxis, measure: str, *, around_zero: bool
+) -> str:
+    """Draw the tiles by their row and column, with a frame around each significant one, and return the SVG.
+
+    `measure` is the title. With `around_zero`, which is meant for differences, the colour scale is centred on zero, so
+    that positive and negative values get different colours.
+    """
+    n_rows, n_columns = len(rows.labels), len(columns.labels)
+    longest_label = max(len(line) for label in columns.labels for line in label.split("\n"))
+    is_crowded = longest_label * n_columns > _CHARACTERS_ACROSS
+    label_height = 0.06 * longest_label if is_crowded else 0.1 * columns.labels[0].count("\n")  # In inches.
+    values = np.array([tile.value for tile in tiles.values()])
+    largest = float(np.abs(values).max()) or 1.0
+    scale = Normalize(-largest, largest) if around_zero else Normalize(values.min(), values.max())
+    orange, _marker, _dashes = LINE_STYLES[1]
+    colours = [orange, "#ffffff", ACCENT] if around_zero else ["#ffffff", ACCENT]
+    colormap = LinearSegmentedColormap.from_list("", colours, N=41)
+    with report_style():
+        figure = Figure(
+            figsize=(TEXT_WIDTH, label_height + min(7.5, max(1.5, 0.6 + 0.22 * n_rows))), layout="constrained"
+        )
+        axes = figure.add_subplot()
+        decimals = int(np.clip(2 - np.floor(np.log10(largest)), 0, 4))  # About three significant digits.
+        for (y, x), (value, is_significant) in tiles.items():
+            colour = colormap(scale(value))
+            axes.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colour, edgecolor="#e6e8eb", linewidth=0.4))
+            if is_significant:
+                axes.add_patch(Rectangle((x - 0.46, y - 0.42), 0.92, 0.84, fill=False, edgecolor=INK, linewidth=1))
+            if n_columns <= MAX_COLUMNS_WITH_VALUES and n_rows <= 2 * MAX_COLUMNS_WITH_VALUES and largest < 1e5:
+                red, green, blue, _ = colour
+                is_dark = red + green + blue < 1.6
+                text_colour = "white" if is_dark else INK
+                axes.text(x, y, format_fixed(value, decimals), ha="center", va="center", color=text_colour, fontsize=6)
+        axes.set(xlim=(-0.5, n_columns - 0.5), ylim=(n_rows - 0.5, -0.5), xlabel=columns.title, ylabel=rows.title)
+        for axis, (_, labels, highlighted) in ((axes.xaxis, columns), (axes.yaxis, rows)):
+            indices = range(0, len(labels), 1 + len(labels) // (MAX_TICKS + 1))
+            # A label of several lines is too wide to stand upright in a narrow column.
+            axis.set_ticks(
+                indices, [labels[index].replace("\n", " ") if is_crowded else labels[index] for index in indices]
+            )
+            for index, text in zip(indices, axis.get_ticklabels(), strict=True):
+                if index in highlighted:
+                    text.set(color=ACCENT, style="italic")
+        if is_crowded:
+            axes.tick_params(axis="x", labelrotation=90)
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+        ticks = FuncFormatter(lambda value, _: format_number(value, 3))
+        figure.colorbar(ScalarMappable(scale, colormap), ax=axes, format=ticks, fraction=0.03, pad=0.02)
+        axes.set_title(measure[:80], loc="left")
+        return to_svg(figure)

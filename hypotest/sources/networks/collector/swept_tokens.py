@@ -1,0 +1,39 @@
+"""Record which tokens a sweep over positions ablates, so that the report can label its map without a tokenizer."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hypotest.lab.conditions.text import get_record_ids
+from hypotest.lab.data.texts import TextRecords
+from hypotest.plan.catalog import Cell
+from hypotest.plan.names import get_member_label
+from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.spec.conditions.positions import split_position_label
+from hypotest.trials.swept_tokens import SweptTokens
+
+
+def find_swept_tokens(model: str, inputs: CheckedInputs) -> Iterator[SweptTokens]:
+    """Yield the tokens of each sweep over positions and each measure of it, if the model reads a table of texts."""
+    catalog, texts = inputs.catalog, inputs.data[model].records
+    if not isinstance(texts, TextRecords):
+        return
+    cells_by_sweep: dict[tuple[str, str], list[Cell]] = defaultdict(list)
+    for cell in inputs.design.cells:
+        sweep = catalog.layer_sweep(cell)
+        if cell.model == model and sweep and sweep.axis == "position":
+            cells_by_sweep[sweep.name, cell.measure].append(cell)
+    for (condition, measure), cells in cells_by_sweep.items():
+        split = catalog.measure(cells[0]).split
+        record_ids = get_record_ids(inputs.model_contexts[model], split, catalog.steps(cells[0]))
+        token_lists = list(map(texts.get_tokens, record_ids.tolist()))
+        positions = dict.fromkeys(split_position_label(get_member_label(cell.condition))[1] for cell in cells)
+        yield SweptTokens(
+            condition=condition,
+            measure=measure,
+            tokens={position: texts.decode([token_lists[0][position]]) for position in positions},
+            varying_positions=tuple(
+                position for position in positions if len({tokens[position] for tokens in token_lists}) > 1
+            ),
+            shortest=min(map(len, token_lists)),
+            longest=max(map(len, token_lists)),
+        )
