@@ -239,8 +239,11 @@ class NetworkCatalog(Catalog):
     def clean_accuracy_cell(self, cell: Cell) -> Cell | None:
         """For a cell that tests robustness, return the cell for the accuracy without attack or corruption.
 
-        That accuracy is measured and recorded, but does not count as a trial. For any other cell, return None.
+        That accuracy is measured and recorded, but does not count as a trial. For any other cell, and for data
+        without classes, return None.
         """
+        if self.plan.models[cell.model].data.targets != "classes":
+            return None
         if (
             any(step.tests_robustness for step in self.steps(cell))
             or self.measure_options[cell.measure].uses_input_gradient

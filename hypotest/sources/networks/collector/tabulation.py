@@ -19,6 +19,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
+from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.trial_diagnostics import CLEAN_ACCURACY, TRIAL_DIAGNOSTICS, VANISHED_GRADIENT_COUNT
 from hypotest.trials.example_looks import tabulate_earlier_look, tabulate_scored_looks
 from hypotest.trials.manifest import Manifest
@@ -170,7 +171,8 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
         # If `cell` tests robustness, `clean_cell` measures the accuracy without its attack or corruption.
         clean_cell = inputs.catalog.clean_accuracy_cell(cell)
-        if not (has_own_details or has_custom_step or cell in design.cells_shown_by_class or clean_cell):
+        has_attack = any(isinstance(step, Attack) for step in inputs.catalog.steps(cell))
+        if not (has_own_details or has_custom_step or has_attack or cell in design.cells_shown_by_class or clean_cell):
             return
         outcome = evaluation.load_trial_tensors(cell)
         diagnostics = {
