@@ -15,6 +15,7 @@ from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.spec.options import stored_as
 from hypotest.trials.stored_notes import StoredNote
+from hypotest.trials.swept_tokens import SweptTokens
 
 
 class MissingTrial(NamedTuple):
@@ -45,6 +46,7 @@ class ModelRecord:
         class_names: The class names in label order, if the dataset has any.
         data_notes: Descriptions of what was done to the data while it was read.
         network_warnings: Warnings about the network or its checkpoint.
+        swept_tokens: For each sweep over the positions of texts, the tokens that label its map.
     """
 
     data_digest: str = field(metadata=stored_as("data"))
@@ -60,6 +62,7 @@ class ModelRecord:
     class_names: tuple[str, ...] = field(default=(), metadata=stored_as("names"))
     data_notes: tuple[str, ...] = field(default=(), metadata=stored_as("notes"))
     network_warnings: tuple[StoredNote, ...] = field(default=(), metadata=stored_as("cautions"))
+    swept_tokens: tuple[SweptTokens, ...] = ()
 
     @property
     def example_noun(self) -> str:

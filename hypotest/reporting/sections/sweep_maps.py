@@ -72,7 +72,7 @@ def draw_sweep_map(tiles: Mapping[Cell, Tile], measure: str, context: ReportCont
         noun = "tile" if any(row_labels) else "position"
         explanation = f" Under “{sweep.name}”, {sweep.caption}."
         record = context.measurements.manifest.models[first_cell.model]
-        for swept in getattr(record, "swept_tokens", ()):
+        for swept in record.swept_tokens:
             if (swept.condition, swept.measure) == (sweep.name, first_cell.measure):
                 columns = _label_with_tokens(numbers, swept)
                 explanation += _explain_tokens(numbers, swept, record.example_noun)
@@ -101,7 +101,7 @@ def _explain_tokens(positions: list[int], swept: SweptTokens, example_noun: str)
 
 
 def _format_token(token: str) -> str:
-    """Return a token as a short label of one line, with escapes for characters that cannot be seen, such as newlines."""
+    """Return a token as a short label of one line, with escapes for invisible characters such as newlines."""
     text = token.removeprefix(" ") or token
     text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text).replace(" ", "␣")
     return text if len(text) <= _MAX_TOKEN_CHARACTERS else f"{text[: _MAX_TOKEN_CHARACTERS - 1]}…"

@@ -29,9 +29,9 @@ from hypotest.sources.networks.flaws import (
     make_unused_hook_flaw,
     match_leak_controls,
 )
+from hypotest.sources.networks.missing_controls import find_missing_control_notes
 from hypotest.spec import trial_diagnostics
 from hypotest.spec.conditions.attack import Attack
-from hypotest.spec.conditions.direction import DirectionStep, MatchableStep
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list, replace_image_noun, strip_sweep_label
 from hypotest.spec.notes import Note
@@ -268,43 +268,4 @@ def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iter
             "seeds_share_checkpoint",
             f"Every seed of {format_list(single_checkpoint_models)} loads the same checkpoint. The seeds differ only "
             f"in the random draws of {random_parts}, so the verdict is about that one network.",
-        )
-
-
-def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Iterator[Note]:
-    """Yield a note if a hypothesis ablates particular sites and no hypothesis compares them with a matched control."""
-    catalog = get_network_catalog(design)
-
-    def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, MatchableStep]]:
-        """Return the sites that the cell ablates or, with `as_control`, those for which it is a matched control."""
-        model_sites = set()
-        for step in catalog.steps(cell):
-            if not isinstance(step, MatchableStep):
-                continue
-            is_matched_control = step != step.underlying_ablation
-            if is_matched_control == as_control:
-                model_sites.add((cell.model, step.underlying_ablation))
-        return model_sites
-
-    sites_by_cell = {cell: ablated_sites(cell, as_control=False) for cell in claim.cells}
-    if not any(sites_by_cell.values()):
-        return
-    controlled: set[tuple[str, MatchableStep]] = set()
-    for other_claim in design.hypotheses:
-        for comparison in (*other_claim.comparisons, *other_claim.given):
-            targets = [ablated_sites(cell, as_control=False) for cell in comparison.cells]
-            controls = [ablated_sites(cell, as_control=True) for cell in comparison.cells]
-            controlled |= set().union(*targets) & set().union(*controls)
-    names = dict.fromkeys(
-        strip_sweep_label(cell.condition) for cell, sites in sites_by_cell.items() if not sites <= controlled
-    )
-    if names:
-        quoted = format_list((f'"{name}"' for name in names), 4)
-        uncontrolled = set().union(*sites_by_cell.values()) - controlled
-        has_only_directions = all(isinstance(step, DirectionStep) for _, step in uncontrolled)
-        alternative = "a random direction" if has_only_directions else "ablating the same number of other sites"
-        yield Note(
-            "no_matched_control",
-            f"No hypothesis compares {quoted} with a matched control, so {alternative} "
-            f"might have the same effect. The condition {{like: {next(iter(names))}}} would be such a control.",
         )

@@ -27,6 +27,7 @@ from hypotest.sources.networks.name_definitions import UNCHANGED_NETWORK, define
 from hypotest.sources.networks.status import build_network_design
 from hypotest.spec.conditions import Condition, steps
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.like import MatchedControl
 from hypotest.spec.data import AUGMENTATIONS, DataOptions
 from hypotest.spec.formatting import (
     InlineText,
@@ -200,7 +201,7 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
     used = {*catalog.used_condition_names(cells), *(model.train.under for model in models.values() if model.train)}
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
-    yield _entries_table(conditions, lambda name: reword(describe_condition(conditions[name])))
+    yield _entries_table(conditions, lambda name: reword(describe_condition(conditions[name], plan.conditions)))
     remarks = (step.methods_paragraph for condition in conditions.values() for step in steps(condition))
     yield from (paragraph(reword(remark)) for remark in dict.fromkeys(remarks) if remark)
     if design.source_models:
@@ -415,9 +416,17 @@ def describe_split(selection: SplitSelection) -> str:
     return f"{text}."
 
 
-def describe_condition(condition: Condition) -> InlineText:
+def _describe_step(step: Step, plan_conditions: Mapping[str, Condition]) -> InlineText:
+    if not isinstance(step, MatchedControl):
+        return step.describe()
+    # The members of a family have the same kinds of step, so the first stands for all.
+    matched_names = (name for name in plan_conditions if strip_sweep_label(name) == strip_sweep_label(step.like))
+    return step.describe(steps(plan_conditions[next(matched_names)]))
+
+
+def describe_condition(condition: Condition, plan_conditions: Mapping[str, Condition]) -> InlineText:
     """Describe a condition, numbering its steps if it has several."""
-    texts = [step.describe() for step in steps(condition)]
+    texts = [_describe_step(step, plan_conditions) for step in steps(condition)]
     if len(texts) > 1:
         return [[f"({number}) ", text, " "] for number, text in enumerate(texts, 1)]
     return texts[0] if texts else UNCHANGED_NETWORK

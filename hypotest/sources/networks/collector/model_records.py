@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from hypotest.lab.targets import CLASS_TARGETS
 from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
+from hypotest.sources.networks.collector.swept_tokens import find_swept_tokens
 from hypotest.spec.notes import Note
 from hypotest.trials.manifest import ModelRecord
 
@@ -29,6 +30,7 @@ def build_model_record(
         class_names=data.class_names,
         data_notes=data.notes,
         network_warnings=(*inputs.warnings_by_model[name], *run_warnings),
+        swept_tokens=tuple(find_swept_tokens(name, inputs)),
         weight_digests={
             evaluation.seed: str(evaluation.weights.digest) for evaluation in evaluations if evaluation.model == name
         },

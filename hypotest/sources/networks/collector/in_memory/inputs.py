@@ -1,6 +1,5 @@
 """Take a plan's module, data, functions and vectors from memory instead of from files."""
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +26,7 @@ from hypotest.runner.inputs.function_observer import FunctionObserver
 from hypotest.sources.networks.collector.cache import ResourceCache
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.in_memory_objects import CHECKPOINT, MODEL_NAME, InMemoryObjects
-from hypotest.spec.conditions.network_structure import ModuleInfo
+from hypotest.spec.conditions.network_structure import ModuleInfo, SweptLayers
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.models import ModelOptions
@@ -112,10 +111,8 @@ class InMemoryCache(ResourceCache):
     def find_norm_layers(self, plan: Plan) -> dict[str, tuple[str, ...]]:
         return {MODEL_NAME: self.network.norm_layer_names}
 
-    def _list_submodules(
-        self, model: ModelOptions, data: Dataset | None, patterns: Sequence[str]
-    ) -> tuple[ModuleInfo, ...]:
-        return list_network_submodules(self.network, patterns)
+    def _list_submodules(self, model: ModelOptions, data: Dataset | None, swept: SweptLayers) -> tuple[ModuleInfo, ...]:
+        return list_network_submodules(self.network, swept)
 
 
 class InMemoryInputs(CheckedInputs):
