@@ -42,6 +42,7 @@ nav:
       - guides/existing-results.md
       - guides/benchmarks.md
       - guides/language-model-evals.md
+      - guides/notebooks.md
       - guides/interventions.md
       - guides/unlearning.md
       - guides/robustness.md

@@ -92,8 +92,9 @@ def assert_valid(status):
     assert "invalid" not in [hypothesis["verdict"] for hypothesis in hypotheses]
 
 
-# The example without a plan is run by tests/cli/test_compare_command.py.
-@pytest.mark.parametrize("name", sorted({path.parent.name for path in EXAMPLES.glob("*/*.yaml")}))
+# The example without a plan is run by tests/cli/test_compare_command.py. The notebook, which writes its own plan, is
+# run by tests/test_notebooks.py.
+@pytest.mark.parametrize("name", sorted({path.parent.name for path in EXAMPLES.glob("*/*.yaml")} - {"notebook"}))
 def test_an_example_runs_as_its_readme_says(name):
     for file in [*(EXAMPLES / name).glob("*.py"), *(EXAMPLES / name).glob("*.yaml")]:
         Path(file.name).write_text(shortened(file.read_text("utf-8")), "utf-8")
