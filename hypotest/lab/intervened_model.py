@@ -65,6 +65,7 @@ class IntervenedModel:
         apply_other_condition: Given the steps of another condition, returns the same network under those steps instead
             of these. Activation patching takes its activations from such a model, and the KL divergence compares with
             one.
+        token_scores: The cache of `hypotest.lab.token_scores`.
     """
 
     network: Network
@@ -78,6 +79,7 @@ class IntervenedModel:
     get_adapted_outputs: Callable[[str], torch.Tensor] | None = None
     score_adapted_outputs: Callable[[str, Mapping[Hashable, Scorer]], dict[Hashable, torch.Tensor]] | None = None
     apply_other_condition: Callable[[tuple[Step, ...]], "IntervenedModel"] | None = None
+    token_scores: dict[Hashable, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
     _outputs: dict[str, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
     _scores: dict[Hashable, torch.Tensor] = field(default_factory=dict, init=False, repr=False)
 

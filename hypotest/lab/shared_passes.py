@@ -20,6 +20,7 @@ from hypotest.lab.intervened_model import IntervenedModel, compute_outputs
 from hypotest.lab.measures.base import build_scorer
 from hypotest.lab.passes.ablations import Scorer
 from hypotest.lab.substitutions import NormStatistics
+from hypotest.lab.token_scores import compute_token_scores, get_scored_tokens
 from hypotest.spec.conditions import Condition, condition_from_steps, steps
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.statistics import StatisticsRequest
@@ -64,7 +65,16 @@ def run_conditions(
         Each condition with its intervened model, whose outputs or scores are already computed.
     """
     measures_scored_per_batch = {}
-    for condition, condition_measures in (measures or {}).items():
+    # A language model's measures that need more than its ordinary outputs have passes of their own.
+    conditions_by_scored_tokens = defaultdict(set)
+    for condition, all_measures in (measures or {}).items():
+        condition_measures = []
+        for measure in all_measures:
+            scored_tokens = get_scored_tokens(measure, unmodified_model.data)
+            if scored_tokens:
+                conditions_by_scored_tokens[measure.split, scored_tokens].add(condition)
+            else:
+                condition_measures.append(measure)
         can_score_per_batch = all(measure.scores_examples_independently for measure in condition_measures)
         if can_score_per_batch and _should_score_per_batch(condition, unmodified_model):
             measures_scored_per_batch[condition] = condition_measures
@@ -102,10 +112,17 @@ def run_conditions(
                         for condition in conditions_on_split
                         if condition in measures_scored_per_batch
                     }
-                    compute_outputs(
-                        [models[condition] for condition in conditions_on_split], split, context.on_progress, scorers
-                    )
-                    del scorers  # Release the memory before yielding.
+                    # A model without any scorer has only measures with passes of their own.
+                    split_models = [models[each] for each in conditions_on_split if scorers.get(models[each]) != {}]
+                    compute_outputs(split_models, split, context.on_progress, scorers)
+                    del scorers, split_models  # Release the memory before yielding.
+            for (split, scored_tokens), scored_conditions in conditions_by_scored_tokens.items():
+                conditions_on_split = [condition for condition in shared_pass if condition in scored_conditions]
+                if conditions_on_split:
+                    with condition_scope(conditions_on_split):
+                        compute_token_scores(
+                            [models[each] for each in conditions_on_split], split, scored_tokens, context.on_progress
+                        )
             for condition in shared_pass:
                 yield condition, models.pop(condition)
 

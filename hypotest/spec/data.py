@@ -100,6 +100,15 @@ class DataOptions(Options):
         None,
         ge=2,
     )
+    choices: str | tuple[str, ...] | None = option(
+        "The answers among which a language model chooses: the column that lists them for each row, a list of the "
+        "answers themselves, or a list of columns with one answer each",
+        None,
+        min_length=1,
+    )
+    chat: bool = option(
+        "Whether the tokenizer's chat template is applied to the texts, which may then also be lists of messages", False
+    )
     cluster: str | None = option(
         "The column or array that groups examples that are not independent, such as the prompts that are made from "
         "one template. The analysis then counts whole clusters",
@@ -256,7 +265,7 @@ class DataOptions(Options):
                     where=(key,),
                 )
         if not self.text:
-            for key in ("tokenizer", "truncate"):
+            for key in ("tokenizer", "truncate", "choices", "chat"):
                 if getattr(self, key):
                     raise InputError(
                         f'"{key}" applies only to texts, but the data has no "text".',
@@ -280,6 +289,14 @@ class DataOptions(Options):
                 remedy,
                 code="invalid_text_data",
                 where=("text",),
+            )
+        if self.chat and (self.truncate or len(self.text) > 1):
+            raise InputError(
+                '"chat" cannot be combined with "truncate", which would cut off part of the chat template, or with '
+                "pairs of texts.",
+                "Shorten or join the texts in the file instead.",
+                code="invalid_text_data",
+                where=("chat",),
             )
 
     def _check_targets(self) -> None:

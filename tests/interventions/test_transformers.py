@@ -216,7 +216,6 @@ def test_a_sweep_runs_the_earlier_layers_once_and_gives_the_bits_of_single_runs(
 @pytest.mark.parametrize(
     ("edit", "conditions", "code", "facts"),
     [
-        ({"answer": " Anna Ben"}, {}, "answer_not_one_token", ["row 5", '" Anna Ben"', '"answer"', "2 tokens"]),
         ({"answer": "Anna"}, {}, "answer_merges_with_prompt", ["row 5"]),
         ({"prompt": "so " * 17}, {}, "invalid_text_length", ["row 5", '"prompt"', "17 tokens", "hf:./gpt2", "1 to 16"]),
         ({"prompt": None}, {}, "empty_text", ["row 5", '"prompt"']),

@@ -234,7 +234,7 @@ class Dataset:
     def example_noun(self) -> str:
         """The word for one example in messages and reports."""
         if self.vocabulary_size:
-            return "prompt"
+            return "text" if self.records and self.records.lacks_answers else "prompt"
         return "image" if len(self.shape) == 3 else "example"
 
     def get_class_indices(self, split: Split) -> torch.Tensor:

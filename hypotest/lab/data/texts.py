@@ -1,4 +1,4 @@
-"""Tokenise a table of texts: the examples, alternative texts for them, and a language model's answers.
+"""Tokenise a table of texts: the examples, and alternative texts for them. `prompts` adds a language model's answers.
 
 A "record" is one tokenised text, as a dict of arrays such as `input_ids`.
 """
@@ -8,18 +8,19 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.lab.data.chat import apply_chat_template, describe_chat_template, get_chat_template, parse_messages
 from hypotest.lab.data.records import MASK_KEY, TOKENS_KEY, TensorRecords
 from hypotest.lab.hub import HubRepository
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
-from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count
+from hypotest.spec.notes import Note
 
 _TOKENIZER_BATCH_SIZE = 1000
 
@@ -36,7 +37,11 @@ class TextRecords(TensorRecords):
         locations: The file and line number of each row, for error messages.
         options: The plan's data options.
         repository: The Hugging Face repository or local folder from which the tokenizer is loaded.
-        are_prompts: Whether the texts are prompts for a language model to continue, instead of texts to classify.
+        are_prompts: Whether the texts are prompts for a language model to continue, instead of texts to classify or
+            to score as a whole.
+
+    Attributes:
+        notes: What was done to the texts, as sentences for the report.
     """
 
     def __init__(
@@ -54,6 +59,8 @@ class TextRecords(TensorRecords):
         self._options = options
         self._repository = repository
         self._text_columns = options.text
+        self._are_prompts = are_prompts
+        self.notes: list[Note] = []
         self.columns = list(dict.fromkeys(key for row in rows for key in row))
         # A prompt is truncated on the left, because the answer continues its end.
         self._tokenizer = tokenizer = repository.load(
@@ -75,7 +82,12 @@ class TextRecords(TensorRecords):
         max_positions = max(0, getattr(config, "max_position_embeddings", 0) or 0)  # 0 means no limit.
         self._max_length = min(tokenizer.model_max_length, max_positions or sys.maxsize)
         self._first_id_by_columns: dict[tuple[str, ...], int] = {}
-        self._answer_tokens_by_column: dict[str, NDArray[np.int64]] = {}
+        self._chat_template = get_chat_template(tokenizer, repository.reference) if options.chat else ""
+        if options.chat:
+            self.notes.append(describe_chat_template(self._chat_template))
+        if options.truncate:
+            kept_tokens = f"{'last' if are_prompts else 'first'} {options.truncate:,} tokens"
+            self.notes.append(Note("texts_truncated", f"Longer texts were truncated to their {kept_tokens}."))
         self._tokenize_columns(self._text_columns)
 
     def get_ids_in_column(self, record_ids: Any, column: str) -> Any:
@@ -115,104 +127,60 @@ class TextRecords(TensorRecords):
             raise InputError(problem, suggest_choices(column, self.columns, "Its columns are"), code="unknown_column")
         return [row.get(column) for row in self._table]
 
-    def get_answer_tokens(self, column: str) -> NDArray[np.int64]:
-        """Return, for each row, the single token with which the answer in `column` continues the prompt.
-
-        An answer is tokenised together with its prompt, because a word's tokens depend on what precedes it.
-
-        Raises:
-            InputError: If an answer is not exactly one known token, or merges with the end of its prompt.
-        """
-        if column not in self._answer_tokens_by_column:
-            prompts = self._get_texts(self._text_columns[-1])  # Of a pair of texts, the answer continues the second.
-            answers = self._get_texts(column, allow_whitespace=True)
-            continued_prompts = [prompt + answer for prompt, answer in zip(prompts, answers, strict=True)]
-            tokens = []
-            record_pairs = zip(self._encode([prompts]), self._encode([continued_prompts]), strict=True)
-            for row, (prompt_record, continued_record) in enumerate(record_pairs):
-                prompt_tokens = prompt_record[TOKENS_KEY]
-                all_tokens = continued_record[TOKENS_KEY]
-                location = f'{self.get_location(row)}: the answer "{answers[row]}" in the column "{column}"'
-                if not np.array_equal(all_tokens[: len(prompt_tokens)], prompt_tokens):
-                    raise InputError(
-                        f"{location} merges with the end of its prompt into a single token.",
-                        'End the prompt with a complete word, and start the answer with a space, as in " Paris".',
-                        code="answer_merges_with_prompt",
-                    )
-                answer_tokens = all_tokens[len(prompt_tokens) :]
-                if len(answer_tokens) != 1:
-                    raise InputError(
-                        f"{location} is {format_count(len(answer_tokens), 'token')} long, but only the next token is "
-                        "scored.",
-                        "Use answers that are a single token, including the space before the word. Or move all but "
-                        "the last token into the prompt.",
-                        code="answer_not_one_token",
-                    )
-                if (
-                    answer_tokens[0] == self._tokenizer.unk_token_id
-                    and answers[row].strip() != self._tokenizer.unk_token
-                ):
-                    raise InputError(
-                        f"{location} is not in the tokenizer's vocabulary.",
-                        "Use a word that is in the vocabulary.",
-                        code="answer_not_in_vocabulary",
-                    )
-                tokens.append(answer_tokens[0])
-            self._answer_tokens_by_column[column] = np.array(tokens, dtype=np.int64)
-        return self._answer_tokens_by_column[column]
-
-    def find_answers_without_space(self, column: str) -> Iterator[Flaw]:
-        """Yield a flaw if any answer continues the last word of its prompt, because there is no space between them.
-
-        An example is the prompt "The capital is" with the answer "Paris". This happens when a program strips the
-        leading spaces from a file's values.
-        """
-        pairs = zip(
-            self._get_texts(self._text_columns[-1]), self._get_texts(column, allow_whitespace=True), strict=True
-        )
-        rows = [
-            row for row, (prompt, answer) in enumerate(pairs) if re.fullmatch("[A-Za-z]{2}", prompt[-1] + answer[0])
-        ]
-        if rows:
-            _, first_line = self._row_locations[rows[0]]
-            yield Flaw(
-                f'In {format_count(len(rows), "row")}, starting with row {first_line}, the answer in "{column}" '
-                "follows the last word of its prompt without a space. A word without a leading space is a different "
-                "token, so the wrong token would be scored.",
-                'Start each answer with a space, as in " Paris".',
-                "joined_answers",
-                where=("data",),
-            )
-
     def hash_text_table(self) -> str:
         """Return a hash of the whole table and the vocabulary.
 
         It covers every column, because conditions and measures may tokenise any of them.
         """
-        table = [[_entry_to_text(row.get(column)) for column in sorted(self.columns)] for row in self._table]
+        table = [[entry_to_text(row.get(column)) for column in sorted(self.columns)] for row in self._table]
         serialised = json.dumps([sorted(self.columns), table, sorted(self.vocabulary.items()), self._options.truncate])
+        if self._options.chat:  # The table above leaves out lists, such as those of messages.
+            serialised += json.dumps([self._chat_template, self._table], sort_keys=True, default=str)
         return hashlib.sha256(serialised.encode()).hexdigest()
 
     def _tokenize_columns(self, columns: tuple[str, ...]) -> int:
         """Tokenise a column, or a pair of columns, unless that has been done, and return its first record id."""
         if columns not in self._first_id_by_columns:
-            rows = self._encode(list(map(self._get_texts, columns)), self._options.truncate)
+            rows = self._encode(list(map(self._get_model_texts, columns)), self._options.truncate)
             for (file, line), row in zip(self._row_locations, rows, strict=True):
                 length = len(row[TOKENS_KEY])
                 if not 0 < length <= self._max_length:
+                    remedy = "Change the text."
+                    if not self._options.chat:
+                        remedy += (
+                            f' To shorten texts that are too long, add "truncate: {self._max_length}" to the data '
+                            "options. To score all of a long text, divide it into several rows of one cluster."
+                        )
                     raise InputError(
                         f'{file}, row {line}: the text in "{columns[0]}" has {format_count(length, "token")}, but '
                         f"{self._repository.reference} accepts 1 to {self._max_length:,}.",
-                        f'Change the text. To shorten texts that are too long, add "truncate: {self._max_length}" to '
-                        "the data options.",
+                        remedy,
                         code="invalid_text_length",
                     )
             self._first_id_by_columns[columns] = int(self.add(rows, self._row_locations)[0])
         return self._first_id_by_columns[columns]
 
-    def _get_texts(self, column: str, allow_whitespace: bool = False) -> list[str]:
-        """Return a column as strings. Raise `InputError` for an empty text or an unpaired surrogate."""
-        texts = [_entry_to_text(entry) for entry in self.get_column(column)]
+    def _get_model_texts(self, column: str) -> list[str]:
+        """Return a column's texts as the model reads them, which under `chat` is inside the chat template."""
+        texts = []
+        for (file, line), entry in zip(self._row_locations, self.get_column(column), strict=True):
+            location = f'{file}, row {line}: the column "{column}"'
+            text = entry_to_text(entry)
+            messages = parse_messages(entry)
+            if self._options.chat and (messages or text.strip()):
+                messages = messages or [{"role": "user", "content": text}]
+                text = apply_chat_template(self._tokenizer, messages, location, self._are_prompts)
+            elif messages and not text:
+                raise InputError(
+                    f"{location} holds a list of messages instead of a text.",
+                    'Add "chat: true" to the data options, to apply the model\'s chat template.',
+                    code="messages_without_chat",
+                )
+            texts.append(text)
+        return self._validate_texts(texts, column)
+
+    def _validate_texts(self, texts: list[str], column: str, allow_whitespace: bool = False) -> list[str]:
+        """Return the texts of a column. Raise `InputError` for an empty text or an unpaired surrogate."""
         for (file, line), text in zip(self._row_locations, texts, strict=True):
             if not (text if allow_whitespace else text.strip()):
                 raise InputError(
@@ -236,11 +204,15 @@ class TextRecords(TensorRecords):
             with self._repository.use_transformers():
                 texts = (column[start : start + _TOKENIZER_BATCH_SIZE] for column in columns)
                 encoded = self._tokenizer(
-                    *texts, truncation=bool(max_length), max_length=max_length, return_attention_mask=True
+                    *texts,
+                    add_special_tokens=not self._options.chat,  # A chat template writes them into the text itself.
+                    truncation=bool(max_length),
+                    max_length=max_length,
+                    return_attention_mask=True,
                 )
             keys = [key for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in encoded]
             for sequences in zip(*(encoded[key] for key in keys), strict=True):
-                trimmed = self._trim_doubled_special_tokens(tokens=sequences[0])
+                trimmed = slice(None) if self._options.chat else self._trim_doubled_special_tokens(sequences[0])
                 rows.append(
                     {
                         key: np.array(sequence[trimmed], dtype=np.int64)
@@ -267,7 +239,7 @@ def _find_start_and_end_tokens(tokenizer: Any) -> tuple[int | None, int | None]:
     return (tokens[0] if is_added[:1] == [1] else None), (tokens[-1] if is_added[-1:] == [1] else None)
 
 
-def _entry_to_text(entry: Any) -> str:
+def entry_to_text(entry: Any) -> str:
     """Return a string or number as text, and "" for NaN, a missing value or a nested value."""
     is_nan = isinstance(entry, float) and math.isnan(entry)
     return str(entry) if isinstance(entry, str | int | float) and not is_nan else ""

@@ -3,6 +3,9 @@
 The option `against` gives the wrong answer, as a class number or as a column of the data. By default, it is the wrong
 answer with the largest logit. Unlike a probability, the difference does not saturate when the network is confident,
 which makes it the usual measure for activation patching.
+
+A difference of logits is also a difference of log-probabilities. That is how it is defined for a language model's
+answers of several tokens. With `choices`, the wrong answer is by default the most probable of the other choices.
 """
 
 import numpy as np
@@ -10,6 +13,7 @@ import torch
 
 from hypotest.lab.data.dataset import Dataset, ProgressCallback
 from hypotest.lab.data.labels import look_up_class, parse_label_entry
+from hypotest.lab.data.prompts import PromptRecords
 from hypotest.lab.data.splits import SplitView, select_split
 from hypotest.lab.data.texts import TextRecords
 from hypotest.lab.functions import UserCodeLoader
@@ -24,6 +28,14 @@ from hypotest.lab.measures.base import (
 )
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.passes.ablations import Scorer
+from hypotest.lab.token_scores import (
+    ScoredTokens,
+    get_prompts,
+    get_scored_tokens,
+    get_token_scores,
+    list_answers,
+    score_choices,
+)
 from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.measures.logit_difference import LogitDifference
 
@@ -35,7 +47,32 @@ def _compute_logit_difference(
     user_code: UserCodeLoader,
     on_progress: ProgressCallback,
 ) -> MeasureResult:
-    return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
+    scored = get_scored_tokens(measure, intervened_model.data)
+    if scored is None:
+        return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
+    if scored.kind == "choices":
+        log_probabilities, correct = score_choices(intervened_model, measure.split, on_progress)
+        return {"scores": _subtract_largest_other(log_probabilities, correct).float()}
+    token_scores = get_token_scores(intervened_model, measure.split, scored, on_progress)
+    correct_answers, wrong_answers = token_scores.log_probabilities.unbind(1)
+    return {"scores": (correct_answers - wrong_answers).float()}
+
+
+@get_scored_tokens.register
+def _get_compared_answers(measure: LogitDifference, data: Dataset) -> ScoredTokens | None:
+    prompts, against = get_prompts(data), measure.against
+    if not prompts:
+        return None
+    if against is None:
+        return ScoredTokens("choices") if prompts.choices else None
+    wrong_answers = prompts.get_answers(against) if isinstance(against, str) else []
+    has_long_answer = prompts.longest_answer > 1 or any(len(answer) > 1 for answer in wrong_answers)
+    return ScoredTokens("answer", against) if has_long_answer else None
+
+
+def _subtract_largest_other(outputs: torch.Tensor, correct: torch.Tensor) -> torch.Tensor:
+    """Return each row's output at the position `correct`, minus the largest of its other outputs."""
+    return outputs.gather(1, correct[:, None])[:, 0] - outputs.scatter(1, correct[:, None], -torch.inf).amax(1)
 
 
 @build_scorer.register
@@ -48,11 +85,10 @@ def _build_logit_difference_scorer(
     )
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        correct_logits = outputs.gather(1, labels[index, None])[:, 0]
         if wrong_answers is None:
-            wrong_logits = outputs.scatter(1, labels[index, None], -torch.inf).amax(1)
-        else:
-            wrong_logits = outputs.gather(1, wrong_answers[index, None])[:, 0]
+            return mask_non_finite(_subtract_largest_other(outputs, labels[index]), outputs)
+        correct_logits = outputs.gather(1, labels[index, None])[:, 0]
+        wrong_logits = outputs.gather(1, wrong_answers[index, None])[:, 0]
         return mask_non_finite(correct_logits - wrong_logits, outputs)
 
     return score
@@ -77,8 +113,8 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: Spli
             'Give the number of a class, or remove "against" to compare with the largest other logit.',
             code="data_not_text",
         )
-    if data.vocabulary_size:  # The answers are next tokens, not classes.
-        wrong_answers = texts.get_answer_tokens(against)
+    if isinstance(texts, PromptRecords):  # The answers are tokens, not classes.
+        wrong_answers = np.array([answer[0] for answer in texts.get_answers(against)])
     else:
         class_indices = []
         for row, entry in enumerate(texts.get_column(against)):
@@ -97,9 +133,13 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
     split_view = model_context.view(measure.split)
     with locate_errors_under("against"):
         wrong_answers = _get_wrong_answers(measure, data, split_view)
+    prompts = get_prompts(data)
     if wrong_answers is not None:
-        clashes = (wrong_answers == split_view.labels).nonzero().flatten()
-        first_clash = clashes[:1]
+        is_same = wrong_answers == split_view.labels
+        if prompts:  # The labels are only the first tokens of the answers.
+            pairs = list_answers(prompts, split_view, ScoredTokens("answer", measure.against))
+            is_same = torch.tensor([correct == wrong for correct, wrong in pairs], device=data.device)
+        first_clash = is_same.nonzero().flatten()[:1]
         if len(first_clash):
             if data.records:  # Name the file and the row that the example was read from.
                 location = data.records.get_location(int(split_view.pixels(first_clash)))
@@ -111,7 +151,6 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
                 code="identical_answers",
                 where=("against",),
             )
-    texts, column = data.records, measure.against
-    if data.vocabulary_size and isinstance(texts, TextRecords) and isinstance(column, str):
-        # A next-token answer needs its leading space, as in " Paris".
-        yield from texts.find_answers_without_space(column)
+    if prompts and isinstance(measure.against, str):
+        # A language model's answer needs its leading space, as in " Paris".
+        yield from prompts.find_answers_without_space(measure.against)

@@ -2,11 +2,14 @@
 
 Accuracy is 1 if the largest output is the label's and 0 otherwise. Confidence is the softmax probability of the label,
 not of the predicted class. Scores are kept for each example so that the analysis can resample examples.
+
+For a language model, the probability of an answer is the product over its tokens, and the answer is correct if greedy
+decoding would produce it. With `choices`, accuracy and confidence are taken among the choices instead.
 """
 
 import torch
 
-from hypotest.lab.data.dataset import ProgressCallback, no_progress
+from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import (
@@ -17,6 +20,7 @@ from hypotest.lab.measures.base import (
     mask_non_finite,
 )
 from hypotest.lab.passes.ablations import Scorer
+from hypotest.lab.token_scores import ScoredTokens, get_prompts, get_scored_tokens, get_token_scores, score_choices
 from hypotest.spec.measures.score import OutputScore
 
 
@@ -31,7 +35,27 @@ def compute_scores(
     intervened_model: IntervenedModel, measure: OutputScore, on_progress: ProgressCallback = no_progress
 ) -> torch.Tensor:
     """Return the score of each example in the measure's split."""
-    return compute_example_scores(measure, intervened_model, on_progress)
+    scored = get_scored_tokens(measure, intervened_model.data)
+    if scored is None:
+        return compute_example_scores(measure, intervened_model, on_progress)
+    if scored.kind == "choices":
+        log_probabilities, correct = score_choices(intervened_model, measure.split, on_progress)
+        is_correct = log_probabilities.argmax(1) == correct
+        log_likelihood = log_probabilities.log_softmax(1).gather(1, correct[:, None])[:, 0]
+    else:
+        token_scores = get_token_scores(intervened_model, measure.split, scored, on_progress)
+        is_correct = token_scores.is_most_likely[:, 0] == 1
+        log_likelihood = token_scores.log_probabilities[:, 0]
+    scores = is_correct if measure.measure == "accuracy" else _convert_log_likelihood(measure, log_likelihood)
+    return mask_non_finite(scores.float(), log_likelihood[:, None])
+
+
+@get_scored_tokens.register
+def _get_scored_answers(measure: OutputScore, data: Dataset) -> ScoredTokens | None:
+    prompts = get_prompts(data)
+    if prompts and prompts.choices and measure.has_chance_level:
+        return ScoredTokens("choices")
+    return ScoredTokens("answer") if prompts and prompts.longest_answer > 1 else None
 
 
 @build_scorer.register
@@ -46,10 +70,13 @@ def _build_score_function(
         if measure.measure == "accuracy":
             return mask_non_finite((outputs.argmax(dim=1) == labels[index]).float(), outputs)
         log_likelihood = outputs.log_softmax(dim=1).gather(1, labels[index, None])[:, 0]
-        if measure.measure == "confidence":
-            return mask_non_finite(log_likelihood.exp(), outputs)
-        if measure.measure == "nll":
-            return mask_non_finite(-log_likelihood, outputs)
-        return mask_non_finite(log_likelihood, outputs)
+        return mask_non_finite(_convert_log_likelihood(measure, log_likelihood), outputs)
 
     return score
+
+
+def _convert_log_likelihood(measure: OutputScore, log_likelihood: torch.Tensor) -> torch.Tensor:
+    """Return the confidence, the negative log-likelihood or the log-likelihood, whichever the measure is."""
+    if measure.measure == "confidence":
+        return log_likelihood.exp()
+    return -log_likelihood if measure.measure == "nll" else log_likelihood

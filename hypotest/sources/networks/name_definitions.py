@@ -4,7 +4,7 @@ The Methods section, which `wording` writes, has the full descriptions.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from hypotest.plan.catalog import Cell
 from hypotest.plan.schema import Plan
@@ -23,8 +23,11 @@ from hypotest.spec.formatting import (
 )
 from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.targets import reword_for_targets
+from hypotest.trials.manifest import ModelRecord
 
 UNCHANGED_NETWORK = "The network, unchanged."
+LANGUAGE_MODEL_NOUNS = ("prompt", "text")
+"""The words for a language model's examples with and without answers. No other examples are called that."""
 _MAX_LISTED_DIFFERENCES = 3
 _MAX_DEFINED_MEMBERS = 2
 
@@ -38,8 +41,9 @@ def define_network_names(context: ReportContext, cells: Sequence[Cell]) -> NameD
     conditions = _define_conditions(_first_members(cell.condition for cell in cells), plan)
     measures_and_models: dict[str, InlineText] = {}
     for name in _first_members(cell.measure for cell in cells):
-        if name != "accuracy" or name in plan.measures:
-            measures_and_models[name] = (BUILT_IN_MEASURES | plan.measures)[name].describe()
+        description = describe_measure(name, cells, plan, context.measurements.manifest.models)
+        if name != "accuracy" or name in plan.measures or description != BUILT_IN_MEASURES[name].describe():
+            measures_and_models[name] = description
     models = _first_members(cell.model for cell in cells)
     # A single model needs no definition, because the summary of the study on the same page describes it.
     if len({cell.model for cell in cells}) > 1:
@@ -52,6 +56,20 @@ def define_network_names(context: ReportContext, cells: Sequence[Cell]) -> NameD
         compared={name: replace_image_noun(noun, text) for name, text in conditions.items()},
         others={name: replace_image_noun(noun, text) for name, text in measures_and_models.items()},
     )
+
+
+def describe_measure(name: str, cells: Iterable[Cell], plan: Plan, records: Mapping[str, ModelRecord]) -> InlineText:
+    """Describe what a measure means for the models of those `cells` that use it. Before a run, `records` is empty."""
+    measure = (BUILT_IN_MEASURES | plan.measures)[name]
+    descriptions = {}
+    for model in dict.fromkeys(cell.model for cell in cells if cell.measure == name):
+        has_choices = bool(plan.models[model].data.choices)
+        is_language_model = has_choices or (model in records and records[model].example_noun in LANGUAGE_MODEL_NOUNS)
+        descriptions[model] = measure.describe_for_prompts(has_choices) if is_language_model else measure.describe()
+    groups = list(group_by(descriptions, lambda model: repr(descriptions[model])))
+    if len(groups) == 1:
+        return descriptions[groups[0][0]]
+    return [[f"For {format_list(models, 3)}: ", descriptions[models[0]], " "] for models in groups]
 
 
 def _first_members(names: Iterable[str]) -> list[str]:

@@ -230,12 +230,13 @@ def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
     def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
         """Identify a side by its trials, and by what is no part of a trial's key but changes the verdict.
 
-        That is which trials it takes the logarithm of, and how the examples are clustered.
+        That is which trials it takes the logarithm of, how the examples are clustered, and the choices of a prompt.
         """
         logged = {cell: weight for cell, weight in side.weights.items() if design.catalog.is_rescaled(cell.measure)}
         parts = side, LinearCombination(side.label, logged)
         trials = tuple(frozenset(part.weights_by_identity(design.catalog).items()) for part in parts)
-        return trials, frozenset(design.plan.models[cell.model].data.cluster for cell in side.weights)
+        data_options = (design.plan.models[cell.model].data for cell in side.weights)
+        return trials, frozenset((data.cluster, data.choices) for data in data_options)
 
     return build_definitions(
         design, lambda cells: _seen_trial_keys(design, cells, by_class=cells, by_example=cells), terms_key

@@ -17,6 +17,7 @@ _ORDER = (
     "iou",
     "logit_difference",
     "divergence",
+    "perplexity",
     "ece",
     "probe",
     "class_offset",

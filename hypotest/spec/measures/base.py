@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, Self
 
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import InputError
-from hypotest.spec.formatting import describe_split_images
+from hypotest.spec.formatting import InlineText, describe_split_images
 from hypotest.spec.kinds import Kind, SplitLookup
 from hypotest.spec.options import option
 from hypotest.spec.splits import SplitSelection
@@ -167,6 +167,10 @@ class Measure(Kind):
     def scored_images_phrase(self) -> str:
         """A phrase for the scored images, such as "test images in class 3"."""
         return describe_split_images(self.split) + ("" if self.class_ is None else f" in class {self.class_}")
+
+    def describe_for_prompts(self, has_choices: bool) -> InlineText:
+        """Describe the measure of a language model's answers, which may be chosen among the data's `choices`."""
+        return self.describe()
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with canonical split names, in which `class_` has become part of the split.

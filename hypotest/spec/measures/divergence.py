@@ -41,6 +41,9 @@ class Divergence(Measure):
         )
         return [opening, reference, ", and q are those under the measured condition."]
 
+    def describe_for_prompts(self, has_choices: bool) -> InlineText:
+        return [self.describe(), " Both are for the token that follows the text, over the whole vocabulary."]
+
 
 @dataclass(frozen=True, kw_only=True)
 class ResolvedDivergence(Divergence):

@@ -15,7 +15,7 @@ class LogitDifference(Measure):
     measure: Literal["logit_difference"] = option("The name of the measure")
     against: int | str | None = option(
         "The wrong answer: the data column that holds it, or the number of one class. By default it is the other "
-        "class with the largest logit",
+        "class with the largest logit, or the most probable other choice",
         None,
     )
 
@@ -30,3 +30,12 @@ class LogitDifference(Measure):
         if isinstance(self.against, str):
             wrong_logit = ["that of the answer in the column ", code_span(self.against)]
         return ["The logit of the correct answer minus ", wrong_logit, f", averaged over {self.scored_images_phrase}."]
+
+    def describe_for_prompts(self, has_choices: bool) -> InlineText:
+        wrong_answer: InlineText = "the most probable other " + ("choice" if has_choices else "token")
+        if isinstance(self.against, str):
+            wrong_answer = ["the answer in the column ", code_span(self.against)]
+        elif self.against is not None:
+            wrong_answer = f"token {self.against}"
+        ending = f", averaged over {self.scored_images_phrase}. For single tokens, this is the difference of logits."
+        return ["The log-probability of the correct answer minus that of ", wrong_answer, ending]

@@ -14,6 +14,16 @@ _DESCRIPTION_TEMPLATES = {
     "nll": "The mean negative log-likelihood of the true class, in nats, over {}.",
     "log_probability": "The mean natural logarithm of the probability of the correct answer, over {}.",
 }
+_ANSWER_TEMPLATES = {
+    "accuracy": "The fraction of {} for which greedy decoding gives the correct answer.",
+    "confidence": "The mean probability of the correct answer, over {}.",
+    "nll": "The negative log-likelihood of the correct answer in nats, summed over its tokens and averaged over {}.",
+    "log_probability": "The log-probability of the correct answer, summed over its tokens and averaged over {}.",
+}
+_CHOICE_TEMPLATES = _ANSWER_TEMPLATES | {
+    "accuracy": "The fraction of {} for which the correct answer has the largest total log-probability of the choices.",
+    "confidence": "The correct answer’s share of the total probability of the choices, averaged over {}.",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,3 +84,7 @@ class OutputScore(Measure):
 
     def describe(self) -> str:
         return _DESCRIPTION_TEMPLATES[self.measure].format(self.scored_images_phrase)
+
+    def describe_for_prompts(self, has_choices: bool) -> str:
+        templates = _CHOICE_TEMPLATES if has_choices else _ANSWER_TEMPLATES
+        return templates[self.measure].format(self.scored_images_phrase)

@@ -26,6 +26,7 @@ from hypotest.files import decode_text
 from hypotest.lab.data.clusters import parse_cluster_names
 from hypotest.lab.data.file_trees import translate_read_errors
 from hypotest.lab.data.labels import parse_label_entry
+from hypotest.lab.data.prompts import PromptRecords
 from hypotest.lab.data.raw import RawDataset, RawSplit
 from hypotest.lab.data.readers import parquet
 from hypotest.lab.data.split_names import LABEL_NAMES, NO_SPLIT, choose_splits, infer_split
@@ -35,7 +36,6 @@ from hypotest.lab.targets import get_target_type
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_count, format_list
-from hypotest.spec.notes import Note
 
 TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 MAX_TABLE_BYTES = 10**9
@@ -61,7 +61,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
         path: One file, or a folder of files that are named for their splits.
         options: The plan's data options, which name the columns.
         tokenizer: The repository from which to load the tokenizer.
-        are_prompts: Whether the labels are the next tokens of prompts instead of classes.
+        are_prompts: Whether the texts are for a language model. Any labels are then answers instead of classes.
 
     Returns:
         The tokenised texts ("records"), and the splits, which refer to those texts by their ids.
@@ -102,26 +102,28 @@ def read_text_rows(
 ) -> RawDataset:
     """Do the work of `read_text_table` for rows that have been parsed. Messages say that they come from `path`."""
     first_row = next(iter(rows_by_split.values()))[0]
-    label_column = _choose_label_column(first_row.file, first_row.values, options)
-    test_labels = (test_row.values.get(label_column) for test_row in rows_by_split.get("test", ()))
-    if "validation" in rows_by_split and all(value in (None, "", -1, "-1") for value in test_labels):
+    label_column = _choose_label_column(first_row.file, first_row.values, options, are_prompts)
+    has_test_labels = any(
+        label_column is None or test_row.values.get(label_column) not in (None, "", -1, "-1")
+        for test_row in rows_by_split.get("test", ())
+    )
+    if "validation" in rows_by_split and not has_test_labels:
         rows_by_split.pop("test", None)  # The test labels are withheld, so the validation split is used.
     splits, notes = choose_splits(rows_by_split, path, options)
     located_rows = [located_row for split in splits for located_row in rows_by_split[split]]
     rows = [located_row.values for located_row in located_rows]
     locations = [(located_row.file, located_row.line) for located_row in located_rows]
-    texts = TextRecords(rows, locations, options, tokenizer, are_prompts)
+    texts: TextRecords
     if are_prompts:
-        labels = texts.get_answer_tokens(label_column)
+        texts = PromptRecords(rows, locations, options, tokenizer, label_column)
+        labels, flaws = texts.labels, texts.flaws
     else:
+        assert label_column
+        texts, flaws = TextRecords(rows, locations, options, tokenizer, are_prompts=False), []
         (labels,) = get_target_type(options.targets).read(
             [(str(path), map(parse_label_entry, texts.get_column(label_column)))], notes, texts.get_location
         )
-    if options.truncate:
-        kept_end = "last" if are_prompts else "first"
-        notes.append(
-            Note("texts_truncated", f"Longer texts were truncated to their {kept_end} {options.truncate:,} tokens.")
-        )
+    notes += texts.notes
     # A text's record id is its position in `rows`, where the first split comes before the second, if there is one.
     first_split_size = len(rows_by_split[splits[0]])
     ids_by_split = np.split(np.arange(len(rows)), [first_split_size])
@@ -133,11 +135,7 @@ def read_text_rows(
         split_file = rows_by_split[split][0].file
         cluster_names = None if clusters is None else clusters[record_ids]
         raw_splits.append(RawSplit(split_file, record_ids, labels[record_ids], cluster_names=cluster_names))
-    # It is a flaw if no space separates a prompt from its answer, as with "The capital is" and "Paris".
-    return replace(
-        RawDataset.from_splits(raw_splits, notes, texts),
-        flaws=list(texts.find_answers_without_space(label_column)) if are_prompts else (),
-    )
+    return replace(RawDataset.from_splits(raw_splits, notes, texts), flaws=flaws)
 
 
 def _find_table_files(path: Path) -> list[Path]:
@@ -167,9 +165,19 @@ def _find_table_files(path: Path) -> list[Path]:
     return selected
 
 
-def _choose_label_column(file: str, row: dict[str, Any], options: DataOptions) -> str:
+def _choose_label_column(file: str, row: dict[str, Any], options: DataOptions, are_prompts: bool) -> str | None:
+    """Return the column of labels. A language model's texts may have none, because perplexity needs none."""
+    if options.choices and not are_prompts:
+        raise InputError(
+            '"choices" are answers that continue a prompt, but the labels are not those of a causal language model.',
+            'Remove "choices". For a language model that is not pretrained, add "labels_of" to the data options.',
+            code="not_a_language_model",
+            where=("choices",),
+        )
     candidates = [name for name in row if name.lower() in (*LABEL_NAMES, "answer")]
     if options.label is None and len(candidates) != 1:
+        if are_prompts and not options.choices:
+            return None
         raise InputError(
             f"cannot tell which column of {file} holds the labels. It has the columns {format_list(row)}.",
             "Name the column in the plan with data: {..., label: COLUMN}.",

@@ -16,6 +16,7 @@ from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.readers.corrupted import CorruptedFile
 from hypotest.lab.data.splits import SplitView, select_split
 from hypotest.lab.intervened_model import ADAPTED_OUTPUTS_ONLY_MESSAGE
+from hypotest.lab.language_models import require_single_token_answers, validate_answers_for_cell
 from hypotest.lab.measures.base import validate_measure
 from hypotest.lab.model_context import SPLIT_TEST_SET_REMEDY
 from hypotest.lab.training.augmentation import require_images
@@ -40,6 +41,8 @@ TOLERATED_OVERLAP_FRACTION = 0.01
 
 A smaller fraction gives only a warning, because several well-known datasets have a few such examples.
 """
+
+_OWN_TRAINING_REMEDY = "Train the model with your own script, and load the result."
 
 
 class ModelDataContext:
@@ -97,6 +100,7 @@ class ModelDataContext:
         with locate_errors_under("measures", cell.measure):
             for split in measure.splits:
                 self.view(split)
+            validate_answers_for_cell(measure, cell_steps, self.data, self._cache.user_code, cell.measure)
             measure_issues = list(validate_measure(measure, self, cell.measure))
             # Some measures compare the outputs with those under a reference condition, whose steps are checked too.
             measure_issues += self._check_steps(
@@ -164,6 +168,7 @@ class ModelDataContext:
                 problem = f"{self.describe_split(train.split)} has only one example, but training needs at least two."
                 raise InputError(problem, "Select more examples for this split.", code="training_split_too_small")
             require_images(train.augment, self.data.shape)
+            require_single_token_answers(self.data, "training", _OWN_TRAINING_REMEDY)
 
     def check_unlearning(self) -> Iterator[Note]:
         """Check the splits of each unlearning method against the data, and yield warnings."""
@@ -174,6 +179,7 @@ class ModelDataContext:
                 continue
             with locate_errors_under("models", name, "unlearn"):
                 require_images(method.augment, self.data.shape)
+                require_single_token_answers(self.data, "unlearning", _OWN_TRAINING_REMEDY)
                 forget = self.view(method.forget)
                 retain = self.view(method.retain) if method.reads_retain_set else None
                 # Both must be taken from the training data, or both from the test data.

@@ -1,0 +1,79 @@
+"""Check that a language model's data has the answers that a measure, a step or training needs.
+
+Most of the lab knows only an example's label, which for a language model is the first token of its answer. Whatever
+would silently ignore the rest of an answer, or the choices, is refused here before the plan is locked.
+"""
+
+from collections.abc import Iterable
+
+from hypotest.lab.data.dataset import Dataset
+from hypotest.lab.functions import UserCodeLoader
+from hypotest.lab.measures.custom import get_requested_inputs
+from hypotest.lab.token_scores import get_prompts, get_scored_tokens
+from hypotest.spec.conditions.adapt import AdaptationStep
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.errors import InputError
+from hypotest.spec.measures.base import Measure
+from hypotest.spec.measures.custom import CustomMeasure
+
+_MEASURES_REMEDY = (
+    'Use accuracy, confidence, log_probability or nll, or use logit_difference with "against" or "choices".'
+)
+
+
+def validate_answers_for_cell(
+    measure: Measure, steps: Iterable[Step], data: Dataset, user_code: UserCodeLoader, name: str
+) -> None:
+    """Raise `InputError` unless the data's answers suit a measure under a condition's steps.
+
+    Args:
+        measure: The measure.
+        steps: The condition's steps.
+        data: The data set. Nothing is checked unless it is that of a language model.
+        user_code: Loads a user-defined measure, to see whether it takes the labels.
+        name: The measure's name in the plan.
+    """
+    prompts = get_prompts(data)
+    if not prompts:
+        return
+    subject = f'the measure "{name}"'
+    reads_labels = measure.uses_class_outputs or measure.reads_features
+    if isinstance(measure, CustomMeasure):
+        reads_labels = "labels" in get_requested_inputs(measure, user_code)
+    if reads_labels:
+        prompts.require_answers(subject)
+    scores_tokens = get_scored_tokens(measure, data) is not None
+    if reads_labels and not scores_tokens:
+        require_single_token_answers(data, subject, _MEASURES_REMEDY)
+        if prompts.choices and not (measure.scores_examples_independently or measure.is_custom):
+            raise InputError(
+                f'{subject} is taken over the whole vocabulary, so it would ignore "choices".',
+                'Among choices, use accuracy, confidence or logit_difference. Or remove "choices".',
+                code="measure_ignores_choices",
+            )
+    for step in steps:
+        step_subject = f'the step "{step.yaml_key}"'
+        if step.changes == "outputs":  # A temperature is fitted to the labels.
+            require_single_token_answers(data, step_subject, "Remove this step.")
+        if scores_tokens and (step.changes == "labels" or isinstance(step, AdaptationStep)):
+            raise InputError(
+                f"{step_subject} acts only on the token that follows each prompt, but {subject} scores more than that.",
+                "Remove this step.",
+                code="step_needs_next_token",
+            )
+
+
+def require_single_token_answers(data: Dataset, subject: str, remedy: str) -> None:
+    """Raise `InputError` if the data is that of a language model, and does not have one token as each answer."""
+    prompts = get_prompts(data)
+    if not prompts:
+        return
+    prompts.require_answers(subject)
+    for row, answer in enumerate(prompts.answers):
+        if len(answer) > 1:
+            raise InputError(
+                f'{prompts.get_location(row)}: the answer "{prompts.decode(answer)}" is {len(answer):,} tokens long, '
+                f"but {subject} uses only the next token.",
+                f"{remedy} Or use answers that are a single token, including the space before the word.",
+                code="answer_not_one_token",
+            )

@@ -1,0 +1,57 @@
+"""The perplexity of a language model on the texts themselves, computed by `hypotest.metrics`.
+
+Each token is predicted from the tokens before it in the same text, as in the loss of transformers' causal models. Long
+texts therefore weigh more than short ones, and the result holds its own block sums and `SampleLimits`.
+"""
+
+import torch
+
+import hypotest.metrics as metrics
+from hypotest.lab.blocks import assign_blocks
+from hypotest.lab.data.dataset import Dataset, ProgressCallback
+from hypotest.lab.data.splits import SplitView
+from hypotest.lab.functions import UserCodeLoader
+from hypotest.lab.intervened_model import IntervenedModel
+from hypotest.lab.measures.base import MeasureResult, compute_measure, to_measure_result, validate_measure
+from hypotest.lab.model_context import CheckFindings, ModelContext
+from hypotest.lab.token_scores import ScoredTokens, get_prompts, get_scored_tokens, get_token_scores
+from hypotest.spec.errors import InputError
+from hypotest.spec.measures.perplexity import Perplexity
+
+
+@get_scored_tokens.register
+def _get_scored_text(measure: Perplexity, data: Dataset) -> ScoredTokens:
+    return ScoredTokens("text")
+
+
+@compute_measure.register
+def _compute_perplexity(
+    measure: Perplexity, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
+) -> MeasureResult:
+    scores = get_token_scores(intervened_model, measure.split, ScoredTokens("text"), on_progress)
+    return to_measure_result(_pool_texts(scores.log_probabilities[:, 0], intervened_model.view(measure.split)))
+
+
+@validate_measure.register
+def _validate_perplexity(measure: Perplexity, model_context: ModelContext, name: str) -> CheckFindings:
+    """Check that there is a language model, and score constant losses so that too few texts are refused early."""
+    if not get_prompts(model_context.data):
+        raise InputError(
+            f'perplexity needs a causal language model and a table of texts, which model "{model_context.model}" does '
+            "not have.",
+            "Use a pretrained language model with data: {path: FILE, text: COLUMN}. For an architecture of your own, "
+            'add "tokenizer" and "labels_of" to the data.',
+            code="not_a_language_model",
+        )
+    split_view = model_context.view(measure.split)
+    _pool_texts(torch.zeros(len(split_view)), split_view)
+    return ()
+
+
+def _pool_texts(log_likelihoods: torch.Tensor, split_view: SplitView) -> metrics.MetricResult:
+    """Compute the perplexity from the log-likelihood of each text."""
+    records = split_view.whole_split.records
+    assert records
+    lengths = records.lengths(split_view.pixels(torch.arange(len(split_view), device=split_view.ids.device)))
+    blocks = assign_blocks(split_view)
+    return metrics.perplexity(log_likelihoods.cpu().numpy(), blocks.numpy(), tokens=(lengths - 1).numpy())
