@@ -29,6 +29,7 @@ from hypotest.lab.targets import get_target_type
 from hypotest.lab.training.loop import train
 from hypotest.lab.unlearning import unlearn
 from hypotest.spec.conditions import Condition, UnchangedCondition
+from hypotest.spec.conditions.ablate import Circuit
 from hypotest.spec.conditions.ablate_direction import AblateDirection
 from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.adapt import Adapt, CustomAdapt
@@ -82,6 +83,14 @@ CONDITIONS: dict[str, Condition] = {
     # A matched control that ablates 1 channel, drawn at random from the layer "body.1".
     "like": ResolvedAblation(
         ablate="zero", layers=("body.1",), channels=(0,), matched_control_draws=((1, ("body.1",)),)
+    ),
+    "ablate, at two positions": ResolvedAblation(ablate="mean", from_="train", layers=("attention",), position=(-1, 2)),
+    # The matched control of a circuit that keeps head 0. It keeps 1 head, drawn at random from the layer "attention".
+    "like, a circuit": ResolvedAblation(
+        ablate="zero",
+        circuit=Circuit(heads={"attention": (0,)}),
+        matched_control_draws=((1, ("attention",)),),
+        **_ONE_HEAD,
     ),
     "ablate, direction": AblateDirection(ablate="direction", direction="vector", layers=("body.4",)),
     "add": AddDirection(add="vector", scale=2, layers=("attention",), position=(0, -1)),

@@ -16,7 +16,7 @@ from hypotest.spec.conditions.ablate_direction import AblateDirection
 from hypotest.spec.conditions.add import AddDirection
 from tests.checks import codes, raises
 from tests.interventions import nets
-from tests.interventions.studies import close, measurements, on_texts, prepared, rows, scores, write
+from tests.interventions.studies import close, measurements, on_texts, prepared, rows, scores, write, write_rows
 from tests.interventions.test_layers import IMAGES, own, score
 from tests.interventions.test_transformers import ByHand
 from tests.lab.strict import OneDevice, lazy_device
@@ -82,6 +82,28 @@ def test_transformers_are_steered_as_plain_hooks_do_it(tmp_path, kind):
     with changing_tokens(blocks[0], project_out(vector), at=1), changing_tokens(blocks[1], project_out(vector), at=1):
         check("two")
     assert abs(actual["ends"] - actual["intact"]).max() > 0.01
+
+
+def test_a_position_for_each_example_and_the_grid(tmp_path):
+    plain, vector = ByHand(tmp_path, "gpt2"), save_vector(tmp_path, 24)
+    table = [row | {"at": number % 4} for number, row in enumerate(rows(6))]
+    write_rows(tmp_path, table)
+    conditions = {
+        "own": {"add": "v.npy", "layers": "transformer.h.0", "position": {"column": "at"}},
+        "grid": {"add": "v.npy", "layers": "transformer.h.[12]", "sweep": ["each_position", "each_layer"]},
+    }
+    actual = scores(tmp_path, conditions, **on_texts("gpt2"))
+
+    def steered(row, block, token):
+        with changing_tokens(plain.model.transformer.h[block], lambda hidden: hidden + vector, at=token):
+            return plain.score(row)
+
+    close(actual["own"], [steered(row, 0, row["at"]) for row in table])
+    close(actual["grid[transformer.h.1, -2]"], [steered(row, 1, -2) for row in table])
+    close(actual["grid[transformer.h.2, 0]"], actual["intact"])  # Only the last block's last token has an effect.
+    idle = {"add": "v.npy", "layers": "transformer.h.2", "position": [0, 1], "sweep": "each_position"}
+    with raises("ablation_without_effect"):
+        prepared(write(tmp_path, {"idle": idle}, **on_texts("gpt2")))
 
 
 def test_convolutional_channels_and_the_order_of_steps(tmp_path):

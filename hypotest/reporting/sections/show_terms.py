@@ -15,6 +15,7 @@ from hypotest.plan.numbers import try_parse_number
 from hypotest.reporting.claims import name_scaled_measure
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.sections.sweep_maps import find_mapped_cell
+from hypotest.spec.conditions.like import MatchedControl
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.options import to_plan_dict
 
@@ -143,7 +144,11 @@ def _find_swept_options(cells: Sequence[Cell], first: ShownSeries, last: ShownSe
     for cell in cells:
         for name, entries in zip(cell, sections, strict=True):
             if name.endswith(f"[{first.member}]"):
-                ends = [entries.get(f"{strip_sweep_label(name)}[{series.member}]") for series in (first, last)]
+                family = strip_sweep_label(name)
+                entry = entries.get(family)
+                if isinstance(entry, MatchedControl):  # It has the members of the family that it matches.
+                    family = entry.like
+                ends = [entries.get(f"{family}[{series.member}]") for series in (first, last)]
                 option = _find_differing_key(*map(to_plan_dict, ends)) if all(ends) else None
                 yield option or strip_sweep_label(name)
 

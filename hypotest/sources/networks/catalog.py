@@ -28,6 +28,7 @@ from hypotest.spec.conditions.ablation import ResolvedAblation, walk_steps
 from hypotest.spec.conditions.adapt import AdaptationStep
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.base import ExtraDataStep, GradientStep, Step, source_models
+from hypotest.spec.conditions.direction import MatchableStep
 from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.network_structure import ModuleInfo, NetworkStructure
 from hypotest.spec.conditions.shuffle import Shuffle
@@ -558,7 +559,7 @@ class NetworkCatalog(Catalog):
         """Return the step with its files identified by hash, and without the name of its source model."""
         if isinstance(step, ExtraDataStep):
             step = step.with_data_hash(self.data_hash)
-        if isinstance(step, ResolvedAblation):
+        if isinstance(step, MatchableStep):
             step = step.without_spelling()
         if isinstance(step, ResolvedAblation) and step.patch_from_steps:
             # Activation patching takes its activations from another condition, whose steps need the same treatment.

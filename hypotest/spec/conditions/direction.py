@@ -6,12 +6,13 @@ to an ablation of the same sites (`site_selection`).
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.ablation import ResolvedAblation
-from hypotest.spec.conditions.base import ExtraDataStep
+from hypotest.spec.conditions.base import ExtraDataStep, Step
 from hypotest.spec.conditions.network_structure import NetworkStructure, SweepDescription
 from hypotest.spec.conditions.positions import PositionOption, describe_positions
 from hypotest.spec.data import DataOptions
@@ -26,6 +27,8 @@ FILE_DESCRIPTION = (
 )
 """How the reference describes the option that names the vector's file."""
 
+_SweepKeyword = Literal["each_layer", "each_position"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class DirectionStep(ExtraDataStep):
@@ -37,11 +40,15 @@ class DirectionStep(ExtraDataStep):
     position: PositionOption = option(
         "The token positions to change, written as for an ablation. By default all are changed", None
     )
-    sweep: Literal["each_layer"] | None = option(
-        "Turns the condition into a family with one member for each layer", None
+    sweep: tuple[_SweepKeyword, ...] | _SweepKeyword | None = option(
+        "Turns the condition into a family with one member for each layer or token position: each_layer, "
+        "each_position, or both in a list for a grid",
+        None,
     )
     is_matched_control: bool = internal_option(False)
     """Whether each example gets a random vector of the same norm in place of the vector in the file."""
+    is_sweep_member: bool = internal_option(False)
+    """Whether the step is a member of a sweep, which may include sites that the outputs do not depend on."""
 
     changes = "activations"
     needs_dry_run = True
@@ -50,6 +57,10 @@ class DirectionStep(ExtraDataStep):
         "The matched control of a direction replaces its vector by one of the same norm, whose direction is drawn "
         "uniformly at random for each seed and image, and is the same at all layers and positions."
     )
+
+    def __post_init__(self) -> None:
+        # Building the ablation validates "position" and "sweep", and puts the sweep's keywords in a fixed order.
+        object.__setattr__(self, "sweep", self.site_selection.sweep)
 
     @property
     def path(self) -> str:
@@ -75,17 +86,25 @@ class DirectionStep(ExtraDataStep):
     @property
     def site_selection(self) -> ResolvedAblation:
         """An ablation of the layers and positions at which this step acts."""
-        return ResolvedAblation(ablate="zero", layers=self.layers, position=self.position, sweep=self.sweep)
+        return ResolvedAblation(
+            ablate="zero",
+            layers=self.layers,
+            position=self.position,
+            sweep=self.sweep,
+            is_sweep_member=self.is_sweep_member,
+        )
 
     def _with_sites_of(self, ablation: ResolvedAblation) -> Self:
-        return replace(self, layers=ablation.layers or (), position=ablation.position)
+        return replace(
+            self, layers=ablation.layers or (), position=ablation.position, is_sweep_member=ablation.is_sweep_member
+        )
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         return self._with_sites_of(self.site_selection.canonicalize(resolve_split))
 
     @property
     def layer_sweep(self) -> SweepDescription | None:
-        """The description of the sweep over layers, or None if there is no such sweep."""
+        """The description of the sweep over layers or positions, or None if there is no such sweep."""
         sweep = self.site_selection.layer_sweep
         return sweep._replace(caption=sweep.caption.replace("ablated", "changed")) if sweep else None
 
@@ -111,22 +130,33 @@ class DirectionStep(ExtraDataStep):
     @property
     def underlying_ablation(self) -> Self:
         """For a matched control, the step that it matches. Otherwise this step itself."""
-        return replace(self, is_matched_control=False)
+        return replace(self.without_spelling(), is_matched_control=False)
+
+    def without_spelling(self) -> Self:
+        """Return a copy that is equal for steps that do the same, whether written singly or as a sweep."""
+        return replace(self, is_sweep_member=False)
 
     @abstractmethod
     def _describe_action(self) -> InlineText:
         """Return the start of a sentence that ends with "the output of" some layers."""
 
     def describe(self) -> InlineText:
+        swept_part = " at one ".join(self.site_selection.swept_nouns)
         return [
             self._describe_action(),
             " the output of ",
             code_span(format_list(self.layers, max_items=200)),
             ".",
             describe_positions(self.position),
-            f" Each member of the family changes one {self.layer_sweep.axis} alone." if self.layer_sweep else "",
+            f" Each member of the family changes one {swept_part} alone." if self.sweep else "",
         ]
 
 
 MatchableStep = ResolvedAblation | DirectionStep
 """The steps for which `like` builds a matched control."""
+
+
+def list_site_selections(step_list: Iterable[Step]) -> list[Ablate]:
+    """Return the ablations among the steps, and for each direction an ablation of the same sites."""
+    selections = (step.site_selection if isinstance(step, DirectionStep) else step for step in step_list)
+    return [selection for selection in selections if isinstance(selection, Ablate)]

@@ -21,7 +21,7 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.user_code import iter_plan_functions
 from hypotest.runner.inputs.function_observer import FunctionObserver
 from hypotest.spec.conditions import steps
-from hypotest.spec.conditions.ablate import Ablate
+from hypotest.spec.conditions.direction import list_site_selections
 from hypotest.spec.conditions.network_structure import ModuleInfo, SweptLayers
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, locate_errors_under
@@ -124,7 +124,7 @@ class ResourceCache:
         plan_steps = [step for condition in plan.conditions.values() for step in steps(condition)]
         if not any(step.changes == "activations" for step in plan_steps):
             return {}
-        ablations = [step for step in plan_steps if isinstance(step, Ablate)]
+        ablations = list_site_selections(plan_steps)
         swept = SweptLayers(
             channels=[pattern for step in ablations for pattern in step.layers_needing_channel_count],
             positions=[pattern for step in ablations for pattern in step.layers_needing_token_positions],

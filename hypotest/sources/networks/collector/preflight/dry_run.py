@@ -19,6 +19,7 @@ from hypotest.sources.networks.collector.preflight.checked_inputs import Checked
 from hypotest.sources.networks.flaws import find_single_seed_cells, make_single_draw_flaw, make_unused_hook_flaw
 from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.direction import list_site_selections
 from hypotest.spec.conditions.modify import Modify
 from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.flaws import Flaw
@@ -96,8 +97,8 @@ def _require_effect_in_sweeps(
     for cells in (design.cells, *(claim.cells for claim in design.hypotheses)):
         members_by_sweep = defaultdict(list)
         for cell in (cell for cell in cells if cell.model == model):
-            for step in catalog.steps(cell):
-                if isinstance(step, ResolvedAblation) and step.is_sweep_member and step in tried_steps:
+            for step in list_site_selections(step for step in catalog.steps(cell) if step in tried_steps):
+                if isinstance(step, ResolvedAblation) and step.is_sweep_member:
                     members_by_sweep[catalog.condition_name_in_plan(cell)].append(step)
         for condition_name, members in members_by_sweep.items():
             with locate_errors_under("conditions", condition_name):
