@@ -35,6 +35,7 @@ SECTIONS: dict[str, Callable[[Simulation, Path | None], None]] = {
     "shared-networks": task_error_rates.print_shared_networks,
     "examples": example_error_rates.print_seeds_and_examples,
     "one-run": example_error_rates.print_one_run,
+    "example-looks": example_error_rates.print_looks_over_examples,
     "clusters": example_error_rates.print_few_clusters,
     "metrics": print_metrics,
     "power": seed_error_rates.print_power,

@@ -7,8 +7,10 @@ import itertools
 from pathlib import Path
 
 import real_runs
-from populations import NOISES, few_clusters, one_checkpoint, seeds_and_examples
-from simulation import HOLM_FAMILY, SINGLE_TEST, Simulation, print_header
+from populations import NOISES, examples_at_looks, few_clusters, one_checkpoint, seeds_and_examples
+from simulation import HOLM_FAMILY, SINGLE_TEST, Simulation, TrueComparison, print_header, print_row
+
+from hypotest.spec.analysis import AnalysisOptions
 
 
 def print_seeds_and_examples(run: Simulation, data: Path | None) -> None:
@@ -45,6 +47,35 @@ def print_one_run(run: Simulation, data: Path | None) -> None:
     for accuracy in (0.9, 0.99, 0.999):
         cells = [run.rates(SINGLE_TEST, one_checkpoint(accuracy, size, n_blocks=size), 1) for size in sizes]
         run.row([f"An accuracy of {accuracy:.1%} and a constant"], cells)
+
+
+def print_looks_over_examples(run: Simulation, data: Path | None) -> None:
+    """One real network, with looks at 250, 1,000, 4,000 and 10,000 images."""
+    if not data:
+        return
+    n_images, looks = 10_000, (250, 1000, 4000)
+    populations = {name: examples_at_looks(values[0]) for name, values in real_runs.cifar_differences(data).items()}
+    print_header("Comparison", "Single test", "Holm family of five", "`obrien_fleming`", "`skew: 0`")
+    for name, population in populations.items():
+        cells = [
+            run.rates(SINGLE_TEST, population, n_images, looks=looks),
+            run.rates(HOLM_FAMILY, population, n_images, looks=looks),
+            run.rates(SINGLE_TEST, population, n_images, looks=looks, spending="obrien_fleming"),
+            run.rates(SINGLE_TEST, population, n_images, looks=looks, skew=0),
+        ]
+        run.row([name], cells)
+
+    gaps = (1, 2, 5, 20)
+    print("\nThe share of studies that support a true gap, with looks and without, and the mean number of images used.")
+    print_header("Comparison", *(f"Gap of {gap}" for gap in gaps))
+    for name, population in populations.items():
+        texts = []
+        for gap in gaps:
+            scenario = [[TrueComparison(mean=gap / 100)]]
+            (outcome,) = run.outcomes(scenario, population, n_images, AnalysisOptions(looks=looks))
+            without_looks = run.rates(scenario, population, n_images).supported
+            texts.append(f"{outcome.supported.mean():.0%} ({without_looks:.0%}), {round(outcome.size.mean(), -1):,.0f}")
+        print_row(name, *texts)
 
 
 def print_few_clusters(run: Simulation, data: Path | None) -> None:

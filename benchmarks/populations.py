@@ -5,11 +5,13 @@ results. Unless a function says otherwise, the true mean difference is 0.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hypotest.analysis.blocks import CellBlocks
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.stats import samples
 from hypotest.stats.samples import RareExampleAllowance, SampleSummary
@@ -18,7 +20,7 @@ Floats = NDArray[np.float64]
 Noise = Callable[[np.random.Generator, tuple[int, ...]], Floats]
 """Takes a random generator and a shape, and returns independent differences of that shape."""
 Population = Callable[[np.random.Generator, int, Sequence[int]], Iterator[SampleSummary]]
-"""Takes a random generator, the number of studies and the number of seeds at each look. Yields each look's sample."""
+"""Takes a random generator, the number of studies and the size of each look. Yields each look's sample."""
 
 TOLERANCE = 1e-9
 """Differences that are this close count as equal."""
@@ -119,6 +121,24 @@ def seeds_and_examples(
         if examples_are_fixed:
             return (samples.summarize_paired(block_means[:, :n].mean(axis=2), TOLERANCE) for n in looks)
         return (summarize_blocks(block_means[:, :n], rare_allowance) for n in looks)
+
+    return draw
+
+
+def examples_at_looks(differences: Floats) -> Population:
+    """Return studies of one network whose looks count examples, which are drawn from its real `differences`."""
+    centred = differences - differences.mean()
+
+    def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
+        sums, sizes = np.zeros((2, studies, DEFAULT_BLOCK_COUNT))
+        for start, stop in itertools.pairwise((0, *looks)):
+            blocks = np.arange(start, stop) % DEFAULT_BLOCK_COUNT  # As in a run, the examples are dealt out in turn.
+            sizes += np.bincount(blocks, minlength=DEFAULT_BLOCK_COUNT)
+            for study in sums:
+                study += np.bincount(blocks, random.choice(centred, len(blocks)), minlength=DEFAULT_BLOCK_COUNT)
+            residuals = CellBlocks(sums, sizes).influences() * np.sqrt(DEFAULT_BLOCK_COUNT * (DEFAULT_BLOCK_COUNT - 1))
+            pseudo_values = sums.sum(axis=1, keepdims=True) / stop + residuals
+            yield summarize_blocks(pseudo_values[:, None], RareExampleAllowance(1, stop))
 
     return draw
 

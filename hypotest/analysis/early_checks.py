@@ -15,10 +15,8 @@ from hypotest.analysis.results import CheckResult
 from hypotest.analysis.trial_lookup import TrialLookup
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import ALL_EXAMPLES, Comparison
+from hypotest.spec.analysis import EARLY_CHECK_LEVEL
 from hypotest.stats.rule import DecisionRule
-
-EARLY_CHECK_LEVEL = 0.001
-"""A check passes before its whole split is scored if the p-value of its comparison is below this."""
 
 
 class EarlyChecks:

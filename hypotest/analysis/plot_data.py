@@ -1,7 +1,7 @@
 """Compute the numbers that a report's figures show and that verdict.json does not hold."""
 
+import functools
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from hypotest.analysis.pairing import pair_comparison
 from hypotest.analysis.results import ComparisonResult, HypothesisResult, SeriesResult
 from hypotest.analysis.shown.series import mean_and_interval
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
-from hypotest.plan.design import Comparison, Design
+from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats.differences import FloatArray, Interval
 from hypotest.stats.sequential import get_alpha_spending
@@ -51,18 +51,20 @@ class ExampleDifferenceLookup:
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self._design = design
-        self._measurements = measurements
+        self._lookup_at = functools.cache(
+            lambda size: TrialLookup(design.at_look(size) if size else design, measurements)
+        )
 
-    @cached_property
-    def _trials(self) -> TrialLookup:
-        return TrialLookup(self._design, self._measurements)
+    def find(self, hypothesis: HypothesisResult, claim: ResolvedHypothesis, index: int) -> FloatArray | None:
+        """Return the differences that a hypothesis's comparison was tested on.
 
-    def find(self, result: ComparisonResult, comparison: Comparison) -> FloatArray | None:
-        """Return the differences that were tested, or None if the test was not over examples or trials are missing."""
-        if not is_tested_over_examples(result, self._design.plan.analysis):
+        The result is None if the test was not over examples, or if trials are missing.
+        """
+        if not is_tested_over_examples(hypothesis.comparisons[index], self._design.plan.analysis):
             return None
+        look_size = hypothesis.looks[-1].n if hypothesis.example_looks else None
         try:
-            paired = pair_comparison(self._trials, comparison)
+            paired = pair_comparison(self._lookup_at(look_size), claim.comparisons[index])
         except MissingTrialsError:
             return None
         # If `paired.examples` is set, the test was over blocks of examples. Then there is only one distinct network,
@@ -74,14 +76,19 @@ class StoppingBoundaries(NamedTuple):
     """The significance levels that the p-values of a hypothesis must fall below, at each planned look.
 
     Attributes:
-        seeds: The number of seeds at each look.
+        sizes: The number of seeds or examples at each look.
         prediction: The level for the prediction at each look.
         negation: The level for its negation at each look.
     """
 
-    seeds: Sequence[int]
+    sizes: Sequence[int]
     prediction: list[float]
     negation: list[float]
+
+
+def list_planned_looks(hypothesis: HypothesisResult, max_seeds: int, analysis: AnalysisOptions) -> tuple[int, ...]:
+    """Return the number of seeds or examples at each look that a hypothesis may reach."""
+    return hypothesis.example_looks.sizes if hypothesis.example_looks else analysis.look_schedule(max_seeds)
 
 
 def compute_stopping_boundaries(
@@ -92,16 +99,16 @@ def compute_stopping_boundaries(
     The levels of the later looks depend on the correction for multiple hypotheses, which is assumed to stay as it was
     at the latest look.
     """
-    spending = get_alpha_spending(analysis.look_schedule(max_seeds), analysis.spending)
-    seeds_so_far = hypothesis.looks[-1].n
+    spending = get_alpha_spending(list_planned_looks(hypothesis, max_seeds, analysis), analysis.spending)
+    size_so_far = hypothesis.looks[-1].n
 
     def with_future_levels(levels: list[float]) -> list[float]:
         # `sequential_p` is the inverse of `nominal_level`, so it turns the latest look's level into the overall alpha.
-        alpha = float(spending.sequential_p(seeds_so_far, np.array(levels[-1])))
-        return levels + [spending.nominal_level(seeds, alpha) for seeds in spending.looks if seeds > seeds_so_far]
+        alpha = float(spending.sequential_p(size_so_far, np.array(levels[-1])))
+        return levels + [spending.nominal_level(size, alpha) for size in spending.looks if size > size_so_far]
 
     return StoppingBoundaries(
-        seeds=spending.looks,
+        sizes=spending.looks,
         prediction=with_future_levels([look.level for look in hypothesis.looks]),
         negation=with_future_levels([look.level_negation for look in hypothesis.looks]),
     )

@@ -29,6 +29,7 @@ from hypotest.registration.status import Statuses
 from hypotest.spec.errors import InputError
 from hypotest.spec.tables import LOWER_IS_BETTER, has_word
 from hypotest.stats.differences import FloatArray
+from hypotest.trials.example_looks import read_scored_looks
 from hypotest.trials.measurements import CELL_COLUMNS, Measurements
 
 MAX_TESTED_METHODS = 30
@@ -49,6 +50,7 @@ class MethodScore:
         n_runs: The number of runs that have a finite value.
         n_missing: The number of runs that lack one. A method with missing runs is never highlighted.
         is_highlighted: Whether the method is the best in the column, or is not shown to be worse than the best.
+        n_examples: The number of examples behind the mean, if a look stopped before the whole split was scored.
     """
 
     mean: float | None
@@ -56,6 +58,7 @@ class MethodScore:
     n_runs: int
     n_missing: int
     is_highlighted: bool = False
+    n_examples: int | None = None
 
 
 @dataclass(frozen=True)
@@ -191,6 +194,11 @@ class _ColumnBuilder:
         self._design = design
         self._measurements = measurements
         self._make_inspector = make_inspector
+        self._partial_counts = {
+            cell: looks.example_counts[looks.size]
+            for cell, looks in read_scored_looks(measurements).items()
+            if looks.size < looks.split_size
+        }
         rows = measurements.trials.select(*CELL_COLUMNS, "seed", "value").iter_rows()
         self._values = {(Cell(*names), seed): value for *names, seed, value in rows}
 
@@ -243,6 +251,7 @@ class _ColumnBuilder:
             std=float(values.std(ddof=1)) if len(values) > 1 else None,
             n_runs=len(values),
             n_missing=len(planned) - len(values),
+            n_examples=self._partial_counts.get(cell),
         )
 
     def _highlight(self, column: ScoreColumn, terms: Mapping[str, str], cells: Collection[Cell]) -> ScoreColumn:

@@ -76,8 +76,19 @@ def _describe_work(work: WorkEstimate) -> Iterator[str]:
         f", {work.trials_stored:,} of them finished" if work.trials_stored else ""
     )
     if work.images:  # The remaining work, in forward passes of one example.
-        rounded = float(f"{work.images:.2g}")  # Two significant digits.
-        yield f"the remaining work takes about as long as evaluating {rounded:,.0f} examples"
+        text = f"the remaining work takes about as long as evaluating {_round_work(work.images)} examples"
+        if work.images_at_first_look is not None:
+            text += (
+                f" if nothing stops early, and {_round_work(work.images_at_first_look)} if all stops at the first look"
+            )
+        yield text
+    if work.expected_images is not None:
+        yield f"at the expected effects, about {_round_work(work.expected_images)}"
+
+
+def _round_work(n_examples: int) -> str:
+    """Format a number of examples with two significant digits."""
+    return f"{float(f'{n_examples:.2g}'):,.0f}"
 
 
 def _show_power(console: Console, check: Check) -> None:
@@ -87,7 +98,7 @@ def _show_power(console: Console, check: Check) -> None:
     from hypotest.analysis.power.simulation import TARGET_POWER
 
     estimates = [(power, _POWER_BASIS_LABELS[power.basis]) for power in check.power if power.basis]
-    # `expected` is the mean number of seeds at which the study stops. It is set only if the plan has looks.
+    # `expected` is the mean number of seeds or examples at which the study stops. It is set only if the plan has looks.
     has_looks = any(power.expected for power, _ in estimates)
     header = ["hypothesis", "from", "n", *VERDICTS, f"n for {TARGET_POWER:.0%}"]
     if has_looks:
@@ -131,5 +142,6 @@ def _format_power_row(power: "Power") -> list[str]:
     planned_n = f"{power.n:,}" if power.n else "?"
     chances = [f"{chance:.0%}" for chance in power.chances.values()] if power.chances else ["?"] * len(VERDICTS)
     needed_n = f"{power.needed:,}" if power.needed else f"over {MAX_SAMPLE_SIZE[power.unit]:,}"
-    expected_n = f"{power.expected:.1f}" if power.expected else ""
+    decimals = 0 if power.unit == "example" else 1
+    expected_n = f"{power.expected:,.{decimals}f}" if power.expected else ""
     return [planned_n, *chances, needed_n, expected_n]

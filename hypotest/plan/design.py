@@ -336,9 +336,7 @@ class Design:
 
     @cached_property
     def looks_count_examples(self) -> bool:
-        """Whether the plan has looks over examples, as it does if it has looks and each of its networks one seed."""
-        models = self.plan.models
-        return bool(self.plan.analysis.looks and models) and all(len(models[name].seeds) == 1 for name in self.models)
+        return self.plan.looks_count_examples
 
     def can_stop_early(self, comparisons: Iterable[Comparison]) -> bool:
         """Return whether these comparisons can be judged at an interim look. Some need all examples of their splits."""

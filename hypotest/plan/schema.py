@@ -258,6 +258,13 @@ class Plan(Options):
         return any(is_sweep_member) or any(strip_sweep_label(name) != name for name in self.table_measures)
 
     @property
+    def looks_count_examples(self) -> bool:
+        """Whether the plan has looks over examples, as it does if it has looks and each of its networks one seed."""
+        return bool(self.analysis.looks and self.models) and all(
+            len(model.seeds) == 1 for model in self.models.values()
+        )
+
+    @property
     def lists_seeds(self) -> bool:
         """Whether a plan with a table states the required seeds of every model."""
         return bool(self.seeds or (self.table_models and all(model.seeds for model in self.table_models.values())))

@@ -14,7 +14,7 @@ from hypotest.analysis.interpretation import (
 from hypotest.analysis.results import ComparisonResult, HypothesisResult, Verdicts
 from hypotest.reporting.benchmark_rule import describe_rule_for_tasks
 from hypotest.reporting.sentences import get_unit_name
-from hypotest.spec.analysis import MAX_LOOKS, AnalysisOptions
+from hypotest.spec.analysis import EARLY_CHECK_LEVEL, MAX_LOOKS, AnalysisOptions
 from hypotest.spec.formatting import format_count, format_list, format_number
 from hypotest.stats.paired_tests import PAIRED_TESTS
 
@@ -118,7 +118,9 @@ def _scope_keys(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> Iter
             yield get_population(comparison, analysis) + (" on fixed tasks" if is_over_fixed_tasks(comparison) else "")
 
 
-def describe_analysis(analysis: AnalysisOptions, comparisons: Sequence[ComparisonResult] = ()) -> list[tuple[str, str]]:
+def describe_analysis(
+    analysis: AnalysisOptions, comparisons: Sequence[ComparisonResult] = (), *, looks_count_examples: bool = False
+) -> list[tuple[str, str]]:
     """Return the statistical methods in full, as a topic and a paragraph for each part.
 
     If the study's `comparisons` are given, the parts that none of them needed are left out.
@@ -148,12 +150,7 @@ def describe_analysis(analysis: AnalysisOptions, comparisons: Sequence[Compariso
     if biased := [comparison for comparison in comparisons if comparison.bias]:
         rows.append(("Bias", _describe_bias_allowance(biased)))
     if analysis.looks:
-        looks = (
-            f"The results may be analysed after {format_list(analysis.looks, MAX_LOOKS)} seeds, and after all of them. "
-            f"The p-values are adjusted for these looks with {_SPENDING_NAMES[analysis.spending]}. A verdict is final "
-            "at the look that reaches it."
-        )
-        rows.append(("Looks", looks))
+        rows.append(("Looks", _describe_looks(analysis, looks_count_examples)))
     correction = "The p-values are not corrected for the number of hypotheses."
     if analysis.correction != "none":
         correction = (
@@ -165,6 +162,22 @@ def describe_analysis(analysis: AnalysisOptions, comparisons: Sequence[Compariso
         "threshold at which a test would only just meet both criteria. They are not a 95% confidence interval."
     )
     return [*rows, ("Correction", correction), ("Bounds", bounds)]
+
+
+def _describe_looks(analysis: AnalysisOptions, count_examples: bool) -> str:
+    unit = "examples" if count_examples else "seeds"
+    text = (
+        f"The results may be analysed after {format_list(analysis.looks, MAX_LOOKS)} {unit}, and after all of them. "
+        f"The p-values are adjusted for these looks with {_SPENDING_NAMES[analysis.spending]}. A verdict is final "
+        "at the look that reaches it."
+    )
+    if count_examples:
+        text += (
+            " The examples are taken in a fixed shuffled order, and a cluster counts as one. A hypothesis whose "
+            "measure or condition needs the whole split is judged once, on all of it. A control or a given passes at "
+            f"a look only if it holds there with p < {EARLY_CHECK_LEVEL:g}, and can fail only on the whole split."
+        )
+    return text
 
 
 def _describe_bayesian_model(analysis: AnalysisOptions) -> str:

@@ -75,7 +75,7 @@ def _figure_blocks(context: ReportContext) -> Iterator[tuple[str, ReportBlock]]:
         for index in indices:
             result = hypothesis.comparisons[index]
             if result.ci:  # A comparison without an interval has nothing to draw.
-                differences = example_differences.find(result, claim.comparisons[index])
+                differences = example_differences.find(hypothesis, claim, index)
                 yield hypothesis.name, build_comparison_figure(result, context.verdicts.analysis, differences)
     section = ""
     for block in flatten_groups(build_pages(context)):

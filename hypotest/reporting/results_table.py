@@ -61,6 +61,8 @@ def _format_score(score: MethodScore | None, column: ScoreColumn) -> InlineText:
         text += f" ± {format_fixed(score.std, decimals)}"
     if score.n_missing:
         text += f" ({score.n_runs:,} of {score.n_runs + score.n_missing:,} runs)"
+    if score.n_examples:
+        text += f" ({score.n_examples:,} examples)"
     return strong(text) if score.is_highlighted else text
 
 

@@ -7,7 +7,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from hypotest.analysis.interpretation import get_deciding_posterior, has_equal_differences, is_tested_over_tasks
-from hypotest.analysis.results import BenchmarkResult, CleanAccuracyResult, ComparisonResult, HypothesisResult, Verdicts
+from hypotest.analysis.results import (
+    BenchmarkResult,
+    CleanAccuracyResult,
+    ComparisonResult,
+    HypothesisResult,
+    SeriesResult,
+    Verdicts,
+)
 from hypotest.registration.status import RegisteredVerdict, WithdrawnHypothesis
 from hypotest.reporting.numbers import format_equation, format_fixed, format_p_value, format_probability
 from hypotest.spec.analysis import VERDICTS, AnalysisOptions
@@ -182,28 +189,53 @@ def format_corrected_p(hypothesis: HypothesisResult, analysis: AnalysisOptions) 
     return "" if hypothesis.p_value is None else format_p_value(hypothesis.p_value, analysis.alpha)
 
 
+def get_look_unit(hypothesis: HypothesisResult) -> str:
+    """Return what the hypothesis's looks count: "seeds", "examples" or "clusters"."""
+    return f"{hypothesis.example_looks.unit}s" if hypothesis.example_looks else "seeds"
+
+
+def _get_max_size(hypothesis: HypothesisResult, max_seeds: int) -> int:
+    return hypothesis.example_looks.sizes[-1] if hypothesis.example_looks else max_seeds
+
+
 def has_stopped_early(hypothesis: HypothesisResult, max_seeds: int) -> bool:
-    """Return whether a hypothesis was decided at a look, before it had used all of its seeds."""
+    """Return whether a hypothesis was decided at a look, before it had used all of its seeds or examples."""
     return (
         bool(hypothesis.looks)
-        and hypothesis.looks[-1].n < max_seeds
+        and hypothesis.looks[-1].n < _get_max_size(hypothesis, max_seeds)
         and not hypothesis.next_look
         and hypothesis.verdict != "invalid"
-        and any(comparison.n > 1 for comparison in hypothesis.comparisons)
+        and (bool(hypothesis.example_looks) or any(comparison.n > 1 for comparison in hypothesis.comparisons))
     )
 
 
 def describe_stopping(hypothesis: HypothesisResult, max_seeds: int) -> str:
     """Say that a hypothesis stopped early or still awaits a look. Return an empty string if neither is the case."""
-    seeds = hypothesis.looks[-1].n if hypothesis.looks else max_seeds
+    if not hypothesis.looks:
+        return ""
+    progress = f"{hypothesis.looks[-1].n:,} of {_get_max_size(hypothesis, max_seeds):,} {get_look_unit(hypothesis)}"
     if hypothesis.next_look:
-        return f"Undecided at {seeds:,} of {max_seeds:,} seeds; its look at {hypothesis.next_look:,} is still to come."
+        return f"Undecided at {progress}; its look at {hypothesis.next_look:,} is still to come."
     if has_stopped_early(hypothesis, max_seeds):
-        return (
-            f"Stopped at {seeds:,} of {max_seeds:,} seeds, at a planned look. "
-            "An estimate at an early stop tends to be too large."
-        )
+        return f"Stopped at {progress}, at a planned look. An estimate at an early stop tends to be too large."
     return ""
+
+
+def describe_scored_examples(results: Iterable[SeriesResult]) -> str:
+    """Say how many examples the shown terms were scored on. The result is empty without looks over examples."""
+    labels_by_count: dict[int, list[str]] = {}
+    for result in results:
+        if result.n_examples:
+            labels_by_count.setdefault(result.n_examples, []).append(result.label)
+    if not labels_by_count:
+        return ""
+    usual_count = max(labels_by_count, key=lambda count: len(labels_by_count[count]))
+    exceptions = "".join(
+        f"; {format_list(dict.fromkeys(labels), 4)} on {count:,}"
+        for count, labels in labels_by_count.items()
+        if count != usual_count
+    )
+    return f"Scored on {format_count(usual_count, 'example')}{exceptions}."
 
 
 def group_sentences(sentences_by_name: Mapping[str, Sequence[str]]) -> list[tuple[list[str], str]]:
@@ -252,7 +284,8 @@ def describe_test_results(hypothesis: HypothesisResult, analysis: AnalysisOption
 
 def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
     """Yield a remark for each way in which the p-value differs from a plain result of the plan's test."""
-    if hypothesis.looks:
+    is_judged_once = hypothesis.example_looks is not None and len(hypothesis.example_looks.sizes) == 1
+    if hypothesis.looks and not is_judged_once:
         yield "adjusted for interim analyses"
     # `signs` is set if the plan's test is the sign test.
     if any(comparison.signs for comparison in hypothesis.comparisons):

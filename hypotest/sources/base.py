@@ -44,6 +44,9 @@ class WorkEstimate:
         trials_stored: The number of finished trials in the output folder. None while an input file is missing.
         images: The remaining work, in forward passes of one example. Training and adversarial attacks count as several
             passes per example. None while an input file is missing.
+        images_at_first_look: Under looks over examples, the part of that work which the first look takes.
+        expected_images: Under such looks, the work if each hypothesis stops at its median look and each control at the
+            first. None unless every hypothesis has a power estimate.
     """
 
     trials: int
@@ -55,6 +58,8 @@ class WorkEstimate:
     files_to_lock: tuple[str, ...] = ()
     trials_stored: int | None = None
     images: int | None = None
+    images_at_first_look: int | None = None
+    expected_images: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,8 @@ Verdict = Literal["supported", "refuted", "inconclusive", "invalid"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 MAX_SKEW = 3
 MAX_LOOKS = 20
+EARLY_CHECK_LEVEL = 0.001
+"""Under looks over examples, a control passes on a part of its split if its p-value there is below this."""
 TaskRule = Literal["sampled", "fixed"]
 """Whether a claim over a benchmark is about new tasks like the benchmark's, or about its own tasks alone."""
 TaskScaleName = Literal["none", "log", "normalised"]

@@ -33,7 +33,7 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         # This machine, such as a compute node, lacks the libraries for the analysis, so it cannot tell which
         # hypotheses are decided. Collect the trials that the last report, written on another machine, asked for.
         requested_sizes = read_reported_looks(workspace, design) if run.kind == "run" else {}  # Not in a pilot.
-        return prepared.collect_trials(run, _extend_budget(design, _with_whole_checks(design, budget), requested_sizes))
+        return prepared.collect_trials(run, extend_budget(design, _with_whole_checks(design, budget), requested_sizes))
 
     from hypotest.analysis.evaluation import find_pending_checks, find_pending_looks
 
@@ -46,7 +46,7 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         workspace.report_progress(_describe_look(design, size))
         # The largest budget is the one that is needed if no further hypothesis or control stops early.
         max_budget = _with_whole_checks(design, budget) if pending_checks else budget
-        max_budget = _extend_budget(design, max_budget, dict.fromkeys(undecided, ALL_EXAMPLES))
+        max_budget = extend_budget(design, max_budget, dict.fromkeys(undecided, ALL_EXAMPLES))
         progress.start_look(prepared.remaining_work(budget), prepared.remaining_work(max_budget))
         with workspace.redirect_progress(progress):
             measurements = prepared.collect_trials(run, budget)
@@ -58,7 +58,7 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         size = min(pending_checks.values(), default=size)
         if next_budget == budget:
             undecided = next_looks = find_pending_looks(inspector, statuses)
-            next_budget = _extend_budget(design, budget, next_looks)
+            next_budget = extend_budget(design, budget, next_looks)
             size = max(next_looks.values(), default=size)
         if next_budget == budget:
             return measurements
@@ -89,7 +89,7 @@ def _at_least(budget: Budget, sizes: Mapping[Cell, int]) -> Budget:
     return budget | {cell: max(budget[cell], size) for cell, size in sizes.items()}
 
 
-def _extend_budget(design: Design, budget: Budget, next_looks: Mapping[int, int]) -> Budget:
+def extend_budget(design: Design, budget: Budget, next_looks: Mapping[int, int]) -> Budget:
     """Return the budget for the next looks.
 
     A hypothesis's controls get as many seeds as the hypothesis. The cells under `show` decide nothing, so they get more

@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from hypotest.plan.design import Design
 from hypotest.plan.schema import Expectation
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import PathLike, Workspace
-from hypotest.sources.base import WorkEstimate
+from hypotest.sources.base import PreparedPlan, WorkEstimate
 from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
@@ -122,6 +124,8 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         )
         warnings += [*prepared.missing_trial_warnings(), *pilot_warnings]
         power_estimates = estimate_power(design, statuses, sizes, expectation, pilot_results, example_counts)
+        if work and work.images and design.looks_count_examples:
+            work = _add_work_of_looks(work, prepared, design, power_estimates)
         has_clusters = any(map(design.catalog.is_clustered, design.cells))
         return dataclasses.replace(
             result,
@@ -131,6 +135,24 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
             has_clusters=has_clusters,
             predictions=describe_predictions(design),
         )
+
+
+def _add_work_of_looks(
+    work: WorkEstimate, prepared: PreparedPlan, design: Design, power: Sequence["Power"]
+) -> WorkEstimate:
+    """Add the work of the first look over examples, and the expected work if the power of all hypotheses is known."""
+    from hypotest.study.looks import extend_budget, first_budget
+
+    budget = first_budget(design)
+    work = dataclasses.replace(work, images_at_first_look=prepared.remaining_work(budget))
+    stops = {
+        position: estimate.median_stop or 0
+        for position, estimate in enumerate(power)
+        if design.can_stop_early(design.hypotheses[position].comparisons)
+    }
+    if not all(stops.values()):
+        return work
+    return dataclasses.replace(work, expected_images=prepared.remaining_work(extend_budget(design, budget, stops)))
 
 
 def _parse_expectation(effect: float | None, spread: float | None) -> Expectation | None:

@@ -55,6 +55,9 @@ hypotheses:
     measure: forgotten
     predict: original.recal - recal > 0.5 * (original.stored - stored)
 
+# Judge after this many images, and score no more once a hypothesis is decided. Remove it for the most precise estimates.
+analysis: {looks: [250, 1000, 4000]}
+
 show:                 # results that the report describes, but that decide no verdict
   Forgetting that survives recalibration:
     model: unlearned

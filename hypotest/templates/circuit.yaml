@@ -39,4 +39,6 @@ show:                     # results that the report describes, but that decide n
   gaps:  {measure: gap, terms: [intact, unrelated, inhibition, any_four]}
   heads: {measure: gap, terms: [intact - each]}   # a map of all 144 heads, which takes most of the running time
 
-analysis: {unit: example} # there is only one network, so the verdict is about new prompts like these
+analysis:
+  unit: example             # there is only one network, so the verdict is about new prompts like these
+  looks: [250, 1000, 4000]  # with more prompts than this, score no more once the hypotheses are decided

@@ -15,6 +15,7 @@ models:
   small: {architecture: resnet8, train: {epochs: 8}}
   # To test one trained network instead, remove "seeds" and load it:
   # mine: {architecture: "my_nets.py:build", checkpoint: weights.pt}
+  # With "looks: [250, 1000, 4000]" under "analysis", it is then scored on only as many images as the verdicts need.
 
 conditions:           # interventions on the trained network or its images; none of them changes its weights
   stored:   {}                      # the network as it is

@@ -14,8 +14,8 @@ import numpy as np
 
 from hypotest.analysis.power import effect_sizes
 from hypotest.analysis.power.draws import N_SIMULATED_STUDIES, StudySampler
-from hypotest.analysis.power.effect_sizes import AssumedEffect, PilotData
-from hypotest.analysis.power.feasibility import build_sequential_design
+from hypotest.analysis.power.effect_sizes import AssumedEffect, NoiseModel, PilotData
+from hypotest.analysis.power.feasibility import build_sequential_design, list_budgets
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
 from hypotest.plan.schema import Expectation
@@ -48,7 +48,8 @@ class Power:
         n: The planned number of differences, if it is known.
         chances: The probability of each verdict at `n`.
         needed: The smallest n at which 80% of studies support the hypothesis, or None if `MAX_SAMPLE_SIZE` is too few.
-        expected: The mean number of seeds at which the study stops, if the plan has looks.
+        expected: The mean number of seeds or examples at which the study stops, if the plan has looks.
+        median_stop: The median of the same number.
         lacks_examples: Whether the real test will include variance from sampling examples that the simulation omits,
             because no estimate of it is available.
     """
@@ -60,6 +61,7 @@ class Power:
     chances: dict[Verdict, float] | None = None
     needed: int | None = None
     expected: float | None = None
+    median_stop: int | None = None
     lacks_examples: bool = False
 
 
@@ -106,6 +108,7 @@ def estimate_power(
 
         needed = find_min_sample_size(is_enough, MAX_SAMPLE_SIZE[unit] // step, min_size=1 if step > 1 else 2)
         needs_example_spread = basis != "pilot" and unit == "seed" and design.resamples_examples
+        has_looks = bool(analysis.looks and n) and unit == simulator.look_unit
         return Power(
             name=claim.name,
             basis=basis,
@@ -113,13 +116,27 @@ def estimate_power(
             n=n,
             chances=_verdict_probabilities(outcome) if n else None,
             needed=None if needed is None else needed * step,
-            expected=float(outcome.size.mean()) if analysis.looks and unit == "seed" else None,
+            expected=float(outcome.size.mean()) if has_looks else None,
+            median_stop=int(np.quantile(outcome.size, 0.5, method="higher")) if has_looks else None,
             # An effect's `example_component` is its estimate of the variance from sampling examples.
             lacks_examples=needs_example_spread
             and not all(effect.example_component for effect in simulator.effects[claim.name]),
         )
 
     return tuple(result(index, claim) for index, claim in enumerate(design.hypotheses))
+
+
+def _sample_examples_at_looks(
+    effect: AssumedEffect, split_size: int, sizes: Sequence[int], draws: StudySampler
+) -> Iterator[SampleSummary]:
+    """Yield one network's sample at each look over examples. `sizes` are the numbers of examples at the looks."""
+    noise = effect.run_noise[0]
+    if effect.example_component:  # A pilot gives the standard error on the whole split.
+        noise = NoiseModel(float(effect.example_component.standard_errors) * math.sqrt(split_size))
+    samples = draws.samples_at_looks(dataclasses.replace(effect, run_noise=(noise,), example_component=None), [sizes])
+    for size, sample in zip(sizes, samples, strict=True):
+        rare = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance else None
+        yield treat_as_block_means(dataclasses.replace(sample, rare_allowance=rare))
 
 
 def _verdict_probabilities(outcome: HypothesisOutcome) -> dict[Verdict, float]:
@@ -147,6 +164,12 @@ class _Simulator:
         self._statuses = statuses
         self._sizes = sizes
         self._pilot = pilot
+        self.look_unit = "example" if design.looks_count_examples else "seed"
+        """What the plan's looks count."""
+        self._planned_budgets = list_budgets(design, split_sizes={})
+        if design.looks_count_examples:
+            budgets = zip(design.hypotheses, self._planned_budgets, strict=True)
+            self._planned_budgets = [sizes.get(claim.name, budget) for claim, budget in budgets]
         self.effect_sources: dict[str, EffectSource | None] = {}
         self.effects: dict[str, list[AssumedEffect]] = {}
         for claim in design.hypotheses:
@@ -172,16 +195,16 @@ class _Simulator:
     def outcomes(self, unit: SamplingUnit | None = None, n: int | None = None) -> list[HypothesisOutcome]:
         """Simulate the design as planned, or with sample size `n` for every hypothesis that is tested over `unit`.
 
-        The looks are rescaled, so that each stays at the same fraction of the seed budget.
+        The looks are rescaled, so that each stays at the same fraction of the budget.
         """
         design, analysis = self._design, self._design.plan.analysis
         size_overrides = [n if design.sampling_unit(claim) == unit else None for claim in design.hypotheses]
         budgets = [
-            size if size and unit == "seed" else claim.max_seeds
-            for claim, size in zip(design.hypotheses, size_overrides, strict=True)
+            size if size and unit == self.look_unit else planned
+            for planned, size in zip(self._planned_budgets, size_overrides, strict=True)
         ]
         if analysis.looks:
-            scale = max(budgets) / max(claim.max_seeds for claim in design.hypotheses)
+            scale = max(budgets) / max(self._planned_budgets)
             looks = sorted({max(2, math.ceil(look * scale - 1e-9)) for look in analysis.looks})
             analysis = dataclasses.replace(analysis, looks=tuple(looks))
         sequential = build_sequential_design(design, self._statuses, budgets, analysis)
@@ -212,7 +235,8 @@ class _Simulator:
                 rule.test(next(samples), comparison.relation, comparison.margin)
                 for comparison, samples in sample_streams
             ]
-            is_invalid = self._simulate_control_failures(claim, min(look, n or claim.max_seeds), draws)
+            seeds = 1 if self._design.looks_count_examples else min(look, n or claim.max_seeds)
+            is_invalid = self._simulate_control_failures(claim, seeds, draws)
             evidence = combine_comparisons(tested) if tested else PredictionEvidence()
             yield evidence, is_invalid
 
@@ -237,6 +261,11 @@ class _Simulator:
             # A single network that is compared with a set of runs stays a single network, whatever `n` is.
             budgets = (n if n and runs.max_seeds > 1 else runs.max_seeds for runs in comparison.run_groups)
             return draws.samples_at_looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
+        if self._design.looks_count_examples and unit == "example":
+            planned_size = self._sizes.get(claim.name, 2)
+            return _sample_examples_at_looks(
+                effect, planned_size, [min(look, n or planned_size) for look in looks], draws
+            )
         # One network is tested over its blocks, examples or classes, whose number is the same at every look.
         size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._sizes.get(claim.name, 2)
         rare = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance and unit == "example" else None

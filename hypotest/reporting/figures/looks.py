@@ -18,8 +18,10 @@ from hypotest.reporting.figures.charts import LINE_STYLES
 from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values
 from hypotest.reporting.figures.style import INK, MUTED, SHADE, TEXT_WIDTH, configure_y_axis, report_style, to_svg
 from hypotest.reporting.numbers import format_from_log10
+from hypotest.reporting.sentences import get_look_unit
 
 _MAX_TICKS = 10
+_MAX_WIDE_TICKS = 6
 
 
 def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
@@ -29,10 +31,18 @@ def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
         estimate_axes, p_value_axes = (figure.add_axes((left, 0.23, 0.33, 0.64)) for left in (0.085, 0.5))
         _draw_estimates(estimate_axes, result)
         _draw_p_values(p_value_axes, result, boundaries)
-        padding = 0.08 * (boundaries.seeds[-1] - boundaries.seeds[0])
+        first, last = boundaries.sizes[0], boundaries.sizes[-1]
         for axes in figure.axes:
-            axes.set(xlim=(boundaries.seeds[0] - padding, boundaries.seeds[-1] + padding), xlabel="seeds")
-            axes.set_xticks(boundaries.seeds[:: 1 + len(boundaries.seeds) // _MAX_TICKS])
+            if result.example_looks:  # Such looks usually grow by a factor.
+                ticks = boundaries.sizes[:: 1 + len(boundaries.sizes) // _MAX_WIDE_TICKS]
+                axes.set(xscale="log", xlim=(first / 1.3, last * 1.3))
+                axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
+                axes.set_xticks([], minor=True)
+            else:
+                padding = 0.08 * (last - first)
+                axes.set_xlim(first - padding, last + padding)
+                axes.set_xticks(boundaries.sizes[:: 1 + len(boundaries.sizes) // _MAX_TICKS])
+            axes.set_xlabel(get_look_unit(result))
         return to_svg(figure)
 
 
@@ -40,13 +50,13 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     """Draw the deciding comparison's mean and bounds at each look, against its margin."""
     # The effect converts a difference `left - right` to the sign and units in which the report states it.
     effect = Effect(result.comparisons[result.deciding])
-    seed_counts, means, intervals = [], [], []
+    sizes, means, intervals = [], [], []
     for look in result.looks:
         look_bounds = look.bounds[result.deciding]
         look_mean = look.estimates[result.deciding]
         if look_bounds and look_mean is not None:
             low, high = look_bounds
-            seed_counts.append(look.n)
+            sizes.append(look.n)
             means.append(effect.convert(look_mean))
             intervals.append(
                 effect.convert_interval((-np.inf if low is None else low, np.inf if high is None else high))
@@ -58,9 +68,9 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     axes.axhline(0, color=MUTED, linewidth=0.5)
     for threshold in effect.thresholds:
         axes.axhline(threshold, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
-    for n, (lower, upper) in zip(seed_counts, intervals, strict=True):
+    for n, (lower, upper) in zip(sizes, intervals, strict=True):
         axes.vlines(n, max(scale.low, lower), min(scale.high, upper), INK, linewidth=1.1)
-    axes.plot(seed_counts, means, "D-", color=INK, linewidth=0.5, markersize=3)
+    axes.plot(sizes, means, "D-", color=INK, linewidth=0.5, markersize=3)
     # The title says whether the axis shows values of the measure or differences between them.
     axes.set_title(f"The {label_axis(effect, is_value_of_measure=effect.is_value_of_measure)}"[:44], y=1)
     configure_y_axis(axes, scale)
@@ -68,7 +78,7 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
 
 def _draw_p_values(axes: Axes, result: HypothesisResult, boundaries: StoppingBoundaries) -> None:
     """Draw the p-values of the prediction and its negation, and their stopping boundaries, on a log scale."""
-    seed_counts = [look.n for look in result.looks]
+    sizes = [look.n for look in result.looks]
     # The p-values include the skew allowance.
     curves = [
         ("prediction", _log10([look.p_skew for look in result.looks]), _log10(boundaries.prediction)),
@@ -76,8 +86,8 @@ def _draw_p_values(axes: Axes, result: HypothesisResult, boundaries: StoppingBou
     ]
     plotted_values = [0.0]
     for (name, p_values, levels), (colour, marker, _), dashes in zip(curves, LINE_STYLES, ("--", ":"), strict=False):
-        axes.plot(seed_counts, p_values, marker=marker, color=colour, linewidth=1, markersize=3.5, label=name)
-        axes.plot(boundaries.seeds, levels, dashes, color=colour, linewidth=0.8, label="its boundary")
+        axes.plot(sizes, p_values, marker=marker, color=colour, linewidth=1, markersize=3.5, label=name)
+        axes.plot(boundaries.sizes, levels, dashes, color=colour, linewidth=0.8, label="its boundary")
         plotted_values += [*p_values, *levels]
     scale = AxisScale(plotted_values)
     axes.set_ylim(scale.low, scale.high)

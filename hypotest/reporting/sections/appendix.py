@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hypotest.analysis.effects import Effect
-from hypotest.analysis.plot_data import compute_paired_effects, compute_stopping_boundaries
+from hypotest.analysis.plot_data import compute_paired_effects, compute_stopping_boundaries, list_planned_looks
 from hypotest.analysis.results import (
     ComparisonResult,
     HierarchicalFit,
@@ -63,7 +63,8 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
     yield heading("Appendix")
     yield heading("The decision rule", 2)
     comparisons = [comparison for hypothesis in context.verdicts for comparison in hypothesis.comparisons]
-    yield definition_list([*describe_verdict_meanings(analysis), *describe_analysis(analysis, comparisons)])
+    methods = describe_analysis(analysis, comparisons, looks_count_examples=context.design.looks_count_examples)
+    yield definition_list([*describe_verdict_meanings(analysis), *methods])
     if judged:
         yield from _build_negation_table([hypothesis for hypothesis, _ in judged], analysis)
         yield from _build_further_statistics([hypothesis for hypothesis, _ in judged], analysis)
@@ -88,7 +89,7 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
     sequential = [
         (hypothesis, claim)
         for hypothesis, claim in judged
-        if hypothesis.looks and len(analysis.look_schedule(claim.max_seeds)) > 1
+        if hypothesis.looks and len(list_planned_looks(hypothesis, claim.max_seeds, analysis)) > 1
     ]
     if sequential:
         yield heading("Looks (interim analyses)", 2)
@@ -375,7 +376,8 @@ def _build_looks_figure(result: HypothesisResult, claim: ResolvedHypothesis, ana
     """Return the figure of a hypothesis's looks, with its caption."""
     svg = draw_looks(result, compute_stopping_boundaries(result, claim.max_seeds, analysis))
     deciding: InlineText = ["The left panel follows ", code_span(result.comparisons[result.deciding].label), ". "]
-    stopping_text = sentences.describe_stopping(result, claim.max_seeds) or "It used all of its seeds."
+    stopping_text = sentences.describe_stopping(result, claim.max_seeds)
+    stopping_text = stopping_text or f"It used all of its {sentences.get_look_unit(result)}."
     return keep_together(
         figure(svg, f"The estimate and p-values of {result.name} at each look."),
         caption(strong(f"{result.name}. "), deciding if len(result.comparisons) > 1 else "", stopping_text),

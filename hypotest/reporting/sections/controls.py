@@ -38,7 +38,7 @@ def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
         qualifiers = [f"margin {format_number(check.margin)}"] if check.margin else []
         if check.by_construction:  # The trials cancel out, as in `a - a`, so no measurement could change the outcome.
             qualifiers.append("fixed by construction")
-        # `check.seeds` is the number of seeds that were checked. It is set only if the plan has looks.
+        # `check.seeds` is the number of seeds that were checked. It is set only if the plan has looks over seeds.
         rows.append(
             [
                 name,
@@ -47,7 +47,9 @@ def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
                 [
                     "in every seed" if check.rule == "every seed" else "on the mean",
                     f" of {check.seeds}" if check.seeds else "",
-                ],
+                ]
+                if not check.n_examples
+                else f"on {check.n_examples:,} examples",
                 observed,
                 "passed" if check.passed else [strong("failed"), failed_seeds],
             ]

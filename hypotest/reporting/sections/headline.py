@@ -19,7 +19,7 @@ from hypotest.reporting.context import ReportContext
 from hypotest.reporting.figures.forest import get_scale_key
 from hypotest.reporting.figures.headline import MAX_DOTS, HeadlineMark, draw_headline
 from hypotest.reporting.sections.show import build_show_entry
-from hypotest.reporting.sentences import get_unit_name
+from hypotest.reporting.sentences import describe_scored_examples, get_unit_name
 from hypotest.spec.formatting import strip_sweep_label
 
 MAX_ROWS = 9
@@ -58,7 +58,11 @@ def _copy_from_show(name: str, context: ReportContext) -> list[ReportBlock]:
     if not block:
         return []
     description = f"{block['description']} " if block["kind"] == "figure" else ""
-    return [block, caption(strong(f"{name}: "), description, "These results are descriptive, and were not tested.")]
+    remarks = [
+        describe_scored_examples(context.verdicts.show[name]),
+        "These results are descriptive, and were not tested.",
+    ]
+    return [block, caption(strong(f"{name}: "), description, " ".join(filter(None, remarks)))]
 
 
 def _plot_tasks(hypotheses: Sequence[HypothesisResult], context: ReportContext) -> list[ReportBlock]:

@@ -158,7 +158,7 @@ def _build_single_section(
     if deciding.estimate is None or len(result.reasons) > MAX_REASONS_BESIDE_FIGURE:
         yield from (title, statements, *text)
     else:
-        differences = example_differences.find(deciding, claim.comparisons[result.deciding])
+        differences = example_differences.find(result, claim, result.deciding)
         picture = build_comparison_figure(deciding, analysis, differences)
         yield keep_together(title, statements, text_beside_figure(text, picture))
     if result.verdict != "invalid" and len(result.comparisons) > 1:

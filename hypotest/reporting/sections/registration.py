@@ -74,7 +74,8 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
         show_rows = ((name, _describe_show(show)) for name, show in plan.show.items())
         blocks += [heading("Descriptive results to be reported"), definition_list(show_rows)]
     methods = wording.build_planned_methods(version)
-    rule = definition_list([*describe_verdict_meanings(plan.analysis), *describe_analysis(plan.analysis)])
+    analysis = describe_analysis(plan.analysis, looks_count_examples=plan.looks_count_examples)
+    rule = definition_list([*describe_verdict_meanings(plan.analysis), *analysis])
     blocks += [heading("Methods"), *methods, heading("The decision rule", 2), rule]
     blocks += build_inputs_section(lock, version)
     return [*blocks, *build_history_section(lock, version, wording)]

@@ -43,6 +43,7 @@ from hypotest.reporting.sections.across_models import (
 )
 from hypotest.reporting.sections.show_terms import TermDisplay, group_into_terms
 from hypotest.reporting.sections.sweep_maps import draw_sweep_map
+from hypotest.reporting.sentences import describe_scored_examples
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
 from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest
@@ -126,6 +127,8 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
         yield from build_model_figures(measured, stacked=figure_type == "stacked")
     tabulated = [term for term in terms if len(term.results) <= MAX_TABLE_ROWS or term not in plotted_sweeps]
     yield from _build_tables(tabulated)
+    if scored_examples := describe_scored_examples(show):
+        yield caption(scored_examples)
     yield from describe_shares(name, context)
     warnings = [
         Note("series_not_drawn", result.problem) for result in show if result.problem and result.mean is not None
@@ -375,7 +378,7 @@ def describe_shares(name: str, context: ReportContext, max_shares: int | None = 
             is_withheld = depends_on_failed_control(series, context.verdicts, design)
             prefix = f"{result.model}: " if has_several_models else ""
             text = "not given, as a control failed." if is_withheld else _describe_share(result)
-            rows.append([prefix, text])
+            rows.append([prefix, text, f" {describe_scored_examples([result])}" if result.n_examples else ""])
     if not rows or (max_shares and len(rows) > max_shares):
         return
     body = rows[0] if len(rows) == 1 else multiline("", *rows)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from hypotest.lab.device import choose_device, deterministic_mode
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import SeedBudget
+from hypotest.plan.design import Design, SeedBudget
 from hypotest.plan.pilots import to_pilot_plan
 from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
 from hypotest.registration.inputs import InputKey
@@ -123,7 +123,11 @@ def prepare_networks(
         workspace=workspace,
         version=version,
         design=design,
-        warnings=(*command_warnings, *(inputs.warnings() if inputs else [missing_warning])),
+        warnings=(
+            *command_warnings,
+            *(inputs.warnings() if inputs else [missing_warning]),
+            *_find_whole_split_notes(design),
+        ),
         flaws=(*find_design_flaws(design), *flaws),
         # These prevent locking the plan. Once it is locked, they count only if the trials confirm them.
         predicted_flaws=tuple(find_identical_seed_flaws(design)),
@@ -131,6 +135,16 @@ def prepare_networks(
         tracker=tracker,
         commands=CommandRunner(workspace, version, tracker),
     )
+
+
+def _find_whole_split_notes(design: Design) -> Iterator[Note]:
+    """Yield a note on the hypotheses that looks over examples cannot stop early."""
+    names = [f'"{claim.name}"' for claim in design.hypotheses if not design.can_stop_early(claim.comparisons)]
+    if names:
+        yield Note(
+            "needs_whole_split",
+            f"The looks do not apply to {format_list(names, 6)}, whose measures or conditions need the whole split.",
+        )
 
 
 def _has_existing_weights(model: ModelOptions, folder: Path) -> bool:
