@@ -36,8 +36,11 @@ class Step(Kind):
     """Whether the step is tried on a few examples before the plan is locked. User-defined steps are always tried."""
     tests_robustness: ClassVar[bool] = False
     """Whether the step tests robustness, in which case the accuracy without the step is also recorded."""
-    methods_paragraph: ClassVar[str] = ""
-    """A paragraph that the report's methods section prints once if any condition uses this kind of step."""
+
+    @property
+    def methods_paragraph(self) -> str:
+        """A paragraph that the report's methods section prints once if any condition uses this kind of step."""
+        return ""
 
     @property
     def reads_label(self) -> bool:

@@ -89,11 +89,6 @@ class Swap(ExtraDataStep):
     yaml_key = "swap"
     changes = "statistics"
     extra_data_keys = ("swap", "data")  # The keys under which the step may name another data set to estimate on.
-    methods_paragraph = (
-        "Class and sham statistics are estimated on the unchanged training split, in an order that the seed shuffles. "
-        "They are estimated for all layers at once, in a pass in which only the normalisation layers are in training "
-        "mode. No weight is changed, and every condition starts from the same network and the same images."
-    )
 
     def __post_init__(self) -> None:
         # Fill in the default batch size, which depends on the estimator.
@@ -104,6 +99,21 @@ class Swap(ExtraDataStep):
         """The normalisation statistics that must be estimated for this swap."""
         batch = self.batch or (256 if self.estimator == "pooled" else 128)
         return StatisticsRequest(per_class=self.reads_label, estimator=self.estimator, batch=batch, sample=self.sample)
+
+    @property
+    def methods_paragraph(self) -> str:
+        if self.sample:
+            return (
+                "The statistics of a split are estimated for all layers at once, without using labels or changing any "
+                "weight. If the split is from the model’s own data, its images are those that the condition’s earlier "
+                "steps give."
+            )
+        return (
+            "Class and sham statistics are estimated on the unchanged training split, in an order that the seed "
+            "shuffles. They are estimated for all layers at once, in a pass in which only the normalisation layers are "
+            "in training mode. No weight is changed, and every condition starts from the same network and the same "
+            "images."
+        )
 
     @property
     def extra_data(self) -> DataOptions | None:
