@@ -70,6 +70,7 @@ nav:
           - reference/metrics.md
       - Networks:
           - reference/data.md
+          - reference/language-models.md
           - reference/networks.md
           - reference/conditions.md
           - reference/ablations.md

@@ -10,8 +10,10 @@ from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.measures.custom import get_requested_inputs
 from hypotest.lab.token_scores import get_prompts, get_scored_tokens
+from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.adapt import AdaptationStep
 from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.direction import DirectionStep
 from hypotest.spec.errors import InputError
 from hypotest.spec.measures.base import Measure
 from hypotest.spec.measures.custom import CustomMeasure
@@ -42,8 +44,8 @@ def validate_answers_for_cell(
         reads_labels = "labels" in get_requested_inputs(measure, user_code)
     if reads_labels:
         prompts.require_answers(subject)
-    scores_tokens = get_scored_tokens(measure, data) is not None
-    if reads_labels and not scores_tokens:
+    scored_tokens = get_scored_tokens(measure, data)
+    if reads_labels and not scored_tokens:
         require_single_token_answers(data, subject, _MEASURES_REMEDY)
         if prompts.choices and not (measure.scores_examples_independently or measure.is_custom):
             raise InputError(
@@ -52,15 +54,27 @@ def validate_answers_for_cell(
                 code="measure_ignores_choices",
             )
     for step in steps:
+        if scored_tokens and scored_tokens.kind == "text" and _acts_only_on_last_token(step):
+            raise InputError(
+                f"the last token of a text predicts nothing, so a step at that position cannot change {subject}.",
+                'Choose another "position", or remove it to act on all tokens.',
+                code="ablation_without_effect",
+            )
         step_subject = f'the step "{step.yaml_key}"'
         if step.changes == "outputs":  # A temperature is fitted to the labels.
             require_single_token_answers(data, step_subject, "Remove this step.")
-        if scores_tokens and (step.changes == "labels" or isinstance(step, AdaptationStep)):
+        if scored_tokens and (step.changes == "labels" or isinstance(step, AdaptationStep)):
             raise InputError(
                 f"{step_subject} acts only on the token that follows each prompt, but {subject} scores more than that.",
                 "Remove this step.",
                 code="step_needs_next_token",
             )
+
+
+def _acts_only_on_last_token(step: Step) -> bool:
+    """Return whether a step names only the last token. The members of a sweep may, so that its grid is complete."""
+    sites = step.site_selection if isinstance(step, DirectionStep) else step
+    return isinstance(sites, ResolvedAblation) and sites.token_positions == (-1,) and not sites.is_sweep_member
 
 
 def require_single_token_answers(data: Dataset, subject: str, remedy: str) -> None:

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from hypotest.lab.passes import continuations
+from hypotest.plan.catalog import Cell
 from tests.checks import raises
 from tests.interventions.studies import (
     NAMES,
@@ -23,6 +24,7 @@ from tests.interventions.studies import (
     write,
     write_rows,
 )
+from tests.study.results import claim
 
 PROJECTIONS = {"gpt2": "transformer.h.{}.attn.c_proj", "llama": "model.layers.{}.self_attn.o_proj"}
 HEADS = {"heads": {"1": [0, 3]}}
@@ -224,6 +226,44 @@ def test_perplexity_weighs_each_token_alike_and_needs_no_label(tmp_path, monkeyp
     close(actual["swapped"], plain.perplexity([row["short"] for row in table]))
     kish_count = measured.details.filter(condition="intact", part="effective_blocks")["value"].item()
     assert kish_count == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
+
+
+def test_the_last_token_cannot_change_a_perplexity(tmp_path):
+    tiny(tmp_path, "gpt2")
+    write_rows(tmp_path, rows(40))
+    conditions = {"last": {"ablate": "zero", "position": "last", **HEADS}}
+    with raises("ablation_without_effect", "predicts nothing"):
+        prepared(write(tmp_path, conditions, named("perplexity"), analysis={}, **on_texts("gpt2")))
+
+
+def test_directions_and_positions_from_a_column_act_on_long_answers_as_ablations_do(tmp_path):
+    plain, table = Plain(tmp_path), [row | {"place": index % 3 - 3} for index, row in enumerate(questions())]
+    write_rows(tmp_path, table)
+    np.save(tmp_path / "vector.npy", vector := np.linspace(-1, 1, 24, dtype=np.float32))
+    steer = {"add": "vector.npy", "layers": "transformer.h.0"}
+    conditions = {"all": steer, "one": steer | {"position": {"column": "place"}}}
+    actual = scores(tmp_path, conditions, **on_texts("gpt2"))
+    for index, row in enumerate(table):
+        for name, at in (("all", slice(None)), ("one", len(row["prompt"].split()) + row["place"])):
+
+            def add(_, arguments, at=at):
+                arguments[0][0, at] += torch.from_numpy(vector)
+
+            with plain.model.transformer.h[1].register_forward_pre_hook(add):
+                close(actual[name][index], plain.log_probability(row["prompt"], row["answer"]))
+
+
+def test_accuracy_among_choices_is_another_trial_than_accuracy_over_the_vocabulary(tmp_path):
+    tiny(tmp_path, "gpt2")
+    write_rows(tmp_path)
+    entries = on_texts("gpt2")
+    entries["models"]["two"] = entries["models"]["m"] | {"data": entries["data"] | {"choices": ["answer", "foil"]}}
+    entries |= {"analysis": {}, "hypotheses": {"h": claim("intact > 0", model=["m", "two"], measure="accuracy")}}
+    inputs = prepared(write(tmp_path, {}, named("accuracy"), show={}, **entries)).inputs
+    hashes = {model.data.content_key: inputs.data[name].digest for name, model in inputs.design.plan.models.items()}
+    catalog = inputs.catalog.with_content_hashes(hashes)
+    for measure, num_trials in (("accuracy", 2), ("log_probability", 1)):
+        assert len({catalog.trial_identity(Cell(model, "intact", measure), 0) for model in ("m", "two")}) == num_trials
 
 
 def test_a_chat_template_is_applied_once_to_prompts_and_to_messages(tmp_path):

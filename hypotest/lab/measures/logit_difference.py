@@ -63,7 +63,7 @@ def _get_compared_answers(measure: LogitDifference, data: Dataset) -> ScoredToke
     prompts, against = get_prompts(data), measure.against
     if not prompts:
         return None
-    if against is None:
+    if measure.uses_choices:
         return ScoredTokens("choices") if prompts.choices else None
     wrong_answers = prompts.get_answers(against) if isinstance(against, str) else []
     has_long_answer = prompts.longest_answer > 1 or any(len(answer) > 1 for answer in wrong_answers)

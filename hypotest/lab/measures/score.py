@@ -53,7 +53,7 @@ def compute_scores(
 @get_scored_tokens.register
 def _get_scored_answers(measure: OutputScore, data: Dataset) -> ScoredTokens | None:
     prompts = get_prompts(data)
-    if prompts and prompts.choices and measure.has_chance_level:
+    if prompts and prompts.choices and measure.uses_choices:
         return ScoredTokens("choices")
     return ScoredTokens("answer") if prompts and prompts.longest_answer > 1 else None
 

@@ -380,7 +380,7 @@ class NetworkCatalog(Catalog):
         # `tokenizer` and `labels_of` name the Hugging Face models by which the texts and the labels are encoded.
         if (data.tokenizer or data.labels_of) and all(selection.examples for selection in selections):
             # The split is a whole one or lists its examples by index, so it has the same rows under any encoding.
-            return replace(data, tokenizer=None, labels_of=None, truncate=None).content_key, split
+            return replace(data, tokenizer=None, labels_of=None, truncate=None, chat=False).content_key, split
         return self.file_identity(data.content_key), split
 
     def architecture_key(self, model: str) -> tuple[object, ...]:

@@ -230,13 +230,12 @@ def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
     def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
         """Identify a side by its trials, and by what is no part of a trial's key but changes the verdict.
 
-        That is which trials it takes the logarithm of, how the examples are clustered, and the choices of a prompt.
+        That is which trials it takes the logarithm of, and how the examples are clustered.
         """
         logged = {cell: weight for cell, weight in side.weights.items() if design.catalog.is_rescaled(cell.measure)}
         parts = side, LinearCombination(side.label, logged)
         trials = tuple(frozenset(part.weights_by_identity(design.catalog).items()) for part in parts)
-        data_options = (design.plan.models[cell.model].data for cell in side.weights)
-        return trials, frozenset((data.cluster, data.choices) for data in data_options)
+        return trials, frozenset(design.plan.models[cell.model].data.cluster for cell in side.weights)
 
     return build_definitions(
         design, lambda cells: _seen_trial_keys(design, cells, by_class=cells, by_example=cells), terms_key
@@ -325,7 +324,10 @@ def _trial_key(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Ha
     source_keys = _source_model_keys(catalog, catalog.steps(cell), seed)
     while methods and _has_no_effect(catalog, methods[-1], cell):
         methods.pop()
-    data = catalog.file_identity(catalog.model_options[cell.model].data.content_key)
+    data_options = catalog.model_options[cell.model].data
+    data = catalog.file_identity(data_options.content_key)
+    if data_options.choices and catalog.measure(cell).uses_choices:  # The hash of the data does not cover its choices.
+        data = data, data_options.choices
     return _weights_identity(catalog, cell.model, methods, seed), data, condition, measure, *feature_layer, *source_keys
 
 

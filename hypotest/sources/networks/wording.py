@@ -23,7 +23,12 @@ from hypotest.reporting.numbers import format_seeds
 from hypotest.reporting.sections.inputs import build_commands_section, list_input_limitations
 from hypotest.reporting.shared_sentences import extract_shared_sentences
 from hypotest.sources.networks.catalog import get_network_catalog
-from hypotest.sources.networks.name_definitions import UNCHANGED_NETWORK, define_network_names
+from hypotest.sources.networks.name_definitions import (
+    LANGUAGE_MODEL_NOUNS,
+    UNCHANGED_NETWORK,
+    define_network_names,
+    describe_measure,
+)
 from hypotest.sources.networks.status import build_network_design
 from hypotest.spec.conditions import Condition, steps
 from hypotest.spec.conditions.base import Step
@@ -73,6 +78,8 @@ class NetworkWording(SourceWording):
             model = context.design.plan.models[name]
             data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
             size = f"{record.example_counts['test']:,} test {record.example_noun}s"
+            size += " in the chat template" if model.data.chat else ""
+            size += f", in clusters by “{model.data.cluster}”" if model.data.cluster else ""
             size += scored_sizes(model.data)
             if model.command:
                 origin = f"trained by the author’s command with {format_count(len(model.seeds), 'seed')}"
@@ -208,7 +215,7 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
         yield paragraph("Attacks that name a source model use its network of the same seed, or its only checkpoint.")
     yield heading("Measures", 2)
     measures = {cell.measure: (BUILT_IN_MEASURES | plan.measures)[cell.measure] for cell in cells}
-    yield _entries_table(measures, lambda name: reword(measures[name].describe()))
+    yield _entries_table(measures, lambda name: reword(describe_measure(name, cells, plan, records)))
 
 
 def _entries_table(options: Mapping[str, object], describe: Callable[[str], InlineText]) -> ReportBlock:
@@ -366,11 +373,12 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     if not record.example_shape:  # Text has no fixed shape.
         has_train_split = data.test_share != 1  # With a share of 1, all examples are test examples.
         sizes = f"{record.example_counts['train']:,} training and {n_test:,} test" if has_train_split else f"{n_test:,}"
-        classes = "answers of one token" if record.example_noun == "prompt" else _describe_targets(data, record)
+        # The data's notes describe a language model's answers.
+        targets = "" if record.example_noun in LANGUAGE_MODEL_NOUNS else f", with {_describe_targets(data, record)}"
         tokens: InlineText = [" They are tokenised by ", code_span(data.tokenizer), "."] if data.tokenizer else ""
         return [
             source,
-            f"{columns}; {sizes} {record.example_noun}s, with {classes}.",
+            f"{columns}; {sizes} {record.example_noun}s{targets}.",
             tokens,
             " They are evaluated without padding.",
             notes,

@@ -130,6 +130,11 @@ class Measure(Kind):
         return False
 
     @property
+    def uses_choices(self) -> bool:
+        """Whether the measure is taken among the `choices` of a language model's data, if the data has any."""
+        return False
+
+    @property
     def is_binary(self) -> bool:
         """Whether every example scores either 0 or 1."""
         return False

@@ -25,6 +25,10 @@ class LogitDifference(Measure):
     scores_examples_independently = True
     better_direction = 1  # Higher is better.
 
+    @property
+    def uses_choices(self) -> bool:
+        return self.against is None
+
     def describe(self) -> InlineText:
         wrong_logit: InlineText = "the largest other logit" if self.against is None else f"that of class {self.against}"
         if isinstance(self.against, str):

@@ -62,6 +62,10 @@ class OutputScore(Measure):
         return self.measure in ("accuracy", "confidence")
 
     @property
+    def uses_choices(self) -> bool:
+        return self.measure in ("accuracy", "confidence")
+
+    @property
     def is_binary(self) -> bool:
         return self.measure == "accuracy"
 

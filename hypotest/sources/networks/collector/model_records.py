@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.targets import CLASS_TARGETS
+from hypotest.lab.token_scores import get_prompts
 from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.sources.networks.collector.swept_tokens import find_swept_tokens
@@ -15,12 +17,11 @@ def build_model_record(
 ) -> ModelRecord:
     """Return the record of the model `name`. `run_warnings` are the warnings that arose after it was validated."""
     data = inputs.data[name]
-    has_classes = data.target_type is CLASS_TARGETS
     normalize = inputs.normalize[name]
     return ModelRecord(
         data_digest=data.digest,
         example_shape=data.shape,
-        n_classes=(data.vocabulary_size or len(data.classes)) if has_classes else data.num_outputs,
+        n_classes=_count_classes(data),
         explicit_example_noun=data.example_noun,
         hub_commit=inputs.hub_revision(name),
         example_counts=inputs.model_contexts[name].sizes,  # The size of each split.
@@ -35,3 +36,11 @@ def build_model_record(
             evaluation.seed: str(evaluation.weights.digest) for evaluation in evaluations if evaluation.model == name
         },
     )
+
+
+def _count_classes(data: Dataset) -> int:
+    """Return the number of classes, tokens or targets. With choices, it is the most that any prompt has."""
+    prompts = get_prompts(data)
+    if prompts and prompts.choices:
+        return max(map(len, prompts.choices))
+    return (data.vocabulary_size or len(data.classes)) if data.target_type is CLASS_TARGETS else data.num_outputs
