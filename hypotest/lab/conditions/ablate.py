@@ -332,15 +332,12 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
         elif step.ablate == "resample" and not step.token_positions:
             # Whole texts are resampled, so each needs another text with the same number of tokens.
             require_donors(records, scored_ids, donor_ids)
-    if step.ablate != "mean" or step.token_positions:
+    # A matched control takes the same mean as the ablation that it matches, which has the note.
+    if step.ablate != "mean" or step.token_positions or step.matched_control_draws:
         return ()
+    splits = "test", _get_replacement_split(step)
     lengths = records.lengths(
-        torch.cat(
-            [
-                get_record_ids(model_context, split, usage.earlier_steps)
-                for split in ("test", _get_replacement_split(step))
-            ]
-        )
+        torch.cat([get_record_ids(model_context, split, usage.earlier_steps) for split in splits])
     )
     note = _describe_mean_ablation(step, all_same_length=len(lengths.unique()) == 1)
     return [Note(note.code, f'Under "{strip_sweep_label(usage.condition)}", {note}')]

@@ -1,5 +1,6 @@
 """Draw a sweep over attention heads or token positions as a heatmap."""
 
+import re
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
@@ -54,7 +55,11 @@ def draw_heatmap(
     n_rows, n_columns = len(rows.labels), len(columns.labels)
     longest_label = max(len(line) for label in columns.labels for line in label.split("\n"))
     is_crowded = longest_label * n_columns > _CHARACTERS_ACROSS
-    label_height = 0.06 * longest_label if is_crowded else 0.1 * columns.labels[0].count("\n")  # In inches.
+    if is_crowded:  # The labels are set upright, where there is room for only one line. A second goes in parentheses.
+        columns = columns._replace(labels=[re.sub(r"\n(.*)", r" (\1)", label) for label in columns.labels])
+    label_height = (
+        0.05 * max(map(len, columns.labels)) if is_crowded else 0.1 * columns.labels[0].count("\n")
+    )  # In inches.
     values = np.array([tile.value for tile in tiles.values()])
     largest = float(np.abs(values).max()) or 1.0
     scale = Normalize(-largest, largest) if around_zero else Normalize(values.min(), values.max())
@@ -80,10 +85,7 @@ def draw_heatmap(
         axes.set(xlim=(-0.5, n_columns - 0.5), ylim=(n_rows - 0.5, -0.5), xlabel=columns.title, ylabel=rows.title)
         for axis, (_, labels, highlighted) in ((axes.xaxis, columns), (axes.yaxis, rows)):
             indices = range(0, len(labels), 1 + len(labels) // (MAX_TICKS + 1))
-            # A label of several lines is too wide to stand upright in a narrow column.
-            axis.set_ticks(
-                indices, [labels[index].replace("\n", " ") if is_crowded else labels[index] for index in indices]
-            )
+            axis.set_ticks(indices, [labels[index] for index in indices])
             for index, text in zip(indices, axis.get_ticklabels(), strict=True):
                 if index in highlighted:
                     text.set(color=ACCENT, style="italic")

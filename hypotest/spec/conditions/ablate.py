@@ -54,6 +54,11 @@ def get_head_lists(heads_option: HeadsOption | None) -> Mapping[str, tuple[int, 
     return {layer: heads for layer, heads in (heads_option or {}).items() if isinstance(heads, tuple)}
 
 
+def format_head_label(layer_number: int | str, head: int) -> str:
+    """Return the label of a head, such as `L7H3` for head 3 of attention layer 7."""
+    return f"L{layer_number}H{head}"
+
+
 def _describe_heads(heads_by_layer: Mapping[str, tuple[int, ...]]) -> str:
     return "; ".join(
         f"{format_noun_list('head', heads, max_items=200)} of attention layer {layer}"
@@ -74,6 +79,14 @@ class Circuit(Options):
     def size(self) -> int:
         """The number of heads."""
         return sum(map(len, get_head_lists(self.heads).values()))
+
+    def describe(self) -> str:
+        """List the heads, by short labels such as L7H3 if the plan numbers their layers."""
+        heads_by_layer = get_head_lists(self.heads)
+        if not all(layer.isdecimal() for layer in heads_by_layer):
+            return _describe_heads(heads_by_layer)
+        labels = (format_head_label(layer, head) for layer, heads in heads_by_layer.items() for head in heads)
+        return f"{format_list(labels, max_items=200)}, by layer (L) and head (H)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -297,7 +310,7 @@ class Ablate(Step):
             " is replaced by ",
             replacements[self.ablate],
             ".",
-            f" The circuit is: {_describe_heads(get_head_lists(self.keep_only.heads))}." if self.keep_only else "",
+            f" The circuit is {self.keep_only.describe()}." if self.keep_only else "",
             describe_positions(self.position),
             f" Each member of the family ablates one {' at one '.join(self.swept_nouns)} alone." if self.sweep else "",
         ]

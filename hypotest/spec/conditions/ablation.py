@@ -18,7 +18,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-from hypotest.spec.conditions.ablate import Ablate, Circuit, HeadsOption, get_head_lists
+from hypotest.spec.conditions.ablate import Ablate, Circuit, HeadsOption, format_head_label, get_head_lists
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.network_structure import NetworkStructure, is_within
 from hypotest.spec.conditions.positions import join_position_label, reading_order
@@ -367,7 +367,7 @@ def _site_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[s
         sites = {}
         for layer, heads in step.resolve_heads(structure).items():
             for head in heads:
-                sites[f"L{structure.attention_layers.index(layer)}H{head}"] = _SweepSite(layer, head)
+                sites[format_head_label(structure.attention_layers.index(layer), head)] = _SweepSite(layer, head)
         return sites
     layers = step.resolve_heads(structure) if step.heads else structure.match_layers(step.layers or (), key="layers")
     if step.site_sweep == "each_layer":

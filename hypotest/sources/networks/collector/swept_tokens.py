@@ -1,7 +1,8 @@
 """Record which tokens a sweep over positions ablates, so that the report can label its map without a tokenizer."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from hypotest.lab.conditions.text import get_record_ids
 from hypotest.lab.data.texts import TextRecords
@@ -10,6 +11,9 @@ from hypotest.plan.names import get_member_label
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
 from hypotest.spec.conditions.positions import split_position_label
 from hypotest.trials.swept_tokens import SweptTokens
+
+_MAX_BYTES_PER_CHARACTER = 4
+_REPLACEMENT_CHARACTER = "\ufffd"
 
 
 def find_swept_tokens(model: str, inputs: CheckedInputs) -> Iterator[SweptTokens]:
@@ -30,10 +34,21 @@ def find_swept_tokens(model: str, inputs: CheckedInputs) -> Iterator[SweptTokens
         yield SweptTokens(
             condition=condition,
             measure=measure,
-            tokens={position: texts.decode([token_lists[0][position]]) for position in positions},
+            tokens={position: _decode_token(texts, token_lists[0], position) for position in positions},
             varying_positions=tuple(
                 position for position in positions if len({tokens[position] for tokens in token_lists}) > 1
             ),
             shortest=min(map(len, token_lists)),
             longest=max(map(len, token_lists)),
         )
+
+
+def _decode_token(texts: TextRecords, tokens: Sequence[int], position: int) -> str:
+    """Return a token's text. If it has only some bytes of a character, return that character in parentheses."""
+    index = position % len(tokens)
+    # Widen the span around the token until it consists of whole characters.
+    for n_before, n_after in sorted(itertools.product(range(_MAX_BYTES_PER_CHARACTER), repeat=2), key=sum):
+        text = texts.decode(tokens[max(0, index - n_before) : index + n_after + 1])
+        if _REPLACEMENT_CHARACTER not in text:
+            return f"({text.strip()})" if n_before or n_after else text
+    return texts.decode([tokens[index]])
