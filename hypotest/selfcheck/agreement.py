@@ -1,6 +1,6 @@
 """Compare a device with the CPU on every kind of condition, measure and unlearning method, and on training.
 
-Each case runs once on the CPU and twice on the device, with a tiny network and synthetic images. It passes if the
+Each case runs once on the CPU and twice on the device, with a tiny network and synthetic examples. It passes if the
 device is close to the CPU and its two results are bit-identical.
 """
 
@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from hypotest.lab.conditions import apply_condition
 from hypotest.lab.conditions.base import StepContext
 from hypotest.lab.conditions.statistics import estimate_statistics
 from hypotest.lab.data.dataset import Dataset, Split
@@ -28,6 +29,7 @@ from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.targets import get_target_type
 from hypotest.lab.training.loop import train
 from hypotest.lab.unlearning import unlearn
+from hypotest.selfcheck.language_model import build_language_model
 from hypotest.spec.conditions import Condition, UnchangedCondition
 from hypotest.spec.conditions.ablate import Circuit
 from hypotest.spec.conditions.ablate_direction import AblateDirection
@@ -39,16 +41,19 @@ from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.corruption import CORRUPTIONS, Corruption
 from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.modify import Modify
+from hypotest.spec.conditions.positions import PositionColumn
 from hypotest.spec.conditions.relabel import Relabel
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.statistics import StatisticsSample
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.conditions.temperature import HeldOutSplit, Temperature
+from hypotest.spec.conditions.text import ReplaceText
 from hypotest.spec.conditions.transform import Transform
 from hypotest.spec.data import DataOptions
 from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.measures.base import Measure
 from hypotest.spec.measures.custom import CustomMeasure
+from hypotest.spec.measures.logit_difference import LogitDifference
 from hypotest.spec.measures.relearning import Relearning
 from hypotest.spec.models import LigsRegulariser, ModelOptions, TrainOptions
 from hypotest.spec.options import format_1_defaults
@@ -110,9 +115,37 @@ CONDITIONS: dict[str, Condition] = {
     "relabel": Relabel(relabel="random"),
 }
 MEASURES: dict[str, Measure] = {
-    **BUILT_IN_MEASURES,
+    **{name: measure for name, measure in BUILT_IN_MEASURES.items() if name != "perplexity"},
     "relearning": Relearning(measure="relearning", steps=2),
     "your own": CustomMeasure(measure="functions.py:largest_output_plus_feature"),
+}
+
+
+class LanguageModelCase(NamedTuple):
+    """A measure and a condition for the tiny language model. With `choices`, its data lists the possible answers."""
+
+    measure: Measure
+    condition: Condition = UnchangedCondition()
+    choices: bool = False
+
+
+_LOG_PROBABILITY = BUILT_IN_MEASURES["log_probability"]
+_OWN_POSITION: dict[str, Any] = {"layers": ("mixer",), "position": PositionColumn(column="position", holds="indices")}
+LANGUAGE_MODEL: dict[str, LanguageModelCase] = {
+    "perplexity": LanguageModelCase(BUILT_IN_MEASURES["perplexity"]),
+    "long answers": LanguageModelCase(LogitDifference(measure="logit_difference", against="foil")),
+    "choices": LanguageModelCase(BUILT_IN_MEASURES["accuracy"], choices=True),
+    "another text": LanguageModelCase(_LOG_PROBABILITY, ReplaceText(text="reversed")),
+    "mean ablation": LanguageModelCase(
+        _LOG_PROBABILITY, ResolvedAblation(ablate="mean", from_="test", layers=("mixer",), mean_per_token_position=True)
+    ),
+    "patch at a position": LanguageModelCase(
+        _LOG_PROBABILITY,
+        ResolvedAblation(ablate="patch", from_="reversed", patch_from_column="reversed", **_OWN_POSITION),
+    ),
+    "add at a position": LanguageModelCase(
+        _LOG_PROBABILITY, AddDirection(add="vector", is_matched_control=True, **_OWN_POSITION)
+    ),
 }
 # Some options have changed their defaults since format 1 of the plans, and `format_1_defaults` returns the old values.
 # They are used here because, with the current ones, the method "ssd" (selective synaptic dampening) would change
@@ -152,12 +185,12 @@ def run_device_checks(device: torch.device) -> Iterator[DeviceCheckResult]:
     for group, run_case, cases in (
         ("condition", _CaseRunner.run_condition, CONDITIONS),
         ("measure", _CaseRunner.run_measure, MEASURES),
+        ("language model", _CaseRunner.run_language_model, LANGUAGE_MODEL),
         ("method", _CaseRunner.run_unlearning, UNLEARNING),
         ("training", _CaseRunner.run_training, TRAINING),
     ):
         for name, case in cases.items():
             yield _compare_with_cpu(f"{group}: {name}", run_case, case, cpu_runner, device_runner)
-    yield DeviceCheckResult("skipped", "condition: text", "this step computes nothing on the device")
 
 
 def _compare_with_cpu(
@@ -231,6 +264,14 @@ class _CaseRunner:
         measure_result = take_measure(self._intervened_models([condition])[condition], measure, self._user_code)
         return measure_result["scores" if "scores" in measure_result else "value"]
 
+    def run_language_model(self, case: LanguageModelCase) -> torch.Tensor:
+        """Return the language model's score for each prompt, or the measure's single value if it has no scores."""
+        model = apply_condition(
+            case.condition, build_language_model(self.data.device, case.choices), self._step_context()
+        )
+        measure_result = take_measure(model, case.measure, self._user_code)
+        return measure_result["scores" if "scores" in measure_result else "value"]
+
     def run_unlearning(self, method: UnlearningMethod) -> torch.Tensor:
         """Return the change in weights that an unlearning method makes."""
         network = self.load_network()
@@ -280,18 +321,20 @@ class _CaseRunner:
         train(network, data.train, _TRAIN, seed=0)
         return torch.tensor(get_trial_value(take_measure(IntervenedModel(network, data, 0), measure, self._user_code)))
 
-    def _intervened_models(self, conditions: list[Condition]) -> dict[Condition, IntervenedModel]:
-        step_context = StepContext(
+    def _step_context(self) -> StepContext:
+        return StepContext(
             self._user_code,
             lambda intervened_model, request, _: estimate_statistics(intervened_model, request),
             services=self,
             load_direction=lambda _: torch.linspace(-1, 2, 8),  # The layers that the cases name have 8 channels.
         )
+
+    def _intervened_models(self, conditions: list[Condition]) -> dict[Condition, IntervenedModel]:
         return dict(
             run_conditions(
                 IntervenedModel(self._base_network, self.data, seed=0),
                 dict.fromkeys(conditions, ("test",)),
-                step_context,
+                self._step_context(),
             )
         )
 
