@@ -1,6 +1,7 @@
 """Report the progress of a running study to the caller."""
 
 import time
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -51,7 +52,11 @@ class ProgressReporter(Protocol):
 
 
 class ProgressTracker:
-    """A `ProgressReporter` that counts work against a known total and extrapolates the remaining time."""
+    """A `ProgressReporter` that counts work against a known total and extrapolates the remaining time.
+
+    The pace is that of the last third of the time so far, because the phases of a study can differ greatly in speed. For
+    example, unlearning in float32 is slower than training in bfloat16.
+    """
 
     def __init__(self, listener: ProgressListener, total: int) -> None:
         self._listener = listener
@@ -60,8 +65,9 @@ class ProgressTracker:
         self._activity = ""
         self._is_upper_bound = False
         self._reported_warnings: set[str] = set()
-        # The time at which the first work was reported, and the amount of work done by then.
-        self._clock_start: tuple[float, int] | None = None
+        self._start_time = 0.0
+        # Recent times at which work was reported, each with the amount of work done by then.
+        self._history = deque[tuple[float, int]]()
 
     def set_remaining_work(self, work: int, *, is_upper_bound: bool) -> None:
         """Change the total, for example because a look has shown that less work is needed."""
@@ -76,8 +82,14 @@ class ProgressTracker:
         self._activity = activity or self._activity
         self._done_work = min(self._done_work + work, self._total_work)
         # Timing starts after the first batch, which is slow because kernels have to be loaded.
-        if work and self._clock_start is None:
-            self._clock_start = (time.monotonic(), self._done_work)
+        now = time.monotonic()
+        if work and not self._history:
+            self._start_time = now
+        if work and (not self._history or now - self._history[-1][0] > 1):
+            self._history.append((now, self._done_work))
+            window_start = now - (now - self._start_time) / 3
+            while len(self._history) > 1 and self._history[1][0] < window_start:
+                self._history.popleft()
         self._notify()
 
     def warn(self, warning: str) -> None:
@@ -87,8 +99,8 @@ class ProgressTracker:
 
     def _notify(self) -> None:
         seconds_left = None
-        if self._clock_start:
-            start_time, done_at_start = self._clock_start
+        if self._history:
+            start_time, done_at_start = self._history[0]
             if self._done_work > done_at_start:
                 elapsed = time.monotonic() - start_time
                 if elapsed > 1:

@@ -153,7 +153,8 @@ def _describe_scored_sizes(data: DataOptions, context: ReportContext) -> str:
     if sizes.keys() <= {"test"}:
         return ""
     extremes = f"{min(sizes.values()):,}", f"{max(sizes.values()):,}"
-    return "; the claims use " + " to ".join(dict.fromkeys(extremes))
+    up_to = "at most " if design.looks_count_examples else ""
+    return f"; the claims use {up_to}" + " to ".join(dict.fromkeys(extremes))
 
 
 def _methods_section(version: PlanVersion, design: Design, records: Mapping[str, ModelRecord]) -> Iterator[ReportBlock]:
