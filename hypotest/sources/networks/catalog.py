@@ -506,7 +506,9 @@ class NetworkCatalog(Catalog):
         return "blend: the weight on the stored statistics" if key == "blend" else key
 
     def ignoring_code_changes(self) -> "NetworkCatalog":
-        """Return a copy of the catalog that identifies Python files by their paths instead of their contents."""
+        """Return a catalog that identifies Python files by their paths instead of their contents."""
+        if not self._code_hashes and not self._command_revisions:
+            return self
         by_path = copy.copy(self)
         by_path._code_hashes = {}
         by_path._command_revisions = {}
