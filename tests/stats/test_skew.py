@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -82,3 +83,14 @@ def test_the_least_assumed_skewness_rises_at_the_small_levels_of_a_family(n, lev
     )
     assert today / sample.standard_errors == pytest.approx(critical(n, skewness, level))
     assert first_version / sample.standard_errors == pytest.approx(critical(n, 1, level))
+
+
+@pytest.mark.parametrize("t", [-3, 0.5, 2.5, 6, 40, 1e200])
+def test_a_hypothetical_sample_has_the_same_p_value_wherever_that_could_pass(t):
+    """The two variance components need a root search, for which hypothetical samples use another solver."""
+    sample = dataclasses.replace(sample_of(with_t(1, 6)), means=np.array(float(t)))
+    examples = samples.make_component(50, np.array(3.0), np.array(-0.5))
+    sample = dataclasses.replace(sample, components=(*sample.components, examples))
+    real = evidence(sample).deciding_p
+    hypothetical = evidence(dataclasses.replace(sample, is_hypothetical=True)).deciding_p
+    assert min(hypothetical, 0.05) == pytest.approx(min(real, 0.05), rel=1e-6, abs=0)
