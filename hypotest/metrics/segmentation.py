@@ -20,8 +20,6 @@ def mean_iou(labelled: Floats, intersections: Floats, unions: Floats, blocks: Ar
         blocks: The block number of each image.
     """
     groups = Blocks(blocks)
-    if not np.isfinite(unions).all():
-        return groups.undefined_result()
     scores = intersections.sum(axis=0) / unions.sum(axis=0)
     remaining_intersections, remaining_unions = (
         np.stack([groups.sum_outside(column) for column in counts.T], axis=1) for counts in (intersections, unions)

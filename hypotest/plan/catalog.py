@@ -148,6 +148,10 @@ class Catalog(ABC):
         """
         return 0
 
+    def allows_any_blocks(self, cell: Cell) -> bool:
+        """Return whether the cell has block sums for any grouping of its examples, such as by batch."""
+        return self.is_mean_of_scores(cell)
+
     def is_mean_of_scores(self, cell: Cell) -> bool:
         """Return whether the cell's value is the mean of per-example scores."""
         return False

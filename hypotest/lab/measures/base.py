@@ -9,6 +9,7 @@ import functools
 import numpy as np
 import torch
 
+from hypotest.lab.blocks import sum_by_block
 from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
@@ -26,6 +27,7 @@ MeasureResult = dict[str, torch.Tensor]
 - "blocks": If the value is not a mean of scores, the result of `hypotest.lab.blocks.jackknife`, which gives its
   standard error.
 - The fields of `hypotest.metrics.SampleLimits`: What else limits the evidence, such as the size of the rarest class.
+- "pixel_counts": For `iou`, the counts of each image, from which `compute_block_sums` can form any blocks.
 - "bins": For the calibration error, the totals of each confidence bin.
 - "layers": For the measure `drift`, which is how far BatchNorm statistics have moved, the value for each layer.
 - The names in `hypotest.spec.trial_diagnostics`: Counts that reveal problems, such as that of vanished gradients.
@@ -57,6 +59,15 @@ def compute_example_scores(
     return intervened_model.scores(
         measure.split, measure, lambda: build_scorer(measure, intervened_model, on_progress), on_progress
     )
+
+
+@functools.singledispatch
+def compute_block_sums(measure: Measure, result: MeasureResult, blocks: torch.Tensor) -> torch.Tensor | None:
+    """Return a trial's count and sum in each block, given the block of each example, or None if its result lacks them.
+
+    A kind whose value is no mean of scores registers an implementation if it sets `Measure.allows_any_blocks`.
+    """
+    return sum_by_block(result["scores"], blocks) if "scores" in result else None
 
 
 def mask_non_finite(scores: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:

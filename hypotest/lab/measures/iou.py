@@ -14,6 +14,7 @@ from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import (
     MeasureResult,
     build_scorer,
+    compute_block_sums,
     compute_example_scores,
     compute_measure,
     mask_non_finite,
@@ -54,8 +55,24 @@ def _compute_iou(
     if counts.isnan().any():  # The network has diverged.
         return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
     classes = list(measure.classes) if measure.classes else counts[:, 0].any(0)
-    labelled, intersections, unions = (column.numpy() for column in counts[:, :, classes].unbind(1))
-    blocks = assign_blocks(intervened_model.view(measure.split))
+    pixel_counts = counts[:, :, classes].int()
+    return _summarize(pixel_counts, assign_blocks(intervened_model.view(measure.split))) | {
+        "pixel_counts": pixel_counts
+    }
+
+
+@compute_block_sums.register
+def _compute_iou_block_sums(measure: Iou, result: MeasureResult, blocks: torch.Tensor) -> torch.Tensor | None:
+    has_several_blocks = len(blocks.unique()) > 1
+    return (
+        _summarize(result["pixel_counts"], blocks)["blocks"]
+        if "pixel_counts" in result and has_several_blocks
+        else None
+    )
+
+
+def _summarize(pixel_counts: torch.Tensor, blocks: torch.Tensor) -> MeasureResult:
+    labelled, intersections, unions = (column.double().numpy() for column in pixel_counts.unbind(1))
     return to_measure_result(metrics.mean_iou(labelled, intersections, unions, blocks.numpy()))
 
 

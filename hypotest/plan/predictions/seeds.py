@@ -168,7 +168,7 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
             )
         if n_seeds < 2:
             check_has_example_scores(
-                cells,
+                (cell for cell in cells if not catalog.allows_any_blocks(cell)),
                 catalog,
                 "is tested over batches",
                 'Give the model several seeds, or move this measure to "show".',

@@ -91,6 +91,11 @@ class Measure(Kind):
     """The detailed results that are stored with the value for a figure: one per confidence bin, or one per layer."""
 
     @property
+    def allows_any_blocks(self) -> bool:
+        """Whether block sums can be formed for any grouping of the examples, such as the batches of an adaptation."""
+        return self.is_mean_of_scores
+
+    @property
     def reference_condition_name(self) -> str | None:
         """The name of the reference condition, with whose outputs this measure compares, or None if it has none."""
         return None

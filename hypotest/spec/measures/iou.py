@@ -34,6 +34,7 @@ class Iou(Measure):
     reads_outputs = True
     scores_examples_independently = True  # Each image's pixels are counted as soon as its outputs are known.
     has_sample_limits = True
+    allows_any_blocks = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

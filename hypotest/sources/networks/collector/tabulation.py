@@ -11,9 +11,9 @@ from collections.abc import Container, Iterator, Sequence
 import polars as pl
 import torch
 
-from hypotest.lab.blocks import assign_blocks, sum_by_block
+from hypotest.lab.blocks import assign_blocks
 from hypotest.lab.data.splits import select_split
-from hypotest.lab.measures.base import MeasureResult
+from hypotest.lab.measures.base import MeasureResult, compute_block_sums
 from hypotest.metrics import SampleLimits
 from hypotest.plan.catalog import Cell
 from hypotest.sources.networks.collector.evaluation import NetworkEvaluation
@@ -128,14 +128,17 @@ def build_blocks_table(
             if cell not in cells:
                 continue
             outcome = evaluation.load_trial_tensors(cell)
-            split = inputs.catalog.measure(cell).split
-            if "blocks" in outcome:  # The measure has computed its own block sums.
-                tables.append(outcome["blocks"])
-                trials.append((*cell, evaluation.seed, _NO_BATCHES))
-            elif "scores" in outcome:
-                for batch_size in (_NO_BATCHES, *batch_sizes[cell]):
-                    blocks = block_indices(evaluation.model, split, batch_size)[evaluation.scored_positions(cell)]
-                    tables.append(sum_by_block(outcome["scores"], blocks))
+            measure = inputs.catalog.measure(cell)
+            for batch_size in (_NO_BATCHES, *batch_sizes[cell]):
+                if "blocks" in outcome and batch_size == _NO_BATCHES:  # The measure has computed its own block sums.
+                    block_sums: torch.Tensor | None = outcome["blocks"]
+                elif "blocks" in outcome and not measure.allows_any_blocks:
+                    block_sums = None
+                else:
+                    blocks = block_indices(evaluation.model, measure.split, batch_size)
+                    block_sums = compute_block_sums(measure, outcome, blocks[evaluation.scored_positions(cell)])
+                if block_sums is not None:
+                    tables.append(block_sums)
                     trials.append((*cell, evaluation.seed, batch_size))
     if not trials:
         return None

@@ -29,7 +29,7 @@ from hypotest.spec.conditions.adapt import AdaptationStep
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import DataOptions
-from hypotest.spec.errors import InputError, locate_errors_under
+from hypotest.spec.errors import InputError, locate_errors_at, locate_errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
 from hypotest.spec.notes import Note
@@ -240,9 +240,7 @@ class ModelDataContext:
         present_labels = self.data.splits[train_or_test].labels.cpu().unique().tolist()
         selected_labels = {label for selection in selections for label in selection.classes or selection.except_ or ()}
         if selected_labels:
-            with (
-                locate_errors_under("splits", split_name) if split_name in self._catalog.plan.splits else nullcontext()
-            ):
+            with locate_errors_at("splits", split_name) if split_name in self._catalog.plan.splits else nullcontext():
                 subject = f"the selection by class in {self.describe_split(split)}"
                 require_target_type(ONLY_CLASSES, self.data.target_type.name, subject)
         max_position = max((example for selection in selections for example in selection.examples or ()), default=0)
