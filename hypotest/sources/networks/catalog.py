@@ -464,6 +464,9 @@ class NetworkCatalog(Catalog):
             '"analysis: {examples: sampled}".'
         )
 
+    def allows_any_blocks(self, cell: Cell) -> bool:
+        return self.measure(cell).allows_any_blocks
+
     def is_mean_of_scores(self, cell: Cell) -> bool:
         return self.measure(cell).is_mean_of_scores
 
