@@ -47,10 +47,10 @@ def validate_answers_for_cell(
     scored_tokens = get_scored_tokens(measure, data)
     if reads_labels and not scored_tokens:
         require_single_token_answers(data, subject, _MEASURES_REMEDY)
-        if prompts.choices and not (measure.scores_examples_independently or measure.is_custom):
+        if prompts.choices and measure.uses_class_outputs and not measure.scores_examples_independently:
             raise InputError(
                 f'{subject} is taken over the whole vocabulary, so it would ignore "choices".',
-                'Among choices, use accuracy, confidence or logit_difference. Or remove "choices".',
+                'Among choices, use accuracy, confidence, ece or logit_difference. Or remove "choices".',
                 code="measure_ignores_choices",
             )
     for step in steps:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 
 from hypotest.lab.passes import continuations
 from hypotest.plan.catalog import Cell
@@ -177,6 +178,15 @@ def test_choices_are_compared_by_their_summed_log_probability(tmp_path):
     assert 0 < actual["last", "accuracy"].mean() < 1
 
 
+def test_calibration_is_taken_among_the_choices(tmp_path):
+    plain, table = Plain(tmp_path), questions()
+    write_rows(tmp_path, table)
+    measures = {"ece": {"measure": "ece", "bins": 1}}
+    trials = measurements(write(tmp_path, {}, measures, analysis={}, **on_texts("gpt2", choices="options"))).trials
+    shares = [softmax([plain.log_probability(row["prompt"], option) for option in row["options"]]) for row in table]
+    close(trials["value"].item(), abs(np.mean([own.max() - (own.argmax() == 1) for own in shares])))
+
+
 def test_choices_may_be_answers_or_columns_and_labels_may_be_positions(tmp_path):
     plain = Plain(tmp_path)
     table = [row | {"position": NAMES.index(row["answer"].strip()), "bare": row["answer"].strip()} for row in rows()]
@@ -297,7 +307,7 @@ LONG = " and".join([" Ben"] * 6)
     [
         ("answer_not_one_token", "ece", {}, {}),
         ("answer_not_one_token", "logit_difference", {}, {}),
-        ("measure_ignores_choices", "ece", {"choices": ["answer", "foil"]}, {"answer": " good"}),
+        ("measure_ignores_choices", "macro_f1", {"choices": ["answer", "foil"]}, {"answer": " good"}),
         ("answer_not_among_choices", "accuracy", {"choices": [" good", " bad"]}, {}),
         ("ambiguous_choice_labels", "accuracy", {"choices": [" 1", " 2"]}, {"answer": 1}),
         ("invalid_choices", "accuracy", {"choices": "foil"}, {}),

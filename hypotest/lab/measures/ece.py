@@ -7,12 +7,19 @@ counted separately for each block, so a block can be left out by subtracting its
 import torch
 
 from hypotest.lab.blocks import assign_blocks, jackknife
-from hypotest.lab.data.dataset import ProgressCallback
+from hypotest.lab.data.dataset import Dataset, ProgressCallback
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure
+from hypotest.lab.token_scores import ScoredTokens, get_prompts, get_scored_tokens, score_choices
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.measures.ece import Ece
+
+
+@get_scored_tokens.register
+def _get_scored_choices(measure: Ece, data: Dataset) -> ScoredTokens | None:
+    prompts = get_prompts(data)
+    return ScoredTokens("choices") if prompts and prompts.choices else None
 
 
 @compute_measure.register
@@ -21,9 +28,13 @@ def _compute_ece(
 ) -> MeasureResult:
     split_view = intervened_model.view(measure.split)
     blocks = assign_blocks(split_view)
-    bins_by_block = compute_reliability_bins(
-        intervened_model.outputs(measure.split, on_progress), split_view.labels, measure.bins, blocks
-    )
+    if get_scored_tokens(measure, intervened_model.data):
+        log_probabilities, labels = score_choices(intervened_model, measure.split, on_progress)
+        # An example with fewer choices is padded with minus infinity, which would be taken for a diverged network.
+        outputs = log_probabilities.clamp(min=torch.finfo(log_probabilities.dtype).min)
+    else:
+        outputs, labels = intervened_model.outputs(measure.split, on_progress), split_view.labels
+    bins_by_block = compute_reliability_bins(outputs, labels, measure.bins, blocks)
     bins = bins_by_block.sum(0)
     value = compute_calibration_error(bins)
     leave_one_out = compute_calibration_error(bins - bins_by_block)

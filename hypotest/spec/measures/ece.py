@@ -20,6 +20,7 @@ class Ece(Measure):
     is_random = False
     uses_class_outputs = True  # Output k must be the logit of class k.
     reads_outputs = True  # The value is computed from an ordinary forward pass over the split.
+    uses_choices = True
     recorded_breakdown = "bins"  # The bins are recorded too, for a reliability diagram.
 
     def describe(self) -> str:
@@ -28,3 +29,7 @@ class Ece(Measure):
             f"and the accuracy in each of {format_count(self.bins, 'bin')} of equal width, weighted by the number of "
             "images in the bin."
         )
+
+    def describe_for_prompts(self, has_choices: bool) -> str:
+        outcomes = "among the choices" if has_choices else "of the next token"
+        return f"{self.describe()} The probabilities are those {outcomes}."
