@@ -34,6 +34,7 @@ def programs():
         "adversarial-vulnerability-longer",
         "benign-statistics-public",
         "unlearning-illusion-authors",
+        "sentiment-steering",
         *(
             pytest.param(name, marks=pytest.mark.slow)
             for name in ("benign-statistics-cpu", "unlearning-illusion-cpu", "adversarial-vulnerability-cpu")

@@ -21,7 +21,7 @@ from tests.interventions.test_layers import IMAGES, own, score
 from tests.interventions.test_transformers import ByHand
 from tests.lab.strict import OneDevice, lazy_device
 from tests.lab.toys import CPU, network_of, toy_data, toy_module
-from tests.study.results import claim
+from tests.study.results import claim, text_of
 
 BLOCKS = {"gpt2": "transformer.h", "llama": "model.layers", "bert": "bert.encoder.layer"}
 STEER = {"add": "v.npy", "layers": "blocks.1"}
@@ -236,12 +236,16 @@ def test_trials_are_stored_under_the_content_of_the_vector(tmp_path):
 def test_a_vector_that_changes_after_a_run_makes_the_hypothesis_exploratory(tmp_path):
     save_vector(tmp_path, 8)
     hypotheses = {"harms": claim("add < intact", measure="log_probability")}
-    plan = write(tmp_path, {"add": STEER}, hypotheses=hypotheses, **own(tmp_path, "Convolutional"))
+    hypotheses["random_harms"] = claim("random < intact", measure="log_probability")
+    plan = write(
+        tmp_path, {"add": STEER, "random": {"like": "add"}}, hypotheses=hypotheses, **own(tmp_path, "Convolutional")
+    )
     first = hypotest.run(plan, tmp_path, device="cpu")
     first_trials = pl.read_parquet(first.trials)
-    (hypothesis,) = first.verdicts.hypotheses
+    hypothesis = first.verdicts.hypotheses[0]
     assert hypothesis.status == "confirmatory" and "no_matched_control" in codes(hypothesis.warnings)
     assert hypotest.verify(first.pdf).problems == ()
+    assert "other sites" not in text_of(first.pdf)  # That would describe the control of an ablation.
 
     save_vector(tmp_path, 8, seed=1)
     with raises("inputs_changed_since_run"):

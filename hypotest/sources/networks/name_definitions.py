@@ -11,7 +11,9 @@ from hypotest.plan.schema import Plan
 from hypotest.registration.changes import diff_options
 from hypotest.reporting.context import NameDefinitions, ReportContext
 from hypotest.reporting.grouping import group_by
-from hypotest.spec.conditions import steps
+from hypotest.spec.conditions import Condition, steps
+from hypotest.spec.conditions.base import Step
+from hypotest.spec.conditions.like import MatchedControl
 from hypotest.spec.formatting import (
     InlineText,
     code_span,
@@ -78,6 +80,15 @@ def _first_members(names: Iterable[str]) -> list[str]:
     return [name for members in sweeps for name in (members if len(members) <= _MAX_DEFINED_MEMBERS else members[:1])]
 
 
+def describe_step(step: Step, plan_conditions: Mapping[str, Condition]) -> InlineText:
+    """Describe a step. What a matched control does depends on the condition that it matches."""
+    if not isinstance(step, MatchedControl):
+        return step.describe()
+    # The members of a family have the same kinds of step, so the first stands for all.
+    matched_names = (name for name in plan_conditions if strip_sweep_label(name) == strip_sweep_label(step.like))
+    return step.describe(steps(plan_conditions[next(matched_names)]))
+
+
 def _define_conditions(names: Sequence[str], plan: Plan) -> dict[str, InlineText]:
     """Describe the steps of each condition, leaving out a closing sentence that several steps share.
 
@@ -89,7 +100,9 @@ def _define_conditions(names: Sequence[str], plan: Plan) -> dict[str, InlineText
         # The plan holds a sweep over layers or heads as a single entry. A member `name[label]` is found under `name`.
         entry_name = name if name in plan.conditions else strip_sweep_label(name)
         if entry_name in plan.conditions:
-            texts_by_name[entry_name] = [step.describe() for step in steps(plan.conditions[entry_name])]
+            texts_by_name[entry_name] = [
+                describe_step(step, plan.conditions) for step in steps(plan.conditions[entry_name])
+            ]
     plain_texts = {text for texts in texts_by_name.values() for text in texts if isinstance(text, str)}
     endings = Counter(text.rpartition(". ")[2] for text in plain_texts if ". " in text)
 

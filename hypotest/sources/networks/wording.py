@@ -28,11 +28,11 @@ from hypotest.sources.networks.name_definitions import (
     UNCHANGED_NETWORK,
     define_network_names,
     describe_measure,
+    describe_step,
 )
 from hypotest.sources.networks.status import build_network_design
 from hypotest.spec.conditions import Condition, steps
 from hypotest.spec.conditions.base import Step
-from hypotest.spec.conditions.like import MatchedControl
 from hypotest.spec.data import AUGMENTATIONS, DataOptions
 from hypotest.spec.formatting import (
     InlineText,
@@ -425,17 +425,9 @@ def describe_split(selection: SplitSelection) -> str:
     return f"{text}."
 
 
-def _describe_step(step: Step, plan_conditions: Mapping[str, Condition]) -> InlineText:
-    if not isinstance(step, MatchedControl):
-        return step.describe()
-    # The members of a family have the same kinds of step, so the first stands for all.
-    matched_names = (name for name in plan_conditions if strip_sweep_label(name) == strip_sweep_label(step.like))
-    return step.describe(steps(plan_conditions[next(matched_names)]))
-
-
 def describe_condition(condition: Condition, plan_conditions: Mapping[str, Condition]) -> InlineText:
     """Describe a condition, numbering its steps if it has several."""
-    texts = [_describe_step(step, plan_conditions) for step in steps(condition)]
+    texts = [describe_step(step, plan_conditions) for step in steps(condition)]
     if len(texts) > 1:
         return [[f"({number}) ", text, " "] for number, text in enumerate(texts, 1)]
     return texts[0] if texts else UNCHANGED_NETWORK
