@@ -44,6 +44,7 @@ nav:
       - guides/language-model-evals.md
       - guides/notebooks.md
       - guides/interventions.md
+      - guides/regression-and-segmentation.md
       - guides/unlearning.md
       - guides/robustness.md
       - guides/changing-a-study.md
@@ -71,6 +72,7 @@ nav:
       - Networks:
           - reference/data.md
           - reference/language-models.md
+          - reference/targets.md
           - reference/networks.md
           - reference/conditions.md
           - reference/ablations.md

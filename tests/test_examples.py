@@ -149,7 +149,9 @@ def test_the_slurm_command_of_the_guide_has_valid_options(monkeypatch):
     assert (executor.partition, executor.gpus, executor.sbatch) == ("gpu", 1, {"account": "lab"})
 
 
-@pytest.mark.parametrize("guide", ["own-script", "interventions", "unlearning", "robustness"])
+@pytest.mark.parametrize(
+    "guide", ["own-script", "interventions", "regression-and-segmentation", "unlearning", "robustness"]
+)
 def test_a_guide_that_trains_networks_goes_through(guide):
     shutil.copy(EXAMPLES / "own-script/train.py", ".")
     follow(GUIDES / f"{guide}.md")
