@@ -33,6 +33,7 @@ def programs():
         "digits/pilot",
         "adversarial-vulnerability-longer",
         "benign-statistics-public",
+        "circuit-faithfulness",
         "unlearning-illusion-authors",
         "sentiment-steering",
         *(

@@ -6,7 +6,6 @@ position from a column belongs to a row of the table, so it also applies to that
 Tokenised texts are kept in a table, `data.records`. For such data, `pixels` returns record ids: rows of that table.
 """
 
-import bisect
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -257,8 +256,8 @@ def _find_word(texts: TextRecords, row: int, word: str, column: str) -> int:
         )
     tokens = texts.get_tokens(row)
     text_through_word = texts.decode(tokens)[: word_ends[0]]
-    return bisect.bisect_left(
-        range(len(tokens)), True, key=lambda index: texts.decode(tokens[: index + 1]).startswith(text_through_word)
+    return next(
+        index for index in range(len(tokens)) if texts.decode(tokens[: index + 1]).startswith(text_through_word)
     )
 
 
@@ -270,7 +269,7 @@ def _find_word_ends(texts: TextRecords, row: int, word: str) -> list[int]:
     spelling = texts.normalize_word(word)
     if not spelling:
         return []
-    # The second part is a lookahead, which also finds occurrences that overlap.
-    boundary = f"(?:(?<!{_WORD_CHARACTER})|(?!{_WORD_CHARACTER}))"
+    boundary = f"(?:(?<!{_WORD_CHARACTER})|(?!{_WORD_CHARACTER}))"  # Any place that is not inside a word.
+    # The word is matched in a lookahead, which also finds occurrences that overlap.
     pattern = f"{boundary}(?=({re.escape(spelling)}){boundary})"
     return [match.end(1) for match in re.finditer(pattern, texts.decode(texts.get_tokens(row)))]

@@ -20,6 +20,8 @@ conditions:
   inhibition: {ablate: patch, from: counterfactual, heads: {7: [3, 9], 8: [6, 10]}, position: last}
   any_four:   {like: inhibition}       # the matched control: four other heads, chosen at random for each prompt
   each:       {ablate: patch, from: counterfactual, sweep: each_head, position: last}
+  # To patch every head but these, write keep_only: {heads: {...}}. For a map of blocks by tokens, write
+  # layers: "transformer.h.*", sweep: [each_layer, each_position].
 
 measures:                 # accuracy, log_probability and divergence can be used without declaring them
   gap: {measure: logit_difference, against: foil}

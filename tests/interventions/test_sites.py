@@ -296,7 +296,7 @@ def test_the_report_maps_tokens_describes_a_circuit_and_recommends_only_controls
     assert "like:" not in find_note(verdicts["most"].warnings, "no_matched_control")
     assert "no_matched_control" not in codes(verdicts["held"].warnings)
     assert verdicts["small"].verdict == "supported"
-    assert "outside a circuit of 1 head" in text and "keeps as many heads" in text
+    assert "outside a circuit of 1 head" in text and text.count("keeps as many heads") == 2  # Page 1 too.
     assert "of 21 tiles" in text and "thanked" in text and "7 to 9 tokens" in text
     tiles = {tile.member: tile for tile in result.verdicts.show["map"]}
     assert [(tiles[f"transformer.h.2, {at}"].mean, tiles[f"transformer.h.2, {at}"].decided) for at in (0, -2)] == [

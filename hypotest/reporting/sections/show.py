@@ -79,8 +79,10 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
     if any(result.ci_examples for result in results):
         legend = ["Marks are means over the seeds. In the tables, dots are seeds."] if has_several_seeds else []
         has_seed_intervals = any(result.ci and not result.ci_examples for result in results)
+        sweeps = filter(None, map(context.design.catalog.layer_sweep, context.design.cells))
+        swept_parts = "maps" if any(sweep.axis == "position" for sweep in sweeps) else "attention heads"
         legend.append(
-            "The 95% intervals of single networks and of attention heads include the choice of examples"
+            f"The 95% intervals of single networks and of {swept_parts} include the choice of examples"
             + ("; the others reflect only the seeds." if has_seed_intervals else ".")
         )
         yield caption(" ".join(legend))
