@@ -12,7 +12,7 @@ from hypotest.analysis.hypothesis_tests import check_comparison_holds
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.pairing import pair_comparison
 from hypotest.analysis.results import CheckResult
-from hypotest.analysis.trial_lookup import TrialLookup
+from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import ALL_EXAMPLES, Comparison
 from hypotest.spec.analysis import EARLY_CHECK_LEVEL
@@ -69,6 +69,9 @@ class EarlyChecks:
             return False
         if comparison.is_constant:  # The trials cancel out, so no further example can change the result.
             return True
-        sample = pair_comparison(lookup, comparison).sample
+        try:
+            sample = pair_comparison(lookup, comparison).sample
+        except MissingTrialsError:  # The terms cannot be paired example by example.
+            return False
         evidence = DecisionRule(analysis).test(sample, comparison.relation, comparison.margin).support
         return bool(evidence.deciding_p < EARLY_CHECK_LEVEL)

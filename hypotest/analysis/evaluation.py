@@ -175,8 +175,16 @@ class _Evaluator:
         return ControlResult(name=name, passed=passed, checks=tuple(checks), warnings=tuple(dict.fromkeys(warnings)))
 
     def _shown_terms(self, name: str) -> Iterator[ShownTerm]:
-        for index, series in enumerate(self._design.shows[name]):
-            look = self._latest_look(series.cells)
+        show, catalog = self._design.shows[name], self._design.catalog
+        # Under looks over examples, the terms of an entry are shown on the same examples, so that they can be compared.
+        shared_look = (
+            self._latest_look([cell for series in show for cell in series.cells]) if self._early_checks else None
+        )
+        for index, series in enumerate(show):
+            if shared_look and all(map(catalog.can_be_scored_in_parts, series.cells)):
+                look = shared_look
+            else:
+                look = self._latest_look(series.cells)
             series_at_look = look.inspector.design.shows[name][index]
             by_class = bool(self._design.plan.show[name].by)
             flaws = look.invalidation.flaws

@@ -54,8 +54,8 @@ class ProgressReporter(Protocol):
 class ProgressTracker:
     """A `ProgressReporter` that counts work against a known total and extrapolates the remaining time.
 
-    The pace is that of the last third of the time so far, because the phases of a study can differ greatly in speed. For
-    example, unlearning in float32 is slower than training in bfloat16.
+    The pace is that of the last third of the time so far, because the phases of a study can differ greatly in speed.
+    For example, unlearning in float32 is slower than training in bfloat16.
     """
 
     def __init__(self, listener: ProgressListener, total: int) -> None:

@@ -41,9 +41,9 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     progress = _LookProgress(workspace.listener)
     undecided: Iterable[int] = range(len(design.hypotheses))
     pending_checks = _with_whole_checks(design, budget)
-    size = design.plan.analysis.looks[0]
+    activity = _describe_look(design, design.plan.analysis.looks[0])
     while True:
-        workspace.report_progress(_describe_look(design, size))
+        workspace.report_progress(activity)
         # The largest budget is the one that is needed if no further hypothesis or control stops early.
         max_budget = _with_whole_checks(design, budget) if pending_checks else budget
         max_budget = extend_budget(design, max_budget, dict.fromkeys(undecided, ALL_EXAMPLES))
@@ -55,11 +55,11 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         # Controls come first, because no hypothesis can be judged while one of its controls is unsettled.
         pending_checks = find_pending_checks(inspector) if design.looks_count_examples else {}
         next_budget = _at_least(budget, pending_checks)
-        size = min(pending_checks.values(), default=size)
+        activity = "Scoring more examples for the controls and givens"
         if next_budget == budget:
             undecided = next_looks = find_pending_looks(inspector, statuses)
             next_budget = extend_budget(design, budget, next_looks)
-            size = max(next_looks.values(), default=size)
+            activity = _describe_look(design, max(next_looks.values(), default=0))
         if next_budget == budget:
             return measurements
         budget = next_budget

@@ -30,8 +30,9 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
         InputError: If the amended plan needs a trial, or per-example scores, that were not stored.
     """
     remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
-    if original.looks_count_examples and _decides_what_to_score(original) != _decides_what_to_score(amended):
-        problem = "the stored trials cover only as many examples as the earlier version of the plan needed."
+    has_example_looks = original.looks_count_examples or amended.looks_count_examples
+    if has_example_looks and _decides_what_to_score(original) != _decides_what_to_score(amended):
+        problem = "the amendment may change how many examples are needed, and which looks are stored."
         raise InputError(problem, remedy, code="trials_not_run", where=())
     # A trial's identity is its definition without the plan's names. Several cells of the original plan may have the
     # same identity, and only some of them may have been stored with sums over blocks of examples or with per-class

@@ -56,7 +56,8 @@ def write_oracle(folder, hypotheses, analysis=None, **entries):
     signs = np.stack([np.where(right == labels.astype(bool), 1, -1) for right in correct.values()], axis=1)
     features = (signs * random.uniform(1, 2, signs.shape)).astype(np.float32)
     folder.mkdir(exist_ok=True)
-    np.savez(folder / "data.npz", x_train=features[::100] * 3, y_train=labels[::100], x_test=features, y_test=labels)
+    train = {"x_train": features[::100] * 3, "y_train": labels[::100], "group_train": -1 - np.arange(N_TEST // 100)}
+    np.savez(folder / "data.npz", x_test=features, y_test=labels, group_test=np.arange(N_TEST) // 4, **train)
     (folder / "oracle.py").write_text(ORACLE)
     torch.save({"scale": torch.ones(())}, folder / "weights.pt")
     conditions = {name: {"modify": "oracle.py:use", "options": {"column": i}} for i, name in enumerate(correct)}
@@ -131,6 +132,7 @@ def test_progress_counts_towards_the_whole_split(study):
     assert all(update.may_stop_early for update in updates if update.fraction is not None)
 
 
+@pytest.mark.slow
 def test_a_reproduction_scores_the_same_examples(study, tmp_path):
     plan, _, result, _ = study
     reproduction = hypotest.reproduce(result.pdf, project=plan.parent, out=tmp_path, device="cpu", yes=True)
@@ -181,7 +183,10 @@ def test_a_control_passes_early_only_if_it_is_clear_and_fails_only_on_the_whole_
     for relation, verdict in ((holds, "supported"), (fails, "invalid")):
         controls = {"loose": "near > 0.3", "tight": f"tie {relation} {between}"}
         controls = {name: {"measure": "accuracy", "predict": text} for name, text in controls.items()}
-        judged, verdicts = judge(write_oracle(tmp_path / verdict, {"clear": THREE["clear"]}, controls=controls)[0])
+        show = {"both": {"measure": "accuracy", "terms": ["tie", "far"]}}
+        plan, _ = write_oracle(tmp_path / verdict, {"clear": THREE["clear"]}, controls=controls, show=show)
+        judged, verdicts = judge(plan)
+        assert [term.n_examples for term in verdicts.show["both"]] == [100, 100]
         assert verdicts["clear"].verdict == verdict
         assert [control.checks[0].n_examples for control in verdicts.controls] == [100, N_TEST]
         assert list(scored(judged.measurements).values()) == [100, N_TEST, 100, 100]
@@ -197,6 +202,7 @@ def test_a_measure_that_needs_the_whole_split_is_judged_once_as_without_looks(tm
     assert verdicts["clear"].comparisons[0].uncertainty.n_examples == 100
 
 
+@pytest.mark.slow
 def test_each_split_counts_its_own_examples(tmp_path):
     options = {
         "splits": {"few": {"of": "test", "examples": list(range(0, N_TEST, 8))}},
@@ -209,6 +215,29 @@ def test_each_split_counts_its_own_examples(tmp_path):
     assert verdicts["few"].comparisons[0].uncertainty.n_examples == 150
     first_ones = 600 + np.argsort(PLACES[600:])[:100]
     assert verdicts["ones"].comparisons[0].left.mean == pytest.approx(correct["far"][first_ones].mean())
+
+
+def test_clusters_are_counted_and_never_divided(tmp_path):
+    data = {"path": "data.npz", "normalize": "none", "cluster": "group"}
+    plan, correct = write_oracle(tmp_path, {"clear": THREE["clear"]}, data=data)
+    verdict = judge(plan)[1]["clear"]
+    assert (verdict.example_looks.sizes, verdict.example_looks.unit) == ((100, 300), "cluster")
+    used = np.repeat(np.random.RandomState(0).permutation(300) < 100, 4)
+    assert verdict.comparisons[0].uncertainty.n_examples == 400
+    assert verdict.comparisons[0].left.mean == pytest.approx(correct["far"][used].mean())
+
+
+@pytest.mark.slow
+def test_keeping_the_runs_replays_the_examples_that_were_scored(tmp_path):
+    plan, _ = write_oracle(tmp_path, {"slow": THREE["slow"]})
+    hypotest.run(plan, tmp_path, device="cpu")
+    (tmp_path / "oracle.py").write_text(ORACLE.replace("module.column = column", "module.column = column - 1"))
+    with pytest.raises(hypotest.InputError, match="is now"):
+        hypotest.amend(plan, reason="Another column.", keep_runs=True)
+    (tmp_path / "oracle.py").write_text(ORACLE + "print('Loaded.')")
+    hypotest.amend(plan, reason="Logging.", keep_runs=True)
+    result = hypotest.run(plan, tmp_path, device="cpu")
+    assert (result.verdicts["slow"].status, result.runs.made) == ("confirmatory", 0)
 
 
 def test_an_interrupted_run_resumes_and_scores_each_example_once(tmp_path, monkeypatch):
@@ -232,12 +261,13 @@ def test_an_interrupted_run_resumes_and_scores_each_example_once(tmp_path, monke
     assert sum(counts) == 100 + 400 + 2 * N_TEST
 
 
+@pytest.mark.slow
 def test_an_amendment_of_the_looks_needs_a_run_and_is_exploratory(tmp_path):
     plan, _ = write_oracle(tmp_path, {"clear": THREE["clear"]})
     hypotest.run(plan, tmp_path, device="cpu")
     write_oracle(tmp_path, {"clear": THREE["clear"]}, {"looks": []})
     hypotest.amend(plan, reason="All examples.")
-    with raises("trials_not_run", "as many examples"):
+    with raises("trials_not_run", "how many examples"):
         hypotest.report(plan, tmp_path)
     assert hypotest.check(plan, tmp_path).standing.status == {"clear": "exploratory"}
 

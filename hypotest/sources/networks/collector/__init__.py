@@ -6,6 +6,7 @@ the plan. The work is then divided as follows:
 Running:
     experiment: Evaluates all networks, in this process, in workers or on Slurm, and assembles the results.
     evaluation: Measures all cells of one network, which is one model with one seed.
+    example_parts: Divides a split into the parts that successive looks over examples add.
     weights: Loads, trains or derives that network's weights.
     source_images: Generates and stores adversarial images for transfer attacks, using a source model's network.
     command_checkpoints: Collects the checkpoints that the user's training commands write.
