@@ -31,6 +31,7 @@ def programs():
     [
         "digits",
         "digits/pilot",
+        "segmentation-recalibration",
         "adversarial-vulnerability-longer",
         "benign-statistics-public",
         "circuit-faithfulness",

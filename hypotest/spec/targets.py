@@ -84,7 +84,7 @@ def require_target_type(
         remedy = (
             f'Remove it. Data with "targets: {actual}" can be measured by {TARGET_TYPES[actual].default_measure} or by '
             "your own function, under conditions that need no classes, such as swap: {from: SPLIT}, adapt: batch, "
-            "ablations and corruptions."
+            "ablations, corruptions and untargeted pgd attacks with the default loss."
         )
     raise InputError(
         f"{subject} needs {needed}, but {data_phrase} has {TARGET_TYPES[actual].target_phrase}.",

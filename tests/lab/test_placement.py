@@ -21,6 +21,7 @@ from hypotest.lab.measures.score import compute_scores
 from hypotest.lab.models.building import build_network
 from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.training.loop import train
+from hypotest.selfcheck import agreement
 from hypotest.spec.conditions import ComposedCondition, UnchangedCondition
 from hypotest.spec.conditions.adapt import Adapt
 from hypotest.spec.conditions.attack import Attack, NormBall
@@ -80,6 +81,12 @@ def test_training_stays_on_the_device_also_when_it_resumes(lazy):
         result = compute_scores(IntervenedModel(network, data, 0), ACCURACY)
     tensors = [result, data.train.images, data.train.labels, *network.module.state_dict().values()]
     assert {tensor.device for tensor in tensors} == {lazy}
+
+
+@pytest.mark.parametrize("measure", ["mse", "iou"])
+def test_numbers_and_masks_are_trained_on_and_scored_on_the_device(lazy, measure):
+    with OneDevice():
+        assert agreement._CaseRunner(lazy).run_measure(agreement.MEASURES[measure]) > 0
 
 
 @pytest.mark.parametrize("swap", SWAPS, ids=lambda swap: swap.swap)

@@ -146,7 +146,7 @@ def test_a_dataset_of_pil_images_and_masks(tmp_path):
     ("targets_array", "options", "code", "fact"),
     [
         (NUMBERS[:, 0], {}, "invalid_label", "targets: numbers"),
-        (MASKS, {}, "invalid_label", "targets: masks"),
+        (MASKS, {}, "invalid_label", "an array of shape (8, 12)"),
         (np.where(np.arange(10) == 7, np.nan, 1), {"targets": "numbers"}, "invalid_target", "row 2"),
         (MASKS, {"targets": "numbers"}, "invalid_target", "(8, 12)"),
         (np.ones(10), {"targets": "numbers"}, "constant_target", "label: NAME"),
