@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hypotest.metrics.result import Blocks, Floats, MetricResult, divide
+from hypotest.metrics.result import Blocks, Floats, MetricResult, divide, needs_uncertainty
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_count, format_list
 
@@ -107,7 +107,7 @@ def find_positives(labels: ArrayLike, positive: object) -> NDArray[np.bool_]:
 def require_class_sizes(classes: Sequence[Any], sizes: Sequence[int], minimum: int, metric: str) -> None:
     """Raise `InputError` if any of the classes has fewer than `minimum` examples."""
     rarest = int(np.argmin(sizes))
-    if sizes[rarest] < minimum:
+    if sizes[rarest] < minimum and needs_uncertainty():
         raise InputError(
             f'{metric} needs at least {minimum} examples of each class that it scores, but class "{classes[rarest]}" '
             f"has only {format_count(sizes[rarest], 'example')}. With fewer, its uncertainty is underestimated and "

@@ -6,6 +6,9 @@ scores, they have the metric's value as their mean, and the jackknife's estimate
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +18,26 @@ from hypotest.spec.errors import InputError
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+
+_NEEDS_UNCERTAINTY = ContextVar("needs_uncertainty", default=True)
+
+
+@contextmanager
+def without_uncertainty() -> Iterator[None]:
+    """Within this block, metrics accept samples that are too small for a test, and give NaN as their block sums.
+
+    This is for `hypotest.measure`, which returns a metric's value and tests nothing.
+    """
+    token = _NEEDS_UNCERTAINTY.set(False)
+    try:
+        yield
+    finally:
+        _NEEDS_UNCERTAINTY.reset(token)
+
+
+def needs_uncertainty() -> bool:
+    """Return whether a metric must refuse a sample from which its uncertainty cannot be estimated well."""
+    return _NEEDS_UNCERTAINTY.get()
 
 
 class SampleLimits(NamedTuple):
@@ -74,7 +97,7 @@ class Blocks:
         self.numbers, self.positions, self.sizes = np.unique(
             np.asarray(block_of_example, dtype=np.int64), return_inverse=True, return_counts=True
         )
-        if len(self.numbers) < 2:
+        if len(self.numbers) < 2 and needs_uncertainty():
             raise InputError(
                 "the uncertainty of a metric cannot be estimated from fewer than two examples or clusters.",
                 "Score more examples.",
@@ -123,6 +146,8 @@ class Blocks:
         """
         if not math.isfinite(value):
             return self.undefined_result()
+        if not needs_uncertainty():
+            return self.undefined_result()._replace(value=float(value))
         if not np.isfinite(leave_one_out).all():
             raise InputError(
                 "the metric is undefined if a single example or cluster is left out, so its uncertainty cannot be "
@@ -138,7 +163,7 @@ class Blocks:
 
 def require_examples(count: int, minimum: int, metric: str) -> None:
     """Raise `InputError` if there are fewer than `minimum` examples. `metric` names the metric in the message."""
-    if count < minimum:
+    if count < minimum and needs_uncertainty():
         raise InputError(
             f"{metric} needs at least {minimum} examples, but there are only {count}. With fewer, its uncertainty is "
             "underestimated and verdicts are wrong too often.",

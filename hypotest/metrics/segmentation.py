@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hypotest.metrics.result import Blocks, Floats, MetricResult, SampleLimits, divide
+from hypotest.metrics.result import Blocks, Floats, MetricResult, SampleLimits, divide, needs_uncertainty
 from hypotest.spec.errors import InputError
 
 MIN_IMAGES_PER_CLASS = 5
@@ -37,7 +37,7 @@ def require_enough_images(labelled: Floats) -> None:
     """
     n_images = (labelled > 0).sum(axis=0)
     harmonic_mean = len(n_images) / (1 / n_images).sum()
-    if harmonic_mean < MIN_IMAGES_PER_CLASS - 1e-9:
+    if harmonic_mean < MIN_IMAGES_PER_CLASS - 1e-9 and needs_uncertainty():
         raise InputError(
             f"iou needs its classes to occur in at least {MIN_IMAGES_PER_CLASS} images on average, but the harmonic "
             f"mean is only {harmonic_mean:.2f}, and the rarest class occurs in {n_images.min()}. With so few, the IoU "

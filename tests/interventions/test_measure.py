@@ -11,11 +11,13 @@ import polars as pl
 import pytest
 import torch
 from PIL import Image
+from sklearn.metrics import f1_score, jaccard_score, roc_auc_score
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader, TensorDataset
 
 import hypotest
+from hypotest import metrics
 from hypotest.sources.networks.collector.in_memory import inputs as in_memory_inputs
 from tests.checks import raises
 from tests.interventions import nets, studies
@@ -137,6 +139,22 @@ def test_steps_and_references_may_be_written_in_place_or_by_name(module):
     assert by_name.value == hypotest.measure(module, DATA, {"like": ZERO}, "nll", seed=3).value
 
 
+def test_a_sweep_may_list_vectors_functions_and_arrays(module):
+    def values(condition):
+        frame = hypotest.measure(module, DATA, condition, "nll")
+        return {name: rows["value"] for (name,), rows in frame.group_by("condition")}
+
+    def darken(image, by=0.5):
+        return image - by
+
+    vectors = torch.eye(8)[:2]
+    steered = values({"layers": "stem", "scale": np.float32(2), "sweep": {"add": vectors}})
+    close(steered["add[1]"], losses_by_hand(module, {"stem": lambda x: x + 2 * vectors[1, :, None, None]}))
+    expected = losses_by_hand(module, data=(INPUTS - 0.5, LABELS))
+    close(values({"sweep": {"transform": [torch.sqrt, darken]}})["transform[darken]"], expected)
+    close(values({"transform": darken, "sweep": {"options.by": np.linspace(0, 1, 3)}})["transform[0.5]"], expected)
+
+
 def test_a_direction_is_projected_out(module):
     unit = torch.nn.functional.normalize(torch.arange(8.0), dim=0)[:, None, None]
     expected = losses_by_hand(module, {"stem": lambda x: x - unit * (x * unit).sum(1, keepdim=True)})
@@ -189,6 +207,41 @@ def test_one_example_or_one_class_can_be_scored():
     expected = nn.functional.softplus(module(INPUTS)[:, 0]).detach()  # The loss of a binary logit for the label 0.
     close(hypotest.measure(module, (INPUTS, LABELS * 0), measure="nll").scores, expected)
     close(hypotest.measure(module, (INPUTS[:1], [0]), measure="nll").scores, expected[:1])
+
+
+def test_a_regression_is_scored_by_its_squared_error(module):
+    targets = torch.rand(60, 10, generator=torch.Generator().manual_seed(0))
+    errors = (module(INPUTS) - targets).detach()
+    result = hypotest.measure(module, (INPUTS, targets), targets="numbers")
+    assert result.measure == "mse"
+    close(result.scores, errors.square().mean(1))
+    result = hypotest.measure(module, TensorDataset(INPUTS, targets), measure="mae", targets="numbers")
+    close(result.value, errors.abs().mean())
+
+
+def test_a_segmentation_is_scored_with_recalibrated_statistics():
+    module = nets.drawn(nn.Sequential(nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Conv2d(4, 3, 1)))
+    masks, train_masks = ((images[:, 0] * 3).long() for images in (INPUTS, TRAIN[0]))
+    by_hand = copy.deepcopy(module)
+    torch.optim.swa_utils.update_bn([TRAIN[0]], by_hand)
+    expected = jaccard_score(masks.flatten(), by_hand.eval()(INPUTS).argmax(1).flatten(), average="macro")
+    recalibrated = {"swap": {"from": "train"}}
+    result = hypotest.measure(module, (INPUTS, masks), recalibrated, train=(TRAIN[0], train_masks), targets="masks")
+    assert (result.measure, result.scores) == ("iou", None)
+    assert result.value == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_metric_has_a_value_on_fewer_examples_than_a_test_would_need(module):
+    inputs, labels = INPUTS[:10], LABELS[:10]
+    probabilities = module(inputs).softmax(1).detach()
+    frame = hypotest.measure(module, (inputs, labels), measure=["macro_f1", "auroc"])
+    macro_f1 = f1_score(labels, probabilities.argmax(1), average="macro")
+    close(frame["value"], [macro_f1, roc_auc_score(labels, probabilities, multi_class="ovr")])
+    segmenter, mask = nets.drawn(nn.Conv2d(1, 3, 3, padding=1)), (INPUTS[:1, 0] * 3).long()
+    expected = jaccard_score(mask.flatten(), segmenter(INPUTS[:1]).argmax(1).flatten(), average="macro")
+    close(hypotest.measure(segmenter, (INPUTS[:1], mask), targets="masks").value, expected)
+    with raises("too_few_in_class"):  # A test needs as many as before.
+        metrics.macro_f1(labels.numpy(), labels.numpy(), np.arange(10))
 
 
 def describe_state(module):
@@ -345,6 +398,8 @@ def test_gradients_that_the_trials_show_to_be_masked_are_an_error(module):
         ({"condition": {"transform": abs, "options": {"x": INPUTS}}}, "invalid_value", ["functools.partial"]),
         ({"condition": {"attack": "pgd", "ball": {"linf": 0.1}, "step": 1e-4}}, "weak_attack", ["accept="]),
         ({"condition": {"swap": "same_class"}, "measure": "probe", "train": TRAIN}, "label_leak", ['{"shuffle": ']),
+        ({"condition": {"add": [[1], [1, 2]], "layers": "stem"}}, "direction_not_numbers", ["one tensor"]),
+        ({"measure": "perplexity"}, "not_a_language_model", ["tokenizer="]),
         ({"measure": "acuracy"}, "invalid_choice", ['"accuracy"']),
         ({"seed": -1}, "invalid_seeds", ["seed="]),
     ],

@@ -22,9 +22,9 @@ _REMEDIES_BY_CODE = {
     "label_leak": 'Measure the same probe after the step {"shuffle": "images"} too, in a second entry of conditions. '
     'It scores at chance there if no label leaks. If a leak is intended, pass accept="label_leak".',
     "several_steps_in_entry": "Pass the steps as a list of dicts.",
+    **dict.fromkeys(("direction_not_numbers", "direction_not_a_vector"), "Pass one tensor of the shape (channels,)."),
     "loader_changes_data": "Pass the Dataset itself, or a Subset of it.",
     "random_dataset": "Remove the random transforms from the Dataset.",
-    "invalid_text_data": "With a tokenizer, name one or two columns as text=, and leave out normalize=.",
     **dict.fromkeys(("invalid_dataset_item", "invalid_image_type", "empty_data"), _EXAMPLES_REMEDY),
 }
 """The remedies that replace those of a plan, because these are about its files or sections."""
@@ -43,8 +43,13 @@ _REPLACEMENTS = (
     (r'Set "features:" in the model', "Set features="),
     (r"--device cpu", 'device="cpu"'),
     (r"Name the (\w+) in the call with data: \{.*, (\w+): (\w+)\}", r'Name the \1 with \2="\3"'),
+    (r"Write data: \{path: FILE, .*", "Name one or two columns as text=, and leave out normalize=."),
+    (r'text data needs a "path" and', "text data needs"),
+    (r' For a language model that is not pretrained, add "labels_of".*', ""),
+    (r"Use a pretrained language model with data: .*", "Pass a causal language model, texts and tokenizer=."),
+    (r" in the file instead", " instead"),
     (r'Under "data", add', "Add"),
-    (r' under "data"| to the data( options)?(?=\.)', ""),
+    (r' under "data"| to the data( options)?(?=[.,])', ""),
     (r"For your own \w+, write file\.py:function", r"Or pass your own function"),
     (r'"?file\.py:function"?', "FUNCTION"),
     (r'Write "key: value" pairs .*?\.\.\.\}\.', "Pass a dict."),
@@ -53,7 +58,7 @@ _REPLACEMENTS = (
 )
 """Patterns for the phrases that refer to a plan, and what replaces each, in order."""
 
-_DATA_KEY_IN_YAML = re.compile(rf'"({"|".join(DATA_KEYS)}): ([^"]+)"')
+_DATA_KEY_IN_YAML = re.compile(rf'"(measure|{"|".join(DATA_KEYS)}): ([^"]+)"')
 _MAPPING_IN_YAML = re.compile(r"\{\w+: (?:[^{}]|\{[^{}]*\})*\}")
 
 _UNINFORMATIVE_NOTES = {
@@ -97,7 +102,7 @@ def _reword(text: str) -> str:
 
 
 def _to_python_syntax(text: str) -> str:
-    """Rewrite the examples of YAML in a message: a key of `data` as a keyword argument, and a mapping as a dict."""
+    """Rewrite the examples of YAML in a message: a key as a keyword argument if it is one, and a mapping as a dict."""
     text = _DATA_KEY_IN_YAML.sub(lambda match: f"{match[1]}={_to_python_literal(match[2])}", text)
     return _MAPPING_IN_YAML.sub(lambda match: _to_python_literal(match[0]), text)
 

@@ -5,7 +5,7 @@ The plan is written as JSON, which is valid YAML. It shows each condition that i
 
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from hypotest.plan.predictions.grammar import REDUCTIONS
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.plan.schema import Plan
+from hypotest.registration.user_code import FUNCTION_KEYS
 from hypotest.sources.networks import in_memory_objects as placeholders
 from hypotest.sources.networks.in_memory_objects import InMemoryObjects, get_function_name
 from hypotest.spec.conditions import STEP_KINDS
@@ -82,7 +83,7 @@ def build_plan(
         "hypotheses": {"placeholder": {"predict": "1 > 0"}},
         "show": {"measure": {"terms": [f"`{name}`" for name in measured], "measure": list(measures)}},
     }
-    text = json.dumps(_to_plan_value(values, "", objects), indent=0)
+    text = json.dumps(_to_plan_value(values, (), objects), indent=0)
     return replace(load_plan(PlanFile(Path("measure.yaml"), text.encode())), hypotheses={})
 
 
@@ -191,42 +192,55 @@ def _make_unique(name: str, taken_names: Collection[str]) -> str:
     return next(candidate for candidate in candidates if candidate not in taken_names)
 
 
-def _to_plan_value(value: Any, key: str, objects: InMemoryObjects, *, is_argument: bool = False) -> Any:
+def _to_plan_value(value: Any, path: tuple[str, ...], objects: InMemoryObjects) -> Any:
     """Return a value as plain dicts, lists and scalars, with placeholders for functions and vectors.
 
     Args:
         value: The value to convert.
-        key: The key under which the value stands. For the labelled values of a sweep, this is the key that is swept.
+        path: The keys that lead to it, such as `("conditions", "steered", "add")`.
         objects: Keeps the functions and vectors.
-        is_argument: Whether the value is inside the `options` of a user's function, which must be plain already.
     """
-    if isinstance(value, Mapping):
-        converted = {}
-        for inner_key, inner_value in value.items():
-            name = str(inner_key.item() if hasattr(inner_key, "item") else inner_key)
-            converted[name] = _to_plan_value(
-                inner_value,
-                key if key in _VECTOR_KEYS and hasattr(inner_value, "shape") else name,
-                objects,
-                is_argument=is_argument or ("options" in name.split(".") and key not in ("conditions", "splits")),
-            )
-        return converted
-    is_number_list = isinstance(value, list | tuple) and all(isinstance(item, int | float) for item in value)
-    if key in _VECTOR_KEYS and not is_argument and (hasattr(value, "shape") or is_number_list):
-        return objects.add_vector(value)
-    if isinstance(value, list | tuple | range) or (isinstance(value, set | frozenset) and not is_argument):
-        return [_to_plan_value(item, key, objects, is_argument=is_argument) for item in value]
+    keys_in_entry = path[2:]
+    is_swept = keys_in_entry[:1] == ("sweep",)
+    # This is the option that the value belongs to, such as "add" in `sweep: {add: {first: VALUE}}`.
+    key = next(iter(keys_in_entry[1 if is_swept else 0 :] or path[-1:]), "")
+    lists_members = is_swept and len(keys_in_entry) == 2
+    # The `options` of a user's function reach it as they are written, so they must be plain values already.
+    is_argument = key.partition(".")[0] == "options"
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    # A function would get a list in place of an array, so an array is converted only if it lists the values of a sweep.
-    if hasattr(value, "tolist") and (not is_argument or key.startswith("options.") or value.ndim == 0):
+    if lists_members and not isinstance(value, Mapping):
+        value = _label_members(value, key)
+    if isinstance(value, Mapping):
+        names = [str(name.item() if hasattr(name, "item") else name) for name in value]
+        items = zip(names, value.values(), strict=True)
+        return {name: _to_plan_value(item, (*path, name), objects) for name, item in items}
+    if key in _VECTOR_KEYS and keys_in_entry and not lists_members:
+        return objects.add_vector(value)
+    if isinstance(value, list | tuple | range) or (isinstance(value, set | frozenset) and not is_argument):
+        return [_to_plan_value(item, (*path, str(index)), objects) for index, item in enumerate(value)]
+    if hasattr(value, "tolist") and (lists_members or not is_argument or value.ndim == 0):
         return value.tolist()
-    if callable(value) and not is_argument and key not in ("layers", "among", "features"):
+    if callable(value) and key in FUNCTION_KEYS:
         return objects.add_function(value)
     if is_argument:
         remedy = "Bind other arguments to the function itself, with functools.partial."
     else:
         remedy = "Write layers by their names in module.named_modules(), and other values as numbers, texts or lists."
     raise InputError(f'"{key}" holds a value of type {type(value).__name__}.', remedy, code="invalid_value")
+
+
+def _label_members(values: Any, key: str) -> Any:
+    """Label the functions of a sweep by their names, and its vectors by their positions."""
+    if not isinstance(values, Iterable) or any(isinstance(item, str | os.PathLike) for item in values):
+        return values
+    if key in _VECTOR_KEYS:
+        return dict(enumerate(values))
+    if key not in FUNCTION_KEYS:
+        return values
+    members: dict[str, Any] = {}
+    for function in values:
+        members[_make_unique(get_function_name(function), members)] = function
+    return members

@@ -4,6 +4,7 @@ They are passed to the readers of a plan's `function` and `text` data. Unlike th
 their axes stay in their order, and their values are not scaled unless the options ask for it.
 """
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -67,6 +68,8 @@ def load_in_memory_dataset(
         if options.text:
             rows = [_to_rows(value, name, options) for name, value in examples.items()]
             are_prompts = bool(model and model.is_causal)
+            if are_prompts and not options.choices:
+                _reject_numbers_as_answers(itertools.chain(*rows), options)
             rows_by_split = dict(zip(splits, rows, strict=True))
             text_options = options if listed_clusters is None else replace(options, cluster=None)
             raw = read_text_rows(rows_by_split, "data", text_options, repository, are_prompts)
@@ -133,8 +136,9 @@ def _is_pair(value: Any) -> bool:
         return False
     inputs, labels = value
     are_sized = all(hasattr(item, "__len__") and not isinstance(item, str) for item in value)
-    is_labelled_example = isinstance(inputs, tuple) and isinstance(value, list)
-    return are_sized and not (isinstance(labels, Mapping | torch.utils.data.Dataset) or is_labelled_example)
+    # A list is a pair only if it starts with a batch, as the list that a DataLoader yields does.
+    starts_like_a_pair = isinstance(value, tuple) or hasattr(inputs, "__array__") or isinstance(inputs, Mapping)
+    return are_sized and starts_like_a_pair and not isinstance(labels, Mapping | torch.utils.data.Dataset)
 
 
 def _require_known_preprocessing(raw: RawDataset, options: DataOptions, is_normalization_given: bool) -> None:
@@ -173,7 +177,9 @@ def _with_clusters(raw: RawDataset, listed_clusters: Any) -> RawDataset:
 
 
 def _to_plain_value(entry: Any) -> Any:
-    return entry.tolist() if hasattr(entry, "tolist") else entry
+    if hasattr(entry, "tolist"):
+        return entry.tolist()
+    return list(entry) if isinstance(entry, tuple) else entry
 
 
 def _to_rows(value: Any, name: str, options: DataOptions) -> list[LocatedRow]:
@@ -190,7 +196,7 @@ def _to_rows(value: Any, name: str, options: DataOptions) -> list[LocatedRow]:
         raise InputError(f"{name} is of type {type(value).__name__}.", _TEXTS_REMEDY, code="not_a_table_of_texts")
     rows = []
     for number, row in enumerate(value, 1):
-        if isinstance(row, str):
+        if isinstance(row, str) or _is_conversation(row):
             row = {text_column: row}
         elif isinstance(row, tuple | list) and len(row) == 2:
             row = dict(zip((text_column, options.label or "label"), row, strict=True))
@@ -198,7 +204,7 @@ def _to_rows(value: Any, name: str, options: DataOptions) -> list[LocatedRow]:
             problem = f"{name}, row {number}: this is of type {type(row).__name__}, and neither a text nor a dict."
             raise InputError(problem, _TEXTS_REMEDY, code="not_a_table_of_texts")
         values = {str(key): _to_plain_value(entry) for key, entry in row.items()}
-        if isinstance(values.get(text_column), list):
+        if isinstance(values.get(text_column), list) and not _is_conversation(values[text_column]):
             problem = f'{name}, row {number}: "{text_column}" holds a list, and not a text.'
             remedy = "Pass the texts themselves. If they are tokenised already, leave out tokenizer=."
             raise InputError(problem, remedy, code="not_a_table_of_texts")
@@ -212,6 +218,25 @@ def _to_rows(value: Any, name: str, options: DataOptions) -> list[LocatedRow]:
             code="several_splits_in_data",
         )
     return rows
+
+
+def _reject_numbers_as_answers(rows: Iterable[LocatedRow], options: DataOptions) -> None:
+    """Raise `InputError` for an answer that is a whole number, which in memory could as well be the id of a token."""
+    for row in rows:
+        for column in [options.label] if options.label else ["label", "answer"]:
+            if isinstance(row.values.get(column), int):
+                raise InputError(
+                    f"{row.file}, row {row.line}: the answer is the number {row.values[column]}, which could be the id "
+                    "of a token or a text of digits.",
+                    "Pass the answers as texts. Convert ids with tokenizer.decode, and numbers with str. For the "
+                    "perplexity, pass the texts alone.",
+                    code="answer_not_text",
+                )
+
+
+def _is_conversation(entry: Any) -> bool:
+    """Return whether the entry is a list of messages, to which a chat template can be applied."""
+    return isinstance(entry, list) and all(isinstance(message, Mapping) for message in entry)
 
 
 def _to_records(columns: Mapping[Any, Any], name: str) -> list[dict[Any, Any]]:

@@ -150,4 +150,8 @@ def _require_usable_module(module: Any) -> None:
 
 
 def _to_vector(vector: Any) -> torch.Tensor:
-    return to_direction(vector if isinstance(vector, torch.Tensor) else np.asarray(vector), "the vector")
+    try:
+        values = vector if isinstance(vector, torch.Tensor) else np.asarray(vector)
+    except (ValueError, TypeError, RuntimeError):  # A list may hold lists of several lengths, or tensors on a GPU.
+        values = np.empty(1, dtype=object)
+    return to_direction(values, "the vector")

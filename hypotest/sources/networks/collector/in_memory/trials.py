@@ -8,6 +8,7 @@ import numpy as np
 
 from hypotest.lab.device import compute_settings
 from hypotest.lab.randomness import seed_global_generators
+from hypotest.metrics.result import without_uncertainty
 from hypotest.plan.design import Design
 from hypotest.plan.flaws import reject_unaccepted_flaws
 from hypotest.plan.schema import Plan
@@ -66,7 +67,7 @@ class InMemoryExperiment:
             InputError: For a mistake, and for a flaw that the plan does not accept.
         """
         design = self.design
-        with self._isolated():
+        with self._isolated(), without_uncertainty():
             inputs = InMemoryInputs(design, self._cache)
             _require_batch_for_adaptation(inputs)
             flaws = [*find_design_flaws(design), *inputs.flaws, *try_user_code(inputs)]

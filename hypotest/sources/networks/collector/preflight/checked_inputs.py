@@ -20,7 +20,7 @@ from hypotest.lab.models.inspection.tracing import find_norm_layers
 from hypotest.lab.models.network import Network, probe_indices
 from hypotest.lab.models.transformers import hash_model_config
 from hypotest.lab.randomness import make_generator
-from hypotest.lab.token_scores import get_scored_tokens
+from hypotest.lab.token_scores import get_prompts, get_scored_tokens
 from hypotest.lab.user_errors import report_user_errors
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, ResolvedHypothesis
@@ -218,7 +218,9 @@ class CheckedInputs(NetworkInputs):
         plan_steps = (step for condition in self.design.plan.conditions.values() for step in steps(condition))
         if any(isinstance(step, MatchFeatures) and step.source == name for step in plan_steps):
             network.require_features()
-        if any(get_scored_tokens(self._catalog.measure(cell), data) for cell in self._cells_by_model[name]):
+        # If the data has no prompts, the measure's own check refuses it afterwards.
+        scored_tokens = (get_scored_tokens(self._catalog.measure(cell), data) for cell in self._cells_by_model[name])
+        if get_prompts(data) and any(scored_tokens):
             network.require_causal()
         for cell in self._cells_by_model[name]:
             measure = self._catalog.measure(cell)
