@@ -67,8 +67,8 @@ def run_part(part: str, seconds: float, arguments: argparse.Namespace) -> list[R
             problem = f"It was stopped after {seconds:.0f} s. Run it alone with --only {part}."
         else:
             if status:
-                last_line = log_file.read_text(errors="replace").strip().rpartition("\n")[2]
-                problem = f"It ended with status {status} (see {log_file.name}). {last_line}"
+                last_lines = log_file.read_text(errors="replace").strip().splitlines()[-2:]
+                problem = f"It ended with status {status} (see {log_file.name}). {' '.join(last_lines)}"
     *complete_lines, _unfinished_line = results_file.read_text().split("\n")
     results = [json.loads(line) for line in complete_lines]
     if problem:
