@@ -58,7 +58,9 @@ CHECK = Interface("check", f"check {PLAN}", partial(hypotest.check, PLAN))
 REGISTER = Interface("register", f"register {PLAN}", partial(hypotest.register, PLAN))
 RUN = Interface("run", f"run {PLAN}", partial(hypotest.run, PLAN))
 VERIFY = Interface("verify", f"verify {PDF}", partial(hypotest.verify, PDF))
-REPRODUCE = Interface("reproduce", f"reproduce {PDF} --yes --out .", partial(hypotest.reproduce, PDF, yes=True, out="."))
+REPRODUCE = Interface(
+    "reproduce", f"reproduce {PDF} --yes --out .", partial(hypotest.reproduce, PDF, yes=True, out=".")
+)
 
 
 def prepare_table(scale: int) -> list[Interface]:

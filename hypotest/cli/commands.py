@@ -488,7 +488,7 @@ def main() -> None:
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "3000")
         os.environ.setdefault("KMP_BLOCKTIME", "0")
-    # Importing torch and ArviZ creates about a million long-lived objects. With Python's defaults, the garbage collector
+    # Importing torch and ArviZ creates about a million long-lived objects. By default, the garbage collector
     # spends seconds on scanning them again and again, and once more when the process exits.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
