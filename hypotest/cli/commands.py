@@ -118,7 +118,7 @@ def new(
 ) -> None:
     """Create a plan from a template, with comments and ready to run."""
     from hypotest import study
-    from hypotest.cli.results import show_new_plan
+    from hypotest.cli.new_plans import show_new_plan
 
     with _handle_errors():
         show_new_plan(study.new(name, template, results=results), is_drafted=results is not None)

@@ -1,6 +1,5 @@
-"""Print the results of commands: new plans, registrations, verdicts, exports and verifications."""
+"""Print the results of commands: registrations, verdicts, exports and verifications."""
 
-from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
@@ -8,7 +7,6 @@ from rich.text import Text
 from hypotest.analysis.effects import Effect
 from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.cli.console import make_console, print_warnings
-from hypotest.plan.reading.file import quote_for_shell
 from hypotest.reporting import claims, sentences
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.markup.inline import render_plain_text
@@ -26,18 +24,6 @@ _MAX_PROBLEMS = 8
 _MAX_WARNINGS = 5
 _OUTCOME_WIDTH = 9
 _STEP_NAME_WIDTH = 13
-
-
-def show_new_plan(path: Path, *, is_drafted: bool) -> None:
-    """Print where a new plan was written and what to do next. `is_drafted` means drafted from existing results."""
-    quoted = quote_for_shell(path)
-    if is_drafted:
-        make_console().print(
-            f"Wrote {path}. The results already exist, so its hypotheses will be retrospective.\n"
-            f"The plan lists the columns of your results. Fill in each ??? in it, then run:\n  hypotest check {quoted}"
-        )
-    else:
-        make_console().print(f"Wrote {path}. Edit it, then lock and run it:\n  hypotest run {quoted}")
 
 
 def show_registration(registration: Registration) -> None:
