@@ -239,7 +239,9 @@ def _signature(name: str, member: Any) -> str:
     for parameter in inspect.signature(member).parameters.values():
         if parameter.kind is parameter.KEYWORD_ONLY and "*" not in parameters:
             parameters.append("*")
-        if parameter.default is parameter.empty:
+        if parameter.kind is parameter.VAR_KEYWORD:
+            parameters.append(f"**{parameter.name}")
+        elif parameter.default is parameter.empty:
             parameters.append(parameter.name)
         else:
             # The default of a dataclass field that has a factory is shown as "...".

@@ -90,6 +90,16 @@ def test_each_form_of_texts_gives_the_scores_in_its_order(gpt2, data):
     close(result.scores, answer_log_probabilities(*gpt2))
 
 
+def test_a_condition_without_a_name_hides_no_column_and_can_be_the_reference_of_a_measure(gpt2):
+    model, tokenizer = gpt2
+    columns = {"text": PROMPTS, "other": [row["other"] for row in ROWS], "answer": ANSWERS}
+    restored = [{"text": "other"}, {"ablate": "patch", "from": "text", "layers": "transformer.h.2"}]
+    result = hypotest.measure(model, columns, restored, "log_probability", tokenizer=tokenizer)
+    close(result.scores, answer_log_probabilities(*gpt2))
+    divergence = {"measure": "divergence", "from": restored}
+    close(hypotest.measure(model, columns, measure=divergence, tokenizer=tokenizer).value, 0)
+
+
 def test_long_answers_choices_and_perplexity(gpt2):
     model, tokenizer = gpt2
     answers = [f" old{answer}" for answer in ANSWERS]

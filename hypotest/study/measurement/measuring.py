@@ -45,7 +45,7 @@ def measure(
             arrays, a `Dataset` or a `DataLoader`. Inputs are not normalised or rearranged. With a `tokenizer`, pass a
             pair `(texts, labels)`, a list of texts, a list of dicts or a data frame.
         condition: One step, such as `{"ablate": "zero", "layers": "fc1"}`, a list of steps, or a name from
-            `conditions`. Under `like`, and under the `from` of a patch, write a name or the other condition itself. By
+            `conditions`. Where `like` or `from` refers to another condition, write its name or the condition itself. By
             default, all of `conditions` are measured, or else the unchanged module.
         measure: The name of a measure, its keys as in `{"measure": "logit_difference", "against": "wrong"}`, your own
             function, or a list of these. The default is that of a plan, which is accuracy for classes.

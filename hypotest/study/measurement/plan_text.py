@@ -5,7 +5,7 @@ The plan is written as JSON, which is valid YAML. It shows each condition that i
 
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -61,9 +61,9 @@ def build_plan(
             'Write conditions={"intact": {}, "ablated": {...}}. Pass a list of steps as condition.',
             code="not_a_mapping",
         )
-    entries = _ConditionEntries(conditions or {})
+    entries = _ConditionEntries(conditions or {}, set(_find_references([condition, conditions, measure])))
     measured = list(conditions) if condition is None and conditions else [entries.add(condition)]
-    measures = _name_measures(measure)
+    measures = {name: entries.name_references(entry, ["from"]) for name, entry in _name_measures(measure).items()}
     values = {
         "format": 1,
         "data": _build_data_section(objects),
@@ -110,9 +110,14 @@ class _ConditionEntries:
 
     In a plan, one condition refers to another only by name. A condition that the caller writes in place, in a list of
     steps or under `like` or `from`, therefore gets an entry of its own.
+
+    Args:
+        named_conditions: The conditions that the caller has named.
+        references: The names to which anything refers. No new entry gets such a name, which may be that of a column.
     """
 
-    def __init__(self, named_conditions: Mapping[str, Any]) -> None:
+    def __init__(self, named_conditions: Mapping[str, Any], references: Collection[str]) -> None:
+        self._references = references
         self.by_name: dict[str, Any] = dict.fromkeys(named_conditions)  # The caller's names are reserved first.
         self._given_names = list(map(str, named_conditions))
         for name, condition in named_conditions.items():
@@ -127,7 +132,7 @@ class _ConditionEntries:
                     remedy = suggest_known_names(condition, "condition", self._given_names, "The given")
                 raise InputError(f'there is no condition "{condition}".', remedy, code="unknown_condition")
             return condition
-        name = _make_unique(_name_condition(condition), self.by_name)
+        name = _make_unique(_name_condition(condition), (*self.by_name, *self._references))
         self.by_name[name] = None
         self.by_name[name] = self._to_entry(condition)
         return name
@@ -152,10 +157,26 @@ class _ConditionEntries:
         ):
             problem = f"a condition has the keys {format_list(entry)}, which seem to be the names of conditions."
             raise InputError(problem, "Pass conditions with their names as conditions=.", code="unknown_key")
-        for key in ("like", "from") if entry.get("ablate") == "patch" else ("like",):
-            if isinstance(entry.get(key), Mapping | list | tuple):
-                entry[key] = self.add(entry[key])
-        return entry
+        return self.name_references(entry, ["like", "from"] if entry.get("ablate") == "patch" else ["like"])
+
+    def name_references(self, entry: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+        """Return the entry with each condition that is written in place under one of `keys` replaced by a name."""
+        return {
+            key: self.add(value) if key in keys and isinstance(value, Mapping | list | tuple) else value
+            for key, value in entry.items()
+        }
+
+
+def _find_references(value: Any, is_reference: bool = False) -> Iterator[str]:
+    """Yield the texts under every key `from` and `like` in nested dicts and lists, including those of sweeps."""
+    if isinstance(value, str) and is_reference:
+        yield strip_sweep_label(value)
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _find_references(item, is_reference or key in ("from", "like"))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _find_references(item, is_reference)
 
 
 def _name_condition(condition: Any) -> str:
