@@ -1,6 +1,5 @@
 """Print the results of commands: registrations, verdicts, exports and verifications."""
 
-
 from rich.console import Console
 from rich.text import Text
 
