@@ -290,8 +290,8 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
     # `signs` is set if the plan's test is the sign test.
     if any(comparison.signs for comparison in hypothesis.comparisons):
         yield "from a sign test"
-    # `links` are a comparison's one-sided tests.
-    elif any(comparison.links and has_equal_differences(comparison) for comparison in hypothesis.comparisons):
+    # `links` are a comparison's one-sided tests. The p-value is that of the deciding comparison.
+    elif (deciding := hypothesis.comparisons[hypothesis.deciding]).links and has_equal_differences(deciding):
         yield "from a test for differences that are all equal"
     if any(comparison.bias for comparison in hypothesis.comparisons):
         yield "adjusted for the bias of the calibration error"

@@ -156,7 +156,7 @@ def test_numbers_in_a_csv_file_are_indices_unless_they_could_be_words(tmp_path):
         prepared(write(tmp_path, {"c": conditions["at1"] | {"position": {"column": "digit"}}}, **entries))
 
 
-@pytest.mark.parametrize("lengths", ["equal", "different"])
+@pytest.mark.parametrize("lengths", [pytest.param("equal", marks=pytest.mark.slow), "different"])
 def test_a_grid_has_every_layer_and_position_and_zeros_where_nothing_depends_on_them(tmp_path, lengths):
     plain = ByHand(tmp_path, "gpt2")
     write_rows(tmp_path, listed := rows(36)[::3] if lengths == "equal" else rows(12))
@@ -200,6 +200,7 @@ def test_a_grid_runs_the_earlier_layers_once(tmp_path, monkeypatch):
     assert sum(full_batches) <= 7 * (3 + 2 + 1) + 2 * 3
 
 
+@pytest.mark.slow
 def test_the_positions_of_a_vit_are_its_patches(tmp_path):
     model, _ = tiny(tmp_path, "vit")
     images, labels = (torch.from_numpy(part) for part in read_digits()[1])
