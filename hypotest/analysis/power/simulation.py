@@ -131,8 +131,11 @@ def _sample_examples_at_looks(
 ) -> Iterator[SampleSummary]:
     """Yield one network's sample at each look over examples. `sizes` are the numbers of examples at the looks."""
     noise = effect.run_noise[0]
-    if effect.example_component:  # A pilot gives the standard error on the whole split.
-        noise = NoiseModel(float(effect.example_component.standard_errors) * math.sqrt(split_size))
+    if effect.example_component:
+        # A pilot gives the noise on the whole split that all its networks share, and the noise between its seeds. A
+        # single network's examples have the first, and at most all of the second.
+        standard_error = math.hypot(float(effect.example_component.standard_errors), noise.std)
+        noise = NoiseModel(standard_error * math.sqrt(split_size))
     samples = draws.samples_at_looks(dataclasses.replace(effect, run_noise=(noise,), example_component=None), [sizes])
     for size, sample in zip(sizes, samples, strict=True):
         rare = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance else None
