@@ -87,7 +87,8 @@ def get_token_scores(
 ) -> TokenScores:
     """Return a model's scores on a split, computing them unless they are cached."""
     compute_token_scores([model], split, scored, on_progress)
-    return TokenScores(*model.token_scores[split, scored].unbind(-1))
+    scores = model.token_scores[split, scored]
+    return TokenScores(log_probabilities=scores[..., 0], is_most_likely=scores[..., 1])
 
 
 def score_choices(

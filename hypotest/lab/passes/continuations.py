@@ -92,5 +92,6 @@ def edit_prompt_only(
     """Apply a hook to the activations of the prompt, and leave those of the appended tokens as they are."""
     # A site with token positions has three axes: the examples, the channels and the tokens.
     (token_axis,) = {0, 1, 2} - {layout.batch_axis, layout.channel_axis}
-    prompt, appended = tensor.split([tensor.shape[token_axis] - num_appended, num_appended], token_axis)
+    length = tensor.shape[token_axis] - num_appended
+    prompt, appended = tensor.narrow(token_axis, 0, length), tensor.narrow(token_axis, length, num_appended)
     return torch.cat([hook(prompt, layout, call_number), appended], token_axis)
