@@ -72,7 +72,10 @@ def validate_answers_for_cell(
 
 
 def _acts_only_on_last_token(step: Step) -> bool:
-    """Return whether a step names only the last token. The members of a sweep may, so that its grid is complete."""
+    """Return whether a step acts only on the last token.
+
+    Members of a sweep are exempt, so that a sweep over positions can cover them all.
+    """
     sites = step.site_selection if isinstance(step, DirectionStep) else step
     return isinstance(sites, ResolvedAblation) and sites.token_positions == (-1,) and not sites.is_sweep_member
 

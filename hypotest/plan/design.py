@@ -18,8 +18,8 @@ from hypotest.plan.schema import Hypothesis, Plan
 from hypotest.spec.analysis import OneSidedTest, Relation, SamplingUnit, TaskRule, one_sided_tests_for
 from hypotest.spec.notes import Note
 
-SeedBudget = Mapping[Cell, int | tuple[int, ...]]
-"""The seeds to measure for each cell: either the number of its first seeds, or the seeds themselves.
+TrialBudget = Mapping[Cell, int | tuple[int, ...]]
+"""The trials to collect for each cell: either the number of its first seeds, or the seeds themselves.
 
 Under looks over examples, a cell has one seed. The number is then the size of the look up to which it is scored.
 """
@@ -331,7 +331,7 @@ class Design:
     hypotheses: tuple[ResolvedHypothesis, ...]
     controls: dict[str, tuple[Comparison, ...]]
     shows: dict[str, tuple[ShownSeries, ...]]
-    seed_budget: SeedBudget | None = None
+    seed_budget: TrialBudget | None = None
     look_size: int | None = None
 
     @cached_property

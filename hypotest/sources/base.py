@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, SeedBudget
+from hypotest.plan.design import Design, TrialBudget
 from hypotest.registration.entries import PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
@@ -108,7 +108,7 @@ class PreparedPlan(ABC):
         For a plan with looks, the estimate is an upper bound.
         """
 
-    def remaining_work(self, seed_budget: SeedBudget) -> int:
+    def remaining_work(self, seed_budget: TrialBudget) -> int:
         """Return the work that `collect_trials` still has to do for this budget, in a unit of the source's choice."""
         return 0
 
@@ -134,7 +134,7 @@ class PreparedPlan(ABC):
         """
 
     @abstractmethod
-    def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> "Measurements":
+    def collect_trials(self, run: RunEntry, seed_budget: TrialBudget | None) -> "Measurements":
         """Execute or read the plan's trials.
 
         Args:

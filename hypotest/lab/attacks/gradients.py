@@ -19,7 +19,7 @@ class LossAndGradient(NamedTuple):
     """Zero for an image whose gradient is not finite, and wherever the network is not differentiable."""
 
 
-def per_example_loss(logits: torch.Tensor, labels: torch.Tensor, loss_name: str = "cross_entropy") -> torch.Tensor:
+def attack_objective(logits: torch.Tensor, labels: torch.Tensor, loss_name: str = "cross_entropy") -> torch.Tensor:
     """Return each example's loss, for an attack to maximise.
 
     For "cw_margin" (Carlini and Wagner), the loss is the largest other logit minus the label's logit.

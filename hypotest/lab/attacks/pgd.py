@@ -8,11 +8,11 @@ import torch
 
 from hypotest.lab.attacks.gradients import (
     Classify,
+    attack_objective,
     broadcast_per_example,
     compute_input_gradient,
     linf_norm,
     normalize_per_example,
-    per_example_loss,
 )
 from hypotest.lab.attacks.transfer import diversify_inputs, smooth_gradient
 from hypotest.lab.randomness import draw_per_example
@@ -156,7 +156,7 @@ class _PgdSearch:
         """Return each image's loss, and whether the attack has succeeded on that image."""
         if self._target_type is not CLASS_TARGETS:  # There is no point at which such an attack is finished.
             return self._target_type.example_losses(logits, self._labels), torch.zeros_like(self.succeeded)
-        loss = per_example_loss(logits, self._labels, self._attack.loss)
+        loss = attack_objective(logits, self._labels, self._attack.loss)
         predicts_label = logits.argmax(1) == self._labels
         is_targeted = bool(self._attack.towards)
         return (-loss, predicts_label) if is_targeted else (loss, ~predicts_label)

@@ -12,10 +12,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from hypotest.lab.attacks.gradients import (
     Classify,
     LossAndGradient,
+    attack_objective,
     compute_input_gradient,
     linf_norm,
     normalize_per_example,
-    per_example_loss,
 )
 from hypotest.lab.attacks.pgd import run_pgd
 from hypotest.lab.data.dataset import ProgressCallback
@@ -106,4 +106,4 @@ def compute_ligs_penalty(
 def _compute_loss_gradient(
     classify: Classify, pixels: torch.Tensor, labels: torch.Tensor, create_graph: bool = False
 ) -> LossAndGradient:
-    return compute_input_gradient(lambda inputs: per_example_loss(classify(inputs), labels), pixels, create_graph)
+    return compute_input_gradient(lambda inputs: attack_objective(classify(inputs), labels), pixels, create_graph)

@@ -28,7 +28,7 @@ class TargetType(ABC):
     """
 
     name: ClassVar[TargetTypeName]
-    usual_names: ClassVar[tuple[str, ...]] = LABEL_NAMES
+    usual_column_names: ClassVar[tuple[str, ...]] = LABEL_NAMES
     """The names by which the array, column or key that holds the targets is recognised."""
     is_per_pixel: ClassVar[bool] = False
     """Whether every pixel has a target.

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from hypotest.lab.attacks.gradients import per_example_loss
+from hypotest.lab.attacks.gradients import attack_objective
 from hypotest.lab.data.labels import encode_labels, to_python_label
 from hypotest.lab.models.inspection.outputs import LogitExtractor, OutputExtractor
 from hypotest.lab.models.inspection.tracing import ForwardTrace
@@ -41,4 +41,4 @@ class ClassTargets(TargetType):
         return functional.cross_entropy(outputs, targets)
 
     def example_losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        return per_example_loss(outputs, targets)
+        return attack_objective(outputs, targets)

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
-from hypotest.lab.attacks.gradients import per_example_loss
+from hypotest.lab.attacks.gradients import attack_objective
 from hypotest.lab.data.masks import IGNORED, MASK_NAMES, compact_mask, list_masks, prepare_masks
 from hypotest.lab.data.raw import RawSplit
 from hypotest.lab.data.split_names import LABEL_NAMES
@@ -22,7 +22,7 @@ class MaskTargets(TargetType):
     """The targets have the shape (examples, height, width), and the logits (examples, classes, height, width)."""
 
     name = "masks"
-    usual_names = (*MASK_NAMES, *LABEL_NAMES)
+    usual_column_names = (*MASK_NAMES, *LABEL_NAMES)
     is_per_pixel = True
 
     def compact(self, target: Any) -> Any:
@@ -52,8 +52,9 @@ class MaskTargets(TargetType):
     def example_losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Return the mean cross-entropy of each image's labelled pixels, or 0 if it has none."""
         is_labelled = targets != IGNORED
-        # This equals the cross-entropy, but its gradient does not round to zero where the network is confident.
-        losses = functional.softplus(per_example_loss(outputs, targets.clamp_min(0)))
+        # `attack_objective` is log((1 - p) / p), so its softplus is the cross-entropy. Computed in this way, its
+        # gradient does not round to zero where the network is confident.
+        losses = functional.softplus(attack_objective(outputs, targets.clamp_min(0)))
         return (losses * is_labelled).sum((1, 2)) / is_labelled.sum((1, 2)).clamp_min(1)
 
 

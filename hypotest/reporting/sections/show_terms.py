@@ -87,6 +87,8 @@ def group_into_terms(
         (_, first), (_, last) = pairs[0], pairs[-1]
         # A series' value is a weighted sum of cells, plus a constant.
         cells = list(first.value.weights)
+        # `task_scale` says how a measure is made comparable between tasks, such as "log". It is "none" for raw values,
+        # and None if the plan does not say.
         scales = {cell.measure: catalog.task_scale(cell.measure) for cell in cells}
         measure = format_list(name_scaled_measure(name, scale) for name, scale in scales.items())
         is_rescaled = not set(scales.values()) <= {None, "none"}

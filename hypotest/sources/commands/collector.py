@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, SeedBudget
+from hypotest.plan.design import Design, TrialBudget
 from hypotest.plan.pilots import to_pilot_plan
 from hypotest.registration.entries import LockEntry, MisnamingEntry, PlanVersion, RunEntry
 from hypotest.registration.inputs import InputKey, TrialDigest
@@ -107,12 +107,12 @@ class PreparedCommands(ExecutablePlan):
             kind="pilot" if self.version.kind == "draft" else "run", version=version_hash, unrecorded_trials=seen_trials
         )
 
-    def remaining_work(self, seed_budget: SeedBudget) -> int:
+    def remaining_work(self, seed_budget: TrialBudget) -> int:
         """Return the number of runs that have not finished."""
         trials = dataclasses.replace(self.design, seed_budget=seed_budget).trials()
         return sum(not self.commands.find_finished(job) for job in {Job(cell.model, seed) for cell, seed in trials})
 
-    def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, seed_budget: TrialBudget | None) -> Measurements:
         """Run the commands that have not finished, and read the results. Missing trials are listed with their cause.
 
         At an interim analysis, the seed budget limits which seeds run. If it is None, all seeds run.

@@ -565,7 +565,7 @@ class NetworkCatalog(Catalog):
         if isinstance(step, ExtraDataStep):
             step = step.with_data_hash(self.data_hash)
         if isinstance(step, MatchableStep):
-            step = step.without_spelling()
+            step = step.canonical_form()
         if isinstance(step, ResolvedAblation) and step.patch_from_steps:
             # Activation patching takes its activations from another condition, whose steps need the same treatment.
             step = step.with_patch_from_steps(steps(self.condition_key(step.patch_from_steps)))

@@ -48,7 +48,7 @@ class ResolvedAblation(Ablate):
     circuit: Circuit | None = None
     """If the plan wrote `keep_only`, the heads that are kept. `heads` then lists the others."""
     is_sweep_member: bool = False
-    """Whether the ablation is a member of a sweep, which may include sites that the outputs do not depend on."""
+    """Whether the ablation is a member of a sweep. If so, it is not an error for it to leave the outputs unchanged."""
 
     is_user_facing: ClassVar[bool] = False  # A plan cannot use this class directly.
 
@@ -70,7 +70,7 @@ class ResolvedAblation(Ablate):
         """For a matched control, the ablation that it matches. Otherwise this ablation itself."""
         return replace(self, matched_control_draws=())
 
-    def without_spelling(self) -> Self:
+    def canonical_form(self) -> Self:
         """Return a copy that is equal for ablations that do the same, whether written singly, as a sweep or circuit."""
         return replace(self, is_sweep_member=False, circuit=self.circuit if self.matched_control_draws else None)
 

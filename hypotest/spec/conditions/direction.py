@@ -130,9 +130,9 @@ class DirectionStep(ExtraDataStep):
     @property
     def underlying_ablation(self) -> Self:
         """For a matched control, the step that it matches. Otherwise this step itself."""
-        return replace(self.without_spelling(), is_matched_control=False)
+        return replace(self.canonical_form(), is_matched_control=False)
 
-    def without_spelling(self) -> Self:
+    def canonical_form(self) -> Self:
         """Return a copy that is equal for steps that do the same, whether written singly or as a sweep."""
         return replace(self, is_sweep_member=False)
 

@@ -85,7 +85,7 @@ class Measure(Kind):
 
     Such a measure is about robustness, so the accuracy on unperturbed images is recorded with it.
     """
-    has_sample_limits: ClassVar[bool] = False
+    stores_sample_limits: ClassVar[bool] = False
     """Whether `hypotest.metrics.SampleLimits` are stored with the value, for the analysis of sampled examples."""
     recorded_breakdown: ClassVar[Literal["bins", "layers"] | None] = None
     """The detailed results that are stored with the value for a figure: one per confidence bin, or one per layer."""

@@ -23,7 +23,7 @@ class ClassMetric(Measure):
     is_random = False
     uses_class_outputs = True
     reads_outputs = True
-    has_sample_limits = True  # Each trial also stores the numbers that the allowance for rare examples needs.
+    stores_sample_limits = True  # The size of the rarest class limits the evidence, so each trial stores it.
 
     @property
     def treats_outputs_as_logits(self) -> bool:

@@ -33,7 +33,7 @@ class Iou(Measure):
     treats_outputs_as_logits = False
     reads_outputs = True
     scores_examples_independently = True  # Each image's pixels are counted as soon as its outputs are known.
-    has_sample_limits = True
+    stores_sample_limits = True
     allows_any_blocks = True
 
     def __post_init__(self) -> None:

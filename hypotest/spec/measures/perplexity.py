@@ -17,7 +17,7 @@ class Perplexity(Measure):
     is_mean_of_scores = False
     is_random = False
     treats_outputs_as_logits = True
-    has_sample_limits = True  # A few long texts can outweigh the rest, so their effective number is stored.
+    stores_sample_limits = True  # A few long texts can outweigh the rest, so their effective number is stored.
 
     def describe(self) -> str:
         return (

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from hypotest.files import file_lock, get_cache_folder, write_atomically
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, SeedBudget
+from hypotest.plan.design import Design, TrialBudget
 from hypotest.plan.schema import Plan
 from hypotest.registration.entries import InputDigests
 from hypotest.registration.lock import Lock
@@ -149,7 +149,7 @@ def make_runs(
     return RerunResult(measurements, prepared.run_counts(), notes)
 
 
-def _reported_budget(report: VerifiedReport, seeds: SeedsByCell) -> SeedBudget:
+def _reported_budget(report: VerifiedReport, seeds: SeedsByCell) -> TrialBudget:
     """Return the budget for these seeds. Under looks over examples, each cell is scored as far as in the report."""
     if not report.judged.design.looks_count_examples:
         return seeds

@@ -193,11 +193,11 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
         for row, item in enumerate(items, 1):
             # `options.image` and `options.label` are the keys of the input and the label, if the plan names them.
             if isinstance(item, Mapping) and TOKENS_KEY in item and not options.image:
-                label = _get_field(item, options.label, target_type.usual_names, "label", location)
+                label = _get_field(item, options.label, target_type.usual_column_names, "label", location)
                 image: Any = {key: item[key] for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in item}
             elif isinstance(item, Mapping):
                 image = _get_field(item, options.image, IMAGE_NAMES, "image", location)
-                label = _get_field(item, options.label, target_type.usual_names, "label", location)
+                label = _get_field(item, options.label, target_type.usual_column_names, "label", location)
             elif isinstance(item, tuple | list) and len(item) >= 2:
                 image, label = item[:2]
             else:

@@ -65,7 +65,7 @@ def read_numpy(tree: FileTree, names: list[TreePath], options: DataOptions) -> R
         # Arrays without a split, such as x and y, are the training split if they come with x_test.
         arrays = [array._replace(split=array.split or "train") for array in arrays]
     target_type = get_target_type(options.targets)
-    label_names = target_type.usual_names
+    label_names = target_type.usual_column_names
     labelled_splits = {array.split for array in _match_arrays(arrays, options.label, label_names)}
     splits, notes = choose_splits(labelled_splits, tree.path, options)
     image_arrays = [_find_single_array(tree, arrays, split, options.image, IMAGE_NAMES, "image") for split in splits]

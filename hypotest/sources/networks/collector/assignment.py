@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from hypotest.plan.design import SeedBudget
+from hypotest.plan.design import TrialBudget
 from hypotest.registration.entries import InputDigests, PlanVersion
 from hypotest.runner.executors.assignment import Assignment, Job
 from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder
@@ -42,7 +42,7 @@ class NetworkAssignment(Assignment):
     initial_weights: dict[str, InitialWeights]
     command_checkpoints: dict[tuple[str, int], CommandCheckpoint]
     setup: RecorderSetup
-    seed_budget: SeedBudget | None
+    seed_budget: TrialBudget | None
     device: str
 
     @property

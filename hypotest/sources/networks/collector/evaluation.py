@@ -29,7 +29,7 @@ from hypotest.lab.models.network import Network
 from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.substitutions import NormStatistics
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import ALL_EXAMPLES, Design, SeedBudget
+from hypotest.plan.design import ALL_EXAMPLES, Design, TrialBudget
 from hypotest.runner.executors.assignment import Job
 from hypotest.runner.store import compute_store_key
 from hypotest.sources.networks.catalog import CLEAN_ACCURACY_PREFIX, get_network_catalog, list_networks
@@ -127,7 +127,7 @@ class NetworkEvaluation:
         cells: Sequence[Cell],
         inputs: NetworkInputs,
         store: TensorStore,
-        budget: SeedBudget | None = None,
+        budget: TrialBudget | None = None,
     ) -> None:
         self.model = model
         self.seed = seed
@@ -263,7 +263,7 @@ class NetworkEvaluation:
                 text = f'Model "{strip_sweep_label(self.model)}" is measured more slowly than it could be. {reason}'
                 progress.warn(Note(reason.code, text))
 
-    def _divide_splits(self, budget: SeedBudget) -> None:
+    def _divide_splits(self, budget: TrialBudget) -> None:
         """Fill in `_split_parts` and `budget`. A clean accuracy is scored on the same examples as its cell."""
         for cell in self.cells:
             split, has_parts = self._catalog.measure(cell).split, self._catalog.can_be_scored_in_parts(cell)

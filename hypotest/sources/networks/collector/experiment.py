@@ -9,7 +9,7 @@ import torch
 
 from hypotest.lab.device import compute_settings, describe_device, deterministic_mode
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, SeedBudget
+from hypotest.plan.design import Design, TrialBudget
 from hypotest.registration.entries import PlanVersion
 from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors import slurm
@@ -92,7 +92,7 @@ class Experiment:
         )
         return {(cell, evaluation.seed): evaluation.trials[cell].version_hash for evaluation, cell in finished}
 
-    def remaining_cost(self, seed_budget: SeedBudget | None = None) -> int:
+    def remaining_cost(self, seed_budget: TrialBudget | None = None) -> int:
         """Return the remaining work in forward passes of one image, for a budget or else for the current one."""
         if seed_budget:
             return self._cost_of(self._build_evaluations(dataclasses.replace(self._design, seed_budget=seed_budget)))
@@ -102,7 +102,7 @@ class Experiment:
         self,
         version_hash: str,
         run_hash: str,
-        seed_budget: SeedBudget | None,
+        seed_budget: TrialBudget | None,
         listener: ProgressListener,
         execution: ExecutionOptions,
     ) -> Measurements:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from hypotest.lab.device import choose_device, deterministic_mode
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, SeedBudget
+from hypotest.plan.design import Design, TrialBudget
 from hypotest.plan.pilots import to_pilot_plan
 from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry
 from hypotest.registration.inputs import InputKey
@@ -212,7 +212,7 @@ class PreparedNetworks(ExecutablePlan):
             work, trials_stored=len(self.experiment.stored_trials()), images=remaining_forward_passes
         )
 
-    def remaining_work(self, seed_budget: SeedBudget) -> int:
+    def remaining_work(self, seed_budget: TrialBudget) -> int:
         """Return the number of unfinished training commands if the plan has any, and otherwise of forward passes."""
         jobs = list_command_jobs(dataclasses.replace(self.design, seed_budget=seed_budget))
         if jobs and not self.design.looks_count_examples:
@@ -265,7 +265,7 @@ class PreparedNetworks(ExecutablePlan):
             run, unrecorded_trials=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen_trials))
         )
 
-    def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, seed_budget: TrialBudget | None) -> Measurements:
         assert self.workspace.execution
         return self.experiment.run(
             run.version,

@@ -170,7 +170,7 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
         measure = inputs.catalog.measure(cell)
         # A breakdown is a measure's result by confidence bin or by layer. Sample limits are the numbers that the
         # analysis needs beyond the block sums, for example for the allowance for rare examples.
-        has_own_details = measure.recorded_breakdown or measure.has_sample_limits
+        has_own_details = measure.recorded_breakdown or measure.stores_sample_limits
         has_custom_step = any(step.is_custom for step in inputs.catalog.steps(cell))
         # If `cell` tests robustness, `clean_cell` measures the accuracy without its attack or corruption.
         clean_cell = inputs.catalog.clean_accuracy_cell(cell)

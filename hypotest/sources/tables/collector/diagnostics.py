@@ -17,7 +17,7 @@ from hypotest.sources.tables.collector.layout import TableLayout
 from hypotest.sources.tables.collector.repeats import is_run_metadata
 from hypotest.sources.tables.collector.spelling import name_key
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import LINE_COLUMN, LINES_PER_FILE, TASK_GROUP_PREFIX, Sheet, fold_text
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN, LINES_PER_FILE, TASK_GROUP_PREFIX, Sheet, normalize_text
 from hypotest.spec.errors import suggest_choices
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
@@ -82,8 +82,9 @@ def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
     for model in sorted(design.models):
         if catalog.seeds_are_declared(model):
             continue
-        # The key None stands for every model, in a table without a model column.
+        # With tasks, the design calls a model `model[task]`, whereas the table has the task in another column.
         name_in_table = strip_sweep_label(model) if catalog.task_of(model) else model
+        # The key None stands for every model, in a table without a model column.
         lost_seeds = (filtered_by_model[None] | filtered_by_model[name_key(name_in_table)]) - {*catalog.seeds(model)}
         if lost_seeds:
             descriptions.append(f'{format_list(sorted(lost_seeds), 8)} of "{model}"')
@@ -200,7 +201,7 @@ def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_
 
     def bare_name(name: str, role: str) -> str:
         task = design.catalog.task_of(name) if role == "model" else None
-        if task:  # The table's own name for the model ends where the task's label begins.
+        if task:  # With tasks, the design calls a model `model[task]`. The two parts are cleaned separately.
             return member_name(_strip_decoration(strip_sweep_label(name)), _strip_decoration(task))
         return _strip_decoration(name)
 
@@ -234,7 +235,7 @@ def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_
 
 def _strip_decoration(name: str) -> str:
     """Remove HTML tags, LaTeX commands and invisible characters from a name, and punctuation from its ends."""
-    bare = re.sub(r"</?\w[^<>]*>|\\[A-Za-z]+|[\\{}$*`\u200b-\u200f\u2060]", "", fold_text(name))
+    bare = re.sub(r"</?\w[^<>]*>|\\[A-Za-z]+|[\\{}$*`\u200b-\u200f\u2060]", "", normalize_text(name))
     return bare.strip(" .,;:!?'\"_~^†‡")
 
 
@@ -285,7 +286,7 @@ def find_non_run_rows(
                 f"The row on {sheet.describe_line(summaries[LINE_COLUMN].min())} seems to summarise other rows, "
                 "but would count as a run.",
                 f'Remove the row. Or, if "{header}" numbers the runs, add seed: "{header}" under "table".',
-                "mixed_repeats",
+                "mixed_repeats",  # This is the code for any rows that would count as repeated runs but are not.
                 unique_cells(summaries),
                 where=("table",),
             )

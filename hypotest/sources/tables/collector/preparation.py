@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import SeedBudget
+from hypotest.plan.design import TrialBudget
 from hypotest.plan.patterns import FileMatch
 from hypotest.plan.predictions.resolution import DesignTooLargeError, resolve_design
 from hypotest.plan.task_scales import find_unequal_task_levels
@@ -126,7 +126,7 @@ class PreparedTable(PreparedPlan):
             unrecorded_trials=tuple(unrecorded_trials),
         )
 
-    def collect_trials(self, run: RunEntry, seed_budget: SeedBudget | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, seed_budget: TrialBudget | None) -> Measurements:
         assert self.table
         measurements = self.table.measurements
         return dataclasses.replace(

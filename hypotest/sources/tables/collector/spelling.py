@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Iterable
 from hypotest.plan.names import member_name
 from hypotest.plan.numbers import try_parse_number
 from hypotest.sources.tables.catalog import label_of
-from hypotest.sources.tables.formats.sheets import Sheet, fold_text
+from hypotest.sources.tables.formats.sheets import Sheet, normalize_text
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.tables import ExcludedValues, TableOptions
@@ -34,7 +34,7 @@ def strip_markup(name: str) -> str:
 
 def text_key(text: str) -> str:
     """Return a key for comparing text, which is equal for `Finished`, `finished.` and `**finished**`."""
-    return re.sub(r"(?<=[^\W\d])\.$", "", fold_text(strip_markup(text)))
+    return re.sub(r"(?<=[^\W\d])\.$", "", normalize_text(strip_markup(text)))
 
 
 def value_key(text: str) -> Hashable:
@@ -65,7 +65,7 @@ def apply_where_filter(sheet: Sheet, table: TableOptions, name: str, values: Ite
 def name_key(name: str) -> tuple[str, Hashable]:
     """Return comparison keys for a name's family and for its label. The second is None if the name has no label."""
     family = strip_sweep_label(name)
-    return fold_text(family), None if family == name else tuple(map(value_key, label_of(name).split(",")))
+    return normalize_text(family), None if family == name else tuple(map(value_key, label_of(name).split(",")))
 
 
 def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str]) -> dict[str, str]:

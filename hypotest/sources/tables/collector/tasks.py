@@ -14,7 +14,7 @@ from hypotest.plan.predictions.mentions import find_mentioned_names
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.catalog import label_of, models_on_tasks
 from hypotest.sources.tables.formats import numerals
-from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet, fold_text
+from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet, normalize_text
 from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
 from hypotest.spec.notes import Note
 from hypotest.spec.tables import has_word, is_task_column
@@ -31,10 +31,10 @@ class BenchmarkModels(NamedTuple):
 
 def name_models_by_task(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Replace the method in the column "model" by `method[task]`. A row that lacks either gets an empty name."""
-    plan_methods = set(map(fold_text, _methods_in_plan(plan)))
+    plan_methods = set(map(normalize_text, _methods_in_plan(plan)))
     for method in rows["model"].unique(maintain_order=True):
         family = strip_sweep_label(method)
-        if family != method and fold_text(family) in plan_methods:
+        if family != method and normalize_text(family) in plan_methods:
             raise sheet.error_at_line(
                 rows.filter(model=method)[LINE_COLUMN][0],
                 f'the model "{method}" has a label in square brackets, but with "task" the label is the task.',

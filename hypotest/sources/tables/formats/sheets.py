@@ -209,14 +209,14 @@ def is_index_header(header: str) -> bool:
     return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", header))
 
 
-def fold_text(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Normalise the Unicode form, case and whitespace of a text."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def header_key(text: str) -> str:
     """Return a key for comparing headers, which ignores case and treats spaces, `_` and `-` alike."""
-    return re.sub(r"[\s_-]+", " ", fold_text(text)).strip()
+    return re.sub(r"[\s_-]+", " ", normalize_text(text)).strip()
 
 
 def strip_blanks(data: pl.DataFrame) -> pl.DataFrame:

@@ -20,7 +20,7 @@ from hypotest.plan.patterns import FileMatch, match_captures
 from hypotest.sources.tables.formats.archives import Archive
 from hypotest.sources.tables.formats.delimited import read_delimited
 from hypotest.sources.tables.formats.numerals import is_spreadsheet_error
-from hypotest.sources.tables.formats.sheets import NoRowsError, ReadOptions, Sheet, fold_text
+from hypotest.sources.tables.formats.sheets import NoRowsError, ReadOptions, Sheet, normalize_text
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list
 
@@ -108,7 +108,9 @@ def _select_worksheets(file: FileMatch, names: list[str], options: ReadOptions) 
     """Return the worksheets that the `sheet` option selects, each with the values that its pattern captured."""
     assert options.sheet
     # First look for that very name, ignoring case and spacing. If there is none, treat it as a pattern.
-    selected: dict[str, dict[str, str]] = {name: {} for name in names if fold_text(name) == fold_text(options.sheet)}
+    selected: dict[str, dict[str, str]] = {
+        name: {} for name in names if normalize_text(name) == normalize_text(options.sheet)
+    }
     if not selected:
         selected = match_captures(options.sheet, names, is_mentioned_in_plan=options.matches)
     if selected:
