@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_leaves
 
 from hypotest.lab import passes
 from hypotest.lab.attacks.pgd import run_pgd
-from hypotest.lab.conditions import apply_condition
 from hypotest.lab.conditions import swap as swaps
 from hypotest.lab.conditions.statistics import estimate_statistics
 from hypotest.lab.intervened_model import IntervenedModel
@@ -23,7 +22,6 @@ from hypotest.lab.models.building import build_network
 from hypotest.lab.shared_passes import run_conditions
 from hypotest.lab.training.loop import train
 from hypotest.selfcheck import agreement
-from hypotest.selfcheck.language_model import build_language_model
 from hypotest.spec.conditions import ComposedCondition, UnchangedCondition
 from hypotest.spec.conditions.adapt import Adapt
 from hypotest.spec.conditions.attack import Attack, NormBall
@@ -131,17 +129,12 @@ def test_splits_conditions_and_measures_mix_no_devices(lazy, measure):
     torch.testing.assert_close(actual, expected, check_device=False, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", ["perplexity", "choices", "patch at a position"])
-def test_passes_over_answers_and_whole_texts_mix_no_devices(lazy, name):
-    measure, condition, has_choices = agreement.LANGUAGE_MODEL[name]
-
-    def result(device):
-        model = build_language_model(device, has_choices)
-        return take_measure(apply_condition(condition, model, make_step_context()), measure, None)
-
+@pytest.mark.parametrize("case", agreement.LANGUAGE_MODEL.values(), ids=agreement.LANGUAGE_MODEL)
+def test_passes_over_answers_and_whole_texts_mix_no_devices(lazy, case):
     with OneDevice():
-        actual = result(lazy)
-    torch.testing.assert_close(actual, result(torch.device("cpu")), check_device=False, atol=1e-4, rtol=1e-3)
+        actual = agreement._CaseRunner(lazy).run_language_model(case)
+    expected = agreement._CaseRunner(torch.device("cpu")).run_language_model(case)
+    torch.testing.assert_close(actual, expected, check_device=False, atol=1e-4, rtol=1e-3)
 
 
 def test_ablations_and_adaptation_mix_no_devices(lazy):
