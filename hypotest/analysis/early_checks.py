@@ -73,5 +73,7 @@ class EarlyChecks:
             sample = pair_comparison(lookup, comparison).sample
         except MissingTrialsError:  # The terms cannot be paired example by example.
             return False
+        if sample.has_no_uncertainty:  # The look may hold none of the examples that a condition affects.
+            return False
         evidence = DecisionRule(analysis).test(sample, comparison.relation, comparison.margin).support
         return bool(evidence.deciding_p < EARLY_CHECK_LEVEL)

@@ -41,6 +41,7 @@ class TestedHypothesis:
         given: The checks of the hypothesis's preconditions.
         invalid_reasons: Why the hypothesis is invalid. It is empty if the hypothesis is valid.
         late_control_failures: Failures of controls that were added after the hypothesis's trials could have been seen.
+        needs_more_examples: Whether the examples of an interim look are unfit to judge the hypothesis on.
     """
 
     claim: ResolvedHypothesis
@@ -49,11 +50,14 @@ class TestedHypothesis:
     given: tuple[CheckResult, ...]
     invalid_reasons: tuple[Note, ...]
     late_control_failures: tuple[Note, ...]
+    needs_more_examples: bool = False
 
     @cached_property
     def evidence(self) -> PredictionEvidence:
-        """The combined evidence for the prediction. An invalid hypothesis has no evidence (p = 1)."""
-        return PredictionEvidence() if self.invalid_reasons else combine_comparisons(list(self.test_results.values()))
+        """The combined evidence for the prediction. There is none (p = 1) if it is invalid or needs more examples."""
+        if self.invalid_reasons or self.needs_more_examples:
+            return PredictionEvidence()
+        return combine_comparisons(list(self.test_results.values()))
 
     def evidence_with(self, samples: Mapping[int, SampleSummary], rule: DecisionRule) -> PredictionEvidence:
         """Return the evidence that would result if the comparisons at the given indices had other samples."""

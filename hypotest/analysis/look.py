@@ -22,6 +22,9 @@ from hypotest.stats.evidence import PredictionEvidence
 from hypotest.stats.rule import DecisionBounds, DecisionRule
 from hypotest.stats.samples import SampleSummary
 
+_FLAWS_THAT_DEPEND_ON_EXAMPLES = ("idle_condition", "masked_gradients")
+"""The codes of the flaws that the examples of an interim look may show by chance, although the whole split does not."""
+
 
 class Look:
     """A design and its trials, restricted to the first `size` seeds or examples.
@@ -62,14 +65,33 @@ class Look:
         _, provisional = judge_family()
         for i, judgement in provisional.items():
             review = self.invalidation.review(judgement.tested, judgement.verdict, judgement.decide_with)
-            tested[i] = dataclasses.replace(
-                judgement.tested, invalid_reasons=(*judgement.tested.invalid_reasons, *review.invalid_reasons)
-            )
+            reasons = (*judgement.tested.invalid_reasons, *review.invalid_reasons)
+            if _needs_more_examples(judgement, reasons):
+                tested[i] = dataclasses.replace(judgement.tested, needs_more_examples=True)
+            else:
+                tested[i] = dataclasses.replace(judgement.tested, invalid_reasons=reasons)
             notes[i] = review.notes
         family, judgements = judge_family()
         invalid = [np.array(i in tested and bool(tested[i].invalid_reasons)) for i in range(len(claims))]
         schedule.record_look(self.size, family, family.decisions, invalid)
         return judgements
+
+
+def _needs_more_examples(judgement: "Judgement", invalid_reasons: Collection[Note]) -> bool:
+    """Return whether an interim look over examples must leave the hypothesis undecided.
+
+    A condition may affect so few examples that the look holds none of them. Its function then seems to do nothing, and
+    the differences are all equal, which a test would take for certainty.
+    """
+    if not judgement.look.inspector.design.looks_count_examples or judgement.size == judgement.planned_looks[-1]:
+        return False
+    if invalid_reasons:
+        return all(reason.code in _FLAWS_THAT_DEPEND_ON_EXAMPLES for reason in invalid_reasons)
+    tested = judgement.tested
+    return any(
+        data.sample.has_no_uncertainty and not tested.claim.comparisons[index].is_constant
+        for index, data in tested.data.items()
+    )
 
 
 @dataclass(frozen=True, eq=False)

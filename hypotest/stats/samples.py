@@ -115,6 +115,11 @@ class SampleSummary:
         return self._harmonic_mean([component.effective_n for component in self.components])
 
     @property
+    def has_no_uncertainty(self) -> bool:
+        """Whether the standard error is 0, and no allowance for rare examples takes its place."""
+        return not self.standard_errors.any() and self.rare_allowance is None
+
+    @property
     def without_example_variance(self) -> "SampleSummary":
         """A copy with only the first variance component, as used by the conventional t test that papers report."""
         return dataclasses.replace(

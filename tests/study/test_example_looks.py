@@ -192,6 +192,47 @@ def test_a_control_passes_early_only_if_it_is_clear_and_fails_only_on_the_whole_
         assert list(scored(judged.measurements).values()) == [100, N_TEST, 100, 100]
 
 
+def write_late_effect(folder, hypotheses, **entries):
+    """A plan whose conditions "late" and "late_transform" change none of the examples of the first look."""
+    conditions = {
+        "base": {},
+        "late": {"modify": "oracle.py:use", "options": {"column": 1}},
+        "late_transform": {"transform": "oracle.py:copy_column"},
+    }
+    plan, _ = write_oracle(folder, hypotheses, conditions=conditions, **entries)
+    arrays = dict(np.load(folder / "data.npz"))
+    is_first = LOOKS[0] > PLACES
+    arrays["x_test"][is_first, 1] = arrays["x_test"][is_first, 0]
+    np.savez(folder / "data.npz", **arrays)
+    (folder / "oracle.py").write_text(ORACLE + "def copy_column(x):\n    return x[[1, 1, 2, 3]]\n")
+    return plan
+
+
+def test_a_condition_that_changes_no_example_of_a_look_is_judged_on_more(tmp_path):
+    hypotheses = {
+        "harms": claim("late_transform < base"),
+        "harmless": claim("late ~ base", measure="nll", margin=0.01),
+    }
+    _, verdicts = judge(write_late_effect(tmp_path, hypotheses))
+    assert [[look.verdict for look in verdict.looks] for verdict in verdicts] == [
+        ["inconclusive", "supported"],
+        ["inconclusive", "refuted"],
+    ]
+
+
+def test_a_control_does_not_pass_early_on_differences_that_do_not_vary(tmp_path):
+    controls = {"harmless": {"measure": "nll", "predict": "late ~ base", "margin": 0.01}}
+    _, verdicts = judge(write_late_effect(tmp_path, {"good": claim("base > 0.5")}, controls=controls))
+    assert verdicts["good"].verdict == "invalid"
+
+
+def test_a_function_that_changes_no_example_at_all_is_still_a_flaw(tmp_path):
+    plan = write_late_effect(tmp_path, {"harms": claim("late_transform < base")})
+    (tmp_path / "oracle.py").write_text(ORACLE + "def copy_column(x):\n    return x\n")
+    verdict = judge(plan)[1]["harms"]
+    assert (verdict.verdict, verdict.reasons[0].code, verdict.looks[-1].n) == ("invalid", "idle_condition", N_TEST)
+
+
 def test_a_measure_that_needs_the_whole_split_is_judged_once_as_without_looks(tmp_path):
     hypotheses = {"clear": THREE["clear"], "f1": claim("near < base", measure="macro_f1")}
     plan, _ = write_oracle(tmp_path / "looks", hypotheses, {"correction": "none"})
