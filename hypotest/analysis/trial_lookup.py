@@ -52,6 +52,7 @@ class TrialLookup:
         measurements = select_look(measurements, design.look_size, min_size=first_look)
         measurements = benchmark.apply_log_scales(measurements, design.catalog)
         self.cells_with_duplicates = set(self._manifest.cells_with_duplicates)
+        """The cells in which some examples are copies of others. The copies of an example count as one cluster."""
         # The cause of each missing trial, where the run recorded one.
         self._failure_causes = {
             (model, condition, measure, seed): cause
@@ -137,7 +138,8 @@ class TrialLookup:
         # All sets of blocks share one column, in which block i has the number batch * max_blocks + i.
         rows = rows.filter(pl.col("block") // max_blocks == batch).with_columns(pl.col("block") % max_blocks)
         blocks = CellBlocks.from_rows(rows, seeds, max_blocks, is_clustered=bool(batch) or self.is_clustered(cell))
-        # Some metrics also store what limits their evidence, such as the size of the rarest class, as details.
+        # For some metrics, the uncertainty also depends on numbers that the block sums do not show, such as the size of
+        # the rarest class. `SampleLimits` lists these numbers, and each is stored with the trial under its field name.
         if blocks and all(self.has_detail(cell, part) for part in SampleLimits._fields):
             return blocks.with_limits(*(self.detail_values(cell, part, seeds)[0] for part in SampleLimits._fields))
         return blocks
@@ -221,7 +223,7 @@ class TrialLookup:
         ids: Sequence[int]
         if self.is_network(cells[0].model):
             ids = range(self._example_count(cells[0]))
-            # A look uses examples from all over the split.
+            # A look over examples takes them in a shuffled order, so its ids are not simply 0 to n - 1.
             if cells[0] in self.scored_looks and first_cell_rows is not None and len(first_cell_rows) == len(ids):
                 ids = sorted(first_cell_rows["example"])
         elif first_cell_rows is None:

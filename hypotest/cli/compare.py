@@ -79,8 +79,9 @@ def compare(
         raise InputError("--require needs a prediction.", remedy, code="require_needs_prediction")
     given = {name: value for name, value in flags.items() if value not in (None, [], ())}
     options = {name: _parse_flag(name, value) for name, value in given.items()}
-    own_values = {"require": require, "pdf": pdf, "save": save}
-    given |= {"predict": predict or []} | {name: [str(value)] for name, value in own_values.items() if value}
+    # Add the flags that are not keys of a plan, so that error messages can quote the whole command.
+    non_plan_flags = {"require": require, "pdf": pdf, "save": save}
+    given |= {"predict": predict or []} | {name: [str(value)] for name, value in non_plan_flags.items() if value}
     given |= {name: True for name, is_set in {"json": json, "latex": latex, "markdown": markdown}.items() if is_set}
     if lower_is_better is not None:
         given["lower_is_better" if lower_is_better else "higher_is_better"] = True
@@ -155,7 +156,7 @@ def _parse_number(text: str) -> int | float | str:
 
 
 def _rebuild_command(results: Sequence[str], flags: dict[str, bool | list[str]]) -> str:
-    """Return the command that was run, for an error to show with the flags that it lacks."""
+    """Return the command that was run. An error message can then suggest it again with the missing flags added."""
     words = ["hypotest", "compare", *results]
     for name, given in flags.items():
         if isinstance(given, bool):
@@ -199,10 +200,10 @@ def _choose_metavar(option: CompareOption) -> str:
 def _add_plan_keys_to_signature() -> None:
     """Replace `**flags` in the signature of `compare` by one parameter for each key of a plan."""
     options = get_compare_options()
-    results, predict, *own_flags, _ = inspect.signature(compare).parameters.values()
+    results, predict, *non_plan_flags, _ = inspect.signature(compare).parameters.values()
     first = [_declare_flag(name, options[name]) for name in _FIRST_FLAGS]
     others = [_declare_flag(name, option) for name, option in options.items() if name not in _FIRST_FLAGS]
-    parameters = [results, predict, *first, *own_flags, *others]
+    parameters = [results, predict, *first, *non_plan_flags, *others]
     compare.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     compare.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
 

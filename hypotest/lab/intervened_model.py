@@ -65,7 +65,8 @@ class IntervenedModel:
         apply_other_condition: Given the steps of another condition, returns the same network under those steps instead
             of these. Activation patching takes its activations from such a model, and the KL divergence compares with
             one.
-        token_scores: The cache of `hypotest.lab.token_scores`.
+        token_scores: The cached log-probabilities that a language model gives to answers or texts. The module
+            `hypotest.lab.token_scores` fills this cache.
     """
 
     network: Network

@@ -1,8 +1,8 @@
 """The log-probabilities that a language model gives to answers of several tokens, to choices, and to whole texts.
 
-Ordinary passes give only the logits of the token that follows each prompt. A measure that needs more says so with a
-`ScoredTokens`. The passes here reduce each batch's logits to a few numbers for each example at once, because the logits
-of all positions would not fit in memory.
+An ordinary forward pass gives only the logits of the token that follows each prompt. A measure that needs more tokens
+describes them with a `ScoredTokens`. The logits of all positions of a whole split would not fit in memory, so each
+batch's logits are immediately reduced to a few numbers for each example.
 """
 
 import functools
@@ -65,7 +65,8 @@ def get_prompts(data: Dataset) -> PromptRecords | None:
 
 
 def get_table_rows(split_view: SplitView) -> list[int]:
-    """Return the row of the table that each example comes from, whichever text a step has given the example."""
+    """Return the row of the data's table that each example comes from, even if a step has replaced its text."""
+    # For texts, `pixels` returns record ids instead of images. In the unchanged split, these are the rows' numbers.
     return split_view.whole_split.pixels(split_view.ids).tolist()
 
 
@@ -107,7 +108,8 @@ def compute_token_scores(
 ) -> None:
     """Compute and cache the scores of several intervened models that have the same network and examples.
 
-    The models share their passes as they do in `compute_outputs`. Statistics are never swapped on texts.
+    The models share forward passes where possible, as in `intervened_model.compute_outputs`. Swaps of BatchNorm
+    statistics need no handling here, because they are never applied to texts.
     """
     models = [model for model in models if (split, scored) not in model.token_scores]
     if not models:
@@ -130,8 +132,11 @@ def _score_texts(
         # Nothing predicts the first token, and nothing follows the last.
         return _score_sequences(logits[:, :-1], tokens[:, 1:, None])
 
+    # A `ContinuedView` appends tokens to each text. Here none are appended, and `predicts_text` asks for the logits at
+    # all positions of the text itself.
     no_tokens = split_view.ids.new_empty(len(split_view), 0)
-    return _run(models, ContinuedView.from_view(split_view, no_tokens, predicts_text=True), score, on_progress)
+    view = ContinuedView.from_view(split_view, appended_tokens=no_tokens, predicts_text=True)
+    return _run(models, view, score, on_progress)
 
 
 def _score_answers(
@@ -143,6 +148,7 @@ def _score_answers(
     """Return each model's scores as (examples, answers, 2), with the fields of `TokenScores` on the last axis."""
     # An input is an example followed by all but the last token of an answer. Answers that differ only in their last
     # token, such as " A" and " B", share an input. The inputs are grouped by their number of appended tokens.
+    # A group maps each input, as (example, appended tokens), to the positions of its answers in the example's list.
     groups: dict[int, dict[tuple[int, Tokens], list[int]]] = defaultdict(lambda: defaultdict(list))
     for example, answers in enumerate(answers_by_example):
         for position, answer in enumerate(answers):
@@ -156,14 +162,15 @@ def _score_answers(
         examples = [example for example, _ in inputs]
         # Every input of the group gets the same number of answers, by repeating its first.
         width = max(map(len, inputs.values()))
-        positions = [own + own[:1] * (width - len(own)) for own in inputs.values()]
+        positions = [unpadded + unpadded[:1] * (width - len(unpadded)) for unpadded in inputs.values()]
         answer_tokens = [
-            [answers_by_example[example][position] for position in own]
-            for example, own in zip(examples, positions, strict=True)
+            [answers_by_example[example][position] for position in answer_positions]
+            for example, answer_positions in zip(examples, positions, strict=True)
         ]
         targets = as_tensor(answer_tokens).transpose(1, 2)  # The shape is (inputs, tokens, answers).
         example_index = as_tensor(examples)
-        view = ContinuedView.from_view(replace(split_view, ids=split_view.ids[example_index]), targets[:, :-1, 0])
+        selected_examples = replace(split_view, ids=split_view.ids[example_index])
+        view = ContinuedView.from_view(selected_examples, appended_tokens=targets[:, :-1, 0])
         score = functools.partial(_score_selected, targets)
         for result, scores in zip(results, _run(models, view, score, on_progress), strict=True):
             result[example_index[:, None], as_tensor(positions)] = scores
@@ -193,15 +200,21 @@ def _run(
     def score_at(temperature: float, logits: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         return score(logits if temperature == 1 else logits / temperature, index)
 
+    # `run_ablations` runs the network under each model's activation edits, and returns a result for each named scorer.
+    # There is only one scorer here, so its name is None.
     requests = [
-        AblationRequest(model.activation_edits, {None: functools.partial(score_at, model.temperature)})
+        AblationRequest(model.activation_edits, scorers={None: functools.partial(score_at, model.temperature)})
         for model in models
     ]
-    return [result[None] for result in run_ablations(models[0].network, view, (), requests, on_progress)]
+    results = run_ablations(models[0].network, view, substitutions=(), requests=requests, on_progress=on_progress)
+    return [result[None] for result in results]
 
 
 def _rescale_progress(on_progress: ProgressCallback, factor: float) -> Callable[[int], None]:
-    """Return a callback that passes on `factor` times the progress, so that an example counts once in all."""
+    """Return a callback that reports `factor` times the progress to `on_progress`.
+
+    An example may need several inputs to the network, which together should advance the progress by one.
+    """
     num_done = 0
 
     def report(amount: int) -> None:

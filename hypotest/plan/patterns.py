@@ -167,6 +167,7 @@ def match_captures(
     for text, parses in parses_by_text.items():
         best_length = max(map(mentioned_length, parses))
         candidates = [parse for parse in parses if mentioned_length(parse) == best_length]
+        # The parse that captures the most text leaves the least to `*`.
         best, *rivals = sorted(candidates, key=lambda parse: -len("".join(parse.values())))
         ambiguous_names = {name for parse in rivals for name in parse if parse[name] != best[name]}
         is_ambiguous = len(ambiguous_names) > 1 or "seed" in ambiguous_names

@@ -36,7 +36,10 @@ class TinyAttentionNetwork(nn.Module):
 
 
 def build_small_network(targets: str) -> nn.Module:
-    """Return a network for 9x9 images that predicts three numbers, or else two logits for every second pixel."""
+    """Return a network for 9x9 images.
+
+    If `targets` is "masks", it predicts the logits of two classes on a 5x5 grid. Otherwise it predicts three numbers.
+    """
     body = [nn.Conv2d(3, 6, kernel_size=3, stride=2, padding=1, bias=False), nn.BatchNorm2d(6), nn.Tanh()]
     head = [nn.Conv2d(6, 2, kernel_size=1)] if targets == "masks" else [nn.Flatten(), nn.Linear(6 * 5 * 5, 3)]
     return nn.Sequential(*body, *head)

@@ -280,6 +280,7 @@ class TableMeasure(Options):
     )
     values: dict[str, float] = field(
         default_factory=dict,
+        # In the example, C and I are the grades "correct" and "incorrect".
         metadata={"description": "The number that each word in the column stands for, such as {C: 1, I: 0}"},
     )
     scale: float = option(
@@ -295,7 +296,11 @@ class TableMeasure(Options):
         None,
     )
     has_task_in_headers: bool = internal_option(False)
-    """Whether `column` reads the task with the placeholder {task}, which had no special meaning up to format 2."""
+    """Whether the task is read from the column headers, as with `column: "acc_{task}"`.
+
+    This is stored, instead of being worked out from `column`, because `{task}` was not a special placeholder in plans
+    that were locked in file format 2 or earlier.
+    """
 
     def __post_init__(self) -> None:
         if self.scale == 0:
@@ -325,6 +330,7 @@ class TableMeasure(Options):
 
     def _check_metric_options(self) -> None:
         """Raise an error if an option does not apply to the measure's metric, or if one that it needs is absent."""
+        # An empty `values` mapping counts as not given.
         given = [key for key, value in non_default_fields(self).items() if value != {}]
         selecting_key = next((key for key in ("measure", "pass_at", "pass_all", "weight") if key in given), None)
         allowed = self.metric.options if self.metric else ("column", "values", "scale", "range", "missing")
@@ -365,12 +371,18 @@ class TableMeasure(Options):
 
     @property
     def is_plain_mean(self) -> bool:
-        """Whether a trial's value is the unweighted mean of one score for each example."""
+        """Whether a trial's value is the unweighted mean of one score for each example.
+
+        An example's score may come from several rows, as under pass@k.
+        """
         return self.metric is None or self.metric.is_plain_mean
 
     @property
     def is_mean_of_rows(self) -> bool:
-        """Whether each row has a score of its own, and a trial's value is simply the mean of those scores."""
+        """Whether each row has a score of its own, and a trial's value is simply the mean of those scores.
+
+        Unlike `is_plain_mean`, this is false for pass@k.
+        """
         return self.metric_name in (None, "accuracy")
 
     @property

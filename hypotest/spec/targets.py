@@ -53,10 +53,12 @@ def get_default_measure(target_types: Iterable[TargetTypeName]) -> str:
 def reword_for_targets(target_types: Iterable[TargetTypeName], text: InlineText) -> InlineText:
     """Adjust a description that was written for classes to the target types of a plan's models.
 
-    This replaces the loss of an attack, and the stratification of a split. Styled spans are left unchanged.
+    Two phrases hold only for classes. An attack's "the cross-entropy of the label" becomes the loss of the target type.
+    A split's "from 0% to 10% of each class in a fixed shuffled order" loses the words "of each class". Text with
+    special formatting, such as code, is left unchanged.
     """
     names = sorted(set(target_types))
-    if isinstance(text, dict) or names == ["classes"]:
+    if isinstance(text, dict) or names == ["classes"]:  # A dict is a piece of text with special formatting.
         return text
     if not isinstance(text, str):
         return [reword_for_targets(names, part) for part in text]

@@ -125,8 +125,9 @@ class HypothesisFamily:
         size = self.size(position)
         if correction != "holm":
             return (alpha, alpha) if correction == "none" else (alpha / size, alpha / size)
-        # A hypothesis that is not confirmatory is corrected over the whole plan.
-        is_member = self._confirmatory | ~self._confirmatory[position]
+        # A confirmatory hypothesis is corrected together with the other confirmatory ones, and any other with all.
+        is_corrected_with_all = ~self._confirmatory[position]
+        is_member = self._confirmatory | is_corrected_with_all
         is_other_member = is_member & (np.arange(len(self.evidence)) != position)
         other_p = np.sort(self._deciding_p[:, is_other_member])
         passes_holm_step = other_p * (size - np.arange(other_p.shape[1])) < alpha
@@ -164,8 +165,8 @@ class HypothesisFamily:
         alpha, size = self.rule.options.alpha, len(self.evidence) + self._n_withdrawn
         nearest = np.rint(alpha / np.maximum(p, alpha / (size + 1)))
         # The largest integer k with k * p < alpha, computed with the same multiplication as the correction uses.
-        factor = nearest - (p * nearest >= alpha)
-        return np.where(factor > 0, alpha / (factor + 0.5), 1.0)
+        k = nearest - (p * nearest >= alpha)
+        return np.where(k > 0, alpha / (k + 0.5), 1.0)
 
     def _decide_one(self, position: int, evidence: PredictionEvidence, adjusted: FloatArray) -> HypothesisDecision:
         """Decide one hypothesis, given the corrected `deciding_p` of the whole family."""
@@ -197,7 +198,7 @@ class SequentialDesign:
     A look's *size* is its number of seeds or, under looks over examples, of examples.
 
     Args:
-        budgets: The size of each hypothesis's last look.
+        budgets: The most seeds or examples that each hypothesis may use, which is the size of its last look.
         confirmatory: Whether each hypothesis is confirmatory.
         withdrawn: The number of hypotheses that were locked and later removed.
         rule: The plan's decision rule.
@@ -238,7 +239,7 @@ class SequentialDesign:
     def adjust_for_looks(self, position: int, size: int, evidence: PredictionEvidence) -> PredictionEvidence:
         """Return a hypothesis's evidence at the look of this size, with p-values corrected for repeated looks."""
         if not self.is_judged_at(position, size):
-            return PredictionEvidence()
+            return PredictionEvidence()  # The default is no evidence, with p = 1.
         spending = self.alpha_spending(position)
         if len(spending.looks) == 1:
             return evidence

@@ -189,7 +189,8 @@ def make_component(n: int, stds: FloatArray, skewness: FloatArray, folds: int | 
 def treat_as_block_means(sample: SampleSummary) -> SampleSummary:
     """Return a summary of per-example differences with the count and the skewness that their block means would have.
 
-    Per-example scores can be far more skewed than the critical values in `skew.csv` cover. The mean and the
+    The skew allowance uses a table of critical values (`skew.csv`) that covers only a limited range of skewness.
+    Per-example scores can be far more skewed than that, but the means of blocks are much less so. The mean and the
     standard error do not change.
     """
     (component,) = sample.components
@@ -254,7 +255,7 @@ def summarize_unpaired(
     locked under version 1 keeps that version. There the weights are ignored, and the skew allowance uses the size of
     the smallest group, even if that group adds little to the variance.
     """
-    if analysis.pools_unpaired_groups:
+    if analysis.pools_unpaired_groups:  # This is true from version 2 of the decision rule on.
         return summarize_independent(groups, weights)
     sample = summarize_independent(groups)
     (pooled,) = sample.components

@@ -40,6 +40,7 @@ def check_folders_and_restore_lock(workspace: Workspace, *, write: bool = True) 
         InputError: If the folders contain files that this study did not write.
     """
     recorded_lock = _find_recorded_lock(workspace)
+    # An anonymous copy lacks the lock's private texts, so it must not replace the complete lock.
     if not recorded_lock or recorded_lock.is_anonymous or not _is_continuation_of(recorded_lock, workspace.lock):
         return
     if write:

@@ -1,10 +1,14 @@
 """Store the trials of each look over examples, and recover them for the analysis.
 
-The ordinary tables hold each trial on all the examples that were scored for it. A hypothesis may have stopped at an
-earlier look than one of its cells, so the analysis also needs the trials as they were at the earlier looks. Those are
-stored as further rows of the details table, under these names in its column `part`:
+A hypothesis may be decided at an early look, while one of its cells goes on being scored for another hypothesis. The
+tables of trials, block sums and per-example scores hold each trial only as it was at its latest look, but the analysis
+also needs the earlier looks.
 
-- "look": For each look that the trial has reached, its size (as `index`) and the number of examples scored by then.
+These are stored in the *details table*, which holds any extra numbers of a trial. Its column `part` says what type of
+number a row holds, and its column `index` tells apart the numbers of one type. This module adds these values of `part`:
+
+- "look": One row for each look that the trial has reached. `index` is the look's size, and `value` is the number of
+  examples scored by then.
 - "split_size": The size of the last look, which is the whole split.
 - "250/value", "250/block_sum", "250/block_size", "250/example": The trial's value, block sums and per-example scores at
   the look of size 250. Any other detail at that look has the same prefix.
@@ -47,7 +51,11 @@ class ScoredLooks(NamedTuple):
         return min(size, self.split_size) in self.example_counts or list(self.example_counts) == [self.split_size]
 
     def size_at(self, size: int) -> int:
-        """Return the size of the trial's own look that serves the study's look of this size."""
+        """Return the size at which this trial is used when the study is analysed at the look of this size.
+
+        That is `size` if the trial was stored at this look. Otherwise it is the trial's latest size, for example
+        because its whole split is smaller than the look.
+        """
         return size if size in self.example_counts else self.size
 
 
@@ -65,15 +73,15 @@ def read_scored_looks(measurements: Measurements) -> dict[Cell, ScoredLooks]:
     """Return the looks that each cell has reached. The result is empty unless the run had looks over examples."""
     if measurements.details is None:
         return {}
-    rows = measurements.details.filter(
-        pl.col("part").is_in([_LOOK_DETAIL, _SPLIT_SIZE_DETAIL]), pl.col("value").is_between(1, 2**53)
-    )
+    # Counts are stored as floats, which are exact up to 2**53. This leaves out impossible values, such as NaN.
+    is_valid_count = pl.col("value").is_between(1, 2**53)
+    rows = measurements.details.filter(pl.col("part").is_in([_LOOK_DETAIL, _SPLIT_SIZE_DETAIL]), is_valid_count)
     split_sizes: dict[Cell, int] = {}
     example_counts: dict[Cell, dict[int, int]] = {}
     for *cell, part, size, value in rows.select(*CELL_COLUMNS, "part", "index", "value").iter_rows():
         if part == _SPLIT_SIZE_DETAIL:
             split_sizes[Cell(*cell)] = int(value)
-        elif value >= size:  # A look with too few examples has not been reached.
+        elif value >= size:  # The look counts as reached only if at least `size` examples were scored.
             example_counts.setdefault(Cell(*cell), {})[size] = int(value)
     return {
         cell: ScoredLooks(size, example_counts[cell]) for cell, size in split_sizes.items() if cell in example_counts

@@ -75,7 +75,8 @@ def estimate_statistics(
         generator = make_generator(intervened_model.seed, "sample/augmentation")
         split_view = augment_view(split_view, request.sample.augment, generator, (other_data or data).target_type)
         order = shuffled_order(len(split_view), intervened_model.seed, "sample", data.device)
-        sample = order[: request.sample.images]
+        n_images = request.sample.images
+        sample = order[:n_images]
         rows = [
             estimate_sample_statistics(
                 network, split_view, sample, request, on_progress, intervened_model.activation_edits

@@ -1,7 +1,8 @@
 """Macro-F1 and the area under the ROC curve (AUROC) of a network, computed by `hypotest.metrics`.
 
 Both are averaged over the classes that occur in the scored split. Neither is a mean over examples, so the result holds
-its own block sums, and the `SampleLimits` that the analysis needs with them.
+its own block sums. It also holds the other numbers on which the uncertainty depends, such as the size of the rarest
+class (see `hypotest.metrics.SampleLimits`).
 """
 
 import torch
@@ -52,4 +53,7 @@ def _log_odds_of_all_classes(logits: torch.Tensor) -> torch.Tensor:
     """Return log(p / (1 - p)) of every class. It ranks examples as p does, but has no ties where p rounds to 1."""
     log_p = logits.log_softmax(1)
     top_class = logits.argmax(1, keepdim=True)
-    return (log_p - (-log_p.exp()).log1p()).scatter(1, top_class, log_odds(logits, top_class)[:, None])
+    log_one_minus_p = (-log_p.exp()).log1p()
+    # Only the top class can have a p that rounds to 1, so its log-odds are computed directly from the logits.
+    top_class_log_odds = log_odds(logits, top_class)[:, None]
+    return (log_p - log_one_minus_p).scatter(1, top_class, top_class_log_odds)

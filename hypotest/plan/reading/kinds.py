@@ -58,8 +58,8 @@ def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
         )
     kinds = [kind for kind in STEP_KINDS if kind.yaml_key in keys]
     if not kinds:
-        # No key names a kind of step. If the entry has options of a swap or an ablation, treat it as one, so that
-        # validation reports the missing key "swap" or "ablate".
+        # No key names a kind of step, perhaps because the user forgot it. If the entry has an option of one of the
+        # kinds with keyword sweeps, such as `ablate`, read it as that kind, so that validation names the missing key.
         # `vars(kind)["__dataclass_fields__"]` holds the names of a kind's options.
         matching_kinds = [
             kind for kind in _KINDS_WITH_KEYWORD_SWEEP if entry.keys() & vars(kind)["__dataclass_fields__"]
@@ -166,7 +166,9 @@ def _append_part(
     if not matches:
         problem = f'condition "{name}" lists "{part}", which is not a condition.'
         raise InputError(
-            problem, suggest_known_names(part, "condition", list(resolved), "The plan's"), code="unknown_condition"
+            problem,
+            suggest_known_names(part, "condition", list(resolved), possessive="The plan's"),
+            code="unknown_condition",
         ).at("conditions", name, index)
     # The matches are keyed by the labels of a family's members, or by None for a single condition.
     is_single_condition = None in matches

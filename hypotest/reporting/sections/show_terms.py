@@ -34,7 +34,8 @@ class TermDisplay:
         scale_key: A key that is equal for terms that can share a y axis. Values and differences never share one,
             because their sizes are too far apart for either to be readable.
         layer_sweeps: The term's sweeps over layers, heads or channels.
-        mapped_cells: If the term sweeps over heads or token positions, the cell that places each result on its map.
+        mapped_cells: A sweep over attention heads or token positions is drawn as a heat map. For such a term, this has
+            one cell for each result, whose condition says which head or position the result belongs to.
         swept_options: The names of the options in which the sweep's members differ.
         models: For a table without conditions, the model or expression over models that each result stands for.
             Otherwise empty.
@@ -116,7 +117,10 @@ def group_into_terms(
 
 
 def _find_mapped_cells(all_series: Sequence[ShownSeries], design: Design) -> tuple[Cell, ...]:
-    """Return the cell that places each series on a map of heads or positions, or none if one has no place."""
+    """Return, for each series, the cell whose condition names its attention head or token position.
+
+    The result is empty if any series has no such cell.
+    """
     cells = []
     for series in all_series:
         swept_cells = [cell for cell in series.value.weights if get_member_label(cell.condition) == series.member]

@@ -36,11 +36,9 @@ class Distribution:
     @cached_property
     def top_level_names(self) -> set[str]:
         """The top-level modules and folders that the package installs."""
-        return set(
-            re.findall(r"(?m)^[^/,.\n]+", self.record_text)
-            or self._read_metadata("top_level.txt").split()
-            or [self.name]
-        )
+        # Each line of RECORD starts with a path. This takes "numpy" from "numpy/core.py", and "six" from "six.py".
+        names_in_record = re.findall(r"(?m)^[^/,.\n]+", self.record_text)
+        return set(names_in_record or self._read_metadata("top_level.txt").split() or [self.name])
 
     @cached_property
     def version(self) -> str:

@@ -18,12 +18,14 @@ class ClassMetric(Measure):
         "auroc": "The area under the ROC curve of each class in the split against the rest, averaged over the classes.",
     }
     value_range = (0.0, 1.0)
-    better_direction = 1
+    better_direction = 1  # Higher is better.
     is_mean_of_scores = False
-    is_random = False
-    uses_class_outputs = True
-    reads_outputs = True
-    stores_sample_limits = True  # The size of the rarest class limits the evidence, so each trial stores it.
+    is_random = False  # For a given network, the value does not depend on the seed.
+    uses_class_outputs = True  # Output k of the network is taken to be the score of class k.
+    reads_outputs = True  # The measure needs the network's outputs on its split.
+    # The value is uncertain if a class has few examples, however large the split is. Each trial therefore stores the
+    # size of its rarest class for the analysis, as part of a `hypotest.metrics.SampleLimits`.
+    stores_sample_limits = True
 
     @property
     def treats_outputs_as_logits(self) -> bool:

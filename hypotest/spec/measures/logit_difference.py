@@ -19,7 +19,7 @@ class LogitDifference(Measure):
         None,
     )
 
-    is_random = False
+    is_random = False  # For a given network, the value does not depend on the seed.
     uses_class_outputs = True  # Output k of the network is taken to be the logit of class k.
     reads_outputs = True  # The measure needs the network's outputs on its split.
     scores_examples_independently = True
@@ -27,6 +27,7 @@ class LogitDifference(Measure):
 
     @property
     def uses_choices(self) -> bool:
+        """Whether the wrong answer is taken from the `choices` of a language model's data, if the data has any."""
         return self.against is None
 
     def describe(self) -> InlineText:

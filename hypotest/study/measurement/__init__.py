@@ -1,7 +1,7 @@
 """`measure`, which tries conditions on a module in memory without a plan file.
 
-It writes an ordinary plan that only shows its conditions, and runs it with the same validation and the same engine as
-`run`. Start reading at `measuring`.
+It writes an ordinary plan that has no hypotheses and lists the conditions under `show`. It then validates and runs that
+plan in the same way as `hypotest run`. Start reading at `measuring`.
 
 - `plan_text` writes the plan, with placeholders for the module, the data, functions and vectors.
 - `errors` rewords the errors of that plan, which the user has never seen, in terms of the call's arguments.

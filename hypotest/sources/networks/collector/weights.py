@@ -69,6 +69,7 @@ class NetworkWeights:
         self._store = store
         self._options = inputs.catalog.model_options[model]
         self._data = inputs.load_dataset(self._requesting_model)
+        # A derived model names its base under `from`. Its derivation is the unlearning method or function to apply.
         base = self._options.from_ if self._options.derivation else None
         self._base = NetworkWeights(base, seed, inputs, store, self._requesting_model) if base else None
         self._origin_model = inputs.catalog.origin_model(model)
@@ -77,7 +78,9 @@ class NetworkWeights:
         self._source_models = self.source_models_for(self._training_steps)
         checkpoint = inputs.command_checkpoints.get((self._origin_model, seed))
         key_parts = list(inputs.catalog.architecture_key(model))
-        if checkpoint and checkpoint.legacy_key_parts:  # An earlier release included these values in its keys.
+        # If a command that writes checkpoints was locked by an earlier release, its results are stored under keys with
+        # some extra values. These must still be added for the results to be found.
+        if checkpoint and checkpoint.legacy_key_parts:
             key_parts.append(HashableArguments(checkpoint.legacy_key_parts))
         key_parts += [self._data.digest, self._options.data.normalize, seed]
         # These are the hashes of a transformers model's configuration and of the table that text data was read from.
@@ -137,8 +140,8 @@ class NetworkWeights:
         # A white-box attack is made anew on each batch, and so is part of the training cost.
         one_time_steps = tuple(step for step in self._training_steps if not step.is_white_box)
         training_cost = training_cost_per_image(options, self._training_steps) * epochs * split_sizes[options.split]
-        image_costs = attack_costs(one_time_steps, [options.split], split_sizes, self._seed, network_key=None)
-        return image_costs | {(self.key_parts, options, self._training_steps): training_cost}
+        one_time_costs = attack_costs(one_time_steps, [options.split], split_sizes, self._seed, network_key=None)
+        return one_time_costs | {(self.key_parts, options, self._training_steps): training_cost}
 
     def get_network(self, version_hash: str, progress: ProgressReporter) -> Network:
         """Return the network with these weights. If they are not stored, train or derive them first."""
@@ -162,6 +165,7 @@ class NetworkWeights:
     def _weights_key(self) -> str | None:
         """Return the store key of the weights, or None if they are loaded or depend on weights not yet made."""
         if self._base:
+            # A base may itself be derived. The last method in the chain is the one that makes this model from its base.
             method = self._inputs.catalog.derivation_methods(self._model)[-1]
             return (
                 compute_store_key("weights", self.key_parts, self._base.digest, method) if self._base.digest else None

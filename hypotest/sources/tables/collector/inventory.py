@@ -146,7 +146,9 @@ def _unpaired_seeds(
         present = present_seeds.get((model, condition), [])
         count = len(declared or present)
         if plan.analysis.tasks and not count:
-            count = 2  # Without these missing runs, a task that the model lacks would drop out of an average.
+            # The model has no runs on this task. Expect two, which will show as missing. Otherwise the task would
+            # silently drop out of the average over tasks.
+            count = 2
         earlier_positions = {seed: i for i, seed in enumerate(earlier_unpaired_seeds.get(model, {}).get(condition, ()))}
         chosen = sorted(present, key=lambda seed: earlier_positions.get(seed, len(earlier_positions)))[:count]
         if not plan.analysis.looks:
@@ -162,8 +164,9 @@ def _rows_that_are_runs(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame
     """Return the rows that represent a run of an unpaired plan, whether it succeeded or failed.
 
     When groups of runs are listed side by side, the shorter groups end in empty entries, which are not runs. An empty
-    entry before a group's last value is a failed run. The exception is a group that has no value beside any other
-    group's: a pivot table of runs with different seeds looks like that, and its empty entries are only padding.
+    entry before a group's last value is a failed run. The exception is a group whose values are all at positions where
+    every other group is empty. This happens in a pivot table in which each group has its own seeds, such as 0 to 4 for
+    one and 5 to 9 for another. All empty entries of such a group are only padding.
     """
     if layout.wide_role == "condition":
         columns = layout.value_columns.items()

@@ -46,6 +46,7 @@ def read_delimited(
         conditions_and_measures: The names of the plan's conditions and measures. They appear in the header only if the
             table has a column for each of them.
     """
+    # A name's key is the form in which it is compared: it ignores case, and treats spaces, "_" and "-" alike.
     column_keys = set(map(header_key, column_names))
     condition_and_measure_keys = set(map(header_key, conditions_and_measures))
     with unlimited_csv_field_size():
@@ -121,7 +122,7 @@ def _find_header(text: str, column_keys: set[str], condition_and_measure_keys: s
         seed_header_count = sum(bool(SEED_HEADER.fullmatch(key)) and not key.isdigit() for key in keys)
         known_name_count = len(keys & column_keys)
         # In a line with numbers, "run-1" or a condition's name is more likely to be data than a header, unless the
-        # line has three or more names of seeds.
+        # line has three or more fields like "seed_1".
         if not has_numbers:
             if known_name_count:
                 known_name_count += len(keys & condition_and_measure_keys)
@@ -206,8 +207,10 @@ def _too_many_fields_error(path: Path, header: CsvHeader, line: int, field_count
 def _contains_rows(field: str, delimiter: str, width: int) -> bool:
     """Return whether a multi-line field looks like rows swallowed by a stray quote, and not like a note."""
     later_lines = field.split("\n")[1:]
+    # A complete row has `width - 1` delimiters. A line that is one field short still counts as a row.
+    min_delimiters_of_a_row = max(1, width - 2)
     return any(
-        line.count(delimiter) >= max(1, width - 2) and any(map(is_number, line.split(delimiter)))
+        line.count(delimiter) >= min_delimiters_of_a_row and any(map(is_number, line.split(delimiter)))
         for line in later_lines
     )
 

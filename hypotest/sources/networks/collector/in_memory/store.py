@@ -23,7 +23,8 @@ class InMemoryStore(TensorStore):
         self, key: str, tensors: Mapping[str, torch.Tensor], version: str, device: str = "", *, replace: bool = False
     ) -> Artifact:
         copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-        # Only weights are looked up by their hash, and no weights are made here.
+        # The digest (a hash of the tensors) is needed only for weights, and `hypotest.measure` stores no weights.
+        # `version` is the hash of the plan's version.
         self._artifacts[key] = Artifact(copies, digest="", version=version, device=device)
         return self._artifacts[key]
 
