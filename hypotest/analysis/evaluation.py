@@ -57,7 +57,11 @@ def find_pending_looks(inspector: Inspector, statuses: Statuses) -> dict[int, in
 
 
 def find_pending_checks(inspector: Inspector) -> dict[Cell, int]:
-    """Return the size of the look that each cell of an unsettled control or given needs, under looks over examples."""
+    """Find the controls and givens that have neither passed nor failed yet, in a plan with looks over examples.
+
+    Returns:
+        For each of their cells, the number of examples on which it must be scored for the next look.
+    """
     return EarlyChecks(inspector, functools.cache(inspector.at_look)).pending_cells()
 
 
@@ -72,10 +76,13 @@ class _Evaluator:
         self._inspector_at = functools.cache(inspector.at_look)
         self._get_look = functools.cache(self._make_look)
         counts_examples = self._design.looks_count_examples
+        # Under looks over examples, controls and givens have looks of their own, so that they can pass before the whole
+        # split is scored. `EarlyChecks` judges them at those looks.
         self._early_checks = EarlyChecks(inspector, self._inspector_at) if counts_examples else None
         claims = self._design.hypotheses
-        split_sizes = {cell: looks.split_size for cell, looks in inspector.lookup.scored_looks.items()}
-        budgets = list_budgets(self._design, split_sizes)
+        # Under looks over examples, `scored_looks` says how much of its split each cell has been scored on.
+        split_sizes = {cell: progress.split_size for cell, progress in inspector.lookup.scored_looks.items()}
+        budgets = list_budgets(self._design, split_sizes)  # The size of each hypothesis's last look.
         sequential = build_sequential_design(self._design, statuses, budgets)
         # The looks at which controls and shown terms are reported. Their splits may be larger than any hypothesis's.
         self._look_sizes = self._design.plan.analysis.look_schedule(max([*budgets, *split_sizes.values()]))
@@ -108,7 +115,7 @@ class _Evaluator:
             libraries += ["pymc", "nutpie", "arviz"]
         measurements = self._inspector.measurements
         # These notes warn of a plain average over tasks whose scores have very different magnitudes.
-        level_notes = unequal_level_notes(design, measurements.trials.select(*Cell._fields, "value").iter_rows())
+        task_scale_notes = unequal_level_notes(design, measurements.trials.select(*Cell._fields, "value").iter_rows())
         verdicts = Verdicts(
             title=design.plan.title,
             analysis=design.plan.analysis,
@@ -117,7 +124,7 @@ class _Evaluator:
             controls=tuple(map(self._control_result, design.controls)),
             # `add_example_statistics` adds the intervals that allow for the sampling of test examples.
             show={name: tuple(add_example_statistics(list(self._shown_terms(name)))) for name in design.shows},
-            warnings=(*self._statuses.notes, *measurements.warnings(), *level_notes),
+            warnings=(*self._statuses.notes, *measurements.warnings(), *task_scale_notes),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
         # A comparison's subject describes its measures, model and sides, so that the report can state it in words.
@@ -150,17 +157,18 @@ class _Evaluator:
             # `registered` is the original verdict of a hypothesis that was later altered or whose runs were repeated.
             yield dataclasses.replace(result, registered=self._statuses.registered_verdict(claim.name))
 
-    def _later_control_failures(self, last: Judgement) -> Iterator[Note]:
+    def _later_control_failures(self, last_judgement: Judgement) -> Iterator[Note]:
         """Yield a note for each control that held on the seeds that decided a verdict, but failed on later seeds."""
-        claim = last.tested.claim
+        claim = last_judgement.tested.claim
+        deciding_size = last_judgement.look.size
         # Under looks over examples, a control has the same result at every look.
-        if last.verdict != "invalid" and last.look.size < self._look_sizes[-1] and not self._early_checks:
+        if last_judgement.verdict != "invalid" and deciding_size < self._look_sizes[-1] and not self._early_checks:
             latest = self._latest_look(collect_cells(self._design.controls_for(claim)))
-            if latest.size > last.look.size:
+            if latest.size > deciding_size:
                 for _control_name, failure in latest.tester.control_failures(claim):
                     yield Note(
                         "control_failed_later",
-                        f"{failure} The verdict uses only the first {last.look.size:,} seeds, for which it passed.",
+                        f"{failure} The verdict uses only the first {deciding_size:,} seeds, for which it passed.",
                     )
 
     def _control_result(self, name: str) -> ControlResult:
@@ -169,7 +177,8 @@ class _Evaluator:
         for index, comparison in enumerate(self._design.controls[name]):
             look = self._latest_look(comparison.cells)
             checks.append(look.tester.control_checks[name][index])
-            warnings += (flaw.to_note(flaw.problem) for flaw in look.invalidation.flaws.affecting(comparison.cells))
+            study_flaws = look.invalidation.flaws
+            warnings += (flaw.to_note(flaw.problem) for flaw in study_flaws.affecting(comparison.cells))
             warnings += look.inspector.cell_notes(comparison.cells)
         passed = all(check.passed for check in checks)
         return ControlResult(name=name, passed=passed, checks=tuple(checks), warnings=tuple(dict.fromkeys(warnings)))
@@ -181,6 +190,7 @@ class _Evaluator:
             self._latest_look([cell for series in show for cell in series.cells]) if self._early_checks else None
         )
         for index, series in enumerate(show):
+            # A cell can be scored in parts if some of its examples can be scored without the others.
             if shared_look and all(map(catalog.can_be_scored_in_parts, series.cells)):
                 look = shared_look
             else:

@@ -35,7 +35,8 @@ def read_direction(path: Path) -> torch.Tensor:
     if not arrays:
         raise InputError(f"{file} contains no vector.", _SAVE_REMEDY, code="no_direction_in_file")
     if key and key not in arrays:
-        remedy = f'Remove "#{key}".' if "" in arrays else suggest_choices(key, arrays, "Its keys are")
+        is_bare_array = "" in arrays  # An array that is not inside a dict has the empty key.
+        remedy = f'Remove "#{key}".' if is_bare_array else suggest_choices(key, arrays, "Its keys are")
         raise InputError(f'{file} contains no vector under the key "{key}".', remedy, code="unknown_direction_key")
     if not key and len(arrays) > 1:
         raise InputError(
@@ -56,6 +57,7 @@ def to_direction(values: torch.Tensor | np.ndarray[Any, Any], description: str) 
     Raises:
         InputError: If `values` is not a single vector of finite real numbers, or if it is zero.
     """
+    # NumPy's kinds "biuf" are booleans, signed integers, unsigned integers and floats.
     is_real = values.dtype.kind in "biuf" if isinstance(values, np.ndarray) else not values.is_complex()
     if not is_real:
         raise InputError(

@@ -20,6 +20,8 @@ MIN_F1_CLASS_SIZE = 10
 def accuracy(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike) -> MetricResult:
     """Return the fraction of predictions that equal their label, as `sklearn.metrics.accuracy_score` does."""
     is_correct = np.asarray(predictions) == np.asarray(labels)
+    # `rare_change` sets the allowance for rare examples. It is how far the value would move if every example were of a
+    # type that the test set lacks.
     return Blocks(blocks).mean_result(is_correct.astype(np.float64), rare_change=1.0)
 
 
@@ -28,15 +30,17 @@ def f1(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike, *, positive
     is_positive = find_positives(labels, positive)
     n_positives = int(is_positive.sum())
     require_class_sizes([positive], [n_positives], MIN_F1_CLASS_SIZE, "f1")
-    groups = Blocks(blocks)
+    example_blocks = Blocks(blocks)
     is_predicted = np.asarray(predictions) == positive
     # F1 is twice the number of hits, divided by the number of times that the class is a label or a prediction.
     hits = is_positive & is_predicted
     occurrences = is_positive.astype(np.int64) + is_predicted
     value = float(2 * hits.sum() / occurrences.sum())
-    leave_one_out = divide(2 * groups.sum_outside(hits), groups.sum_outside(occurrences))
+    leave_one_out = divide(2 * example_blocks.sum_outside(hits), example_blocks.sum_outside(occurrences))
     change_per_example = (2 - value) / occurrences.sum()  # The effect of turning one hit into a miss, or the reverse.
-    return groups.jackknife_result(value, leave_one_out, groups.limits(change_per_example * n_positives, n_positives))
+    # These limits set the allowance for rare examples, assuming that the rare type would be among the positives.
+    limits = example_blocks.limits(rare_change=change_per_example * n_positives, rare_count=n_positives)
+    return example_blocks.jackknife_result(value, leave_one_out, limits)
 
 
 def macro_f1(
@@ -54,7 +58,7 @@ def macro_f1(
     Returns:
         The result, which has a warning if such a class counts.
     """
-    groups = Blocks(blocks)
+    example_blocks = Blocks(blocks)
     classes, class_indices = np.unique(
         np.concatenate([np.asarray(labels), np.asarray(predictions)]), return_inverse=True
     )
@@ -69,7 +73,8 @@ def macro_f1(
     scores = hits / occurrences
 
     # Leaving out a block changes only the classes that occur in it, so only those pairs of a block and a class count.
-    pair_keys = np.tile(groups.positions, 2) * len(classes) + class_indices
+    block_index_of_example = example_blocks.positions
+    pair_keys = np.tile(block_index_of_example, 2) * len(classes) + class_indices
     pairs, pair_indices = np.unique(pair_keys, return_inverse=True)
     pair_block, pair_class = np.divmod(pairs, len(classes))
     remaining_hits = hits[pair_class] - np.bincount(pair_indices, is_hit)
@@ -80,8 +85,8 @@ def macro_f1(
 
     rarest_size = int(class_sizes[is_true].min())
     change_per_example = _largest_change(scores[is_true], occurrences[is_true]) / is_counted.sum()
-    limits = groups.limits(change_per_example * rarest_size, rarest_size)
-    result = groups.jackknife_result(float(scores.sum() / is_counted.sum()), leave_one_out, limits)
+    limits = example_blocks.limits(rare_change=change_per_example * rarest_size, rare_count=rarest_size)
+    result = example_blocks.jackknife_result(float(scores.sum() / is_counted.sum()), leave_one_out, limits)
     never_true = classes[is_counted & ~is_true].tolist()
     if not never_true:
         return result
@@ -107,6 +112,7 @@ def find_positives(labels: ArrayLike, positive: object) -> NDArray[np.bool_]:
 def require_class_sizes(classes: Sequence[Any], sizes: Sequence[int], minimum: int, metric: str) -> None:
     """Raise `InputError` if any of the classes has fewer than `minimum` examples."""
     rarest = int(np.argmin(sizes))
+    # `needs_uncertainty()` is false if the caller wants only the metric's value, and will run no test on it.
     if sizes[rarest] < minimum and needs_uncertainty():
         raise InputError(
             f'{metric} needs at least {minimum} examples of each class that it scores, but class "{classes[rarest]}" '
@@ -118,5 +124,8 @@ def require_class_sizes(classes: Sequence[Any], sizes: Sequence[int], minimum: i
 
 
 def _largest_change(scores: Floats, occurrences: NDArray[np.intp]) -> float:
-    """Return the most that one error changes the sum of F1 scores. It is both a miss and a false alarm."""
+    """Return the most that one error changes the sum of F1 scores.
+
+    An error is both a false negative for the true class and a false positive for the predicted class.
+    """
     return float(((2 - scores) / occurrences).max() + (scores / occurrences).max())

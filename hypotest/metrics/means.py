@@ -18,12 +18,14 @@ def weighted_mean(
 ) -> MetricResult:
     """Return sum(weights * scores) / sum(weights), as `numpy.average` does.
 
-    `value_range` is the range of the scores, if it is known. It serves to recognise scores that are all at its ends.
+    `value_range` is the range of the scores, if it is known. If every score is at one end of the range, the
+    scores are treated as successes and failures, and get the allowance for rare examples.
     """
     scores, weights = np.asarray(scores, dtype=np.float64), _check_weights(weights, "a weighted mean")
     # The score of an example without weight is often 0 / 0, and must not make the mean undefined.
     totals = np.where(weights > 0, scores, 0.0) * weights
-    return ratio_result(totals, weights, Blocks(blocks), find_binary_range(scores[weights > 0], value_range))
+    rare_change = find_binary_range(scores[weights > 0], value_range)
+    return ratio_result(totals, weights, Blocks(blocks), rare_change)
 
 
 def perplexity(log_likelihoods: ArrayLike, blocks: ArrayLike, *, tokens: ArrayLike | None = None) -> MetricResult:
@@ -63,7 +65,7 @@ def pass_at_k(successes: ArrayLike, attempts: ArrayLike, blocks: ArrayLike, *, k
     For a problem with c successes in n attempts, this is 1 - C(n - c, k) / C(n, k) (Chen et al., 2021).
     """
     successes, attempts = _check_attempts(successes, attempts, k)
-    # `rare_change` is the most that a type of problem that the test set lacks could change a problem's score.
+    # `rare_change` sets the allowance for rare examples. It is the most that a problem's score can change, from 0 to 1.
     return Blocks(blocks).mean_result(1 - _probability_of_all(attempts - successes, attempts, k), rare_change=1.0)
 
 
@@ -79,7 +81,7 @@ def pass_all_k(successes: ArrayLike, attempts: ArrayLike, blocks: ArrayLike, *, 
 def ratio_result(
     totals: Floats,
     weights: Floats,
-    groups: Blocks,
+    example_blocks: Blocks,
     rare_change: float = 0.0,
     transform: Callable[[Floats], Floats] = np.asarray,
 ) -> MetricResult:
@@ -91,18 +93,23 @@ def ratio_result(
     type that the test set lacks, such as 1 for a success rate. It is 0 if the metric has no such bound.
     """
     if not np.isfinite(totals).all():
-        return groups.undefined_result()
+        return example_blocks.undefined_result()
     with np.errstate(over="ignore"):
         value = float(transform(divide(totals.sum(), weights.sum())))
-        leave_one_out = transform(divide(groups.sum_outside(totals), groups.sum_outside(weights)))
-    limits = SampleLimits(_kish_count(groups.sum(weights)), _kish_count(weights), rare_change)
-    return groups.jackknife_result(value, leave_one_out, limits)
+        leave_one_out = transform(divide(example_blocks.sum_outside(totals), example_blocks.sum_outside(weights)))
+    # `rare_count` is the effective number of examples, which the allowance for rare examples needs.
+    limits = SampleLimits(
+        effective_blocks=_kish_count(example_blocks.sum(weights)),
+        rare_count=_kish_count(weights),
+        rare_change=rare_change,
+    )
+    return example_blocks.jackknife_result(value, leave_one_out, limits)
 
 
 def find_binary_range(scores: Floats, value_range: tuple[float, float] | None = None) -> float:
     """Return the width of the range if every score is at one of its ends, and otherwise 0.
 
-    Without a known range, binary scores could be fractions or percentages.
+    If `value_range` is not given, both 0 to 1 and 0 to 100 are tried, since the scores could be percentages.
     """
     for low, high in [value_range] if value_range else [(0, 1), (0, 100)]:
         if ((scores == low) | (scores == high)).all():

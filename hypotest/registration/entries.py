@@ -48,7 +48,7 @@ class PlanVersion:
     table_absent: bool = False
     """Whether the plan reads a table of results, and no table had existed yet for this or any earlier version."""
     similar_table_digests: tuple[str, ...] = field(default=(), metadata=stored_as("other_tables"))
-    """If the table was absent, the hashes of similarly named files. They reveal if one later becomes the table."""
+    """If the table was absent, the hashes of similarly named files. They show if one is later used as the table."""
     models_with_existing_weights: tuple[str, ...] | None = field(default=None, metadata=stored_as("checkpoints"))
     """The models whose weights existed already. It is None in format 1, which did not record this."""
     locked_without_data: bool = field(default=False, metadata=stored_as("unchecked"))
@@ -62,6 +62,7 @@ class PlanVersion:
     @property
     def all_revisions(self) -> list[str]:
         """The revisions of the plan's commands and Python files, without duplicates."""
+        # A file's `full_revision` is its hash, with a suffix such as "+1" if the inputs that it reads have changed.
         return list(
             dict.fromkeys([*self.command_revisions.values(), *(file.full_revision for file in self.code_files)])
         )
@@ -136,7 +137,7 @@ class RunEntry:
     Each is given as (model, condition, measure, seed). The author may have seen their results.
     """
     table_predates_lock: bool = field(default=False, metadata=stored_as("table_predates"))
-    """Whether the table's file is older than the lock, although it was moved to the plan's path only afterwards."""
+    """Whether the table existed before the plan was locked, at another path than the one that the plan names."""
     follows_unrecorded_run: bool = field(default=False, metadata=stored_as("follows_another"))
     """Whether the output folder held the trials of a run that this lock does not record."""
     is_rerun: bool = False

@@ -70,6 +70,7 @@ def describe_registered_verdict(original: RegisteredVerdict, analysis: AnalysisO
 
 def name_withdrawn(withdrawn: WithdrawnHypothesis) -> str:
     """Name a withdrawn hypothesis so that it is not mistaken for the current one of the same name."""
+    # `fate` is "altered" if the plan still has a hypothesis of this name, and otherwise "dropped".
     return f"{withdrawn.name} (earlier version)" if withdrawn.fate == "altered" else withdrawn.name
 
 
@@ -133,7 +134,10 @@ def name_signed_units(comparison: ComparisonResult, analysis: AnalysisOptions) -
 
 
 def describe_majority_caveat(hypothesis: HypothesisResult) -> str:
-    """Return "about most seeds, not their mean" if equal differences made a sign test decide, and otherwise ""."""
+    """Return a caveat if the verdict is about most seeds and not about their mean, and otherwise "".
+
+    This happens if all paired differences are equal, so that a sign test decides the verdict.
+    """
     if "about_most_not_mean" not in hypothesis.warning_codes:
         return ""
     comparison = next(filter(has_equal_differences, hypothesis.comparisons))
@@ -293,6 +297,7 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
     # `links` are a comparison's one-sided tests. The p-value is that of the deciding comparison.
     elif (deciding := hypothesis.comparisons[hypothesis.deciding]).links and has_equal_differences(deciding):
         yield "from a test for differences that are all equal"
+    # `bias` is the estimated bias of a calibration error that is measured on a finite test set.
     if any(comparison.bias for comparison in hypothesis.comparisons):
         yield "adjusted for the bias of the calibration error"
     if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):

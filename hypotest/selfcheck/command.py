@@ -10,7 +10,11 @@ from hypotest.spec.formatting import format_count
 
 
 def check_device(name: str, *, speed: bool = True) -> bool:
-    """Check that a device gives the same results as the CPU, and optionally measure its speed."""
+    """Check that a device gives the same results as the CPU, and optionally measure its speed.
+
+    Returns:
+        Whether no check failed.
+    """
     device = choose_device(name)
     report = functools.partial(print, flush=True)
     report(describe_machine(device))

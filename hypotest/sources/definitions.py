@@ -1,4 +1,4 @@
-"""Reduce a hypothesis to its definition: the parts that an amendment must not change. This serves every source.
+"""Reduce a hypothesis to its definition: the parts that an amendment must not change.
 
 A hypothesis keeps its status through an amendment only if its definition stays the same. `define_hypothesis` says what
 that definition consists of. Each comparison enters it as a key: a hashable value that is equal for two comparisons if
@@ -64,6 +64,7 @@ def build_definitions(
             terms = terms_key(comparison, side)
         else:
             terms = frozenset(side.weights_by_identity(design.catalog).items())
+        # `nonlinear_statistics` tells `iqm(a)` from `mean(a)`, which have the same weighted cells.
         return terms, side.constant, side.nonlinear_statistics
 
     def comparison_key(comparison: Comparison) -> Hashable:

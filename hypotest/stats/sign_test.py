@@ -46,7 +46,7 @@ def sign_test_evidence(sample: SampleSummary, side: int, boundary: float, skew: 
         # k-th largest win is too large to be explained by the sampling of examples. The p-value for one k is therefore
         # the larger of those two p-values, and the overall p-value is the smallest over all k.
         p_of_count = _binomial_tail(np.arange(1, distances.shape[-1] + 1), n)
-        # `is_needed` selects the distances for which a p-value is computed.
+        # For each win, this is the p-value for the hypothesis that the sampling of examples explains its distance.
         p_of_distance = HalfWidth(example_noise, side, skew).p_value_at(distances, compute_where=is_win).p
         deciding_p = np.where(is_win, np.maximum(p_of_count, p_of_distance), 1.0).min(axis=-1)
     return StatisticalEvidence(p, _log10(p), _posterior_of_majority(n_wins, n), deciding_p)

@@ -53,7 +53,8 @@ class StudySampler:
         `sizes[i][j]` is the size of group i at look j. Paired runs form one group, and unpaired runs several.
         """
         mean = np.full(N_SIMULATED_STUDIES, effect.mean)
-        # Unless a pilot measured the effect on the actual test set, each study draws its own error from the test set.
+        # `example_component` is the noise from the choice of test examples. Unless a pilot measured the effect on the
+        # actual test set, each study gets a random offset of that size, as if it had drawn its own test set.
         if effect.example_component and not effect.is_test_set_known:
             mean += effect.example_component.standard_errors * self._random.standard_normal(N_SIMULATED_STUDIES)
         noise_streams = [
@@ -80,6 +81,7 @@ class StudySampler:
         # Under `tasks: fixed`, the standard error also depends on each method's total over all tasks, seed by seed. The
         # simulated groups hold only summary statistics, so these totals are drawn separately, with the right variance.
         variance_by_method: dict[int, float] = defaultdict(float)
+        # `methods` holds the index of the method, such as ours or the baseline, to which each run group belongs.
         for method, noise, group in zip(effect.fixed_tasks.methods, effect.run_noise, groups, strict=True):
             variance_by_method[method] += noise.std**2 if group.n > 1 else 0.0
         shape = N_SIMULATED_STUDIES, max(group.n for group in groups)
@@ -113,7 +115,12 @@ class StudySampler:
             stds = noise.std * np.sqrt(sum_of_squares / max(1, n - 1))
             component = samples.make_component(n, stds, _draw_skewness(n)[order], folds)
             yield SampleSummary(
-                n, noise.std * (means + offsets), (component,), values, is_simulated=True, is_continuous=True
+                n,
+                noise.std * (means + offsets),
+                (component,),
+                values,
+                is_simulated=True,
+                is_continuous=True,  # The values have no ties.
             )
 
     def _needs_values(self, n: int) -> bool:

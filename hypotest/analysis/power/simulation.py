@@ -32,6 +32,8 @@ from hypotest.stats.samples import SampleSummary, treat_as_block_means
 TARGET_POWER = 0.8
 MAX_SAMPLE_SIZE = {"seed": 1000, "class": 1000, "task": 1000, "example": 1_000_000}
 """The largest sample size that is searched, for each unit of analysis."""
+_MIN_SAMPLE_SIZE = 2
+"""The smallest sample that has a variance. It also stands in for a planned size that is not known."""
 
 EffectSource = Literal["given", "plan", "pilot"]
 """Where the assumed effect comes from: the caller, the plan's `expect`, or a pilot."""
@@ -71,7 +73,7 @@ def estimate_power(
     sizes: Mapping[str, int],
     override: Expectation | None = None,
     pilot: PilotData | None = None,
-    counts: Mapping[Cell, int] | None = None,
+    example_counts: Mapping[Cell, int] | None = None,
 ) -> tuple[Power, ...]:
     """Estimate the power of each hypothesis in a design.
 
@@ -84,16 +86,19 @@ def estimate_power(
         sizes: The number of differences of each hypothesis, by name, where it is known.
         override: An effect and spread to assume for all hypotheses.
         pilot: The results of the latest pilot.
-        counts: The number of examples in each cell, where it is known.
+        example_counts: The number of examples in each cell, where it is known.
 
     Returns:
         One result per hypothesis, in the order of the design.
     """
     analysis = design.plan.analysis
-    simulator = _Simulator(design, statuses, sizes, override, pilot or PilotData(values={}, blocks={}), counts or {})
+    simulator = _Simulator(
+        design, statuses, sizes, override, pilot or PilotData(values={}, blocks={}), example_counts or {}
+    )
     planned_outcomes = simulator.outcomes()
     outcomes_at = functools.cache(simulator.outcomes)
-    step = 1 if analysis.tasks else analysis.folds or 1  # Cross-validation grows by whole repetitions.
+    # A cross-validation can grow only by whole repetitions, each of which adds one difference for every fold.
+    size_increment = 1 if analysis.tasks else analysis.folds or 1
 
     def result(index: int, claim: ResolvedHypothesis) -> Power:
         basis = simulator.effect_sources[claim.name]
@@ -103,11 +108,13 @@ def estimate_power(
         if basis is None:
             return Power(name=claim.name, basis=None, unit=unit, n=n)
 
-        def is_enough(steps: int) -> bool:
-            return bool(outcomes_at(unit, steps * step)[index].supported.mean() >= TARGET_POWER)
+        def is_enough(n_increments: int) -> bool:
+            return bool(outcomes_at(unit, n_increments * size_increment)[index].supported.mean() >= TARGET_POWER)
 
-        needed = find_min_sample_size(is_enough, MAX_SAMPLE_SIZE[unit] // step, min_size=1 if step > 1 else 2)
-        needs_example_spread = basis != "pilot" and unit == "seed" and design.resamples_examples
+        increments_needed = find_min_sample_size(
+            is_enough, MAX_SAMPLE_SIZE[unit] // size_increment, min_size=1 if size_increment > 1 else _MIN_SAMPLE_SIZE
+        )
+        needs_example_variance = basis != "pilot" and unit == "seed" and design.resamples_examples
         has_looks = bool(analysis.looks and n) and unit == simulator.look_unit
         return Power(
             name=claim.name,
@@ -115,11 +122,11 @@ def estimate_power(
             unit=unit,
             n=n,
             chances=_verdict_probabilities(outcome) if n else None,
-            needed=None if needed is None else needed * step,
+            needed=None if increments_needed is None else increments_needed * size_increment,
             expected=float(outcome.size.mean()) if has_looks else None,
             median_stop=int(np.quantile(outcome.size, 0.5, method="higher")) if has_looks else None,
             # An effect's `example_component` is its estimate of the variance from sampling examples.
-            lacks_examples=needs_example_spread
+            lacks_examples=needs_example_variance
             and not all(effect.example_component for effect in simulator.effects[claim.name]),
         )
 
@@ -127,16 +134,17 @@ def estimate_power(
 
 
 def _sample_examples_at_looks(
-    effect: AssumedEffect, split_size: int, sizes: Sequence[int], draws: StudySampler
+    effect: AssumedEffect, split_size: int, sizes: Sequence[int], sampler: StudySampler
 ) -> Iterator[SampleSummary]:
     """Yield one network's sample at each look over examples. `sizes` are the numbers of examples at the looks."""
     noise = effect.run_noise[0]
     if effect.example_component:
-        # A pilot gives the noise on the whole split that all its networks share, and the noise between its seeds. A
-        # single network's examples have the first, and at most all of the second.
+        # A pilot estimates two standard errors on the whole split: one from the choice of examples, which all its
+        # networks share, and one between seeds. Part of the second may also come from sampling examples, so both are
+        # combined, to be safe. Multiplying by sqrt(split_size) gives the standard deviation of a single example.
         standard_error = math.hypot(float(effect.example_component.standard_errors), noise.std)
         noise = NoiseModel(standard_error * math.sqrt(split_size))
-    samples = draws.samples_at_looks(dataclasses.replace(effect, run_noise=(noise,), example_component=None), [sizes])
+    samples = sampler.samples_at_looks(dataclasses.replace(effect, run_noise=(noise,), example_component=None), [sizes])
     for size, sample in zip(sizes, samples, strict=True):
         rare = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance else None
         yield treat_as_block_means(dataclasses.replace(sample, rare_allowance=rare))
@@ -170,6 +178,7 @@ class _Simulator:
         self.look_unit = "example" if design.looks_count_examples else "seed"
         """What the plan's looks count."""
         self._planned_budgets = list_budgets(design, split_sizes={})
+        """Each hypothesis's budget, which is the number of seeds or examples at its last look."""
         if design.looks_count_examples:
             budgets = zip(design.hypotheses, self._planned_budgets, strict=True)
             self._planned_budgets = [sizes.get(claim.name, budget) for claim, budget in budgets]
@@ -208,13 +217,13 @@ class _Simulator:
         ]
         if analysis.looks:
             scale = max(budgets) / max(self._planned_budgets)
-            looks = sorted({max(2, math.ceil(look * scale - 1e-9)) for look in analysis.looks})
+            looks = sorted({max(_MIN_SAMPLE_SIZE, math.ceil(look * scale - 1e-9)) for look in analysis.looks})
             analysis = dataclasses.replace(analysis, looks=tuple(looks))
         sequential = build_sequential_design(design, self._statuses, budgets, analysis)
         pilot_seeds = len(next(iter(self._pilot.values.values()), ()))
-        draws = StudySampler(pilot_seeds, analysis)
+        sampler = StudySampler(pilot_seeds, analysis)
         per_hypothesis = (
-            self._simulate_hypothesis(claim, size, sequential.looks, sequential.rule, draws)
+            self._simulate_hypothesis(claim, size, sequential.looks, sequential.rule, sampler)
             for claim, size in zip(design.hypotheses, size_overrides, strict=True)
         )
         return sequential.simulate_looks(zip(*per_hypothesis, strict=True))
@@ -225,12 +234,12 @@ class _Simulator:
         n: int | None,
         looks: Sequence[int],
         rule: DecisionRule,
-        draws: StudySampler,
+        sampler: StudySampler,
     ) -> Iterator[tuple[PredictionEvidence, BoolArray]]:
         """Yield the hypothesis's evidence at each look, with a mask of the studies in which a control has failed."""
         # Each comparison gets an iterator over its sample at each look. Without an assumed effect, this list is empty.
         sample_streams = [
-            (comparison, self._simulate_comparison(claim, comparison, effect, n, looks, draws))
+            (comparison, self._simulate_comparison(claim, comparison, effect, n, looks, sampler))
             for comparison, effect in zip(claim.comparisons, self.effects[claim.name], strict=False)
         ]
         for look in looks:
@@ -239,7 +248,7 @@ class _Simulator:
                 for comparison, samples in sample_streams
             ]
             seeds = 1 if self._design.looks_count_examples else min(look, n or claim.max_seeds)
-            is_invalid = self._simulate_control_failures(claim, seeds, draws)
+            is_invalid = self._simulate_control_failures(claim, seeds, sampler)
             evidence = combine_comparisons(tested) if tested else PredictionEvidence()
             yield evidence, is_invalid
 
@@ -250,35 +259,35 @@ class _Simulator:
         effect: AssumedEffect,
         n: int | None,
         looks: Sequence[int],
-        draws: StudySampler,
+        sampler: StudySampler,
     ) -> Iterator[SampleSummary]:
         """Return an iterator over the comparison's simulated sample at each look."""
         unit = self._design.sampling_unit(claim)
         if comparison.task_rule == "sampled":
             # The observations are tasks. A later look adds seeds but no tasks, so every look has the same sample.
-            return draws.samples_at_looks(effect, [[n or len(comparison.tasks)] * len(looks)])
+            return sampler.samples_at_looks(effect, [[n or len(comparison.tasks)] * len(looks)])
         if unit == "task":
             # `n` counts the tasks of another comparison in the hypothesis. This comparison keeps its planned seeds.
             unit, n = "seed", None
         if unit == "seed" and comparison.max_seeds > 1:
             # A single network that is compared with a set of runs stays a single network, whatever `n` is.
             budgets = (n if n and runs.max_seeds > 1 else runs.max_seeds for runs in comparison.run_groups)
-            return draws.samples_at_looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
+            return sampler.samples_at_looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
         if self._design.looks_count_examples and unit == "example":
-            planned_size = self._sizes.get(claim.name, 2)
+            planned_size = self._sizes.get(claim.name, _MIN_SAMPLE_SIZE)
             return _sample_examples_at_looks(
-                effect, planned_size, [min(look, n or planned_size) for look in looks], draws
+                effect, planned_size, [min(look, n or planned_size) for look in looks], sampler
             )
         # One network is tested over its blocks, examples or classes, whose number is the same at every look.
-        size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._sizes.get(claim.name, 2)
+        size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._sizes.get(claim.name, _MIN_SAMPLE_SIZE)
         rare = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance and unit == "example" else None
-        samples = draws.samples_at_looks(
+        samples = sampler.samples_at_looks(
             dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare_allowance=rare), [[size] * len(looks)]
         )
         # As in a real analysis, the skew allowance for examples is computed as for the means of blocks of them.
         return samples if unit == "class" else map(treat_as_block_means, samples)
 
-    def _simulate_control_failures(self, claim: ResolvedHypothesis, seeds: int, draws: StudySampler) -> BoolArray:
+    def _simulate_control_failures(self, claim: ResolvedHypothesis, seeds: int, sampler: StudySampler) -> BoolArray:
         """Return a mask of the studies in which a control or a precondition of the hypothesis fails.
 
         Only a pilot shows how likely a failure is. Each control fails independently of everything else.
@@ -291,5 +300,5 @@ class _Simulator:
             effect = effect_sizes.effect_from_pilot(control, self._pilot._replace(blocks={}), self._design.catalog)
             if effect:
                 # Keyed by the control's identity, the draws are the same for every hypothesis and look.
-                failed |= draws.uniform(id(control)) >= effect_sizes.control_pass_probability(control, effect, seeds)
+                failed |= sampler.uniform(id(control)) >= effect_sizes.control_pass_probability(control, effect, seeds)
         return failed

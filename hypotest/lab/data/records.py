@@ -25,7 +25,7 @@ class TensorRecords:
     pad_token_id = 0
     """The token with which training batches are padded."""
     lacks_answers = False
-    """Whether the records are a language model's texts without answers, whose labels are only placeholders."""
+    """Whether the records are plain texts for a language model, with no answers. Their labels are then placeholders."""
 
     def __init__(self) -> None:
         self._rows: list[Record] = []

@@ -56,11 +56,13 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
         device = "cpu" if torch.utils.data.get_worker_info() else self._device
         pixels = self._whole_split.pixels(position[None])
         label = self._whole_split.targets(position[None])[0].to(device)
-        records = self._input_format.records  # Set if the examples are dicts of tensors. `pixels` then holds an id.
+        # If the examples are dicts of tensors, `records` stores them, and `pixels` is only this example's id in it.
+        records = self._input_format.records
         if records:
             return {
                 key: tensor[0].to(device) for key, tensor in records.collate(pixels, pad_to_max_length=True).items()
             }, label
+        # A module that takes integers, such as token ids, gets them without normalisation.
         inputs = pixels[0].long() if self._input_format.as_integers else (pixels[0] - self._mean) / self._std
         return inputs.contiguous().to(device), label
 

@@ -23,8 +23,10 @@ def build_controls_section(verdicts: Verdicts, design: Design) -> Iterator[Repor
         "hypothesis is. The numbers are in the plan’s own units, so nothing here is converted to percent."
     )
     measures = dict.fromkeys(cell.measure for cell in design.cells)
-    if logged := [measure for measure in measures if design.catalog.task_scale(measure) == "log"]:
-        yield caption(f"The thresholds and the observed values of {format_list(logged)} are natural logarithms.")
+    if log_scale_measures := [measure for measure in measures if design.catalog.task_scale(measure) == "log"]:
+        yield caption(
+            f"The thresholds and the observed values of {format_list(log_scale_measures)} are natural logarithms."
+        )
     yield from (warning_box(text) for control in verdicts.controls for text in control.warnings)
 
 

@@ -93,7 +93,8 @@ def build_first_page(context: ReportContext, note_groups: Sequence[Sequence[Hypo
     }
     if len(verdicts.hypotheses) <= MAX_ROWS_ON_PAGE:
         parts |= {
-            # Each later overview omits one more thing: the clean accuracy, the prediction, the claim in words.
+            # `detail` names the most detailed thing that is still shown. "prediction" omits the clean accuracy,
+            # "prose" also omits the prediction, and "name" also omits the claim in words.
             "overview": overview,
             "short overview": build_overview_table(verdicts, caveats, detail="prediction"),
             "prose overview": build_overview_table(verdicts, caveats, detail="prose"),
@@ -163,7 +164,7 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
     for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True):
         is_listed_in_full = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_IN_FULL
         listed_cells = claim.cells if is_listed_in_full else claim.comparisons[result.deciding].cells
-        # A method on a benchmark is defined by its first task, as an example of the others.
+        # On a benchmark, each method has one model for each task. Only that of the first task gets a definition.
         on_later_tasks = {
             cell
             for comparison in claim.comparisons
@@ -171,6 +172,8 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
             if task != comparison.tasks[0]
         }
         cells += [cell for cell in listed_cells if cell not in on_later_tasks]
+    # `wording` writes the text that depends on the source of the trials. `compared` holds the definitions of the
+    # conditions or models that the hypotheses compare, and `others` those of the remaining names, such as measures.
     compared, others = context.wording.define_names(context, list(dict.fromkeys(cells)))
     compared = {**define_benchmark_names(context.design), **compared}
     everything = {**compared, **others}

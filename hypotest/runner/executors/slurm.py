@@ -82,7 +82,8 @@ def run_on_slurm(
     Raises:
         RunError: If the submission fails, or jobs are still unfinished when the array has ended.
     """
-    name = f"hypotest-{hashlib.sha256(repr(assignment.identity).encode()).hexdigest()[:12]}"
+    work_hash = hashlib.sha256(repr(assignment.identity).encode()).hexdigest()
+    name = f"hypotest-{work_hash[:12]}"
     how_to_cancel = f"The jobs that were submitted to Slurm keep running. To cancel them: scancel --name {name}"
     try:
         _wait_for_array(name, list_unfinished, progress, is_earlier_array=True)
@@ -199,6 +200,7 @@ def _sbatch_options(options: Slurm) -> dict[str, object]:
     }
     # To submitit, True means a flag without a value.
     extra_options |= {key.replace("-", "_"): value or True for key, value in options.sbatch.items()}
+    # Request the GPUs, unless the user's own sbatch options already do so.
     if options.gpus and not options.gpus_requested_by_sbatch:
         extra_options["gres"] = ",".join(filter(None, [f"gpu:{options.gpus}", options.sbatch.get("gres")]))
     return extra_options

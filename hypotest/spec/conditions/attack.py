@@ -132,7 +132,8 @@ class Attack(GradientStep):
                 code="even_smoothing_width",
                 where=("smoothing",),
             )
-        # A step above 1 was probably written in 8-bit pixel levels, unless the default step could be as large.
+        # A step size above 1 was probably meant in 8-bit pixel levels, such as 2 for 2/255. With a large radius, PGD's
+        # default step size can exceed 1 too, so sizes up to that default are allowed.
         if self.ball.linf and self.step and self.step > max(1, _PGD_STEP_FACTOR * self.ball.linf):
             problem = f'"step" is {self.step:g}, but pixels lie in [0, 1], so no step can change one by that much.'
             raise InputError(
@@ -221,7 +222,7 @@ class Attack(GradientStep):
         name = self.attack.upper().replace("_", "-")
         radius = self.ball.radius
         radius_in_255ths = round(radius * 255, 6)
-        # An L-infinity radius is written as N/255, unless it is a round decimal such as 51/255 = 0.2.
+        # An L-infinity radius is written as N/255, unless N is a multiple of 51, which gives 0.2, 0.4 and so on.
         is_whole_number, is_round_decimal = radius_in_255ths % 1 == 0, radius_in_255ths % 51 == 0
         as_fraction = self.ball.linf and is_whole_number and not is_round_decimal
         norm = "L∞" if self.ball.linf else "L2"

@@ -26,6 +26,7 @@ class CustomMethod(UnlearningMethod):
 
     def reject_unused_options(self) -> None:
         super().reject_unused_options()
+        # `repair_steps` adds fine-tuning on the retain set after the method, and that does use `augment`.
         if self.augment != "none" and not self.repair_steps:
             problem = (
                 '"augment" has no effect on your own method, which receives the examples unchanged and makes its own '

@@ -34,6 +34,9 @@ class Salun(ForgetAndRetainBatchMethod, SgdMethod):
         yield from super()._describe_details()
 
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
-        """Estimate the cost in forward passes of one image, leaving out any later fine-tuning on the retain set."""
+        """Estimate the cost in forward passes of one image, leaving out the repair.
+
+        The repair is the optional fine-tuning on the retain set that follows an unlearning method.
+        """
         # Finding the largest gradients takes one more pass over the forget set.
         return TRAINING_STEP_COST * forget_size + super()._estimate_cost_before_repair(forget_size, retain_size)

@@ -51,6 +51,8 @@ class CodeProvenance:
         """
         for file in self.files_in_key(key):
             if file.digest in journal_entries:
+                # A file's `full_revision` is its hash, with a suffix such as "+1" if the inputs that it reads have
+                # changed.
                 entry_and_revision = journal_entries[file.digest], file.full_revision
                 was_validated = entry_and_revision in self._reused_entries
                 if not was_validated and not self._recorder.is_valid_for_revision(*entry_and_revision):

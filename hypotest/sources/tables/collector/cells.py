@@ -52,7 +52,11 @@ class LabelledSheet(NamedTuple):
     table_name_by_measure: dict[str, str]
 
     def select_entries(self, design: Design) -> tuple[SelectedEntries, pl.DataFrame]:
-        """Return the entries that a design needs, and the non-empty entries of its cells for seeds that it omits."""
+        """Return the entries that a design needs, and the unplanned entries.
+
+        An unplanned entry is a value that the table has for one of the design's cells, but for a seed that the design
+        does not use.
+        """
         assert self.plan.table
         layout = self.layout
         entries = _design_entries(layout, self.rows, design, self.table_name_by_measure)
@@ -92,9 +96,11 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
     mentioned = find_mentioned_names(plan)
     layout = detect_layout(sheet, plan, mentioned)
     if plan.table and plan.table.task:
+        # The table has results on several tasks, so each model is renamed to `method[task]`.
         layout = dataclasses.replace(layout, rows=name_models_by_task(sheet, layout.rows, plan))
     layout = _apply_plan_spelling(layout, plan, mentioned)
-    rows, unlabelled = _split_labelled(layout.rows if layout.seed_location else _number_runs(layout.rows))
+    table_has_seeds = layout.seed_location is not None
+    rows, unlabelled = _split_labelled(layout.rows if table_has_seeds else _number_runs(layout.rows))
     unlabelled_row_count = _count_skippable_rows(sheet, unlabelled, plan, mentioned, layout)
     if rows.is_empty():
         problem = "no row identifies a trial. Every row lacks a seed, or the name of its model, condition or measure."
@@ -111,9 +117,10 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
 
 def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNames) -> TableLayout:
     """Return the layout with names in the plan's spelling. "original_spelling" keeps the table's own."""
+    method_task_names = listed_member_names(plan)  # A name `method[task]` for each task that the plan lists.
     # A term without a `model.` prefix, such as `a` in `a < net.b`, may name either a condition or a model.
     plan_names = {
-        "model": {*plan.table_models, *mentioned.models, *mentioned.terms_without_model, *listed_member_names(plan)},
+        "model": {*plan.table_models, *mentioned.models, *mentioned.terms_without_model, *method_task_names},
         "condition": mentioned.conditions | mentioned.terms_without_model,
         "measure": mentioned.measures | {options.main_column or name for name, options in plan.table_measures.items()},
     }
@@ -153,6 +160,7 @@ def _count_skippable_rows(
     exception is a row with a missing label when the plan lists its seeds: if the row was needed, the trial shows as
     missing.
     """
+    # In `rows`, the sheet's own columns are named by their position: "0", "1" and so on.
     sheet_columns = [str(index) for index in range(len(sheet.header)) if str(index) in rows.columns]
     models = _relevant_models(rows["model"].unique(), mentioned, layout)
     for row in rows.filter(pl.col("model").is_in(models)).iter_rows(named=True):
@@ -169,15 +177,16 @@ def _count_skippable_rows(
         is_summary = any(map(numerals.is_summary_label, (row["seed"], *texts[:1])))
         if is_note or is_rule or is_summary:
             continue
-        # A missing condition is null, because empty text stands for "no condition".
-        absent = {
+        # A missing condition is null, because empty text stands for "no condition". A row with an empty task is marked
+        # "lacks_task". Its model name is then empty too, although the table does name the method.
+        is_missing_by_role = {
             "model": row.get("model") == "" and not row.get("lacks_task"),
             "task": row.get("lacks_task", False),
             "measure": row.get("measure") == "",
             "seed": numerals.is_missing_label(row["seed"]),
             "condition": row.get("condition", "") is None,
         }
-        missing_roles = [role for role, is_missing in absent.items() if is_missing]
+        missing_roles = [role for role, is_missing in is_missing_by_role.items() if is_missing]
         if not missing_roles:
             remedy = 'Give every run a whole number as its seed, or leave such rows out with "where" under "table".'
             raise sheet.error_at_line(
@@ -213,7 +222,7 @@ def _map_measures_to_table_names(sheet: Sheet, table_measures: list[str], plan: 
     declared = {name: options.main_column or name for name, options in plan.table_measures.items()}
     for name, table_name in declared.items():
         if table_name not in table_measures and not plan.commands:  # With commands, another model's files may have it.
-            metric_name = plan.table_measures[name].measure
+            metric_name = plan.table_measures[name].measure  # The plan's key `measure` names a metric, as in "f1".
             if metric_name:
                 remedy = suggest_choices(table_name, filter(None, sheet.header), "Its columns are")
                 key = plan.table_measures[name].main_column_option_name

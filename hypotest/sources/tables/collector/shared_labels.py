@@ -28,7 +28,8 @@ def check_shared_labels(sheet: Sheet, scores: pl.DataFrame, design: Design) -> I
     """
     for name, options in design.plan.table_measures.items():
         if options.label_column:
-            column = "numeric_label" if options.metric and options.metric.labels == "number" else "label"
+            has_numeric_labels = options.metric and options.metric.labels == "number"
+            column = "numeric_label" if has_numeric_labels else "label"
             for lines, cells in _find_conflicts(sheet, scores.filter(measure=name), column, design):
                 yield Flaw(
                     f'One example has different entries in the column "{options.label_column}" on {lines}, so the runs '
@@ -53,7 +54,10 @@ def check_shared_labels(sheet: Sheet, scores: pl.DataFrame, design: Design) -> I
 def _find_conflicts(
     sheet: Sheet, rows: pl.DataFrame, column: str, design: Design
 ) -> Iterator[tuple[str, tuple[Cell, ...]]]:
-    """Yield two lines that disagree in `column`, and the cells concerned, for each group of compared cells."""
+    """Find the groups of compared cells in which one example has different entries in `column`.
+
+    For each such group, yield a phrase that names two lines of the table that disagree, and the group's cells.
+    """
     if rows.is_empty():
         return
     # If the examples are not resampled, each seed may have its own test set.
