@@ -91,6 +91,9 @@ def test_a_position_for_each_example_and_the_grid(tmp_path):
     conditions = {
         "own": {"add": "v.npy", "layers": "transformer.h.0", "position": {"column": "at"}},
         "grid": {"add": "v.npy", "layers": "transformer.h.[12]", "sweep": ["each_position", "each_layer"]},
+        "random_grid": {"like": "grid"},
+        "single": {"add": "v.npy", "layers": "transformer.h.1", "position": -2},
+        "random_single": {"like": "single"},
     }
     actual = scores(tmp_path, conditions, **on_texts("gpt2"))
 
@@ -101,6 +104,8 @@ def test_a_position_for_each_example_and_the_grid(tmp_path):
     close(actual["own"], [steered(row, 0, row["at"]) for row in table])
     close(actual["grid[transformer.h.1, -2]"], [steered(row, 1, -2) for row in table])
     close(actual["grid[transformer.h.2, 0]"], actual["intact"])  # Only the last block's last token has an effect.
+    close(actual["random_grid[transformer.h.1, -2]"], actual["random_single"])
+    assert abs(actual["random_single"] - actual["single"]).max() > 0.01
     idle = {"add": "v.npy", "layers": "transformer.h.2", "position": [0, 1], "sweep": "each_position"}
     with raises("ablation_without_effect"):
         prepared(write(tmp_path, {"idle": idle}, **on_texts("gpt2")))

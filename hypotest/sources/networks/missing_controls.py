@@ -22,8 +22,7 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
         for step in catalog.steps(cell):
             if not isinstance(step, MatchableStep):
                 continue
-            if isinstance(step, ResolvedAblation):  # The control of a sweep's member also matches a single ablation.
-                step = replace(step, is_sweep_member=False)
+            step = replace(step, is_sweep_member=False)  # The control of a sweep's member also matches a single step.
             is_matched_control = step != step.underlying_ablation
             if is_matched_control == as_control:
                 model_sites.add((cell.model, step.underlying_ablation))

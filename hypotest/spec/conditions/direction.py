@@ -130,7 +130,7 @@ class DirectionStep(ExtraDataStep):
     @property
     def underlying_ablation(self) -> Self:
         """For a matched control, the step that it matches. Otherwise this step itself."""
-        return replace(self.canonical_form(), is_matched_control=False)
+        return replace(self, is_matched_control=False)
 
     def canonical_form(self) -> Self:
         """Return a copy that is equal for steps that do the same, whether written singly or as a sweep."""
