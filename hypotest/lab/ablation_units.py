@@ -18,10 +18,12 @@ import torch
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.models.inspection.activation_sites import ActivationSite, count_attention_heads
 from hypotest.lab.models.network import Network
+from hypotest.lab.passes.continuations import ContinuedView
 from hypotest.lab.passes.edits import EditBatch
 from hypotest.lab.token_positions import ProbePositions, map_positions_to_probe
 from hypotest.spec.conditions.ablate import get_head_lists
 from hypotest.spec.conditions.ablation import ResolvedAblation
+from hypotest.spec.conditions.positions import TokenPositions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count
 
@@ -80,14 +82,29 @@ def build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Net
     return torch.isin(torch.arange(num_units), torch.tensor(targets[site] or (_WHOLE_SITE_UNIT,)))
 
 
-def list_probe_positions(step: ResolvedAblation, intervened_model: IntervenedModel) -> list[ProbePositions]:
-    """Return the distinct positions of the sample input that stand for those of the test examples."""
+def list_probe_positions(
+    step: ResolvedAblation, intervened_model: IntervenedModel, predicts_text: bool
+) -> list[ProbePositions]:
+    """Return the distinct positions of the sample input that stand for those of the test examples.
+
+    `predicts_text` says whether the logits at all tokens are scored, as they are for perplexity.
+    """
     test_view = intervened_model.view("test")
     index = torch.arange(len(test_view), device=test_view.ids.device)
-    return list(dict.fromkeys(map_positions_to_probe(step.token_positions, intervened_model.network, test_view, index)))
+    positions = _get_positions_to_probe(step, predicts_text)
+    return list(dict.fromkeys(map_positions_to_probe(positions, intervened_model.network, test_view, index)))
 
 
-def require_effect(steps: Sequence[ResolvedAblation], intervened_model: IntervenedModel) -> None:
+def _get_positions_to_probe(step: ResolvedAblation, predicts_text: bool) -> TokenPositions:
+    """Return the positions at which to test whether the outputs depend on a site.
+
+    That test observes only the logits at the last token. If those at all tokens are scored, a site that matters at the
+    last token matters at the others too, even in the last block. The test then covers all positions.
+    """
+    return None if predicts_text else step.token_positions
+
+
+def require_effect(steps: Sequence[ResolvedAblation], intervened_model: IntervenedModel, predicts_text: bool) -> None:
     """Raise `InputError` if the outputs do not depend on the sites of one ablation, or of some members of a sweep.
 
     Each site that a single ablation names must have an effect in some example. A circuit or a sweep covers its sites
@@ -96,7 +113,9 @@ def require_effect(steps: Sequence[ResolvedAblation], intervened_model: Interven
     network = intervened_model.network
     idle_sites = []
     for step in steps:
-        probe_positions = list_probe_positions(step, intervened_model)
+        probe_positions = list_probe_positions(step, intervened_model, predicts_text)
+        if predicts_text and step.token_positions == (-1,):  # The last token of a text predicts nothing.
+            probe_positions = []
         for site in get_target_units(step):
             affects_outputs = functools.partial(network.activation_inspector.affects_outputs, site)
             if not any(affects_outputs(positions, network.run_probe) for positions in probe_positions):
@@ -169,9 +188,9 @@ class ControlSampler:
         generators = split_view.get_generators(self._seed, random_stream_label, split_view.ids[batch.index])
         # If each example has its own position, the sites that affect the outputs may differ between the examples.
         rows_by_positions = defaultdict(list)
-        for row, positions in enumerate(
-            map_positions_to_probe(step.token_positions, self._network, split_view, batch.index)
-        ):
+        predicts_text = isinstance(split_view, ContinuedView) and split_view.predicts_text
+        to_probe = _get_positions_to_probe(step, predicts_text)
+        for row, positions in enumerate(map_positions_to_probe(to_probe, self._network, split_view, batch.index)):
             rows_by_positions[positions].append(row)
         masks: UnitMasks = {}
         for positions, rows in rows_by_positions.items():

@@ -87,6 +87,36 @@ def test_a_circuit_keeps_its_heads_and_its_control_keeps_as_many_random_ones(tmp
     assert len(drawn("any_early", ALL_HEADS[:8], at=1)) > 4
 
 
+def test_the_last_layer_counts_at_every_position_under_perplexity(tmp_path):
+    plain = ByHand(tmp_path, "gpt2")
+    model, tokenizer = tiny(tmp_path, "gpt2")
+    text = rows()[0]["prompt"]
+    tokens = tokenizer(text, return_tensors="pt")["input_ids"]
+
+    def measure(condition, **options):
+        return hypotest.measure(model, [text], condition, "perplexity", tokenizer=tokenizer, **options)
+
+    @torch.no_grad()
+    def perplexity(row, text=None):
+        return plain.model(tokens, labels=tokens).loss.exp().item()
+
+    plain.score = perplexity
+    circuit = {"ablate": "zero", "keep_only": {"heads": {2: [3]}}, "position": 1}
+    expected = np.array([keeping(plain, None, {head}, at=1) for head in ALL_HEADS])
+    close(measure(circuit).value, expected[-1])
+    values = measure({"like": circuit}, seed=range(12))["value"].to_numpy()
+    drawn = abs(values[:, None] - expected).argmin(1)
+    close(values, expected[drawn])  # Each random circuit keeps one head, as the circuit does.
+    assert {ALL_HEADS[index][0] for index in drawn} == {0, 1, 2}
+
+    last_layer = {"ablate": "zero", "layers": "transformer.h.2", "position": 1}
+    close(measure(last_layer).value, with_block_output(plain, None, 2, 1, 0))
+    with raises("ablation_without_effect"):
+        hypotest.measure(model, ([text], [" Ben"]), last_layer, ["perplexity", "nll"], tokenizer=tokenizer)
+    with raises("ablation_without_effect"):
+        measure(last_layer | {"position": -1, "sweep": "each_position"})
+
+
 def test_each_example_has_its_own_position(tmp_path):
     plain = ByHand(tmp_path, "gpt2")
     # The answer is the second name. It follows none, one or two fillers.

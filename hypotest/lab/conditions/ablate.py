@@ -283,8 +283,8 @@ def _dry_run_ablation(
     network = intervened_model.network
     validate_sites(step, network)
     if not step.is_sweep_member:
-        require_effect([step], intervened_model)
-    for positions in list_probe_positions(step, intervened_model):
+        require_effect([step], intervened_model, context.predicts_text)
+    for positions in list_probe_positions(step, intervened_model, context.predicts_text):
         build_control_pools(step, network, positions)
     return intervened_model
 

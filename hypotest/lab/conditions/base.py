@@ -41,6 +41,7 @@ class StepContext:
         mean_activations: A cache of the mean activations that this network's ablations have needed so far.
         temperatures: A cache of the temperatures that have been fitted for this network, or None to keep none.
         load_direction: Returns the vector that a step names, as `direction_files.to_direction` gives it.
+        predicts_text: For a dry run, whether the step serves only measures that score all tokens, such as perplexity.
     """
 
     user_code: UserCodeLoader
@@ -50,6 +51,7 @@ class StepContext:
     mean_activations: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
     temperatures: dict[Hashable, float] | None = None
     load_direction: Callable[[str], torch.Tensor] = lambda path: read_direction(Path(path))
+    predicts_text: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from hypotest.spec.errors import InputError, locate_errors_under
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.measures.base import Measure
+from hypotest.spec.measures.perplexity import Perplexity
 from hypotest.spec.splits import SplitSelection
 
 DRY_RUN_IMAGES = 256
@@ -76,8 +77,16 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
     flaws = []
     for model, first_uses in first_uses_by_model.items():
         unmodified_model = _load_unmodified(model, inputs)
+        # A step that serves several measures must have an effect on each. That is harder for the next token alone.
+        next_token_steps = {
+            step
+            for cell in design.cells
+            if cell.model == model and not _predicts_text(cell, inputs)
+            for step in catalog.all_steps(cell)
+        }
         for options, (cell, condition_name) in first_uses.items():
-            changed_model = _try_step_or_measure(options, cell, condition_name, unmodified_model, inputs)
+            predicts_text = _predicts_text(cell, inputs) and options not in next_token_steps
+            changed_model = _try_step_or_measure(options, cell, condition_name, unmodified_model, inputs, predicts_text)
             if changed_model.network.n_unused_hooks:
                 cells = (
                     other_cell
@@ -99,10 +108,15 @@ def _require_effect_in_sweeps(
         for cell in (cell for cell in cells if cell.model == model):
             for step in list_site_selections(step for step in catalog.steps(cell) if step in tried_steps):
                 if isinstance(step, ResolvedAblation) and step.is_sweep_member:
-                    members_by_sweep[catalog.condition_name_in_plan(cell)].append(step)
-        for condition_name, members in members_by_sweep.items():
+                    members_by_sweep[catalog.condition_name_in_plan(cell), _predicts_text(cell, inputs)].append(step)
+        for (condition_name, predicts_text), members in members_by_sweep.items():
             with locate_errors_under("conditions", condition_name):
-                require_effect(members, unmodified_model)
+                require_effect(members, unmodified_model, predicts_text)
+
+
+def _predicts_text(cell: Cell, inputs: CheckedInputs) -> bool:
+    """Return whether the cell's measure scores the logits at all tokens of a text."""
+    return isinstance(inputs.catalog.measure(cell), Perplexity)
 
 
 def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
@@ -146,13 +160,18 @@ def _load_unmodified(model: str, inputs: CheckedInputs) -> IntervenedModel:
 
 
 def _try_step_or_measure(
-    options: Step | Measure, cell: Cell, condition_name: str, unmodified_model: IntervenedModel, inputs: CheckedInputs
+    options: Step | Measure,
+    cell: Cell,
+    condition_name: str,
+    unmodified_model: IntervenedModel,
+    inputs: CheckedInputs,
+    predicts_text: bool,
 ) -> IntervenedModel:
     """Apply a step, or take a measure on a few images. Return the model with the step applied, if any."""
     user_code = inputs.cache.user_code
     if isinstance(options, Step):
         with locate_errors_under("conditions", condition_name), torch.no_grad():
-            context = StepContext(user_code, load_direction=inputs.load_direction)
+            context = StepContext(user_code, load_direction=inputs.load_direction, predicts_text=predicts_text)
             return dry_run_step(options, unmodified_model, context)
     n_images = max(DRY_RUN_IMAGES, 4 * len(unmodified_model.data.classes))
     fraction = min(1.0, n_images / inputs.count_examples(cell))
