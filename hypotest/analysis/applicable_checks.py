@@ -38,8 +38,8 @@ def checks_for_format(format: int) -> ApplicableChecks:
         flaws_invalidate=format >= 2,
         late_controls_invalidate_only_supported=format >= 2,
         accepted_copies_count_once=format >= 3,
-        # The first flaws were introduced in format 2. They are looked for in format 1 as well, because its reports
-        # mention the same problems in notes on controls and descriptive results.
+        # The first flaws were introduced in format 2. Reports of format 1 already mentioned the same problems, as
+        # notes on their controls and `show` entries. To reproduce those notes, the flaws are looked for there too.
         latest_flaw_format=max(2, format),
     )
 

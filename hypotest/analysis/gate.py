@@ -13,6 +13,7 @@ def find_gate_failures(verdicts: Verdicts) -> list[str]:
     for hypothesis in verdicts:
         if hypothesis.verdict != "supported":
             failures.append(" ".join([f'"{hypothesis.name}" is {hypothesis.verdict}.', *hypothesis.reasons[:2]]))
+    # `registered` is the result of the hypothesis as it was registered, and `fate` is "altered" or "dropped".
     for withdrawn in verdicts.withdrawn:
         registered_verdict = withdrawn.registered.verdict if withdrawn.registered else "not supported"
         if registered_verdict != "supported":

@@ -36,18 +36,20 @@ def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torc
 
 
 def rank_examples(split_view: SplitView) -> NDArray[np.intp]:
-    """Return each example's place, counted from 0, in the order in which looks over examples take them.
+    """Return each example's rank, counted from 0, in a fixed shuffled order.
 
-    The examples of a cluster share their place, and so do duplicates. The order depends on no seed or other option of a
-    plan. It is the shuffle that also deals the examples out to the blocks, so every look fills the blocks about evenly.
+    An interim analysis (a look) of size n uses the examples whose rank is below n. The examples of a cluster have the
+    same rank, and so do duplicates. The order depends on no seed or other option of a plan. Examples are assigned to
+    blocks in the same order, so the examples of any look are spread about evenly over the blocks.
     """
     whole_split = split_view.whole_split
     if whole_split.clusters is None:
         groups, n_groups = whole_split.first_occurrences, len(whole_split)
     else:
         groups, n_groups = whole_split.clusters, int(whole_split.clusters.max()) + 1
-    places = example_block_indices(n_groups, block_count=n_groups)  # With a block for each, this is the shuffle itself.
-    _, ranks = np.unique(places[groups[split_view.ids.cpu().numpy()]], return_inverse=True)
+    # If there are as many blocks as groups, a group's block number is its position in the shuffled order.
+    shuffled_positions = example_block_indices(n_groups, block_count=n_groups)
+    _, ranks = np.unique(shuffled_positions[groups[split_view.ids.cpu().numpy()]], return_inverse=True)
     return ranks
 
 

@@ -104,7 +104,7 @@ class LinearCombination:
         """Return the weights keyed by the identity of the trials, instead of by the plan's names for them.
 
         Cells that are the same measurement under different names are merged, and weights that cancel are dropped. If
-        `seeds` is given, only that many seeds are compared.
+        `seeds` is given, only the trials of that many first seeds decide whether two cells are the same.
         """
         weights: dict[Hashable, float] = {}
         for cell, weight in self.weights.items():
@@ -173,7 +173,11 @@ class Comparison:
 
     @property
     def improvement_range(self) -> tuple[float, float] | None:
-        """The limits of `left - right` if it holds only probabilities of improvement and numbers, or else None."""
+        """The smallest and largest possible value of `left - right`, if it consists of `improvement()` and constants.
+
+        Each `improvement()` is a probability, so `improvement(a, b) > 0.5` has the range (-0.5, 0.5). For any other
+        comparison, the result is None.
+        """
         averages, difference = self.task_averages, self.difference
         if not averages or any(average.statistic != "improvement" for average in averages):
             return None
@@ -345,7 +349,8 @@ class Design:
         for comparison in comparisons:
             if comparison.tasks or not all(map(self.catalog.can_be_scored_in_parts, comparison.cells)):
                 return False
-            # Only a control or a given can have terms on different examples under `unit: example`, and has no test.
+            # Under `unit: example`, a control or a given may compare terms that are scored on different examples. Such
+            # scores cannot be paired, so there is no statistical test that could settle the comparison early.
             if self.plan.analysis.unit == "example" and len(set(map(self.catalog.scored_data, comparison.cells))) > 1:
                 return False
         return True
@@ -394,7 +399,7 @@ class Design:
         """
         pairs: set[tuple[Cell, int]] = set()
         for cells in self._resampled_cell_groups:
-            batch_size = self.catalog.cluster_size(cells)
+            batch_size = self.catalog.cluster_size(cells)  # It is 0 unless a cell uses test-time adaptation.
             if batch_size:
                 pairs.update((cell, batch_size) for cell in cells)
         return frozenset(pairs)
@@ -424,13 +429,15 @@ class Design:
         cells = series.value.weights
         sweeps = list(filter(None, map(self.catalog.layer_sweep, cells)))
         is_single_network = all(self.catalog.is_single_network(cell.model) for cell in cells)
+        # `is_drawn_as_map` is true for the sweeps over heads or token positions, which the report draws as heat maps.
         return is_single_network or any(sweep.is_drawn_as_map or len(series.seeds) == 1 for sweep in sweeps)
 
     def cells_storing_blocks(self, *, is_pilot: bool) -> frozenset[Cell]:
         """Return the cells whose block sums are stored.
 
-        A pilot stores them for every cell, because the final plan may test a cell that the pilot only shows. Under
-        looks over examples, they show whether a control may stop early.
+        A pilot stores them for every cell, because the final plan may test a cell that the pilot only shows. They
+        are also stored for every cell under looks over examples, where they are needed to test whether a control
+        already holds clearly enough to skip the remaining examples.
         """
         stores_all = (is_pilot or self.looks_count_examples) and self.resamples_examples
         return self.cell_set if stores_all else self.cells_with_block_sums
@@ -546,13 +553,16 @@ class Design:
         return notes
 
     def depends_on_logged_units(self, comparison: Comparison) -> bool:
-        """Return whether the difference would change if the measures with `task_scale: log` had other units.
+        """Return whether the difference depends on the units of measures whose logarithm is taken (`task_scale: log`).
 
-        Other units add the same number to each logarithm. That cancels out in `a - b`, but not in `a - 0.9 * b`.
+        Changing the units, say from seconds to minutes, adds the same number to each logarithm.
+        That cancels out in `a - b`, but not in `a - 0.9 * b`.
         """
         weights = comparison.difference.weights
-        logged = [weight for cell, weight in weights.items() if self.catalog.task_scale(cell.measure) == "log"]
-        return abs(sum(logged)) > 1e-9 * sum(map(abs, logged))
+        log_term_weights = [
+            weight for cell, weight in weights.items() if self.catalog.task_scale(cell.measure) == "log"
+        ]
+        return abs(sum(log_term_weights)) > 1e-9 * sum(map(abs, log_term_weights))
 
     def required_comparisons(self, claim: ResolvedHypothesis) -> tuple[Comparison, ...]:
         """Return the comparisons in which a missing trial would invalidate the hypothesis."""

@@ -24,6 +24,7 @@ from hypotest.spec.functions import is_function_reference, parse_function_refere
 
 # The rest of a URL or path. It runs up to a space, quote or bracket, and leaves out any final punctuation.
 _ADDRESS_END = r"""[^\s"'<>()\[\]{}]*[^\s"'<>()\[\]{}.,;:!?]"""
+# Any number of folder names, each followed by a slash. A name may have up to three words, as in `My Project Files/`.
 _FOLDERS = r"(?:[\w.-]+(?: [\w.-]+){0,2}[/\\])*"
 _ADDRESS_PATTERNS = (
     rf"\b(?:[a-z][a-z0-9+]*://|www\.|(?:hf[-_]hub|local-dir):){_ADDRESS_END}",  # URL
@@ -246,7 +247,9 @@ class PrivateTexts:
             return f"[{', '.join(map(hide_label, match[1].split(', ')))}]"
 
         if isinstance(values, dict):
-            if values.get("task") and isinstance(values.get("tasks"), list):  # A table's tasks are labels too.
+            # In a table's options, "task" names a column and "tasks" lists its values. Those values also serve as sweep
+            # labels, as in `model[cifar10]`, so they are hidden in the same way.
+            if values.get("task") and isinstance(values.get("tasks"), list):
                 values = values | {"tasks": [", ".join(map(hide_label, task.split(", "))) for task in values["tasks"]]}
             return {
                 self._hide_sweep_labels(name, private_texts): self._hide_sweep_labels(value, private_texts)

@@ -44,13 +44,16 @@ _BRIEF_SCOPES = {
 
 
 def describe_test(analysis: AnalysisOptions) -> str:
-    """Return the name of the statistical test that the plan uses. With tasks, it is the test of claims over them."""
+    """Return the name of the statistical test that the plan uses.
+
+    If the plan has a benchmark's tasks, this is the test for the comparisons that average over those tasks.
+    """
     if analysis.tasks:
         return "t test" if analysis.tasks == "fixed" else PAIRED_TESTS[analysis.test].title
-    return _describe_test_of_runs(analysis)
+    return _describe_test_without_tasks(analysis)
 
 
-def _describe_test_of_runs(analysis: AnalysisOptions) -> str:
+def _describe_test_without_tasks(analysis: AnalysisOptions) -> str:
     if analysis.folds:
         return f"t test with Nadeau and Bengio’s correction for {analysis.folds} folds"
     return PAIRED_TESTS[analysis.test].title if analysis.paired else "Welch t test"
@@ -227,7 +230,7 @@ def _describe_sampling(analysis: AnalysisOptions) -> str:
         elif analysis.skew:
             text += " The allowance for skew is that of the smallest group of runs."
     if analysis.tasks:
-        text = f"A comparison that does not average over tasks uses a {_describe_test_of_runs(analysis)}. {text}"
+        text = f"A comparison that does not average over tasks uses a {_describe_test_without_tasks(analysis)}. {text}"
     if analysis.examples == "sampled" and analysis.unit == "seed":
         text += (
             " If the trials have a score for each example, the examples are grouped into blocks, and the variance "
@@ -244,8 +247,9 @@ def _describe_skew_allowance(analysis: AnalysisOptions) -> str:
     )
     if analysis.skew == "auto" and analysis.allows_more_skew_at_small_levels:
         skewness += (
-            ". Its lower limit falls from 2 at five differences to 1 at ten. At the smaller significance levels of a "
-            "correction it falls later, and at levels of 1% or less only from ten differences to fifteen"
+            ". It is never below a minimum, which falls from 2 to 1 as the sample grows from five differences to ten. "
+            "If a correction lowers the significance level, this takes more differences. At levels of 1% or less, the "
+            "minimum is still 2 with ten differences, and reaches 1 with fifteen"
         )
     return (
         "A t test assumes symmetric noise, which a small sample cannot confirm. The p-value is therefore raised to "

@@ -58,6 +58,7 @@ def choose_safe_decimals(min_decimals: int, bounds: Interval, thresholds: Sequen
 
 def choose_effect_decimals(effect: Effect) -> int:
     """Return the number of decimals for a measured effect's estimate and bounds."""
+    # `precision_interval` is the interval whose width says how many digits of the estimate are meaningful.
     min_decimals = choose_decimals(effect.estimate, effect.precision_interval)
     # Results of format 1 have a 95% confidence interval instead of bounds. No verdict rests on it, so it may be rounded
     # across a threshold.
@@ -134,8 +135,8 @@ def format_term_mean(term: EffectTerm, effect: Effect) -> str:
     decimals = choose_effect_decimals(effect)
     if not effect.estimate and not decimals:  # The terms are equal, so their difference suggests no precision.
         decimals = choose_decimals(mean, ci=None)
-    is_difference = not term.subject.is_level  # A term may itself be a difference, such as `a - b`.
-    return format_fixed(mean, decimals) + get_unit(effect, is_value_of_measure=not is_difference)
+    # `is_level` is true for a plain term such as `a`, and false for a term that is itself a difference, like `a - b`.
+    return format_fixed(mean, decimals) + get_unit(effect, is_value_of_measure=term.subject.is_level)
 
 
 def get_interval_label(comparisons: Iterable[ComparisonResult]) -> str:
@@ -182,7 +183,7 @@ def format_seeds(seeds: Sequence[int]) -> str:
     """Format seeds as a range, such as `seeds 0 to 9`, or list them if they are not consecutive."""
     if len(seeds) > 2 and seeds[-1] - seeds[0] == len(seeds) - 1:
         return f"seeds {seeds[0]} to {seeds[-1]}"
-    return format_noun_list("seed", seeds, 200)
+    return format_noun_list("seed", seeds, max_items=200)
 
 
 def _format_near_threshold(value: float, threshold: float, digits: int) -> str:

@@ -69,7 +69,9 @@ def compute_accuracies(
     `statistics_cache` keeps the estimated normalisation statistics between calls, as the store does in a real study.
     """
 
-    def get_statistics(intervened_model: IntervenedModel, request: StatisticsRequest, _: object) -> NormStatistics:
+    def get_statistics(
+        intervened_model: IntervenedModel, request: StatisticsRequest, _earlier_steps: object
+    ) -> NormStatistics:
         if request not in statistics_cache:
             statistics_cache[request] = estimate_statistics(intervened_model, request)
         return statistics_cache[request]

@@ -50,7 +50,11 @@ class CompareOption(NamedTuple):
 
 _CLASSES: dict[PlanPart, type] = {"table": TableOptions, "measure": TableMeasure, "analysis": AnalysisOptions}
 _LEFT_OUT = {("table", "path"), ("analysis", "unit"), ("analysis", "looks"), ("analysis", "spending")}
-"""The path is the first argument of `compare`. The others apply only to networks or to future results."""
+"""The keys of a plan that do not become options.
+
+The table's `path` is the first argument of `compare` instead. `unit` applies only to networks that hypotest runs.
+`looks` and `spending` plan interim analyses, which make no sense for results that are already complete.
+"""
 _RENAMED = {
     ("measure", "column"): "measure",
     ("measure", "measure"): "metric",
@@ -58,13 +62,13 @@ _RENAMED = {
     ("table", "tasks"): "table_tasks",
     ("analysis", "examples"): "analysis_examples",
 }
-"""The names of the options whose keys occur in several parts of a plan."""
+"""Maps a (part, key) of a plan to the name of its option, where the key alone would be ambiguous or unclear."""
 _DESCRIPTIONS = {
     "measure": "The column of values to compare, or in a long table the name of the measure. A placeholder such as "
     "{seed}, {example} or {model} reads that part of the column headers",
 }
 """The descriptions that replace those of a plan's keys."""
-_FURTHER_OPTIONS = (
+_HYPOTHESIS_AND_TOP_LEVEL_OPTIONS = (
     CompareOption(
         "hypothesis",
         "margin",
@@ -82,7 +86,7 @@ _FURTHER_OPTIONS = (
 @functools.cache
 def get_compare_options() -> dict[str, CompareOption]:
     """Return the options by their names in Python. A flag has the same name, with hyphens for underscores."""
-    options = {option.key: option for option in _FURTHER_OPTIONS}
+    options = {option.key: option for option in _HYPOTHESIS_AND_TOP_LEVEL_OPTIONS}
     for part, options_class in _CLASSES.items():
         hints = typing.get_type_hints(options_class)
         for field in writable_fields(options_class):

@@ -96,6 +96,7 @@ class Split:
     def input_hashes(self) -> NDArray[np.uint64]:
         """A hash of each example's input, for finding duplicates."""
         rows = (row for chunk in iter_chunks(self.images) for row in chunk)
+        # For records, a row holds only an id. `get_identity` returns the bytes of the example that it refers to.
         inputs = (self.records.get_identity(int(row)) if self.records else row.tobytes() for row in rows)
         return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:_HASH_BYTES] for content in inputs), np.uint64)
 
@@ -168,7 +169,7 @@ class Dataset:
         has_integer_inputs: Whether the inputs came as integers, which a network may need unchanged.
         vocabulary_size: The number of tokens if the labels are the next tokens of prompts, and otherwise 0.
         flaws: The flaws that were found while the data was loaded.
-        target_type: Whether the targets are classes, numbers or masks, and what that means.
+        target_type: Whether the targets are classes, numbers or masks. The object has the methods that depend on this.
     """
 
     splits: dict[str, Split]

@@ -80,7 +80,8 @@ def _validate_membership(measure: Membership, model_context: ModelContext, name:
             'Set "others" to a split of the test data that has the same classes as "split".',
             "unmatched_classes",
         )
-    # Plans that were locked under the first version of the decision rule are exempt from this minimum.
+    # With too few non-members, the true-positive rate is biased upwards. That is an error, except in plans that were
+    # locked under the first version of the decision rule, for which `refuses_biased_samples` is false.
     if measure.measure == "membership_tpr" and model_context.refuses_biased_samples:
         _require_enough_false_positives(measure.fpr, len(non_members), family_name)
     if measure.measure == "membership_tpr" and 0 < measure.fpr * len(non_members) < 1:
@@ -96,12 +97,12 @@ def _require_enough_false_positives(fpr: float, num_non_members: int, name: str)
     if _count_allowed_false_positives(fpr, num_non_members) >= MIN_FALSE_POSITIVES:
         return
     smallest_fpr = math.ceil(1e4 * MIN_FALSE_POSITIVES / num_non_members) / 1e4
-    raise_fpr = f'Set "fpr" to at least {smallest_fpr:g}, use' if smallest_fpr < 1 else "Use"
+    remedy_start = f'Set "fpr" to at least {smallest_fpr:g}, use' if smallest_fpr < 1 else "Use"
     raise InputError(
         f'the measure "{name}" has {num_non_members:,} non-members, so a false-positive rate of {fpr:g} allows '
         f"{fpr * num_non_members:.3g} of them. It needs at least {MIN_FALSE_POSITIVES}, or the true-positive rate is "
         "overestimated and verdicts are wrong too often.",
-        f'{raise_fpr} a larger split for "others", or use membership_auc.',
+        f'{remedy_start} a larger split for "others", or use membership_auc.',
         code="too_few_false_positives",
         where=("fpr",),
     )

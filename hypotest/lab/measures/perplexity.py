@@ -1,7 +1,8 @@
 """The perplexity of a language model on the texts themselves, computed by `hypotest.metrics`.
 
 Each token is predicted from the tokens before it in the same text, as in the loss of transformers' causal models. Long
-texts therefore weigh more than short ones, and the result holds its own block sums and `SampleLimits`.
+texts therefore weigh more than short ones. Because the value is not a plain mean over the texts, the result also holds
+what the analysis needs for its uncertainty: the block sums, and how many independent blocks they are worth.
 """
 
 import torch
@@ -21,20 +22,22 @@ from hypotest.spec.measures.perplexity import Perplexity
 
 @get_scored_tokens.register
 def _get_scored_text(measure: Perplexity, data: Dataset) -> ScoredTokens:
-    return ScoredTokens("text")
+    """Ask for the tokens of the text itself to be scored, as opposed to those of an answer that follows it."""
+    return ScoredTokens(kind="text")
 
 
 @compute_measure.register
 def _compute_perplexity(
     measure: Perplexity, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
-    scores = get_token_scores(intervened_model, measure.split, ScoredTokens("text"), on_progress)
-    return to_measure_result(_pool_texts(scores.log_probabilities[:, 0], intervened_model.view(measure.split)))
+    scores = get_token_scores(intervened_model, measure.split, ScoredTokens(kind="text"), on_progress)
+    log_likelihoods = scores.log_probabilities[:, 0]  # There is one column for each scored sequence, so here only one.
+    return to_measure_result(_perplexity_of_texts(log_likelihoods, intervened_model.view(measure.split)))
 
 
 @validate_measure.register
 def _validate_perplexity(measure: Perplexity, model_context: ModelContext, name: str) -> CheckFindings:
-    """Check that there is a language model, and score constant losses so that too few texts are refused early."""
+    """Check that the data holds texts for a language model, and that there are enough of them."""
     if not get_prompts(model_context.data):
         raise InputError(
             f'perplexity needs a causal language model and a table of texts, which model "{model_context.model}" does '
@@ -44,14 +47,17 @@ def _validate_perplexity(measure: Perplexity, model_context: ModelContext, name:
             code="not_a_language_model",
         )
     split_view = model_context.view(measure.split)
-    _pool_texts(torch.zeros(len(split_view)), split_view)
+    # Computing the metric on dummy values raises an error now, before the real run, if there are too few texts.
+    _perplexity_of_texts(torch.zeros(len(split_view)), split_view)
     return ()
 
 
-def _pool_texts(log_likelihoods: torch.Tensor, split_view: SplitView) -> metrics.MetricResult:
+def _perplexity_of_texts(log_likelihoods: torch.Tensor, split_view: SplitView) -> metrics.MetricResult:
     """Compute the perplexity from the log-likelihood of each text."""
     records = split_view.whole_split.records
     assert records
-    lengths = records.lengths(split_view.pixels(torch.arange(len(split_view), device=split_view.ids.device)))
+    # For texts, `pixels` returns the ids under which `records` holds their tokens.
+    record_ids = split_view.pixels(torch.arange(len(split_view), device=split_view.ids.device))
+    lengths = records.lengths(record_ids)
     blocks = assign_blocks(split_view)
     return metrics.perplexity(log_likelihoods.cpu().numpy(), blocks.numpy(), tokens=(lengths - 1).numpy())

@@ -97,6 +97,7 @@ def _resolve_hypothesis(
     )
     with prediction_error_context(entry_phrase, "predict", index=0):
         for comparison in comparisons:
+            # `task_rule` is set only if the comparison averages over a benchmark's tasks.
             check = check_testable_over_tasks if comparison.task_rule else check_testable
             check(comparison, analysis, catalog)
     preconditions = _resolve_comparisons(
@@ -152,6 +153,7 @@ def _select_names(
     for index, name in enumerate(requested):
         matches = lookup_name(name, available)
         if not matches:
+            # The last argument is "The plan's" or "The table's", which starts the sentence that lists the valid names.
             remedy = suggest_known_names(name, noun, available, catalog.plan_or_table_possessive)
             raise InputError(
                 f'{entry_phrase} names "{name}" under "{noun}", but there is no such {noun}.',
@@ -177,7 +179,7 @@ def _resolve_comparisons(
     for scope in _expand_scopes(entry, catalog, entry_phrase):
         for index, text in enumerate(getattr(entry, key)):
             with prediction_error_context(entry_phrase, key, index):
-                for comparison in _resolve_chain(text, margin, scope, analysis, catalog):
+                for comparison in _resolve_prediction(text, margin, scope, analysis, catalog):
                     if comparison.relation == "~" and margin == 0:
                         raise _missing_margin_error(text, key)
                     size_counter.add(len(comparison.cells), comparison.max_seeds)
@@ -191,7 +193,7 @@ def _resolve_comparisons(
     return tuple(unique.values())
 
 
-def _resolve_chain(
+def _resolve_prediction(
     text: str, margin: float, scope: TermScope, analysis: AnalysisOptions, catalog: Catalog
 ) -> Iterator[Comparison]:
     """Yield a comparison for each adjacent pair of sides in a prediction, and for each member of a sweep."""

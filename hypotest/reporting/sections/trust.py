@@ -132,6 +132,7 @@ def _describe_verification(context: ReportContext) -> InlineText:
     if is_attached_by_path:
         n_attached = sum(is_attached_by_path.values())
         attached = f"plan, lock, trials and {n_attached} of {format_count(len(is_attached_by_path), 'source file')}"
+    # The "full installation" is hypotest with torch, as opposed to the light one in tools/verifier.
     reproduction: InlineText = [
         "With the full installation, ",
         code_span("hypotest reproduce verdict.pdf"),

@@ -111,7 +111,10 @@ class AttemptRecord:
     journal_entry_id: str = field(default="", metadata=stored_as("inputs"))
     """The identifier of the attempt's entry in the journal of inputs. It is empty before format 3."""
     may_have_shown_results: bool = field(default=True, metadata=stored_as("has_results"))
-    """Whether the author may have seen a result. That is assumed unless the command failed without being stopped."""
+    """Whether the author may have seen a result of this attempt.
+
+    It is false only if the command crashed or wrote nothing. Someone who interrupts a run may have seen its output.
+    """
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,10 @@ class CommandInspector(TableInspector):
     )
 
     def flaws(self) -> Iterator[Flaw]:
-        """Yield the table's flaws, and a flaw for each model that ignores its seed while another model varies.
+        """Yield the flaws that any table of results can have, and then those of models that ignore their seed.
 
-        The analysis would otherwise take that model's results to be free of noise.
+        A model is reported if all its seeds give the same result while another model's results vary. The analysis would
+        otherwise take that model's results to be free of noise.
         """
         yield from super().flaws()
         for claim in self.design.hypotheses:

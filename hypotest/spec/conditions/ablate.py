@@ -136,7 +136,7 @@ class Ablate(Step):
 
     yaml_key = "ablate"
     changes = "activations"
-    needs_dry_run = True
+    needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
     methods_paragraph = (
         "The replacement activations come from forward passes in which none of the condition's other ablations is "
         "applied. An attention head is ablated at its output, before the outputs of the heads are merged."
@@ -202,7 +202,7 @@ class Ablate(Step):
             raise InputError(
                 f'"keep_only" cannot be combined with {other_option}, because it already says which heads are ablated.',
                 "To ablate heads of the circuit too, define a second condition for them, and combine the two in a "
-                "list, as in both: [circuit, each].",
+                "list, as in both: [first, second].",
                 code="keep_only_with_other_sites",
                 where=("keep_only",),
             )
@@ -270,6 +270,7 @@ class Ablate(Step):
         """The description of the sweep, or None if there is no sweep."""
         if not self.sweep:
             return None
+        # In the sweep's figure, the last noun runs along the axis. A sweep over a grid has one more noun, for the rows.
         *row_nouns, axis = self.swept_nouns
         caption = _SWEEP_CAPTIONS[axis]
         if row_nouns:

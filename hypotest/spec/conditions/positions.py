@@ -26,7 +26,11 @@ PositionOption = tuple[int | Literal["first", "last"], ...] | PositionColumn | N
 """The option `position`, as a plan writes it."""
 
 TokenPositions = tuple[int, ...] | PositionColumn | None
-"""Sorted token indices that apply to all examples, a column with a position for each, or None for all positions."""
+"""The option `position` in its canonical form.
+
+It is a sorted tuple of token indices that apply to all examples, or a column that gives each example its own position,
+or None for all positions.
+"""
 
 
 def canonicalize_positions(position: PositionOption) -> TokenPositions:
@@ -42,7 +46,11 @@ def reading_order(index: int) -> tuple[bool, int]:
 
 
 def join_position_label(site_label: str, token: int) -> str:
-    """Return the label of a member of a sweep over positions, such as `h.2, 5` in a grid and otherwise `5`."""
+    """Return the label of a member of a sweep over positions, such as `5` for token 5.
+
+    If the sweep also runs over layers, heads or channels, `site_label` names one of those and comes first. For example,
+    `h.2, 5` is token 5 in the layer named `h.2`.
+    """
     return f"{site_label}, {token}" if site_label else str(token)
 
 

@@ -23,9 +23,9 @@ class PredictionError(Measure):
         for measure, name in _ERROR_NAMES.items()
     }
     target_types = ("numbers",)
-    better_direction = -1
+    better_direction = -1  # Lower values are better.
     is_random = False
-    reads_outputs = True
+    reads_outputs = True  # It is computed from the network's ordinary outputs on its split.
     scores_examples_independently = True
 
     def describe(self) -> str:

@@ -39,11 +39,16 @@ class CompareCall:
 
 
 def reword_error(error: InputError, call: CompareCall, read_table: "Callable[[], Sheet]") -> None:
-    """Change the error's remedy. If a role is missing, it then shows the table's columns and the call to make."""
+    """Rewrite the error's remedy in place, in terms of the options of `compare`.
+
+    If the user has not said which column plays some role, such as the seed, the new remedy lists the table's columns
+    and shows the corrected call.
+    """
     if error.code in (*_ROLE_ERRORS, "unknown_model", "unknown_condition"):
         sheet = read_table()
         model = str(call.options.get("model", ""))
-        # A plan takes such text as the name of the only model, but that leaves nothing to compare.
+        # In a plan, a `model` that is neither a column nor a pattern is read as the name of the table's only model.
+        # `compare` needs at least two models, so here it is reported as an unknown column.
         if model and "{" not in model and sheet.find_column(model) is None:
             error.problem, error.quote, error.code = f'{sheet.path} has no column "{model}".', None, "unknown_column"
             error.remedy = suggest_choices(model, filter(None, sheet.header), "Its columns are")
@@ -54,8 +59,9 @@ def reword_error(error: InputError, call: CompareCall, read_table: "Callable[[],
     if error.code == "file_not_found":
         error.remedy = "Give the path of a file, or a pattern in quotes."
         return
-    # A remedy names a key of a plan as in "repeats" or repeats: last.
+    # Find the keys of a plan that the remedy mentions, in quotes (`"repeats"`) or with a value (`repeats: last`).
     mentioned = {first or second for first, second in re.findall(r'"(\w+)"|\b(\w+): ', error.remedy)}
+    # The options `table_*`, `analysis_*` and `metric` are skipped. Each has the same key as a more common option.
     spellings = [
         call.unpaired if name == "paired" else call.spell(name)
         for name, option in get_compare_options().items()
@@ -80,8 +86,10 @@ def _ask_for_roles(call: CompareCall, sheet: "Sheet") -> str | None:
         questions["model"] = "names the methods to compare"
     if not ("measure" in options or "metric" in options or is_assigned("value")):
         questions["measure"] = "holds the values"
-    has_sample = is_assigned("seed") or "example" in options or "task" in options or "{example}" in measure_pattern
-    if not has_sample and options.get("paired", True):
+    has_unit_to_pair_by = (
+        is_assigned("seed") or "example" in options or "task" in options or "{example}" in measure_pattern
+    )
+    if not has_unit_to_pair_by and options.get("paired", True):
         questions["seed"] = "numbers the runs"
     if not questions:
         return None

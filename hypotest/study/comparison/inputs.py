@@ -55,15 +55,17 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
         paths = list(dict.fromkeys(map(os.fspath, results)))
         return TableInput(paths[0]) if len(paths) == 1 else _from_files([Path(path) for path in paths])
     # The frames are recognised by their methods, so that pandas need not be installed or imported.
-    if hasattr(results, "write_csv"):
-        default_options = _find_roles_from_measure(results)
+    if hasattr(results, "write_csv"):  # A polars DataFrame.
+        default_options = _options_for_measured_frame(results)
         if any(dtype.is_nested() for dtype in results.dtypes):
             return TableInput("results.jsonl", results.write_ndjson().encode(), default_options)
         return TableInput("results.csv", results.write_csv().encode(), default_options)
-    if hasattr(results, "to_csv") and hasattr(results, "columns"):
+    if hasattr(results, "to_csv") and hasattr(results, "columns"):  # A pandas DataFrame.
         # An index without a name that only numbers the rows is no part of the results.
         has_labels = any(results.index.names) or results.index.dtype.kind not in "iu"
-        return TableInput("results.csv", results.to_csv(index=has_labels).encode(), _find_roles_from_measure(results))
+        return TableInput(
+            "results.csv", results.to_csv(index=has_labels).encode(), _options_for_measured_frame(results)
+        )
     raise InputError(
         f"these results cannot be compared, because they are of the type {type(results).__name__}.",
         "Pass a path or a pattern, a list of paths, a polars or pandas DataFrame, or a mapping such as "
@@ -72,11 +74,16 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
     )
 
 
-def _find_roles_from_measure(frame: Any) -> dict[str, str]:
-    """Return the options that pair the scores by example, if the frame has all columns that `measure` returns."""
+def _options_for_measured_frame(frame: Any) -> dict[str, str]:
+    """Return the default options for a data frame that came from the function `hypotest.measure`, or else none.
+
+    Such a frame is recognised by its columns. The options name the columns that identify each example and its cluster,
+    so that the scores are paired by example.
+    """
     if not set(FRAME_COLUMNS) <= set(frame.columns):
         return {}
-    # A missing entry is None or NaN. All are missing if the frame's measures have no scores for single examples.
+    # Collect the distinct entries of both columns, apart from None and NaN (the only value that is unequal to itself).
+    # Both sets are empty if the frame's measures have no scores for single examples.
     examples, clusters = (
         {entry for entry in frame[column].unique() if entry is not None and entry == entry}
         for column in ("example", "cluster")
@@ -132,13 +139,13 @@ def _from_files(paths: Sequence[Path]) -> TableInput:
         if not path.is_file():
             remedy = "List only files, or give a single pattern in quotes."
             raise InputError("there is no such file.", remedy, code="file_not_found", file=path)
-    no_pattern = InputError(
+    no_pattern_error = InputError(
         "no single pattern matches exactly these files.",
         'Put them in one folder, or in folders side by side, and give a pattern such as "runs/{model}/*.csv".',
         code="several_table_paths",
     )
     if len({len(path.parts) for path in paths}) > 1:
-        raise no_pattern
+        raise no_pattern_error
     pattern_parts: list[str] = []
     for names in zip(*(path.parts for path in paths), strict=True):
         if len(set(names)) == 1:
@@ -154,5 +161,5 @@ def _from_files(paths: Sequence[Path]) -> TableInput:
     listed_names = {match.captures[_FILE_COLUMN] for match in matches if match.path in paths}
     selected = {match.path for match in matches if match.captures[_FILE_COLUMN] in listed_names}
     if selected != set(paths):
-        raise no_pattern
+        raise no_pattern_error
     return TableInput(pattern, listed_files={_FILE_COLUMN: sorted(listed_names)} if len(matches) > len(paths) else {})

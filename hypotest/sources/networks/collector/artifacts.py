@@ -36,8 +36,8 @@ class Artifact(NamedTuple):
 class TensorStore(Store):
     """A store of tensors that detects damaged and outdated files.
 
-    An artifact that depends on the user's code is stored with that code's inputs, and is valid only while those inputs
-    are unchanged.
+    If the user's code took part in computing an artifact, the artifact is stored with a reference to the files and
+    other inputs that this code read. It is valid only while those inputs are unchanged.
 
     Args:
         folder: The folder of the study's store.

@@ -124,19 +124,21 @@ class ResourceCache:
         plan_steps = [step for condition in plan.conditions.values() for step in steps(condition)]
         if not any(step.changes == "activations" for step in plan_steps):
             return {}
+        # A step that adds or removes a direction selects its layers as an ablation does, so it is listed as one here.
         ablations = list_site_selections(plan_steps)
+        # To expand sweeps, the channels of some layers have to be counted, and the token positions of some listed.
         swept = SweptLayers(
             channels=[pattern for step in ablations for pattern in step.layers_needing_channel_count],
             positions=[pattern for step in ablations for pattern in step.layers_needing_token_positions],
         )
-        parts: dict[Hashable, tuple[ModuleInfo, ...]] = {}
+        modules: dict[Hashable, tuple[ModuleInfo, ...]] = {}
         with deterministic_mode():
             for name, model in plan.models.items():
-                if _structure_key(model) not in parts:
+                if _structure_key(model) not in modules:
                     data = self._load_if_available(name, model)
                     with locate_errors_under("models", name, "architecture"):
-                        parts[_structure_key(model)] = self._list_submodules(model, data, swept)
-        return {name: parts[_structure_key(model)] for name, model in plan.models.items()}
+                        modules[_structure_key(model)] = self._list_submodules(model, data, swept)
+        return {name: modules[_structure_key(model)] for name, model in plan.models.items()}
 
     def _list_submodules(self, model: ModelOptions, data: Dataset | None, swept: SweptLayers) -> tuple[ModuleInfo, ...]:
         return list_model_submodules(model, self.user_code, data, swept)

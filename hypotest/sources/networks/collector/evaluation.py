@@ -2,8 +2,10 @@
 
 For a cell that tests robustness, the accuracy without the attack or corruption (its clean accuracy) is measured too.
 
-A trial is measured and stored in one or more parts. There are several only under looks over examples (see
-`example_parts`). In this module, a part is given as the cell's measure, with that part as its split.
+A plan may have interim analyses on growing subsets of a split's examples ("looks over examples"). Each trial is then
+measured and stored in *parts*, where a part holds the examples that one look adds (see `example_parts`). Otherwise a
+trial has a single part. In this module, a part is represented by a copy of the cell's `Measure` whose `split` names
+only the examples of that part.
 """
 
 import copy
@@ -141,7 +143,7 @@ class NetworkEvaluation:
         self._required_cells = self._catalog.with_clean_accuracy_cells(cells)
         """The cells, and the cells that give their clean accuracies."""
         self._parts_by_split: dict[tuple[str, bool], SplitParts] = {}
-        self._split_parts: dict[Cell, SplitParts] = {}
+        self._parts_by_cell: dict[Cell, SplitParts] = {}
         """Under looks over examples, how the split of each required cell is divided."""
         self.budget: dict[Cell, int] = {}
         """Under looks over examples, the size of the look that each required cell must reach."""
@@ -186,27 +188,33 @@ class NetworkEvaluation:
 
     def scored_positions(self, cell: Cell) -> torch.Tensor | slice:
         """Return the positions in the cell's split of the examples that its trial scores."""
-        return self._split_parts[cell].positions(len(self._list_parts(cell))) if self._split_parts else slice(None)
+        return self._parts_by_cell[cell].positions(len(self._list_parts(cell))) if self._parts_by_cell else slice(None)
 
     def scored_looks(self, cell: Cell) -> ScoredLooks:
         """Return the looks over examples that the cell's finished trial has reached."""
-        parts = self._split_parts[cell]
+        parts = self._parts_by_cell[cell]
         sizes = parts.sizes[: len(self._list_parts(cell))]
         counts = itertools.accumulate(parts.example_counts.values())
         return ScoredLooks(split_size=parts.sizes[-1], example_counts=dict(zip(sizes, counts, strict=False)))
 
     def at_earlier_look(self, size: int) -> Self:
-        """Return the evaluation as it was at a look over examples, for the cells that were then scored further."""
+        """Return a copy whose trials cover only the examples of the look of this size.
+
+        The copy has only the cells that went on to a later look.
+        """
         cells = [cell for cell in self.cells if size in list(self.scored_looks(cell).example_counts)[:-1]]
         return self._restricted_to(cells, dict.fromkeys(self.budget, size))
 
     def as_far_as_stored(self) -> Self:
-        """Return the evaluation with each trial's looks over examples limited to those that are in the store."""
-        if not self._split_parts:
+        """Return a copy in which each trial only has to reach the last look that is stored for it, or else the first.
+
+        Without looks over examples, the evaluation itself is returned.
+        """
+        if not self._parts_by_cell:
             return self
         budget = {
             cell: parts.sizes[max(1, self._n_stored_parts.get(cell, 0)) - 1]
-            for cell, parts in self._split_parts.items()
+            for cell, parts in self._parts_by_cell.items()
         }
         return self._restricted_to(self.cells, budget)
 
@@ -259,20 +267,21 @@ class NetworkEvaluation:
                     self._source_models.ensure_weights(version_hash, progress)
                 self._refresh_scores()
                 self._measure(IntervenedModel(network, self._data, self.seed), version_hash, progress, cache)
+            # Each of these notes says why some optimisation could not be used for this network.
             for reason in network.slow_path_notes:
                 text = f'Model "{strip_sweep_label(self.model)}" is measured more slowly than it could be. {reason}'
                 progress.warn(Note(reason.code, text))
 
     def _divide_splits(self, budget: TrialBudget) -> None:
-        """Fill in `_split_parts` and `budget`. A clean accuracy is scored on the same examples as its cell."""
+        """Fill in `_parts_by_cell` and `budget`. A clean accuracy is scored on the same examples as its cell."""
         for cell in self.cells:
-            split, has_parts = self._catalog.measure(cell).split, self._catalog.can_be_scored_in_parts(cell)
-            if (split, has_parts) not in self._parts_by_split:
-                looks = self._inputs.design.plan.analysis.looks if has_parts else ()
-                self._parts_by_split[split, has_parts] = SplitParts(select_split(self._data, split), looks)
-            size = budget.get(cell) if has_parts else None
+            split, is_divisible = self._catalog.measure(cell).split, self._catalog.can_be_scored_in_parts(cell)
+            if (split, is_divisible) not in self._parts_by_split:
+                looks = self._inputs.design.plan.analysis.looks if is_divisible else ()
+                self._parts_by_split[split, is_divisible] = SplitParts(select_split(self._data, split), looks)
+            size = budget.get(cell) if is_divisible else None
             for required in self._catalog.with_clean_accuracy_cells([cell]):
-                self._split_parts[required] = self._parts_by_split[split, has_parts]
+                self._parts_by_cell[required] = self._parts_by_split[split, is_divisible]
                 self.budget[required] = size if isinstance(size, int) else ALL_EXAMPLES
 
     def _restricted_to(self, cells: Sequence[Cell], budget: dict[Cell, int]) -> Self:
@@ -286,9 +295,9 @@ class NetworkEvaluation:
     def _list_parts(self, cell: Cell) -> list[Measure]:
         """Return the parts of the cell's trial that are within its budget."""
         measure = self._catalog.measure(cell)
-        if not self._split_parts:
+        if not self._parts_by_cell:
             return [measure]
-        parts = self._split_parts[cell]
+        parts = self._parts_by_cell[cell]
         splits = list(parts.example_counts)[: parts.count_parts(self.budget[cell])]
         return [replace(measure, split=split) for split in splits]
 
@@ -308,7 +317,9 @@ class NetworkEvaluation:
 
     def _merge(self, cell: Cell, parts: Sequence[Artifact]) -> MeasureResult:
         return (
-            self._split_parts[cell].merge([part.tensors for part in parts]) if self._split_parts else parts[0].tensors
+            self._parts_by_cell[cell].merge([part.tensors for part in parts])
+            if self._parts_by_cell
+            else parts[0].tensors
         )
 
     @property

@@ -22,7 +22,7 @@ def build_model_record(
         data_digest=data.digest,
         example_shape=data.shape,
         n_classes=_count_classes(data),
-        explicit_example_noun=data.example_noun,
+        explicit_example_noun=data.example_noun,  # The word for one example in reports, such as "image" or "prompt".
         hub_commit=inputs.hub_revision(name),
         example_counts=inputs.model_contexts[name].sizes,  # The size of each split.
         mean=normalize.mean,
@@ -39,7 +39,11 @@ def build_model_record(
 
 
 def _count_classes(data: Dataset) -> int:
-    """Return the number of classes, tokens or targets. With choices, it is the most that any prompt has."""
+    """Return the number that the manifest records as the model's number of classes.
+
+    For multiple-choice prompts, it is the largest number of choices of any prompt. For other texts of a language model,
+    it is the size of the vocabulary. For regression and segmentation, it is the number of the network's outputs.
+    """
     prompts = get_prompts(data)
     if prompts and prompts.choices:
         return max(map(len, prompts.choices))
