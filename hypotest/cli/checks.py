@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from hypotest.cli.console import make_console, print_warnings
-from hypotest.reporting.sentences import UNIT_PLURALS, WITHDRAWAL_COST
+from hypotest.reporting.sentences import UNIT_PLURALS, WITHDRAWAL_EFFECT_PHRASE
 from hypotest.sources.base import WorkEstimate
 from hypotest.spec.analysis import VERDICTS
 from hypotest.spec.formatting import format_count, format_list
@@ -41,7 +41,8 @@ def show_check(check: Check) -> None:
         console.print(f"{status.capitalize()}: {', '.join(names)}.")
     for withdrawn in statuses.withdrawn:  # `withdrawn.fate` is "altered" or "dropped".
         console.print(
-            f"Withdrawn: {withdrawn.name} was {withdrawn.fate} after its results were seen. It {WITHDRAWAL_COST}."
+            f"Withdrawn: {withdrawn.name} was {withdrawn.fate} after its results were seen. "
+            f"It {WITHDRAWAL_EFFECT_PHRASE}."
         )
     # `basis` says where the assumed effect size comes from. It is None if there is none, and so no power estimate.
     if any(power.basis for power in check.power):

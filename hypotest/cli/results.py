@@ -44,7 +44,7 @@ def show_registration(registration: Registration) -> None:
     for withdrawn in statuses.withdrawn:
         console.print(
             f"{'withdrawn':<14}{sentences.name_withdrawn(withdrawn)}: "
-            f"the report still lists it. It {sentences.WITHDRAWAL_COST}."
+            f"the report still lists it. It {sentences.WITHDRAWAL_EFFECT_PHRASE}."
         )
     print_warnings(console, (*statuses.notes, *registration.warnings))
     if registration.pdf:

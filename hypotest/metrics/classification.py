@@ -36,7 +36,7 @@ def f1(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike, *, positive
     hits = is_positive & is_predicted
     occurrences = is_positive.astype(np.int64) + is_predicted
     value = float(2 * hits.sum() / occurrences.sum())
-    leave_one_out = divide(2 * example_blocks.sum_outside(hits), example_blocks.sum_outside(occurrences))
+    leave_one_out = divide(2 * example_blocks.leave_one_out_sums(hits), example_blocks.leave_one_out_sums(occurrences))
     change_per_example = (2 - value) / occurrences.sum()  # The effect of turning one hit into a miss, or the reverse.
     # These limits set the allowance for rare examples, assuming that the rare type would be among the positives.
     limits = example_blocks.limits(rare_change=change_per_example * n_positives, rare_count=n_positives)

@@ -24,7 +24,7 @@ def weighted_mean(
     scores, weights = np.asarray(scores, dtype=np.float64), _check_weights(weights, "a weighted mean")
     # The score of an example without weight is often 0 / 0, and must not make the mean undefined.
     totals = np.where(weights > 0, scores, 0.0) * weights
-    rare_change = find_binary_range(scores[weights > 0], value_range)
+    rare_change = range_width_if_binary(scores[weights > 0], value_range)
     return ratio_result(totals, weights, Blocks(blocks), rare_change)
 
 
@@ -96,7 +96,9 @@ def ratio_result(
         return example_blocks.undefined_result()
     with np.errstate(over="ignore"):
         value = float(transform(divide(totals.sum(), weights.sum())))
-        leave_one_out = transform(divide(example_blocks.sum_outside(totals), example_blocks.sum_outside(weights)))
+        leave_one_out = transform(
+            divide(example_blocks.leave_one_out_sums(totals), example_blocks.leave_one_out_sums(weights))
+        )
     # `rare_count` is the effective number of examples, which the allowance for rare examples needs.
     limits = SampleLimits(
         effective_blocks=_kish_count(example_blocks.sum(weights)),
@@ -106,7 +108,7 @@ def ratio_result(
     return example_blocks.jackknife_result(value, leave_one_out, limits)
 
 
-def find_binary_range(scores: Floats, value_range: tuple[float, float] | None = None) -> float:
+def range_width_if_binary(scores: Floats, value_range: tuple[float, float] | None = None) -> float:
     """Return the width of the range if every score is at one of its ends, and otherwise 0.
 
     If `value_range` is not given, both 0 to 1 and 0 to 100 are tried, since the scores could be percentages.

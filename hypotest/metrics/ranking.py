@@ -123,7 +123,7 @@ def _auroc_with_leave_one_out(scores: Floats, is_positive: NDArray[np.bool_], gr
 
     wins = wins_of_positive.sum()
     remaining_wins = wins - groups.sum(wins_of_positive + wins_over_negative - wins_within_block)
-    remaining_pairs = groups.sum_outside(is_positive) * groups.sum_outside(is_negative)
+    remaining_pairs = groups.leave_one_out_sums(is_positive) * groups.leave_one_out_sums(is_negative)
     return float(wins / (is_positive.sum() * is_negative.sum())), divide(remaining_wins, remaining_pairs)
 
 
@@ -148,7 +148,9 @@ def _approximate_spearman_without_blocks(
     remaining = groups.n_examples - groups.sizes
 
     def covariance(x: Floats, y: Floats) -> Floats:
-        return np.asarray(groups.sum_outside(x * y) - groups.sum_outside(x) * groups.sum_outside(y) / remaining)
+        return np.asarray(
+            groups.leave_one_out_sums(x * y) - groups.leave_one_out_sums(x) * groups.leave_one_out_sums(y) / remaining
+        )
 
     def effect_of_falling_ranks(levels: Integers, ranks: Floats, other_ranks: Floats) -> Floats:
         squares, other_squares = (ranks**2).sum(), (other_ranks**2).sum()

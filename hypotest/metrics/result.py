@@ -115,7 +115,7 @@ class Blocks:
         """Return the sum in each block of `values`, which has one entry for each example."""
         return np.asarray(np.bincount(self.positions, np.asarray(values, dtype=np.float64)), dtype=np.float64)
 
-    def sum_outside(self, values: ArrayLike) -> Floats:
+    def leave_one_out_sums(self, values: ArrayLike) -> Floats:
         """Return, for each block, the sum of `values` over all the other blocks."""
         sums = self.sum(values)
         # Subtracting each block from the total would lose the other blocks to round-off if that block is huge.

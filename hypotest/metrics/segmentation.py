@@ -22,7 +22,8 @@ def mean_iou(labelled: Floats, intersections: Floats, unions: Floats, blocks: Ar
     groups = Blocks(blocks)
     scores = intersections.sum(axis=0) / unions.sum(axis=0)
     remaining_intersections, remaining_unions = (
-        np.stack([groups.sum_outside(column) for column in counts.T], axis=1) for counts in (intersections, unions)
+        np.stack([groups.leave_one_out_sums(column) for column in counts.T], axis=1)
+        for counts in (intersections, unions)
     )
     # A class that has pixels in only one block keeps its score when that block is left out.
     scores_without_block = np.where(remaining_unions > 0, divide(remaining_intersections, remaining_unions), scores)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hypotest.metrics.means import find_binary_range, ratio_result
+from hypotest.metrics.means import range_width_if_binary, ratio_result
 from hypotest.metrics.result import Blocks, MetricResult, require_examples
 from hypotest.spec.errors import InputError
 
@@ -48,7 +48,7 @@ def wer(predictions: Sequence[str], references: Sequence[str], blocks: ArrayLike
             code="constant_labels",
         )
     # The allowance for rare examples applies only if each example's error rate is 0 or 1. Otherwise this is 0.
-    rare_change = find_binary_range(errors[words > 0] / words[words > 0], value_range=(0, 1))
+    rare_change = range_width_if_binary(errors[words > 0] / words[words > 0], value_range=(0, 1))
     return ratio_result(errors, words, Blocks(blocks), rare_change=rare_change)
 
 
@@ -72,7 +72,7 @@ def _sacrebleu_result(
     def score(total_counts: ArrayLike) -> float:
         return float(scorer._compute_score_from_stats(np.asarray(total_counts).tolist()).score)
 
-    counts_outside = np.stack([groups.sum_outside(column) for column in counts.T], axis=1)
+    counts_outside = np.stack([groups.leave_one_out_sums(column) for column in counts.T], axis=1)
     leave_one_out = np.array([score(row) for row in counts_outside])
     return groups.jackknife_result(score(counts.sum(axis=0)), leave_one_out, groups.limits())
 

@@ -65,7 +65,7 @@ def find_unequal_task_levels(design: Design, trials: Iterable[TrialValue]) -> It
     yield from flaws.values()
 
 
-def unequal_level_notes(design: Design, trials: Iterable[TrialValue]) -> list[Note]:
+def unequal_task_magnitude_notes(design: Design, trials: Iterable[TrialValue]) -> list[Note]:
     """Return notes on unequal levels that appeared only after the plan was locked.
 
     They do not invalidate a verdict, because the plain average is then what the plan promised to test.

@@ -26,7 +26,7 @@ from hypotest.reporting.numbers import (
     format_term_mean,
     get_unit,
 )
-from hypotest.reporting.sentences import describe_sample, name_signed_units
+from hypotest.reporting.sentences import describe_sample, name_sign_test_units
 from hypotest.spec.analysis import AnalysisOptions, TaskScaleName
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number
 
@@ -51,7 +51,7 @@ def _describe_reach(effect: Effect, analysis: AnalysisOptions) -> str:
     benchmark = effect.result.benchmark
     if analysis.test == "sign":
         # The "signed units" are the things among which the sign test counts wins, such as seeds.
-        units = "new tasks like these" if benchmark else name_signed_units(effect.result, analysis)
+        units = "new tasks like these" if benchmark else name_sign_test_units(effect.result, analysis)
         if effect.relation in ("<", ">"):
             return f"{'on' if benchmark else 'in'} most {units}, "
         # Each threshold is tested on its own, which locates the median but not most of the differences.
@@ -138,7 +138,7 @@ def _describe_signs(effect: Effect, analysis: AnalysisOptions) -> InlineText:
     result, first = effect.result, effect.first.subject
     assert result.signs
     winner = first.methods[0] if first.methods and first.statistic == "mean" else first.name
-    units = "" if result.n == 1 else f" {name_signed_units(result, analysis)}"
+    units = "" if result.n == 1 else f" {name_sign_test_units(result, analysis)}"
     n_tied, n_diverged = result.signs.n_tied, len(result.signs.diverged)
     losses = [format_count(n_tied, "tie")] if n_tied else []
     if n_diverged:

@@ -28,7 +28,9 @@ UNIT_PLURALS = {
     "run": "runs",
     "task": "tasks",
 }
-WITHDRAWAL_COST = "counts as p = 1 in the correction of any confirmatory hypotheses, and affects no other p-value"
+WITHDRAWAL_EFFECT_PHRASE = (
+    "counts as p = 1 in the correction of any confirmatory hypotheses, and affects no other p-value"
+)
 """What a hypothesis still does after an amendment has withdrawn it."""
 _FEW_BLOCKS = 90
 """With a single run, the number of blocks of examples is mentioned if it is below this."""
@@ -76,7 +78,7 @@ def name_withdrawn(withdrawn: WithdrawnHypothesis) -> str:
 
 def describe_withdrawal(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> str:
     """Give a withdrawn hypothesis's original verdict, if any, and say that it stays in the family of hypotheses."""
-    consequence = f"{withdrawn.fate} after its results could be seen; {WITHDRAWAL_COST}"
+    consequence = f"{withdrawn.fate} after its results could be seen; {WITHDRAWAL_EFFECT_PHRASE}"
     if withdrawn.registered:  # The verdict that it got while it was confirmatory.
         return f"{describe_registered_verdict(withdrawn.registered, analysis)}; {consequence}"
     return consequence
@@ -124,7 +126,7 @@ def get_unit_name(analysis: AnalysisOptions, comparison: ComparisonResult | None
     return "seed" if analysis.paired else "run"
 
 
-def name_signed_units(comparison: ComparisonResult, analysis: AnalysisOptions) -> str:
+def name_sign_test_units(comparison: ComparisonResult, analysis: AnalysisOptions) -> str:
     """Return the plural noun for the things among which a sign test counts wins, such as "seeds"."""
     if analysis.unit == "example":
         return "examples"

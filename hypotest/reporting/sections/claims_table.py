@@ -120,7 +120,8 @@ def _build_withdrawn_entry(withdrawn: WithdrawnHypothesis, analysis: AnalysisOpt
     # `fate` is the word for what the amendment did to the hypothesis: "altered" or "dropped".
     fate = "altered, in the plan or in its inputs," if withdrawn.fate == "altered" else withdrawn.fate
     explanation = (
-        f"{margin} was confirmatory, and was {fate} after its results could be seen. It {sentences.WITHDRAWAL_COST}."
+        f"{margin} was confirmatory, and was {fate} after its results could be seen. "
+        f"It {sentences.WITHDRAWAL_EFFECT_PHRASE}."
     )
     remarks = []
     if withdrawn.registered:  # The verdict that it got while it was confirmatory.
