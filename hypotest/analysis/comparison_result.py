@@ -19,7 +19,7 @@ from hypotest.analysis.results import (
 from hypotest.plan.design import Comparison
 from hypotest.stats.bayes import BayesFactors, jzs_bayes_factors
 from hypotest.stats.differences import FloatArray, Interval, sign_relative_to
-from hypotest.stats.evidence import StatisticalEvidence, TestedComparison, TestedDirection
+from hypotest.stats.evidence import OneSidedEvidence, StatisticalEvidence, TestedComparison
 from hypotest.stats.frequentist import cohens_dz_interval, t_test
 from hypotest.stats.half_width import HalfWidth
 from hypotest.stats.rule import DecisionBounds
@@ -85,7 +85,7 @@ def build_comparison_result(
         p_skew=support.p_skew,  # The p-value with the skew allowance.
         posterior_probability=support.posterior,
         # "links" is the stored name of a comparison's one-sided tests.
-        links=tuple(_one_sided_result(direction, sample) for direction in tested.directions),
+        links=tuple(_one_sided_result(one_sided, sample) for one_sided in tested.one_sided_results),
         against_zero=run_two_sided_test(conventional, analysis.prior_scale),
         prior_curve=None if t is None or is_sign_test else _prior_curve(comparison, sample, analysis.prior_scale),
         signs=_count_signs(comparison, data) if is_sign_test else None,
@@ -156,7 +156,7 @@ def _bayes_factors(sample: SampleSummary, t: FloatArray | float, prior_scale: fl
     return jzs_bayes_factors(float(t), float(sample.effective_n), prior_scale, float(sample.df))
 
 
-def _one_sided_result(tested: TestedDirection, sample: SampleSummary) -> OneSidedTestResult:
+def _one_sided_result(tested: OneSidedEvidence, sample: SampleSummary) -> OneSidedTestResult:
     side, boundary = tested.one_sided_test
     forward, reverse = to_evidence_result(tested.predicted_side), to_evidence_result(tested.opposite_side)
     t = _t_statistic(sample, boundary)

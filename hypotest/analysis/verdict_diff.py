@@ -58,9 +58,11 @@ class _JsonDiffer:
             # The keys under "show" are the user's names, and those under "leave_one_out" are seeds. They must not be
             # mistaken for field names.
             keys_are_data = key in (_SHOW_KEY, "leave_one_out")
-            names = stated | recomputed if self._same_release or keys_are_data else stated
+            # A later release may add fields, so for another release's report only the stated fields are compared.
+            names = (stated | recomputed) if self._same_release or keys_are_data else stated
             for name in names:
                 if keys_are_data or name not in self._skipped_keys:
+                    # A message says `hypothesis "h1"`, so the name of the list, "hypotheses", is left out.
                     child_path = path if name in _ITEM_NOUNS else (*path, name)
                     child_key = "" if keys_are_data else name
                     yield from self.differences(stated.get(name), recomputed.get(name), child_path, child_key)

@@ -1,7 +1,8 @@
 """Check that a language model's data has the answers that a measure, a step or training needs.
 
-Most of the lab knows only an example's label, which for a language model is the first token of its answer. Whatever
-would silently ignore the rest of an answer, or the choices, is refused here before the plan is locked.
+Most measures, steps and training code use only an example's label, which for a language model is the first token of its
+answer. If such code would silently ignore the rest of an answer, or the choices, this module raises an error before the
+plan is locked.
 """
 
 from collections.abc import Iterable
@@ -44,9 +45,12 @@ def validate_answers_for_cell(
         reads_labels = "labels" in get_requested_inputs(measure, user_code)
     if reads_labels:
         prompts.require_answers(subject)
+    # This says which token sequences the measure scores: the whole "text", the "answer" or the "choices". It is None if
+    # the measure uses only the logits of the next token.
     scored_tokens = get_scored_tokens(measure, data)
     if reads_labels and not scored_tokens:
         require_single_token_answers(data, subject, _MEASURES_REMEDY)
+        # This finds the measures that treat every token as a class and are computed from all examples together.
         if prompts.choices and measure.uses_class_outputs and not measure.scores_examples_independently:
             raise InputError(
                 f'{subject} is taken over the whole vocabulary, so it would ignore "choices".',

@@ -69,15 +69,18 @@ def map_positions_to_probe(
     probe_positions: list[ProbePositions] = []
     example_positions = _list_example_positions(records, record_ids, positions)
     for (token,), length in zip(example_positions, records.lengths(record_ids).tolist(), strict=True):
-        is_last = token % length == length - 1
-        probe_positions.append((-1 if is_last else min(token % length, 1),))
+        index_from_start = token % length
+        is_last = index_from_start == length - 1
+        # Position 1 of the sample input stands for every token between the first and the last.
+        probe_positions.append((-1 if is_last else min(index_from_start, 1),))
     return probe_positions
 
 
 def list_swept_positions(network: Network, site: ActivationSite) -> tuple[int, ...]:
     """Return the positions that a sweep over the tokens of a site covers, or none if the site has no tokens.
 
-    If the texts differ in length, these are the first token and as many of the last ones as the shortest text has left.
+    If the texts differ in length, all positions but the first count from the end, and the shortest text sets their
+    number. For example, if the shortest text has four tokens, the positions are 0, -3, -2 and -1.
     """
     try:
         layouts = network.activation_inspector.layouts([site], network.run_probe)[site]
@@ -89,7 +92,8 @@ def list_swept_positions(network: Network, site: ActivationSite) -> tuple[int, .
     if not (records and records.is_ragged):
         return tuple(range(min(layout.shape[0] for layout in layouts)))
     record_ids = torch.arange(len(records))
-    if isinstance(records, TextRecords):  # Leave out the texts of other columns.
+    if isinstance(records, TextRecords):
+        # Keep only the texts of the main text column, whose record ids equal their row numbers.
         record_ids = records.get_row_numbers(record_ids).unique()
     lengths = records.lengths(record_ids)
     shortest = int(lengths.min())
@@ -130,7 +134,7 @@ def require_positions(records: TensorRecords, record_ids: torch.Tensor, position
     example_positions = _list_example_positions(records, record_ids, positions)
     lengths = records.lengths(record_ids).tolist()
     if isinstance(positions, PositionColumn) and _read_column(records, positions).are_words:
-        _require_same_lengths_as_rows(_require_texts(records), record_ids, positions)
+        _require_same_lengths_as_main_texts(_require_texts(records), record_ids, positions)
     for record_id, length, tokens in zip(record_ids.tolist(), lengths, example_positions, strict=True):
         min_length = max((token + 1 if token >= 0 else -token for token in tokens), default=0)
         if length < min_length:
@@ -169,13 +173,16 @@ def require_aligned_tokens(
         )
 
 
-def _require_same_lengths_as_rows(texts: TextRecords, record_ids: torch.Tensor, option: PositionColumn) -> None:
-    """Raise `InputError` if a text from another column does not line up with the one in which a word was found."""
-    lengths, row_lengths = texts.lengths(record_ids), texts.lengths(texts.get_row_numbers(record_ids))
-    for row in (lengths != row_lengths).nonzero().flatten().tolist():
+def _require_same_lengths_as_main_texts(texts: TextRecords, record_ids: torch.Tensor, option: PositionColumn) -> None:
+    """Raise `InputError` if a text from another column differs in length from the main text of its row.
+
+    A word's position is found in the main text, whose record id is the row's number.
+    """
+    lengths, main_text_lengths = texts.lengths(record_ids), texts.lengths(texts.get_row_numbers(record_ids))
+    for row in (lengths != main_text_lengths).nonzero().flatten().tolist():
         raise InputError(
             f'{texts.get_location(int(record_ids[row]))}: the word in the column "{option.column}" was found in a text '
-            f"of {format_count(int(row_lengths[row]), 'token')}, but the condition uses a text of "
+            f"of {format_count(int(main_text_lengths[row]), 'token')}, but the condition uses a text of "
             f"{int(lengths[row]):,}, so their positions do not line up.",
             "Give both texts the same number of tokens, or put token indices in the column.",
             code="token_counts_differ",
@@ -218,7 +225,7 @@ def _read_column(records: TensorRecords | None, option: PositionColumn) -> _Colu
 
 
 def _infer_contents(texts: TextRecords, entries: Sequence[str], column: str) -> str:
-    """Return whether most entries of a column are "indices" or "words". Ask if they could all be either."""
+    """Return whether most entries of a column are "indices" or "words". Raise `InputError` if all could be either."""
     if 2 * sum(bool(_WHOLE_NUMBER.fullmatch(entry)) for entry in entries) <= len(entries):
         return "words"
     if all(_find_word_ends(texts, row, entry) for row, entry in enumerate(entries)):

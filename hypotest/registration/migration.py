@@ -111,6 +111,7 @@ class LockMigration:
             dropped = dict.fromkeys(self._keys_by_revision[revision] - record.keys(), DROPPED)
         self._keys_by_revision[revision] = (self._keys_by_revision[revision] - dropped.keys()) | record.keys()
         pairs = sorted((record | dropped).items())
+        # The lock stores the place where a package is installed under the key "origin".
         return [
             {"kind": key.kind, "name": key.name, "origin": key.installed_in, "digest": digest, "revisions": [revision]}
             for key, digest in pairs
@@ -177,8 +178,9 @@ def read_with_imports(path: Path) -> dict[Path, bytes]:
 def _find_imported_files(tree: ast.Module, file: Path, main_folder: Path) -> Iterator[Path]:
     """Yield the files that the imports in `tree`, the syntax tree of `file`, could load.
 
-    They are looked for under `main_folder`, which holds the Python file that the plan names. An import that starts with
-    the name of that folder, or of a folder above it, is also looked for there.
+    They are looked for under `main_folder`, which holds the Python file that the plan names. An import may also start
+    with the name of that folder or of one above it. For example, if `main_folder` is `project/src`, then `src.nets` is
+    looked for both at `project/src/src/nets.py` and at `project/src/nets.py`.
     """
     modules = []
     for node in ast.walk(tree):

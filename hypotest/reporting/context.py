@@ -57,6 +57,7 @@ class ReportContext:
         """
         if self.run.kind == "pilot":
             return self.run
+        # An entry's kind is either "pilot" or, for the study proper, "run".
         return next((run for run in self.lock.runs_with_results if run.kind == "run"), self.run)
 
     @property

@@ -65,7 +65,7 @@ class Store:
 
         The first worker computes the result. The others call `on_wait`, wait, and then find the result in the store.
         """
-        lock_file = self._path(key).with_suffix(".turn")
+        lock_file = self._path(key).with_suffix(".turn")  # The workers take turns to hold this file.
         return file_lock(lock_file, on_wait)
 
     def discard(self, key: str) -> None:

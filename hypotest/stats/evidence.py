@@ -58,7 +58,7 @@ NO_EVIDENCE = StatisticalEvidence(
 _FIRST_INDEX = np.array(0)
 
 
-class TestedDirection(NamedTuple):
+class OneSidedEvidence(NamedTuple):
     """The evidence that the mean lies on the side of a boundary that a test predicts, and on the opposite side.
 
     `exact` says whether the p-values are exact. It is false only if a permutation test had to sample its sign flips.
@@ -76,18 +76,18 @@ class TestedComparison(NamedTuple):
     sample: SampleSummary
     relation: Relation
     margin: float
-    directions: tuple[TestedDirection, ...]
+    one_sided_results: tuple[OneSidedEvidence, ...]
 
     @property
     def boundaries(self) -> list[float]:
         """The values against which the mean difference was tested."""
-        return [direction.one_sided_test.boundary for direction in self.directions]
+        return [result.one_sided_test.boundary for result in self.one_sided_results]
 
     @property
     def support(self) -> StatisticalEvidence:
         """The evidence that the comparison holds. `!=` needs any of its one-sided tests, and the others need all."""
         combine = _any_of if self.relation == "!=" else _all_of
-        evidence, _ = combine([direction.predicted_side for direction in self.directions])
+        evidence, _ = combine([result.predicted_side for result in self.one_sided_results])
         return evidence
 
     @property
@@ -96,7 +96,7 @@ class TestedComparison(NamedTuple):
 
         A `!=` comparison without a margin cannot be refuted, because exact equality cannot be shown.
         """
-        opposite_sides = [direction.opposite_side for direction in self.directions]
+        opposite_sides = [result.opposite_side for result in self.one_sided_results]
         if self.relation != "!=":
             return opposite_sides
         if not self.margin:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from hypotest.spec.analysis import AnalysisOptions, OneSidedTest, Relation, one_sided_tests_for
 from hypotest.stats.bayes import min_credible_t, posterior_probabilities
 from hypotest.stats.differences import BoolArray, FloatArray
-from hypotest.stats.evidence import NO_EVIDENCE, StatisticalEvidence, TestedComparison, TestedDirection
+from hypotest.stats.evidence import NO_EVIDENCE, OneSidedEvidence, StatisticalEvidence, TestedComparison
 from hypotest.stats.half_width import HalfWidth, SkewAllowance
 from hypotest.stats.paired_tests import PAIRED_TESTS, MeanTest, PairedTest
 from hypotest.stats.samples import RareExampleAllowance, SampleSummary
@@ -42,6 +42,7 @@ class DecisionRule:
 
     @property
     def _skew(self) -> SkewAllowance:
+        # A "small level" is a significance level below 5%, as after a correction for many hypotheses.
         return SkewAllowance(self.options.skew, self.options.allows_more_skew_at_small_levels)
 
     def assuming_normality(self) -> "DecisionRule":
@@ -59,8 +60,10 @@ class DecisionRule:
         Returns:
             The evidence for each one-sided test and for its opposite, not corrected for other hypotheses or for looks.
         """
-        directions = tuple(self._test_direction(sample, test) for test in one_sided_tests_for(relation, margin))
-        return TestedComparison(sample, relation, margin, directions)
+        one_sided_results = tuple(
+            self._run_one_sided_test(sample, test) for test in one_sided_tests_for(relation, margin)
+        )
+        return TestedComparison(sample, relation, margin, one_sided_results)
 
     def estimate(self, sample: SampleSummary) -> float:
         """Return the quantity that one study's test is about: the mean difference, or the median for the sign test."""
@@ -122,22 +125,24 @@ class DecisionRule:
         """
         if not self.options.skew:
             return None
+        # If none of n examples is of a rare type, the upper confidence bound on that type's share is 1 - alpha^(1/n).
+        # `max_change` is the most by which an example of that type could change the difference.
         return float(rare.max_change * (1 - self.options.alpha ** (1 / rare.n_examples)))
 
-    def _test_direction(self, sample: SampleSummary, test: OneSidedTest) -> TestedDirection:
+    def _run_one_sided_test(self, sample: SampleSummary, test: OneSidedTest) -> OneSidedEvidence:
         """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
         above, below, exact = self._test_boundary(sample, test.boundary)
         # A measure such as the calibration error is biased on a finite test set. Each test must also pass with the
         # least favourable bias subtracted from the mean, which is the same as adding it to the boundary.
         downward_bias, upward_bias = sample.max_bias
         if upward_bias:
-            unbiased, _, _ = self._test_boundary(sample, test.boundary + upward_bias)
-            above = above._replace(deciding_p=np.maximum(above.deciding_p, unbiased.deciding_p))
+            without_bias, _, _ = self._test_boundary(sample, test.boundary + upward_bias)
+            above = above._replace(deciding_p=np.maximum(above.deciding_p, without_bias.deciding_p))
         if downward_bias:
-            _, unbiased, _ = self._test_boundary(sample, test.boundary + downward_bias)
-            below = below._replace(deciding_p=np.maximum(below.deciding_p, unbiased.deciding_p))
+            _, without_bias, _ = self._test_boundary(sample, test.boundary + downward_bias)
+            below = below._replace(deciding_p=np.maximum(below.deciding_p, without_bias.deciding_p))
         predicted, opposite = (above, below) if test.predicted_sign == 1 else (below, above)
-        return TestedDirection(test, predicted, opposite, exact)
+        return OneSidedEvidence(test, predicted, opposite, exact)
 
     def _test_boundary(
         self, sample: SampleSummary, boundary: float
@@ -180,7 +185,8 @@ class DecisionRule:
         self, evidence: StatisticalEvidence, sample: SampleSummary, side: int, boundary: float
     ) -> StatisticalEvidence:
         """Raise `deciding_p` by the skew allowance, for a mean above (`side` 1) or below (-1) the boundary."""
-        # Where only verdicts are needed, the studies whose p-value already fails are skipped.
+        # Only a verdict is needed for a simulated sample, or for a hypothetical one (data that the real study might
+        # have had, such as more seeds). The studies whose p-value already fails can then be skipped.
         p_limit = self.options.alpha if sample.is_simulated or sample.is_hypothetical else 1
         is_needed = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare_allowance))
         if not is_needed.any():
@@ -204,7 +210,8 @@ class DecisionRule:
         if bound is None:
             return None
         bound -= upward_bias if side == 1 else downward_bias
-        # Cutting a bound off at an impossible boundary could make it disagree with the verdict, so that is not done.
+        # Clip the bound to the range of possible differences. This is skipped if a boundary is not strictly inside that
+        # range, because the clipped bound could then disagree with the verdict.
         if sample.value_range:
             low, high = sample.value_range
             if all(low < boundary < high for boundary in comparison.boundaries):
@@ -274,9 +281,10 @@ class DecisionRule:
 def _test_equal_differences(sample: SampleSummary, side: int, boundary: float) -> StatisticalEvidence:
     """Return the evidence for a difference above (`side` 1) or below (-1) the boundary, if all differences are equal.
 
-    In general only a sign test applies, in which each difference is on the predicted side with probability one half.
-    That is too low for a claim such as `improvement(a, b) > 0.9`: if the truth is 0.9, then `a` may win every run on
-    nine tasks in ten. If the differences have a known range, Markov's inequality gives the probability instead.
+    The p-value is q^n, where q is the probability of one such difference under the null hypothesis. In general q is
+    1/2, as in a sign test. But if the differences have a known range, q can be larger. Take `improvement(a, b) > 0.9`,
+    the claim that `a` beats `b` with a probability above 0.9. Even if that probability is only 0.9, nine tasks in ten
+    may show the highest possible value of 1, so q is 0.9. With a known range, Markov's inequality therefore gives q.
     """
     probability = np.array(0.5)
     is_on_side = sample.sign_relative_to(boundary) == side

@@ -155,9 +155,9 @@ def validate_kept_runs(
         return KeptRuns(
             n_kept=len(affected_runs), n_replayed=0, hypotheses_with_old_and_new_runs=hypotheses_with_mixed_runs
         ), {}
-    store = prepared.tracker.recorder.setup.store
-    write_gitignore(store)
-    with tempfile.TemporaryDirectory(prefix="replay-", dir=store, ignore_cleanup_errors=True) as folder:
+    store_folder = prepared.tracker.recorder.setup.store
+    write_gitignore(store_folder)
+    with tempfile.TemporaryDirectory(prefix="replay-", dir=store_folder, ignore_cleanup_errors=True) as folder:
         try:
             result = prepared.replay(_choose_replays(affected_runs, prepared.version), Path(folder))
         except InputError as error:

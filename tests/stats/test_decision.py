@@ -105,7 +105,9 @@ def test_other_tests_change_p_but_not_the_posterior(test, p):
 
 def test_a_link_says_when_its_p_was_sampled():
     analysis = symmetric(test="permutation")
-    assert [DecisionRule(analysis).test(sample_of(with_t(1, n)), ">", 0.01).directions[0].exact for n in (10, 60)] == [
+    assert [
+        DecisionRule(analysis).test(sample_of(with_t(1, n)), ">", 0.01).one_sided_results[0].exact for n in (10, 60)
+    ] == [
         True,
         False,
     ]

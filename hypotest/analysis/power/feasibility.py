@@ -26,7 +26,7 @@ MAX_EXTRA_DIFFERENCES = 64
 
 
 def list_budgets(design: Design, split_sizes: Mapping[Cell, int]) -> list[int]:
-    """Return the size of each hypothesis's last look.
+    """Return each hypothesis's budget, which is the sample size at its last look.
 
     That is its number of seeds or, under looks over examples, the size of its largest split. `split_sizes` gives the
     size of each cell's split. Where it is unknown, the split is taken to be just larger than the last interim look.
@@ -58,20 +58,20 @@ def build_sequential_design(
 
 
 def find_impossible_verdicts(
-    design: Design, statuses: Statuses, sizes: Mapping[str, int], example_counts: Mapping[Cell, int]
+    design: Design, statuses: Statuses, difference_counts: Mapping[str, int], example_counts: Mapping[Cell, int]
 ) -> list[dict[Verdict, Note]]:
     """Find the verdicts that each hypothesis cannot get, whatever the trials show.
 
     Args:
         design: The design to check.
         statuses: The hypotheses' statuses, which determine the families.
-        sizes: The number of differences of each hypothesis, by name, where it is known.
+        difference_counts: The number of differences of each hypothesis, by name, where it is known.
         example_counts: The number of examples in each cell, where it is known.
 
     Returns:
         For each hypothesis, a mapping from each impossible verdict to a warning that explains it.
     """
-    seed_warnings = _too_few_seeds(design, statuses, sizes)
+    seed_warnings = _too_few_seeds(design, statuses, difference_counts)
     return [
         dict(_too_few_examples(claim, design, example_counts)) | warnings
         for claim, warnings in zip(design.hypotheses, seed_warnings, strict=True)
@@ -79,7 +79,7 @@ def find_impossible_verdicts(
 
 
 def _too_few_examples(
-    claim: ResolvedHypothesis, design: Design, counts: Mapping[Cell, int]
+    claim: ResolvedHypothesis, design: Design, example_counts: Mapping[Cell, int]
 ) -> Iterator[tuple[Verdict, Note]]:
     """Yield each verdict that is impossible because too few examples are scored as 0 or 1, with a warning.
 
@@ -90,9 +90,13 @@ def _too_few_examples(
     can_support, can_refute = True, False
     min_examples = math.inf
     for comparison in claim.comparisons:
-        rare = predict_rare_allowance(comparison, counts, design.catalog)
+        rare_allowance = predict_rare_allowance(comparison, example_counts, design.catalog)
         is_binary = all(design.catalog.is_binary(cell.measure) for cell in comparison.cells)
-        if not rare or not is_binary or (required_distance := rule.min_decisive_distance(rare)) is None:
+        if (
+            not rare_allowance
+            or not is_binary
+            or (required_distance := rule.min_decisive_distance(rare_allowance)) is None
+        ):
             can_refute = True
             continue
         weights = np.array(list(comparison.difference.weights.values()))
@@ -109,11 +113,14 @@ def _too_few_examples(
             "!=": (outside_margin, margin),
         }[comparison.relation]
         # Even if all n examples agree, the sign test's p-value is 2^-n.
-        if design.sampling_unit(claim) in ("example", "class") and 2.0**-rare.n_examples >= rule.options.alpha:
+        if (
+            design.sampling_unit(claim) in ("example", "class")
+            and 2.0**-rare_allowance.n_examples >= rule.options.alpha
+        ):
             required_distance = math.inf
         can_support = can_support and distance_for > required_distance
         can_refute = can_refute or distance_against > required_distance
-        min_examples = min(min_examples, rare.n_examples)
+        min_examples = min(min_examples, rare_allowance.n_examples)
     # `a != b` without a margin can never be refuted. More examples would not change that, so it gets no such warning.
     is_refutable = bool(_count_refutations(claim))
     needs_warning: dict[Verdict, bool] = {"supported": not can_support, "refuted": is_refutable and not can_refute}
@@ -127,7 +134,9 @@ def _too_few_examples(
             yield verdict, warning
 
 
-def _too_few_seeds(design: Design, statuses: Statuses, sizes: Mapping[str, int]) -> list[dict[Verdict, Note]]:
+def _too_few_seeds(
+    design: Design, statuses: Statuses, difference_counts: Mapping[str, int]
+) -> list[dict[Verdict, Note]]:
     """Return each hypothesis's verdicts that are impossible because it has too few differences.
 
     With n differences, the sign, Wilcoxon and permutation tests cannot give a p-value below 2^-n.
@@ -136,20 +145,25 @@ def _too_few_seeds(design: Design, statuses: Statuses, sizes: Mapping[str, int])
     if not PAIRED_TESTS[analysis.test].is_exact:
         return [{} for _ in claims]
     best_evidence = [
-        _best_possible_evidence(claim, sizes.get(claim.name, math.inf) + np.arange(MAX_EXTRA_DIFFERENCES, dtype=float))
+        _best_possible_evidence(
+            claim, difference_counts.get(claim.name, math.inf) + np.arange(MAX_EXTRA_DIFFERENCES, dtype=float)
+        )
         for claim in claims
     ]
     sequential = build_sequential_design(design, statuses)
+    # Correct the p-values of the family of hypotheses as the last look would.
     family = sequential.family_at_look(sequential.looks[-1], best_evidence)
     return [
-        dict(_exact_test_warnings(family.corrected_p_values(position), sizes[claim.name], analysis))
-        if claim.name in sizes
+        dict(_exact_test_warnings(family.corrected_p_values(position), difference_counts[claim.name], analysis))
+        if claim.name in difference_counts
         else {}
         for position, claim in enumerate(claims)
     ]
 
 
-def check_decidable(design: Design, statuses: Statuses, sizes: Mapping[str, int], counts: Mapping[Cell, int]) -> None:
+def check_decidable(
+    design: Design, statuses: Statuses, difference_counts: Mapping[str, int], example_counts: Mapping[Cell, int]
+) -> None:
     """Reject a design in which every hypothesis is certain to stay inconclusive.
 
     The arguments are those of `find_impossible_verdicts`.
@@ -157,7 +171,7 @@ def check_decidable(design: Design, statuses: Statuses, sizes: Mapping[str, int]
     Raises:
         InputError: If no hypothesis can be supported or refuted.
     """
-    impossible = find_impossible_verdicts(design, statuses, sizes, counts)
+    impossible = find_impossible_verdicts(design, statuses, difference_counts, example_counts)
     claims = zip(design.hypotheses, impossible, strict=True)
     if all(
         "supported" in verdicts and ("refuted" in verdicts or not _count_refutations(claim))

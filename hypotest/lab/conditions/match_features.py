@@ -43,7 +43,7 @@ def _apply_feature_matching(
         pixels = split_view.pixels(index)
         if step.start == "noise":
             starts = draw_per_example(generators, torch.rand, pixels)
-        else:
+        else:  # Start from another image of the same split.
             starts = split_view.pixels(get_start_positions(len(split_view))[index])
         return {"images": match_image_features(attacked_model.network, pixels, starts, step)}
 

@@ -61,7 +61,7 @@ def apply_modification(
             remaining_buffers[f"{site}.{buffer}"] = site, statistic
     substitutions = []  # The statistics of each earlier swap, limited to the remaining buffers.
     for substitution in intervened_model.substitutions:
-        statistics = {name: rows for name, rows in substitution.statistics.items() if name in remaining_buffers}
+        statistics = {name: values for name, values in substitution.statistics.items() if name in remaining_buffers}
         for name in statistics:
             site, statistic = remaining_buffers[name]
             original_value = intervened_model.network.get_statistic(site, statistic)

@@ -117,12 +117,13 @@ def build_dataset(
     on_status: StatusCallback,
     model: HubRepository | None = None,
     *,
-    allows_any_sample: bool = False,
+    is_for_scoring_only: bool = False,
 ) -> Dataset:
     """Turn a reader's result into a `Dataset`: split it if necessary, check the labels and convert the inputs.
 
-    `model` is the Hugging Face model whose outputs the labels refer to, if there is one. `allows_any_sample` permits a
-    single example or a single class, which can be scored although nothing can be trained or tested on it.
+    `model` is the Hugging Face model whose outputs the labels refer to, if there is one. With `is_for_scoring_only`,
+    the data may have a single example or a single class. That is enough to compute a network's score, although it is
+    too little for training or for a statistical test.
     """
     if options.cluster and raw.train.cluster_names is None:
         raise InputError(
@@ -171,7 +172,7 @@ def build_dataset(
         notes.append(Note("classes_matched_by_name", "The classes are matched to the model's outputs by their names."))
         class_names = tuple(id_to_label[output] for output in sorted(id_to_label))
         num_outputs = len(id_to_label)
-    if not allows_any_sample:
+    if not is_for_scoring_only:
         _validate_labels(train, test, notes, needs_two_classes=has_classes and not model)
     elif has_classes:  # Even if all labels are 0, a network's single output must be read as the logit of class 1.
         num_outputs = max(num_outputs, 2)

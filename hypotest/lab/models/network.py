@@ -118,9 +118,10 @@ class Network:
         self.tf32 = False
         self.slow_path_notes: dict[Note, None] = {}
         if probes is None:
+            # "self-check" labels the stream of random numbers that is used for inspecting a network.
             probes = torch.rand((N_PROBES, *shape), generator=make_generator(0, "self-check"))
         self._probes = probes.to(device)
-        self._classes = classes
+        self._n_required_outputs = classes
         self.target_type = target_type
         self._name = name
         self.is_built_in = is_built_in
@@ -169,6 +170,7 @@ class Network:
         assert self.input_format.records
         texts = self._probes[:1].repeat(2)
         first_tokens = {key: values[:, :1] for key, values in self.input_format.records.collate(texts).items()}
+        # Follow the same first token by two different ones. Any two ids within the vocabulary would do.
         different_tokens = torch.tensor([[self.n_outputs // 3], [self.n_outputs // 2]], device=texts.device)
         with torch.no_grad(), self.full_precision():
             logits = self._compute_token_logits(texts, append_tokens(first_tokens, different_tokens), n_positions=2)
@@ -407,7 +409,9 @@ class Network:
             module.float().to(probes.device)
             buffers = {} if self.is_built_in else validation.copy_float_buffers(module)
             trace = self._trace_first_pass(layers, name)
-            self._logit_extractor = self.target_type.build_extractor(trace, probes.shape, self._classes, name)
+            self._logit_extractor = self.target_type.build_extractor(
+                trace, probes.shape, self._n_required_outputs, name
+            )
             self._norm_layers = NormLayers(layers, trace)
             self._feature_layer = find_feature_layer(trace, feature_layer, len(probes), self._logit_extractor.n_outputs)
             if not self.is_built_in:
@@ -433,6 +437,7 @@ class Network:
         """Trace a pass over the probes. If the module rejects integer data given as float32, retry with integers."""
         inputs = self.prepare_inputs(self._probes)
         try:
+            # This raises an error if an embedding layer receives token ids that were normalised like pixels.
             with validation.reject_scaled_token_ids(self.module, self._probes, inputs, name):
                 return ForwardTrace(self.module, layers, inputs, self.input_format.call)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
@@ -452,7 +457,8 @@ class Network:
         validation.check_uses_running_statistics(trace, len(probes), name)
         validation.check_buffers_unchanged(self.module, buffers, trace, name)
         validation.check_repeatable(outputs, self._logit_extractor.logits(second_trace.output, len(probes)), name)
-        validation.check_batch_independence(self, probes, name, can_scale_inputs=self.input_format.has_input_gradients)
+        has_continuous_inputs = self.input_format.has_input_gradients  # False for records and for integer inputs.
+        validation.check_batch_independence(self, probes, name, can_scale_inputs=has_continuous_inputs)
         # A network with custom norm layers might read a layer's statistics before that layer runs, which would break a
         # swap. There is no need to check this if something else already rules out swaps.
         if not (self._norm_layers.are_plain_batch_norm or self._norm_layers.swap_obstacles):

@@ -4,7 +4,8 @@ The entry points, `read_table_sections` and `read_command_sections`, return keyw
 reads the options that say how to load the files: a plan's `table`, or a command's `results`.
 
 Throughout, `values` is the plan's top-level mapping as it was parsed from YAML. `quoted_numbers` holds the key paths of
-the numbers that the plan writes in quotes, such as "1.10", which have to be treated as text.
+the numbers that the plan writes in quotes, such as "1.10", which have to be treated as text. `entry_phrase` is how
+error messages refer to the entry that is being read, such as `model "bn"`.
 """
 
 import dataclasses
@@ -70,14 +71,16 @@ def read_table_sections(
     if "inputs" in values:
         problem = 'a plan with "table" runs nothing, so it cannot have "inputs".'
         raise InputError(problem, 'Remove "inputs".', code="inputs_with_table", where=("inputs", ERROR_IS_IN_KEY_NAME))
-    sections = _read_shared_sections(
-        values, read_section(values, "models", models=(), build=_read_listed_model, keys=("seeds",))
-    )
+    # The argument `models` names the models over which an entry may sweep, and a model itself cannot sweep over any.
+    # `keys` lists the keys that an entry may have.
+    listed_models = read_section(values, "models", models=(), build=_read_listed_model, keys=("seeds",))
+    sections = _read_shared_sections(values, listed_models)
     with locate_errors_under("table"):
         # Make the key paths relative to the table's entry.
         quoted_in_table = [where[1:] for where in quoted_numbers if where[0] == "table"]
         table = read_table(values["table"], quoted_in_table, '"table"')
         if table.task:
+            # Record for each measure whether its column names hold the task, as with `column: "acc_{task}"`.
             sections["table_measures"] = {
                 name: dataclasses.replace(measure, has_task_in_headers="{task}" in (measure.main_column or ""))
                 for name, measure in sections["table_measures"].items()
@@ -112,6 +115,7 @@ def read_command_sections(
                 raise InputError(f'{entry_phrase} lacks "{key}".', remedy, code="missing_key", where=())
         require_mapping(entry, (*commands.COMMAND_KEYS, "results", "seeds"), entry_phrase)
         with locate_errors_under("results"):
+            # If the entry parses lines of text and has no path, it gets the path of the command's printed output.
             results_entry = commands.complete_results_entry(entry["results"])
             results = read_table(results_entry, quoted_in_results, f'"results" of {entry_phrase}')
             if results.task:
@@ -239,8 +243,8 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
     The key paths of errors are relative to the table's entry, except those given with `at`, which start at the top of
     the plan.
     """
-    if table.line:
-        LinePattern.parse(table.line)
+    if table.line:  # For a text log, this is the form of its lines, such as "step {step} loss {loss}".
+        LinePattern.parse(table.line)  # This raises an error if the pattern is invalid.
     if analysis.unit != "seed":
         problem = f'"unit: {analysis.unit}" applies only to networks that hypotest measures itself.'
         remedy = 'Remove "unit". To test over items, name their column with "example". For data sets, use "task".'

@@ -10,6 +10,7 @@ from hypotest.spec.formatting import InlineText
 MAX_FLOATING_TABLE_ROWS = 14
 """A table with more rows than this becomes a `longtable`, which can break across pages."""
 
+# The markup that goes before and after each style of inline text. A "badge" is a verdict, such as "supported".
 _STYLES = {"code": (r"\texttt{", "}"), "badge": (r"\textbf{", "}"), "strong": (r"\textbf{", "}")}
 _LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "#$%&_{}"},

@@ -7,6 +7,7 @@ from hypotest.reporting.blocks import ReportBlock
 from hypotest.reporting.markup.inline import render_inline
 from hypotest.spec.formatting import InlineText
 
+# The markup that goes before and after each style of inline text. "faint" is secondary text, which is grey in the PDF.
 _STYLES = {"strong": ("**", "**"), "faint": ("(", ")")}
 _LINE_PREFIXES = {"title": "# ", "heading": "## ", "paragraph": "", "caption": "", "warning": "> "}
 

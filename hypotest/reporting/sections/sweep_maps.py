@@ -36,6 +36,7 @@ class SweepMap(NamedTuple):
 
 def find_mapped_cell(cells: Iterable[Cell], catalog: Catalog) -> Cell | None:
     """Return the cell that places a term or comparison on a map, or None unless its cells agree on one place."""
+    # A cell can be on a map if its condition belongs to a sweep over attention heads or over token positions.
     mapped_cells = [cell for cell in cells if _parse_head(cell) or _get_position_sweep(cell, catalog)]
     return mapped_cells[0] if len({get_member_label(cell.condition) for cell in mapped_cells}) == 1 else None
 
@@ -47,6 +48,7 @@ def _parse_head(cell: Cell) -> tuple[str, int] | None:
 
 
 def _get_position_sweep(cell: Cell, catalog: Catalog) -> LayerSweep | None:
+    """Return the cell's sweep if it is over token positions. A `LayerSweep` can be over any part of a network."""
     sweep = catalog.layer_sweep(cell)
     return sweep if sweep and sweep.axis == "position" else None
 
@@ -54,12 +56,13 @@ def _get_position_sweep(cell: Cell, catalog: Catalog) -> LayerSweep | None:
 def draw_sweep_map(tiles: Mapping[Cell, Tile], measure: str, context: ReportContext, *, around_zero: bool) -> SweepMap:
     """Draw one tile for each member of a sweep. `measure` and `around_zero` are as for `draw_heatmap`."""
     first_cell = next(iter(tiles))
-    sweep = _get_position_sweep(first_cell, context.design.catalog)
+    sweep = _get_position_sweep(first_cell, context.design.catalog)  # This is None for a map of heads.
     # A tile's place is the label of its row, and the number of its head or position.
     places = [_parse_head(cell) or split_position_label(get_member_label(cell.condition)) for cell in tiles]
     row_labels = list(dict.fromkeys(row for row, _ in places))
     if not sweep:
         row_labels.sort(key=int)
+    # Negative positions count from the end of a text, so they come last: 0, 1, -2, -1.
     numbers = sorted({number for _, number in places}, key=reading_order)
     placed_tiles = {
         (row_labels.index(row), numbers.index(number)): tile
@@ -71,11 +74,12 @@ def draw_sweep_map(tiles: Mapping[Cell, Tile], measure: str, context: ReportCont
     if sweep:
         noun = "tile" if any(row_labels) else "position"
         explanation = f" Under “{sweep.name}”, {sweep.caption}."
-        record = context.measurements.manifest.models[first_cell.model]
-        for swept in record.swept_tokens:
+        model_record = context.measurements.manifest.models[first_cell.model]
+        # The run recorded which tokens were at the swept positions, for each condition and measure.
+        for swept in model_record.swept_tokens:
             if (swept.condition, swept.measure) == (sweep.name, first_cell.measure):
                 columns = _label_with_tokens(numbers, swept)
-                explanation += _explain_tokens(numbers, swept, record.example_noun)
+                explanation += _explain_tokens(numbers, swept, model_record.example_noun)
     return SweepMap(draw_heatmap(placed_tiles, rows, columns, measure, around_zero=around_zero), noun, explanation)
 
 

@@ -59,9 +59,10 @@ class TableSource(Source):
         return compute_table_statuses(lock, run)
 
     def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
-        """Ask for the table to be read again if the plan was amended or the table's files exist on this machine.
+        """Tell the caller whether to collect the trials from the table again, or to use the stored trials.
 
-        Reading it again replaces the stored trials, so it is not an error if they are out of date.
+        They are collected again if the plan was amended or the table's files exist on this machine. The new trials
+        then replace the stored ones, so stored trials that no longer match the table cause no error.
         """
         was_amended = workspace.lock.version_of(run) != workspace.lock.versions[-1]
         if was_amended or find_files_for_version(workspace, workspace.plan):
@@ -79,7 +80,7 @@ class TableSource(Source):
         return table is None or table.inventory.digest != recorded_inventory.digest
 
     def find_altered_trials(self, measurements: "Measurements", lock: Lock, run: RunEntry) -> list[str]:
-        assert run.table
+        assert run.table  # This is the inventory of the table that the run read.
         # The hash of the whole table depends on names that an anonymous report may have withheld, so it may not match
         # although nothing was altered. For such a report, compare the hash of each trial's value instead.
         is_same = run.table.digest == measurements.digest or (

@@ -272,6 +272,7 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
     current = [_with_scope(definition, latest_scopes) for definition in definitions_from_plan(plan)]
     renamings = _find_renamings(registered, readings, first_seen)
     current = [_undo_renaming(definition, registered, renamings) for definition in current]
+    # Any later entry is a run that read the table, or a version that was locked while the table existed.
     table_has_existed = len(versions_before_table) < len(entries)
     # Once the table exists, all its trials count as seen, and only the `registered` hypotheses precede them.
     seen_results = [SeenResults(WHOLE_TABLE, registered)] if table_has_existed else []
@@ -313,8 +314,8 @@ def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note |
             "before the table exists.",
         )
     # With one run of each model, the sample consists of the examples or the tasks, so no seeds need be listed.
-    fixes_single_run_sample = plan.fixes_sample_size or bool(plan.analysis.tasks)
-    if not plan.lists_seeds and not (fixes_single_run_sample and is_single_run):
+    needs_no_seed_list = is_single_run and (plan.fixes_sample_size or bool(plan.analysis.tasks))
+    if not plan.lists_seeds and not needs_no_seed_list:
         return Note(
             "seeds_not_listed",
             'The plan does not list its "seeds", so the author could have stopped adding runs at a favourable moment. '
@@ -386,6 +387,7 @@ def _define_by_values(reading: TableReading) -> list[HypothesisDefinition]:
         )
         return frozenset(Counter(terms).items())
 
+    # Whoever has seen the table may have seen all its trials, so every hypothesis gets the one key for the whole table.
     return build_definitions(reading.design, seen_trial_keys=lambda cells: WHOLE_TABLE, terms_key=terms_key)
 
 

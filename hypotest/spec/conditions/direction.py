@@ -52,7 +52,7 @@ class DirectionStep(ExtraDataStep):
 
     changes = "activations"
     needs_dry_run = True
-    is_user_facing = False
+    is_user_facing = False  # A plan can use only the subclasses.
     methods_paragraph = (
         "The matched control of a direction replaces its vector by one of the same norm, whose direction is drawn "
         "uniformly at random for each seed and image, and is the same at all layers and positions."
@@ -69,6 +69,7 @@ class DirectionStep(ExtraDataStep):
 
     @property
     def _path_key(self) -> str:
+        """The name of the subclass's option that holds the vector's file."""
         return str(self.extra_data_keys[0])
 
     @property
@@ -117,7 +118,10 @@ class DirectionStep(ExtraDataStep):
         return replace(self._with_sites_of(self.site_selection.resolve_layers(structure, label)), sweep=None)
 
     def to_matched_control(self, structure: NetworkStructure, among: Sequence[str] | None) -> Self:
-        """Return the same step with random vectors in place of its own."""
+        """Return the same step with random vectors in place of its own.
+
+        The option `among` lists the layers from which an ablation's control draws its units, so it does not apply here.
+        """
         if among:
             raise InputError(
                 '"among" cannot be used to match a direction',
@@ -129,7 +133,10 @@ class DirectionStep(ExtraDataStep):
 
     @property
     def underlying_ablation(self) -> Self:
-        """For a matched control, the step that it matches. Otherwise this step itself."""
+        """For a matched control, the step that it matches. Otherwise this step itself.
+
+        The property has the same name as in `ResolvedAblation`, so that callers can treat both classes alike.
+        """
         return replace(self, is_matched_control=False)
 
     def canonical_form(self) -> Self:
@@ -141,6 +148,7 @@ class DirectionStep(ExtraDataStep):
         """Return the start of a sentence that ends with "the output of" some layers."""
 
     def describe(self) -> InlineText:
+        # For example, "layer", or "layer at one position" for a grid.
         swept_part = " at one ".join(self.site_selection.swept_nouns)
         return [
             self._describe_action(),

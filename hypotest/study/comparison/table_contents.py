@@ -36,8 +36,9 @@ def predict_that_all_pairs_differ(plan: Plan, folder: Path) -> list[str]:
     """Return `a != b` for every pair of the table's methods. With tasks, their means over the tasks are compared."""
     sheet = read_table(plan, folder)
     with locate_errors_under("table"):
-        rows = label_rows(sheet, plan).rows
+        rows = label_rows(sheet, plan).rows  # Each row now names its model, condition, measure and seed.
     has_tasks = bool(plan.table and plan.table.task)
+    # Write each method as a term of a prediction: `model`, `condition` or `model.condition`.
     methods = {
         write_term(strip_sweep_label(model) if has_tasks else model, condition)
         for model, condition in rows.select("model", "condition").unique().iter_rows()
@@ -62,12 +63,14 @@ def describe_columns(sheet: Sheet) -> str:
     width = max(map(len, names.values()))
     lines = []
     for position, name in names.items():
-        values = [value for value in sheet.data[str(position)].unique(maintain_order=True) if value]
+        column = sheet.data[str(position)]  # The data frame's columns are named "0", "1" and so on.
+        values = [value for value in column.unique(maintain_order=True) if value]
         samples = [" ".join(mask_credentials(value).split()) for value in values[:_MAX_SAMPLE_VALUES]]
         text = ", ".join(sample[:_MAX_VALUE_LENGTH] for sample in samples)
         if len(values) > len(samples):
             text += f", ... ({len(values):,} different)"
-        is_secret = is_credential_name(name.rpartition(".")[2])
+        last_name_part = name.rpartition(".")[2]  # For example, "api_key" in "config.api_key".
+        is_secret = is_credential_name(last_name_part)
         lines.append(f"  {name:<{width}}  {'(withheld)' if is_secret else text or '(empty)'}")
     if len(positions) > len(shown):
         lines.append(f'  and {len(positions) - len(shown):,} more, which "hypotest new NAME --from PATH" lists')

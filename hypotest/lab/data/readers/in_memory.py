@@ -82,7 +82,7 @@ def load_in_memory_dataset(
             options = replace(options, values=options.values or "numbers")
         if listed_clusters is not None:
             raw = _with_clusters(raw, listed_clusters)
-        return build_dataset(raw, options, device, no_status, model, allows_any_sample=train is None)
+        return build_dataset(raw, options, device, no_status, model, is_for_scoring_only=train is None)
 
 
 class _Examples(torch.utils.data.Dataset[Any]):

@@ -214,6 +214,7 @@ def _normalise_names(named: Weights, ignored_wrappers: tuple[str, ...] | None) -
     if ignored_wrappers is None:
         return {name: name for name in named}
     original_names = {}
+    # Only the keys lose their shared wrapper prefixes, which gives, for example, {"fc.weight": "module.fc.weight"}.
     for normalised, name in strip_common_prefixes({name: name for name in named}).items():
         # The newer weight_norm names its tensors original0 and original1. Use the older names, `*_g` and `*_v`.
         normalised = re.sub(r"parametrizations\.(\w+)\.original0$", r"\1_g", normalised)

@@ -74,7 +74,7 @@ def collect_checkpoints(
             failure.remedy += "\nThe finished runs are kept."
             raise failure
         if fail_faulty_runs:
-            commands.reject(job, "wrote a damaged checkpoint")
+            commands.reject(job, failure="wrote a damaged checkpoint")
 
 
 def find_missing_trials(

@@ -1,8 +1,9 @@
 """Score a trial in parts, under looks over examples. A part holds the examples that one look adds.
 
-Each part is measured as an ordinary split that lists its examples, and is stored under a key of its own. An example
-gets the same random numbers in any split, and steps estimate what they need on their own splits, so its score does not
-depend on the looks.
+Each part is measured as an ordinary split that lists its examples, and is stored under a key of its own. An
+example's score does not depend on how the split is divided into parts, for two reasons. The example gets the same
+random numbers in any split. And a step that estimates something, such as mean activations, does so on the split that
+the step names, not on the part that is being measured.
 """
 
 import functools
@@ -34,14 +35,16 @@ class SplitParts:
 
     def __init__(self, view: SplitView, interim_looks: Sequence[int]) -> None:
         self._view = view
+        # An example's rank is its place in the shuffled order in which the looks take the examples, counted from 0.
+        # The examples of a cluster share one rank.
         ranks = rank_examples(view)
         split_size = int(ranks.max()) + 1
         self.sizes = [*(size for size in interim_looks if size < split_size), split_size]
         self._part_of_example = np.searchsorted(self.sizes, ranks, side="right")
 
-    def count_parts(self, budget: int) -> int:
-        """Return the number of parts that the looks up to the size `budget` need."""
-        return sum(size <= budget for size in self.sizes)
+    def count_parts(self, max_look_size: int) -> int:
+        """Return the number of parts that the looks need, up to and including the size `max_look_size`."""
+        return sum(size <= max_look_size for size in self.sizes)
 
     @functools.cached_property
     def example_counts(self) -> dict[str, int]:
@@ -66,7 +69,8 @@ class SplitParts:
         scores_by_part = torch.cat([result["scores"] for result in results])
         parts = self._part_of_example[self._part_of_example < len(results)]
         scores = torch.empty_like(scores_by_part)
-        scores[torch.from_numpy(parts.argsort(kind="stable"))] = scores_by_part
+        positions_by_part = torch.from_numpy(parts.argsort(kind="stable"))  # Those of part 0, then of part 1, ...
+        scores[positions_by_part] = scores_by_part
         merged = {"scores": scores}
         for name in set(results[0]).intersection(*results) - {"scores"}:
             values = torch.stack([result[name] for result in results])
@@ -85,8 +89,9 @@ class LookCache:
 
     Attributes:
         networks: The network that was measured last, by its model, seed and weights. Only one is kept, to save memory.
-        mean_activations: For each network, the cache of the same name in its `StepContext`.
-        temperatures: The same for fitted temperatures.
+        mean_activations: For each network, the mean activations that its steps have computed. They are passed on as
+            `StepContext.mean_activations`.
+        temperatures: For each network, the softmax temperatures that its steps have fitted.
     """
 
     networks: dict[Hashable, Network] = field(default_factory=dict)

@@ -1,7 +1,8 @@
 """Compute the metric of one trial, such as its F1 score, from the rows of its examples.
 
-This module connects a table's rows to the functions in `hypotest.metrics`. The rows have one example each, with the
-columns that `values.parse_scores` describes. A measure's name in `TABLE_METRICS` selects the function.
+This module connects a table's rows to the functions in `hypotest.metrics`. Each row holds one example. Depending on
+the metric, it has a numeric "value" or a textual "prediction", the true "label" or "numeric_label", a "weight", and a
+number of "attempts". The column "positive" repeats the label of the positive class in every row.
 """
 
 import polars as pl
@@ -38,8 +39,9 @@ def compute_metric(sheet: Sheet, options: TableMeasure, rows: pl.DataFrame, bloc
     if "low" not in rows.columns or rows["low"][0] is None:
         return result
     low, width = rows["low"][0], rows["high"][0] - rows["low"][0]
-    # `rare_change` is how far examples that are too rare to occur in the test set could move the value. It is a
-    # difference of values, so it is scaled but not shifted.
+    # `sums` and `sizes` are the sum of the scores and the number of examples in each block. `limits` describes further
+    # sources of uncertainty. Its `rare_change` is how far examples that are too rare to occur in the test set could
+    # move the value. That is a difference of values, so it is scaled but not shifted.
     return result._replace(
         value=(result.value - low) / width,
         sums=(result.sums - low * result.sizes) / width,
@@ -65,8 +67,10 @@ def _call_metric(options: TableMeasure, rows: pl.DataFrame, blocks: ArrayLike) -
     values = rows["value"].to_numpy()
     match options.metric_name:
         case "f1":
-            is_predicted = (rows["prediction"] == rows["positive"]).to_numpy()
-            return metrics.f1(is_predicted, (rows["label"] == rows["positive"]).to_numpy(), blocks, positive=True)
+            is_predicted_positive = (rows["prediction"] == rows["positive"]).to_numpy()
+            return metrics.f1(
+                is_predicted_positive, (rows["label"] == rows["positive"]).to_numpy(), blocks, positive=True
+            )
         case "macro_f1":
             # Numbering the classes is much faster than letting NumPy sort their names.
             names = pl.concat([rows["prediction"], rows["label"]])
@@ -75,11 +79,11 @@ def _call_metric(options: TableMeasure, rows: pl.DataFrame, blocks: ArrayLike) -
         case "auroc":
             return metrics.auroc(values, (rows["label"] == rows["positive"]).to_numpy(), blocks, positive=True)
         case "spearman" | "rmse":
-            of_numbers = metrics.spearman if options.measure == "spearman" else metrics.rmse
-            return of_numbers(values, rows["numeric_label"].to_numpy(), blocks)
+            number_metric = metrics.spearman if options.measure == "spearman" else metrics.rmse
+            return number_metric(values, rows["numeric_label"].to_numpy(), blocks)
         case "bleu" | "chrf" | "wer":
-            of_texts = {"bleu": metrics.bleu, "chrf": metrics.chrf}.get(str(options.measure), metrics.wer)
-            return of_texts(rows["prediction"].to_list(), rows["label"].to_list(), blocks)
+            text_metric = {"bleu": metrics.bleu, "chrf": metrics.chrf}.get(str(options.measure), metrics.wer)
+            return text_metric(rows["prediction"].to_list(), rows["label"].to_list(), blocks)
         case "perplexity":
             return metrics.perplexity(values, blocks, tokens=rows["weight"].to_numpy() if options.weight else None)
         case "weighted_mean":
@@ -87,12 +91,12 @@ def _call_metric(options: TableMeasure, rows: pl.DataFrame, blocks: ArrayLike) -
             return metrics.weighted_mean(values, rows["weight"].to_numpy(), blocks, value_range=value_range)
     # The attempts at each example have been averaged, so the value is the share that succeeded.
     attempts = rows["attempts"].to_numpy()
-    of_attempts = metrics.pass_at_k if options.pass_at else metrics.pass_all_k
-    return of_attempts((values * attempts).round(), attempts, blocks, k=options.pass_at or options.pass_all or 1)
+    pass_metric = metrics.pass_at_k if options.pass_at else metrics.pass_all_k
+    return pass_metric((values * attempts).round(), attempts, blocks, k=options.pass_at or options.pass_all or 1)
 
 
 def _to_flaw(sheet: Sheet, options: TableMeasure, rows: pl.DataFrame, error: InputError) -> Flaw:
-    """Turn a metric's refusal into a flaw.
+    """Turn the error that a metric raised about a trial's examples into a flaw.
 
     A report must not quote the table's labels, so the flaw refers to a class by the line of its first example.
     """
@@ -101,8 +105,9 @@ def _to_flaw(sheet: Sheet, options: TableMeasure, rows: pl.DataFrame, error: Inp
         problem, remedy = "no example has the positive label.", "Score examples of that class too."
     elif error.code == "too_few_in_class":
         is_positive = pl.col("label") == pl.col("positive")
-        counted = rows.filter(is_positive) if options.measure == "f1" else rows
-        classes = counted.group_by(is_positive if options.measure == "auroc" else "label")
+        # Find the size and the first line of the smallest class that matters. For F1, only the positive class does.
+        relevant_rows = rows.filter(is_positive) if options.measure == "f1" else rows
+        classes = relevant_rows.group_by(is_positive if options.measure == "auroc" else "label")
         size, line = min(classes.agg(pl.len(), pl.col(LINE_COLUMN).min()).select("len", LINE_COLUMN).rows())
         minimum = (
             metrics.ranking.MIN_AUROC_CLASS_SIZE

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 DecimalMark = Literal["point", "comma"]
 
+# These are in lower case, so the last one is the \N that databases such as MySQL write for NULL.
 _MISSING_MARKERS = frozenset(
     {"", "-", "--", "—", ".", "?", "na", "n/a", "n.a.", "<na>", "null", "none", "missing", "\\n"}
 )
@@ -19,7 +20,10 @@ _NOT_FINITE = re.compile(r"[-+]?(nan|inf|infinity|∞)")
 SPREADSHEET_ERROR = (
     r"(?i)^(#(div/0|num|value|ref|null|spill|calc|error|zahl|wert|bezug)!|#name\?|#n/a|#nv|err:[0-9]{3})$"
 )
-"""Matches what Excel, LibreOffice or Google Sheets shows for a formula that failed, such as `#DIV/0!`."""
+"""Matches what Excel, LibreOffice or Google Sheets shows for a formula that failed, such as `#DIV/0!`.
+
+`#ZAHL!`, `#WERT!`, `#BEZUG!` and `#NV` come from the German version of Excel.
+"""
 _AVERAGE_WORDS = r"(grand |sub)?total|all|overall|((macro|micro|weighted)[ _-]?)?(mean|average|avg)|median"
 _DISPERSION_WORDS = r"std?(\.?[ _]?(dev|err))?|standard[ _](deviation|error)|sd|sem?|var(iance)?|(9[059] ?% ?)?ci"
 _SUMMARY_LABEL = re.compile(
