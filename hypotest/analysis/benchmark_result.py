@@ -63,7 +63,7 @@ def _task_results(comparison: Comparison, scores: dict[Cell, FloatArray]) -> Ite
             yield TaskResult(name=task, estimate=estimate, n_runs=n_runs)
             continue
         sample = summarize_independent(samples)
-        half_width = float(HalfWidth(sample).at_level(0.025))
+        half_width = float(HalfWidth(sample).at_level(0.025))  # 2.5% in each tail gives a 95% interval.
         yield TaskResult(
             name=task,
             estimate=estimate,

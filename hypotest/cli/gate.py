@@ -27,7 +27,8 @@ RequireOption = Annotated[
     Requirement | None,
     typer.Option(
         metavar="supported",
-        help="Exit with status 3 unless every hypothesis is supported, also as it was first registered.",
+        help="Exit with status 3 unless every hypothesis is supported. One that was changed or removed after its "
+        "results were seen must also have been supported as it was registered.",
     ),
 ]
 
@@ -60,7 +61,11 @@ def enforce(requirement: Requirement | None, verdicts: "Verdicts") -> None:
 
 @contextmanager
 def fail_without_verdicts(are_verdicts_needed: bool) -> Iterator[None]:
-    """Make it a failure if this machine can only store the trials. That normally exits with 0, which passes a gate."""
+    """Turn `TrialsOnly` into an error if the caller needs verdicts.
+
+    `TrialsOnly` means that the trials were stored, but that this machine lacks the libraries to judge them. It normally
+    gives exit status 0, which a CI job would take to mean that every hypothesis is supported.
+    """
     try:
         yield
     except TrialsOnly as stop:

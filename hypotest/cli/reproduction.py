@@ -25,7 +25,7 @@ def preview_and_confirm(preview: ReproductionPreview, *, yes: bool) -> bool:
     console.print(make_printable(preview.title), style="bold")
     if preview.n_runs:
         console.print(
-            f"This makes {preview.n_runs:,} of the report's {format_count(preview.n_reported_runs, 'run')} again, with "
+            f"This repeats {preview.n_runs:,} of the report's {format_count(preview.n_reported_runs, 'run')}, with "
             f"{format_noun_list('seed', preview.seeds)}. {make_printable(_describe_duration(preview))}"
         )
     sections = {"Commands": preview.commands, "Functions and models": preview.functions, "Files": preview.files}
@@ -82,7 +82,7 @@ def _describe_duration(preview: ReproductionPreview) -> str:
         return "The report does not record how long its runs took."
     device = f" on {preview.author_device}" if preview.author_device else ""
     seconds = preview.author_seconds * preview.n_runs / preview.n_reported_runs
-    return f"That much took the author about {format_duration(seconds)}{device}."
+    return f"This many runs took the author about {format_duration(seconds)}{device}."
 
 
 def _summarize(reproduction: Reproduction) -> str:
@@ -91,7 +91,10 @@ def _summarize(reproduction: Reproduction) -> str:
     if reproduction.outcome == "identical":
         return f"Identical: you got the report's values in {trials}."
     if reproduction.outcome == "consistent" and not n_unequal:
-        return f"Consistent: you got the report's values in {trials}, but not all of the finer results behind them."
+        return (
+            f"Consistent: you got the report's values in {trials}, but some of the underlying results differ, such as "
+            "the scores of single examples."
+        )
     if reproduction.outcome == "consistent":
         unequal = (trial for trial in reproduction.trials if not trial.is_equal)
         largest = format_number(max(abs((trial.reported or 0) - (trial.rerun or 0)) for trial in unequal), 2)

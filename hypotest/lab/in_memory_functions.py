@@ -1,4 +1,7 @@
-"""Call Python functions that exist already, wherever a plan would name one as `file.py:function`."""
+"""Let a plan use function objects that a Python caller passed in, and not only functions that are loaded from files.
+
+A *reference* is the string by which a plan names a function, normally `file.py:function`.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,7 +12,7 @@ from hypotest.lab.user_errors import report_user_errors
 
 
 class InMemoryFunctions(UserCodeLoader):
-    """A loader that knows some functions by their references, and loads any other from its file."""
+    """A loader that looks up each reference in `functions`, and loads the function from its file if it is not there."""
 
     def __init__(self, resolve_path: PathResolver, functions: Mapping[str, Callable[..., Any]]) -> None:
         super().__init__(resolve_path)

@@ -105,6 +105,7 @@ def apply_weight_function(
         torch.arange(min(_N_CHECK_EXAMPLES, len(examples)), device=data.device)
     )
     with torch.no_grad(), report_user_errors(options.apply):
+        # `logits_via` runs the network with `candidate` in place of its own module.
         outputs = [network.logits_via(candidate.eval(), check_pixels) for candidate in (changed_module, network.module)]
     try:
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)

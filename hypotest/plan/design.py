@@ -544,7 +544,11 @@ class Design:
                 Note("not_refutable", 'A "!=" prediction without a margin can be supported, but never refuted.')
             )
         for comparison in claim.comparisons:
-            if comparison.tasks and comparison.is_against_constant and self.depends_on_logged_units(comparison):
+            if (
+                comparison.tasks
+                and comparison.is_against_constant
+                and self.depends_on_units_under_log_scale(comparison)
+            ):
                 text = (
                     f'Under "task_scale: log", the number in "{comparison.label}" is compared with the natural '
                     "logarithm of the measure, and not with the measure itself."
@@ -552,7 +556,7 @@ class Design:
                 notes.append(Note("number_on_log_scale", text))
         return notes
 
-    def depends_on_logged_units(self, comparison: Comparison) -> bool:
+    def depends_on_units_under_log_scale(self, comparison: Comparison) -> bool:
         """Return whether the difference depends on the units of measures whose logarithm is taken (`task_scale: log`).
 
         Changing the units, say from seconds to minutes, adds the same number to each logarithm.

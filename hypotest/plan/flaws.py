@@ -13,9 +13,9 @@ from dataclasses import replace
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, Design, ResolvedHypothesis, collect_cells
 from hypotest.plan.task_scales import (
-    find_logged_example_tests,
+    find_example_tests_on_log_scale,
     find_missing_task_scales,
-    find_thresholds_on_logged_terms,
+    find_thresholds_on_log_scale,
 )
 from hypotest.spec.errors import InputError, locate_errors_at
 from hypotest.spec.flaws import Flaw
@@ -56,8 +56,8 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
         yield from _find_rank_test_flaws(claim, design)
         yield from _find_tests_without_example_scores(claim, design)
     # In these two names, "logged" means that `task_scale: log` replaces the values by their logarithms.
-    yield from find_logged_example_tests(design)
-    yield from find_thresholds_on_logged_terms(design)
+    yield from find_example_tests_on_log_scale(design)
+    yield from find_thresholds_on_log_scale(design)
     for name, control in design.controls.items():
         for comparison in control:
             for flaw in find_boundary_flaws(comparison, design.catalog):

@@ -73,9 +73,10 @@ def unequal_task_magnitude_notes(design: Design, trials: Iterable[TrialValue]) -
     return [flaw.to_note(flaw.problem) for flaw in find_unequal_task_levels(design, trials)]
 
 
-def find_logged_example_tests(design: Design) -> Iterator[Flaw]:
+def find_example_tests_on_log_scale(design: Design) -> Iterator[Flaw]:
     """Yield a flaw for each hypothesis that tests the scores of single examples under `task_scale: log`."""
     for claim in design.hypotheses:
+        # Under `tasks: sampled`, the observations of the test are tasks, and never single examples.
         comparisons = [comparison for comparison in claim.comparisons if comparison.task_rule != "sampled"]
         for cell in collect_cells(comparisons):
             if design.catalog.task_scale(cell.measure) == "log" and cell in design.cells_with_example_scores:
@@ -90,7 +91,7 @@ def find_logged_example_tests(design: Design) -> Iterator[Flaw]:
                 break
 
 
-def find_thresholds_on_logged_terms(design: Design) -> Iterator[Flaw]:
+def find_thresholds_on_log_scale(design: Design) -> Iterator[Flaw]:
     """Yield a flaw where a number or a margin is applied to a single task's value under `task_scale: log`.
 
     In `rmse[boston] < 5`, the author almost certainly means the error itself, and not its logarithm. The same holds for
@@ -100,23 +101,28 @@ def find_thresholds_on_logged_terms(design: Design) -> Iterator[Flaw]:
     checked += [(("hypotheses", claim.name), claim.comparisons + claim.given) for claim in design.hypotheses]
     for where, comparisons in checked:
         for comparison in comparisons:
-            logged = [cell.measure for cell in comparison.cells if design.catalog.task_scale(cell.measure) == "log"]
+            log_measures = [
+                cell.measure for cell in comparison.cells if design.catalog.task_scale(cell.measure) == "log"
+            ]
             has_threshold = comparison.is_against_constant or comparison.difference.constant or comparison.margin
-            if logged and has_threshold and not comparison.tasks:
+            if log_measures and has_threshold and not comparison.tasks:
                 yield Flaw(
                     f'"{comparison.label}" has a threshold or a margin for single tasks, but "task_scale: log" turns '
-                    f'"{logged[0]}" into its logarithm.',
+                    f'"{log_measures[0]}" into its logarithm.',
                     'For this prediction, declare the same quantity as a second measure without "task_scale".',
                     code="threshold_on_log_scale",
                     cells=comparison.cells,
                     where=where,
                 )
                 break
-            signs = {weight > 0 for weight in comparison.difference.weights.values() if weight}
-            if len(signs) == 2 and design.depends_on_logged_units(comparison):
+            weights = comparison.difference.weights.values()
+            has_both_signs = any(weight > 0 for weight in weights) and any(weight < 0 for weight in weights)
+            # A change of units adds a constant to each logarithm. It cancels in `a - b`, but not in `a - 0.9 * b`.
+            if has_both_signs and design.depends_on_units_under_log_scale(comparison):
                 yield Flaw(
-                    f'"{comparison.label}" weighs its sides unequally, but "task_scale: log" turns "{logged[0]}" into '
-                    "its logarithm. A factor would multiply the logarithm, and the verdict would depend on the units.",
+                    f'"{comparison.label}" weighs its sides unequally, but "task_scale: log" turns "{log_measures[0]}" '
+                    "into its logarithm. A factor would multiply the logarithm, and the verdict would depend on the "
+                    "units.",
                     'Write a ratio as a margin. For "10% lower", use "mean(a) < mean(b)" with "margin: 0.105", which '
                     "is -log(0.9).",
                     code="factor_on_log_scale",

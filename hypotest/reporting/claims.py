@@ -43,14 +43,13 @@ def get_deciding_effect(hypothesis: HypothesisResult) -> Effect:
 
 def describe_prediction(effect: Effect, analysis: AnalysisOptions) -> InlineText:
     """Say what a comparison predicts: "accuracy under `fog` is lower than under `clean` by more than 5 points"."""
-    return [_describe_reach(effect, analysis), _describe_relation(effect)]
+    return [_describe_scope(effect, analysis), _describe_relation(effect)]
 
 
-def _describe_reach(effect: Effect, analysis: AnalysisOptions) -> str:
+def _describe_scope(effect: Effect, analysis: AnalysisOptions) -> str:
     """Return the opening words that say where a prediction should hold, such as "on new tasks like these, "."""
     benchmark = effect.result.benchmark
     if analysis.test == "sign":
-        # The "signed units" are the things among which the sign test counts wins, such as seeds.
         units = "new tasks like these" if benchmark else name_sign_test_units(effect.result, analysis)
         if effect.relation in ("<", ">"):
             return f"{'on' if benchmark else 'in'} most {units}, "
@@ -122,13 +121,13 @@ def _count_wins(effect: Effect) -> str:
     """Return the count of a sign test, as in "won in 11 of 12". Against a margin or a number, the verb is "held"."""
     result = effect.result
     assert result.signs
-    verb = "won" if _is_plain_contest(effect) else "held"
+    verb = "won" if _is_inequality_without_margin(effect) else "held"
     if result.n == 1:  # The test counted the examples or blocks of a single run.
         return f"{verb} {result.signs.n_holding:,} of {result.signs.n_total:,} times"
     return f"{verb} in {result.signs.n_holding:,} of {result.n:,}"
 
 
-def _is_plain_contest(effect: Effect) -> bool:
+def _is_inequality_without_margin(effect: Effect) -> bool:
     """Return whether the prediction is simply that the first term is above, or below, the second."""
     return effect.second is not None and effect.relation in ("<", ">") and effect.thresholds == [0]
 
@@ -145,7 +144,7 @@ def _describe_signs(effect: Effect, analysis: AnalysisOptions) -> InlineText:
         losses.append(f"{n_diverged:,} with a diverged or failed run")
     ending = "counts as a loss" if n_tied + n_diverged == 1 else "count as losses"
     return [
-        code_span(winner) if _is_plain_contest(effect) else "the prediction",
+        code_span(winner) if _is_inequality_without_margin(effect) else "the prediction",
         f" {_count_wins(effect)}{units}",
         f" ({' and '.join(losses)} {ending})" if losses else "",
     ]
@@ -159,13 +158,14 @@ def describe_finding_with_sample(effect: Effect, analysis: AnalysisOptions) -> I
     sample = f", over {describe_sample(result, analysis)}"
     if not result.signs:
         return [_describe_finding(effect), sample]
-    others = " of the others" if result.signs.diverged else ""
+    # The median leaves out the runs that diverged or failed.
+    of_remaining_runs = " of the others" if result.signs.diverged else ""
     # A count such as "11 of 12 seeds" already gives the whole sample, unless the test also includes the uncertainty
     # from the test examples, or the result lists a benchmark's tasks.
     is_sample_named = result.n > 1 and not (result.uncertainty or (result.benchmark and result.benchmark.tasks))
     return [
         _describe_signs(effect, analysis),
-        f"; at the median{others}, ",
+        f"; at the median{of_remaining_runs}, ",
         _describe_finding(effect),
         "" if is_sample_named else sample,
     ]
@@ -265,7 +265,7 @@ def list_supporting_numbers(effect: Effect) -> list[str]:
 
 
 def _is_difference(term: SideSubject) -> bool:
-    is_value_of_measure = term.is_level
+    is_value_of_measure = term.is_level  # A "level" is a value of the measure, as opposed to a difference of values.
     return not is_value_of_measure and " - " in term.name
 
 

@@ -127,9 +127,9 @@ def build_note_boxes(labels: Mapping[Note, InlineText]) -> Iterator[ReportBlock]
     If all notes in a box end with the same sentences, those are printed only once, at the bottom. `labels` maps each
     note to the label that is printed before it.
     """
-    for texts in group_by(labels, lambda note: note.code):
-        ending = _common_ending(texts) if len(texts) > 1 else ""
-        rows: list[InlineText] = [[labels[text], text.removesuffix(ending)] for text in texts]
+    for notes in group_by(labels, lambda note: note.code):  # A `Note` is a string that also has a code.
+        ending = _common_ending(notes) if len(notes) > 1 else ""
+        rows: list[InlineText] = [[labels[note], note.removesuffix(ending)] for note in notes]
         if ending:
             rows.append(ending)
         yield warning_box(multiline(*rows))

@@ -11,7 +11,7 @@ Modules with public functions:
 - `comparison`: `compare` judges existing results without a plan file.
 - `measurement`: `measure` tries conditions on a module in memory, without a plan file.
 - `verification`: `verify` recomputes a report from the files attached to it.
-- `reproduction`: `reproduce` makes a report's runs again, and compares them with the attached trials.
+- `reproduction`: `reproduce` repeats a report's runs, and compares them with the attached trials.
 - `report_export`: `export` writes a report's table, summary and figures as separate files.
 
 Supporting modules:

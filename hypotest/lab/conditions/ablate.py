@@ -87,7 +87,7 @@ class _AblationEdit:
         self._step = step
         self._context = context
         self.sites = get_affected_sites(step)
-        self.names_positions = bool(step.token_positions)
+        self.has_token_positions = bool(step.token_positions)
         self._intervened_model = dataclasses.replace(intervened_model, activation_edits=())
         self._network = intervened_model.network
         # Earlier ablations are switched off while the replacements are computed, so they need not be in the cache key
@@ -117,7 +117,7 @@ class _AblationEdit:
         replacements = self._get_replacements(batch)
         masks = self._control_sampler.sample(batch) if self._step.matched_control_draws else self._target_masks
         tokens = select_tokens(self._step.token_positions, self._network, batch.split_view, batch.index)
-        num_appended = 0 if self.names_positions else count_appended_tokens(batch.split_view)
+        num_appended = 0 if self.has_token_positions else count_appended_tokens(batch.split_view)
         return {
             site: functools.partial(self._replace_activations, site, masks[site], tokens, num_appended, replacements)
             for site in masks
@@ -182,7 +182,7 @@ class _AblationEdit:
 
         If all tokens are replaced, and an answer follows each prompt, the same answer follows its donor.
         """
-        if not self.names_positions:
+        if not self.has_token_positions:
             donors = continue_like(donors, batch.split_view, batch.index)
         return record_activations(donor_model, donors, sites, self._step.token_positions)
 

@@ -1,7 +1,11 @@
 """Steering and directional ablation: add a vector to the outputs of layers, or project it out of them.
 
-This implements both `add` and `ablate: direction`. As for other ablations, applying the step only attaches an edit to
-the model. The vector has one number for each channel, and acts alike at each token or pixel.
+This implements both `add` and `ablate: direction`. Applying the step runs nothing yet. It only attaches an *edit* to
+the model, which is an object that supplies the hooks for later forward passes. The vector has one number for each
+channel, and acts alike at each token or pixel.
+
+A step's `site_selection` is an ordinary ablation of the same layers and token positions. It is never applied, and only
+lets this module reuse the code that finds and validates the sites of an ablation.
 """
 
 import dataclasses
@@ -55,7 +59,7 @@ class _DirectionEdit:
         self._network = intervened_model.network
         self._seed = intervened_model.seed
         self.sites = get_affected_sites(step.site_selection)
-        self.names_positions = bool(step.site_selection.token_positions)
+        self.has_token_positions = bool(step.site_selection.token_positions)
 
     def make_hooks(self, batch: EditBatch) -> dict[ActivationSite, SiteHook]:
         """Return, for each site, the function that changes its activations in this batch."""
@@ -77,6 +81,7 @@ class _DirectionEdit:
         An example's draw depends only on the example, the seed and the vector that is matched. The members of a sweep
         over scales or layers therefore share their random directions, as they share the vector itself.
         """
+        # `like` is the plan's key for a matched control.
         random_stream_label = f"like direction {hash_direction(self._vector)}"
         if random_stream_label not in batch.cache:
             ids = batch.split_view.ids[batch.index]
@@ -124,13 +129,14 @@ def _validate_layers(step: DirectionStep, vector: torch.Tensor, network: Network
                     code="no_channel_axis",
                     where=("layers",),
                 )
-            if layout.shape[-1] != len(vector):
+            n_channels = layout.shape[-1]
+            if n_channels != len(vector):
                 raise InputError(
                     f"the vector in {step.path} has {format_count(len(vector), 'number')}, but the output of {site} "
-                    f"has {format_count(layout.shape[-1], 'channel')}.",
+                    f"has {format_count(n_channels, 'channel')}.",
                     "Use a vector that was computed for this layer of this network, or choose another layer.",
                     code="direction_width_mismatch",
-                    where=step.extra_data_keys,
+                    where=step.extra_data_keys,  # The key under which the step names the vector's file.
                 )
 
 

@@ -38,9 +38,11 @@ def _build_error_scorer(
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         errors = outputs.cpu().double() - split_view.targets(index).cpu().double()
-        if measure.target is not None:
+        if measure.target is not None:  # The index of the only target that is scored. None means all targets.
             errors = errors[:, [measure.target]]
-        return mask_non_finite((errors.square() if measure.measure == "mse" else errors.abs()).mean(1), outputs)
+        is_squared_error = measure.measure == "mse"
+        losses = errors.square() if is_squared_error else errors.abs()
+        return mask_non_finite(losses.mean(1), outputs)
 
     return score
 

@@ -24,18 +24,21 @@ def map_in_batches(
 
     If the examples are sequences, those at `index` must all have the same length.
     """
-    n_tokens = 1
+    tokens_per_example = 1
     if network.input_format.is_ragged:  # The examples vary in length, so `batch_size` counts tokens, not examples.
-        n_tokens = count_batch_tokens(network, split_view, network.count_tokens(split_view.pixels(index[:1])) or 1)
+        first_example = split_view.pixels(index[:1])
+        text_length = network.count_tokens(first_example) or 1
+        # An example counts for more than its text's length if tokens, such as those of an answer, are appended to it.
+        tokens_per_example = count_batch_tokens(network, split_view, text_length)
     start = 0
     while start < len(index):
-        batch = index[start : start + max(1, network.batch_size // n_tokens)]
+        batch = index[start : start + max(1, network.batch_size // tokens_per_example)]
         try:
             result = process_batch(batch)
         except Exception as error:
             if len(batch) == 1 or not is_out_of_memory(error):
                 raise
-            network.batch_size = len(batch) // 2 * n_tokens
+            network.batch_size = len(batch) // 2 * tokens_per_example
         else:
             yield batch, result
             start += len(batch)

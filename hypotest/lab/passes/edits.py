@@ -53,7 +53,7 @@ class Edit(Protocol):
     def sites(self) -> tuple[ActivationSite, ...]: ...
 
     @property
-    def names_positions(self) -> bool:
+    def has_token_positions(self) -> bool:
         """Whether the edit acts only at certain token positions. These never include the tokens of an answer."""
 
     def make_hooks(self, batch: EditBatch) -> Mapping[ActivationSite, SiteHook]:
@@ -69,7 +69,9 @@ def collect_hooks(edits: Sequence[Edit], batch: EditBatch) -> SiteHooks:
     return [
         (
             site,
-            functools.partial(edit_prompt_only, hook, num_appended) if num_appended and edit.names_positions else hook,
+            functools.partial(edit_prompt_only, hook, num_appended)
+            if num_appended and edit.has_token_positions
+            else hook,
         )
         for edit in edits
         for site, hook in edit.make_hooks(batch).items()

@@ -34,6 +34,7 @@ class NumberTargets(TargetType):
     def read(
         self, columns: TargetColumns, notes: list[Note], get_location: Callable[[int], str] | None = None
     ) -> list[NDArray[Any]]:
+        """Return each column of targets as an array. A location says where a value was read, for error messages."""
         arrays = []
         num_targets = 0  # It is set by the first example.
         for column_location, column in columns:
@@ -113,6 +114,7 @@ class _PredictionExtractor(OutputExtractor):
             raise self._make_error(trace.output, batch_size, "it is not clear which are the predictions")
 
     def logits(self, output: object, batch_size: int, training: bool = False) -> torch.Tensor:
+        """Return the predictions. The base class calls a network's outputs "logits", whatever the target type."""
         # In train mode, the outputs of auxiliary heads may follow the predictions.
         return self._find_predictions(output, batch_size)[0]
 

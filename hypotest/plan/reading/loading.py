@@ -84,7 +84,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         plan = Plan(
             format=1,  # The version of the plan's syntax, which is separate from the format of its lock.
             title=_read_prose(values, "title") or " ".join(file.path.stem.split()),
-            known=_read_prose(values, "known") or None,
+            known=_read_prose(values, "known") or None,  # What the authors knew about the results beforehand.
             controls=_read_entries(values, "controls", models, Control),
             hypotheses=_read_entries(values, "hypotheses", models, Hypothesis),
             show=_read_entries(values, "show", models, ShowEntry),
@@ -97,7 +97,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         reject_task_scales_without_tasks(plan)
         if plan.models:
             written_models = read_section(values, "models", models=(), build=lambda entry, entry_phrase: entry)
-            plan = _test_over_clusters(fill_unlearning_defaults(plan, written_models, format))
+            plan = _adapt_analysis_to_clusters(fill_unlearning_defaults(plan, written_models, format))
         return apply_format_defaults(_fill_default_model_and_measure(plan), format)
 
 
@@ -166,7 +166,10 @@ def _read_conditions(values: dict[str, Any], models: Collection[str]) -> dict[st
 def _read_source_sections(
     values: dict[str, Any], analysis: AnalysisOptions, quoted_numbers: Collection[KeyPath]
 ) -> dict[str, Any]:
-    """Decide whether the trials come from a table, commands or networks, and return that source's fields of `Plan`."""
+    """Decide whether the trials come from a table, commands or networks, and return that source's fields of `Plan`.
+
+    `quoted_numbers` holds the key paths of the values that are numbers written in quotes, such as "1".
+    """
     if "table" in values:
         return read_table_sections(values, analysis, quoted_numbers)
     models = values.get("models")
@@ -313,7 +316,7 @@ def _read_entries(values: dict[str, Any], section: str, models: Collection[str],
                 expressions[key] = tuple(
                     _normalize_expression(text, key, index, entry_phrase) for index, text in enumerate(value)
                 )
-            elif key == "share_of" and value is not None:  # The term of which a `show` entry gives fractions.
+            elif key == "share_of" and value is not None:  # A `show` entry divides its other terms by this term.
                 expressions[key] = _normalize_expression(value, key, 0, entry_phrase)
         return dataclasses.replace(entry, **expressions)
 
@@ -352,10 +355,11 @@ def _check_complete(plan: Plan) -> None:
             )
 
 
-def _test_over_clusters(plan: Plan) -> Plan:
-    """Return the plan with `unit: example` turned into a test over whole clusters, if its data has any.
+def _adapt_analysis_to_clusters(plan: Plan) -> Plan:
+    """If the plan has `unit: example` and its data has clusters, make the test treat each cluster as a whole.
 
-    That is the test which a single network gets by default, over blocks of examples that never split a cluster.
+    This is done by setting `unit: seed` and `examples: sampled`. With these settings, a single network is tested over
+    blocks of examples, and a block never splits a cluster.
     """
     if plan.analysis.unit == "seed" or not any(model.data.cluster for model in plan.models.values()):
         return plan

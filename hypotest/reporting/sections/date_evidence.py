@@ -33,10 +33,11 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
     results_began = context.wording.first_results_event  # A clause such as "the first trials started".
     if all(result.status == "retrospective" for result in context.verdicts):
         return [strong("None. "), "The results are older than the plan."]
-    judged_hash = context.version.hash
+    judged_hash = context.version.hash  # Timestamps and runs hold such a hash in their `version` attribute.
     stamps_before_results = [stamp for stamp in lock.timestamps if lock.precedes_results(stamp)]
     pairs = zip(context.verdicts, context.design.hypotheses, strict=True)
-    # For each hypothesis, whether it used seeds derived from a timestamp: "run", "reported" or "none".
+    # How each hypothesis used seeds derived from a timestamp: "run" if hypotest applied them itself, "reported" if the
+    # author only reports having used them, and "none" if they were not used or did not affect the values.
     seedings = {result.name: _classify_seeding(result, claim, context) for result, claim in pairs}
     # Only a timestamp from which the seeds were derived records a `first_seed`.
     seed_stamp = next((stamp for stamp in lock.timestamps if stamp.first_seed), None)

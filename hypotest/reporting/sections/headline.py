@@ -2,10 +2,12 @@
 
 The plan's `headline` key names a hypothesis or a `show` entry. By default, the figure plots the terms of the first
 valid hypothesis, together with the terms of the other hypotheses that are on the same models and measure. For a
-claim over a benchmark, it plots the result on each task instead, because the tasks' own levels would hide any gain.
+claim over a benchmark, it plots the result on each task instead, because the large differences between tasks would
+hide any gain.
 
 An `Effect` restates a comparison as its `first` term minus its `second`, or as one term that is compared with a
-threshold. The `subject` of an effect or a term says what it is about: the model and the measures, or the term's name.
+threshold. Its `what_is_compared` holds the model and the measures. A term's `subject` holds the term's name, and
+`subject.is_level` is true if the term is a value of the measure, as opposed to a difference such as `a - b`.
 """
 
 from collections.abc import Sequence

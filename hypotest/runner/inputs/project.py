@@ -64,9 +64,9 @@ class Project:
         """The git repository that holds the plan, or else the plan's folder."""
         self._excluded_folders = {_HYPOTEST_FOLDER, *(str(folder.resolve()) for folder in output_folders)}
         self._home = os.path.realpath(os.path.expanduser("~"))
-        self._is_ignored_by_folder: dict[str, bool] = {}
+        self._is_ignored_cache: dict[str, bool] = {}
         """For each folder, whether it belongs to the system, a tool or hypotest, so that no file in it is an input."""
-        self._is_skipped_by_folder = {self.top_folder: False}
+        self._is_skipped_cache = {self.top_folder: False}
         """For each folder, whether a search of the project skips it: it is ignored, or holds a study's outputs."""
         self._name_prefixes: dict[str, str] = {}
         """For each folder, the prefix of its files' portable names."""
@@ -123,7 +123,7 @@ class Project:
 
     def path_of(self, name: str, environment: Mapping[str, str]) -> str | None:
         """Return the path for a portable name, or None if the name starts with a variable that is not set."""
-        if name.startswith("${"):
+        if name.startswith("${"):  # The name starts with an environment variable, as in "${DATA}/train.csv".
             variable, _, rest = name.removeprefix("${").partition("}")
             name = environment[variable] + rest if environment.get(variable) else ""
         elif name.startswith("~/"):
@@ -179,12 +179,10 @@ class Project:
         return selected
 
     def _is_in_skipped_folder(self, folder: str) -> bool:
-        if folder not in self._is_skipped_by_folder:
+        if folder not in self._is_skipped_cache:
             parent = os.path.dirname(folder)
-            self._is_skipped_by_folder[folder] = self._is_skipped_in_searches(folder) or self._is_in_skipped_folder(
-                parent
-            )
-        return self._is_skipped_by_folder[folder]
+            self._is_skipped_cache[folder] = self._is_skipped_in_searches(folder) or self._is_in_skipped_folder(parent)
+        return self._is_skipped_cache[folder]
 
     def _is_skipped_in_searches(self, folder: str) -> bool:
         if self._is_ignored(folder) or folder.endswith(("node_modules", ".dist-info")):
@@ -199,9 +197,9 @@ class Project:
         return path.endswith((".yaml", ".yml", ".pdf")) and os.path.exists(f"{os.path.splitext(path)[0]}.lock")
 
     def _is_ignored(self, folder: str) -> bool:
-        if folder not in self._is_ignored_by_folder:
-            self._is_ignored_by_folder[folder] = self._compute_is_ignored(folder)
-        return self._is_ignored_by_folder[folder]
+        if folder not in self._is_ignored_cache:
+            self._is_ignored_cache[folder] = self._compute_is_ignored(folder)
+        return self._is_ignored_cache[folder]
 
     def _compute_is_ignored(self, folder: str) -> bool:
         parent, name = os.path.split(folder)

@@ -2,6 +2,7 @@
 
 The hashes of files are cached by their size and modification times, so that unchanged data is read only once.
 
+An `InputKey` identifies an input by its kind and its name.
 Besides a "file", "variable", "program" or "package", an input's kind can be:
 
 - "output": a file that another run wrote.
@@ -127,9 +128,9 @@ class InputState:
             is_deleted_output = key.kind == "output" and current == MISSING
             if is_deleted_output and not strict:
                 continue
-            # A run may look for a cache file and then create it. That is never a change.
-            runs_may_write_it = not strict or key.kind == "absence"
-            if runs_may_write_it and self.is_written_by_a_run(key):
+            # A run may look for a cache file and then create it. That is never a change, even if `strict` is true.
+            ignores_writes_by_runs = not strict or key.kind == "absence"
+            if ignores_writes_by_runs and self.is_written_by_a_run(key):
                 continue
             differences.append(InputDifference(key, recorded, current))
         return differences

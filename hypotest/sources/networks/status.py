@@ -40,7 +40,7 @@ def build_network_design(version: PlanVersion, file_hashes: dict[Hashable, str] 
     """Return the design of a version of the plan. `file_hashes` identifies the files that runs have read."""
     catalog = IdentifyingCatalog(
         version.plan,
-        version.layers,
+        version.layers,  # The names of each model's normalisation layers.
         file_hashes,
         version.code_files,
         version.command_revisions,
@@ -55,6 +55,7 @@ def build_storage_design(version: PlanVersion, file_hashes: dict[Hashable, str] 
     It omits the revisions of the user's code and commands. Otherwise, a change to any one input would change the keys,
     and even the stored work that never read that input could not be reused.
     """
+    # A file's revision is its hash plus a suffix such as "+1", which counts changes to the inputs that it reads.
     code = tuple(replace(file, revision_suffix="") for file in version.code_files)
     return build_network_design(replace(version, code_files=code, command_revisions={}), file_hashes)
 
@@ -85,7 +86,8 @@ def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> 
     for run in lock.runs:
         file_hashes = file_hashes | _hashes_read_by(lock, run)
         design = get_design(lock.version_of(run), file_hashes)
-        # When the run began, it may have found stored trials from a run that the lock lacks. They count as seen before.
+        # When the run began, the store may already have held trials from a run that the lock does not record. Those
+        # trials count as having been seen before this run.
         unrecorded = (design.catalog.trial_identity(Cell(*cell), seed) for *cell, seed in run.unrecorded_trials)
         seen_results.append(SeenResults(frozenset(unrecorded)))
         if run in runs_with_results:
@@ -228,12 +230,13 @@ def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
     """Describe each hypothesis by what it tests, including the keys of its trials, to compare it across versions."""
 
     def terms_key(comparison: Comparison, side: LinearCombination) -> Hashable:
-        """Identify a side by its trials, and by what is no part of a trial's key but changes the verdict.
+        """Return a key for one side of a comparison.
 
-        That is which trials it takes the logarithm of, and how the examples are clustered.
+        The key holds the side's trials with their weights. It also holds two settings that change the verdict although
+        they are not in a trial's own key: which trials `task_scale` rescales, and how the examples are clustered.
         """
-        logged = {cell: weight for cell, weight in side.weights.items() if design.catalog.is_rescaled(cell.measure)}
-        parts = side, LinearCombination(side.label, logged)
+        rescaled = {cell: weight for cell, weight in side.weights.items() if design.catalog.is_rescaled(cell.measure)}
+        parts = side, LinearCombination(side.label, rescaled)
         trials = tuple(frozenset(part.weights_by_identity(design.catalog).items()) for part in parts)
         return trials, frozenset(design.plan.models[cell.model].data.cluster for cell in side.weights)
 
@@ -318,7 +321,9 @@ def identity_ignoring_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -
 @functools.lru_cache(2**14)  # A trial's key is needed for each hypothesis and control that uses it.
 def _trial_key(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hashable:
     """Return the identity that a trial would have if it were scored on `split`."""
-    condition, measure, *feature_layer = catalog.procedure_key(cell)  # The layer is there only if it is used.
+    # The procedure is what is done to the network and what is measured. The list `feature_layer` is empty unless the
+    # measure can use the model's features.
+    condition, measure, *feature_layer = catalog.procedure_key(cell)
     measure = replace(measure, split=split)  # type: ignore[type-var]
     methods = catalog.derivation_methods(cell.model)
     source_keys = _source_model_keys(catalog, catalog.steps(cell), seed)

@@ -15,9 +15,10 @@ class AddDirection(DirectionStep):
     scale: float = option("The factor by which the vector is multiplied. The vector is not normalised first", 1.0)
 
     yaml_key = "add"
-    extra_data_keys = ("add",)
-    is_user_facing = True
+    extra_data_keys = ("add",)  # The key path, within the step's entry in the plan, of the vector's file.
+    is_user_facing = True  # A plan can use this class directly, unlike its base class.
 
     def _describe_action(self) -> InlineText:
+        """Return the start of a sentence, which the base class completes with the place where the step acts."""
         factor = "" if self.scale == 1 else f", times {format_number(self.scale)},"
         return ["The vector in ", code_span(self.add), factor, " is added to"]

@@ -1,6 +1,10 @@
 """Write the plan for a call of `measure`, and read it as any other plan is read.
 
-The plan is written as JSON, which is valid YAML. It shows each condition that is asked for, and tests nothing.
+The plan is written as JSON, which is valid YAML. It lists the requested conditions under `show`, and tests no
+hypothesis.
+
+Two keys of a plan can refer to another condition. `like` names the condition for which a matched control is made, and
+`from` names the one from which activations are patched in, or with whose outputs a measure compares.
 """
 
 import json
@@ -29,13 +33,15 @@ from hypotest.spec.options import to_yaml_key, writable_fields
 DATA_KEYS = tuple(
     to_yaml_key(field.name)
     for field in writable_fields(DataOptions)
-    # These say where the examples and the tokenizer are, and which examples are tested. The arguments do that instead.
+    # The excluded keys say where the examples and the tokenizer are, and which examples are tested. `measure` does not
+    # need them, because it is given the examples and the tokenizer directly.
     if field.name not in ("name", "path", "function", "options", "tokenizer", "labels_of", "test_share")
 )
 """The keys of a plan's `data` that `measure` takes as keyword arguments."""
 _OWN_KEYWORDS = ("conditions", "train", "tokenizer", "seed", "splits", "features", "accept", "device")
 _STEP_KEYS = {kind.yaml_key for kind in STEP_KINDS}
 _VECTOR_KEYS = {kind.extra_data_keys[0] for kind in STEP_KINDS if issubclass(kind, DirectionStep)}
+"""The keys of steps whose value is a vector, such as `add`."""
 _UNCHANGED_NAME = "intact"
 
 
@@ -79,7 +85,7 @@ def build_plan(
         "conditions": entries.by_name,
         "measures": measures,
         "accept": accept,
-        # A plan needs a hypothesis in order to be read. This one names nothing, and is removed below.
+        # A plan needs a hypothesis in order to be read. This one compares two constants, and is removed below.
         "hypotheses": {"placeholder": {"predict": "1 > 0"}},
         "show": {"measure": {"terms": [f"`{name}`" for name in measured], "measure": list(measures)}},
     }
@@ -113,7 +119,8 @@ class _ConditionEntries:
 
     Args:
         named_conditions: The conditions that the caller has named.
-        references: The names to which anything refers. No new entry gets such a name, which may be that of a column.
+        references: The names that the caller wrote under `from` or `like`. A new entry must not take one of these
+            names, because the caller may have meant something else by it, such as a column of the data.
     """
 
     def __init__(self, named_conditions: Mapping[str, Any], references: Collection[str]) -> None:
@@ -129,11 +136,11 @@ class _ConditionEntries:
             if not lookup_name(strip_sweep_label(condition), self._given_names):
                 remedy = 'Write a step as a dict, such as {"swap": "same_class"}, or define the name under conditions.'
                 if self._given_names:
-                    remedy = suggest_known_names(condition, "condition", self._given_names, "The given")
+                    remedy = suggest_known_names(condition, "condition", self._given_names, possessive="The given")
                 raise InputError(f'there is no condition "{condition}".', remedy, code="unknown_condition")
             return condition
         name = _make_unique(_name_condition(condition), (*self.by_name, *self._references))
-        self.by_name[name] = None
+        self.by_name[name] = None  # Reserve the name, because `_to_entry` may add further entries.
         self.by_name[name] = self._to_entry(condition)
         return name
 
@@ -203,6 +210,7 @@ def _name_measures(measure: Any) -> dict[str, Any]:
             name = parse_function_reference(kind).name
         else:
             name = kind if isinstance(kind, str) and kind.isidentifier() else "measure"
+        # `REDUCTIONS` holds "sum" and "mean", which are functions in a prediction and so cannot name a measure.
         entries[_make_unique(name, (*entries, *REDUCTIONS))] = entry
     return entries
 
@@ -221,39 +229,41 @@ def _to_plan_value(value: Any, path: tuple[str, ...], objects: InMemoryObjects) 
         path: The keys that lead to it, such as `("conditions", "steered", "add")`.
         objects: Keeps the functions and vectors.
     """
-    keys_in_entry = path[2:]
+    keys_in_entry = path[2:]  # The first two keys are the section and the entry's name.
     is_swept = keys_in_entry[:1] == ("sweep",)
     # This is the option that the value belongs to, such as "add" in `sweep: {add: {first: VALUE}}`.
-    key = next(iter(keys_in_entry[1 if is_swept else 0 :] or path[-1:]), "")
-    lists_members = is_swept and len(keys_in_entry) == 2
+    option_path = keys_in_entry[1:] if is_swept else keys_in_entry
+    last_key = path[-1] if path else ""
+    key = option_path[0] if option_path else last_key
+    is_list_of_sweep_values = is_swept and len(keys_in_entry) == 2
     # The `options` of a user's function reach it as they are written, so they must be plain values already.
-    is_argument = key.partition(".")[0] == "options"
+    is_function_argument = key.partition(".")[0] == "options"
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if lists_members and not isinstance(value, Mapping):
-        value = _label_members(value, key)
+    if is_list_of_sweep_values and not isinstance(value, Mapping):
+        value = _label_sweep_values(value, key)
     if isinstance(value, Mapping):
         names = [str(name.item() if hasattr(name, "item") else name) for name in value]
         items = zip(names, value.values(), strict=True)
         return {name: _to_plan_value(item, (*path, name), objects) for name, item in items}
-    if key in _VECTOR_KEYS and keys_in_entry and not lists_members:
+    if key in _VECTOR_KEYS and keys_in_entry and not is_list_of_sweep_values:
         return objects.add_vector(value)
-    if isinstance(value, list | tuple | range) or (isinstance(value, set | frozenset) and not is_argument):
+    if isinstance(value, list | tuple | range) or (isinstance(value, set | frozenset) and not is_function_argument):
         return [_to_plan_value(item, (*path, str(index)), objects) for index, item in enumerate(value)]
-    if hasattr(value, "tolist") and (lists_members or not is_argument or value.ndim == 0):
+    if hasattr(value, "tolist") and (is_list_of_sweep_values or not is_function_argument or value.ndim == 0):
         return value.tolist()
     if callable(value) and key in FUNCTION_KEYS:
         return objects.add_function(value)
-    if is_argument:
+    if is_function_argument:
         remedy = "Bind other arguments to the function itself, with functools.partial."
     else:
         remedy = "Write layers by their names in module.named_modules(), and other values as numbers, texts or lists."
     raise InputError(f'"{key}" holds a value of type {type(value).__name__}.', remedy, code="invalid_value")
 
 
-def _label_members(values: Any, key: str) -> Any:
+def _label_sweep_values(values: Any, key: str) -> Any:
     """Label the functions of a sweep by their names, and its vectors by their positions."""
     if not isinstance(values, Iterable) or any(isinstance(item, str | os.PathLike) for item in values):
         return values

@@ -38,11 +38,13 @@ class NetworkReplay:
     ) -> None:
         self._workspace = workspace
         self._experiment = experiment
+        # With looks over examples, a trial is stored in parts. Limit each evaluation to the parts that are stored.
         self._evaluations = [evaluation.as_far_as_stored() for evaluation in experiment.evaluations]
         self._commands = commands
         # The changed inputs of each command and Python file, keyed by its revision.
         self._changes_by_revision = tracker.changes_by_revision
-        # The plan's Python files that were edited, or that read something that has changed.
+        # The plan's Python files that were edited, or that read something that has changed. `provenance` lists the
+        # plan's Python files, and knows which of them each stored result depends on.
         self._changed_files = {
             file for file in experiment.provenance.files if tracker.changes_by_revision.get(file.full_revision)
         }
@@ -103,7 +105,7 @@ class NetworkReplay:
             cells,
             inputs,
             _ReplayStore(folder, self._experiment, self._changed_files),
-            evaluation.budget,
+            evaluation.budget,  # How many examples each cell is scored on, if there are looks over examples.
         )
         with (
             compute_settings(self._workspace.execution.threads, inputs.cache.device),

@@ -29,7 +29,9 @@ class SourceWeights(Protocol):
     """
 
     key_parts: tuple[object, ...]
+    """The values that identify the network in a store key."""
     digest: str | None
+    """The hash of the weights, or None if they are not stored yet."""
     diverged: bool
 
     def refresh(self) -> None: ...

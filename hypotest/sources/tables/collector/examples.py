@@ -88,8 +88,8 @@ class AggregatedExamples:
         trials: The model, seed, condition, measure and value of each trial that has all its examples.
         block_sums: The block sums of each trial, for the cells that need them.
         unit_scores: The mean score of each unit for the first seed, in the cells that need per-example values.
-        details: What limits the evidence in each trial of a metric, such as the size of the smaller class. Each
-            field of the trial's `SampleLimits` is one row of `DETAILS_SCHEMA`.
+        details: Numbers that show whether a trial has enough examples for its metric, such as the size of the smaller
+            class. Each row holds the model, seed, condition and measure, then the number, its name and an unused index.
         trial_hashes: A hash of each trial's example names and scores, by model, condition, measure and seed.
         unit_counts: The number of units in each cell.
         cells_with_duplicates: The cells in which duplicate examples were combined into clusters.
@@ -315,7 +315,10 @@ def aggregate_examples(
 def _record_metric(
     result: AggregatedExamples, cell: Cell, seed: int, metric: MetricResult | Flaw
 ) -> MetricResult | None:
-    """Add a trial's `details` to `result`, or the reason why it has none. Return the metric unless it is a flaw."""
+    """Add a trial's rows to `result.details`, and return its metric. If `metric` is a flaw, record it and return None.
+
+    A trial whose metric is a flaw, or is not finite, is also added to `result.missing_trials`.
+    """
     if isinstance(metric, Flaw):
         result.flaws.setdefault(cell, metric)
         result.missing_trials.append(MissingTrial(*cell, seed, metric.problem))
@@ -323,8 +326,9 @@ def _record_metric(
     if not np.isfinite(metric.value):
         cause = "The metric is undefined, for example because a prediction is not finite or all predictions are equal."
         result.missing_trials.append(MissingTrial(*cell, seed, cause))
-    for part, limit in metric.limits._asdict().items():
-        result.details.append((cell.model, seed, cell.condition, cell.measure, float(limit), part, 0))
+    unused_index = 0  # Other rows of the details table use the index to number a class, bin or layer.
+    for name, number in metric.limits._asdict().items():
+        result.details.append((cell.model, seed, cell.condition, cell.measure, float(number), name, unused_index))
     return metric
 
 
@@ -454,6 +458,7 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
         dict.fromkeys([*text_headers, *(header for header in headers if has_word(header, _DISTINGUISHING_WORDS))])
     )
     example_rows = example_rows.filter(pl.any_horizontal(pl.col(text_headers).is_not_null()))
+    # Among examples that agree in all these columns, the one whose name sorts first counts as the original.
     duplicates = example_rows.select("example", original=pl.col("example").min().over(identifying_headers))
     duplicates = duplicates.filter(pl.col("example") != pl.col("original"))
     columns = format_list(f'"{header}"' for header in text_headers)

@@ -2,6 +2,9 @@
 
 The supported layouts are JSON Lines, an array of objects, an object of columns, and a list inside a larger document.
 Nested objects are flattened to column names such as `test.acc`. Numbers are kept as the text that the file has.
+
+`ReadOptions` says what the plan expects in the file. `options.matches(name)` tells whether the plan may refer to a
+column of that name. `options.matches_pattern(name)` considers only the plan's patterns, such as `acc.{seed}`.
 """
 
 import functools
@@ -57,6 +60,7 @@ class JsonSheetBuilder:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         self._column_ids: dict[str, str] = {}
+        """Maps each JSON key to the name of its column in the data frame, which is "0", "1" and so on."""
         self._chunks = [pl.DataFrame(schema={LINE_COLUMN: pl.Int64})]
         self._lines: list[int] = []
         self._rows: list[dict[str, Any]] = []
@@ -80,6 +84,7 @@ class JsonSheetBuilder:
         """Return the sheet of all objects that were added."""
         self._flush()
         header = tuple(_replace_surrogates(name).strip() for name in self._column_ids)
+        # `has_typed_numbers` says that the format has a number type of its own, so the decimal mark is always a point.
         return Sheet(path, header, strip_blanks(pl.concat(self._chunks, how="diagonal")), has_typed_numbers=True)
 
     def _should_keep(self, name: str) -> bool:

@@ -1,4 +1,6 @@
-"""Read the settings file that the plan's `beside` option names, such as Hydra's `.hydra/config.yaml`.
+"""Read the settings file that lies beside each result file, such as Hydra's `.hydra/config.yaml`.
+
+The plan's `beside` option gives the path of the settings file, relative to the folder of the result file.
 
 Each result file has its own settings. They become further columns, with the same entry in all of that file's rows.
 Nested keys are joined with dots, as in `model.name`.
@@ -67,21 +69,22 @@ def choose_setting_columns(
 
     These are the settings that the plan names, and those that differ between files which the plan does not tell apart.
     The latter let hypotest detect that runs with different settings, such as learning rates, would be mistaken for
-    repetitions of one configuration. All other settings are left out,
-    so they cannot be mistaken for results or reach a report.
+    repetitions of one configuration. All other settings are left out, so they cannot be mistaken for results or reach a
+    report. The keys of `settings_by_file` are indices into `files`.
 
     A setting is renamed if `header`, which lists the result files' own columns, or a measure already has its name.
     """
-    own_headers = set(map(header_key, header))
+    normalized_headers = set(map(header_key, header))
     # `options.matches` accepts any name that the plan may use. This accepts only the names of columns of results.
     result_columns = ReadOptions(column_names={"value", *options.conditions_and_measures})
     header_by_key = {
-        key: f"{key} in the settings" if header_key(key) in own_headers or result_columns.matches(key) else key
+        key: f"{key} in the settings" if header_key(key) in normalized_headers or result_columns.matches(key) else key
         for key in dict.fromkeys(itertools.chain.from_iterable(settings_by_file.values()))
     }
     named_keys = [key for key, name in header_by_key.items() if options.matches(name)]
     groups: dict[Hashable, list[Settings]] = defaultdict(list)
     for index, settings in settings_by_file.items():
+        # A capture is the part of a file's path that a placeholder matched, such as `{seed}` in "runs/{seed}.csv".
         named_captures = [value for name, value in files[index].captures.items() if options.matches(name)]
         groups[*named_captures, *map(settings.get, named_keys)].append(settings)
 

@@ -58,7 +58,9 @@ class ModelDataContext:
         self.train = catalog.model_options[model].train
         self.paired_by_example = catalog.plan.analysis.unit == "example"
         self.samples_examples = catalog.plan.analysis.examples == "sampled"
-        # Whether a split that is too small for an unbiased measure is an error. Older plans are exempt.
+        """Whether the analysis treats the scored examples as a random sample."""
+        # Some measures are biased on a small split. The first version of the decision rule ignored that bias. In a plan
+        # that was locked under a later version, a split that is too small for such a measure is an error.
         self.refuses_biased_samples = catalog.plan.analysis.allows_for_biased_measures
         self.sizes = {name: len(split) for name, split in data.splits.items()}
         """The number of examples in train, in test, and in each split that has been checked."""
@@ -96,7 +98,7 @@ class ModelDataContext:
         """Check a cell's measure and condition against the data, and yield warnings and flaws."""
         measure = self._catalog.measure(cell)
         cell_steps = self._catalog.steps(cell)
-        plan_key = self._catalog.condition_name_in_plan(cell)
+        name_in_plan = self._catalog.condition_name_in_plan(cell)
         with locate_errors_under("measures", cell.measure):
             for split in measure.splits:
                 self.view(split)
@@ -104,19 +106,19 @@ class ModelDataContext:
             measure_issues = list(validate_measure(measure, self, cell.measure))
             # Some measures compare the outputs with those under a reference condition, whose steps are checked too.
             measure_issues += self._check_steps(
-                measure.reference_steps, plan_key, cell.condition, cell.measure, measure.splits
+                measure.reference_steps, name_in_plan, cell.condition, cell.measure, measure.splits
             )
             if any(isinstance(step, AdaptationStep) for step in cell_steps) and not (
                 measure.is_custom or (measure.reads_outputs and not measure.reads_features)
             ):
                 raise InputError(
                     ADAPTED_OUTPUTS_ONLY_MESSAGE,
-                    f'Under "{plan_key}", use a measure of the outputs, such as accuracy or ece.',
+                    f'Under "{name_in_plan}", use a measure of the outputs, such as accuracy or ece.',
                     code="adapted_outputs_only",
                 )
-        condition_issues = self._check_steps(cell_steps, plan_key, cell.condition, cell.measure, measure.splits)
+        condition_issues = self._check_steps(cell_steps, name_in_plan, cell.condition, cell.measure, measure.splits)
         for where, issues in (
-            (("conditions", plan_key), condition_issues),
+            (("conditions", name_in_plan), condition_issues),
             (("measures", cell.measure), measure_issues),
         ):
             for issue in issues:
@@ -141,21 +143,21 @@ class ModelDataContext:
             )
 
     def _check_steps(
-        self, step_list: tuple[Step, ...], plan_key: str, name: str, measure: str = "", splits: tuple[str, ...] = ()
+        self, step_list: tuple[Step, ...], name_in_plan: str, name: str, measure: str = "", splits: tuple[str, ...] = ()
     ) -> list[Note | Flaw]:
         """Return the warnings and flaws of each step, including those of the conditions that the steps refer to.
 
-        `plan_key` is the condition's name in the plan. `name` is the same, except for a member of a sweep over layers
-        or heads: if the plan calls the sweep `no_head`, one member's `name` is `no_head[L0H1]`.
+        `name_in_plan` is the condition's name in the plan. `name` is the same, except for a member of a sweep over
+        layers or heads: if the plan calls the sweep `no_head`, one member's `name` is `no_head[L0H1]`.
         """
         issues: list[Note | Flaw] = []
-        with locate_errors_under("conditions", plan_key):
+        with locate_errors_under("conditions", name_in_plan):
             for position, step in enumerate(step_list):
                 usage = StepUsage(name, step_list[:position], step_list[position + 1 :], measure, splits)
                 issues += validate_step(step, self, usage)
         for step in step_list:
             if isinstance(step, ResolvedAblation):  # It may patch in the activations of another condition.
-                issues += self._check_steps(step.patch_from_steps, plan_key, name, measure, splits)
+                issues += self._check_steps(step.patch_from_steps, name_in_plan, name, measure, splits)
         return issues
 
     def check_training(self) -> None:
@@ -300,7 +302,11 @@ def _check_train_test_overlap(
 
     def make_flaw(problem: str, remedy: str, option: str) -> Flaw:
         return Flaw(
-            f'Model "{cell.model}": {problem}', remedy, "seen_images", (cell,), where=("models", cell.model, option)
+            f'Model "{cell.model}": {problem}',
+            remedy,
+            accept_name="seen_images",
+            cells=(cell,),
+            where=("models", cell.model, option),
         )
 
     train = context.train
@@ -356,6 +362,8 @@ def _check_duplicates(cell: Cell, scored: SplitView, design: Design) -> Iterator
         if not blocks_follow_batches:
             remedy += ' Or remove "unit" from the plan, so that each set of duplicates is treated as one cluster.'
         where = "models", cell.model, "data"
-        yield Flaw(f'Model "{cell.model}": {problem}', remedy, "repeated_examples", (cell,), where=where)
+        yield Flaw(
+            f'Model "{cell.model}": {problem}', remedy, accept_name="repeated_examples", cells=(cell,), where=where
+        )
     else:
         yield Note("duplicate_examples", problem)
