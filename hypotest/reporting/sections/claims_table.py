@@ -73,7 +73,7 @@ def _build_entry(
         remarks.append(stopping_text)
     if result.verdict == "invalid":
         remarks.append(result.reasons[0])
-    elif result.reasons and not result.next_look:
+    elif result.reasons and not result.next_look:  # `next_look` is set while it awaits a further interim analysis.
         remarks.append(" ".join(result.reasons))
     # The status is printed under the verdict, and an early stop among the remarks.
     caveat_text = "; ".join(text for text in caveats if text not in (result.status, STOPPED_EARLY))
@@ -119,6 +119,7 @@ def _build_withdrawn_entry(withdrawn: WithdrawnHypothesis, analysis: AnalysisOpt
     margin = f" with margin {format_number(withdrawn.margin)}" if withdrawn.margin else ""
     # `fate` is the word for what the amendment did to the hypothesis: "altered" or "dropped".
     fate = "altered, in the plan or in its inputs," if withdrawn.fate == "altered" else withdrawn.fate
+    # `WITHDRAWAL_COST` says that the hypothesis still counts, with p = 1, in the correction for multiple hypotheses.
     explanation = (
         f"{margin} was confirmatory, and was {fate} after its results could be seen. "
         f"It {sentences.WITHDRAWAL_EFFECT_PHRASE}."
