@@ -119,7 +119,7 @@ def _build_withdrawn_entry(withdrawn: WithdrawnHypothesis, analysis: AnalysisOpt
     margin = f" with margin {format_number(withdrawn.margin)}" if withdrawn.margin else ""
     # `fate` is the word for what the amendment did to the hypothesis: "altered" or "dropped".
     fate = "altered, in the plan or in its inputs," if withdrawn.fate == "altered" else withdrawn.fate
-    # `WITHDRAWAL_COST` says that the hypothesis still counts, with p = 1, in the correction for multiple hypotheses.
+    # The last sentence says that the hypothesis still counts, with p = 1, in the correction for multiple hypotheses.
     explanation = (
         f"{margin} was confirmatory, and was {fate} after its results could be seen. "
         f"It {sentences.WITHDRAWAL_EFFECT_PHRASE}."
