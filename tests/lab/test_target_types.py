@@ -115,8 +115,15 @@ def test_iou_of_chosen_classes_and_an_own_measure():
     np.testing.assert_array_equal(hits.scores, (predictions == MASKS).sum((1, 2)))
 
 
+def add_auxiliary_head(logits):
+    """As in torchvision's models, the auxiliary head runs after the main one."""
+    return {"out": enlarge(logits), "aux": enlarge(functional.conv2d(logits, -torch.ones(1, 1, 1, 1)))}
+
+
 @pytest.mark.parametrize(
-    "change", [enlarge, lambda y: y[:, 0], lambda y: enlarge(y).sigmoid()], ids=["logit", "no channels", "probability"]
+    "change",
+    [enlarge, lambda y: y[:, 0], lambda y: enlarge(y).sigmoid(), add_auxiliary_head],
+    ids=["logit", "no channels", "probability", "auxiliary head"],
 )
 def test_binary_masks_with_one_output(change):
     module = build("masks", outputs=1, stride=2)

@@ -88,7 +88,7 @@ def test_one_output_for_two_classes(last, training):
         (returning(lambda z, _: None), 3, "logits_not_found", ["float"]),
         (Net(lambda net, x: net.conv(x)), 3, "logits_not_found", ["(4, 4, 4, 4)"]),
         (Net(outputs=2), 3, "too_few_outputs", ["2 outputs", "0 to 2", "3 outputs"]),
-        (returning(lambda z, _: z.tanh(), 1), 2, "too_few_outputs", ["1 output"]),
+        (returning(lambda z, _: z.tanh(), 1), 2, "too_few_outputs", ["1 output", "return its sigmoid"]),
     ],
 )
 def test_outputs_that_cannot_be_read(net, classes, code, facts):

@@ -145,11 +145,14 @@ class LogitExtractor(OutputExtractor):
 
         # With two classes, a single output may be a logit or a probability. It is accepted only if the operation that
         # produced it tells which: a sigmoid gives a probability, and a linear layer or convolution gives a logit.
-        if (
-            self.n_outputs == 1
-            and classes == 2
-            and (output_equals(trace.last_sigmoid) or output_equals(trace.last_affine))
-        ):
+        if self.n_outputs == 1 and classes == 2:
+            if not any(map(output_equals, (trace.last_sigmoid, *trace.affine_results))):
+                raise InputError(
+                    f"{self._name} has 1 output for two classes, and hypotest cannot tell whether it is a logit or a "
+                    "probability, because it does not come directly from a linear layer, a convolution or a sigmoid.",
+                    "If it is a logit, make forward return its sigmoid. Otherwise, return one logit for each class.",
+                    code="too_few_outputs",
+                )
             self.output_form = "one probability" if output_equals(trace.last_sigmoid) else "one logit"
         elif classes is not None and self.n_outputs < classes:
             raise InputError(

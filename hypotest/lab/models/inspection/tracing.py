@@ -90,9 +90,9 @@ class ForwardTrace:
         layers_with_statistics_read_directly: The names of the layers whose running statistics were used by an
             operation other than torch's batch norm.
         unregistered_parameters: The parameters that were used but are not registered in the module, by id.
-        last_sigmoid: The result of the last sigmoid.
-        last_affine: The result of the last linear operation or convolution that was small enough to be the logits,
-            or had a single channel. If this or `last_sigmoid` was then interpolated, it is the interpolated tensor.
+        last_sigmoid: The result of the last sigmoid or, if that was then interpolated, the interpolated tensor.
+        affine_results: The results of the linear operations and convolutions that were small enough to be the logits,
+            or had a single channel, and any interpolations of them. An auxiliary head may run after the main one.
         activation_bytes: The total size of all newly allocated results of torch functions.
         modified_statistics: The names of the running statistics that the pass wrote to.
     """
@@ -108,7 +108,7 @@ class ForwardTrace:
         self.layers_with_statistics_read_directly: set[str] = set()
         self.unregistered_parameters: dict[int, nn.Parameter] = {}
         self.last_sigmoid: torch.Tensor | None = None
-        self.last_affine: torch.Tensor | None = None
+        self.affine_results: list[torch.Tensor] = []
         self.activation_bytes = 0
         self._call_stack: list[LayerCall] = []
         self._parameter_ids = {id(parameter) for parameter in module.parameters()}
@@ -198,12 +198,12 @@ class ForwardTrace:
             if name in _SIGMOID_OPS:
                 self.last_sigmoid = result.clone()
             elif name in _AFFINE_OPS and (result.numel() <= _MAX_HEAD_OUTPUT_ELEMENTS or result.shape[1:2] == (1,)):
-                self.last_affine = result.clone()
+                self.affine_results.append(result.clone())
             elif name == "interpolate":  # Many segmentation networks end by enlarging their outputs.
                 if self.last_sigmoid is not None and not tensors_differ(self.last_sigmoid, operands[0]):
                     self.last_sigmoid = result.clone()
-                elif self.last_affine is not None and not tensors_differ(self.last_affine, operands[0]):
-                    self.last_affine = result.clone()
+                elif result.shape[1] == 1 and any(not tensors_differ(x, operands[0]) for x in self.affine_results):
+                    self.affine_results.append(result.clone())
         return result
 
 
