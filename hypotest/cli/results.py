@@ -191,5 +191,7 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
         lines.append(f"Found:     {render_plain_text(claims.describe_finding_with_sample(effect, analysis))}.")
         if effect.is_measured:  # There is no estimate if a trial is missing.
             lines.append(f"Estimate:  {claims.name_estimate(effect)} = {format_effect(effect)}")
+    if hypothesis.example_looks and sentences.has_stopped_early(hypothesis, max_seeds=1):
+        lines.append(sentences.describe_stopping(hypothesis, max_seeds=1))
     for line in (*lines, *hypothesis.reasons[:_MAX_REASONS]):
         console.print(" " * _VERDICT_WIDTH + line)

@@ -11,6 +11,7 @@ from scipy import stats
 
 import hypotest
 from hypotest.analysis.evaluation import compute_verdicts
+from hypotest.cli.results import show_result
 from hypotest.lab import measures
 from hypotest.registration.workspace import Workspace
 from hypotest.spec.execution import ExecutionOptions
@@ -121,6 +122,12 @@ def test_the_report_says_how_many_examples_were_used_and_verifies(study):
     assert "Stopped at 100 of 1,200 examples" in text and "tends to be too large" in text
     assert "Scored on 400 examples." in text and "in a fixed shuffled order" in text
     assert not hypotest.verify(result.pdf).problems
+
+
+def test_the_terminal_says_that_a_hypothesis_stopped_early(study, capsys):
+    _, _, result, _ = study
+    show_result(result)
+    assert "Stopped at 400 of 1,200 examples" in capsys.readouterr().out
 
 
 def test_progress_counts_towards_the_whole_split(study):
