@@ -7,7 +7,7 @@ these modules:
         adds the variance that comes from sampling examples, `benchmark` combines the runs on several tasks, and
         `calibration_bias` allows for the bias of the calibration error.
     hypothesis_tests: Applies the decision rule of the `stats` package, and checks the controls. Under looks over
-        examples, `early_checks` finds the look that settles each control.
+        examples, `early_checks` finds the first look at which each control clearly holds.
     invalidation: Decides whether a flaw in the study invalidates a verdict.
     hypothesis_result: Builds the reported result with `comparison_result`, `benchmark_result`, `inconclusive` and
         `robustness`.

@@ -54,8 +54,10 @@ def to_pseudo_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) 
     The comparison can then be evaluated as a weighted sum of its cells, like any other.
     """
     scores = dict(values)
-    # The sign test leaves out the tasks on which a run diverged.
+    # `values` may not cover every task, because under the sign test a task is dropped if one of its runs diverged.
     measured_tasks = dict.fromkeys(comparison.task_of[cell] for cell in values if cell in comparison.task_of)
+    # Each "average" is one call in the prediction, such as `iqm(ours)` or `improvement(ours, base)`. Each of its
+    # `arguments` maps the name of a task to the cells that the argument stands for on that task.
     for average in comparison.task_averages:
         # `cells[i][j]` is the cell of argument i on task j. For these two functions, there is exactly one.
         cells = [[argument[task][0] for task in measured_tasks] for argument in average.arguments]
@@ -77,6 +79,7 @@ def differences_by_task(comparison: Comparison, group_differences: Sequence[Diff
         contributions[group.task].append(differences.mean)
     # The weights of `mean()` have divided each group's values by the number of tasks, so that is undone here.
     values = np.array([n_tasks * math.fsum(means) for means in contributions.values()])
+    # The size of the numbers that were subtracted determines how large the round-off error can be.
     magnitude = n_tasks * max(differences.max_magnitude for differences in group_differences)
     return Differences(values, magnitude, min(differences.round_off for differences in group_differences))
 
@@ -124,6 +127,7 @@ class FixedTasks(NamedTuple):
                     min(n_runs[cell] for (cell,) in argument.values()) for argument in average.arguments
                 )
                 weight = abs(comparison.difference.weights[average.cells[0]])
+                # The limit is the standard error that results if one method wins all pairs of runs but one.
                 min_standard_error = max(min_standard_error, weight * tasks.smallest_improvement_error(n_pairs))
         return cls(
             methods=tuple(method_of[group.cells[0]] for group in groups),

@@ -34,12 +34,13 @@ def show_check(check: Check) -> None:
         console.print(f"Inputs known so far: {files}. Any other files that the runs read will be added.")
     for prediction in check.predictions:
         console.print(prediction)
-    statuses = check.standing
+    statuses = check.standing  # The statuses that the hypotheses would have if the plan were locked now.
     status_by_hypothesis = statuses.status
     for status in dict.fromkeys(status_by_hypothesis.values()):
         names = [name for name, other in status_by_hypothesis.items() if other == status]
         console.print(f"{status.capitalize()}: {', '.join(names)}.")
     for withdrawn in statuses.withdrawn:  # `withdrawn.fate` is "altered" or "dropped".
+        # The phrase says that the hypothesis still counts as p = 1 in the correction for multiple hypotheses.
         console.print(
             f"Withdrawn: {withdrawn.name} was {withdrawn.fate} after its results were seen. "
             f"It {WITHDRAWAL_EFFECT_PHRASE}."
@@ -84,6 +85,8 @@ def _describe_work(work: WorkEstimate) -> Iterator[str]:
             )
         yield text
     if work.expected_images is not None:
+        # This continues the sentence above. It is the work if each hypothesis stops at its median look, given the
+        # effect sizes that the power analysis assumes.
         yield f"at the expected effects, about {_round_work(work.expected_images)}"
 
 

@@ -97,7 +97,8 @@ class UserCodeLoader:
                     "A relative path is resolved from the folder that contains the plan.",
                     code="file_not_found",
                 )
-            # The command line skips the garbage collection at exit, but that closes files which users' code left open.
+            # To exit faster, hypotest's command line registers `gc.freeze`, which skips the final garbage collection.
+            # That is undone here, because the collection closes any files that the user's code has left open.
             atexit.unregister(gc.freeze)
             module = types.ModuleType(f"hypotest_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
             module.__file__ = str(path)

@@ -10,11 +10,11 @@ MIN_IMAGES_PER_CLASS = 5
 """The smallest harmonic mean, over the classes, of the number of images in which a class occurs."""
 
 
-def mean_iou(labelled: Floats, intersections: Floats, unions: Floats, blocks: ArrayLike) -> MetricResult:
+def mean_iou(true_pixel_counts: Floats, intersections: Floats, unions: Floats, blocks: ArrayLike) -> MetricResult:
     """Return the mean of the classes' IoUs, as `sklearn.metrics.jaccard_score(average="macro")` does for all pixels.
 
     Args:
-        labelled: For each image and class, the number of pixels that have the class. Each class must have some.
+        true_pixel_counts: For each image and class, the number of pixels of that class. Each class must have some.
         intersections: For each image and class, the number of pixels that have the class and are predicted to.
         unions: For each image and class, the number of pixels that have the class or are predicted to.
         blocks: The block number of each image.
@@ -27,17 +27,20 @@ def mean_iou(labelled: Floats, intersections: Floats, unions: Floats, blocks: Ar
     )
     # A class that has pixels in only one block keeps its score when that block is left out.
     scores_without_block = np.where(remaining_unions > 0, divide(remaining_intersections, remaining_unions), scores)
-    return groups.jackknife_result(float(scores.mean()), scores_without_block.mean(axis=1), _limits(labelled, groups))
+    return groups.jackknife_result(
+        float(scores.mean()), scores_without_block.mean(axis=1), _limits(true_pixel_counts, groups)
+    )
 
 
-def require_enough_images(labelled: Floats) -> None:
+def require_enough_images(true_pixel_counts: Floats) -> None:
     """Raise `InputError` if the classes occur in too few images for a verdict about new images.
 
     The IoU of a class is a ratio, whose bias is inversely proportional to the number of its images. Averaging over many
     classes shrinks the standard error but not this bias, so the harmonic mean of those numbers is what matters.
     """
-    n_images = (labelled > 0).sum(axis=0)
+    n_images = (true_pixel_counts > 0).sum(axis=0)
     harmonic_mean = len(n_images) / (1 / n_images).sum()
+    # `needs_uncertainty()` is false if the caller wants only the metric's value, and will run no test on it.
     if harmonic_mean < MIN_IMAGES_PER_CLASS - 1e-9 and needs_uncertainty():
         raise InputError(
             f"iou needs its classes to occur in at least {MIN_IMAGES_PER_CLASS} images on average, but the harmonic "
@@ -49,19 +52,21 @@ def require_enough_images(labelled: Floats) -> None:
         )
 
 
-def _limits(labelled: Floats, groups: Blocks) -> SampleLimits:
+def _limits(true_pixel_counts: Floats, groups: Blocks) -> SampleLimits:
     """Return what limits the evidence besides the spread between blocks.
 
     An image counts for a class in proportion to its pixels of that class, so a few large objects can decide the class's
     IoU. The effective number of images is Kish's, sum(pixels)^2 / sum(pixels^2). If there are few, they may all happen
     to be segmented well, and the jackknife alone would then miss most of the uncertainty.
     """
-    effective_images = labelled.sum(axis=0) ** 2 / (labelled**2).sum(axis=0)
+    effective_images = true_pixel_counts.sum(axis=0) ** 2 / (true_pixel_counts**2).sum(axis=0)
     n_classes = len(effective_images)
     # This many equally weighted observations would give a mean with the same variance as the mean over the classes.
     effective_total = n_classes**2 / (1 / effective_images).sum()
     return SampleLimits(
         effective_blocks=min(len(groups), float(effective_total)),
+        # These two set the allowance for rare examples. A rare type of image is most easily missed in the class with
+        # the fewest images. If all of them were of that type, the mean IoU could change by up to 1 / n_classes.
         rare_count=float(effective_images.min()),
         rare_change=1 / n_classes,
     )

@@ -1,7 +1,8 @@
 """Metrics of generated text: BLEU and chrF by sacrebleu, and the word error rate (WER) by jiwer.
 
 Each is a function of counts that add up over the examples, such as matching n-grams. The texts are therefore processed
-once, and a block is left out by leaving out its counts. Both libraries are optional, and are imported on first use.
+only once. The jackknife, which recomputes the metric without each block of examples in turn, just subtracts the counts
+of that block. Both libraries are optional, and are imported on first use.
 """
 
 import importlib
@@ -47,7 +48,8 @@ def wer(predictions: Sequence[str], references: Sequence[str], blocks: ArrayLike
             "Check that the references are read from the right column.",
             code="constant_labels",
         )
-    # The allowance for rare examples applies only if each example's error rate is 0 or 1. Otherwise this is 0.
+    # `rare_change` sets the allowance for rare examples: it is how far the WER would move if all examples were of a
+    # type that the test set missed. It is 1 if every example's error rate is 0 or 1, and otherwise 0 (no allowance).
     rare_change = range_width_if_binary(errors[words > 0] / words[words > 0], value_range=(0, 1))
     return ratio_result(errors, words, Blocks(blocks), rare_change=rare_change)
 
@@ -72,9 +74,10 @@ def _sacrebleu_result(
     def score(total_counts: ArrayLike) -> float:
         return float(scorer._compute_score_from_stats(np.asarray(total_counts).tolist()).score)
 
-    counts_outside = np.stack([groups.leave_one_out_sums(column) for column in counts.T], axis=1)
-    leave_one_out = np.array([score(row) for row in counts_outside])
-    return groups.jackknife_result(score(counts.sum(axis=0)), leave_one_out, groups.limits())
+    counts_without_block = np.stack([groups.leave_one_out_sums(column) for column in counts.T], axis=1)
+    leave_one_out = np.array([score(row) for row in counts_without_block])
+    sample_sizes = groups.limits()  # The numbers of blocks and examples, which limit the strength of the evidence.
+    return groups.jackknife_result(score(counts.sum(axis=0)), leave_one_out, sample_sizes)
 
 
 def _import_extra(library: str, metric: str) -> ModuleType:

@@ -165,7 +165,7 @@ def build_reference_topics() -> dict[str, tuple[ReferenceItem, ...]]:
         "plan": (ReferenceItem(name="", keys=describe_top_level_keys()),),
         "data": (
             ReferenceItem(name="", keys=_flatten_options(data.DataOptions)),
-            *(ReferenceItem(*pair) for pair in data.BUILT_IN_DATASETS.items()),
+            *(ReferenceItem(name, description) for name, description in data.BUILT_IN_DATASETS.items()),
         ),
         "splits": (ReferenceItem(name="", keys=_flatten_options(SplitSelection)),),
         "models": (
@@ -175,7 +175,7 @@ def build_reference_topics() -> dict[str, tuple[ReferenceItem, ...]]:
                 "command", docstring_summary(CommandOptions), (*_flatten_options(CommandOptions), RESULTS_OPTION)
             ),
         ),
-        "architectures": tuple(ReferenceItem(*pair) for pair in models.ARCHITECTURES.items()),
+        "architectures": tuple(ReferenceItem(name, description) for name, description in models.ARCHITECTURES.items()),
         "methods": (
             shared_method_keys,
             *(

@@ -39,8 +39,8 @@ class PlanChange:
 
 def diff_plans(before: Plan, after: Plan) -> list[PlanChange]:
     """Return the differences between two plans."""
-    # A table's `text` option lists the columns that are filtered as text. Locks of format 1 did not store it, so it
-    # cannot be compared.
+    # A table's `text` option lists the columns that its `where` filter compares as text, not as numbers. Locks of
+    # format 1 did not store this option, so it is ignored if the earlier plan lacks it.
     if before.table and after.table and before.table.text is None:
         after = replace(after, table=replace(after.table, text=None))
     return list(_diff_values(_plan_as_written(before), _plan_as_written(after), where=()))

@@ -20,12 +20,15 @@ from hypotest.spec.notes import Note
 Status = Literal["confirmatory", "exploratory", "retrospective"]
 
 GIVEN_CONTROL_NAME = ""
-"""The name under which a hypothesis's `given` is listed among its controls."""
+"""A hypothesis's precondition (`given`) is listed among its controls. It has no name, so it is listed under this."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RegisteredVerdict:
-    """The verdict that a hypothesis had before added seeds or repeated runs made it exploratory."""
+    """The verdict that a hypothesis got while it was still confirmatory.
+
+    The hypothesis has become exploratory since, because seeds were added or runs were repeated.
+    """
 
     verdict: Verdict
     n: int

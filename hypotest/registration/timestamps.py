@@ -110,7 +110,7 @@ class TimestampReply:
             TimestampReplyError: If the reply is for another message, or its signature is invalid.
         """
         if self._response.tst_info.message_imprint.message != hashlib.sha256(message).digest():
-            raise TimestampReplyError("it signs another hash than the plan's")
+            raise TimestampReplyError("it signs another hash, not that of the plan")
         with suppress(client.VerificationError):
             return client.VerifierBuilder(roots=list(roots)).build().verify_message(self._response, message)
         # The library's check failed. If the signature alone is valid, the authority is merely not a trusted one.

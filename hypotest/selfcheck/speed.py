@@ -29,7 +29,8 @@ BASELINE_PREFIX = "loop, "
 HYPOTEST_PREFIX = "hypotest, "
 """The keys that `benchmark_training` returns start with one of these two prefixes.
 
-The first marks the baseline's training loop, and the second marks training by hypotest's `lab` package.
+The first marks the baseline's training loop, and is followed by the number of `DataLoader` workers: "loop, 2 loaders".
+The second marks training by hypotest's `lab` package, and is followed by the numerical precision: "hypotest, full".
 """
 
 _SAME_CLASS_SWAP = Swap(swap="same_class", estimator="ema")
@@ -84,7 +85,7 @@ def build_swap_conditions(network: Network) -> dict[str, Condition]:
         "variance": replace(_SAME_CLASS_SWAP, only="variance"),
     }
     return {
-        "global": UnchangedCondition(),
+        "global": UnchangedCondition(),  # It keeps the running statistics from training, which cover all classes.
         **swaps,
         **{site: replace(_SAME_CLASS_SWAP, layers=(site,)) for site in network.norm_layer_names},
     }

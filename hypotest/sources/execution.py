@@ -160,6 +160,7 @@ class ExecutableSource(Source):
             raise
 
     def design_for_run(self, lock: Lock, run: RunEntry) -> Design:
+        # A run is judged by the latest version of the plan, except for a pilot, which is judged by its own draft.
         return self.planned_design(lock.version_for_judging(run))
 
     def compute_statuses(self, lock: Lock, run: RunEntry | None = None) -> Statuses:

@@ -131,7 +131,7 @@ def reject_credentials_in_code(names: Iterable[str], folder: Path) -> None:
         with suppress(OSError):
             content = path.read_bytes()
             if _may_attach(name, path, content, ignored):
-                require_no_credentials(decode_text(content), path, remedy, is_code=_requires_quoted_strings(name))
+                require_no_credentials(decode_text(content), path, remedy, is_code=_is_non_shell_code(name))
 
 
 def drop_files_with_credentials(code: AttachedCode) -> AttachedCode:
@@ -154,12 +154,16 @@ def _may_attach(name: str, path: Path, content: bytes, ignored: Container[Path])
 
 def _has_credential(content: bytes, name: str) -> bool:
     return len(content) <= MAX_SOURCE_BYTES and bool(
-        find_credentials(decode_text(content), is_code=_requires_quoted_strings(name))
+        find_credentials(decode_text(content), is_code=_is_non_shell_code(name))
     )
 
 
-def _requires_quoted_strings(name: str) -> bool:
-    """Return whether only quoted text in this file can be a credential. In a shell script, `TOKEN=abc` is one too."""
+def _is_non_shell_code(name: str) -> bool:
+    """Return whether the file is source code other than a shell script.
+
+    In such code, `token=abc` refers to a variable, so only quoted text can be a credential. In a shell script, the
+    unquoted `abc` can be one too.
+    """
     return not name.lower().endswith((".sh", ".bash", ".bat"))
 
 
@@ -262,6 +266,7 @@ def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -
 
 def _individual_hashes(lock: Lock, version: PlanVersion) -> dict[str, str]:
     """Return the locked hash of each source file that is hashed on its own, by file name."""
+    # These are the recorded inputs of all the commands and Python files that this version of the plan runs.
     inputs = lock.inputs_of(version.all_revisions)
     return {key.name: inputs[key].digest for key in sorted(inputs) if key.is_source_code}
 

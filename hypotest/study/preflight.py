@@ -79,7 +79,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
     awaits_first_check = (
         is_locked
         and workspace.lock.versions[-1].locked_without_data
-        and not any(run.kind == "run" for run in workspace.lock.runs)
+        and not any(run.kind == "run" for run in workspace.lock.runs)  # A pilot does not count.
     )
     if is_locked and not awaits_first_check:
         flaws = FlawIndex((*find_comparison_flaws(design), *prepared.flaws))
@@ -116,7 +116,9 @@ def statuses_if_locked(workspace: Workspace, prepared: PreparedPlan) -> Statuses
     """Return the hypotheses' statuses if the plan were locked now and its table, if it has one, were read."""
     is_locked = workspace.lock.versions and not workspace.changes_since_lock(prepared.version)
     lock = workspace.lock if is_locked else workspace.lock.with_unsaved_version(prepared.version)
-    return prepared.source.compute_statuses(lock, prepared.preview_run_entry(lock.versions[-1].hash))
+    # This is the lock entry that reading the table would add. It is None if there is no table to read.
+    run_entry = prepared.preview_run_entry(lock.versions[-1].hash)
+    return prepared.source.compute_statuses(lock, run_entry)
 
 
 def mark_seen_hypotheses(workspace: Workspace, prepared: ExecutablePlan) -> ExecutablePlan:

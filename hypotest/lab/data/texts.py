@@ -1,4 +1,6 @@
-"""Tokenise a table of texts: the examples, and alternative texts for them. `prompts` adds a language model's answers.
+"""Tokenise a table of texts, including any columns that hold other versions of each text.
+
+The module `prompts` builds on this one, and adds the answers that a language model should give.
 
 A "record" is one tokenised text, as a dict of arrays such as `input_ids`.
 """
@@ -107,7 +109,8 @@ class TextRecords(TensorRecords):
 
     def get_tokens(self, record_id: int) -> list[int]:
         """Return the token ids of one text."""
-        return list(map(int, self._rows[record_id][TOKENS_KEY]))
+        record = self._rows[record_id]  # The base class keeps the tokenised records in `_rows`.
+        return list(map(int, record[TOKENS_KEY]))
 
     def decode(self, tokens: Sequence[int]) -> str:
         """Return the text that token ids stand for, including any special tokens."""

@@ -42,11 +42,11 @@ def compute_class_offset(
         )
     recorded: list[torch.Tensor] = []
 
-    def record_normalised_input(site: str, inputs: torch.Tensor) -> None:
-        if site == layer:
+    def record_normalised_input(layer_name: str, inputs: torch.Tensor) -> None:
+        if layer_name == layer:
             channel_means = inputs.reshape(*inputs.shape[:2], -1).mean(2)  # The shape is (rows, channels).
-            centred = channel_means - network.get_statistic(site, "mean")
-            recorded.append(centred / (network.get_statistic(site, "variance") + network.eps(site)).sqrt())
+            centred = channel_means - network.get_statistic(layer_name, "mean")
+            recorded.append(centred / (network.get_statistic(layer_name, "variance") + network.eps(layer_name)).sqrt())
             raise _LayerReached
 
     def run_up_to_layer(pixels: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
@@ -73,4 +73,5 @@ def compute_class_offset(
         return means.square().mean().sqrt()
 
     value = class_means.square().mean().sqrt()
+    # "blocks" holds the jackknife's result, from which the analysis computes the standard error.
     return {"value": value, "blocks": jackknife(value, offset_without_block, blocks)}

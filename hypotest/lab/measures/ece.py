@@ -18,8 +18,9 @@ from hypotest.spec.measures.ece import Ece
 
 @get_scored_tokens.register
 def _get_scored_choices(measure: Ece, data: Dataset) -> ScoredTokens | None:
+    """Request the log-probability of each choice, if the data are multiple-choice prompts for a language model."""
     prompts = get_prompts(data)
-    return ScoredTokens("choices") if prompts and prompts.choices else None
+    return ScoredTokens(kind="choices") if prompts and prompts.choices else None
 
 
 @compute_measure.register
@@ -28,7 +29,8 @@ def _compute_ece(
 ) -> MeasureResult:
     split_view = intervened_model.view(measure.split)
     blocks = assign_blocks(split_view)
-    if get_scored_tokens(measure, intervened_model.data):
+    is_multiple_choice = get_scored_tokens(measure, intervened_model.data) is not None
+    if is_multiple_choice:
         log_probabilities, labels = score_choices(intervened_model, measure.split, on_progress)
         # An example with fewer choices is padded with minus infinity, which would be taken for a diverged network.
         outputs = log_probabilities.clamp(min=torch.finfo(log_probabilities.dtype).min)

@@ -63,12 +63,14 @@ class NetworkInspector(Inspector):
         models = sorted({name for cell in comparison.cells for name in (cell.model, *catalog.source_models(cell))})
         blocks = filter(None, (self.lookup.block_sums(cell, seeds) for cell in comparison.cells))
         trials = (self.lookup.values_or_nan(cell, seeds) for cell in comparison.cells)
-        # Each seed gets one row, which holds its trial values and each block of examples' contribution to their error.
+        # Each seed gets one row. It holds the seed's trial values, followed by the influence of each block of examples,
+        # which is that block's contribution to the sampling error of a trial's value.
         # Two seeds with equal means but different scores on the examples therefore have different rows.
         values = np.column_stack([*trials, *(cell_blocks.influences() for cell_blocks in blocks)])
         tolerance = FLOAT32_ROUND_OFF * np.abs(values).max()
         distinct_by_weights: dict[Hashable, list[int]] = defaultdict(list)
         for position, seed in enumerate(seeds):
+            # `seed_of_source` is `seed` itself, unless the model is a single checkpoint that serves every seed.
             weights = tuple(
                 self._model_records[name].weight_digests.get(catalog.seed_of_source(name, seed)) for name in models
             )
@@ -93,9 +95,8 @@ class NetworkInspector(Inspector):
 
     def no_op_step_flaws(self, comparison: Comparison, paired: ComparisonData) -> Iterator[Flaw]:
         """Yield a flaw if both sides of a comparison are equal because a user's function changed nothing."""
-        differences, *other_run_groups = (
-            paired.differences_by_run_group
-        )  # There are several groups only if runs are unpaired.
+        # There are several groups only if runs are unpaired.
+        differences, *other_run_groups = paired.differences_by_run_group
         if other_run_groups:
             return
         # A constant in the prediction, as in `a > b - 0.01`, is part of the differences and has to be removed.
@@ -110,7 +111,7 @@ class NetworkInspector(Inspector):
                     f'"{comparison.label}" are the same computation.',
                     "Check that the function changes something that the network uses. A transform must return its "
                     "result.",
-                    "idle_condition",
+                    accept_name="idle_condition",
                 )
 
     def remarks_on(self, claim: ResolvedHypothesis) -> HypothesisRemarks:
@@ -152,7 +153,8 @@ class NetworkInspector(Inspector):
             # Drift is the distance of a norm layer's statistics under the condition from its stored statistics.
             drifts_by_layer = self.lookup.detail_values(cell, LAYER_DRIFT_DETAIL, result.seeds)
         except MissingTrialsError:
-            if not any(step.changes == "network" for step in self._catalog.steps(cell)):
+            condition_modifies_network = any(step.changes == "network" for step in self._catalog.steps(cell))
+            if not condition_modifies_network:
                 raise
             return replace(
                 result,
@@ -193,8 +195,8 @@ class NetworkInspector(Inspector):
                     "therefore read the label from the condition itself, so a high score does not show that the "
                     "features still identify the class.",
                     "Compare the probe with this control, instead of with a condition that cannot leak the label.",
-                    "label_leak",
-                    tuple(cells),
+                    accept_name="label_leak",
+                    cells=tuple(cells),
                     only_inflates_scores=True,  # A leak can only raise the score.
                     # The leak inflates the control too, so a comparison that subtracts it is unbiased.
                     cells_with_same_bias=(control,),
@@ -249,7 +251,7 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
 
 
 def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iterator[Note]:
-    """Yield notes on label-dependent conditions, limited attacks, and seeds that share one checkpoint."""
+    """Yield notes on conditions that use the true label, on the limits of attacks, and on shared checkpoints."""
     yield from catalog.true_label_notes(claim.cells)
     yield from (note for cell in claim.cells for note in _attack_notes(cell, catalog))
     single_checkpoint_models = dict.fromkeys(

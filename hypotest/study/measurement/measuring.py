@@ -102,7 +102,8 @@ def measure(
         from hypotest.sources.networks.collector.in_memory.trials import InMemoryExperiment
 
         experiment = InMemoryExperiment(plan, objects, None if device is None else str(device))
-        # A single member of a sweep, which the caller has named, is no sweep.
+        # A cell is a tuple of three names: model, condition and measure. A name such as `each[0]` comes from a sweep.
+        # If the caller asked for that one member as `condition`, it gives a single result, so it is ignored here.
         names = {name for cell in experiment.design.cells for name in cell if name != condition}
         has_sweep = any(name != strip_sweep_label(name) for name in names)
         returns_frame = (
@@ -111,7 +112,8 @@ def measure(
             or isinstance(measure, list | tuple)
             or (condition is None and conditions is not None)
         )
-        # A frame invites a comparison, which must not rest on a single random draw unless the caller chose that draw.
+        # A data frame is likely to be passed to `compare`. A result that rests on a single random draw, such as one
+        # random choice of heads to ablate, therefore counts as a flaw, unless the caller has set `seed` explicitly.
         trials, notes = experiment.run(rejects_single_draw=returns_frame and seed is None)
     notes = reword_notes(notes)
     if not returns_frame:

@@ -27,7 +27,7 @@ class ReproductionPreview:
         commands: The command lines that will be started, with their options.
         functions: The Python functions that will be called, and the models that other libraries will load.
         files: The source files, data and checkpoints that will be used, and whether each was checked.
-        needs_consent: Whether any of this comes from the author, so that it is used only after a yes.
+        needs_consent: Whether any of this comes from the author, so that the reviewer must agree before it is used.
         notes: Remarks on what could not be checked, or differs from the author's environment.
     """
 
@@ -46,7 +46,7 @@ class ReproductionPreview:
 
 @dataclass(frozen=True, kw_only=True)
 class ReproducedTrial:
-    """A trial's value in the report and in the rerun. A value is None if that side lacks the trial."""
+    """A trial's value in the report and in the rerun. Each is None if the trial is missing there."""
 
     model: str
     condition: str
@@ -59,7 +59,7 @@ class ReproducedTrial:
 
 @dataclass(frozen=True, kw_only=True)
 class ReproducedComparison:
-    """A comparison's mean difference (left minus right) over the seeds that were rerun, on both sides."""
+    """A comparison's mean difference (left minus right) over the rerun seeds, in the report and in the rerun."""
 
     hypothesis: str
     label: str

@@ -69,7 +69,7 @@ def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: St
         inputs, raw_labels = _read_split(returned_splits[split], location, options, on_status, records)
         inputs_by_split.append(inputs)
         label_columns.append((location, raw_labels))
-    # All splits are read together, so that their classes get one numbering.
+    # The labels of all splits are converted in one call, so that a class gets the same number in every split.
     labels = get_target_type(options.targets).read(label_columns, notes)
     raw_splits = [
         RawSplit(location, inputs, split_labels)
@@ -88,6 +88,7 @@ def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: St
 def _get_splits_by_name(result: Any, name: str) -> dict[str, Any]:
     """Return the function's result as a dict from split names to data."""
     if isinstance(result, Mapping):
+        # `infer_split` gives the split that a key mentions, or an empty string if it mentions none or several.
         named = [(infer_split(str(key)), value) for key, value in result.items() if infer_split(str(key))]
         has_repeated_split = len(dict(named)) < len(named)
         if not named or has_repeated_split:
@@ -206,6 +207,7 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
                     _RETURN_HINT,
                     code="invalid_dataset_item",
                 )
+            # `compact` converts the label to a form that takes little memory, such as a number instead of a tensor.
             if isinstance(image, Mapping):
                 yield strip_padding({str(key): _to_numpy(image[key]) for key in image}), target_type.compact(label)
             else:

@@ -118,10 +118,10 @@ def hook_activation(site: ActivationSite, inner_module: nn.Module, transform: Ac
         """
         assert isinstance(layer, nn.MultiheadAttention)
         weight, bias = layer.out_proj.weight, layer.out_proj.bias
-        identity_weights = {"out.weight": torch.eye(len(weight), dtype=weight.dtype, device=weight.device)}
+        identity_weights = {"out_proj.weight": torch.eye(len(weight), dtype=weight.dtype, device=weight.device)}
         if bias is not None:
-            identity_weights["out.bias"] = bias * 0
-        with substitute_tensors({"out": layer.out_proj}, identity_weights):
+            identity_weights["out_proj.bias"] = bias * 0
+        with substitute_tensors({"out_proj": layer.out_proj}, identity_weights):
             output = forward(*args, **kwargs)
         return _transform_first_tensor(output, lambda heads: functional.linear(transform(heads), weight, bias), site)
 

@@ -195,7 +195,7 @@ class NormLayers:
         with substitute_tensors(self.layers, substitutes):
             with self.hook_inputs(perturb):
                 outputs_during_write = run_forward()
-            if tensors_differ(outputs_during_write, run_forward(), 1e-3):
+            if tensors_differ(outputs_during_write, run_forward(), tolerance=1e-3):
                 self.swap_obstacles.append(
                     SwapObstacle(
                         "the network reads a norm layer's running statistics before that layer runs, so they cannot be "
@@ -238,7 +238,9 @@ class NormLayers:
             )
         if norm_calls:
             is_standard = len(calls) == 1 and norm_calls[0].enclosing_call is calls[0] and _has_torch_forward(layer)
-            return NormLayerInfo(float(norm_calls[0].arguments.get("eps", 1e-5)), 1 if is_standard else None)
+            return NormLayerInfo(
+                float(norm_calls[0].arguments.get("eps", 1e-5)), channel_axis=1 if is_standard else None
+            )
         if not calls:
             return SwapObstacle(
                 "is never called, although its statistics are used, so hypotest cannot observe its input.",
@@ -313,6 +315,6 @@ def _acts_as_norm(call: LayerCall, axis: int) -> bool:
         )
         args = [shifted_inputs if value is inputs else value for value in call.args]
         kwargs = {key: shifted_inputs if value is inputs else value for key, value in call.kwargs.items()}
-        with substitute_tensors({"": layer}, {"running_mean": mean, "running_var": variance}):
+        with substitute_tensors({"norm": layer}, {"norm.running_mean": mean, "norm.running_var": variance}):
             outputs.append(layer.forward(*args, **kwargs))
-    return isinstance(outputs[0], torch.Tensor) and not tensors_differ(outputs[0], outputs[1], 1e-2)
+    return isinstance(outputs[0], torch.Tensor) and not tensors_differ(outputs[0], outputs[1], tolerance=1e-2)

@@ -205,7 +205,7 @@ class NetworkEvaluation:
         cells = [cell for cell in self.cells if size in list(self.scored_looks(cell).example_counts)[:-1]]
         return self._restricted_to(cells, dict.fromkeys(self.budget, size))
 
-    def as_far_as_stored(self) -> Self:
+    def up_to_last_stored_look(self) -> Self:
         """Return a copy in which each trial only has to reach the last look that is stored for it, or else the first.
 
         Without looks over examples, the evaluation itself is returned.

@@ -66,8 +66,9 @@ class Experiment:
         self._networks_finished_at_start = {
             (evaluation.model, evaluation.seed)
             for evaluation in self.evaluations
-            if evaluation.as_far_as_stored().is_finished
+            if evaluation.up_to_last_stored_look().is_finished
         }
+        # If each look scores more examples, this keeps the latest network in memory from one look to the next.
         self._look_cache = LookCache() if self._design.looks_count_examples else None
 
     def count_runs(self) -> RunCounts:
@@ -82,18 +83,21 @@ class Experiment:
     def stored_trials(self) -> dict[tuple[Cell, int], str]:
         """Return the finished trials, each with the hash of the plan's version under which it ran.
 
-        Under looks over examples, a trial counts from its first look.
+        If the plan has looks over examples, a trial counts as finished once the examples of its first look are scored.
         """
         finished = (
             (evaluation, cell)
-            for evaluation in map(NetworkEvaluation.as_far_as_stored, self.evaluations)
+            for evaluation in map(NetworkEvaluation.up_to_last_stored_look, self.evaluations)
             for cell in evaluation.cells
             if cell in evaluation.trials
         )
         return {(cell, evaluation.seed): evaluation.trials[cell].version_hash for evaluation, cell in finished}
 
     def remaining_cost(self, seed_budget: TrialBudget | None = None) -> int:
-        """Return the remaining work in forward passes of one image, for a budget or else for the current one."""
+        """Return the remaining work, in forward passes of one image.
+
+        `seed_budget` says how many seeds or examples each cell needs. By default, the design's current budget is used.
+        """
         if seed_budget:
             return self._cost_of(self._build_evaluations(dataclasses.replace(self._design, seed_budget=seed_budget)))
         return self._cost_of(self.evaluations)
@@ -151,8 +155,8 @@ class Experiment:
                 for evaluation in evaluations:
                     evaluation.run(version_hash, progress, self._look_cache)
             self.provenance.record_all_inputs(version_hash)
-            cells_with_blocks = inputs.design.cells_storing_blocks(is_pilot=self._version.kind == "draft")
-            return build_measurements(evaluations, inputs, cells_with_blocks, self._build_manifest(run_hash))
+            cells_with_block_sums = inputs.design.cells_storing_blocks(is_pilot=self._version.kind == "draft")
+            return build_measurements(evaluations, inputs, cells_with_block_sums, self._build_manifest(run_hash))
 
     def _collect_checkpoints(self, *, fail_faulty_runs: bool) -> None:
         """Validate the checkpoints that the user's commands have written, and add the valid ones to `inputs`.
@@ -309,7 +313,7 @@ class Experiment:
                 yield Flaw(
                     f'The "apply" function of model "{name}" did not change any weight.',
                     "Check that the function modifies the module that it receives, or returns the modified module.",
-                    accept_name="idle_condition",
+                    accept_name="idle_condition",  # A plan uses this name to accept any function that has no effect.
                     cells=tuple(cell for cell in self._design.cells if cell.model == name),
                 )
 

@@ -39,7 +39,7 @@ class NetworkReplay:
         self._workspace = workspace
         self._experiment = experiment
         # With looks over examples, a trial is stored in parts. Limit each evaluation to the parts that are stored.
-        self._evaluations = [evaluation.as_far_as_stored() for evaluation in experiment.evaluations]
+        self._evaluations = [evaluation.up_to_last_stored_look() for evaluation in experiment.evaluations]
         self._commands = commands
         # The changed inputs of each command and Python file, keyed by its revision.
         self._changes_by_revision = tracker.changes_by_revision

@@ -21,7 +21,7 @@ from hypotest.plan.schema import Plan
 from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.sources.tables.collector.layout import TableLayout, detect_layout
 from hypotest.sources.tables.collector.spelling import canonical_spellings
-from hypotest.sources.tables.collector.tasks import listed_member_names, name_models_by_task
+from hypotest.sources.tables.collector.tasks import model_names_for_listed_tasks, name_models_by_task
 from hypotest.sources.tables.collector.values import SelectedEntries
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
@@ -117,7 +117,7 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
 
 def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNames) -> TableLayout:
     """Return the layout with names in the plan's spelling. "original_spelling" keeps the table's own."""
-    method_task_names = listed_member_names(plan)  # A name `method[task]` for each task that the plan lists.
+    method_task_names = model_names_for_listed_tasks(plan)  # A name `method[task]` for each task that the plan lists.
     # A term without a `model.` prefix, such as `a` in `a < net.b`, may name either a condition or a model.
     plan_names = {
         "model": {*plan.table_models, *mentioned.models, *mentioned.terms_without_model, *method_task_names},

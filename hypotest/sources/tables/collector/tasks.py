@@ -1,7 +1,8 @@
 """Turn each method of a table with a `task` column into a family of models, one for each task.
 
 A *method* is a name in the table's model column. The rows of the method `ours` on the task `cifar10` belong to the
-model `ours[cifar10]`. This module also decides which tasks every method must have.
+model `ours[cifar10]`. The part in brackets is the name's *label*, so here `label_of` gives a model's task, and
+`strip_sweep_label` gives its method. This module also decides which tasks every method must have.
 """
 
 from collections.abc import Collection, Iterator
@@ -37,7 +38,8 @@ def name_models_by_task(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> pl.Data
         if family != method and normalize_text(family) in plan_methods:
             raise sheet.error_at_line(
                 rows.filter(model=method)[LINE_COLUMN][0],
-                f'the model "{method}" has a label in square brackets, but with "task" the label is the task.',
+                f'the model "{method}" has a label in square brackets, but when the option "task" is set, the '
+                "brackets are reserved for the name of the task.",
                 'Name the models without square brackets, as in model: "{method}_{size}".',
                 code="label_beside_task",
             )
@@ -49,8 +51,11 @@ def name_models_by_task(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> pl.Data
     )
 
 
-def listed_member_names(plan: Plan) -> set[str]:
-    """Return the model names that give the plan's spelling of the tasks under `table.tasks`."""
+def model_names_for_listed_tasks(plan: Plan) -> set[str]:
+    """Return the name `method[task]` for each of the plan's methods and each task that `table.tasks` lists.
+
+    If the plan names no method, the default name "model" is used.
+    """
     tasks = plan.table.tasks if plan.table else ()
     return {member_name(method, task) for method in _methods_in_plan(plan) or {"model"} for task in tasks}
 
