@@ -55,7 +55,7 @@ __all__ = [
     "Result",
     "RunError",
     "Slurm",
-    "TrialsOnly",
+    "TrialsOnly",  # Raised if the trials ran, but the libraries that analyse them are not installed.
     "Verdicts",
     "Verification",
     "__version__",

@@ -41,6 +41,7 @@ def build_unmeasured_result(comparison: Comparison, n: int) -> ComparisonResult:
         runs=()
         if comparison.task_rule == "sampled"
         else tuple(len(group.seeds) for group in comparison.independent_groups),
+        # A side is a weighted sum of cells plus a number. Without any weights, it is just that number.
         left=SideResult(label=comparison.left.label, constant=not comparison.left.weights),
         right=SideResult(label=comparison.right.label, constant=not comparison.right.weights),
     )
@@ -61,6 +62,7 @@ def build_comparison_result(
         )
         for side, values in ((comparison.left, data.left), (comparison.right, data.right))
     )
+    # The half-width of the confidence interval, without the skew allowance.
     half_width = float(HalfWidth(sample).at_level(0.025))  # 2.5% in each tail gives a 95% interval.
     # Effect sizes and the test against zero are the conventional ones, which use only the variance between
     # the differences themselves, and none that is added for the choice of examples.
@@ -95,6 +97,7 @@ def build_comparison_result(
 
 def _bias_to_report(comparison: Comparison, max_bias: Interval) -> float:
     """Return the bias that could favour the prediction, or if there is none, the one that could favour its negation."""
+    # How far the measure's bias on a finite test set may have lowered the estimate, and raised it.
     downward, upward = max_bias
     return (downward or upward) if comparison.relation == "<" else (upward or downward)
 
@@ -158,9 +161,14 @@ def _bayes_factors(sample: SampleSummary, t: FloatArray | float, prior_scale: fl
 
 def _one_sided_result(tested: OneSidedEvidence, sample: SampleSummary) -> OneSidedTestResult:
     side, boundary = tested.one_sided_test
-    forward, reverse = to_evidence_result(tested.predicted_side), to_evidence_result(tested.opposite_side)
-    t = _t_statistic(sample, boundary)
-    return OneSidedTestResult(side=side, boundary=boundary, t=t, forward=forward, reverse=reverse, exact=tested.exact)
+    return OneSidedTestResult(
+        side=side,
+        boundary=boundary,
+        t=_t_statistic(sample, boundary),
+        forward=to_evidence_result(tested.predicted_side),
+        reverse=to_evidence_result(tested.opposite_side),
+        exact=tested.exact,  # False if a sign-flip test sampled its sign assignments instead of enumerating them.
+    )
 
 
 def _uncertainty(data: ComparisonData) -> UncertaintyBreakdown | None:

@@ -52,8 +52,7 @@ def _name_other_allowance(judgement: Judgement) -> Note | None:
         return Note(
             "blocked_by_bias",
             "The result is too close to the threshold once the bias of the calibration error on a test set of "
-            "this size "
-            "is allowed for.",
+            "this size is allowed for.",
         )
     if judgement.rule.options.test == "sign":
         return Note("blocked_by_example_noise", "Too many of the wins are within the noise of the test examples.")
@@ -110,6 +109,7 @@ def _describe_plain_t_test(judgement: Judgement) -> Note:
     analysis = judgement.rule.options
     # The first component is the variation between seeds, or between examples if there is a single run.
     samples = {index: data.sample.without_example_variance for index, data in judgement.tested.data.items()}
+    # Test the hypothesis again, with these samples in place of its own and without the skew allowance.
     evidence = judgement.tested.evidence_with(samples, judgement.rule.assuming_normality())
     p_support, p_negation = float(evidence.support.p), float(evidence.negation.p)
     if p_support < analysis.alpha:
@@ -134,6 +134,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
     # `is_one_network` means that the comparison has a single seed, so nothing shows how seeds vary.
     multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
     analysis = judgement.rule.options
+    # `is_by_task` means that there is one difference for each task of a benchmark, instead of for each seed.
     is_by_task = any(data.is_by_task for data in data_by_index.values())
     if analysis.folds and not is_by_task:
         # Cross-validation folds share their data. The t test allows for that, so repeating them adds little power.
@@ -149,6 +150,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
             for index, sample in multi_seed_samples.items()
             if sample.n + sample.n_diverged < n
         }
+        # `decide_with` judges the hypothesis as if its comparisons had these samples.
         return judgement.decide_with(extrapolated).verdict if extrapolated else "inconclusive"
 
     noun = "seeds" if analysis.paired else "runs per side"
@@ -180,9 +182,12 @@ def _extrapolate(sample: SampleSummary, n: int, analysis: AnalysisOptions) -> Sa
     seed_component, *other_components = sample.components
     factor = n / (sample.n + sample.n_diverged)
     scaled = _scale_component(seed_component, factor)
-    # Only a benchmark under `tasks: fixed` has this component. It is the seeds' variance if the tasks are correlated.
+    # Only a benchmark under `tasks: fixed` has this component. It is the variance of each seed's total over all tasks,
+    # which would replace `seed_component` if the results of one seed on different tasks were correlated.
     correlated = sample.component_if_correlated
-    if correlated:  # Under `tasks: fixed`, the skew allowance does not shrink as the groups of runs grow.
+    if correlated:
+        # `runs_per_group` sets a lower limit on the skew allowance. Under `tasks: fixed` it is a constant, whatever the
+        # number of seeds, so its scaling is undone.
         scaled = scaled._replace(runs_per_group=seed_component.runs_per_group)
     extrapolated = dataclasses.replace(
         sample,

@@ -45,8 +45,9 @@ class WorkEstimate:
         images: The remaining work, in forward passes of one example. Training and adversarial attacks count as several
             passes per example. None while an input file is missing.
         images_at_first_look: Under looks over examples, the part of that work which the first look takes.
-        expected_images: Under such looks, the work if each hypothesis stops at its median look and each control at the
-            first. None unless every hypothesis has a power estimate.
+        expected_images: Under looks over examples, the work that the study will typically take. This assumes that each
+            hypothesis stops at the median of the looks at which it stopped in the power analysis, and that each control
+            stops at the first look. None unless every hypothesis has a power estimate.
     """
 
     trials: int
@@ -109,7 +110,10 @@ class PreparedPlan(ABC):
         """
 
     def remaining_work(self, seed_budget: TrialBudget) -> int:
-        """Return the work that `collect_trials` still has to do for this budget, in a unit of the source's choice."""
+        """Return the work that `collect_trials` still has to do for the next look, in a unit of the source's choice.
+
+        `seed_budget` says how many seeds or examples each cell needs for that look.
+        """
         return 0
 
     @abstractmethod

@@ -76,6 +76,7 @@ def _apply_adaptation(
 
     def score_outputs(split: str, scorers: Mapping[Hashable, Scorer]) -> dict[Hashable, torch.Tensor]:
         scored_view = select_split(intervened_model.data, split)
+        # For each example of the stream, its position in the scored split, or `len(scored_view)` if it is not in it.
         positions = scored_view.get_positions_by_id()
         scores: dict[Hashable, torch.Tensor] = {}
 
@@ -124,7 +125,10 @@ def _adapt(
     context: StepContext,
     on_outputs: Callable[[torch.Tensor, torch.Tensor], None],
 ) -> None:
-    """Pass the batches through a fresh, adapting copy of the network, and call `on_outputs(index, logits)` on each."""
+    """Pass the batches through a fresh, adapting copy of the network, and call `on_outputs(index, logits)` on each.
+
+    A batch is given as a tensor `index`, which holds the positions of its examples in `split_view`.
+    """
     network = intervened_model.network.copy()
     # Ablations need the tensor layout at their sites. Finding and caching it takes a forward pass, which must
     # happen before the network starts to adapt.
@@ -153,7 +157,7 @@ def _build_builtin_classifier(step: AdaptationStep, network: Network) -> Adaptiv
     """Set the network up to use batch statistics and, if the step has a learning rate, TENT."""
     assert isinstance(step, Adapt)
     if network.norm_layer_names or step.adapt == "batch":
-        network.require_swappable()
+        network.require_swappable()  # Raises unless all of the running statistics can be replaced.
         layers = find_norm_layers(network.module).values()
         if not layers or not all(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in layers):
             raise InputError(
@@ -205,6 +209,7 @@ def _build_custom_classifier(step: CustomAdapt, network: Network, context: StepC
 
     def classify(pixels: torch.Tensor) -> torch.Tensor:
         with report_user_errors(step.adapt):
+            # `logits_via` calls its first argument in place of the network's module, and extracts the logits.
             return network.logits_via(network.module if returned is None else returned, pixels)
 
     return classify
@@ -220,6 +225,8 @@ def _dry_run_adaptation(
     return intervened_model
 
 
+# This asks whether a step makes one random draw that affects all test examples at once, unlike independent noise for
+# each image. The order of the stream is such a draw, if the outputs depend on it.
 @randomness_affects_whole_test_set.register
 def _adaptation_has_shared_randomness(
     step: CustomAdapt, intervened_model: IntervenedModel, context: StepContext
@@ -249,6 +256,7 @@ def _validate_adaptation(step: AdaptationStep, model_context: ModelContext, usag
             "Move the adaptation to the end of the list of steps.",
             code="step_after_adaptation",
         )
+    # A step's `changes` says what it modifies. A swap changes "statistics", and a temperature changes "outputs".
     if any(
         earlier_step.changes in ("statistics", "outputs") or isinstance(earlier_step, AdaptationStep)
         for earlier_step in usage.earlier_steps

@@ -29,11 +29,14 @@ def read_choices(
         InputError: If a row has no list of choices, or its label does not identify one of them.
     """
     labels = [entry_to_text(entry) for entry in texts.get_column(label_column)]
+    # A list in the plan names columns if the table has them all, unless the labels show that it lists the answers.
+    all_are_columns = set(option) <= set(texts.columns)
+    contains_all_labels = {label.strip() for label in labels} <= set(option)
     if isinstance(option, str):
         source = f'those in the column "{option}"'
         entries = texts.get_column(option)
         choices = [_parse_list(entry, option, texts.get_location(row)) for row, entry in enumerate(entries)]
-    elif set(option) <= set(texts.columns) and not {label.strip() for label in labels} <= set(option):
+    elif all_are_columns and not contains_all_labels:
         source = f"those in the columns {_quote(option)}"
         rows = zip(*map(texts.get_column, option), strict=True)
         # A row with fewer choices leaves some of the columns empty.
@@ -42,12 +45,13 @@ def read_choices(
         source = _quote(option)
         choices = [list(option)] * len(labels)
 
+    # Each row's correct choice if the label is its text, and if the label is its position. "" means no match.
     by_text = list(map(_find_by_text, labels, choices))
     by_position = list(map(_find_by_position, labels, choices))
     if all(by_text) and all(by_position) and by_text != by_position:
         raise InputError(
             f'the numbers in the column "{label_column}" could be the correct choices themselves, or their positions.',
-            'Write each label exactly as its choice is written, including the space before it, as in " 2".',
+            'Write each label exactly as its choice is written, including any leading space, as in " 2".',
             code="ambiguous_choice_labels",
         )
     if all(by_text):
@@ -55,7 +59,9 @@ def read_choices(
     if all(by_position):
         text = f"The choices are {source}, and the label is the position of the correct one, counted from 0."
         return choices, by_position, Note("answers_among_choices", text)
-    row = max(by_text, by_position, key=lambda answers: sum(map(bool, answers))).index("")
+    # Of the two ways to read the labels, take the one that fits more rows, and report the first row that it fails on.
+    best_fitting_answers = max(by_text, by_position, key=lambda answers: sum(map(bool, answers)))
+    row = best_fitting_answers.index("")
     raise InputError(
         f'{texts.get_location(row)}: the label "{labels[row]}" is not one of the choices, which are '
         f"{_quote(choices[row])}.",

@@ -226,6 +226,7 @@ def _describe_changes(summary: _HeaderSummary, shape: tuple[int, ...], options: 
     if is_resized:
         opening = "The images" if options.size else f"The images have {len(summary.sizes):,} different sizes. They"
         text = f"{opening} were {describe_resizing(size, options)}."
+        # A `GuessedSizeNote` says that hypotest chose the size, because the plan sets none.
         notes.append(Note("images_resized", text) if options.size else GuessedSizeNote("image_size_guessed", text))
     changes = [
         (
@@ -254,12 +255,12 @@ def _decode_image(
         if get_orientation(image) > 1:
             image = ImageOps.exif_transpose(image) or image
         if _has_high_bit_depth(image):
-            levels = np.asarray(image, dtype=np.float32) / np.float32(1 if image.mode == "F" else 65535)
-            if not 0 <= levels.min() <= levels.max() <= 1:
+            intensities = np.asarray(image, dtype=np.float32) / np.float32(1 if image.mode == "F" else 65535)
+            if not 0 <= intensities.min() <= intensities.max() <= 1:
                 raise ValueError(
                     "it has 32-bit pixels outside the supported range (0 to 1 for floats, 0 to 65535 for integers)"
                 )
-            image = Image.fromarray(levels)
+            image = Image.fromarray(intensities)
         elif _is_grey(image):
             image = image.convert("L")
         else:

@@ -36,6 +36,7 @@ def _compute_drift(
     return {
         "value": value,
         "layers": layer_drifts,
+        # Block sums that are constructed to give the jackknife's standard error when they are analysed.
         "blocks": jackknife(value, lambda block: leave_one_out[block], blocks),
     }
 
@@ -51,7 +52,8 @@ def sum_squared_drifts(intervened_model: IntervenedModel, split: str) -> torch.T
     substitutions = intervened_model.substitutions  # One for each swap in the condition.
     squared_sums = torch.zeros(DEFAULT_BLOCK_COUNT, len(network.norm_layer_names), dtype=torch.float64)
     blocks = assign_blocks(split_view)
-    # Each group holds the positions of the images that get the same statistics.
+    # A substitution has several rows of statistics, such as one for each class, and `assigned_rows` says which row each
+    # image gets. Each group holds the positions of the images that get the same statistics.
     for group, swapped_statistics in group_by_statistics(
         network, split_view, substitutions, assigned_rows(split_view, substitutions)
     ):

@@ -116,7 +116,8 @@ def run_ablations(
         return batch_results
 
     results: list[dict[Hashable, torch.Tensor]] = [{} for _ in requests]
-    # Examples can share a batch only if they get the same normalisation statistics.
+    # Examples can share a batch only if they get the same normalisation statistics. A substitution has several rows of
+    # statistics, such as one for each class, and `assigned_rows` says which row each example gets.
     batch_groups = group_by_statistics(network, split_view, substitutions, assigned_rows(split_view, substitutions))
     for group_number, (group, swapped_statistics) in enumerate(batch_groups):
         if can_skip and group_number == 0:
@@ -128,6 +129,7 @@ def run_ablations(
         ):
             for result, batch_result in zip(results, batch_results, strict=True):
                 for key, scores in batch_result.items():
+                    # `write_rows` allocates a row for every example at its first call, and fills in this batch's rows.
                     result[key] = write_rows(result.get(key), len(split_view), index, scores)
             on_progress(len(index) * len(requests))
     return results
@@ -153,7 +155,10 @@ def _record_outputs(run_pass: Callable[[], torch.Tensor], layer_sets: Iterable[S
 
 
 def _select_layers(recorded: RecordedOutputs, layers: Sequence[nn.Module]) -> RecordedOutputs:
-    """Return the recorded outputs of the given layers, or raise `FastPathError` if one of them was not recorded."""
+    """Return the recorded outputs of the given layers, or raise `FastPathError` if one of them was not recorded.
+
+    That error tells the caller to fall back to a pass that skips no layers.
+    """
     if not all(layer in recorded for layer in layers):
         raise FastPathError
     return {layer: recorded[layer] for layer in layers}

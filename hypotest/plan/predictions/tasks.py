@@ -23,7 +23,10 @@ from hypotest.spec.formatting import format_count, format_list
 def split_by_task(
     comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog, quote: SourceExcerpt
 ) -> Comparison:
-    """Return a comparison over tasks with its run groups and seeds filled in. `quote` locates it for error messages."""
+    """Return a comparison over tasks with its run groups and seeds filled in.
+
+    `quote` is the excerpt of the prediction that error messages show.
+    """
     _check_same_tasks(comparison, quote)
     _check_statistics(comparison, analysis, quote)
     if analysis.tasks == "fixed" and len(comparison.tasks) < MIN_FIXED_TASKS:
@@ -71,7 +74,7 @@ def check_testable_over_tasks(comparison: Comparison, analysis: AnalysisOptions,
         if (
             average.statistic != "mean"
             and analysis.examples == "sampled"
-            and any(map(catalog.has_blocks, average.cells))
+            and any(map(catalog.has_blocks, average.cells))  # The trials have results for blocks of examples.
         ):
             raise InputError(
                 f'uses {average.statistic}() under "tasks: fixed", which cannot allow for the choice of test examples.',
@@ -91,7 +94,8 @@ def _run_groups_of_task(
         cell: weight for cell, weight in comparison.difference.weights.items() if comparison.task_of[cell] == task
     }
     if analysis.paired:
-        # Cells with the same key form one group. A derived model belongs to the group of its origin.
+        # Cells with the same key form one group. A derived model belongs to the group of its origin, which is the
+        # last of its chain of base models.
         keys: dict[Cell, Hashable] = {cell: catalog.model_and_bases(cell.model)[-1] for cell in weights}
     else:
         keys = catalog.run_group_keys(weights)
@@ -114,6 +118,7 @@ def _run_groups_of_task(
 
 def _check_same_tasks(comparison: Comparison, quote: SourceExcerpt) -> None:
     """Check that every term of the comparison is part of an average, and that all averages cover the same tasks."""
+    # An argument is what stands in the brackets, such as `ours` in `mean(ours)`. It maps each task to its cells.
     arguments = [argument for average in comparison.task_averages for argument in average.arguments]
     for argument in arguments:
         unshared = sorted(argument.keys() ^ set(comparison.tasks))

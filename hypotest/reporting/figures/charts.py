@@ -26,6 +26,7 @@ from hypotest.spec.formatting import format_number
 from hypotest.stats.differences import Interval
 
 # The colour, marker and dash pattern of each line. All three differ, so that lines can be told apart in greyscale.
+# The report's colours are ACCENT (dark blue), INK (near-black), MUTED (grey) and SHADE (pale blue).
 LINE_STYLES = (
     (ACCENT, "o", "-"),
     ("#c2571a", "s", "--"),
@@ -83,7 +84,7 @@ def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, y_axis: YAxisSett
             axes.set_xscale("log")
             axes.xaxis.set_minor_locator(NullLocator())
             x_label += ", on a logarithmic axis"
-        _draw_lines(axes, lines, joined=True)
+        _draw_lines(axes, lines, connect_points=True)
         ticks = xs[:: math.ceil(len(xs) / 12)]
         axes.set_xticks(ticks, [format_number(x, 4) for x in ticks])
         return _finish_chart(axes, lines, x_label, y_axis)
@@ -99,7 +100,7 @@ def draw_layer_chart(
     """
     with report_style():
         axes = _create_categorical_axes(layers)
-        _draw_lines(axes, lines, joined=not bars, bars=bars)
+        _draw_lines(axes, lines, connect_points=not bars, bars=bars)
         return _finish_chart(axes, lines, f"{part}, from input to output" if part == "norm layer" else part, y_axis)
 
 
@@ -107,7 +108,7 @@ def draw_class_chart(lines: Sequence[ChartLine], classes: Sequence[str], y_axis:
     """Plot terms by class. Each point's `x` is an index into `classes`."""
     with report_style():
         axes = _create_categorical_axes(classes)
-        _draw_lines(axes, lines, joined=False)
+        _draw_lines(axes, lines, connect_points=False)
         return _finish_chart(axes, lines, "class", y_axis)
 
 
@@ -118,7 +119,7 @@ def draw_model_chart(lines: Sequence[ChartLine], models: Sequence[str], y_axis: 
         for x in range(len(models)):
             means = [point.mean for line in lines for point in line.points if point.x == x]
             axes.fill_between([x - 0.42, x + 0.42], min(means), max(means), color=SHADE, linewidth=0)
-        _draw_lines(axes, lines, joined=False)
+        _draw_lines(axes, lines, connect_points=False)
         return _finish_chart(axes, lines, "model", y_axis)
 
 
@@ -128,20 +129,22 @@ def draw_stacked_chart(
     """Plot the parts of a sum as stacked bars by model, with negative parts below zero and a marker for `total`."""
     with report_style():
         axes = _create_categorical_axes(models)
-        bars = []
+        bar_legend_entries = []
         above, below = np.zeros(len(models)), np.zeros(len(models))
         for line, (colour, _, _), hatch in zip(lines, LINE_STYLES, _HATCHES, strict=False):
             means = np.array([point.mean for point in line.points])
             start = np.where(means < 0, below, above)
             bar_style = {"facecolor": (colour, 0.35), "edgecolor": colour, "hatch": hatch, "linewidth": 0.4}
             container = axes.bar(range(len(models)), means, width=0.6, bottom=start, **bar_style)  # type: ignore[arg-type]
-            bars.append((container, line.name))
+            bar_legend_entries.append((container, line.name))
             above, below = above + means.clip(min=0), below + means.clip(max=0)
         xs, means = np.array([(point.x, point.mean) for point in total.points]).T
         low, high = np.array([point.ci or (point.mean, point.mean) for point in total.points]).T
         axes.vlines(xs, low, high, color=INK, linewidth=0.8)
         axes.plot(xs, means, color=INK, marker="D", linestyle="none", markersize=3)
-        return _finish_chart(axes, [total], "model", y_axis, bars=bars, extra_values=[*above, *below])
+        return _finish_chart(
+            axes, [total], "model", y_axis, bar_legend_entries=bar_legend_entries, extra_values=[*above, *below]
+        )
 
 
 def draw_reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) -> str:
@@ -177,23 +180,26 @@ def _create_axes(height: float) -> Axes:
     return Figure(figsize=(TEXT_WIDTH, height), layout="constrained").add_subplot()
 
 
-def _draw_lines(axes: Axes, lines: Sequence[ChartLine], *, joined: bool, bars: bool = False) -> None:
-    """Draw each series as a line with a confidence band if `joined`, or else as markers side by side."""
+def _draw_lines(axes: Axes, lines: Sequence[ChartLine], *, connect_points: bool, bars: bool = False) -> None:
+    """Draw each series as a line with a confidence band if `connect_points`, or else as markers side by side.
+
+    If `bars` is true, each marker also gets a bar.
+    """
     slot_width = 0.75 / len(lines)
     for position, (line, (colour, marker, dashes)) in enumerate(zip(lines, LINE_STYLES, strict=False)):
         points = sorted(line.points)
-        offset = 0 if joined else (position - (len(lines) - 1) / 2) * slot_width
+        offset = 0 if connect_points else (position - (len(lines) - 1) / 2) * slot_width
         xs = np.array([point.x for point in points]) + offset
         means = [point.mean for point in points]
         low, high = np.array([point.ci or (point.mean, point.mean) for point in points]).T
         crowded = len(points) * len(lines) > 120
-        if joined:
+        if connect_points:
             axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
         elif bars:
             axes.bar(xs, means, slot_width, color=colour, alpha=0.3, linewidth=0)
-        if not joined:
+        if not connect_points:
             axes.vlines(xs, low, high, color=colour, linewidth=0.3 if crowded else 0.8)
-        style = dashes if joined else "none"
+        style = dashes if connect_points else "none"
         axes.plot(
             xs, means, color=colour, marker=marker, linestyle=style, linewidth=0.9, markersize=1.5 if crowded else 3
         )
@@ -216,12 +222,13 @@ def _finish_chart(
     lines: Sequence[ChartLine],
     x_label: str,
     y_axis: YAxisSettings,
-    bars: Sequence[tuple[Any, str]] = (),
+    bar_legend_entries: Sequence[tuple[Any, str]] = (),
     extra_values: Sequence[float] = (),
 ) -> str:
     """Add the reference lines, legend, y axis and labels, and return the chart as SVG.
 
-    `bars` holds extra legend entries, and `extra_values` holds further values that the y axis must cover.
+    `bar_legend_entries` holds a matplotlib handle and a name for each series of bars. `extra_values` holds further
+    values that the y axis must cover.
     """
     low, high = y_axis.value_range or (-math.inf, math.inf)
     own_values = [end for line in lines for point in line.points for end in point.ci or (point.mean,)]
@@ -233,9 +240,10 @@ def _finish_chart(
         axes.axhline(y, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
     # Only as many reference lines were drawn as there are dash patterns. The others are left out of the legend.
     full_names = [*(line.name for line in lines), *(name for name, _ in y_axis.references)][: len(axes.lines)]
-    handles = [*(bar for bar, _ in bars), *axes.lines]
-    full_names = [*(name for _, name in bars), *full_names]
+    handles = [*(bar for bar, _ in bar_legend_entries), *axes.lines]
+    full_names = [*(name for _, name in bar_legend_entries), *full_names]
     names = [name if len(name) <= 60 else f"{name[:59]}…" for name in full_names]
+    # About 100 characters fit across the legend, and each entry's symbol and spacing take about 8.
     columns = max(1, 100 // (max(map(len, names)) + 8))
     axes.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False)
     if scale.low < 0 < scale.high:

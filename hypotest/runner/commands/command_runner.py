@@ -57,7 +57,7 @@ class CommandRunner:
                 output_path=output,
                 folder=Path(tracker.project.plan_folder),
                 revision=version.command_revisions[model],
-                declared=tracker.declared_inputs(model, seed),
+                declared=tracker.declared_inputs(model, seed),  # The inputs that the plan lists or excludes.
                 # Only a command that was locked before format 3 has a recipe in the older form.
                 legacy_recipe=workspace.lock.migration.recipes.get(version.command_revisions[model]),
             )
@@ -299,6 +299,7 @@ class CommandRunner:
                         "Have the command write its results under {out}, which is a separate folder for each run. "
                         "Or run them one at a time on this machine, without --workers and --executor slurm."
                     )
+                    # `at` sets the key path, so that the error points to this model's line in the plan.
                     raise InputError(problem, remedy, code="runs_share_output_file").at(
                         "models", strip_sweep_label(job.model)
                     )

@@ -34,11 +34,10 @@ UNTRACED = "untraced"  # Some files may have been opened without being reported.
 FOLDER, SPECIAL = "folder", "special"
 """What `file_signature` returns for a folder, and for anything else that is not a regular file, such as a pipe."""
 
-# The environment variables that tell a command's processes where to log all events, where to log write events a second
-# time (see `EventLog`), and whether their system calls are being traced.
-LOG_VARIABLE = "HYPOTEST_EVENT_LOG"
-WRITE_LOG_VARIABLE = "HYPOTEST_WRITE_LOG"
-TRACED_VARIABLE = "HYPOTEST_TRACED"
+# The environment variables that hypotest sets for a command's processes.
+LOG_VARIABLE = "HYPOTEST_EVENT_LOG"  # The file in which all events are logged.
+WRITE_LOG_VARIABLE = "HYPOTEST_WRITE_LOG"  # A file that gets a copy of each write event, for concurrent runs to see.
+TRACED_VARIABLE = "HYPOTEST_TRACED"  # Set if their system calls are being traced.
 
 _SYSTEM_PREFIXES = ("/proc/", "/sys/", "/lib/", "/lib64/", "/usr/lib/", "/etc/")
 _PROGRAM_START_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")

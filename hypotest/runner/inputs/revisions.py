@@ -120,6 +120,7 @@ class RevisionChooser:
             earlier_files = self._find_earlier_files(path_in_plan)
             locked_file = self._find_locked_file(path_in_plan)
             reused_file: CodeFile | None  # The file's entry in the lock whose hash is kept, if any.
+            # `full_revision` is the hash together with its suffix, such as "HASH+1".
             if locked_file and (self._keep_runs or not self._detector.find_changes(locked_file.full_revision)):
                 reused_file = locked_file
             else:
@@ -127,6 +128,7 @@ class RevisionChooser:
             if reused_file:
                 digest = reused_file.digest
             else:
+                # `fingerprints` is the cache of file hashes.
                 digest = str(self._state.fingerprints.digest(str(path.resolve())))
                 # Identical files in two folders may import different modules, so their hashes must differ.
                 if digest in (file.digest for file in code_files):

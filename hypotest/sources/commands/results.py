@@ -27,6 +27,8 @@ from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.tables import TableMeasure
 from hypotest.trials.measurements import format_trial_name
 
+# Added to an error about a wrong column or file name if the runs wrote only one column or file. The author then cannot
+# pick the most favourable of several results.
 _STAYS_CONFIRMATORY = "There is nothing else to choose from, so this correction keeps the hypotheses confirmatory."
 
 
@@ -51,8 +53,8 @@ def add_runs_kept_hint_to_errors() -> Iterator[None]:
 class ResultReader:
     """Reads the results of finished runs, and reports columns and files that the plan misnames."""
 
-    def __init__(self, space: Workspace, design: Design, commands: CommandRunner) -> None:
-        self._space = space
+    def __init__(self, workspace: Workspace, design: Design, commands: CommandRunner) -> None:
+        self._workspace = workspace
         self._design = design
         self._commands = commands
         self.name_corrections: dict[tuple[Literal["column", "file"], str], str] = {}
@@ -88,6 +90,7 @@ class ResultReader:
 
     def read_values(self, job: Job) -> dict[str, str]:
         """Return every value that the plan takes from a finished run, including per-example scores, by name."""
+        # `select_entries` returns the values that the plan needs, and those of the same cells for unplanned seeds.
         selections = (table.select_entries(self._design) for table in self._read_tables([job]))
         planned_values = [planned for planned, _of_other_seeds in selections]
         scores = parse_scores(planned_values, self._design.plan).rows
@@ -101,7 +104,7 @@ class ResultReader:
         # A sheet's `table_measures` are the measures that it holds, whereas a plan's are the ones that it declares.
         columns = sorted({name for table in tables for name in table.table_measures})
         for measure in dict.fromkeys(measures):
-            column, *_conversion = measure_column_key(measure, self._design.plan)
+            column, *_parsing_options = measure_column_key(measure, self._design.plan)
             if column in columns:
                 continue
             options = self._design.plan.table_measures.get(measure, TableMeasure())
@@ -165,7 +168,9 @@ class ResultReader:
                 # Captures are the values that a path's placeholders matched. The run supplies the model and the seed.
                 captures = file.captures | {"model": job.model, "seed": str(job.seed)}
                 labelled_file = FileMatch(file.path, f"{file.relative_path} ({job})", captures)
-                files_by_layout[table_rows_key(table), table.decimal].append((job, labelled_file))
+                # The layout is the choice of rows and the roles of the columns, together with the decimal separator.
+                layout = (table_rows_key(table), table.decimal)
+                files_by_layout[layout].append((job, labelled_file))
         return list(files_by_layout.values())
 
     def _read_group(self, files: list[tuple[Job, FileMatch]], files_read: list[FileMatch]) -> LabelledSheet:
@@ -200,6 +205,6 @@ class ResultReader:
                     raise next(iter(errors.values()))
                 for job, error in errors.items():
                     self._commands.reject(job, "wrote a damaged result")
-                    self._space.report_progress("Reading the results", str(error))
+                    self._workspace.report_progress("Reading the results", str(error))
                 sheet = read_sheet(path_for_messages, intact_files, read_options, all_files=files_read)
             return label_rows(sheet, table_plan)

@@ -53,7 +53,9 @@ def define_network_names(context: ReportContext, cells: Sequence[Cell]) -> NameD
             if name != plan.models[name].architecture:
                 measures_and_models[name] = _define_model(name, models[:position], plan)
     target_types = [model.data.targets for model in plan.models.values()]
+    # Some phrases, such as "of each class", hold only for classification. Adjust them for regression and segmentation.
     conditions = {name: reword_for_targets(target_types, text) for name, text in conditions.items()}
+    # `compared` holds the conditions that the hypotheses compare. If space is short, `others` moves to the next page.
     return NameDefinitions(
         compared={name: replace_image_noun(noun, text) for name, text in conditions.items()},
         others={name: replace_image_noun(noun, text) for name, text in measures_and_models.items()},
@@ -71,7 +73,7 @@ def describe_measure(name: str, cells: Iterable[Cell], plan: Plan, records: Mapp
     groups = list(group_by(descriptions, lambda model: repr(descriptions[model])))
     if len(groups) == 1:
         return descriptions[groups[0][0]]
-    return [[f"For {format_list(models, 3)}: ", descriptions[models[0]], " "] for models in groups]
+    return [[f"For {format_list(models, max_items=3)}: ", descriptions[models[0]], " "] for models in groups]
 
 
 def _first_members(names: Iterable[str]) -> list[str]:

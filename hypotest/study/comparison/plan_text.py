@@ -29,6 +29,7 @@ def reject_unknown_options(options: Mapping[str, Any]) -> None:
 
 def write_plan_text(path: str, predictions: Sequence[str], options: Mapping[str, Any]) -> str:
     """Return the YAML of a plan that reads the table at `path`, and has one hypothesis for each prediction."""
+    # Sort the options by the part of the plan in which they are written. The part "plan" is its top level.
     parts: dict[str, dict[str, Any]] = {part: {} for part in ("plan", "table", "measure", "analysis", "hypothesis")}
     for name, value in options.items():
         option = get_compare_options()[name]
@@ -55,6 +56,7 @@ def write_plan_text(path: str, predictions: Sequence[str], options: Mapping[str,
 
 def _name_measure(measure: Mapping[str, Any]) -> str:
     """Name a measure after its column, without any placeholders, or else after its metric."""
+    # The key "measure" names a metric, such as f1.
     if "column" not in measure and "measure" not in measure:
         raise InputError(
             f'"{next(iter(measure))}" applies to a measure, but none is named.',
@@ -63,6 +65,7 @@ def _name_measure(measure: Mapping[str, Any]) -> str:
         )
     without_placeholders = re.sub(r"\{[^{}]*\}[._/ -]?", "", str(measure.get("column") or measure["measure"]))
     name = _to_entry_name(without_placeholders) or "value"
+    # `REDUCTIONS` are the functions "sum" and "mean" of predictions, so a measure must not have their names.
     return f"{name}_value" if name in REDUCTIONS else name
 
 

@@ -58,7 +58,11 @@ class ProjectFiles:
         return hashlib.sha256(repr((self.attached, self.locked_digests, sorted(unlocked))).encode()).hexdigest()
 
     def nested_plan_folder(self, top: Path, original: Path | None) -> Path:
-        """Return a folder for the plan that is deep enough under `top` for every name to stay within `top`."""
+        """Return a folder for the plan that is deep enough under `top` for every name to stay within `top`.
+
+        For example, "../../data.csv" needs a depth of two. The folders are named after the last parts of `original`,
+        which is the plan's folder in the author's project. Any further ones are called "plan".
+        """
         depth = max((PurePosixPath(name).parts.count("..") for name in (*self.attached, *self.copied)), default=0)
         original_parts = original.parts[1:] if original else ()
         parts = [*["plan"] * depth, *original_parts]
@@ -150,7 +154,7 @@ class _FileFinder:
                 # A "location" is an environment variable that holds a path.
                 self._check_variable(key, locked.digest)
         for _, function, _ in iter_plan_functions(version.plan):
-            self._add_unlocked(parse_function_reference(function).file, "not in the lock")
+            self._add_without_hash_check(parse_function_reference(function).file, "not in the lock")
         if version.plan.models:
             self._add_data_and_checkpoints()
         # A plan has revisions only if it runs commands or Python files of the author.
@@ -162,11 +166,11 @@ class _FileFinder:
     def _add_attachments(self) -> None:
         """Add the attached source files, which `verify` has checked. Only relative paths are ever written."""
         code = self._report.code
-        for file in code.listed:
+        for file in code.listed:  # Every locked source file, whether or not it is attached.
             name = _relative_name(file.path)
             if file.attachment and name and name.lower().endswith(SOURCE_SUFFIXES) and name not in self.files.attached:
                 self.files.attached[name] = code.files[file.attachment]
-                self._list(name, f"attached as {file.attachment}, matches the lock")
+                self._add_to_listing(name, f"attached as {file.attachment}, matches the lock")
 
     def _add_locked_file(self, key: InputKey, locked_digest: str) -> None:
         path = self._locate(key.name)
@@ -184,9 +188,9 @@ class _FileFinder:
             assert path
             self.files.locked_digests[name or key.name] = locked_digest
             for file in paths:
-                file_name = key.name if file == path else _name_beside(key.name, path.resolve(), file)
+                file_name = key.name if file == path else _name_of_other_file(key.name, path.resolve(), file)
                 self._copy(file_name, file)
-                self._list(file_name, "matches the lock")
+                self._add_to_listing(file_name, "matches the lock")
 
     def _hash_input(self, key: InputKey, path: Path) -> tuple[str | None, list[Path]]:
         """Return the hash of an input, and the files that it covers. Older locks hash a file with its imports."""
@@ -213,9 +217,9 @@ class _FileFinder:
         for key in digests:
             self._copy(key.name, paths[key.name])
         if self._matches(hash_folder_contents(digests), locked_digest):
-            self._list(name, "matches the lock")
+            self._add_to_listing(name, "matches the lock")
             return
-        self._list(name, "DOES NOT MATCH the lock as a whole")
+        self._add_to_listing(name, "DOES NOT MATCH the lock as a whole")
         text = (
             f"The files under {name} do not match the lock's hash of them. Either they have changed, or the folder "
             "also holds files that the author's runs did not read."
@@ -232,19 +236,20 @@ class _FileFinder:
 
     def _add_data_and_checkpoints(self) -> None:
         """Add the files that hypotest itself reads. The lock has hashes of their contents as tensors, not as files."""
-        state = "checked against the lock once it is loaded"
+        check_status = "checked against the lock once it is loaded"
         for path in list_input_paths(self._report.judged.design):
             location = self._locate(path)
             is_whole_name = location and location.exists()  # Otherwise it may be FILE#PART, a part of a checkpoint.
-            self._add_unlocked(path if is_whole_name else path.rpartition("#")[0] or path, state)
+            self._add_without_hash_check(path if is_whole_name else path.rpartition("#")[0] or path, check_status)
         for model in self._report.version.plan.models.values():
+            # `labels_of` names the pretrained model whose tokens or class names the labels refer to.
             for reference in (model.architecture, model.data.tokenizer, model.data.labels_of):
                 if reference and reference.startswith(HUB_PREFIX) and not is_function_reference(reference):
                     location = self._locate(reference.removeprefix(HUB_PREFIX))
                     if location and location.is_dir():  # It is a local folder, and not a repository on the Hub.
-                        self._add_unlocked(reference.removeprefix(HUB_PREFIX), state)
+                        self._add_without_hash_check(reference.removeprefix(HUB_PREFIX), check_status)
 
-    def _add_unlocked(self, name: str, state: str) -> None:
+    def _add_without_hash_check(self, name: str, check_status: str) -> None:
         """Add a file or folder that the plan names, unless it was added already."""
         if (_relative_name(name) or name) in self._seen_names:
             return
@@ -258,7 +263,7 @@ class _FileFinder:
                 self._copy(f"{name}/{file.relative_to(path).as_posix()}", file)
         elif path.is_file():
             self._copy(name, path)
-        self._list(name, state)
+        self._add_to_listing(name, check_status)
 
     def _add_unobserved_files(self, folder: Path) -> None:
         """Add all other files, because a lock before format 3 may not list everything that the runs used."""
@@ -271,7 +276,7 @@ class _FileFinder:
             unlocked.append(name)
             self._copy(name, path)
             if name.lower().endswith(SOURCE_SUFFIXES):
-                self._list(name, "not in the lock")
+                self._add_to_listing(name, "not in the lock")
         if unlocked:
             text = (
                 "This report's release did not observe which files the runs read, so these were copied without being "
@@ -298,13 +303,16 @@ class _FileFinder:
         if relative_name and relative_name not in self.files.attached:
             self.files.copied[relative_name] = path
 
-    def _list(self, name: str, state: str) -> None:
+    def _add_to_listing(self, name: str, check_status: str) -> None:
         name = _relative_name(name) or name
         if name not in self._seen_names:
             self._seen_names.add(name)
-            self.files.listing.append(f"{name} ({state})")
+            self.files.listing.append(f"{name} ({check_status})")
 
 
-def _name_beside(name: str, path: Path, other: Path) -> str:
-    """Return the name of the file `other`, given that the file at `path` is called `name`."""
+def _name_of_other_file(name: str, path: Path, other: Path) -> str:
+    """Return the name of the file `other`, given that the file at `path` is called `name`.
+
+    For example, if /project/src/a.py is called "src/a.py", then /project/src/utils/b.py is called "src/utils/b.py".
+    """
     return (PurePosixPath(name).parent / Path(os.path.relpath(other, path.parent)).as_posix()).as_posix()

@@ -28,6 +28,7 @@ from hypotest.trials.renaming import rename_measurements
 
 _LOCK_PATTERNS = ("*.lock", "*/*.lock", "*/*/*.lock", "*/*/*/*.lock")
 _WITHHELD_TEXT = re.compile(rf"{WITHHELD}-[0-9a-f]{{8}}|{PLACEHOLDER}")
+"""Matches what replaces a private text: "withheld-" and a hash in an anonymous report, or "withheld-credential"."""
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,15 @@ class VerifiedReport:
 
     @property
     def author_seconds(self) -> float | None:
-        """The longest time from the start of a run of the study to its first verdicts, which earlier formats lack."""
+        """How long the study took its author, in seconds, or None if the lock does not say (as before format 3).
+
+        Each call of `hypotest run` is timed from its start to its first verdicts, and the longest time is returned.
+        """
         lock = self.judged.lock
         durations = []
         for run in lock.runs:
             ends = [entry.time for entry in lock.entries_of_type(VerdictsEntry) if entry.run == run.hash]
+            # The kind is "run" or "pilot". `judged.entry` is the lock entry of the run that the report is about.
             if ends and run.kind == self.judged.entry.kind and lock.version_of(run).format >= 3:
                 with suppress(ValueError, TypeError):
                     durations.append(

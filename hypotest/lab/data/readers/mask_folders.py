@@ -55,12 +55,15 @@ def read_mask_folders(tree: FileTree, options: DataOptions) -> RawDataset:
             )
         mask_files = [masks[key] for key in keys]
         locations = list(map(tree.get_location, mask_files))
-        column = str(tree.path), map(tree.read, mask_files)
-        (labels,) = get_target_type("masks").read([column], notes, locations.__getitem__)
+        # The reader of targets takes columns of a table, each as (location for messages, entries), and returns one
+        # array for each. The contents of the mask files are passed as a single such column.
+        mask_column = (str(tree.path), map(tree.read, mask_files))
+        (labels,) = get_target_type("masks").read([mask_column], notes, get_location=locations.__getitem__)
         raw_splits.append(RawSplit(str(tree.path), partial(_iter_images, tree, [images[key] for key in keys]), labels))
     num_skipped = len(tree.files) - 2 * sum(len(raw_split.labels) for raw_split in raw_splits)
     if num_skipped:
-        text = f"Only the images and masks of the splits in use were read, and {format_count(num_skipped, 'file')} not."
+        skipped_files = format_count(num_skipped, "file")
+        text = f"Only the images and masks of the splits in use were read, which leaves out {skipped_files}."
         notes.append(Note("files_skipped", text))
     return RawDataset.from_splits(raw_splits, notes)
 

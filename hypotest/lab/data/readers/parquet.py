@@ -48,7 +48,7 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
     target_type = get_target_type(options.targets)
     if target_type.is_per_pixel:
         label_column = _choose_mask_column(first_file, options.label)
-        image_column = _choose_column(first_file, options.image, "image", taken=label_column)
+        image_column = _choose_column(first_file, options.image, "image", excluded=label_column)
     else:
         image_column = _choose_column(first_file, options.image, "image")
         label_column = _choose_column(first_file, options.label, "label")
@@ -59,6 +59,7 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
     splits, notes = choose_splits(files_by_split, data_path, options)
     for split in splits:
         validate_shards(files_by_split[split], split)
+    # Each file's column of labels, as (location for messages, entries). `read` returns an array for each.
     columns = [
         (f'{file}, column "{label_column}"', _iter_targets(file, label_column))
         for split in splits
@@ -74,8 +75,8 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
         if options.cluster:
             clusters = np.concatenate([_read_cluster_names(file, options.cluster) for file in split_files])
         raw_splits.append(RawSplit(str(split_files[0]), images, labels, cluster_names=clusters))
-    paths_name_no_split = splits == [NO_SPLIT]
-    if paths_name_no_split and _has_column(first_file, _SPLIT_COLUMN):
+    no_split_in_paths = splits == [NO_SPLIT]
+    if no_split_in_paths and _has_column(first_file, _SPLIT_COLUMN):
         row_splits = np.array(
             [
                 infer_split(str(entry))
@@ -218,14 +219,16 @@ def _choose_mask_column(file: Path, requested: str | None) -> str:
     return candidates[0]
 
 
-def _choose_column(file: Path, requested: str | None, option_name: str, taken: str | None = None) -> str:
+def _choose_column(file: Path, requested: str | None, option_name: str, excluded: str | None = None) -> str:
     """Return the column that holds what `option_name` says, which is "image", "label" or "cluster".
 
     It is the column that the plan requests. Otherwise it is the only suitable column or, for labels, one with a usual
-    name. The column `taken` is never chosen.
+    name. The column `excluded` is never chosen.
     """
     columns = _can_hold_images_by_column(file)
-    candidates = [name for name, is_image in columns.items() if is_image == (option_name == "image") and name != taken]
+    candidates = [
+        name for name, is_image in columns.items() if is_image == (option_name == "image") and name != excluded
+    ]
     if requested is None and option_name == "label":
         usual_columns = [name for usual_name in _LABEL_COLUMNS for name in candidates if name.lower() == usual_name]
         candidates = usual_columns[:1] or candidates

@@ -92,7 +92,7 @@ class LayerFactory:
         return nn.Conv2d(in_channels, out_channels, kernel, stride, padding=kernel // 2, bias=self.norm == "none")
 
     def norm_layer(self, channels: int) -> nn.Module:
-        """Create a norm layer, or the scalars that replace it under Fixup."""
+        """Create a norm layer, or under Fixup a `Scalars` layer, which applies a learned scalar shift and scale."""
         return Scalars() if self.init == "fixup" else make_norm_layer(self.norm, channels)
 
     @property
@@ -155,6 +155,7 @@ def apply_fixup_init(module: nn.Module) -> None:
     The last convolution of each branch and the classifier start at zero.
     """
     apply_he_init(module)
+    # The residual blocks are recognised by their layer `conv2`.
     blocks = [block for block in module.modules() if hasattr(block, "conv2")]
     for block in blocks:
         *inner_convs, last_conv = (layer for layer in block.children() if isinstance(layer, nn.Conv2d))

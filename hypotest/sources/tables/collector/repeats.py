@@ -126,6 +126,7 @@ def _repeats_error(sheet: Sheet, repeated: pl.DataFrame) -> InputError:
             second_line, f"{problem}, spelled {spellings}.", remedy, code="repeats_spelled_differently"
         )
     rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(group[LINE_COLUMN].to_list()))
+    # The sheet's columns have the ids "0", "1" and so on. An index column, as pandas writes it, is ignored.
     differing = [
         name for index, name in enumerate(sheet.header) if rows[str(index)].n_unique() > 1 and not is_index_header(name)
     ]
@@ -225,7 +226,8 @@ def find_merge_flaws(
                     sheet, _join_sheet_column(sheet, rows, column), header, table.repeats
                 )
         return
-    # Plans that were locked in format 1 or 2 were allowed to order rows by a metric, and so skip this check.
+    # Plans that were locked in format 1 or 2 were allowed to order rows by a score, such as a loss. For them,
+    # `rejects_order_by_scores` is false, which skips this check.
     if table.order and table.rejects_order_by_scores:
         yield from _check_order_column(rows, table.order)
     if table.repeats == "last":
@@ -316,13 +318,13 @@ def _check_best_direction(rows: pl.DataFrame, best: BestRowRule) -> Iterator[Fla
 
     A negated loss, as scikit-learn writes it, is correctly maximised.
     """
-    is_loss = has_word(best.column, LOWER_IS_BETTER)
-    is_gain = has_word(best.column, HIGHER_IS_BETTER)
+    lower_is_better = has_word(best.column, LOWER_IS_BETTER)
+    higher_is_better = has_word(best.column, HIGHER_IS_BETTER)
     is_negated = (
         has_word(best.column, "neg|negative") or (rows["ranking_entry"].cast(pl.Float64, strict=False) < 0).any()
     )
-    has_clear_direction = is_loss != is_gain
-    picks_worst = is_loss == bool(best.max)
+    has_clear_direction = lower_is_better != higher_is_better
+    picks_worst = lower_is_better == bool(best.max)
     if has_clear_direction and picks_worst and not is_negated:
         extreme, correct_key = ("highest", "min") if best.max else ("lowest", "max")
         yield Flaw(
