@@ -20,7 +20,7 @@ def advise_example_count(judgement: Judgement) -> Note | None:
 
     The result is None under the sign test, and if more examples alone would not decide a study of several seeds.
     """
-    data_by_index = judgement.tested.data
+    data_by_index = judgement.tested.data  # The measured values of each of the hypothesis's comparisons.
     example_counts = {index: count for index, data in data_by_index.items() if (count := _count_examples(data))}
     if not example_counts or judgement.rule.options.test == "sign":
         return None
@@ -62,6 +62,7 @@ def _count_examples(data: ComparisonData) -> int | None:
 
 def _extrapolate(sample: SampleSummary, factor: float) -> SampleSummary:
     """Return the summary that `factor` times as many examples would give, with the same seeds."""
+    # These are variance components. The last one is the variation between examples.
     *seed_components, examples = sample.components
     # The skew allowance treats the examples as at most `DEFAULT_BLOCK_COUNT` equal blocks, whose means become less
     # skewed as the blocks grow.
@@ -74,11 +75,12 @@ def _extrapolate(sample: SampleSummary, factor: float) -> SampleSummary:
         effective_n=examples.effective_n * factor,
         skewness=examples.skewness / math.sqrt(growth_of_blocks),
     )
-    rare = sample.rare_allowance
+    allowance = sample.rare_allowance  # The allowance for rare examples.
+    scaled_allowance = allowance._replace(n_examples=round(allowance.n_examples * factor)) if allowance else None
     return dataclasses.replace(
         sample,
         n=sample.n if seed_components else round(sample.n * factor),
         components=(*seed_components, scaled),
         values=sample.values if seed_components else None,
-        rare_allowance=rare._replace(n_examples=round(rare.n_examples * factor)) if rare else None,
+        rare_allowance=scaled_allowance,
     )

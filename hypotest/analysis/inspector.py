@@ -71,7 +71,8 @@ class Inspector(ABC):
         # Only a comparison over the tasks of a benchmark has a `task_rule`.
         if not comparison.task_rule:
             return positions_by_group
-        # For each run group, this gives the number of its method, which is one of the things compared on every task.
+        # A method is one of the things that are compared on every task, such as `ours` or `baseline`. The methods are
+        # numbered, and `methods` holds the index of each run group's method.
         methods = FixedTasks.from_comparison(comparison).methods
         distinct_seeds: dict[int, set[int]] = defaultdict(set)
         for method, group, positions in zip(methods, groups, positions_by_group, strict=True):
@@ -86,7 +87,10 @@ class Inspector(ABC):
         return self.measurements.manifest.flaws
 
     def no_op_step_flaws(self, comparison: Comparison, paired: ComparisonData) -> Iterable[Flaw]:
-        """Return a flaw if the two sides are identical because a user-defined function had no effect."""
+        """Return a flaw if the two sides are identical because a user-defined function had no effect.
+
+        `paired` holds the comparison's measured values, paired by seed.
+        """
         return ()
 
     def remarks_on(self, claim: ResolvedHypothesis) -> HypothesisRemarks:

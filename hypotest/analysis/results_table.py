@@ -164,7 +164,7 @@ def write_term(model: str, condition: str) -> str:
 
 
 def _without_task(cell: Cell, task: str) -> Cell:
-    """Return the families of a cell's names, such as `ours` for `ours[cifar10]`."""
+    """Return the cell with the task removed from its names, so that `ours[cifar10]` becomes the family `ours`."""
     return Cell(*(name.removesuffix(f"[{task}]") for name in cell))
 
 
@@ -194,7 +194,9 @@ class _ColumnBuilder:
         self._design = design
         self._measurements = measurements
         self._make_inspector = make_inspector
-        self._partial_counts = {
+        # Under looks over examples, a cell may be scored on only part of its split. `looks.size` is the size of its
+        # latest look, and `looks.example_counts` maps the size of each look to its number of examples.
+        self._example_counts_if_stopped_early = {
             cell: looks.example_counts[looks.size]
             for cell, looks in read_scored_looks(measurements).items()
             if looks.size < looks.split_size
@@ -251,7 +253,7 @@ class _ColumnBuilder:
             std=float(values.std(ddof=1)) if len(values) > 1 else None,
             n_runs=len(values),
             n_missing=len(planned) - len(values),
-            n_examples=self._partial_counts.get(cell),
+            n_examples=self._example_counts_if_stopped_early.get(cell),
         )
 
     def _highlight(self, column: ScoreColumn, terms: Mapping[str, str], cells: Collection[Cell]) -> ScoreColumn:
@@ -287,14 +289,16 @@ class _ColumnBuilder:
             str(number): Hypothesis(predict=(f"{terms[a]} != {terms[b]}",), measure=(measure,), accept=accepted)
             for number, (a, b) in enumerate(pairs)
         }
+        # The pairs are tested once, without looks. `spending` must then have its default value.
         analysis = dataclasses.replace(plan.analysis, correction="holm", looks=(), spending="pocock")
         plan_of_pairs = dataclasses.replace(plan, hypotheses=hypotheses, controls={}, show={}, analysis=analysis)
         try:
             design = resolve_design(plan_of_pairs, self._design.catalog)
         except InputError:  # For example, each method has a single run.
             return None
-        if not all(cell in cells for cell in design.cells):
+        if not all(cell in cells for cell in design.cells):  # A term has selected a cell from outside the column.
             return None
+        # These hypotheses were written after their results existed, so they are retrospective.
         statuses = Statuses(dict.fromkeys(hypotheses, "retrospective"))
         schedule = build_sequential_design(design, statuses)
         look = Look(self._make_inspector(design, self._measurements), ALL_CHECKS, schedule.looks[-1])

@@ -254,7 +254,9 @@ def run(
         slurm = _parse_slurm_options(
             executor, partition=partition, gpus=gpus, time=time, memory=memory, sbatch=sbatch or None
         )
-        with gate.fail_without_verdicts(json or bool(require)), show_progress() as listener:
+        # A machine without the analysis packages stores the trials but gives no verdicts. That is an error only if
+        # --json or --require needs them.
+        with gate.fail_without_verdicts(are_verdicts_needed=json or bool(require)), show_progress() as listener:
             result = study.run(
                 plan,
                 out,
@@ -354,7 +356,7 @@ def reproduce(
 
     # What the author's functions print must not end up in the JSON.
     with _handle_errors(), redirect_stdout(sys.stderr), ExitStack() as stack:
-        listeners = []
+        listeners = []  # `confirm` adds the progress bar's callback, as the only item.
 
         def confirm(preview: study.ReproductionPreview) -> bool:
             is_agreed = preview_and_confirm(preview, yes=yes)

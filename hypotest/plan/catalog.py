@@ -62,7 +62,7 @@ class LayerSweep(NamedTuple):
 
     @property
     def is_drawn_as_map(self) -> bool:
-        """Whether the sweep is over heads or token positions. Its map marks the members that differ from zero."""
+        """Whether the report draws the sweep as a heatmap, as it does for attention heads and token positions."""
         return self.axis in ("head", "position")
 
 
@@ -149,7 +149,10 @@ class Catalog(ABC):
         return 0
 
     def allows_any_blocks(self, cell: Cell) -> bool:
-        """Return whether the cell has block sums for any grouping of its examples, such as by batch."""
+        """Return whether the cell's block sums can be computed however its examples are divided into blocks.
+
+        This is needed, for example, for blocks that keep each batch together.
+        """
         return self.is_mean_of_scores(cell)
 
     def is_mean_of_scores(self, cell: Cell) -> bool:

@@ -80,7 +80,7 @@ def back_up_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
         path = workspace.analysis_folder / f"verdict-{hashlib.sha256(report).hexdigest()[:8]}.pdf"
         write_atomically(path, report, replace=False)
         workspace.report_progress(
-            "Writing the report",
+            "Writing the report",  # The current activity. The note is shown as a warning.
             Note("earlier_report_kept", f"The previous report had different results, so it was saved as {path}."),
         )
 
@@ -101,7 +101,8 @@ def _append_if_new(workspace: Workspace, new_entry: VerdictsEntry) -> bool:
         if recorded_entries and identity_of(recorded_entries[-1]) == identity_of(new_entry):
             return False
         workspace.append(new_entry)
-        output_folders.write_owner_file(workspace)  # Update the backup copy of the lock in the output folders.
+        # The owner file marks the output folders as this study's. It holds a copy of the lock, which is now outdated.
+        output_folders.write_owner_file(workspace)
     return True
 
 

@@ -31,7 +31,7 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
     """
     remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
     has_example_looks = original.looks_count_examples or amended.looks_count_examples
-    if has_example_looks and _decides_what_to_score(original) != _decides_what_to_score(amended):
+    if has_example_looks and _get_stopping_settings(original) != _get_stopping_settings(amended):
         problem = "the amendment may change how many examples are needed, and which looks are stored."
         raise InputError(problem, remedy, code="trials_not_run", where=())
     # A trial's identity is its definition without the plan's names. Several cells of the original plan may have the
@@ -73,9 +73,10 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
     return rename_measurements(measurements, amended, stored_cells, stored_model_names)
 
 
-def _decides_what_to_score(design: Design) -> object:
-    """Return the parts of a design on which it depends how many examples are scored, under looks over examples."""
+def _get_stopping_settings(design: Design) -> object:
+    """Return the parts of a design that determine how many examples are scored, if the looks are over examples."""
     comparisons = [claim.comparisons for claim in design.hypotheses]
+    # `checks` are the comparisons of the controls and givens, and `shows` are the `show` entries.
     return design.plan.analysis, comparisons, design.checks, design.shows, design.cells_shown_by_class
 
 
@@ -112,6 +113,7 @@ def rename_measurements(
             for model, condition, measure, seed, cause in manifest.missing_trials
             for new_cell in new_cells_by_stored_cell[Cell(model, condition, measure)]
         ),
+        # These are the cells in which some examples are copies of others.
         cells_with_duplicates=tuple(
             new_cell for cell in manifest.cells_with_duplicates for new_cell in new_cells_by_stored_cell[Cell(*cell)]
         ),

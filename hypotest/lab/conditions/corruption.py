@@ -42,19 +42,20 @@ def apply_corruption(
         isinstance(earlier_step, Corruption) and earlier_step.corruption == step.corruption
         for earlier_step in earlier_steps
     )
+    # `context.services` gives access to files and stored results. Here it reads the files under `path`.
     published_images = (
         context.services.load_corrupted_split(step, intervened_model.data) if context.services and step.path else None
     )
 
     # `ids` are positions in the whole training or test split. `get_inputs` returns the images after the earlier steps.
-    def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
+    def corrupt_batch(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         if step.path:
             assert published_images is not None and split_view.whole_split.name == published_images.name
             return published_images.pixels(ids)
         generators = split_view.get_generators(intervened_model.seed, f"{step.corruption} {num_earlier_uses}", ids)
         return corrupt(split_view.get_inputs(split_view.whole_split, ids), step.corruption, step.severity, generators)
 
-    return with_changed_inputs(intervened_model, change)
+    return with_changed_inputs(intervened_model, corrupt_batch)
 
 
 @validate_step.register
@@ -62,7 +63,7 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
     """Check that the data is images, and that any published files can stand in for the test split."""
     # Noise acts on each value alone, so it also suits images that are flattened into vectors.
     require_pixels(model_context, allow_any_shape=step.corruption.endswith("_noise"))
-    published_file = step.extra_data
+    published_file = step.extra_data  # The file PATH/CORRUPTION.npy, or None if the step has no `path`.
     if not published_file:
         return
     # `usage` holds the splits on which the condition is measured, and the steps before and after this one.

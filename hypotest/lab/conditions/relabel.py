@@ -1,6 +1,6 @@
 """Relabelling: keep the images, and give each one the next class or a random class as its label.
 
-Labels are drawn for the whole training or test split, so an image has the same new label in every named split.
+Labels are drawn for the whole training or test split, so an image has the same new label in every subset of it.
 """
 
 import dataclasses

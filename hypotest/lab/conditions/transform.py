@@ -56,7 +56,8 @@ def apply_transform(
         return result.detach().float()
 
     def transform_batch(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
-        whole_split, labels = split_view.whole_split, dataclasses.replace(split_view, ids=ids).labels
+        whole_split = split_view.whole_split  # The training or test split, in which `ids` are positions.
+        labels = dataclasses.replace(split_view, ids=ids).labels
         examples = zip(split_view.get_inputs(whole_split, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
         results = [
             transform_image(image, label, f"{whole_split.name}/{image_id}") for image, label, image_id in examples
@@ -80,6 +81,7 @@ def _validate_transform(step: Transform, model_context: ModelContext, usage: Ste
             code="transform_needs_tensors",
         )
     is_measured = bool(usage.splits)  # The splits that are evaluated. There are none if the step is used for training.
+    # The `value_kind` "unit" means that the inputs lie in the unit interval [0, 1].
     is_in_unit_range = model_context.data.value_kind == "unit"
     if is_measured and not is_in_unit_range:
         yield Note(

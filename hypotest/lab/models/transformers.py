@@ -39,7 +39,7 @@ def build_from_transformers(
         is_causal = bool(data.vocabulary_size)  # The size is 0 unless the labels are next tokens.
     else:
         takes_images = not (model.data.text or repository.is_causal)
-        # `labels_of` is set if the labels are a pretrained model's own outputs. For a causal model, those are tokens.
+        # The data option `labels_of` names the pretrained model whose tokens or class names serve as the labels.
         is_causal = bool(model.data.labels_of) and repository.is_causal
     if is_causal:
         head_type = "CausalLM"
@@ -61,6 +61,7 @@ def build_from_transformers(
         )
     if not (model.pretrained or is_causal):
         config.num_labels = classes
+    # `data.records` is set if the examples are dicts of tensors, such as tokenised texts.
     configure_model(
         config,
         is_text_classifier=head_type == "SequenceClassification",

@@ -73,6 +73,7 @@ def make_name_matcher(plan: Plan) -> Callable[[str], bool]:
 def _walk_nodes(entry: PlanEntry) -> Iterator[grammar.SyntaxNode]:
     """Parse all predictions and expressions of an entry, and yield every node of their syntax trees."""
     predictions = (*getattr(entry, "predict", ()), *getattr(entry, "given", ()))
+    # Only a `show` entry has `terms`, and `share_of`, which is an expression by which the terms are divided.
     expressions = (*getattr(entry, "terms", ()), getattr(entry, "share_of", None))
     stack = [side for text in predictions for side in grammar.parse_prediction(text).sides]
     stack += [grammar.parse_expression(text) for text in expressions if text]

@@ -81,7 +81,8 @@ def draw_matrix_chart(values_by_row: Mapping[str, Mapping[str, float]], columns:
     with report_style():
         names = [_abbreviate(name) for name in columns]
         rotate_labels = (max(map(len, names)) + 1) * len(names) > 75  # The number of characters that fit on a line.
-        height = 0.6 + 0.24 * len(values_by_row) + (0.055 * max(map(len, names)) if rotate_labels else 0)
+        label_height = 0.055 * max(map(len, names)) if rotate_labels else 0
+        height = 0.6 + 0.24 * len(values_by_row) + label_height  # In inches.
         figure = Figure(figsize=(TEXT_WIDTH, height), layout="constrained")
         axes = figure.add_subplot()
         colormap = LinearSegmentedColormap.from_list("", ["#ffffff", ACCENT])
@@ -96,7 +97,7 @@ def draw_matrix_chart(values_by_row: Mapping[str, Mapping[str, float]], columns:
                     )
                 )
                 text = format_fixed(value, 3) if 0.01 < abs(values).max() < 10 else format_number(value, 3)
-                axes.text(x, y, text, ha="center", va="center", color=INK)
+                axes.text(x, y, text, ha="center", va="center", color=INK)  # `INK` is near-black.
         axes.set(
             xlim=(-0.5, len(columns) - 0.5), ylim=(len(values_by_row) - 0.5, -0.5), xlabel=f"{measure[:80]}, by model"
         )

@@ -14,7 +14,7 @@ _TAGS = {"title": "h3", "heading": "h4", "paragraph": "p", "warning": "blockquot
 
 def render_html(blocks: Iterable[ReportBlock]) -> str:
     """Return a fragment of HTML in which the figures are embedded."""
-    # These classes keep MathJax from reading dollar signs in names.
+    # These CSS classes stop MathJax from treating dollar signs in names as the start of a formula.
     return '<div class="tex2jax_ignore mathjax_ignore">' + "\n".join(map(_render_block, blocks)) + "</div>"
 
 

@@ -162,7 +162,7 @@ def _build_single_section(
         picture = build_comparison_figure(deciding, analysis, differences)
         yield keep_together(title, statements, text_beside_figure(text, picture))
     if result.verdict != "invalid" and len(result.comparisons) > 1:
-        yield from _build_maps(result, claim, context)
+        yield from _build_heatmaps(result, claim, context)
         yield _build_comparisons_table(member, analysis)
 
 
@@ -171,7 +171,8 @@ def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> li
     result, claim = member
     effect = claims.get_deciding_effect(result)
     which_comparison = claims.describe_why_deciding(result)  # Such as "the weakest of 4 comparisons".
-    # This is empty unless equal differences made a sign test decide. It is then "about most seeds, not their mean".
+    # If all paired differences are equal, a sign test decides the verdict. The caveat is then "about most seeds, not
+    # their mean", and otherwise it is empty.
     majority_caveat = sentences.describe_majority_caveat(result)
     finding = paragraph(
         strong(result.verdict.capitalize() + (f", as a claim {majority_caveat}: " if majority_caveat else ": ")),
@@ -182,7 +183,7 @@ def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> li
     details = [sentences.describe_test_results(result, analysis), sentences.describe_stopping(result, claim.max_seeds)]
     if not result.next_look:  # No further look is planned, so the verdict is final.
         details += result.reasons
-    is_sign_test = bool(effect.result.signs)
+    is_sign_test = bool(effect.result.signs)  # `signs` holds the sign test's counts, and is None under other tests.
     estimate = caption(
         "The median of " if is_sign_test else "",
         code_span(claims.name_effect(effect)),
@@ -213,7 +214,7 @@ def _build_sweep_section(
 
     for result, claim in members:
         if result.verdict != "invalid":
-            yield from _build_maps(result, claim, context)
+            yield from _build_heatmaps(result, claim, context)
 
 
 def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOptions) -> ReportBlock:
@@ -254,7 +255,7 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
     # Each column has a heading and a relative width.
     estimate_heading = f"Estimate [bounds], {claims.name_supporting_numbers(analysis).lower()}"
     columns = [("Member", 18), ("Verdict", 13), ("", 17), (estimate_heading, 25), ("Sample", 13)]
-    return table([*columns, ("p-value", 9), ("Posterior", 8)], rows) | {"tight": True}
+    return table([*columns, ("p-value", 9), ("Posterior", 8)], rows) | {"tight": True}  # Smaller type and spacing.
 
 
 def _format_posterior(posterior: float | None, analysis: AnalysisOptions) -> str:
@@ -322,10 +323,13 @@ def _judge_by_bounds(result: ComparisonResult) -> InlineText:
     return "holds" if holds else strong("fails")
 
 
-def _build_maps(result: HypothesisResult, claim: ResolvedHypothesis, context: ReportContext) -> Iterator[ReportBlock]:
+def _build_heatmaps(
+    result: HypothesisResult, claim: ResolvedHypothesis, context: ReportContext
+) -> Iterator[ReportBlock]:
     """Yield a heatmap for each group of more than three comparisons that differ only in the head or token position."""
     tiles_by_key: dict[tuple[str, str], dict[Cell, Tile]] = defaultdict(dict)
     for comparison_result, comparison in zip(result.comparisons, claim.comparisons, strict=True):
+        # This is the cell whose head or token position gives the comparison its place in a heatmap, if it has one.
         cell = find_mapped_cell(comparison.cells, context.design.catalog)
         if cell and comparison_result.estimate is not None:
             label_without_member = comparison_result.label.replace(f"[{get_member_label(cell.condition)}]", "")

@@ -2,8 +2,7 @@
 
 Modules:
     `command_runner` is the entry point. It finds the unfinished runs and passes them to an executor.
-    `assignment` holds the work that is assigned to workers. It executes one run, in this process or in a worker,
-        and records its inputs.
+    `assignment` executes one run, in this process or in a worker, and records its inputs.
     `attempts` stores the output, the log and the outcome of each attempt at a run.
     `environment` prepares a command's arguments, PATH and GPU.
     `validation` checks the commands before anything runs.

@@ -136,6 +136,7 @@ class InputTracker:
             input_changes=self.summarize_changes(self.all_changes) if would_be_amendment else (),
             snapshot=self.take_snapshot(),
         )
+        # The snapshot's `fingerprints` hold the file signature and the hash of each small file in the project.
         self.recorder.setup = dataclasses.replace(
             self.recorder.setup, revisions=tuple(version.all_revisions), small_files=self._snapshot.fingerprints
         )
@@ -161,9 +162,10 @@ class InputTracker:
             locked_inputs = self._lock.inputs_of([revision])
             # A move is a file that is gone, but whose content a function now reads under another path.
             updates = self._chooser.changes_and_moves(revision)
-            # An input `affects_results` if it was used by a run whose results the author could have seen.
+            # `affects_results` is true for an input of any run whose results the author could have seen.
             revision_has_results = any(item.affects_results for item in locked_inputs.values())
-            # The summary keeps the inputs that a lock lists, with a single hash for each folder of many data files.
+            # `summarize_record` drops the kinds of input that a lock leaves out, such as folder listings, and gives a
+            # folder of many data files a single hash.
             for key, digest in summarize_record(record).items():
                 if key not in locked_inputs and not self.state.is_written_by_a_run(key):
                     revisions_by_input[InputToLock(key, digest, revision_has_results)].append(revision)
@@ -302,9 +304,10 @@ class InputTracker:
                 self.recorder.add_run(version.hash, revision, replays[revision])
             # `output_history` knows which run wrote each file, and from which inputs. Update those inputs, so that a
             # harmless change does not make the files count as stale.
-            harmless = updates if self._keep_runs else self._chooser.moved_files_by_revision.get(revision, {})
+            # A moved file is always harmless. With --keep-runs, every change counts as harmless.
+            harmless_changes = updates if self._keep_runs else self._chooser.moved_files_by_revision.get(revision, {})
             self.state.output_history.accept_changes(
-                [InputDifference(key, change.before, change.after) for key, change in harmless.items()],
+                [InputDifference(key, change.before, change.after) for key, change in harmless_changes.items()],
                 self._detector.digests_match,
             )
 

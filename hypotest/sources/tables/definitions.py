@@ -105,13 +105,17 @@ def measure_column_key(measure: str, plan: Plan) -> tuple[str, *tuple[Hashable, 
     conversion = options.scale, frozenset(options.values.items()), options.missing, task_scale
     # The option `measure` names a metric such as F1, if the measure is computed from predictions.
     metric = options.measure, options.label_column, options.positive, options.weight, options.pass_at, options.pass_all
+    # `main_column` holds the scores or predictions. It is None if that column has the measure's own name.
     return options.main_column or measure, *conversion, metric
 
 
 def _parse_comparisons(
     hypothesis_or_control: Control, texts: Sequence[str], margin: float, plan: Plan
 ) -> Iterator[_WrittenComparison]:
-    """Yield the comparisons in the predictions `texts`, for each model and measure of a hypothesis or control."""
+    """Yield the comparisons in the predictions `texts`, for each model and measure of a hypothesis or control.
+
+    The type `Control` covers both, because `Hypothesis` extends it.
+    """
     # Below, a model or measure of None means that the plan names none, so the table's only or default one is used.
     models: list[str | None] = [
         model for name in hypothesis_or_control.model for model in _expand_model_name(name, plan)
@@ -155,6 +159,7 @@ class _ExpressionKeyBuilder:
             case grammar.CallNode():  # Any other function is the name of a measure, as in `accuracy(x)`.
                 return self.build(node.arguments[0], measure=node.function.text)
         assert isinstance(node, grammar.ArithmeticNode)
+        # For `a + b - c`, `node.first` is `a`, and `node.rest` holds the pairs ("+", `b`) and ("-", `c`).
         rest = tuple((operator, self.build(operand, measure)) for operator, operand in node.rest)
         first = self.build(node.first, measure)
         return (first, rest) if rest else first
@@ -176,7 +181,8 @@ class _ExpressionKeyBuilder:
         """Return the key of a measure or a family of measures, based on the columns that it reads."""
         plan = self._plan
         declared = lookup_name(name, plan.table_measures)
-        # If the plan renames a column such as `acc[a]`, the family name `acc` no longer selects that column.
+        # The name `acc` normally selects all columns such as `acc[a]` and `acc[b]`. A column that the plan declares as
+        # a measure with another name is no longer selected, so such columns are part of the key.
         renamed_columns = {
             options.main_column
             for options in plan.table_measures.values()

@@ -62,13 +62,13 @@ class TableInspector(Inspector):
         every value that the design reads from the same runs. Timings are ignored unless one of `cells` is a timing,
         because even copies differ in their timings.
         """
-        blocks = [self.lookup.block_sums(cell, seeds) for cell in cells]
-        if not all(blocks):
+        block_sums = [self.lookup.block_sums(cell, seeds) for cell in cells]
+        if not all(block_sums):
             run_groups = frozenset(map(self._run_group, cells))
             include_timings = any(map(self._is_timing, cells))
             return self._cached_distinct_seeds(run_groups, seeds, include_timings)
         # There is one row for each seed. Rounding to float32 hides differences in the last digits.
-        sums = np.hstack([cell_blocks.sums for cell_blocks in blocks if cell_blocks]).astype(np.float32)
+        sums = np.hstack([cell_blocks.sums for cell_blocks in block_sums if cell_blocks]).astype(np.float32)
         uninformative = np.logical_and.reduce(
             [self._is_uninformative(cell, self.lookup.values_or_nan(cell, seeds)) for cell in cells]
         )
@@ -82,6 +82,7 @@ class TableInspector(Inspector):
         # A term without a model is a bare name in a prediction, as `clean` is in `clean > resnet.noisy`.
         plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.terms_without_model}
         listed_models = self.design.plan.table_models
+        # The option `tasks` lists the tasks by name, whereas `task` (below) names the column that holds them.
         lists_tasks = bool(self.design.plan.table and self.design.plan.table.tasks)
         families: dict[str, None] = {}  # An ordered set.
         for cell in claim.cells:

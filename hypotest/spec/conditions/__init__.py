@@ -4,7 +4,7 @@ Start with `base.py`, which defines `Step` and the base classes that several kin
 kind of step and are discovered automatically. Their torch implementations are under `lab/conditions`, in files of the
 same names. Four modules support them: `network_structure.py` describes a network's layers, `ablation.py` resolves an
 ablation against those layers, `statistics.py` describes where replacement normalisation statistics come from, and
-`direction.py` holds what `add` and `ablate: direction` share, in this package and in `lab/conditions`.
+`direction.py` has the base class of the two steps that add a direction to activations or project it out of them.
 """
 
 from dataclasses import dataclass

@@ -14,6 +14,7 @@ _DESCRIPTION_TEMPLATES = {
     "nll": "The mean negative log-likelihood of the true class, in nats, over {}.",
     "log_probability": "The mean natural logarithm of the probability of the correct answer, over {}.",
 }
+# These are for a language model that answers prompts, either freely or (below) by picking one of several choices.
 _ANSWER_TEMPLATES = {
     "accuracy": "The fraction of {} for which greedy decoding gives the correct answer.",
     "confidence": "The mean probability of the correct answer, over {}.",
@@ -42,8 +43,8 @@ class OutputScore(Measure):
         ),
     }
     is_random = False
-    uses_class_outputs = True
-    reads_outputs = True
+    uses_class_outputs = True  # Output k of the network is taken as the score of class k.
+    reads_outputs = True  # The measure needs the network's ordinary outputs on its split.
     scores_examples_independently = True
 
     def __post_init__(self) -> None:

@@ -1,6 +1,9 @@
 """Read NumPy files: one .npz file, or a folder of .npz or .npy files.
 
 An array's split, and whether it holds images or labels, are inferred from its name, such as `x_train`.
+
+In the functions below, `tree` is the folder or archive that holds the data, and `numpy_files` are the paths of the .npz
+and .npy files within it.
 """
 
 import math
@@ -48,9 +51,9 @@ class _StoredArray(NamedTuple):
     open: Callable[[], AbstractContextManager[IO[bytes]]]
 
 
-def has_training_arrays(tree: FileTree, names: list[TreePath]) -> bool:
+def has_training_arrays(tree: FileTree, numpy_files: list[TreePath]) -> bool:
     """Return whether the arrays include training images and training labels."""
-    train = [array for array in _list_arrays(tree, names) if array.split == "train"]
+    train = [array for array in _list_arrays(tree, numpy_files) if array.split == "train"]
     unambiguous_image_names = "x", "image", "images"
     return all(
         _match_arrays(train, requested_name=None, usual_names=usual_names)
@@ -58,9 +61,9 @@ def has_training_arrays(tree: FileTree, names: list[TreePath]) -> bool:
     )
 
 
-def read_numpy(tree: FileTree, names: list[TreePath], options: DataOptions) -> RawDataset:
+def read_numpy(tree: FileTree, numpy_files: list[TreePath], options: DataOptions) -> RawDataset:
     """Find and read the array of images and the array of labels for each split."""
-    arrays = _list_arrays(tree, names)
+    arrays = _list_arrays(tree, numpy_files)
     if not any(array.split == "train" for array in arrays) and any(array.split for array in arrays):
         # Arrays without a split, such as x and y, are the training split if they come with x_test.
         arrays = [array._replace(split=array.split or "train") for array in arrays]
@@ -97,7 +100,7 @@ def _with_clusters(raw_split: RawSplit, array: _StoredArray) -> RawSplit:
     return replace(raw_split, cluster_names=names)
 
 
-def _list_arrays(tree: FileTree, names: list[TreePath]) -> list[_StoredArray]:
+def _list_arrays(tree: FileTree, numpy_files: list[TreePath]) -> list[_StoredArray]:
     """List the arrays in the files. An array's split is inferred from its name, or else from its file's path."""
 
     def describe_array(key: str, file: TreePath, location: str, opener: Any) -> _StoredArray:
@@ -106,7 +109,7 @@ def _list_arrays(tree: FileTree, names: list[TreePath]) -> list[_StoredArray]:
         return _StoredArray(key, next((split for split in splits if split), NO_SPLIT), location, opener)
 
     arrays = []
-    for name in names:
+    for name in numpy_files:
         if name.suffix.lower() == ".npy":
             arrays.append(describe_array(name.stem, name, tree.get_location(name), partial(tree.open, name)))
             continue

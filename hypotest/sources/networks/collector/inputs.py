@@ -72,6 +72,7 @@ class NetworkInputs:
         An auxiliary dataset is one that a condition reads besides the model's own.
         """
         options_by_key = self._catalog.auxiliary_data
+        # A dataset's `content_key` is made of those of its options that decide which examples and labels are read.
         digest_by_options = {}
         for model_hashes in self.hashes.values():
             for key, digest in model_hashes.auxiliary_data.items():
@@ -99,8 +100,9 @@ class NetworkInputs:
 
     def _require_unchanged(self, options: DataOptions, digest: str) -> None:
         if digest != self.catalog.data_hash(options):
+            data_name = options.title
             raise RunError(
-                f"The data {options.title} changed during the run. Run the command again when the data is final.",
+                f"The data {data_name} changed during the run. Run the command again when the data is final.",
                 code="data_changed_during_run",
             )
 
@@ -130,13 +132,11 @@ class NetworkInputs:
 
     def hub_revision(self, model: str) -> str:
         """Return the revision of the model's Hugging Face repository, or "" if it has none."""
-        options = self.design.plan.models[model]
-        is_from_hub = options.architecture.startswith(HUB_PREFIX)
-        return (
-            HubRepository(options.architecture, self.cache.resolve_path, options.options).revision
-            if is_from_hub
-            else ""
-        )
+        architecture = self.design.plan.models[model].architecture
+        if not architecture.startswith(HUB_PREFIX):
+            return ""
+        architecture_options = self.design.plan.models[model].options
+        return HubRepository(architecture, self.cache.resolve_path, architecture_options).revision
 
     def check_initial_weights(self, model: str) -> None:
         """Raise `RunError` if a user-defined network gets other initial weights than when the run began."""

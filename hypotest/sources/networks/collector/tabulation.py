@@ -35,8 +35,8 @@ from hypotest.trials.measurements import (
     Measurements,
 )
 
-_NO_BATCHES = 0
-"""The value of the column "batch" for ordinary blocks, as opposed to blocks that keep whole batches together."""
+_ORDINARY_BLOCKS = 0
+"""Stands in for the batch size (the column "batch") if the blocks need not keep whole batches together."""
 
 
 def build_measurements(
@@ -129,8 +129,9 @@ def build_blocks_table(
                 continue
             outcome = evaluation.load_trial_tensors(cell)
             measure = inputs.catalog.measure(cell)
-            for batch_size in (_NO_BATCHES, *batch_sizes[cell]):
-                if "blocks" in outcome and batch_size == _NO_BATCHES:  # The measure has computed its own block sums.
+            for batch_size in (_ORDINARY_BLOCKS, *batch_sizes[cell]):
+                # The outcome has "blocks" if the measure has computed its own block sums.
+                if "blocks" in outcome and batch_size == _ORDINARY_BLOCKS:
                     block_sums: torch.Tensor | None = outcome["blocks"]
                 elif "blocks" in outcome and not measure.allows_any_blocks:
                     block_sums = None
@@ -149,11 +150,8 @@ def build_blocks_table(
     # Each batch size gets its own range of block numbers.
     rows = rows.with_columns(pl.col("block") + DEFAULT_BLOCK_COUNT * pl.col("batch"))
     rows = rows.hstack(pl.DataFrame(torch.cat(tables).numpy(), schema=["size", "value"], orient="row"))
-    return (
-        rows.filter((pl.col("size") > 0) | (pl.col("value") != 0))
-        .select(BLOCK_SUMS_SCHEMA.names())
-        .cast(BLOCK_SUMS_SCHEMA)
-    )
+    is_nonempty_block = (pl.col("size") > 0) | (pl.col("value") != 0)
+    return rows.filter(is_nonempty_block).select(BLOCK_SUMS_SCHEMA.names()).cast(BLOCK_SUMS_SCHEMA)
 
 
 def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: CheckedInputs) -> pl.DataFrame | None:

@@ -35,9 +35,11 @@ _PREDICTION, _LABEL = pl.col("prediction"), pl.col("label")
 
 
 def read_text_predictions(sheet: Sheet, rows: pl.DataFrame, options: TableMeasure) -> pl.DataFrame:
-    """Return the rows that hold a prediction, with a number in "unscaled_value" that lets repeated rows be merged.
+    """Return the rows that hold a prediction, with the same columns as the rows of a numeric measure.
 
-    For accuracy, that number is the row's score. For any other metric it only tells different predictions apart.
+    Those columns are "has_percent_sign", which is false here, and "unscaled_value", by which repeated rows are later
+    compared and merged. For accuracy, it is the row's score of 0 or 1. For any other metric, it is a hash of the
+    prediction, which only tells different predictions apart.
 
     Args:
         sheet: The table as text.
@@ -65,20 +67,24 @@ def read_text_predictions(sheet: Sheet, rows: pl.DataFrame, options: TableMeasur
     return rows.with_columns(unscaled_value=number.cast(pl.Float64), has_percent_sign=False)
 
 
-def join_text(sheet: Sheet, rows: pl.DataFrame, header: str, key: str) -> pl.DataFrame:
-    """Add the text in the column `header` to the rows of one measure. `key` is its option, and names the new column."""
+def join_text(sheet: Sheet, rows: pl.DataFrame, header: str, option_name: str) -> pl.DataFrame:
+    """Add the text in the table's column `header` to the rows of one measure.
+
+    `option_name` is the measure's option that asks for this column, such as "label". The new column gets that name.
+    """
     column = sheet.find_column(header)
     if column is None:
         name = rows["measure"][0]
         remedy = suggest_choices(header, filter(None, sheet.header), "Its columns are")
         raise InputError(
-            f'{sheet.path} has no column "{header}" for the "{key}" of "{name}".', remedy, code="unknown_column"
-        ).at("measures", strip_sweep_label(name), key)
-    return sheet.join_column(rows, column).rename({"entry": key}).sort(LINE_COLUMN)
+            f'{sheet.path} has no column "{header}" for the "{option_name}" of "{name}".', remedy, code="unknown_column"
+        ).at("measures", strip_sweep_label(name), option_name)
+    return sheet.join_column(rows, column).rename({"entry": option_name}).sort(LINE_COLUMN)
 
 
 def add_positive_labels(scores: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Add the column "positive", with the label of the positive class of each measure that has one."""
+    # `metric.options` holds the names of the options that a metric accepts.
     positives = {
         name: _find_positive_label(name, options, scores.filter(measure=name)["label"])
         for name, options in plan.table_measures.items()
@@ -120,6 +126,7 @@ def rename_classes(texts: pl.Series, options: TableMeasure) -> pl.Series:
     if not options.values:
         return texts
     first_word = {number: word for word, number in reversed(options.values.items())}
+    # `value_key` is equal for different spellings of one value, such as "Yes" and "yes.", or "0.10" and "0.1".
     number_by_key = {value_key(word): number for word, number in options.values.items()}
     numbers = {text: options.values.get(text, number_by_key.get(value_key(text))) for text in texts.unique()}
     return texts.replace({text: first_word[number] for text, number in numbers.items() if number is not None})
@@ -172,12 +179,13 @@ def _loose_spelling(text: pl.Expr) -> pl.Expr:
 def _check_label_spelling(sheet: Sheet, name: str, options: TableMeasure, rows: pl.DataFrame) -> Iterator[Flaw | Note]:
     """Flag labels such as `1` and `1.0`. Those such as `a` and `A` may be two classes, and get only a note."""
     labels = rows.unique("label", keep="first", maintain_order=True)
-    for key, is_flaw in ((_LABEL.str.replace(r"^(-?\d+)[.,]0+$", "$1"), True), (_loose_spelling(_LABEL), False)):
+    without_zero_decimals = _LABEL.str.replace(r"^(-?\d+)[.,]0+$", "$1")  # This turns "1.0" into "1".
+    for key, is_flaw in ((without_zero_decimals, True), (_loose_spelling(_LABEL), False)):
         similar = labels.with_columns(key=key).filter(pl.col("key").is_duplicated())
         similar = similar.filter(~_LABEL.is_in(list(options.values)).all().over("key"))
         if similar.is_empty():
             continue
-        lines = sheet.describe_lines(similar.filter(key=similar["key"][0])[LINE_COLUMN], 2)
+        lines = sheet.describe_lines(similar.filter(key=similar["key"][0])[LINE_COLUMN], limit=2)
         problem = (
             f'Some labels of "{name}" differ only in case or number format, as on {lines}. '
             "They count as different classes."
@@ -221,15 +229,18 @@ def _check_unknown_classes(sheet: Sheet, name: str, options: TableMeasure, rows:
     is_unknown = ~_PREDICTION.is_in(_LABEL.unique().implode())
     if not rows.select(is_unknown.any()).item():
         return
-    has_classes = (
+    # Accuracy is also used for open questions, where a wrong answer is not expected to be among the labels.
+    labels_are_classes = (
         options.measure != "accuracy" or rows["example"].n_unique() >= _MIN_CLASS_SIZE * rows["label"].n_unique()
     )
-    unmatched = rows.filter((is_unknown & ~_PREDICTION.is_in(list(options.values))).all().over(TRIAL_COLUMNS))
-    if has_classes and len(unmatched):
-        line = sheet.describe_line(unmatched[LINE_COLUMN][0])
+    runs_without_known_class = rows.filter(
+        (is_unknown & ~_PREDICTION.is_in(list(options.values))).all().over(TRIAL_COLUMNS)
+    )
+    if labels_are_classes and len(runs_without_known_class):
+        line = sheet.describe_line(runs_without_known_class[LINE_COLUMN][0])
         problem = f'In the run on {line}, no prediction of "{name}" is the name of a class that occurs as a label.'
-        yield _spelling_flaw(problem, name, unmatched)
-    elif has_classes:
+        yield _spelling_flaw(problem, name, runs_without_known_class)
+    elif labels_are_classes:
         text = f'Predictions that never occur as a label count as wrong in "{name}"'
         if options.measure == "macro_f1":
             text += ". As in scikit-learn, each distinct one also counts as a class with an F1 of 0"
