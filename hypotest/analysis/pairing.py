@@ -44,10 +44,13 @@ def pair_comparison(lookup: TrialLookup, comparison: Comparison) -> ComparisonDa
     if analysis.test == "sign" and analysis.unit == "seed":
         comparison, diverged = _without_diverged_runs(lookup, comparison)
     values_by_group = values_by_run_group(lookup, comparison)
+    # `task_rule` is "sampled" or "fixed" for a comparison over a benchmark's tasks, and otherwise None.
     if comparison.task_rule == "sampled":
         data = _pair_by_task(lookup, comparison, values_by_group)
     else:
         data = _add_example_variation(lookup, comparison, _pair_by_unit(lookup, comparison, values_by_group))
+    # `improvement_range` is the range of possible differences if the comparison uses `improvement()`, the probability
+    # that one model beats another. Otherwise it is None.
     return dataclasses.replace(
         data, max_bias=_estimate_bias(lookup, comparison), diverged=diverged, value_range=comparison.improvement_range
     )
@@ -72,7 +75,8 @@ def _pair_by_unit(
     """Return the differences for each seed, class or example, without the variance from sampling examples."""
     analysis = lookup.design.plan.analysis
     tested_values = reported_values = values_by_group
-    # `points` are the seeds or classes for which the report lists each side's value.
+    # `points` are the seeds or classes for which the report lists each side's value. No seeds are listed if the runs
+    # form `independent_groups`, as they do if they are unpaired or belong to different tasks.
     points = () if comparison.independent_groups else comparison.seeds
     # The allowance for rare examples is computed from blocks, so each example is passed as a block of size one.
     examples_as_blocks = {}
@@ -125,10 +129,10 @@ def _add_example_variation(lookup: TrialLookup, comparison: Comparison, data: Co
     """Return the data with the variation between blocks of examples, if every cell has block sums."""
     catalog = lookup.design.catalog
     # The size of the batches within which examples depend on each other, or 0 if they do not.
-    batch = catalog.cluster_size(comparison.cells)
+    cluster_size = catalog.cluster_size(comparison.cells)
     blocks = {}
     for group in comparison.run_groups:
-        blocks.update(lookup.available_blocks(group.cells, group.seeds, batch))
+        blocks.update(lookup.available_blocks(group.cells, group.seeds, cluster_size))
     if len(blocks) < len(comparison.cells):
         return data
     variation = compute_example_variation(comparison, blocks, catalog)
@@ -136,7 +140,7 @@ def _add_example_variation(lookup: TrialLookup, comparison: Comparison, data: Co
         data,
         example_variation=variation,
         rare_allowance=variation.rare_allowance,
-        example_differences=None if batch else _example_differences(lookup, comparison),
+        example_differences=None if cluster_size else _example_differences(lookup, comparison),
     )
 
 
@@ -166,9 +170,10 @@ def _without_diverged_runs(lookup: TrialLookup, comparison: Comparison) -> tuple
 
 
 def _estimate_bias(lookup: TrialLookup, comparison: Comparison) -> Interval:
-    """Return how far calibration errors, which are biased upwards, may have lowered and raised the difference.
+    """Return the most negative and the most positive bias that the estimated difference may have.
 
-    The biases of two sides do not cancel, because a calibrated model has the full bias and a miscalibrated one little.
+    The expected calibration error (ECE) is overestimated on a finite test set. The biases of the two sides need not
+    cancel, because the bias is largest for a calibrated model and small for a miscalibrated one.
     """
     if not (lookup.design.plan.analysis.allows_for_biased_measures and lookup.design.resamples_examples):
         return 0.0, 0.0

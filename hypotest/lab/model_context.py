@@ -36,8 +36,8 @@ class ModelContext(Protocol):
         train: The model's training options, or None if the model has none.
         paired_by_example: Whether trials are paired example by example.
         samples_examples: Whether the analysis treats the scored examples as a random sample.
-        refuses_biased_samples: Whether a sample that is too small for an unbiased measure is an error. It is not for
-            plans that were locked under the first version of the decision rule.
+        refuses_biased_samples: Whether to raise an error if there are so few examples that a measure would be biased.
+            This is false for plans that were locked under the first version of the decision rule.
     """
 
     model: str
@@ -74,7 +74,7 @@ def describe_inputs(data: Dataset) -> str:
     if data.records:  # Each example is a dict of tensors, such as a tokenised text.
         return "texts or dicts of tensors"
     phrase_by_value_kind = {
-        "unit": "pixels in [0, 1]",
+        "unit": "pixels in [0, 1]",  # "unit" stands for the unit interval.
         "normalized": "normalised values",
         "other": "numbers of any range",
     }

@@ -29,11 +29,11 @@ def auroc(scores: ArrayLike, labels: ArrayLike, blocks: ArrayLike, *, positive: 
     is_positive = find_positives(labels, positive)
     sizes = [int(is_positive.sum()), int((~is_positive).sum())]
     require_class_sizes([positive, f"not {positive}"], sizes, MIN_AUROC_CLASS_SIZE, "auroc")
-    groups = Blocks(blocks)
+    groups = Blocks(blocks)  # This groups the examples by block, and sums or leaves out each block.
     value, leave_one_out = _auroc_with_leave_one_out(np.asarray(scores, dtype=np.float64), is_positive, groups)
-    # The limits set the allowance for rare examples. A rare type may be missing among the `rare_count` examples of
-    # the smaller class. If all of them were of a type whose scores say nothing, the AUROC would be one half, so it
-    # would change by at most `rare_change`.
+    # `limits` holds the two inputs of the allowance for rare examples. `rare_count` is the number of examples among
+    # which a rare type of example could have failed to appear, here those of the smaller class. `rare_change` is how
+    # much the AUROC could change if all of them were of that type: with uninformative scores, it would become 0.5.
     return groups.jackknife_result(value, leave_one_out, groups.limits(rare_change=0.5, rare_count=min(sizes)))
 
 
@@ -50,10 +50,11 @@ def macro_auroc(scores: ArrayLike, labels: ArrayLike, blocks: ArrayLike) -> Metr
     values, leave_one_out = zip(
         *(_auroc_with_leave_one_out(scores[:, label], labels == label, groups) for label in classes), strict=True
     )
-    # The examples of the rarest class are all the positives of their own curve, and some negatives of each other curve.
+    # Find the share of the mean AUROC that depends on the rarest class. Its examples are all of the positives in its
+    # own ROC curve, and the fraction `rarest / (len(labels) - size)` of the negatives in each other class's curve.
     rarest, *others = np.sort(sizes)
-    share = (1 + sum(rarest / (len(labels) - size) for size in others)) / len(classes)
-    limits = groups.limits(rare_change=0.5 * share, rare_count=int(rarest))
+    rarest_class_influence = (1 + sum(rarest / (len(labels) - size) for size in others)) / len(classes)
+    limits = groups.limits(rare_change=0.5 * rarest_class_influence, rare_count=int(rarest))
     return groups.jackknife_result(float(np.mean(values)), np.mean(leave_one_out, axis=0), limits)
 
 
@@ -76,7 +77,7 @@ def spearman(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike) -> Me
     groups = Blocks(blocks)
     if not np.isfinite(columns).all():
         return groups.undefined_result()
-    levels = [_levels(column) for column in columns]
+    levels = [_dense_ranks(column) for column in columns]
     if not levels[1].any():
         raise InputError(
             "spearman is undefined, because all labels are equal.",
@@ -92,8 +93,8 @@ def spearman(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike) -> Me
     return groups.jackknife_result(value, leave_one_out, groups.limits())
 
 
-def _levels(values: Floats | Integers) -> Integers:
-    """Return the position of each value among the sorted distinct values."""
+def _dense_ranks(values: Floats | Integers) -> Integers:
+    """Return the position of each value among the sorted distinct values. This module calls that its level."""
     return np.unique(values, return_inverse=True)[1]
 
 
@@ -110,7 +111,7 @@ def _auroc_with_leave_one_out(scores: Floats, is_positive: NDArray[np.bool_], gr
     """Return the AUROC of all examples, and the AUROC without each block."""
     if not np.isfinite(scores).all():
         return np.nan, np.full(len(groups), np.nan)
-    levels = _levels(scores)
+    levels = _dense_ranks(scores)
     is_negative = ~is_positive
     # A win is a pair of a positive and a negative example in which the positive one has the higher score.
     wins_of_positive = is_positive * _weight_below(levels, is_negative)
@@ -118,7 +119,7 @@ def _auroc_with_leave_one_out(scores: Floats, is_positive: NDArray[np.bool_], gr
     # Sorting by block and then by score gives the wins within each block, once the earlier blocks are subtracted.
     negatives_by_block = groups.sum(is_negative)
     negatives_in_earlier_blocks = (np.cumsum(negatives_by_block) - negatives_by_block)[groups.positions]
-    levels_by_block = _levels(groups.positions * len(scores) + levels)
+    levels_by_block = _dense_ranks(groups.positions * len(scores) + levels)
     wins_within_block = is_positive * (_weight_below(levels_by_block, is_negative) - negatives_in_earlier_blocks)
 
     wins = wins_of_positive.sum()

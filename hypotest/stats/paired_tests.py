@@ -105,7 +105,7 @@ class SignFlipTest(MeanTest):
 def _t_test_p_values(sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability]:
     """Return the t test's p-values for a mean above and below `boundary`, using all variance components."""
     distances = sample.means - boundary
-    # `is_needed` selects the studies for which a p-value is computed.
+    # This is the p-value for the side of the boundary on which the mean lies. Studies without variance are skipped.
     observed_side = HalfWidth(sample).p_value_at(np.abs(distances), compute_where=sample.standard_errors > 0)
     opposite_side = TailProbability(1 - observed_side.p, np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10))
     above = TailProbability(*np.where(distances > 0, observed_side, opposite_side))

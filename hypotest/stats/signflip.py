@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # It loads `scipy.stats`, which is slow to import, only on first use.
+import scipy  # `scipy.stats` is slow to import. With this form of import, SciPy loads it only on first use.
 
 from hypotest.stats.differences import FloatArray
 

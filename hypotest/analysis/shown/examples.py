@@ -37,7 +37,10 @@ class ShownTerm(NamedTuple):
 
 
 def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
-    """Return the results of one `show` entry with the interval (`ci_examples`) and the sign (`decided`) added.
+    """Return the results of one `show` entry with two fields filled in.
+
+    `ci_examples` is the confidence interval. `decided` is 1 or -1 for a significantly positive or negative effect, and
+    0 for an effect that is not significant.
 
     The p-values of the members of one sweep are always corrected by Holm's method, whichever correction the plan uses
     for hypotheses.
@@ -45,7 +48,7 @@ def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
     results = []
     # For each sweep, this maps the position of each member in `terms` to the summary of its effect, or to None if the
     # member cannot be tested.
-    samples_by_map: dict[object, dict[int, SampleSummary | None]] = defaultdict(dict)
+    samples_by_sweep: dict[object, dict[int, SampleSummary | None]] = defaultdict(dict)
     for position, (result, series, inspector, flaws) in enumerate(terms):
         sample = None
         if result.mean is not None:
@@ -53,23 +56,24 @@ def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
             if sample and includes_examples:
                 half_width = float(HalfWidth(sample).at_level(0.025))  # 2.5% in each tail gives a 95% interval.
                 result = dataclasses.replace(result, ci_examples=(result.mean - half_width, result.mean + half_width))
-        if _is_difference_in_map(series, inspector):
+        if _is_difference_in_head_or_position_sweep(series, inspector):
             is_flawed = bool(list(flaws.affecting(list(series.value.weights))))
-            samples_by_map[series.scope, series.term][position] = None if is_flawed else sample
+            samples_by_sweep[series.scope, series.term][position] = None if is_flawed else sample
         results.append(result)
-    for samples in samples_by_map.values():
+    for samples in samples_by_sweep.values():
         signs = _significant_signs(list(samples.values()), terms[0].inspector.design.plan.analysis)
         for position, sign in zip(samples, signs, strict=True):
             results[position] = dataclasses.replace(results[position], decided=sign)
     return results
 
 
-def _is_difference_in_map(series: ShownSeries, inspector: Inspector) -> bool:
+def _is_difference_in_head_or_position_sweep(series: ShownSeries, inspector: Inspector) -> bool:
     """Return whether the term belongs to a sweep over heads or positions and has weights that sum to zero."""
     if not series.member:
         return False
     weights = series.value.weights
     sweeps = (inspector.design.catalog.layer_sweep(cell) for cell in weights)
+    # The sweeps over heads or positions are the ones that the report draws as heat maps.
     return any(sweep and sweep.is_drawn_as_map for sweep in sweeps) and abs(sum(weights.values())) < 1e-9
 
 
@@ -77,7 +81,8 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
     """Summarise a term as a hypothesis test would. Also return whether the summary includes example variance."""
     design, cells = inspector.design, tuple(series.value.weights)
     unit, catalog = design.plan.analysis.unit, design.catalog
-    cells_share_examples = len(set(map(catalog.scored_data, cells))) == 1
+    datasets_and_splits = set(map(catalog.scored_data, cells))
+    cells_share_examples = len(datasets_and_splits) == 1
     has_clusters = bool(catalog.cluster_size(cells))
     pairs_by_example = len(series.seeds) == 1 and cells_share_examples and not has_clusters
     if not design.has_example_interval(series) or not (unit == "seed" or (unit == "example" and pairs_by_example)):
@@ -99,9 +104,7 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
     if unit == "example":
         return data.sample, True
     distinct_seeds = inspector.distinct_seed_positions(comparison)  # Seeds that are copies of others are left out.
-    has_example_variance = bool(
-        data.example_variation
-    )  # `data.examples` describes the variation between test examples.
+    has_example_variance = bool(data.example_variation)
     if not has_example_variance and len(distinct_seeds) <= 1:
         return None, False
     positions_by_run_group = [distinct_seeds]  # The comparison is paired, so it has one run group.

@@ -90,7 +90,8 @@ def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) ->
         model_context.view("train")  # Raises if the split is empty.
     elif not step.sample.data:  # A split of the model's own data.
         available = len(model_context.view(step.sample.from_))
-        needed = step.sample.images or 2  # A variance needs at least two examples.
+        # `images` is the number of examples that the plan asks for, if any. A variance needs at least two.
+        needed = step.sample.images or 2
         if available < needed:
             raise InputError(
                 f"this swap needs {needed:,} examples to estimate its statistics, but "
@@ -100,7 +101,8 @@ def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) ->
             )
     if step.reads_label:
         with locate_errors_at("models", model_context.model, "data"):
-            scored_view = model_context.view(usage.splits[0])
+            scored_split = usage.splits[0]  # Of the splits that the measure reads, the first is the one that it scores.
+            scored_view = model_context.view(scored_split)
             # This raises if a class has no training images. The scored examples may be a subset of a split, such as
             # the test split, and the classes of that whole split are checked.
             model_context.data.get_class_indices(scored_view.whole_split)

@@ -81,13 +81,13 @@ class PromptRecords(TextRecords):
         """The number of tokens in the longest correct answer, or 0 if the texts have no answers."""
         return max(map(len, self.answers), default=0)
 
-    def require_answers(self, user: str) -> None:
-        """Raise `InputError` if the texts have no answers. `user` names what needs them, such as "training"."""
+    def require_answers(self, needed_by: str) -> None:
+        """Raise `InputError` if the texts have no answers. `needed_by` starts the message, such as "training"."""
         if self._label_error:
             raise self._label_error
         if not self.answers:
             raise InputError(
-                f"{user} needs an answer for each text, but the data names no column of answers.",
+                f"{needed_by} needs an answer for each text, but the data names no column of answers.",
                 'Add "label: COLUMN" to the data options. To score the texts themselves, use "measure: perplexity".',
                 code="texts_without_answers",
             )
@@ -123,7 +123,8 @@ class PromptRecords(TextRecords):
 
     def get_identity(self, record_id: int) -> bytes:
         """Return the bytes by which duplicates are found. One prompt with other choices is another question."""
-        choices = json.dumps(self.choices[self.get_row_numbers(record_id)]) if self.choices else ""
+        row = self.get_row_numbers(record_id)  # Given a single id, this returns a single row number.
+        choices = json.dumps(self.choices[row]) if self.choices else ""
         return super().get_identity(record_id) + choices.encode()
 
     def _get_answer_texts(self, column: str) -> list[list[str]]:
@@ -158,7 +159,9 @@ class PromptRecords(TextRecords):
 
     def _tokenize_answers(self, answers_by_row: Sequence[Sequence[str]], source: str) -> list[list[Tokens]]:
         """Return the tokens of each row's answers. `source` says where the answers are from, for error messages."""
-        prompts = self._get_model_texts(self._text_columns[-1])  # Of a pair of texts, the answer continues the second.
+        # These are the prompts as the model reads them, inside any chat template. If an example is a pair of texts, the
+        # answer continues the second one.
+        prompts = self._get_model_texts(self._text_columns[-1])
         prompt_records = self._encode([prompts])
         answers = [(row, answer) for row, row_answers in enumerate(answers_by_row) for answer in row_answers]
         continued_records = self._encode([[prompts[row] + answer for row, answer in answers]])
@@ -205,7 +208,10 @@ class PromptRecords(TextRecords):
     def _require_room_for_answers(self, record_ids: range, num_appended: Sequence[int]) -> None:
         """Raise `InputError` if one of these texts, continued by an answer, is longer than the model accepts."""
         for record_id in record_ids:
-            length = len(self._rows[record_id][TOKENS_KEY]) + num_appended[self.get_row_numbers(record_id)]
+            # `_rows` holds the tokenised records. A row of the table has several if several columns are tokenised.
+            prompt_length = len(self._rows[record_id][TOKENS_KEY])
+            table_row = self.get_row_numbers(record_id)
+            length = prompt_length + num_appended[table_row]
             if length > self._max_length:
                 room = self._max_length - max(num_appended)
                 can_truncate = room >= 2 and not self._options.chat
@@ -219,6 +225,7 @@ class PromptRecords(TextRecords):
 
     def _find_missing_spaces(self, answers_by_row: Sequence[Sequence[str]], subject: str) -> Iterator[Flaw]:
         prompts = self._get_model_texts(self._text_columns[-1])
+        # A space is missing if the prompt ends in a letter and an answer starts with one.
         rows = [
             row
             for row, answers in enumerate(answers_by_row)

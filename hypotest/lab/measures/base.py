@@ -63,9 +63,12 @@ def compute_example_scores(
 
 @functools.singledispatch
 def compute_block_sums(measure: Measure, result: MeasureResult, blocks: torch.Tensor) -> torch.Tensor | None:
-    """Return a trial's count and sum in each block, given the block of each example, or None if its result lacks them.
+    """Return the number of examples and the sum of their scores in each block, or None if `result` cannot give them.
 
-    A kind whose value is no mean of scores registers an implementation if it sets `Measure.allows_any_blocks`.
+    `blocks` holds the block number of each example.
+
+    The default implementation sums the per-example scores. A measure without such scores, such as `iou`, needs its own
+    implementation if it declares that its examples can be grouped into arbitrary blocks (`Measure.allows_any_blocks`).
     """
     return sum_by_block(result["scores"], blocks) if "scores" in result else None
 

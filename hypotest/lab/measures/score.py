@@ -44,6 +44,8 @@ def compute_scores(
         log_likelihood = log_probabilities.log_softmax(1).gather(1, correct[:, None])[:, 0]
     else:
         token_scores = get_token_scores(intervened_model, measure.split, scored, on_progress)
+        # Both tensors have the shape (examples, sequences), and the only sequence here is the correct answer.
+        # `is_most_likely` is 1 if each of its tokens has the largest logit at its position.
         is_correct = token_scores.is_most_likely[:, 0] == 1
         log_likelihood = token_scores.log_probabilities[:, 0]
     scores = is_correct if measure.measure == "accuracy" else _convert_log_likelihood(measure, log_likelihood)

@@ -65,6 +65,7 @@ def read_section(
                     entries[full_name] = build(options, f'{ENTRY_NOUNS[section]} "{full_name}"')
                 if len(entries) > MAX_SECTION_ENTRIES:
                     problem = f'the sweeps expand "{section}" to more than {MAX_SECTION_ENTRIES:,} entries.'
+                    # This marker in `where` makes the error point at the entry's name, and not at its options.
                     raise InputError(
                         problem,
                         "Sweep over fewer values, or split the plan.",
@@ -83,7 +84,7 @@ def check_entry_name(name: str, section: str) -> None:
             "Square brackets are reserved for the members of a sweep, such as a[1]."
         )
         raise InputError(problem, remedy, code="invalid_entry_name", where=(ERROR_IS_IN_KEY_NAME,))
-    if section == "measures" and name in grammar.REDUCTIONS:
+    if section == "measures" and name in grammar.REDUCTIONS:  # These are "sum" and "mean".
         raise InputError(
             f'a measure cannot be called "{name}", because {name}() is a function in predictions.',
             "Rename this measure.",

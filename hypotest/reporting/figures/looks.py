@@ -21,7 +21,8 @@ from hypotest.reporting.numbers import format_from_log10
 from hypotest.reporting.sentences import get_look_unit
 
 _MAX_TICKS = 10
-_MAX_WIDE_TICKS = 6
+_MAX_EXAMPLE_COUNT_TICKS = 6  # Labels such as "10,000" are wider than numbers of seeds, so fewer fit.
+_MAX_TITLE_CHARACTERS = 44
 
 
 def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
@@ -33,8 +34,8 @@ def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
         _draw_p_values(p_value_axes, result, boundaries)
         first, last = boundaries.sizes[0], boundaries.sizes[-1]
         for axes in figure.axes:
-            if result.example_looks:  # Such looks usually grow by a factor.
-                ticks = boundaries.sizes[:: 1 + len(boundaries.sizes) // _MAX_WIDE_TICKS]
+            if result.example_looks:  # The numbers of examples usually grow geometrically, so use a log scale.
+                ticks = boundaries.sizes[:: 1 + len(boundaries.sizes) // _MAX_EXAMPLE_COUNT_TICKS]
                 axes.set(xscale="log", xlim=(first / 1.3, last * 1.3))
                 axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
                 axes.set_xticks([], minor=True)
@@ -72,7 +73,9 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
         axes.vlines(n, max(scale.low, lower), min(scale.high, upper), INK, linewidth=1.1)
     axes.plot(sizes, means, "D-", color=INK, linewidth=0.5, markersize=3)
     # The title says whether the axis shows values of the measure or differences between them.
-    axes.set_title(f"The {label_axis(effect, is_value_of_measure=effect.is_value_of_measure)}"[:44], y=1)
+    axes.set_title(
+        f"The {label_axis(effect, is_value_of_measure=effect.is_value_of_measure)}"[:_MAX_TITLE_CHARACTERS], y=1
+    )
     configure_y_axis(axes, scale)
 
 

@@ -77,7 +77,7 @@ class FunctionObserver:
         data is running.
         """
         self._watcher: FolderWatcher | None = None
-        self._is_traced = True
+        self._saw_every_open = True
         """Whether every file that was opened so far is certain to have caused an event."""
         self._thread_state = threading.local()
         self._assigned_variables: dict[str, str | None] = {}
@@ -114,7 +114,7 @@ class FunctionObserver:
             try:
                 yield
             finally:
-                self._is_traced &= self._watcher.is_complete
+                self._saw_every_open &= self._watcher.is_complete
                 stack.close()
                 originals = self.original_variables
                 self._assigned_variables = {name: os.environ.get(name) for name in originals}
@@ -169,14 +169,14 @@ class FunctionObserver:
             with self._unobserved():
                 # The output history records which code wrote which files, so that stale files can be detected later.
                 state.output_history.refresh()
-                is_traced = self._is_traced and bool(self._watcher and self._watcher.is_complete)
-                log = [(events.TRACED, "", "")] if is_traced else []
+                saw_every_open = self._saw_every_open and bool(self._watcher and self._watcher.is_complete)
+                log = [(events.TRACED, "", "")] if saw_every_open else []
                 # A TRACED event says that no opened file was missed. The audit hook emits UNTRACED when it may have
                 # missed some, which does not matter if the watcher saw them all.
                 log += [
                     (kind, path, detail)
                     for kind, path, detail in self._events_of(plan_path)
-                    if not (is_traced and kind == events.UNTRACED)
+                    if not (saw_every_open and kind == events.UNTRACED)
                 ]
                 context = dataclasses.replace(
                     self.recorder.make_context(self._declared[plan_path], self._start_time_ns), in_process=True

@@ -108,7 +108,7 @@ class PreparedCommands(ExecutablePlan):
         )
 
     def remaining_work(self, seed_budget: TrialBudget) -> int:
-        """Return the number of runs that have not finished."""
+        """Return the number of unfinished runs among the seeds that `seed_budget` allows for each cell."""
         trials = dataclasses.replace(self.design, seed_budget=seed_budget).trials()
         return sum(not self.commands.find_finished(job) for job in {Job(cell.model, seed) for cell, seed in trials})
 
@@ -120,6 +120,7 @@ class PreparedCommands(ExecutablePlan):
         design = dataclasses.replace(self.design, seed_budget=seed_budget)
         jobs = list(dict.fromkeys(Job(cell.model, seed) for cell, seed in design.trials()))
         self._needed_jobs.update(dict.fromkeys(jobs))
+        # `check_first_run` reads each model's first results, to report a mistake in the plan before the other runs.
         self.commands.run(jobs, run.version, self._reader.check_first_run)
         self.workspace.report_progress("Reading the results")
         measurements = self._build_measurements(design, self._reader.read_tables(jobs))
@@ -229,9 +230,8 @@ class PreparedCommands(ExecutablePlan):
             ).with_hashes()
         self._reader.require_columns(design, tables)
         cells_with_blocks = design.cells_storing_blocks(is_pilot=self.version.kind == "draft")
-        with (
-            add_runs_kept_hint_to_errors()
-        ):  # Any error then also says that correcting the plan will not repeat the runs.
+        # Any error from here also tells the user that the finished runs are kept if they correct the plan.
+        with add_runs_kept_hint_to_errors():
             imported = build_trials(tables, design, get_command_catalog(design).inventory, cells_with_blocks, notes=())
         manifest = imported.measurements.manifest
         trial_hashes = imported.inventory.trial_digests
@@ -246,7 +246,8 @@ class PreparedCommands(ExecutablePlan):
         """
         is_pilot = self.version.kind == "draft"
         had_pilot = bool(self.workspace.lock.drafts)
-        if is_pilot or not (design.resamples_examples and had_pilot):
+        includes_example_uncertainty = design.resamples_examples
+        if is_pilot or not (includes_example_uncertainty and had_pilot):
             return
         distinct_results = {(tuple(cell), result_hash) for *cell, _seed, result_hash in trial_hashes}
         n_distinct = Counter(cell for cell, _ in distinct_results)

@@ -68,7 +68,7 @@ class NetworkWording(SourceWording):
     }
     run_event = "Trials started"  # The label of a run in the report's history table.
     first_results_event = "the first trials started"  # It completes sentences such as "... was locked after ...".
-    scope_of_seeds = "new seeds, but on this test set only"
+    scope_of_seeds = "new seeds, but on this test set only"  # What a verdict that rests on seeds generalises to.
 
     def describe_study(self, context: ReportContext) -> str:
         # For each combination of data and origin of the weights, an ordered set of the architectures.
@@ -313,6 +313,7 @@ def _describe_model(model: ModelOptions, norm_layers: Sequence[str], training_st
         origin = ["Loaded from ", code_span(model.checkpoint), ". "]
     else:
         origin = "It keeps its pretrained weights. "
+    # A `replica` number makes a model an independent repetition of the same training, even with the same seeds.
     return [
         model.architecture if model.is_built_in else describe_function(model.architecture, model.options),
         f"{_describe_width(model)} ({norm}{''.join(_describe_variant(model))}); {format_seeds(model.seeds)}. ",

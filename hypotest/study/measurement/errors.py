@@ -1,4 +1,8 @@
-"""Reword the errors and notes of the plan that `measure` wrote, so that they speak of the call's arguments."""
+"""Reword errors and notes so that they refer to the arguments of `hypotest.measure`, and not to a plan.
+
+`measure` writes a plan internally, which its caller never sees. That plan has placeholders instead of file paths, which
+stand for the caller's Python objects.
+"""
 
 import json
 import re
@@ -27,12 +31,12 @@ _REMEDIES_BY_CODE = {
     "random_dataset": "Remove the random transforms from the Dataset.",
     **dict.fromkeys(("invalid_dataset_item", "invalid_image_type", "empty_data"), _EXAMPLES_REMEDY),
 }
-"""The remedies that replace those of a plan, because these are about its files or sections."""
+"""A new remedy for each error code whose usual remedy refers to a plan's files or sections."""
 
 _REPLACEMENTS = (
     (rf'^[Mm]odel "{MODEL_NAME}": ', ""),
     (rf'the data (of model "{MODEL_NAME}" )?has "test_share: 1"', "train is not given"),
-    (r"the vector in vector \d+", "the vector"),
+    (r"the vector in vector \d+", "the vector"),  # "vector 1" is the placeholder that stands for a file's path.
     (r'"data" of the plan', "the call"),
     (rf'\b[Mm]odel "{MODEL_NAME}"', "the module"),
     (r'show entry "measure"', "the call"),
@@ -69,12 +73,15 @@ _UNINFORMATIVE_NOTES = {
     "inputs_as_given",
     "values_not_scaled",
 }
-"""The codes of the notes that only repeat what the caller asked for, or are about a test that is not made."""
+"""The codes of the notes that only repeat what the caller asked for, or that concern hypothesis testing.
+
+`measure` tests no hypothesis.
+"""
 
 
 @contextmanager
 def errors_in_terms_of_arguments() -> Iterator[None]:
-    """Reword the errors of the block, so that they mention neither the unsaved plan nor its placeholders."""
+    """Reword errors raised inside this context, so that they mention neither the internal plan nor its placeholders."""
     try:
         yield
     except InputError as error:
@@ -102,7 +109,10 @@ def _reword(text: str) -> str:
 
 
 def _to_python_syntax(text: str) -> str:
-    """Rewrite the examples of YAML in a message: a key as a keyword argument if it is one, and a mapping as a dict."""
+    """Rewrite the YAML snippets in a message as Python.
+
+    A quoted `key: value` becomes `key=value` if `measure` has that keyword argument. A YAML mapping becomes a dict.
+    """
     text = _DATA_KEY_IN_YAML.sub(lambda match: f"{match[1]}={_to_python_literal(match[2])}", text)
     return _MAPPING_IN_YAML.sub(lambda match: _to_python_literal(match[0]), text)
 

@@ -30,6 +30,10 @@ _APPLY_AVERAGE_REMEDY = "To use the averaged weights, copy them into the network
 _DANGEROUS_CALLS = re.compile(
     r"(os|posix|nt|subprocess|runpy|shutil)\.[a-zP]\w*|(builtins|__builtin__)\.(eval|exec|open|__import__)"
 )
+"""Matches the names of functions that can run code or change files, such as `os.system`.
+
+Of the names that start with a capital letter, only those with a P match, so that `subprocess.Popen` is included.
+"""
 
 
 class _FormatError(NamedTuple):

@@ -62,9 +62,10 @@ class TableLayout:
     """A sheet's rows, with their roles identified.
 
     Attributes:
-        rows: The rows that pass the `where` filter. They have a line number, a text column for each role except
-            `wide_role`, and "ranking_entry". That is the row's text in the column, such as an epoch, that decides which
-            of a trial's several rows is used. "example" and "cluster" may be empty. A wide table has no "value" column.
+        rows: The rows that pass the `where` filter. They have a line number and a text column for each role except
+            `wide_role`. "example" and "cluster" may be empty, and a wide table has no "value" column. If a trial has
+            several rows, the plan can choose one by a ranking column, such as the epoch. The column "ranking_entry"
+            holds each row's text in that ranking column.
         wide_role: The role that the headers play in a wide table. None for a long table.
         value_columns: For a wide table, the column id of each measure or condition.
         filtered_row_count: The number of rows that `where` removed.
@@ -96,6 +97,7 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
     patterns = [getattr(table, role) or role for role in ROLES]
     patterns += [table.task, table.example, table.cluster, table.ranking_column]
     column_names = [name for pattern in filter(None, patterns) for name in _PLACEHOLDER.findall(pattern) or [pattern]]
+    # A measure's `main_column` is the one that holds its scores, predictions or log-likelihoods.
     return ReadOptions(
         column_names={
             *column_names,
@@ -115,8 +117,8 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
         },
         rows=table.rows,
         sheet=table.sheet,
-        line=table.line,
-        beside=table.beside,
+        line=table.line,  # For text logs, the pattern of the lines that count as rows.
+        beside=table.beside,  # The path of a settings file next to each result file, whose keys become columns.
         curve_columns=_curve_columns(plan, table, mentioned),
         ranking_column=table.ranking_column,
         takes_last_row=table.repeats == "last",
@@ -125,9 +127,11 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
 
 def _curve_columns(plan: Plan, table: TableOptions, mentioned: MentionedNames) -> set[str]:
     """Return the columns in which a list is a curve. In plans that were locked before format 3, a list is text."""
+    # Format 3 introduced version 2 of the decision rule, and older plans keep version 1.
     was_locked_before_format_3 = plan.analysis.rule_version < 2
     if was_locked_before_format_3:
         return set()
+    # `assumed_measures` gives the names that the plan alone shows to be measures, such as "loss" in `loss(a) < 1`.
     names = {table.value or "value", *measure_column_names(plan, mentioned), *assumed_measures(plan, mentioned)}
     # The option `values` maps texts, such as grades, to numbers. The entries of such a measure stay text.
     graded = {options.column or name for name, options in plan.table_measures.items() if options.values}
@@ -189,6 +193,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
     _require_readable_labels(sheet, kept_rows, roles)
     # A column that filters, ranks or normalises the rows counts as used, unless it may also hold a measure's values.
     reference_columns = filter(None, map(sheet.find_column, _reference_columns(plan)))
+    # These options read no file. They serve only to test whether a header matches one of the names.
     value_header_matcher = ReadOptions(
         {*measure_column_names(plan, mentioned), *mentioned.terms_without_model, *mentioned.conditions}
     )
@@ -200,7 +205,8 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
     columns_without_role = {
         str(i): name for i, name in enumerate(sheet.header) if str(i) not in used_columns and not is_index_header(name)
     }
-    rows = kept_rows.with_columns(ranking_entry=ranking_entry.str.replace(DECIMAL_COMMA, "$1.$2"), **roles)
+    ranking_entry = ranking_entry.str.replace(DECIMAL_COMMA, "$1.$2")  # For example, "0,5" becomes "0.5".
+    rows = kept_rows.with_columns(ranking_entry=ranking_entry, **roles)
 
     # Unpivot the columns whose headers hold a seed or another role.
     seed_location = _locate_seeds(sheet, plan, roles, header_roles, columns_without_role.values())
@@ -244,6 +250,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
         **{role: pl.lit(name) for role, name in defaults.items() if role not in (*roles, wide_role)}
     )
     if seed_location == "files":
+        # `LINE_COLUMN` holds `file_index * LINES_PER_FILE + line_in_file`. Each model's files are numbered from 0.
         file_number = (pl.col(LINE_COLUMN) // LINES_PER_FILE).rank("dense").over("model") - 1
         rows = rows.with_columns(seed=file_number.cast(pl.String))
     if "condition" in roles:
@@ -472,7 +479,8 @@ def _filter_rows(
             passing = apply_where_filter(sheet, table, name, texts)
         # A spreadsheet formula that failed, such as `#REF!`, might have given a value that this filter selects. Its row
         # is kept for now, and is an error unless another filter removes it.
-        if name in table.required_values:
+        selects_listed_values = name in table.required_values  # Otherwise the filter lists values to exclude.
+        if selects_listed_values:
             errors = set(texts.filter(texts.str.contains(numerals.SPREADSHEET_ERROR)))
             errors_by_column[column] = list(errors.difference(passing))
         rows = rows.filter(pl.col(column).is_in([*passing, *errors_by_column.get(column, ())]))
@@ -533,6 +541,7 @@ def _find_seed_columns(
             sheet, '"seed"', "Trials are paired by seed. Name the column that holds the seeds", "seed"
         )
         if plan.analysis.folds:
+            # A seed is a whole number, so the digit 0 serves as the separator: repeat 1 and fold 2 give the seed 102.
             error.remedy += ' If two columns together identify a fold, combine them: seed: "{repeat}0{fold}".'
         else:
             error.remedy += ' If the runs are not paired, add "analysis: {paired: false}".'
@@ -607,9 +616,8 @@ def _find_value_columns(
     for column, name in columns_without_role.items():
         if column in columns.values():
             continue
-        if (
-            header_key(strip_sweep_label(name)) in plan_name_keys
-        ):  # For example, the header "lr[0.1]" for the sweep "lr".
+        # For example, the header "lr[0.1]" matches the sweep "lr".
+        if header_key(strip_sweep_label(name)) in plan_name_keys:
             columns[name] = sheet.find_column(name) or column
         elif rows[column].str.contains(_NUMBER_LIKE).any():
             columns.setdefault(name, column)
@@ -636,8 +644,10 @@ def _match_measure_columns(
             exact_columns[name] = column_id
     rows = [{_ORIGINAL_COLUMN_ID: column, "measure": name} for name, column in exact_columns.items()]
     # A pattern such as "{model}" also matches the headers of the labels and the weights, which are not models.
-    companions = [name for options in plan.table_measures.values() for name in (options.label_column, options.weight)]
-    taken_columns = {*exact_columns.values(), *map(sheet.find_column, filter(None, companions))}
+    label_and_weight_headers = [
+        name for options in plan.table_measures.values() for name in (options.label_column, options.weight)
+    ]
+    taken_columns = {*exact_columns.values(), *map(sheet.find_column, filter(None, label_and_weight_headers))}
     candidates = {column: header for column, header in columns_without_role.items() if column not in taken_columns}
     for pattern, name in patterns.items():
         with locate_errors_at("measures", name, "column"):

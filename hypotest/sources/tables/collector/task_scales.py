@@ -44,7 +44,7 @@ def normalise_scores(scores: pl.DataFrame, selections: Sequence[SelectedEntries]
             else:
                 rows = rows.with_columns(pl.lit(reference).alias(key))
         _reject_reversed_references(sheet, rows.filter(pl.col("high") <= pl.col("low")))
-        if options.is_mean_of_rows:
+        if options.is_mean_of_rows:  # Each row has its own score, unlike for a metric such as F1.
             normalised = (pl.col("value") - pl.col("low")) / (pl.col("high") - pl.col("low"))
             rows = rows.with_columns(value=normalised).drop("low", "high")
         scores = pl.concat([scores.filter(pl.col("measure") != name), rows.drop("task")], how="diagonal_relaxed")
@@ -67,7 +67,7 @@ def require_positive_under_log(sheet: Sheet, trials: pl.DataFrame, scores: pl.Da
 
 
 def _add_tasks(rows: pl.DataFrame) -> pl.DataFrame:
-    """Add the column "task", which is the label of each row's model."""
+    """Add the column "task". A model's name has its task in brackets, so `ppo[pong]` gives the task "pong"."""
     tasks = {model: label_of(model) for model in rows["model"].unique()}
     return rows.with_columns(task=pl.col("model").replace(tasks))
 
@@ -88,7 +88,10 @@ def _read_reference_scores(
                 "measures", strip_sweep_label(measure), "task_scale"
             )
         is_metric = bool(options.measure)  # That option names a metric, such as F1.
-        if is_metric:  # The reference scores are values of the metric, and do not share the entries' unit.
+        # `parse_column` adds the numbers of `column` to the entries, as the column "reference".
+        if is_metric:
+            # The reference scores are values of the metric, so they do not share the entries' unit. Blanking "value"
+            # makes `parse_column` ignore any percent signs in the entries.
             parts.append(parse_column(sheet, table, entries.with_columns(value=pl.lit("")), column, scale=1.0))
         else:
             parts.append(parse_column(sheet, table, entries, column, options.scale))

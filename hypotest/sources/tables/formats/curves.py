@@ -103,13 +103,14 @@ def _pick_items(lists: pl.Series, rows: pl.Series, steps: pl.Series, entries: pl
 def _renumber_rows(sheet: Sheet) -> Sheet:
     """Give each row its own line number within its file, and record the line that it really came from."""
     line = pl.col(LINE_COLUMN)
-    file_index = line // LINES_PER_FILE
+    file_index = line // LINES_PER_FILE  # `LINE_COLUMN` holds `file_index * LINES_PER_FILE + line_in_file`.
     data = sheet.data.sort(LINE_COLUMN, maintain_order=True)
     lines = data.select(file_index * LINES_PER_FILE + line.cum_count().over(file_index), original=line)
     return dataclasses.replace(
         sheet,
         data=data.with_columns(lines[LINE_COLUMN]),
         original_lines=lines,
+        # The lines of the rows that had too few entries, and were padded, are renumbered too.
         short_row_lines=tuple(lines.filter(pl.col("original").is_in(sheet.short_row_lines))[LINE_COLUMN]),
         row_count_in_files=sheet.row_count_in_files or lines["original"].n_unique(),
     )

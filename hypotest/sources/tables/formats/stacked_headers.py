@@ -1,8 +1,8 @@
 """Detect headers that span several rows, and unpivot such tables to long format.
 
 Pivot tables and merged spreadsheet cells produce such stacked headers. Each row of the header is called a level. After
-unpivoting, the sheet has one row per value and one column per level. As in pandas, the index is the leading columns
-that identify a row, such as "seed".
+unpivoting, the sheet has one row per value and one column per level. The leading columns that identify a row, such as
+"seed", are called the index, as in pandas.
 
 Names are compared by their `header_key`, which ignores case and spacing.
 """

@@ -1,4 +1,8 @@
-"""Take a plan's module, data, functions and vectors from memory instead of from files."""
+"""Take a plan's module, data, functions and vectors from memory instead of from files.
+
+`hypotest.measure` is called with Python objects, and writes a plan for them. Wherever a plan would name a file, that
+plan has a placeholder: a made-up path that stands for one of the objects.
+"""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
@@ -59,18 +63,21 @@ class InMemoryCache(ResourceCache):
     def __init__(self, plan: Plan, objects: InMemoryObjects, device: str | None) -> None:
         _require_usable_module(objects.module)
         module_device = get_module_device(objects.module)
-        device = device or ("mps" if module_device.type == "mps" else str(module_device))  # MPS takes no index.
+        # Apple's GPU is named "mps", without a device index such as ":0".
+        device = device or ("mps" if module_device.type == "mps" else str(module_device))
+        # `no_status` is a callback that ignores progress messages.
         super().__init__(Path(), device, no_status, _NoObserver(), may_download=True)
         self._objects = objects
         self._model = plan.models[MODEL_NAME]
         self.user_code = InMemoryFunctions(self.resolve_path, objects.functions)
         self._vectors = {placeholder: _to_vector(vector) for placeholder, vector in objects.vectors.items()}
-        self._shares_weights = sum(weight.nbytes for weight in objects.module.parameters()) > MAX_COPIED_BYTES
+        self._is_too_large_to_copy = sum(weight.nbytes for weight in objects.module.parameters()) > MAX_COPIED_BYTES
 
     @cached_property
     def network(self) -> Network:
         """The network, which is built and inspected only once because no step changes it."""
         with locate_errors_under("models", MODEL_NAME):
+            # `_module` is already our own copy of the module, so the network can use its parameters directly.
             network = wrap_module(self._module, self._model, self._data, shares_weights=True)
             if is_transformers_model(self._module):
                 speed_up_linear_layers(network, self._data)
@@ -79,7 +86,7 @@ class InMemoryCache(ResourceCache):
     @cached_property
     def _module(self) -> nn.Module:
         """A copy of the user's module in eval mode. The user's own is never run."""
-        module = copy_module(self._objects.module, share_weights=self._shares_weights)
+        module = copy_module(self._objects.module, share_weights=self._is_too_large_to_copy)
         module.eval()
         if is_transformers_model(module):
             configure_model(module.config, is_text_classifier="SequenceClassification" in type(module).__name__)
@@ -91,11 +98,11 @@ class InMemoryCache(ResourceCache):
         with locate_errors_under("models", MODEL_NAME, "data"):
             return load_in_memory_dataset(
                 objects.data,
-                objects.train,
+                objects.train,  # The training examples, if any.
                 self._model.data,
                 InMemoryRepository(self._module, objects.tokenizer),
                 self.device,
-                listed_clusters=objects.listed_clusters,
+                listed_clusters=objects.listed_clusters,  # Each example's cluster, if the caller gave a list of them.
                 is_normalization_given="normalize" in objects.data_options,
             )
 
@@ -128,8 +135,10 @@ class InMemoryInputs(CheckedInputs):
         return self._network
 
     def _load(self, name: str, seed: int) -> tuple[Network, str, Path | str]:
-        # There is only one set of weights, so a constant identifies it as well as a hash would, and takes no time.
-        return self._network, CHECKPOINT, CHECKPOINT
+        # `CHECKPOINT` is the placeholder for the path of the weights. It also stands in for their hash, which would be
+        # slow to compute and is not needed, because there is only one set of weights.
+        weights_hash = weights_location = CHECKPOINT
+        return self._network, weights_hash, weights_location
 
 
 def _require_usable_module(module: Any) -> None:
