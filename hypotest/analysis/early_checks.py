@@ -32,20 +32,20 @@ class EarlyChecks:
         self._lookup = inspector.lookup
         self._inspector_at = inspector_at
         # A comparison cannot be hashed, so these are keyed by its identity.
-        self._sizes = {id(comparison): self._find_look(comparison) for comparison in self._design.checks}
+        self._look_size_by_check = {id(comparison): self._find_look(comparison) for comparison in self._design.checks}
 
     def pending_cells(self) -> dict[Cell, int]:
-        """Return the size of the look that each cell must reach before its checks can be settled or go on."""
+        """Return the cells that a check needs more examples of, each with the size of the look that it must reach."""
         pending: dict[Cell, int] = {}
         for comparison in self._design.checks:
-            size = self._sizes[id(comparison)]
+            size = self._look_size_by_check[id(comparison)]
             if not self._lookup.has_reached(comparison.cells, size):
                 pending |= {cell: max(size, pending.get(cell, 0)) for cell in comparison.cells}
         return pending
 
     def check(self, comparison: Comparison) -> CheckResult:
         """Return the result of one of the design's checks. It fails if it needs examples that were not scored."""
-        size = self._sizes[id(comparison)]
+        size = self._look_size_by_check[id(comparison)]
         lookup = self._inspector_at(size).lookup
         result = check_comparison_holds(comparison, lookup, self._design.plan.analysis)
         if not result.problem and not self._lookup.has_reached(comparison.cells, size):
@@ -75,5 +75,6 @@ class EarlyChecks:
             return False
         if sample.has_no_uncertainty:  # The look may hold none of the examples that a condition affects.
             return False
+        # The test weighs both the comparison and its negation. `support` is the evidence that the comparison holds.
         evidence = DecisionRule(analysis).test(sample, comparison.relation, comparison.margin).support
         return bool(evidence.deciding_p < EARLY_CHECK_LEVEL)

@@ -108,7 +108,10 @@ def _with_defaults_of_format_3(options: Any) -> Any:
 
 
 def _leaves_pixel_scale_unstated(data: DataOptions) -> bool:
-    """Return whether the data is the user's own images or arrays, without `values` to say whether to scale them."""
+    """Return whether the data is the user's own images or arrays, and the plan does not say how to scale them.
+
+    A plan says so with `values: pixels` (divide by 255) or `values: numbers` (use them as they are).
+    """
     is_users_own = bool(data.path or data.function)
     return is_users_own and not data.text and not data.values
 
@@ -122,7 +125,8 @@ def _upgrade_from_format_2(options: Any) -> Any:
     if isinstance(options, AnalysisOptions):
         return replace(options, rule_version=1)  # Keep the first version of the rule that decides verdicts.
     if isinstance(options, DataOptions):
-        return replace(options, hub_options=None)  # These would load the tokenizer from the model's revision.
+        # `hub_options` would load the tokenizer from the same Hugging Face revision as the model, instead of from main.
+        return replace(options, hub_options=None)
     if isinstance(options, TableOptions):
         # In those formats, `seeds: N` means exactly the seeds 0 to N - 1, so a table cannot number them from 1.
         options = replace(options, seeds_given_as_count=False)

@@ -235,6 +235,7 @@ class Plan(Options):
             tables.append(self.table)
         has_example_id_column = any(table.example for table in tables)
         # A measure whose column is a pattern such as `correct_{example}` has one column for each example.
+        # `roles_in_headers` holds the placeholders of that pattern.
         has_column_per_example = any("example" in measure.roles_in_headers for measure in self.table_measures.values())
         return has_example_id_column or has_column_per_example
 
@@ -259,7 +260,7 @@ class Plan(Options):
 
     @property
     def looks_count_examples(self) -> bool:
-        """Whether the plan has looks over examples, as it does if it has looks and each of its networks one seed."""
+        """Whether the plan's looks count examples instead of seeds. They do if every model has a single seed."""
         return bool(self.analysis.looks and self.models) and all(
             len(model.seeds) == 1 for model in self.models.values()
         )

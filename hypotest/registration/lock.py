@@ -88,7 +88,8 @@ class Lock:
     def read(cls, path: Path, salt: str | None = None) -> "Lock":
         """Read and verify a lock file. A missing file gives an empty lock."""
         try:
-            return cls(decode_text(read_limited(path, MAX_LOCK_BYTES, "a lock", _RESTORE_REMEDY)), path, salt)
+            content = read_limited(path, MAX_LOCK_BYTES, expected_content="a lock", remedy=_RESTORE_REMEDY)
+            return cls(decode_text(content), name=path, salt=salt)
         except FileNotFoundError:
             return cls("", path, salt)
         except OSError as error:

@@ -23,8 +23,12 @@ from hypotest.spec.analysis import AnalysisOptions
 
 _RETROSPECTIVE = "This is retrospective: the results existed before the prediction."
 _MAX_FIGURES = 6
-_NOTES_FOR_PLANS = ("members_from_table", "not_refutable")
-"""The codes of the notes that would follow nearly every answer, and that say nothing about these particular results."""
+_OMITTED_NOTE_CODES = ("members_from_table", "not_refutable")
+"""The codes of the notes that would follow nearly every answer, and that say nothing about these particular results.
+
+The first says that the plan does not list the tasks or sweep members, so they were taken from the table. The second
+says that a "!=" prediction without a margin can never be refuted.
+"""
 
 
 def render_answer_as_text(verdicts: Verdicts, notes: Sequence[str]) -> str:
@@ -62,7 +66,7 @@ def render_answer_as_html(
     for hypothesis in verdicts.hypotheses[:_MAX_FIGURES]:
         deciding = hypothesis.comparisons[hypothesis.deciding]
         if deciding.ci:  # A comparison without an interval has nothing to draw.
-            blocks.append(build_comparison_figure(deciding, analysis, None))
+            blocks.append(build_comparison_figure(deciding, analysis, example_differences=None))
     return render_html(blocks)
 
 
@@ -71,7 +75,7 @@ def collect_notes(verdicts: Verdicts, warnings: Sequence[str]) -> list[str]:
     notes = [*verdicts.warnings, *(note for hypothesis in verdicts for note in hypothesis.warnings)]
     # The warnings repeat some notes, with the name of a hypothesis in front.
     further_warnings = [warning for warning in warnings if not any(note in warning for note in notes)]
-    relevant_notes = [note for note in notes if note.code not in _NOTES_FOR_PLANS]
+    relevant_notes = [note for note in notes if note.code not in _OMITTED_NOTE_CODES]
     return list(dict.fromkeys([*relevant_notes, *further_warnings]))
 
 
@@ -123,11 +127,12 @@ def _describe_pair(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> s
 def _describe_smallest_effect(effect: Effect) -> str:
     """Say which estimates would have been supported, with the same sample size and the same noise.
 
-    A prediction is supported if a bound clears its threshold. So the estimate has to clear the threshold by its own
-    distance from that bound.
+    A prediction is supported if a confidence bound lies beyond its threshold. For example, if the prediction is `a > b`
+    and the lower bound is 0.5 below the estimate, the estimate has to exceed 0.5.
     """
     low, high = effect.bounds
     to_lower_bound, to_upper_bound = effect.estimate - low, high - effect.estimate
+    # The thresholds are the values at which the prediction starts or stops holding, in ascending order.
     lowest, highest = effect.thresholds[0], effect.thresholds[-1]
 
     def format_limit(value: float) -> str:

@@ -24,14 +24,16 @@ def build_results_blocks(results: ResultsTable, highlighting: str = "Bold") -> l
         grid[0][0] = ""
     headings, *rows = grid
     sentences = _explain(results, highlighting)
-    return [table([(heading, 0) for heading in headings], rows), caption(" ".join(sentences))]
+    headings_and_widths = [(heading, 0) for heading in headings]  # A width of 0 fits the column to its content.
+    return [table(headings_and_widths, rows), caption(" ".join(sentences))]
 
 
 def render_results_as_text(results: ResultsTable) -> str:
     """Return the table in aligned columns, with an asterisk in place of bold type."""
     scores, explanation = build_results_blocks(results, highlighting="An asterisk")
+    asterisk_after_bold = {"strong": ("", " *")}  # The text to put before and after a bold span.
     grid = [
-        [render_inline(entry, str, {"strong": ("", " *")}) for entry in row]
+        [render_inline(entry, escape=str, styles=asterisk_after_bold) for entry in row]
         for row in (scores["headings"], *scores["body"])
     ]
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
@@ -71,8 +73,10 @@ def _choose_column_decimals(column: ScoreColumn) -> int:
     stds = sorted(score.std for score in column.scores.values() if score.std)
     largest_mean = max(abs(score.mean or 0.0) for score in column.scores.values())
     median_std = stds[len(stds) // 2] if stds else 0.0
+    decimals_for_std = choose_decimals(largest_mean, ci=(-median_std, median_std))
+    decimals_for_mean = choose_decimals(largest_mean, ci=None)
     # Runs that differ only by round-off must not fill the table with digits.
-    return min(choose_decimals(largest_mean, (-median_std, median_std)), choose_decimals(largest_mean, None) + 2)
+    return min(decimals_for_std, decimals_for_mean + 2)
 
 
 def _explain(results: ResultsTable, highlighting: str) -> Iterator[str]:

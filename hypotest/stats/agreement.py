@@ -31,7 +31,9 @@ _EQUALITY_TOLERANCE = 1e-12
 """The relative difference that adding the same numbers in another order can cause."""
 FLOAT32_TOLERANCE = 1e-6
 _MAX_RELATIVE_RESOLUTION = 0.002
+"""The largest step between a measure's values that is assumed, as a fraction of the reviewer's largest value."""
 _NEGLIGIBLE_SHARE_OF_NOISE = 0.01
+"""Two runs of a seed count as equal if they differ by at most this fraction of the standard deviation over seeds."""
 _MAX_DENOMINATOR = 100_000
 _MIN_SEEDS_FOR_SPREAD = 4
 _MIN_SEED_SPREAD_RATIO = 1.25
@@ -164,9 +166,9 @@ def shift_p_value(quantity: RepeatedQuantity) -> float:
             blocks = group.blocks
             group_shift = max(group_shift, blocks.mean_shift, key=abs)
             reported, rerun = _mean_residuals(blocks)
-            # A difference of a tenth of the standard error is too small to matter, however steady it is.
-            negligible = max(0.01 * float(np.sum(rerun**2)), (FLOAT32_TOLERANCE * float(group.rerun[0])) ** 2)
-            variances.append(_Variance(float(np.sum((reported - rerun) ** 2)) + negligible, len(rerun) - 1))
+            # A difference of a tenth of the standard error (a hundredth of the variance) is too small to matter.
+            negligible_variance = max(0.01 * float(np.sum(rerun**2)), (FLOAT32_TOLERANCE * float(group.rerun[0])) ** 2)
+            variances.append(_Variance(float(np.sum((reported - rerun) ** 2)) + negligible_variance, len(rerun) - 1))
         shift += group_shift
     return _t_test(shift, variances)
 
@@ -206,14 +208,18 @@ def example_spread_p_value(quantity: RepeatedQuantity) -> float:
         if blocks is None:
             continue
         reported, rerun = _mean_residuals(blocks)
-        errors = np.linalg.norm(reported), np.linalg.norm(rerun)
-        if max(errors) <= group.resolution or not _differ_by_factor(*errors, _MIN_EXAMPLE_SPREAD_RATIO):
+        standard_errors = np.linalg.norm(reported), np.linalg.norm(rerun)
+        if max(standard_errors) <= group.resolution or not _differ_by_factor(
+            *standard_errors, _MIN_EXAMPLE_SPREAD_RATIO
+        ):
             continue
         if blocks.has_equal_trials:
             return 0.0
         differences = np.abs(reported) - np.abs(rerun)
-        by_seed = _pool_variances(np.abs(blocks.reported).mean(axis=1), np.abs(blocks.rerun).mean(axis=1))
-        seed_variance = _Variance(2 * by_seed.value / len(blocks.rerun), by_seed.df)
+        variance_between_seeds = _pool_variances(
+            np.abs(blocks.reported).mean(axis=1), np.abs(blocks.rerun).mean(axis=1)
+        )
+        seed_variance = _Variance(2 * variance_between_seeds.value / len(blocks.rerun), variance_between_seeds.df)
         p_values.append(_t_test(float(differences.mean()), [_variance_of_mean(differences, 0.0), seed_variance]))
     return min(1.0, min(p_values) * len(quantity.groups))
 
@@ -224,14 +230,18 @@ _TESTS: tuple[tuple[AgreementTest, Callable[[RepeatedQuantity], float], float, f
     ("seed_spread", seed_spread_p_value, 0.005, 0.0),
     ("example_spread", example_spread_p_value, 0.005, 0.0),
 )
-"""Each test, with the error rate that the hypotheses' comparisons share, and the one that the other quantities do."""
+"""Each test's name, its function and two significance levels.
+
+The first level is divided among the comparisons of hypotheses, and the second among all other quantities. A level of 0
+means that the test is not applied.
+"""
 
 
 def _breaks_exact_repeat(group: RepeatedValues) -> bool:
-    """Return whether half of the seeds repeat in a way that proves the same arithmetic, while another seed differs.
+    """Return whether some seed differs, although at least half of the seeds show that the runs are deterministic.
 
-    Equal accuracies prove nothing, because two slightly different networks often get the same examples right. Equal
-    values of a continuous measure, such as a loss, do.
+    Equal accuracies do not show that, because two slightly different networks often get the same examples right.
+    Equal values of a continuous measure, such as a loss, do.
     """
     differences = np.abs(group.differences)
     equal_values = group.rerun[differences == 0]

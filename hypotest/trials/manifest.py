@@ -46,7 +46,8 @@ class ModelRecord:
         class_names: The class names in label order, if the dataset has any.
         data_notes: Descriptions of what was done to the data while it was read.
         network_warnings: Warnings about the network or its checkpoint.
-        swept_tokens: For each sweep over the positions of texts, the tokens that label its map.
+        swept_tokens: For each sweep over token positions, the token at each position. The report uses them as axis
+            labels when it plots the sweep.
     """
 
     data_digest: str = field(metadata=stored_as("data"))

@@ -28,12 +28,12 @@ def apply_temperature(
 ) -> IntervenedModel:
     """Fit a temperature on the step's split, and return the model with its logits divided by it."""
     split = step.temperature.from_
-    fitted = {} if context.temperatures is None else context.temperatures
+    temperature_cache = {} if context.temperatures is None else context.temperatures
     key = (*earlier_steps, step)
-    if key not in fitted:
+    if key not in temperature_cache:
         outputs = intervened_model.outputs(split, context.on_progress)
-        fitted[key] = fit_temperature(outputs, intervened_model.view(split).labels)
-    return dataclasses.replace(intervened_model, temperature=intervened_model.temperature * fitted[key])
+        temperature_cache[key] = fit_temperature(outputs, intervened_model.view(split).labels)
+    return dataclasses.replace(intervened_model, temperature=intervened_model.temperature * temperature_cache[key])
 
 
 def fit_temperature(outputs: torch.Tensor, labels: torch.Tensor) -> float:
@@ -91,5 +91,5 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
         yield Flaw(
             f'Model "{model_context.model}": {problem}',
             f'{SPLIT_TEST_SET_REMEDY}. Then fit the temperature with "from: tune".',
-            accept_name="seen_images",
+            accept_name="seen_images",  # A plan can allow this flaw with `accept: [seen_images]`.
         )

@@ -110,7 +110,7 @@ def _is_outside(value: torch.Tensor, value_range: tuple[float, float]) -> bool:
 
 
 def _gather_pixels(intervened_model: IntervenedModel, split_view: SplitView) -> torch.Tensor:
-    if intervened_model.data.records:
+    if intervened_model.data.records:  # `records` is set if the examples are dicts of tensors, such as tokenised texts.
         raise InputError(
             'the measure\'s function has the parameter "images", but the examples are texts or dicts of tensors.',
             'Use the parameter "outputs" or "features" instead.',
@@ -118,7 +118,7 @@ def _gather_pixels(intervened_model: IntervenedModel, split_view: SplitView) -> 
         )
     # Only the inputs are needed, so ablations and test-time adaptation are left out.
     return replace(intervened_model, activation_edits=(), get_adapted_outputs=None).map_examples(
-        lambda pixels, _: pixels.cpu(), split_view
+        lambda pixels, _swapped_statistics: pixels.cpu(), split_view
     )
 
 

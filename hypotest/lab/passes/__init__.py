@@ -68,6 +68,7 @@ def _run_by_fastest_method(
     probe_outputs: dict[int, torch.Tensor] = {}
     can_reuse_layers = False
     with network.full_precision():
+        # `call_order.supports_mixed_batches` says whether the examples of one batch can get different statistics.
         if any(substitution_sets) and network.call_order.supports_mixed_batches:
             check = _FastMethodCheck(network, function, split_view)
             for set_index, substitutions in enumerate(substitution_sets):

@@ -31,7 +31,8 @@ class ContinuedView(SplitView):
 
     Attributes:
         appended_tokens: The tokens that follow each text, with the shape (examples, tokens).
-        predicts_text: Whether the logits of all positions are wanted, instead of those from the text's last token on.
+        predicts_text: Whether the text's own tokens are predicted too, as for perplexity. If not, logits are needed
+            only at the text's last token and at the appended tokens.
     """
 
     appended_tokens: torch.Tensor
@@ -55,15 +56,19 @@ def prepare_forward_pass(
 
     For a `ContinuedView`, the logits have the shape (examples, positions, vocabulary).
     """
-    pixels = split_view.pixels(index)
+    inputs = split_view.pixels(index)  # `pixels` returns the inputs of any type of example, including texts.
     if not isinstance(split_view, ContinuedView):
-        return lambda: network(pixels, swapped_statistics)
-    num_predictions = split_view.count_predictions(network.count_tokens(pixels) or 1)
-    return lambda: network.predict_tokens(pixels, split_view.appended_tokens[index], num_predictions)
+        return lambda: network(inputs, swapped_statistics)
+    num_predictions = split_view.count_predictions(network.count_tokens(inputs) or 1)
+    return lambda: network.predict_tokens(inputs, split_view.appended_tokens[index], num_predictions)
 
 
 def count_batch_tokens(network: Network, split_view: SplitView, text_length: int) -> int:
-    """Return for how many tokens of the network's batch size one example counts, given the length of its text."""
+    """Return how many tokens one example uses up in a batch. For texts, `network.batch_size` is a number of tokens.
+
+    This is normally the length of the text plus the appended tokens. It is raised where necessary, so that a full batch
+    has at most `MAX_LOGITS_PER_BATCH` logits.
+    """
     if not isinstance(split_view, ContinuedView):
         return text_length
     share_of_logits = split_view.count_predictions(text_length) * network.n_outputs / MAX_LOGITS_PER_BATCH
@@ -76,7 +81,11 @@ def count_appended_tokens(split_view: SplitView) -> int:
 
 
 def continue_like(donors: SplitView, recipients: SplitView, index: torch.Tensor) -> SplitView:
-    """Return `donors`, each followed by the same tokens as the corresponding example of `recipients` at `index`."""
+    """Append to each donor the tokens that are appended to its recipient.
+
+    In activation patching, a donor is the text whose activations are copied, and its recipient is the text that gets
+    them. The donors correspond, in order, to the examples of `recipients` at `index`.
+    """
     if not isinstance(recipients, ContinuedView):
         return donors
     return ContinuedView.from_view(donors, recipients.appended_tokens[index], recipients.predicts_text)
@@ -89,7 +98,10 @@ def edit_prompt_only(
     layout: ActivationLayout,
     call_number: int,
 ) -> torch.Tensor:
-    """Apply a hook to the activations of the prompt, and leave those of the appended tokens as they are."""
+    """Apply a hook to the activations of the prompt, and leave those of the appended tokens as they are.
+
+    `call_number` says how often the forward pass has already called this layer. It is passed on to the hook.
+    """
     # A site with token positions has three axes: the examples, the channels and the tokens.
     (token_axis,) = {0, 1, 2} - {layout.batch_axis, layout.channel_axis}
     length = tensor.shape[token_axis] - num_appended

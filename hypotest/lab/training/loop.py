@@ -181,7 +181,7 @@ class _Trainer:
                     target_type=target_type,
                 ).images
         loss = target_type.loss(self._outputs(images), targets)
-        regulariser = self._options.ligs
+        regulariser = self._options.ligs  # The options of the LIGS regulariser, or None if it is not used.
         if regulariser:
             noise_generator = make_generator(self._seed, f"regulariser/{iteration}")
             noise = torch.randn(images.shape, generator=noise_generator).to(images.device)

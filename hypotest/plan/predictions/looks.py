@@ -27,8 +27,8 @@ def _check_looks_over_examples(design: Design) -> None:
         ).at("analysis", "looks")
     if analysis.test == "sign":
         raise InputError(
-            'looks over examples cannot be combined with "test: sign", because what it counts as a win can depend on '
-            "the number of examples.",
+            'looks over examples cannot be combined with "test: sign", because the difference that the sign test needs '
+            "in order to count a seed as a win can depend on the number of examples.",
             "Remove one of the two.",
             code="incompatible_analysis_options",
         ).at("analysis", "looks")

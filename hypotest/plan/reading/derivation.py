@@ -69,7 +69,7 @@ def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, ent
             f'{entry_phrase} is derived from another model, so it cannot have "{key}".',
             remedy,
             code="key_not_for_derived",
-            where=(key, ERROR_IS_IN_KEY_NAME),
+            where=(key, ERROR_IS_IN_KEY_NAME),  # The error points to the key itself instead of its value.
         )
     if not isinstance(entry["from"], str):
         problem = f'"from" of {entry_phrase} must be the name of a model, but is {describe_value(entry["from"])}.'

@@ -75,7 +75,7 @@ class DeclaredInputs:
         return tuple(entry for entry in self.listed_entries if entry.startswith("!"))
 
     def argument_files(self, project: Project) -> list[str]:
-        """Return the files among the arguments, except for those of the system, of environments and of tools."""
+        """Return the files among the arguments, apart from system files, Python environments and tools' state files."""
         return [path for path in self.argument_paths if os.path.isfile(path) and project.may_be_input(path)]
 
     def argument_folders(self, project: Project) -> list[str]:
@@ -136,7 +136,7 @@ def _expand_entry(entry: str, project: Project) -> Iterator[str]:
         yield from project.files_under(os.path.normpath(pattern.path))
     else:
         paths = (os.path.normpath(path) for path in pattern.find_paths())
-        # Wildcards skip plans, the output of studies, and the files of the system, of environments and of tools.
+        # Wildcards skip plans, the output of studies, system files, Python environments and tools' state files.
         yield from (path for path in paths if not pattern.has_wildcards or project.is_users_file(path))
 
 

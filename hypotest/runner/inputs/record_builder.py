@@ -307,6 +307,7 @@ class _RecordBuilder:
                 continue
             del self._reads[path]
             for name, site_packages in owners:
+                # A label for the package's environment, by which its version is looked up again later.
                 installed_in = self._state.name_install_folder(site_packages, in_process=self._context.in_process)
                 key = InputKey("package", name, installed_in)
                 if key not in self._observation.record:
@@ -370,6 +371,7 @@ class _RecordBuilder:
         """
         if self._is_traced:
             return
+        # An UNTRACED event says that files may have been opened unobserved, for example by a subprocess.
         started_programs = self._other_events[events.UNTRACED] or self._other_events[events.EXECUTE]
         is_python_alone = self._python_is_observed and not started_programs
         for path in self._project.files_under(self._project.top_folder):

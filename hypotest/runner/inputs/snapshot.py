@@ -25,7 +25,8 @@ class ProjectSnapshot:
     @cached_property
     def fingerprints(self) -> dict[str, Fingerprint]:
         """The file signature and the hash of each small file in the project, by path."""
-        by_path = {path: self._state.fingerprints.fingerprint(path) for path in self._project.small_files}
+        hash_cache = self._state.fingerprints
+        by_path = {path: hash_cache.fingerprint(path) for path in self._project.small_files}
         return {path: fingerprint for path, fingerprint in by_path.items() if fingerprint}
 
     def salted_digests(self) -> tuple[str, ...]:

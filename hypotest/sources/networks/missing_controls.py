@@ -22,7 +22,9 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
         for step in catalog.steps(cell):
             if not isinstance(step, MatchableStep):
                 continue
-            step = replace(step, is_sweep_member=False)  # The control of a sweep's member also matches a single step.
+            # Two steps that ablate the same sites must compare equal, even if only one of them comes from a sweep.
+            step = replace(step, is_sweep_member=False)
+            # `underlying_ablation` is the ablation that a control is matched to. For any other step it is the step.
             is_matched_control = step != step.underlying_ablation
             if is_matched_control == as_control:
                 model_sites.add((cell.model, step.underlying_ablation))
@@ -62,10 +64,12 @@ def _describe_control(steps: Collection[MatchableStep]) -> str:
 
 
 def _may_lack_control_sites(step: MatchableStep) -> bool:
-    """Return whether only a forward pass can tell if the step's control has enough sites to draw from.
+    """Return whether there may be too few other sites from which to draw a matched control for the step.
 
-    That pass counts a layer's channels, and finds the layers in which the outputs do not depend on a token.
+    If the step ablates channels or particular tokens, only a forward pass can tell. It shows how many channels a layer
+    has, and in which layers the activations at those tokens have no effect on the outputs.
     """
     if not isinstance(step, ResolvedAblation) or step.circuit:
         return False
-    return bool(step.channels) or step.token_positions not in (None, (-1,))
+    ablates_all_tokens_or_only_the_last = step.token_positions in (None, (-1,))
+    return bool(step.channels) or not ablates_all_tokens_or_only_the_last

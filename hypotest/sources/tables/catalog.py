@@ -37,6 +37,7 @@ class TableCatalog(Catalog):
             self.plan_or_table_possessive = "The plan's"
 
     def seeds(self, model: str) -> tuple[int, ...]:
+        # `seed_limit` is the number of seeds that the current look uses, or None for all of them.
         return self.inventory.seeds[model][: self.seed_limit]
 
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
@@ -83,6 +84,7 @@ class TableCatalog(Catalog):
         return self._has_role(cell, "cluster")
 
     def is_binary(self, measure: str) -> bool:
+        # A measure is rescaled if its `task_scale` option takes its logarithm or normalises it for each task.
         return measure in self.inventory.binary_measures and not self.is_rescaled(measure)
 
     def task_of(self, model: str) -> str | None:
@@ -176,7 +178,7 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
     its tasks, placeholders stand for those too.
     """
     mentioned = find_mentioned_names(plan)
-    # An unqualified name has no `model.` before it, so it may be either a model or a condition.
+    # A term that is written without `model.` in front of it may be either a model or a condition.
     terms = sorted(mentioned.terms_without_model | mentioned.conditions)
     term_is_model = [strip_sweep_label(term) in map(strip_sweep_label, plan.table_models) for term in terms]
     # The terms are taken for models if the plan lists them all as models. In a plan of commands, one is enough.

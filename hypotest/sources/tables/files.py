@@ -55,7 +55,8 @@ def find_table_files(plan: Plan, folder: Path, workspace: Workspace | None = Non
     """
     pattern = table_pattern(plan, folder)
     with locate_errors_under("table", "path"):
-        matches = pattern.find_matches(make_name_matcher(plan))
+        # If a path fits the pattern in several ways, the names that the plan mentions decide between them.
+        matches = pattern.find_matches(is_mentioned_in_plan=make_name_matcher(plan))
     if not pattern.has_wildcards:
         return matches
     if plan.table and plan.table.beside:  # `beside` names a file of settings, relative to each result file's folder.
@@ -122,7 +123,7 @@ def missing_table_warning(pattern: PathPattern, similar: Sequence[Path]) -> Note
 
 
 def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: Lock) -> bool:
-    """Return whether a file of the table is older than the lock, although no file was at its path at locking.
+    """Return whether a file of the table is older than the lock, although the table was absent at that time.
 
     That happens if the author keeps existing results elsewhere, locks the plan, and then moves them into place. The
     evidence is a modification time before the lock, or the same hash as a similarly named file that the lock recorded.

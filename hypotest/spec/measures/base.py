@@ -86,13 +86,19 @@ class Measure(Kind):
     Such a measure is about robustness, so the accuracy on unperturbed images is recorded with it.
     """
     stores_sample_limits: ClassVar[bool] = False
-    """Whether `hypotest.metrics.SampleLimits` are stored with the value, for the analysis of sampled examples."""
+    """Whether the value is stored with numbers that say how little the test examples can show (`SampleLimits`).
+
+    One such number is the size of the smaller class. The analysis uses them in the uncertainty from sampling examples.
+    """
     recorded_breakdown: ClassVar[Literal["bins", "layers"] | None] = None
     """The detailed results that are stored with the value for a figure: one per confidence bin, or one per layer."""
 
     @property
     def allows_any_blocks(self) -> bool:
-        """Whether block sums can be formed for any grouping of the examples, such as the batches of an adaptation."""
+        """Whether the measure's block sums can be computed however the examples are divided into blocks.
+
+        Under test-time adaptation, for example, the blocks have to be the batches on which the network adapts.
+        """
         return self.is_mean_of_scores
 
     @property

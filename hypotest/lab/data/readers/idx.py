@@ -40,6 +40,7 @@ def read_idx(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDatas
     files: dict[str, dict[str, list[TreePath]]] = {}
     for name in tree.files:
         if is_idx_name(name.name):
+            # The digit after "idx" is the number of axes, so an "idx1" file holds labels.
             contents = "labels" if re.search("label|idx1", name.name.lower()) else "images"
             files.setdefault(infer_split(name.name), {"images": [], "labels": []})[contents].append(name)
     splits, notes = choose_splits(files, tree.get_location(folder), options)
@@ -55,6 +56,7 @@ def read_idx(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDatas
                 )
         image_files, label_files = files[split]["images"], files[split]["labels"]
         raw_labels = np.atleast_1d(_read_identical_files(tree, label_files))
+        # Convert the labels to class numbers. The file's location is passed with them for error messages.
         (labels,) = encode_labels([(tree.get_location(label_files[0]), raw_labels)], notes)
         raw_splits.append(RawSplit(tree.get_location(image_files[0]), _read_identical_files(tree, image_files), labels))
     return RawDataset.from_splits(raw_splits, notes)

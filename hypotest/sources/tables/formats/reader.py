@@ -73,7 +73,8 @@ def read_sheet(
     is_single_plain_file = (
         len(batch_reader.files) == len(files) == 1 and files[0].path == path and not batch_reader.files[0].captures
     )
-    if options.line and not sheets and batch_reader.no_rows_error:  # No log has a matching line.
+    # If the files are text logs, `options.line` is the pattern of the lines to read. Raise if no line matched it.
+    if options.line and not sheets and batch_reader.no_rows_error:
         raise batch_reader.no_rows_error
     if is_single_plain_file and not options.beside:
         if sheets:
@@ -127,6 +128,7 @@ class _BatchReader:
     def add(self, file: FileMatch) -> None:
         """Load a file. Parsing of CSV is deferred, so that it can be batched."""
         if is_event_file(file.path.name):
+            # The name of a TensorBoard event file includes the machine's host name, which messages should not show.
             file = without_host_name(file)
         self.files.append(file)
         with self._handle_file_errors(len(self.files) - 1):
@@ -269,6 +271,7 @@ def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
         delimiter=";" if len(delimiters) > 1 else "".join(delimiters),
         short_row_lines=tuple(line for sheet in sheets for line in sheet.short_row_lines),
         header_level_columns=tuple(level_columns),
+        # A sheet has its own `row_count_in_files` only if reshaping changed its number of rows.
         row_count_in_files=sum(sheet.row_count_in_files or len(sheet.data) for sheet in sheets),
     )
 
