@@ -42,10 +42,12 @@ class ComparisonData:
         is_by_task: Whether there is one difference for each task of a benchmark, in place of one for each seed. The
             points are then the tasks' positions in the comparison.
         fixed_tasks: Under `tasks: fixed`, the object that combines the run groups of all tasks. Otherwise None.
-        max_bias: How far a measure's bias on a finite test set may have lowered and raised the estimate.
+        max_bias: Some measures, such as the calibration error, are biased on a finite test set. This holds how far that
+            may have lowered the estimate (at most 0), and how far it may have raised it (at least 0).
         diverged: The seeds or task indices at which a run diverged or failed. They are left out of `points`, and the
             sign test counts them against the prediction.
-        value_range: The smallest and the largest difference that is possible, for a probability of improvement.
+        value_range: The smallest and the largest difference that is possible. It is set only if the comparison uses
+            `improvement()`, the probability that a run of one model beats a run of another.
     """
 
     analysis: AnalysisOptions
@@ -123,7 +125,8 @@ class ComparisonData:
             groups = [samples.summarize_paired(differences, tolerance) for differences in values]
             sample = samples.summarize_unpaired(groups, self.group_weights, self.analysis)
         if self.analysis.unit == "example":
-            # Single examples can be more skewed than the skew allowance covers, so it is computed as for block means.
+            # The differences of single examples can be more skewed than the skew allowance can correct for. It is
+            # therefore given the sample size and the smaller skewness that the means of blocks of examples would have.
             sample = samples.treat_as_block_means(sample)
         if self.example_variation:
             residuals = [

@@ -41,7 +41,8 @@ class TestedHypothesis:
         given: The checks of the hypothesis's preconditions.
         invalid_reasons: Why the hypothesis is invalid. It is empty if the hypothesis is valid.
         late_control_failures: Failures of controls that were added after the hypothesis's trials could have been seen.
-        needs_more_examples: Whether the examples of an interim look are unfit to judge the hypothesis on.
+        needs_more_examples: Whether an interim analysis must leave the hypothesis undecided, for example because the
+            examples scored so far include none that its condition affects.
     """
 
     claim: ResolvedHypothesis
@@ -69,12 +70,18 @@ class TestedHypothesis:
 
 
 class HypothesisTester:
-    """Tests the hypotheses of a design. All controls are checked once, on construction."""
+    """Tests the hypotheses of a design. All controls are checked once, on construction.
+
+    Args:
+        inspector: Holds the design and its trials.
+        checks: Which rules apply. A report of an earlier release is verified without the rules that were added since.
+        check_comparison: Checks a control or a precondition. If it is None, they are checked on the inspector's trials.
+    """
 
     def __init__(
         self, inspector: Inspector, checks: ApplicableChecks, check_comparison: ComparisonCheck | None
     ) -> None:
-        self._check = check_comparison or self._check_on_own_trials
+        self._check = check_comparison or self._check_on_inspector_trials
         self._checks = checks
         self._inspector = inspector
         self._plan = inspector.design.plan
@@ -107,6 +114,7 @@ class HypothesisTester:
             for result in given
             if not result.passed
         ]
+        # In reports of format 1, a late control is treated like any other control.
         if not self._checks.late_controls_invalidate_only_supported:
             late_controls = ()
         reasons += [note for name, note in failures if name not in late_controls]
@@ -122,7 +130,7 @@ class HypothesisTester:
         failed = ((name, result) for name, comparison, result in self._failed_checks if claim.depends_on(comparison))
         return [(name, describe_failed_check(result, f'The control "{name}"', "control")) for name, result in failed]
 
-    def _check_on_own_trials(self, comparison: Comparison) -> CheckResult:
+    def _check_on_inspector_trials(self, comparison: Comparison) -> CheckResult:
         return check_comparison_holds(comparison, self._inspector.lookup, self._plan.analysis)
 
     def _look_up_data(self, comparison: Comparison, claim: ResolvedHypothesis) -> ComparisonData:
@@ -134,12 +142,13 @@ class HypothesisTester:
         lookup = self._inspector.lookup
         data = pair_comparison(lookup, comparison)
         look_size = lookup.design.look_size
-        if look_size and not lookup.has_reached(comparison.cells, look_size):
+        lacks_trials_for_look = look_size and not lookup.has_reached(comparison.cells, look_size)
+        if lacks_trials_for_look:
             raise MissingTrialsError(f'"{comparison.label}" needs examples that were not scored.')
         if data.is_by_task:  # Each task counts as one observation, so copied seeds cannot inflate the sample size.
             return data
         if "identical_seeds" in self._plan.accepted_flaws(claim.hypothesis) and self._plan.analysis.unit == "seed":
-            if not self._checks.accepted_copies_count_once:
+            if not self._checks.accepted_copies_count_once:  # Before format 3, each copy counted as a seed.
                 return data
             return pair_comparison(self._inspector.lookup, self._drop_duplicate_seeds(comparison))
         if not data.example_variation:  # Without the variance over examples, a single seed could not be tested.

@@ -67,7 +67,7 @@ class InvalidationChecker:
             verdict: The verdict that the hypothesis would get if there were no flaws.
             redecide: Decides the hypothesis on other samples, to show whether duplicate seeds matter.
         """
-        if not self._checks.flaws_invalidate:
+        if not self._checks.flaws_invalidate:  # This is so when a report of format 1 is verified.
             return FlawReview()
         accepted = self._design.plan.accepted_flaws(tested.claim.hypothesis)
         reasons, notes = [], []
@@ -75,7 +75,7 @@ class InvalidationChecker:
             *self._trial_flaws(tested, verdict),
             *self._duplicate_seed_flaws(tested, verdict, redecide),
         ):
-            if flaw.accept_name in accepted:
+            if flaw.accept_name in accepted:  # This is the flaw's name in the plan's `accept` list.
                 notes.append(flaw.to_note(f"{flaw.problem} The plan accepts this as {flaw.accept_name}."))
             elif invalidates:
                 reasons.append(flaw.to_note(str(flaw)))
@@ -148,7 +148,8 @@ class InvalidationChecker:
         worst = min(copies, key=lambda entry: entry.n_distinct)
         comparison = comparisons[worst.comparison_index]
         seeds = f"the {len(worst.group.seeds):,} seeds"
-        if comparison.independent_groups:  # The other groups may well vary, so the message must say which one does not.
+        # An unpaired comparison has several independent groups of runs, so the message says which one has the copies.
+        if comparison.independent_groups:
             model, condition, _measure = worst.group.cells[0]
             seeds += f' of "{model}.{condition}"' if condition else f' of "{model}"'
         count = (
@@ -162,8 +163,8 @@ def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: V
     """Return whether a flaw that makes its trials look better could bias the comparison towards `verdict`."""
     if not any(cell in flaw.cells for cell in comparison.cells):
         return False
-    # `bias_control_cells` are baselines that the flaw inflates just as much, such as a probe's score on shuffled images
-    # when labels leak. A comparison that subtracts them is unbiased.
+    # `cells_with_same_bias` are baselines that the flaw inflates just as much, such as a probe's score on shuffled
+    # images when labels leak. A comparison that subtracts them is unbiased.
     affected_cells = flaw.cells + flaw.cells_with_same_bias
     weights = {cell: weight for cell, weight in comparison.difference.weights.items() if cell in affected_cells}
     if not all(catalog.better_direction(cell.measure) for cell in weights):

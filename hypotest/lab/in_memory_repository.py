@@ -23,7 +23,7 @@ class InMemoryRepository(HubRepository):
     """
 
     def __init__(self, module: nn.Module, tokenizer: Any) -> None:
-        self.reference = "the module"
+        self.reference = "the module"  # What error messages call the model.
         self._module = module
         self._tokenizer = tokenizer
         if tokenizer is not None and not _is_instance_in_transformers(tokenizer, "PreTrainedTokenizerBase"):
@@ -44,12 +44,13 @@ class InMemoryRepository(HubRepository):
             return config
         vocabulary_size = self._find_vocabulary_size()
         with self.use_transformers() as transformers:
+            # A made-up class name is enough, because `is_causal` recognises a language model by "ForCausalLM".
             architectures = ["ModuleForCausalLM"] if vocabulary_size else []
             return transformers.PretrainedConfig(architectures=architectures, vocab_size=vocabulary_size)
 
     @property
     def defines_labels(self) -> bool:
-        """Whether the labels refer to the module's own tokens or class names, as under a plan's `labels_of`."""
+        """Whether the data's labels are to be matched to the module's own class names or tokens."""
         return is_transformers_model(self._module) or (self._tokenizer is not None and self.is_causal)
 
     def load(self, class_name: str, **options: Any) -> Any:
@@ -70,7 +71,7 @@ class InMemoryRepository(HubRepository):
         batch = {key: tensor.to(device) for key, tensor in encoded.items()}
         remedy = f"Its forward method must accept {' and '.join(batch)}, as keyword arguments or as one dict."
         with torch.no_grad(), report_user_errors("the module, given a batch of tokenised texts,", remedy):
-            output = InputFormat().call(self._module, batch)
+            output = InputFormat().call(self._module, batch)  # This runs a forward pass.
         logits: Any = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
         has_token_axis = isinstance(logits, torch.Tensor) and logits.dim() == 3
         return int(logits.shape[-1]) if has_token_axis and logits.shape[-1] >= self._tokenizer.vocab_size else 0

@@ -17,7 +17,10 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 MAX_SKEW = 3
 MAX_LOOKS = 20
 EARLY_CHECK_LEVEL = 0.001
-"""Under looks over examples, a control passes on a part of its split if its p-value there is below this."""
+"""The significance level for passing a control early, in an interim analysis that has scored only some examples.
+
+If the control's p-value on those examples is below this level, it is not checked on the rest of its split.
+"""
 TaskRule = Literal["sampled", "fixed"]
 """Whether a claim over a benchmark is about new tasks like the benchmark's, or about its own tasks alone."""
 TaskScaleName = Literal["none", "log", "normalised"]
@@ -25,7 +28,10 @@ TaskScaleName = Literal["none", "log", "normalised"]
 SamplingUnit = Literal["seed", "example", "class", "task"]
 """What a study needs more of to decide a hypothesis."""
 MIN_FIXED_TASKS = 5
-"""The fewest tasks whose variances `tasks: fixed` pools. With fewer, that rule is wrong too often."""
+"""The smallest number of tasks for which `tasks: fixed` uses a test that pools the variances of the tasks.
+
+With fewer tasks, that test errs too often, so each seed's mean over the tasks counts as one observation instead.
+"""
 
 _INCOMPATIBLE_OPTIONS = {
     ("folds", "paired"): "the t test for cross-validation pairs the results by fold",
@@ -144,7 +150,10 @@ class AnalysisOptions(Options):
 
     @property
     def pools_unpaired_groups(self) -> bool:
-        """Whether each group of unpaired runs counts towards the sample size by its share of the variance."""
+        """Whether the sample size of unpaired runs is pooled over their groups, weighted by their shares of variance.
+
+        Otherwise the skew allowance uses the size of the smallest group.
+        """
         return self.rule_version >= 2
 
     @property
@@ -173,8 +182,9 @@ class AnalysisOptions(Options):
         for (first, second), reason in _INCOMPATIBLE_OPTIONS.items():
             if settings[first] and settings[second]:
                 problem = f'"{settings[first]}" cannot be combined with "{settings[second]}": {reason}.'
+                option_name = first.split()[-1]  # For "fixed tasks", the option is "tasks".
                 raise InputError(
-                    problem, "Remove one of the two.", code="incompatible_analysis_options", where=(first.split()[-1],)
+                    problem, "Remove one of the two.", code="incompatible_analysis_options", where=(option_name,)
                 )
 
 

@@ -64,6 +64,7 @@ def strip_sweep_label(name: str) -> str:
 def replace_image_noun(noun: str, text: InlineText) -> InlineText:
     """Replace the word "image" in `text` with `noun`, such as "prompt", and adjust "a" or "an" to match.
 
+    Report texts speak of images, and this adapts them to other data.
     Text in quotation marks and styled spans are left unchanged.
     """
     if not isinstance(text, str):

@@ -103,7 +103,7 @@ class SkewCriticalValues(NamedTuple):
         adverse_skewness = _as_column(-side * component.skewness)
         runs_per_group = None if component.runs_per_group is None else _as_column(component.runs_per_group)
         if allowance.grows_at_small_levels and len(n) == 1:
-            student, tables = _add_corners_to_tables(n.item())
+            student, tables = _add_breakpoints_to_tables(n.item())
         else:
             student = tables[0, 0]
         levels = special.stdtr(n - 1, -np.sinh(student))  # The significance level of each grid point.
@@ -172,15 +172,18 @@ def _load_tables() -> tuple[FloatArray, FloatArray]:
 
 
 @functools.lru_cache(256)
-def _add_corners_to_tables(n: float) -> tuple[FloatArray, FloatArray]:
-    """Return the arcsinh of Student's critical values and the tables, with the levels of 5% and 1% for `n` differences.
+def _add_breakpoints_to_tables(n: float) -> tuple[FloatArray, FloatArray]:
+    """Add grid points at the significance levels of 5% and 1%, for a sample of `n` differences.
 
-    As a function of the level, the assumed skewness has corners there, which linear interpolation would otherwise cut.
+    The assumed skewness changes its slope at these two levels, so linear interpolation across them would be inexact.
+
+    Returns:
+        The new grid, as the arcsinh of Student's critical values, and the tables interpolated onto it.
     """
     _, tables = _load_tables()
     student = tables[0, 0]
-    corners = np.arcsinh(critical_t(np.array([_FLOOR_RISES_FROM, _FLOOR_RISES_UNTIL]), n - 1))
-    grid = np.union1d(student, corners)
+    breakpoints = np.arcsinh(critical_t(np.array([_FLOOR_RISES_FROM, _FLOOR_RISES_UNTIL]), n - 1))
+    grid = np.union1d(student, breakpoints)
     # The matrix product interpolates the last axis of `tables` from the old grid onto the new one.
     return grid, tables @ np.array([np.interp(grid, student, indicator) for indicator in np.eye(len(student))])
 
@@ -226,8 +229,8 @@ def _approximate_critical_t(levels: FloatArray, df: FloatArray | float) -> Float
 @functools.lru_cache(256)
 def _critical_t_table(df: float) -> tuple[FloatArray, FloatArray]:
     """Return a grid of z-scores, and the arcsinh of Student's critical value at each."""
-    scores = np.linspace(_FAST_SEARCH.lowest, _FAST_SEARCH.highest, 201)
-    return scores, np.arcsinh(critical_t(special.ndtr(-scores), df))
+    z_scores = np.linspace(_FAST_SEARCH.lowest, _FAST_SEARCH.highest, 201)
+    return z_scores, np.arcsinh(critical_t(special.ndtr(-z_scores), df))
 
 
 class HalfWidth:
@@ -242,12 +245,15 @@ class HalfWidth:
 
     def __init__(self, sample: SampleSummary, side: int = 1, skew: SkewAllowance = NO_SKEW_ALLOWANCE) -> None:
         self._shape = sample.means.shape
+        # A hypothetical sample is a what-if version of a real study's data, such as one with more seeds.
         self._is_hypothetical = sample.is_hypothetical
-        self._rare = sample.rare_allowance if skew else None
+        self._rare_allowance = sample.rare_allowance if skew else None
         self._search = _FAST_SEARCH if sample.is_simulated else _PRECISE_SEARCH
         # Widths are computed relative to this scale, so that their squares cannot overflow or underflow.
+        # `max_change` is the most by which one example of an unseen type could change the difference.
         scale = self._flatten(
-            sample.standard_errors + (self._rare.max_change / self._rare.n_examples if self._rare else 0)
+            sample.standard_errors
+            + (self._rare_allowance.max_change / self._rare_allowance.n_examples if self._rare_allowance else 0)
         )
         self._scale = np.where(scale > 0, scale, 1.0)
         self._components: list[_ScaledComponent] = []
@@ -275,32 +281,32 @@ class HalfWidth:
         """
         with np.errstate(over="ignore"):
             scaled = np.clip(self._flatten(distances) / self._scale, -MAX_T, MAX_T)
-        if len(self._components) == 1 and not self._rare:
+        if len(self._components) == 1 and not self._rare_allowance:
             (component,) = self._components
             p, log10_p = t_test(component.skew.to_student(scaled) if component.skew else scaled, component.df)
         else:
-            scores = np.full(len(scaled), self._search.lowest)
+            z_scores = np.full(len(scaled), self._search.lowest)
             studies = np.flatnonzero(compute_where)
             if len(studies):
-                scores[studies] = self._solve_z_scores(np.arcsinh(scaled[studies]), studies)
-            p, log10_p = special.ndtr(-scores), special.log_ndtr(-scores) / math.log(10)
+                z_scores[studies] = self._solve_z_scores(np.arcsinh(scaled[studies]), studies)
+            p, log10_p = special.ndtr(-z_scores), special.log_ndtr(-z_scores) / math.log(10)
         return TailProbability(p.reshape(self._shape), log10_p.reshape(self._shape))
 
     def _solve_z_scores(self, targets: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
         """Find the z-scores at which arcsinh(scaled half-width) equals `targets`, clipped to the search range."""
 
-        def excess(scores: FloatArray, targets: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
-            return np.arcsinh(self._scaled_width(special.ndtr(-scores), studies.astype(np.intp))) - targets
+        def excess(z_scores: FloatArray, targets: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
+            return np.arcsinh(self._scaled_width(special.ndtr(-z_scores), studies.astype(np.intp))) - targets
 
         low, high, tolerance = self._search
         if self._is_hypothetical and len(studies) == 1:
             # For one study, SciPy's scalar solver is several times as fast. It differs in the last digits, so the
             # p-values that a report stores do not use it.
             with suppress(ValueError):  # The root is outside the range.
-                score = optimize.brentq(
-                    lambda score: excess(np.array([score]), targets, studies).item(), low, high, xtol=tolerance
+                z_score = optimize.brentq(
+                    lambda z_score: excess(np.array([z_score]), targets, studies).item(), low, high, xtol=tolerance
                 )
-                return np.array([score])
+                return np.array([z_score])
         root = elementwise.find_root(excess, (low, high), args=(targets, studies), tolerances={"xatol": tolerance})
         _, excess_at_high = root.f_bracket
         nearest_end = np.where(excess_at_high < 0, high, low)
@@ -313,9 +319,11 @@ class HalfWidth:
         """
         widths = [component.width(levels, studies) for component in self._components]
         # A type of example with frequency 1 - level^(1/n) is absent from n examples with probability `level`.
-        if self._rare:
+        if self._rare_allowance:
             widths.append(
-                -np.expm1(np.log(levels) / self._rare.n_examples) * self._rare.max_change / self._scale[studies]
+                -np.expm1(np.log(levels) / self._rare_allowance.n_examples)
+                * self._rare_allowance.max_change
+                / self._scale[studies]
             )
         total = sum((width * np.abs(width) for width in widths), np.zeros(len(studies)))
         signed: FloatArray = np.sign(total) * np.sqrt(np.abs(total))

@@ -174,7 +174,8 @@ def register(
             if is_new:
                 workspace.append(prepared.version, timestamper)
             elif timestamper:
-                workspace.append(timestamper(workspace.lock))
+                timestamp_entry = timestamper(workspace.lock)
+                workspace.append(timestamp_entry)
         registration = _build_registration(workspace, prepared, is_new=is_new, is_timestamped=bool(timestamper))
         registration = dataclasses.replace(registration, predictions=describe_predictions(prepared.design))
     return _write_plan_pdf(registration, workspace, prepared.source, anonymous) if pdf else registration

@@ -126,7 +126,7 @@ class Measurements:
 
             Two flaws are the same if these agree. The wording is left out, because it differs between releases.
             """
-            # `bias_control_cells` have the same bias as the flawed cells, so a comparison that subtracts them is valid.
+            # `cells_with_same_bias` matter because a comparison that subtracts them from the flawed cells is valid.
             return flaw.accept_name, flaw.cells, flaw.hypotheses, flaw.only_inflates_scores, flaw.cells_with_same_bias
 
         recorded = {consequences(flaw) for flaw in self.manifest.flaws}

@@ -1,4 +1,4 @@
-"""Summarise the scores of the methods on a benchmark, for the report's table of methods by tasks and its profiles.
+"""Summarise the scores of the methods on a benchmark, for the report's table of scores and performance profiles.
 
 Nothing here affects a verdict.
 """
@@ -14,7 +14,7 @@ from hypotest.spec.analysis import TaskScaleName
 from hypotest.stats.differences import FloatArray
 
 _N_PROFILE_POINTS = 300
-_FAR_OUT = 3
+_OUTER_FENCE_IQRS = 3
 """A score is extreme if it lies more than this many interquartile ranges beyond a quartile (Tukey's outer fences)."""
 
 
@@ -74,15 +74,15 @@ class BenchmarkScores:
         scores = {method: [self._get_scores(method, task) for task in self.tasks] for method in methods}
         pooled = np.concatenate([runs for by_task in scores.values() for runs in by_task])
         lower_quartile, upper_quartile = np.quantile(pooled, [0.25, 0.75])
-        reach = _FAR_OUT * (upper_quartile - lower_quartile) or np.inf
-        usual = pooled[(pooled >= lower_quartile - reach) & (pooled <= upper_quartile + reach)]
-        padding = 0.02 * (np.ptp(usual) or abs(usual[0]) or 1.0)
-        thresholds = np.linspace(usual.min() - padding, usual.max() + padding, _N_PROFILE_POINTS)
+        fence_distance = _OUTER_FENCE_IQRS * (upper_quartile - lower_quartile) or np.inf
+        inliers = pooled[(pooled >= lower_quartile - fence_distance) & (pooled <= upper_quartile + fence_distance)]
+        padding = 0.02 * (np.ptp(inliers) or abs(inliers[0]) or 1.0)
+        thresholds = np.linspace(inliers.min() - padding, inliers.max() + padding, _N_PROFILE_POINTS)
         shares = {
             method: np.mean([(runs[:, None] > thresholds).mean(axis=0) for runs in by_task], axis=0)
             for method, by_task in scores.items()
         }
-        return PerformanceProfiles(thresholds, shares, omits_extremes=len(usual) < len(pooled))
+        return PerformanceProfiles(thresholds, shares, omits_extremes=len(inliers) < len(pooled))
 
     def _get_scores(self, method: str, task: str) -> FloatArray:
         return np.multiply(self.runs[method][task], 100.0 if self.is_proportion else 1.0)
@@ -99,7 +99,7 @@ def collect_benchmark_scores(
     for comparison in (comparison for hypothesis in verdicts for comparison in hypothesis.comparisons):
         if not comparison.benchmark:
             continue
-        assert comparison.subject
+        assert comparison.subject  # It describes what is compared, such as the measures and their units.
         tasks = [task.name for task in comparison.benchmark.tasks]
         for method in comparison.benchmark.methods:
             empty = BenchmarkScores(method.measure, tasks, task_scales[method.measure])

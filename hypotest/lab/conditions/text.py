@@ -32,12 +32,13 @@ def with_text_column(intervened_model: IntervenedModel, column: str) -> Interven
     """Return the model with its inputs taken from another text column."""
     texts = require_text_column(intervened_model.data, column)
 
-    def change(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
-        whole_split = split_view.whole_split
-        text_ids: torch.Tensor = texts.get_ids_in_column(split_view.get_inputs(whole_split, ids), column)
+    def get_new_text_ids(split_view: SplitView, example_ids: torch.Tensor) -> torch.Tensor:
+        # The examples' ids are positions in the whole training or test split.
+        current_text_ids = split_view.get_inputs(split_view.whole_split, example_ids)
+        text_ids: torch.Tensor = texts.get_ids_in_column(current_text_ids, column)
         return text_ids
 
-    return with_changed_inputs(intervened_model, change)
+    return with_changed_inputs(intervened_model, get_new_text_ids)
 
 
 def require_text_column(data: Dataset, column: str) -> TextRecords:

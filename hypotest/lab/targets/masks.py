@@ -26,11 +26,13 @@ class MaskTargets(TargetType):
     is_per_pixel = True
 
     def compact(self, target: Any) -> Any:
+        """Return one example's mask as an array that takes little memory."""
         return compact_mask(target)
 
     def read(
         self, columns: TargetColumns, notes: list[Note], get_location: Callable[[int], str] | None = None
     ) -> list[NDArray[Any]]:
+        """Return the masks in each column. `get_location` gives an example's file and row, for error messages."""
         return [list_masks(location, column, get_location) for location, column in columns]
 
     def prepare(

@@ -74,7 +74,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         if isinstance(entry, RunEntry) and entry.kind == "pilot":
             return f"Pilot started on {format_seeds(get_pilot_seeds(lock.version_of(entry).plan))}."
         if isinstance(entry, RunEntry):
-            commit_clause = f", which git commit {format_commit(entry.commit)} held" if entry.commit else ""
+            commit_clause = f", which was already in git commit {format_commit(entry.commit)}" if entry.commit else ""
             rerun_remark = " The earlier runs were not in the cache, so this is a rerun." if entry.is_rerun else ""
             # `run_event` is the source's phrase for a run of the study, such as "Table read".
             return f"{wording.run_event} under version {version_numbers[entry.version]}{commit_clause}.{rerun_remark}"
@@ -146,16 +146,16 @@ def _build_diff(changes: Sequence[PlanChange]) -> ReportBlock:
 def build_limits_section(context: ReportContext) -> Iterator[ReportBlock]:
     """Yield the "Scope and limits" section, which lists what the verdicts do not show."""
     yield heading("Scope and limits")
-    reach = "The verdicts say nothing about other training data, or about examples unlike these."
+    scope_sentence = "The verdicts say nothing about other training data, or about examples unlike these."
     if context.verdicts.analysis.tasks == "sampled":
-        reach = (
+        scope_sentence = (
             "A verdict about new tasks assumes that these tasks are an independent, random sample of them. It does not "
             "hold if the tasks were chosen by their results, and it says nothing about any one task. Any other verdict "
             "says nothing about other training data."
         )
     yield bullets(
         [
-            f"{reach} Networks that share a base model or a checkpoint support a claim about that one only.",
+            f"{scope_sentence} Networks that share a base model or a checkpoint support a claim about that one only.",
             *context.wording.list_limitations(context),
             *list_timestamp_limitations(context.lock),
             "The p-value and the posterior probability come from the same data, so one does not confirm the other.",

@@ -22,6 +22,8 @@ from hypotest.spec.formatting import (
 )
 
 MAX_INPUT_ROWS = 60
+# What the table calls each kind of input other than a single file. A "variable" is an environment variable, and a
+# "location" is one whose value is a path. An input of the kind "files" stands for many files at once.
 _KIND_LABELS = {"variable": "variable", "location": "variable with a path", "program": "program", "files": "many files"}
 
 
@@ -30,8 +32,8 @@ def build_inputs_section(lock: Lock, version: PlanVersion) -> Iterator[ReportBlo
     inputs = _get_displayed_inputs(lock, version)
     if not inputs:
         return
-    # The lock records inputs by revision. A revision's owner is the model whose command it belongs to, or the Python
-    # file that it belongs to.
+    # The lock records inputs by revision. Each revision belongs to one model's command or to one Python file, and the
+    # name of that model or file is its "owner". A file's `full_revision` is the label of its revision in the lock.
     owners = {revision: strip_sweep_label(model) for model, revision in version.command_revisions.items()}
     owners |= {file.full_revision: file.path for file in version.code_files}
     input_keys_by_revision = {revision: lock.inputs_of([revision]).keys() for revision in owners}

@@ -100,14 +100,13 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
         rows.append([spanning_cell(text, columns=_NAME_COLUMNS + 4), verdict_badge("withdrawn") | {"small": True}])
 
     has_sweeps = any(strip_sweep_label(hypothesis.name) != hypothesis.name for hypothesis in verdicts)
+    means_or_wins_heading = claims.name_supporting_numbers(analysis)
+    # "Needs" heads the range in which the prediction needs the bounds to lie, such as "> 5".
     # Each column has a heading and a relative width. A width of 0 fits the column to its content.
     columns = [
         ("Claim", 80),
         ("For" if has_sweeps else "", 21),
-        *(
-            (name, 0)
-            for name in (claims.name_supporting_numbers(analysis), "Estimate [bounds]", "Needs", "p-value", "Verdict")
-        ),
+        *((name, 0) for name in (means_or_wins_heading, "Estimate [bounds]", "Needs", "p-value", "Verdict")),
     ]
     legend = f"Each result is over {usual_sample}{', unless its row says otherwise' if len(samples) > 1 else ''}. "
     if analysis.test != "sign":
@@ -154,6 +153,7 @@ def _describe_claim(
     if detail == "prose":
         return text
     ending = f" (1 of {len(first.comparisons):,} comparisons)." if len(first.comparisons) > 1 else "."
+    # `wide_text` is meant for wide columns. It lets only very long names be broken across lines.
     return [*text, "  ", faint(wide_text(["Predicted: ", claims.describe_prediction(effect, analysis), ending]))]
 
 
@@ -170,7 +170,7 @@ def _build_result_cells(result: HypothesisResult, analysis: AnalysisOptions) -> 
     effect = claims.get_deciding_effect(result)
     badge = verdict_badge(result.verdict) | {"small": True}
     return [
-        claims.format_supporting_numbers(effect),
+        claims.format_supporting_numbers(effect),  # The means, or the number of wins under the sign test.
         claims.format_highlighted_effect(result, effect),
         claims.format_requirement(effect),
         sentences.format_corrected_p(result, analysis),

@@ -351,14 +351,20 @@ class NetworkCatalog(Catalog):
         return bool(self.plan.models[cell.model].data.cluster)
 
     def cluster_size(self, cells: Iterable[Cell]) -> int:
-        """Return the smallest group size that keeps each batch of test-time adaptation whole, or 0 without any."""
+        """Return how many consecutive examples form a cluster, or 0 if the cells use no test-time adaptation.
+
+        Under adaptation, the examples of a batch depend on each other, so a cluster must consist of whole batches.
+        """
         if not self._has_test_time_adaptation:
             return 0
         sizes = {step.batch for cell in cells for step in self.all_steps(cell) if isinstance(step, AdaptationStep)}
         return math.lcm(*sizes) if sizes else 0
 
     def can_be_scored_in_parts(self, cell: Cell) -> bool:
-        """Return whether some of the cell's examples get the same scores without the others, at a share of the cost."""
+        """Return whether a subset of the cell's examples can be scored on its own, as an interim analysis needs.
+
+        The scores must be the same as in a pass over the whole split, and must cost proportionally less to compute.
+        """
         if not self.measure(cell).can_be_scored_in_parts:
             return False
         cell_steps = self.all_steps(cell)
@@ -378,7 +384,8 @@ class NetworkCatalog(Catalog):
         split = self.measure_options[cell.measure].split
         _, selections = parse_canonical_split(split)
         # `tokenizer` and `labels_of` name the Hugging Face models by which the texts and the labels are encoded.
-        if (data.tokenizer or data.labels_of) and all(selection.examples for selection in selections):
+        is_selected_by_index = all(selection.examples for selection in selections)
+        if (data.tokenizer or data.labels_of) and is_selected_by_index:
             # The split is a whole one or lists its examples by index, so it has the same rows under any encoding.
             return replace(data, tokenizer=None, labels_of=None, truncate=None, chat=False).content_key, split
         return self.file_identity(data.content_key), split
@@ -392,6 +399,7 @@ class NetworkCatalog(Catalog):
             key += [options.width, options.options]
         if options.pretrained:  # A pretrained network brings its own input normalisation.
             key.append("pretrained")
+        # `replica` numbers independent copies of a model, which get other initial weights from the same seed.
         flags = {name: getattr(options, name) for name in ("replica", "tf32") if getattr(options, name)}
         tweaks = HashableArguments(options.architecture_tweaks | flags)
         if tweaks:
@@ -465,6 +473,7 @@ class NetworkCatalog(Catalog):
         )
 
     def allows_any_blocks(self, cell: Cell) -> bool:
+        """Return whether the cell's block sums can be computed for any grouping of its examples, such as by batch."""
         return self.measure(cell).allows_any_blocks
 
     def is_mean_of_scores(self, cell: Cell) -> bool:
@@ -482,6 +491,8 @@ class NetworkCatalog(Catalog):
             )
 
     def true_label_notes(self, cells: Iterable[Cell]) -> list[Note]:
+        """Return a warning if the cells' conditions use each example's true label."""
+        # A step's `label_dependence_phrase` says what the label determines, such as "its statistics".
         label_steps = [(cell, step) for cell in cells for step in self.steps(cell) if step.label_dependence_phrase]
         if not label_steps:
             return []
@@ -501,7 +512,7 @@ class NetworkCatalog(Catalog):
         return LayerSweep(resolved.name_in_plan, *resolved.sweep) if resolved.sweep else None
 
     def has_matched_control(self, cell: Cell) -> bool:
-        """Return whether the network's structure allows `like` to match the plan's entry for a cell's condition."""
+        """Return whether a matched control, `{like: CONDITION}`, could be built for the cell's condition and model."""
         return self._resolver_by_model[cell.model].has_matched_control(strip_sweep_label(cell.condition))
 
     def axis_label(self, key: str) -> str:
@@ -578,6 +589,7 @@ class NetworkCatalog(Catalog):
         """Return the model's options with split names resolved, and without the name of its training condition."""
         if model.unlearn:
             model = replace(model, unlearn=model.unlearn.canonicalize(self._split_resolver("models", name, "unlearn")))
+        # `apply` names a function of the user's that derives the model from its base.
         if model.apply:
             with locate_errors_at("models", strip_sweep_label(name), "apply"):
                 model = replace(model, apply=model.apply.canonicalize(self._split_resolver("models", name)))

@@ -53,11 +53,12 @@ def check_not_stale(source: ExecutableSource, workspace: Workspace, run: RunEntr
         prepared = prepare_networks(source, workspace, pilot_seeds=())
     except InputError as error:
         return FileCheckResult([Note("recheck_failed", f"{not_checked}: {error.problem}")])
-    if not prepared.inputs:
+    if not prepared.inputs:  # It holds the validated data and checkpoints, and is None if a file is missing.
         return FileCheckResult(
             [Note("recheck_needs_all_inputs", f"{not_checked}, because some of them are not available.")]
         )
-    # Check all inputs for changes, because a user's function may now read a file that it did not read before.
+    # The tracker detects changes to the inputs of the user's code. All of those inputs are checked, because a function
+    # may now read a file that it did not read before.
     require_unchanged_inputs(workspace, prepared.tracker, prepared.tracker.all_changes)
     recorded_hashes = set().union(*map(_all_hashes, run.inputs.values()))
     for name, current in prepared.inputs.hashes.items():

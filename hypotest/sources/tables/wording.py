@@ -43,7 +43,7 @@ class TableWording(SourceWording):
         name = PureWindowsPath(table.path).name  # A Windows path splits at both kinds of slash.
         files = f"{record.n_files:,} files {name}" if record.n_files > 1 else f"the table {name}"
         summary = f"Results from {files} ({format_count(record.n_rows, 'row')}), written by another program."
-        summary += " The claims use the table’s own names."
+        summary += " The claims use the names in the table."
         return summary + left_out + describe_examples(table)
 
     def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
@@ -235,6 +235,7 @@ def describe_measure(name: str, measure: TableMeasure) -> InlineText:
     """Describe the column that a measure reads, and how its values are converted."""
     scale = f", times {format_number(measure.scale)}" if measure.scale != 1 else ""
     span = f", between {format_number(measure.range[0])} and {format_number(measure.range[1])}" if measure.range else ""
+    # `measure.values` maps grades to numbers, and `measure.missing` is the score that replaces a missing value.
     return [
         _describe_metric(name, measure),
         [", with ", code_span(format_flow_style(measure.values))] if measure.values else "",
@@ -250,13 +251,15 @@ def _describe_metric(name: str, measure: TableMeasure) -> InlineText:
     if measure.metric is None:
         return ["The results’ column ", code_span(measure.column or name)]
     if measure.counts_attempts:
+        # `pass_at` is the k of pass@k. `pass_all` is the k of the stricter measure for which all k must succeed.
         how_many = f"at least one of {measure.pass_at:,}" if measure.pass_at else f"each of {measure.pass_all:,}"
         return [f"The chance that {how_many} attempts at an example succeeds, estimated from ", column]
     parts: list[InlineText] = [f"The {measure.metric.title} of ", column]
     for words, text in (
         (" against ", measure.label_column),
         (", for the class ", measure.positive),
-        # The option `measure` names a metric. Without it, a weight gives a weighted mean of the scores.
+        # If the option `measure` names a metric, the weight is what it is divided by, as in a perplexity per token.
+        # Otherwise the weight gives a weighted mean of the scores.
         (", per unit of " if measure.measure else ", weighted by ", measure.weight),
     ):
         if text:

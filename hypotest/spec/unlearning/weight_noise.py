@@ -24,7 +24,7 @@ class WeightNoise(UnlearningMethod):
         format_1_default=True,  # The default for plans that were locked in format 1.
     )
 
-    always_reads_retain_set = False
+    always_reads_retain_set = False  # Adding the noise needs no data.
     target_types = ANY_TARGET_TYPE
     description_template = (
         "Gaussian noise is added to each weight tensor, with {scale} times the standard deviation of that tensor."

@@ -17,7 +17,7 @@ class Block(nn.Module):
         self.bn2, self.conv2 = factory.norm_layer(out_channels), factory.conv(out_channels, out_channels)
         self.dropout = nn.Dropout(DROPOUT)
         self.activate = factory.activate
-        self.has_shortcut = factory.shortcuts
+        self.has_shortcut = factory.shortcuts  # A plan can turn the shortcut connections off.
         needs_projection = factory.shortcuts and (stride > 1 or in_channels != out_channels)
         self.shortcut = factory.conv(in_channels, out_channels, 1, stride) if needs_projection else None
 
@@ -44,6 +44,7 @@ class WideResNet(nn.Module):
         )
 
         def stage(in_channels: int, out_channels: int, stride: int) -> nn.Sequential:
+            # The paper counts a depth of 6 * n + 4 for n blocks in each of the three stages.
             n_blocks = (depth - 4) // 6 * factory.depth_multiplier
             first = Block(factory, in_channels, out_channels, stride)
             return nn.Sequential(first, *(Block(factory, out_channels, out_channels, 1) for _ in range(n_blocks - 1)))

@@ -280,7 +280,8 @@ def find_non_run_rows(
         )
         # A column is taken for a hyperparameter if its values recur: it has at most half as many values as rows.
         recurring = rows.filter(2 * column_text.n_unique().over(CELL_COLUMNS) <= pl.len().over(CELL_COLUMNS))
-        suspect_rows = rows if is_progress_column(header) else recurring
+        counts_epochs_or_steps = is_progress_column(header)
+        suspect_rows = rows if counts_epochs_or_steps else recurring
         if len(summaries):
             yield Flaw(
                 f"The row on {sheet.describe_line(summaries[LINE_COLUMN].min())} seems to summarise other rows, "

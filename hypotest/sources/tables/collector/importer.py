@@ -32,7 +32,7 @@ from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest, TableRecord
 from hypotest.trials.measurements import CELL_COLUMNS, DETAILS_SCHEMA, TRIAL_COLUMNS, TRIALS_SCHEMA, Measurements
 
-_MAX_SKIPPED_FILE_HINTS = 3
+_MAX_SKIPPED_FILE_WARNINGS = 3
 
 
 class ImportedTable(NamedTuple):
@@ -84,12 +84,13 @@ def import_table(
     # A pattern such as {model}.json also matches configuration files, and models that the plan does not use.
     captured_models = (file.captures.get("model") for file in files)
     plan_models = {name for name in captured_models if name and is_in_plan(strip_sweep_label(name).strip())}
-    hints = []
+    author_warnings = []
 
     def should_skip(file: FileMatch, error: InputError) -> bool:
-        """Return whether an unreadable file may be left out. Otherwise its error is raised, and the hint is unused."""
+        """Return whether an unreadable file may be left out."""
+        # If the file may not be left out, the reader raises the error, so this warning is never shown.
         text = f"{file.path} belongs to no model of the plan, and was skipped: {error.problem}"
-        hints.append(Note("file_skipped", text))
+        author_warnings.append(Note("file_skipped", text))
         return bool(plan_models) and file.captures.get("model") not in plan_models
 
     with locate_errors_under("table"):
@@ -115,11 +116,11 @@ def import_table(
         design.cells_with_block_sums,
         (*missing_model_notes, *task_notes),
     )
-    hints = hints[:_MAX_SKIPPED_FILE_HINTS]
-    hints += [Note(note.code, f"{note} {hint}") for note, hint in missing_model_notes.items() if hint]
+    author_warnings = author_warnings[:_MAX_SKIPPED_FILE_WARNINGS]
+    author_warnings += [Note(note.code, f"{note} {hint}") for note, hint in missing_model_notes.items() if hint]
     # Resolve again, now that the inventory has the range of each measure.
     return result._replace(
-        design=resolve_design(plan, TableCatalog(plan, result.inventory)), author_only_warnings=tuple(hints)
+        design=resolve_design(plan, TableCatalog(plan, result.inventory)), author_only_warnings=tuple(author_warnings)
     )
 
 
@@ -158,7 +159,8 @@ def build_trials(
         entries, summary_notes = examples.drop_summary_examples(selection.entries)
         examples.require_example_names(selection.sheet, table, entries)
         selections.append(selection._replace(entries=entries))
-        # A `where` filter that lists the examples also fixes their number.
+        # The plan may state the number of examples. It may also list the examples to keep, in the table's `where`
+        # filter, which fixes their number too. `required_values` holds such lists by column.
         counts = table.examples or [
             len(values) for column, values in table.required_values.items() if column == (table.example or "example")
         ]
@@ -170,13 +172,12 @@ def build_trials(
             *diagnostics.unused_seed_notes(entries_of_other_seeds, plan),
         ]
         warnings += diagnostics.filtered_seed_notes(labelled.layout, design)
-        flaws += diagnostics.find_misspelled_names(
-            labelled.sheet, labelled.rows, design, has_seeds=bool(labelled.layout.seed_location)
-        )
+        has_seeds = bool(labelled.layout.seed_location)
+        flaws += diagnostics.find_misspelled_names(labelled.sheet, labelled.rows, design, has_seeds=has_seeds)
         flaws += diagnostics.find_short_rows(labelled.sheet, entries)
         flaws += diagnostics.find_averages_counted_as_examples(labelled.sheet, entries)
         flaws += diagnostics.find_dependent_seeds(table, plan, entries)
-        if not labelled.layout.seed_location:
+        if not has_seeds:
             flaws += diagnostics.find_non_run_rows(labelled.sheet, entries, selection.unused_columns, plan)
             uses_first_runs |= bool(len(entries_of_other_seeds))
 

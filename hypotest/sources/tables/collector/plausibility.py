@@ -67,6 +67,7 @@ def add_measure_ranges(
     """
 
     def is_binary(name: str) -> bool:
+        # Only an unweighted mean of per-example scores can be binary. A metric such as F1 cannot.
         if not plan.table_measures.get(name, TableMeasure()).is_plain_mean:
             return False
         values = pl.Series() if example_scores is None else example_scores.filter(measure=name)["value"]
@@ -141,7 +142,7 @@ def find_percent_mismatch(
 
 
 def _task_of(row: dict[str, Any]) -> str:
-    """Return the task of a row in a plan with tasks, which is the label of its model or else of its condition."""
+    """Return the task of a row in a plan with tasks, such as "pong" for the model or condition `ours[pong]`."""
     return label_of(row["model"]) or label_of(row["condition"])
 
 

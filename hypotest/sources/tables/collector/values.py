@@ -50,8 +50,8 @@ class ParsedScores(NamedTuple):
     """The numbers that were read from a table.
 
     Attributes:
-        rows: One row per trial, or per trial and example, with its "value". The rows of a metric, such as F1, have
-            what else it needs: the texts "prediction" and "label", the label of the "positive" class, a
+        rows: One row per trial, or per trial and example, with its "value". A metric, such as F1, uses further
+            columns as needed: the texts "prediction" and "label", the label of the "positive" class, a
             "numeric_label", a "weight", or the number of "attempts" of which "value" is the mean. If the predictions
             are texts, "value" is meaningless, except for accuracy.
         merged_count: The number of rows that were removed by merging repeats.
@@ -339,6 +339,7 @@ def _choose_decimal_marks(
         The decimal mark to assume, keyed by the character in the number ("." or ","). A key is absent if the table
         does not settle the question.
     """
+    # `table.decimal` is the decimal mark that the plan declares, if any.
     # Formats such as Parquet store numbers as numbers (`has_typed_numbers`), and those always have a decimal point.
     if table.decimal:
         return {".": "point" if sheet.has_typed_numbers else table.decimal, ",": table.decimal}
@@ -366,8 +367,8 @@ def _is_ambiguous(parsed: ParsedNumber) -> bool:
 def _marks_in_sheet(sheet: Sheet) -> set[DecimalMark]:
     """Return the decimal marks that are used anywhere in the sheet.
 
-    A comma-delimited file is always taken to use a point. So is a file in which no number shows the mark, unless its
-    delimiter is a semicolon. The result is then empty.
+    A comma-delimited file is always taken to use a point. If no number in the file shows the mark, a point is assumed
+    too, except in a semicolon-delimited file, for which the result is empty.
     """
     text = pl.exclude(LINE_COLUMN)
     plain = text.str.contains(numerals.PLAIN_NUMBER) & ~text.str.contains(numerals.AMBIGUOUS_NUMBER)

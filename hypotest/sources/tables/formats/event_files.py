@@ -129,9 +129,9 @@ def event_log_to_sheet(log: EventFileScalars, options: ReadOptions) -> Sheet:
     """Return a sheet whose rows are in the order of their steps.
 
     The tags that the plan names share one row at each step, so that a validation score can select a test score. The
-    other tags share another row. Beside a result, a tag that is logged only now and then, such as the learning rate,
-    would look like a hyperparameter that differs between the run's rows. A tag that is logged twice at one step gets a
-    further row.
+    other tags share another row. They are kept apart because some of them, such as the learning rate, are logged only
+    now and then. In the same rows as the results, they would be mistaken for hyperparameters that differ between the
+    rows of one run. A tag that is logged twice at one step gets a further row.
     """
     tags = list(dict.fromkeys(scalar.tag for scalar in log.scalars))
     is_named_in_plan = {tag: options.matches(tag) for tag in tags}
@@ -145,5 +145,6 @@ def event_log_to_sheet(log: EventFileScalars, options: ReadOptions) -> Sheet:
     data = pl.DataFrame(
         {LINE_COLUMN: range(1, len(keys) + 1), **{str(position): texts for position, texts in enumerate(columns)}}
     )
+    # A tag that is itself called "step" is renamed, so that it does not clash with the column of steps.
     header = ["step", *("step tag" if tag == "step" else tag for tag in tags)]
     return make_sheet(log.file.path, header, data)

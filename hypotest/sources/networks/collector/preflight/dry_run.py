@@ -77,15 +77,16 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
     flaws = []
     for model, first_uses in first_uses_by_model.items():
         unmodified_model = _load_unmodified(model, inputs)
-        # A step that serves several measures must have an effect on each. That is harder for the next token alone.
+        # Perplexity scores the logits at all tokens of a text, whereas other measures use only the prediction of the
+        # next token. A step that is used with both types of measure gets the stricter check: it must affect the latter.
         next_token_steps = {
             step
             for cell in design.cells
-            if cell.model == model and not _predicts_text(cell, inputs)
+            if cell.model == model and not _scores_all_tokens(cell, inputs)
             for step in catalog.all_steps(cell)
         }
         for options, (cell, condition_name) in first_uses.items():
-            predicts_text = _predicts_text(cell, inputs) and options not in next_token_steps
+            predicts_text = _scores_all_tokens(cell, inputs) and options not in next_token_steps
             changed_model = _try_step_or_measure(options, cell, condition_name, unmodified_model, inputs, predicts_text)
             if changed_model.network.n_unused_hooks:
                 cells = (
@@ -106,15 +107,18 @@ def _require_effect_in_sweeps(
     for cells in (design.cells, *(claim.cells for claim in design.hypotheses)):
         members_by_sweep = defaultdict(list)
         for cell in (cell for cell in cells if cell.model == model):
+            # A step with a direction is checked as if it ablated the sites at which it acts.
             for step in list_site_selections(step for step in catalog.steps(cell) if step in tried_steps):
                 if isinstance(step, ResolvedAblation) and step.is_sweep_member:
-                    members_by_sweep[catalog.condition_name_in_plan(cell), _predicts_text(cell, inputs)].append(step)
+                    members_by_sweep[catalog.condition_name_in_plan(cell), _scores_all_tokens(cell, inputs)].append(
+                        step
+                    )
         for (condition_name, predicts_text), members in members_by_sweep.items():
             with locate_errors_under("conditions", condition_name):
                 require_effect(members, unmodified_model, predicts_text)
 
 
-def _predicts_text(cell: Cell, inputs: CheckedInputs) -> bool:
+def _scores_all_tokens(cell: Cell, inputs: CheckedInputs) -> bool:
     """Return whether the cell's measure scores the logits at all tokens of a text."""
     return isinstance(inputs.catalog.measure(cell), Perplexity)
 
@@ -126,8 +130,8 @@ def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
     """
     describe_function_draw = make_function_draw_describer(inputs)
     for claim, cell in find_single_seed_cells(inputs.design):
-        if culprit := describe_function_draw(cell):
-            yield make_single_draw_flaw(claim, culprit)
+        if random_function := describe_function_draw(cell):
+            yield make_single_draw_flaw(claim, random_function)
 
 
 def make_function_draw_describer(inputs: CheckedInputs) -> Callable[[Cell], str | None]:
