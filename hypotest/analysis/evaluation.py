@@ -23,6 +23,7 @@ from hypotest.plan.design import collect_cells
 from hypotest.plan.task_scales import unequal_task_magnitude_notes
 from hypotest.registration.status import Statuses
 from hypotest.spec.notes import Note
+from hypotest.stats import mcmc
 from hypotest.version import __version__
 
 
@@ -34,7 +35,7 @@ def compute_verdicts(
     Args:
         inspector: The source's inspector, which holds the design and its measurements.
         statuses: Each hypothesis's status and history, according to the lock.
-        run_mcmc: Whether to fit the PyMC models, which are slow and never affect a verdict.
+        run_mcmc: Whether to fit the Student-t and hierarchical models, which never affect a verdict.
         checks: The checks to apply. Only `verify` leaves some out, to recompute a report of an earlier release.
 
     Returns:
@@ -111,8 +112,9 @@ class _Evaluator:
     def verdicts(self, run_mcmc: bool) -> Verdicts:
         design = self._design
         libraries = ["scipy", "pingouin", "polars"]
-        if run_mcmc:
-            libraries += ["pymc", "nutpie", "arviz"]
+        hypotheses = tuple(self._hypothesis_results(run_mcmc))
+        if any(fit.diagnostics for hypothesis in hypotheses for fit in hypothesis.hierarchical):
+            libraries += mcmc.LIBRARIES
         measurements = self._inspector.measurements
         # These notes warn of a plain average over tasks whose scores have very different magnitudes.
         task_scale_notes = unequal_task_magnitude_notes(
@@ -121,7 +123,7 @@ class _Evaluator:
         verdicts = Verdicts(
             title=design.plan.title,
             analysis=design.plan.analysis,
-            hypotheses=tuple(self._hypothesis_results(run_mcmc)),
+            hypotheses=hypotheses,
             withdrawn=self._statuses.withdrawn,
             controls=tuple(map(self._control_result, design.controls)),
             # `add_example_statistics` adds the intervals that allow for the sampling of test examples.

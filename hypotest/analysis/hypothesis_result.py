@@ -46,7 +46,7 @@ def build_hypothesis_result(
         status: Whether it is confirmatory, exploratory or retrospective.
         next_look: The size of the look that it is waiting for, if any.
         notes: Further notes to include, which the caller derives from outside these looks.
-        run_mcmc: Whether to fit the PyMC models.
+        run_mcmc: Whether to fit the Student-t and hierarchical models.
     """
     last = history[-1]
     inspector = last.look.inspector

@@ -124,7 +124,7 @@ class RobustFit:
     Attributes:
         skipped: The reason why no fit was made, if so.
         location: The posterior of the typical difference.
-        diagnostics: The sampler's convergence diagnostics.
+        diagnostics: The convergence diagnostics in a report of format 1 or 2, whose fits were made by MCMC.
         disagrees: Whether this model and the normal model clearly fall on different sides of the posterior threshold.
     """
 

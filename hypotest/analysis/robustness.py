@@ -1,4 +1,4 @@
-"""Check the robustness of verdicts with two Bayesian models that are fitted by MCMC.
+"""Check the robustness of verdicts with two further Bayesian models.
 
 A Student-t model checks sensitivity to outliers, and a random-effects model checks whether an effect generalises across
 models or tasks. The report shows both and flags any disagreement, but neither changes a verdict.
@@ -18,9 +18,10 @@ from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import mcmc
 from hypotest.stats.differences import Differences, FloatArray
 from hypotest.stats.rule import DecisionRule
+from hypotest.stats.student_t import compute_location_quantiles
 
-_SAMPLER_NOISE = 0.01
-"""A sampled probability must miss the threshold by more than this to count as a disagreement."""
+_PROBABILITY_TOLERANCE = 0.01
+"""A model's probability must miss the threshold by more than this to count as a disagreement."""
 _MIN_DISAGREEMENT_RATIO = 3
 """The factor by which two models' probabilities against a prediction must differ to count as a disagreement.
 
@@ -50,11 +51,7 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     # The priors are relative to this scale. It uses the MAD, because an outlier would inflate the standard deviation
     # and then look typical.
     scale = _MAD_TO_STD * float(np.median(np.abs(differences.values - centre)))
-    try:
-        draws, diagnostics = mcmc.sample_student_t((differences.values - centre) / scale)
-    except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
-        return RobustFit(skipped=_describe_failure(error))
-    draws = centre + scale * draws
+    draws = centre + scale * compute_location_quantiles((differences.values - centre) / scale)
     location = _summarize_posterior(draws, comparison)
     reverse_probabilities = [
         float((test.predicted_sign * (draws - test.boundary) < 0).mean()) for test in comparison.one_sided_tests
@@ -63,12 +60,12 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     pairs = [(location.probability, to_evidence_result(normal_result.support).posterior)]
     if normal_result.refutations:
         # "!=" is refuted only if both of its one-sided tests are, and the other relations if any one is.
-        sampled = min(reverse_probabilities) if comparison.relation == "!=" else max(reverse_probabilities)
+        robust = min(reverse_probabilities) if comparison.relation == "!=" else max(reverse_probabilities)
         pairs.append(
-            (sampled, max(to_evidence_result(evidence).posterior or 0 for evidence in normal_result.refutations))
+            (robust, max(to_evidence_result(evidence).posterior or 0 for evidence in normal_result.refutations))
         )
-    disagrees = not diagnostics.problems and any(_disagree(*pair, analysis.posterior) for pair in pairs)
-    return RobustFit(location=location, diagnostics=diagnostics, disagrees=disagrees)
+    disagrees = any(_disagree(*pair, analysis.posterior) for pair in pairs)
+    return RobustFit(location=location, disagrees=disagrees)
 
 
 def fit_hierarchical_model(
@@ -98,7 +95,7 @@ def fit_hierarchical_model(
     fit = _fit_random_effects(HierarchicalFit(label=label, comparisons=indices), first, names, means, errors, sizes)
     if not (supported and fit.mean and fit.diagnostics and not fit.diagnostics.problems):
         return fit
-    return dataclasses.replace(fit, disagrees=fit.mean.probability < analysis.posterior - _SAMPLER_NOISE)
+    return dataclasses.replace(fit, disagrees=fit.mean.probability < analysis.posterior - _PROBABILITY_TOLERANCE)
 
 
 def fit_model_over_tasks(index: int, comparison: Comparison, tasks: Sequence[TaskResult]) -> HierarchicalFit:
@@ -131,13 +128,15 @@ def _fit_random_effects(
     A group is a model or a task. The last four arguments give each group's name, its mean difference, the standard
     error of that mean, and its number of runs.
     """
+    if not mcmc.is_installed():
+        return dataclasses.replace(fit, skipped="PyMC is not installed")
     centre = float(means.mean())
     scale = math.hypot(*(means - centre), *errors) / math.sqrt(len(means) - 1)
     standardized_means = (means - centre) / scale
     try:
         draws, diagnostics = mcmc.sample_hierarchy(standardized_means, errors / scale, sizes)
     except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
-        return dataclasses.replace(fit, skipped=_describe_failure(error))
+        return dataclasses.replace(fit, skipped=f"the sampler could not be run ({type(error).__name__})")
     mean, spread, errors = draws["mean"][:, None], draws["spread"][:, None], draws["error"]
     noise = np.random.RandomState(0).standard_normal((len(mean), len(means) + 1))
     new_group_noise, group_noise = noise[:, :1], noise[:, 1:]
@@ -192,15 +191,15 @@ def _summarize_posterior(draws: FloatArray, comparison: Comparison) -> Posterior
     return PosteriorSummary(median=median, interval=(low, high), probability=probability)
 
 
-def _disagree(sampled: float, exact: float | None, threshold: float) -> bool:
-    """Return whether two probabilities are on opposite sides of the threshold by more than noise and priors explain.
+def _disagree(robust: float, normal: float | None, threshold: float) -> bool:
+    """Return whether two probabilities are on opposite sides of the threshold by more than their priors explain.
 
-    `sampled` comes from the Student-t model's MCMC draws, and `exact` from the normal model.
+    `robust` comes from the Student-t model, and `normal` from the normal model.
     """
-    if exact is None or (sampled >= threshold) == (exact >= threshold) or abs(sampled - threshold) <= _SAMPLER_NOISE:
+    if (
+        normal is None
+        or (robust >= threshold) == (normal >= threshold)
+        or abs(robust - threshold) <= _PROBABILITY_TOLERANCE
+    ):
         return False
-    return 1 - min(sampled, exact) > _MIN_DISAGREEMENT_RATIO * (1 - max(sampled, exact))
-
-
-def _describe_failure(error: Exception) -> str:
-    return f"the sampler could not be run ({type(error).__name__})"
+    return 1 - min(robust, normal) > _MIN_DISAGREEMENT_RATIO * (1 - max(robust, normal))

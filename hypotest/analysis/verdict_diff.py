@@ -12,7 +12,7 @@ Results from other machines and SciPy releases agree far more closely, and repor
 """
 
 _KEYS_NOT_RECOMPUTED = frozenset({"robust", "hierarchical", "versions"})
-"""The MCMC fits of the Student-t ("robust") and hierarchical models, and the versions of the libraries."""
+"""The fits of the Student-t ("robust") and hierarchical models, and the versions of the libraries."""
 _PROSE_KEYS = frozenset({"reasons", "reason_codes", "warnings", "warning_codes", "problem", "subject"})
 """The keys that only explain a result. Another release may give them other words or codes, or may lack them."""
 _ITEM_NOUNS = {"hypotheses": "hypothesis", "controls": "control", "comparisons": "comparison", "withdrawn": "withdrawn"}

@@ -14,6 +14,7 @@ Read the modules in the order in which data flows through them:
 `tasks` averages over the data sets of a benchmark, and `sign_test` tests whether one side wins in most seeds.
 `agreement` tests whether a reviewer's rerun agrees with a report.
 `frequentist` and `signflip` implement the textbook tests and intervals, `differences` handles round-off, and
-`sample_size` searches for a sufficient number of seeds. `mcmc` fits two PyMC models, which are reported as
-robustness checks and never affect a verdict. `model_cache` and `fit_cache` cache the compiled models and their draws.
+`sample_size` searches for a sufficient number of seeds. `student_t` and `mcmc` fit two further Bayesian models,
+which are reported as robustness checks and never affect a verdict. `model_cache` and `fit_cache` cache the compiled
+MCMC model and its draws.
 """

@@ -1,15 +1,15 @@
-"""Fit two PyMC models with the nutpie sampler: a robust Student-t model and a hierarchical normal model.
+"""Fit a hierarchical normal model, which is defined in PyMC, with the nutpie sampler.
 
-Each model is compiled on first use on a machine, which takes seconds. Later fits take a fraction of a second. Both
-models expect standardised data, so that their priors are proper and do not depend on a measure's units. Differences
-between versions of PyMC, nutpie and ArviZ are handled in this module only.
+The model is compiled on first use on a machine, which takes seconds. Later fits take a fraction of a second. It expects
+standardised data, so that its priors are proper and do not depend on a measure's units. Differences between versions of
+PyMC, nutpie and ArviZ are handled in this module only.
 """
 
 import functools
+import importlib.util
 import logging
-import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -25,6 +25,10 @@ from hypotest.stats.model_cache import COMPILER_LIBRARIES, load_or_compile_model
 
 CHAINS, DRAWS, TUNE = 4, 1000, 400
 MAX_R_HAT, MIN_ESS = 1.01, 400
+LIBRARIES = ("pymc", "nutpie", "arviz")
+
+_VARIABLES = ("mean", "spread", "log_ratio")
+"""The variables whose draws are kept. `log_ratio` is the log of a group's true standard error over its estimate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,19 +48,9 @@ class SamplerDiagnostics:
     problems: tuple[str, ...]
 
 
-def sample_student_t(values: FloatArray) -> tuple[FloatArray, SamplerDiagnostics]:
-    """Fit a Student-t distribution to `values`, and return posterior draws of its location with diagnostics.
-
-    `values` must be standardised to a median of 0 and a robust standard deviation of 1.
-    """
-    draws, diagnostics = _fit(
-        _compile_student_t,
-        compile_args=(),
-        data={"values": values},
-        names=("location", "scale"),
-        returned_names=("location",),
-    )
-    return draws["location"], diagnostics
+def is_installed() -> bool:
+    """Return whether the libraries for sampling are installed. The light installation lacks them."""
+    return all(importlib.util.find_spec(name) for name in LIBRARIES)
 
 
 def sample_hierarchy(
@@ -82,9 +76,7 @@ def sample_hierarchy(
 
     used = (np.arange(capacity) < count).astype(np.float64)
     data = {"means": padded(means), "errors": padded(errors), "sizes": padded(sizes)}
-    # `log_ratio` is the log of each group's true standard error divided by its estimate in `errors`.
-    names = ("mean", "spread", "log_ratio")
-    draws, diagnostics = _fit(_compile_hierarchy, (capacity,), data | {"used": used}, names, names)
+    draws, diagnostics = _fit(capacity, data | {"used": used})
     draws["error"] = errors * np.exp(draws.pop("log_ratio")[:, :count])
     return draws, diagnostics
 
@@ -115,47 +107,34 @@ def diagnose_convergence(draws: dict[str, FloatArray], divergences: int) -> Samp
     )
 
 
-def _fit(
-    compile_model: Callable[..., Any],
-    compile_args: tuple[int, ...],
-    data: dict[str, FloatArray],
-    names: tuple[str, ...],
-    returned_names: tuple[str, ...],
-) -> tuple[dict[str, FloatArray], SamplerDiagnostics]:
-    """Fit a model or load its cached fit. Return the draws of `returned_names`, and diagnostics over all `names`."""
+def _fit(capacity: int, data: dict[str, FloatArray]) -> tuple[dict[str, FloatArray], SamplerDiagnostics]:
+    """Fit the model for `capacity` groups or load its cached fit, and return the draws with their diagnostics."""
 
     def sample() -> SampledFit:
         with _silence_libraries():
-            draws, diagnostics = _sample(_compiled(compile_model, compile_args).with_data(**data), names)
-        return {name: draws[name] for name in returned_names}, asdict(diagnostics)
+            draws, diagnostics = _sample(_get_compiled_model(capacity).with_data(**data))
+        return draws, asdict(diagnostics)
 
-    draws, metadata = load_or_sample_fit(_cache_key(compile_model, compile_args), list(data.values()), sample)
+    draws, metadata = load_or_sample_fit(_cache_key(capacity), list(data.values()), sample)
     metadata["problems"] = tuple(metadata["problems"])
     return draws, SamplerDiagnostics(**metadata)
 
 
 @functools.cache
-def _cache_key(compile_model: Callable[..., Any], compile_args: tuple[int, ...]) -> str:
+def _cache_key(capacity: int) -> str:
     """Return a string that changes whenever this file, the sampler settings or a library version changes."""
     settings = CHAINS, DRAWS, TUNE, MAX_R_HAT, MIN_ESS
-    return repr(
-        (
-            compile_model.__name__,
-            compile_args,
-            settings,
-            Path(__file__).read_bytes(),
-            [*map(version, (*COMPILER_LIBRARIES, "arviz"))],
-        )
-    )
+    versions = [version(name) for name in (*COMPILER_LIBRARIES, "arviz")]
+    return repr((capacity, settings, Path(__file__).read_bytes(), versions))
 
 
 @functools.cache
-def _compiled(compile_model: Callable[..., Any], compile_args: tuple[int, ...]) -> Any:
+def _get_compiled_model(capacity: int) -> Any:
     """Return the compiled model, from memory or from the disk cache if possible."""
-    return load_or_compile_model(_cache_key(compile_model, compile_args), lambda: compile_model(*compile_args))
+    return load_or_compile_model(_cache_key(capacity), lambda: _compile_hierarchy(capacity))
 
 
-def _sample(model: Any, names: tuple[str, ...]) -> tuple[dict[str, FloatArray], SamplerDiagnostics]:
+def _sample(model: Any) -> tuple[dict[str, FloatArray], SamplerDiagnostics]:
     """Run the sampler, and return the concatenated chains with their diagnostics.
 
     If the first attempt does not converge, a second one uses smaller steps and more draws.
@@ -167,7 +146,7 @@ def _sample(model: Any, names: tuple[str, ...]) -> tuple[dict[str, FloatArray], 
         trace = nutpie.sample(model, chains=CHAINS, seed=1, progress_bar=False, return_raw_trace=True, **settings)
         # Building ArviZ's container from the raw trace would take as long as the sampling.
         chains, statistics = trace.get_arrow_trace()
-        draws = {name: _read_draws(chains, name, DRAWS * length_factor) for name in names}
+        draws = {name: _read_draws(chains, name, DRAWS * length_factor) for name in _VARIABLES}
         diagnostics = diagnose_convergence(
             draws, int(_read_draws(statistics, "diverging", DRAWS * length_factor).sum())
         )
@@ -180,39 +159,6 @@ def _read_draws(chains: Sequence[Any], name: str, draws: int) -> FloatArray:
     """Return one column of each chain's Arrow table as an array (chains, draws, ...), without the tuning steps."""
     columns = [pl.Series(chain.column(name)).tail(draws) for chain in chains]
     return np.array([column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in columns])
-
-
-def student_t_log_density(t: Any, df: Any, log: Callable[[Any], Any]) -> Any:
-    """Return the log density of Student's t distribution, accurate to 1e-9 for df >= 1.
-
-    PyMC's implementation cannot be cached as machine code, because its gradient calls SciPy's digamma function by
-    memory address. This version needs only arithmetic and `log`. It computes log(Gamma(x + 1/2) / Gamma(x)) by
-    Stirling's series at x + 6, and steps back to x with the recurrence of the gamma function.
-    """
-    x = df / 2
-    y = x + 6
-    ratio = log(y) / 2 - 1 / (8 * y) + 1 / (192 * y**3) - 1 / (640 * y**5) + 17 / (14336 * y**7)
-    ratio -= log(math.prod(1 + 0.5 / (x + step) for step in range(6)))
-    return ratio - log(math.pi * df) / 2 - (x + 0.5) * log(1 + t**2 / df)
-
-
-def _compile_student_t() -> Any:
-    import nutpie
-    import pymc as pm
-
-    with pm.Model(check_bounds=False) as model:
-        values = pm.Data("values", np.zeros(3))
-        scale = pm.LogNormal("scale", 0, 1.5)
-        # Sampling the location in units of the scale avoids a funnel-shaped posterior when there are few values.
-        z = pm.Flat("z")
-        location = pm.Deterministic("location", z * scale)
-        # The term log(scale) is the Jacobian of that change of variables.
-        pm.Potential("location_prior", pm.logp(pm.Normal.dist(0, 100), location) + pm.math.log(scale))
-        df = 1 + pm.Gamma("tails", 2, 0.1)  # The degrees of freedom.
-        pm.Potential(
-            "likelihood", student_t_log_density((values - location) / scale, df, pm.math.log) - pm.math.log(scale)
-        )
-    return nutpie.compile_pymc_model(model)
 
 
 def _compile_hierarchy(capacity: int) -> Any:

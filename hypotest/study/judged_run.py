@@ -61,7 +61,7 @@ class JudgedRun:
         """Judge the trials.
 
         Args:
-            run_mcmc: Whether to fit the supplementary models that need MCMC sampling.
+            run_mcmc: Whether to fit the Student-t and hierarchical models, which never affect a verdict.
             format: The format whose checks for flaws apply. It is lowered only to recompute an older report.
             statuses: The status of each hypothesis, such as confirmatory. By default, this release's rules decide it.
         """

@@ -5,7 +5,6 @@ then judges them. `report` does only the last part, with trials that are already
 """
 
 import dataclasses
-import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,7 +19,6 @@ from hypotest.sources.execution import ExecutablePlan, ExecutableSource
 from hypotest.spec.errors import InputError, RunError
 from hypotest.spec.execution import ExecutionOptions, Slurm
 from hypotest.spec.formatting import format_list
-from hypotest.spec.notes import Note
 from hypotest.spec.progress import ProgressListener
 from hypotest.study import input_changes, output_folders, verdict_history
 from hypotest.study.anonymity import anonymize_run, check_anonymity
@@ -312,16 +310,10 @@ def _is_same_draft(draft: PlanVersion, version: PlanVersion) -> bool:
     )
 
 
-def _has_mcmc_libraries() -> bool:
-    """Return whether the supplementary Bayesian models can be fitted. The light installation cannot fit them."""
-    return all(importlib.util.find_spec(name) for name in ("pymc", "nutpie", "arviz"))
-
-
 def _judge(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> "Verdicts":
-    """Judge the trials. With `run_mcmc`, also fit the supplementary Bayesian models, which are cached in the store."""
+    """Judge the trials. The robustness models' MCMC draws, if any, are cached in the store."""
     from hypotest.stats.fit_cache import use_fit_cache
 
-    run_mcmc = run_mcmc and _has_mcmc_libraries()
     with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if judged.entry.kind == "pilot" else "fits")):
         return judged.compute_verdicts(run_mcmc=run_mcmc)
 
@@ -349,7 +341,7 @@ def write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Re
     from hypotest.reporting.context import ReportContext
 
     workspace.report_progress("Analysing")
-    # For an anonymous report the trials are judged again below, so the slow MCMC fits are left until then.
+    # For an anonymous report the trials are judged again below, so the slow robustness models are left until then.
     judged, verdicts = _judge_and_record(workspace, judged, run_mcmc=not anonymous)
     redacted_lock, plan_content, credential_warnings = redact_credentials(
         judged.lock, workspace.file.content, workspace.lock_path
@@ -375,9 +367,6 @@ def write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Re
     rendered = render_verdict_pdf(context, plan_content, code.files)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
     warnings = (*credential_warnings, *code.warnings, *rendered.warnings, *anonymity_warnings)
-    if not _has_mcmc_libraries():
-        text = "PyMC is not installed, so the report lacks the supplementary MCMC models. They never affect a verdict."
-        warnings += (Note("mcmc_not_installed", text),)
     if entry.kind == "run":
         verdict_history.back_up_replaced_report(workspace, verdicts)
     analysis_folder, trials_folder = workspace.analysis_folder, workspace.trials_folder

@@ -382,7 +382,7 @@ class _ReportVerifier:
         self.notes.append(
             Note(
                 "sampled_models_skipped",
-                "The MCMC fits of the Student-t and hierarchical models were not repeated. No verdict depends on them.",
+                "The fits of the Student-t and hierarchical models were not repeated. No verdict depends on them.",
             )
         )
 

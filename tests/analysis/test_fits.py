@@ -49,7 +49,7 @@ def test_without_outliers_the_robust_fit_is_close_to_the_t_interval():
     values = 5 + stats.norm.ppf((np.arange(40) + 0.5) / 40)
     fit = robust(paired(values))
     assert fit.location.interval == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(), abs=0.04)
-    assert (fit.skipped, fit.diagnostics.problems, fit.disagrees) == (None, (), False)
+    assert (fit.skipped, fit.disagrees) == (None, False)
 
 
 @pytest.mark.parametrize("outlier", [-100, -1e4])
@@ -150,22 +150,23 @@ def test_the_four_published_architectures(reference_data, measure, relation, hol
     assert_matches_the_grid(fit, samples)
 
 
-def both_fits_that_disagree():
-    return robust(paired([0.9, 0.95, 1.05, 1.1, -100])), hierarchical({"a": with_t(9, 10), "b": with_t(90, 10)})
+def fit_that_disagrees():
+    return hierarchical({"a": with_t(9, 10), "b": with_t(90, 10)})
 
 
 def test_a_fit_that_did_not_converge_says_so_and_raises_no_flag(monkeypatch):
-    assert [fit.disagrees for fit in both_fits_that_disagree()] == [True, True]
+    assert fit_that_disagrees().disagrees
     monkeypatch.setattr(mcmc, "DRAWS", 10)
-    for fit in both_fits_that_disagree():
-        assert fit.diagnostics.problems
-        assert not fit.disagrees
+    fit = fit_that_disagrees()
+    assert fit.diagnostics.problems
+    assert not fit.disagrees
 
 
 def test_a_sampler_that_cannot_run_costs_only_the_fit(monkeypatch):
     def broken(*values):
         raise OSError("no compiler")
 
-    monkeypatch.setattr(mcmc, "sample_student_t", broken)
     monkeypatch.setattr(mcmc, "sample_hierarchy", broken)
-    assert {fit.skipped for fit in both_fits_that_disagree()} == {"the sampler could not be run (OSError)"}
+    assert fit_that_disagrees().skipped == "the sampler could not be run (OSError)"
+    monkeypatch.setattr(mcmc, "is_installed", lambda: False)
+    assert fit_that_disagrees().skipped == "PyMC is not installed"

@@ -28,7 +28,7 @@ FIRST_COMMAND = 'hypotest compare results.csv --model method --measure acc --pre
 @pytest.fixture(autouse=True)
 def _beside_the_guides_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hypotest.study.pipeline._has_mcmc_libraries", lambda: False)  # The fits are slow.
+    monkeypatch.setattr("hypotest.stats.mcmc.is_installed", lambda: False)  # The fits are slow.
     Path("results.csv").write_text(RESULTS_CSV)
 
 

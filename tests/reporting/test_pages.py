@@ -58,7 +58,7 @@ def test_a_section_has_both_analyses_in_sentences(pages):
     assert "p = 0.011, and the posterior probability is" in text  # (1.58 - 0.5) / 0.389 on 9 df
     main, _, appendix = text.partition("Appendix")
     assert "t(9) = −4.06, p = 0.0028 dz = −1.28 [−2.12, −0.41] 17.3 34.4, 0.101" in appendix
-    assert all(words in appendix and words not in main for words in ("R-hat", "Negation’s raw p", "Cauchy"))
+    assert all(words in appendix and words not in main for words in ("Student-t", "Negation’s raw p", "Cauchy"))
     assert "Inconclusive: in the weakest of 2 comparisons, value under x was 0.8" in text
 
 
@@ -85,7 +85,8 @@ def test_an_inequality_needs_one_side_only(tmp_path):
 
 def test_a_sampler_that_did_not_converge_is_reported_without_its_estimates(tmp_path, monkeypatch):
     monkeypatch.setattr(mcmc, "MIN_ESS", 10**9)
-    text = text_of(report(tmp_path, rows_of(SLEEP), {"h": claim("x < y")}))
+    rows = [row for i in range(3) for row in rows_of({"x": SLEEP["x"], "y": [y + i for y in SLEEP["y"]]}, f"net{i}")]
+    text = text_of(report(tmp_path, rows, {"h": claim("x < y", model=["net0", "net1", "net2"])}))
     assert "The sampler did not converge" in text and "R-hat 1" not in text
 
 

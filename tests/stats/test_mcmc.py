@@ -2,30 +2,9 @@ import logging
 
 import numpy as np
 import pytest
-from scipy import stats
 
 from hypotest.stats import mcmc
-from tests.stats.known_answers import SLEEP_X, SLEEP_Y, assert_draws_follow, hierarchy_on_a_grid
-
-
-def student_t_on_a_grid(values):
-    """The location's posterior, summed over scale and tails. The priors are restated; the sampler's tricks are not."""
-    location = np.sinh(np.linspace(-6, 6, 401))
-    scale, tails = np.geomspace(0.01, 300, 60)[:, None], np.geomspace(0.01, 150, 40)
-    prior = stats.lognorm.pdf(scale, 1.5) * scale * stats.gamma.pdf(tails, 2, scale=10) * tails
-    density = prior * stats.norm.pdf(location, 0, 100)[:, None, None]
-    for value in values:
-        density = density * stats.t.pdf((value - location[:, None, None]) / scale, 1 + tails) / scale
-    return location, density.sum(axis=(1, 2)) * np.gradient(location)
-
-
-@pytest.mark.parametrize(
-    "values", [[-1.0, 0, 0.7], [-1.1, -0.4, 0, 0.7, 500], SLEEP_X - SLEEP_Y + 1.3], ids=["three", "outlier", "sleep"]
-)
-def test_the_student_t_model_matches_a_grid(values):
-    draws, diagnostics = mcmc.sample_student_t(np.array(values))
-    assert diagnostics.problems == ()
-    assert_draws_follow(draws, *student_t_on_a_grid(values))
+from tests.stats.known_answers import assert_draws_follow, hierarchy_on_a_grid
 
 
 @pytest.mark.parametrize("spread", [0.0, 1.0])
@@ -42,20 +21,23 @@ def test_the_hierarchical_model_matches_a_grid(count, spread):
     assert_draws_follow(draws["spread"], grid.spread, grid.mass.sum(axis=0))
 
 
-def test_each_model_compiles_once_and_refits_repeatably():
-    first = mcmc.sample_student_t(np.array([-1.0, 0, 2]))[0]
-    mcmc.sample_student_t(np.linspace(-2, 2, 7))
-    assert np.array_equal(mcmc.sample_student_t(np.array([-1.0, 0, 2]))[0], first)
-    for count in (2, 12):
-        mcmc.sample_hierarchy(np.linspace(-1, 1, count), np.full(count, 0.3), np.full(count, 5.0))
-    assert mcmc._compiled.cache_info().misses == 2
+def sample_evenly_spaced_groups(count):
+    return mcmc.sample_hierarchy(np.linspace(-1, 1, count), np.full(count, 0.3), np.full(count, 5.0))
+
+
+def test_the_model_compiles_once_and_refits_repeatably():
+    first, _ = sample_evenly_spaced_groups(2)
+    n_compiled = mcmc._get_compiled_model.cache_info().misses
+    sample_evenly_spaced_groups(12)
+    assert np.array_equal(sample_evenly_spaced_groups(2)[0]["mean"], first["mean"])
+    assert mcmc._get_compiled_model.cache_info().misses == n_compiled
     assert logging.root.manager.disable == logging.NOTSET
 
 
 def test_a_sampler_that_did_not_converge_tries_again_and_says_so(monkeypatch):
     monkeypatch.setattr(mcmc, "DRAWS", 10)
-    draws, diagnostics = mcmc.sample_student_t(np.linspace(-2, 2, 7))
-    assert len(draws) > mcmc.CHAINS * 10
+    draws, diagnostics = sample_evenly_spaced_groups(7)
+    assert len(draws["mean"]) > mcmc.CHAINS * 10
     assert any("effective sample size" in problem for problem in diagnostics.problems)
 
 

@@ -28,7 +28,7 @@ ROWS = [{"method": name, "seed": seed, "acc": acc} for name in RUNS for seed, ac
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("hypotest.study.pipeline._has_mcmc_libraries", lambda: False)  # The fits are slow.
+    monkeypatch.setattr("hypotest.stats.mcmc.is_installed", lambda: False)  # The fits are slow.
 
 
 def benchmark():

@@ -175,8 +175,7 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
     robust_remark = ""
     if has_robust:
         robust_remark = (
-            " The Student-t model resists outliers, and gives the estimate’s median and 95% credible interval. "
-            "R-hat and ESS show whether its sampler converged."
+            " The Student-t model resists outliers, and gives the estimate’s median and 95% credible interval."
         )
     else:
         column_count -= 1  # Drop the empty Student-t column.
@@ -246,17 +245,15 @@ def _format_prior_sensitivity(curve: PriorCurve | None, analysis: AnalysisOption
 
 
 def _format_robust_fit(fit: RobustFit | None, effect: Effect) -> InlineText:
-    """Return the Student-t model's estimate and sampler diagnostics, or the reason why there is no estimate."""
+    """Return the Student-t model's estimate, or the reason why there is none."""
     if fit is None:
         return ""
-    if fit.location is None or fit.diagnostics is None:
+    if fit.location is None:
         return faint(f"Not fitted: {fit.skipped}.")
-    if fit.diagnostics.problems:
+    if fit.diagnostics and fit.diagnostics.problems:
         return _format_diagnostics(fit.diagnostics)
     location = _convert_posterior(fit.location, effect)
-    return multiline(
-        format_with_interval(location.median, location.interval), faint(_format_diagnostics(fit.diagnostics))
-    )
+    return format_with_interval(location.median, location.interval)
 
 
 def _convert_posterior(posterior: PosteriorSummary, effect: Effect) -> PosteriorSummary:
