@@ -28,20 +28,24 @@ from hypotest.version import __version__
 
 
 def compute_verdicts(
-    inspector: Inspector, statuses: Statuses, *, run_mcmc: bool = True, checks: ApplicableChecks = ALL_CHECKS
+    inspector: Inspector,
+    statuses: Statuses,
+    *,
+    fit_robustness_models: bool = True,
+    checks: ApplicableChecks = ALL_CHECKS,
 ) -> Verdicts:
     """Judge every hypothesis, check every control and summarise every `show` entry.
 
     Args:
         inspector: The source's inspector, which holds the design and its measurements.
         statuses: Each hypothesis's status and history, according to the lock.
-        run_mcmc: Whether to fit the Student-t and hierarchical models, which never affect a verdict.
+        fit_robustness_models: Whether to fit the Student-t and hierarchical models, which never affect a verdict.
         checks: The checks to apply. Only `verify` leaves some out, to recompute a report of an earlier release.
 
     Returns:
         The contents of verdict.json. Missing trials and flaws give invalid verdicts rather than errors.
     """
-    return _Evaluator(inspector, statuses, checks).verdicts(run_mcmc)
+    return _Evaluator(inspector, statuses, checks).verdicts(fit_robustness_models)
 
 
 def find_pending_looks(inspector: Inspector, statuses: Statuses) -> dict[int, int]:
@@ -109,10 +113,10 @@ class _Evaluator:
                 if position not in self.pending_looks and not sequential.outcomes[position].is_final
             ]
 
-    def verdicts(self, run_mcmc: bool) -> Verdicts:
+    def verdicts(self, fit_robustness_models: bool) -> Verdicts:
         design = self._design
         libraries = ["scipy", "pingouin", "polars"]
-        hypotheses = tuple(self._hypothesis_results(run_mcmc))
+        hypotheses = tuple(self._hypothesis_results(fit_robustness_models))
         if any(fit.diagnostics for hypothesis in hypotheses for fit in hypothesis.hierarchical):
             libraries += mcmc.LIBRARIES
         measurements = self._inspector.measurements
@@ -143,7 +147,7 @@ class _Evaluator:
         reached = [size for size in self._look_sizes[1:] if self._inspector.lookup.has_reached(cells, size)]
         return self._get_look(max(reached, default=self._look_sizes[0]))
 
-    def _hypothesis_results(self, run_mcmc: bool) -> Iterator[HypothesisResult]:
+    def _hypothesis_results(self, fit_robustness_models: bool) -> Iterator[HypothesisResult]:
         design = self._design
         expected_size = self._inspector.lookup.expected_sample_size
         # The number of differences, for the hypotheses that are tested over the plan's unit or over tasks.
@@ -157,7 +161,9 @@ class _Evaluator:
             history = list(self._histories[position].values())
             notes = [*impossible_verdicts[position].values(), *self._later_control_failures(history[-1])]
             status = self._statuses.status[claim.name]
-            result = build_hypothesis_result(history, status, self.pending_looks.get(position), notes, run_mcmc)
+            result = build_hypothesis_result(
+                history, status, self.pending_looks.get(position), notes, fit_robustness_models
+            )
             # `registered` is the original verdict of a hypothesis that was later altered or whose runs were repeated.
             yield dataclasses.replace(result, registered=self._statuses.registered_verdict(claim.name))
 

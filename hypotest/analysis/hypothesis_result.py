@@ -37,7 +37,11 @@ NEAR_CEILING = 0.99
 
 
 def build_hypothesis_result(
-    history: Sequence[Judgement], status: Status, next_look: int | None, notes: Sequence[Note], run_mcmc: bool
+    history: Sequence[Judgement],
+    status: Status,
+    next_look: int | None,
+    notes: Sequence[Note],
+    fit_robustness_models: bool,
 ) -> HypothesisResult:
     """Return everything that is reported about one hypothesis.
 
@@ -46,7 +50,7 @@ def build_hypothesis_result(
         status: Whether it is confirmatory, exploratory or retrospective.
         next_look: The size of the look that it is waiting for, if any.
         notes: Further notes to include, which the caller derives from outside these looks.
-        run_mcmc: Whether to fit the Student-t and hierarchical models.
+        fit_robustness_models: Whether to fit the Student-t and hierarchical models.
     """
     last = history[-1]
     inspector = last.look.inspector
@@ -81,7 +85,7 @@ def build_hypothesis_result(
     )
     support, negation = to_evidence_result(evidence.support), to_evidence_result(evidence.negation)
     corrected_support, corrected_negation = last.family.corrected_p_values(last.position)
-    comparisons = tuple(_comparison_results(last, run_mcmc))
+    comparisons = tuple(_comparison_results(last, fit_robustness_models))
     return HypothesisResult(
         name=claim.name,
         verdict=verdict,
@@ -109,7 +113,7 @@ def build_hypothesis_result(
         by_construction=all(comparison.is_constant for comparison in claim.comparisons),
         comparisons=comparisons,
         given=tested.given,
-        hierarchical=(*_fits_over_models(last), *_fits_over_tasks(last, comparisons)) if run_mcmc else (),
+        hierarchical=(*_fits_over_models(last), *_fits_over_tasks(last, comparisons)) if fit_robustness_models else (),
         # The accuracies without attack or corruption, for a hypothesis about robustness.
         clean=remarks.clean_accuracies,
         accepted=tuple(sorted(design.plan.accepted_flaws(hypothesis))),
@@ -204,7 +208,7 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
             )
 
 
-def _comparison_results(judgement: Judgement, run_mcmc: bool) -> Iterator[ComparisonResult]:
+def _comparison_results(judgement: Judgement, fit_robustness_models: bool) -> Iterator[ComparisonResult]:
     tested = judgement.tested
     # The results of `_leave_one_out`, by the indices of the comparisons.
     leave_one_out_cache: dict[frozenset[int], dict[int, Verdict] | None] = {}
@@ -224,7 +228,7 @@ def _comparison_results(judgement: Judgement, run_mcmc: bool) -> Iterator[Compar
             )
             if related not in leave_one_out_cache:
                 leave_one_out_cache[related] = _leave_one_out(judgement, related)
-            robust = robustness.fit_robust_model(comparison, data) if run_mcmc else None
+            robust = robustness.fit_robust_model(comparison, data) if fit_robustness_models else None
             result = dataclasses.replace(result, leave_one_out=leave_one_out_cache[related], robust=robust)
         yield dataclasses.replace(result, benchmark=benchmark)
 

@@ -102,7 +102,9 @@ def show_verification(verification: Verification) -> None:
     for stamp in verification.timestamps:
         console.print(_describe_timestamp(stamp), style="" if stamp.is_trusted else "bold yellow")
     if verification.copy:
-        console.print(f"Wrote a clean copy, recomputed by this release without the MCMC models: {verification.copy}")
+        console.print(
+            f"Wrote a clean copy, recomputed by this release without the robustness models: {verification.copy}"
+        )
     if not verification.passed:
         console.print("\nNot verified.", style="bold red")
         return

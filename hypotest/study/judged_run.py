@@ -56,12 +56,12 @@ class JudgedRun:
         return self.source.compute_statuses(self.lock, self.entry)
 
     def compute_verdicts(
-        self, *, run_mcmc: bool, format: int = CURRENT_FORMAT, statuses: Statuses | None = None
+        self, *, fit_robustness_models: bool, format: int = CURRENT_FORMAT, statuses: Statuses | None = None
     ) -> "Verdicts":
         """Judge the trials.
 
         Args:
-            run_mcmc: Whether to fit the Student-t and hierarchical models, which never affect a verdict.
+            fit_robustness_models: Whether to fit the Student-t and hierarchical models, which never affect a verdict.
             format: The format whose checks for flaws apply. It is lowered only to recompute an older report.
             statuses: The status of each hypothesis, such as confirmatory. By default, this release's rules decide it.
         """
@@ -70,5 +70,8 @@ class JudgedRun:
 
         inspector = self.source.make_inspector(self.design, self.measurements)
         return compute_verdicts(
-            inspector, statuses or self.statuses, run_mcmc=run_mcmc, checks=checks_for_format(format)
+            inspector,
+            statuses or self.statuses,
+            fit_robustness_models=fit_robustness_models,
+            checks=checks_for_format(format),
         )

@@ -310,26 +310,28 @@ def _is_same_draft(draft: PlanVersion, version: PlanVersion) -> bool:
     )
 
 
-def _judge(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> "Verdicts":
+def _judge(workspace: Workspace, judged: JudgedRun, *, fit_robustness_models: bool) -> "Verdicts":
     """Judge the trials. The robustness models' MCMC draws, if any, are cached in the store."""
     from hypotest.stats.fit_cache import use_fit_cache
 
     with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if judged.entry.kind == "pilot" else "fits")):
-        return judged.compute_verdicts(run_mcmc=run_mcmc)
+        return judged.compute_verdicts(fit_robustness_models=fit_robustness_models)
 
 
-def _judge_and_record(workspace: Workspace, judged: JudgedRun, *, run_mcmc: bool) -> tuple[JudgedRun, "Verdicts"]:
+def _judge_and_record(
+    workspace: Workspace, judged: JudgedRun, *, fit_robustness_models: bool
+) -> tuple[JudgedRun, "Verdicts"]:
     """Judge the trials and record the verdicts. Return `judged` with the updated lock, and the verdicts.
 
     Recording them can reveal that this run repeats an earlier one, which changes statuses. The trials are then judged
     again with the new statuses.
     """
-    verdicts = _judge(workspace, judged, run_mcmc=run_mcmc)
+    verdicts = _judge(workspace, judged, fit_robustness_models=fit_robustness_models)
     # Trials that no longer match the hashes in their manifest are judged, but their verdicts are not recorded.
     is_recorded = judged.measurements.is_intact and verdict_history.record_verdicts(workspace, judged.entry, verdicts)
     updated = judged.with_later_lock(workspace.lock)
     if is_recorded and updated.statuses != judged.statuses:
-        verdicts = _judge(workspace, updated, run_mcmc=run_mcmc)
+        verdicts = _judge(workspace, updated, fit_robustness_models=fit_robustness_models)
         verdict_history.record_verdicts(workspace, updated.entry, verdicts)
         updated = updated.with_later_lock(workspace.lock)
     return updated, verdicts
@@ -342,7 +344,7 @@ def write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Re
 
     workspace.report_progress("Analysing")
     # For an anonymous report the trials are judged again below, so the slow robustness models are left until then.
-    judged, verdicts = _judge_and_record(workspace, judged, run_mcmc=not anonymous)
+    judged, verdicts = _judge_and_record(workspace, judged, fit_robustness_models=not anonymous)
     redacted_lock, plan_content, credential_warnings = redact_credentials(
         judged.lock, workspace.file.content, workspace.lock_path
     )
@@ -350,7 +352,7 @@ def write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Re
     if anonymous:
         judged = anonymize_run(workspace, judged)
         byline = byline.anonymized()
-        verdicts = _judge(workspace, judged, run_mcmc=True)
+        verdicts = _judge(workspace, judged, fit_robustness_models=True)
     elif credential_warnings:  # The pages are built from the design, which must not hold the credential either.
         judged = JudgedRun.from_lock(judged.source, redacted_lock, judged.measurements)
     lock, entry = judged.lock, judged.entry

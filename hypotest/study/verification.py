@@ -202,7 +202,7 @@ def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
     """
     judged = JudgedRun(get_source(context.design.plan), context.lock, context.run, context.design, context.measurements)
     differences = []
-    for reported, current in zip(context.verdicts, judged.compute_verdicts(run_mcmc=False), strict=True):
+    for reported, current in zip(context.verdicts, judged.compute_verdicts(fit_robustness_models=False), strict=True):
         if current.verdict != reported.verdict:
             reason = f" {current.reasons[0]}" if current.verdict == "invalid" else ""
             differences.append(
@@ -231,7 +231,7 @@ def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_v
     analysis = judged.design.plan.analysis
     plan = dataclasses.replace(judged.design.plan, analysis=with_current_defaults(analysis))
     under_defaults = dataclasses.replace(judged, design=dataclasses.replace(judged.design, plan=plan))
-    current_verdicts = under_defaults.compute_verdicts(run_mcmc=False, statuses=statuses)
+    current_verdicts = under_defaults.compute_verdicts(fit_robustness_models=False, statuses=statuses)
     for reported, current in zip(reported_verdicts, current_verdicts, strict=True):
         if current.verdict not in (reported.verdict, "invalid"):
             yield Note(
@@ -367,7 +367,7 @@ class _ReportVerifier:
         is_older_format = print_record.format < CURRENT_FORMAT and not same_release
         report_format = print_record.format if is_older_format else CURRENT_FORMAT
         statuses = _statuses_in_format(judged, report_format)
-        self.verdicts = judged.compute_verdicts(run_mcmc=False, format=report_format, statuses=statuses)
+        self.verdicts = judged.compute_verdicts(fit_robustness_models=False, format=report_format, statuses=statuses)
         # `code.listed` describes every locked source file, whether or not it is attached.
         context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
@@ -533,7 +533,7 @@ def _render_clean_copy(judged: JudgedRun, context: "ReportContext", plan: bytes,
     """Render the report as this release judges its trials, using neither the author's pages nor `verdict.json`."""
     from hypotest.reporting.attachments import render_verdict_pdf
 
-    verdicts = judged.compute_verdicts(run_mcmc=False)
+    verdicts = judged.compute_verdicts(fit_robustness_models=False)
     lock, plan, _ = redact_credentials(context.lock, plan, "plan.lock")
     code = drop_files_with_credentials(code)
     design = judged.source.design_for_run(lock, judged.entry)

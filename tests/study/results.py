@@ -43,7 +43,7 @@ def judged(folder, rows, hypotheses, **entries):
     write_table(folder, rows)
     design, _, measurements, *_ = import_table(load_plan(PlanFile(write_plan(folder, hypotheses, **entries))), folder)
     standing = Statuses(dict.fromkeys(design.plan.hypotheses, "retrospective"))
-    return compute_verdicts(TableInspector(design, measurements), standing, run_mcmc=False)
+    return compute_verdicts(TableInspector(design, measurements), standing, fit_robustness_models=False)
 
 
 def page_texts(pdf):

@@ -95,7 +95,7 @@ def test_data_sets_are_not_averaged_as_repeats(case):
 def judge_without_report(plan):
     design, _, measurements, *_ = import_table(load_plan(PlanFile(plan)), plan.parent)
     statuses = Statuses(dict.fromkeys(design.plan.hypotheses, "retrospective"))
-    return compute_verdicts(TableInspector(design, measurements), statuses, run_mcmc=False)["claim"]
+    return compute_verdicts(TableInspector(design, measurements), statuses, fit_robustness_models=False)["claim"]
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def judge(plan, progress=None):
     """The judged run and its verdicts, without a report."""
     workspace = Workspace(plan, plan.parent, progress, ExecutionOptions(device="cpu"))
     judged, _ = pipeline.judge_without_storing(workspace)
-    return judged, judged.compute_verdicts(run_mcmc=False)
+    return judged, judged.compute_verdicts(fit_robustness_models=False)
 
 
 def scored(measurements):
@@ -156,7 +156,7 @@ def test_trials_that_stop_too_early_give_no_verdict(tmp_path):
     def verdict_with(rows, design=judged.design):
         measurements = dataclasses.replace(first_look, details=rows).with_hashes()
         inspector = judged.source.make_inspector(design, measurements)
-        return compute_verdicts(inspector, judged.statuses, run_mcmc=False)["slow"]
+        return compute_verdicts(inspector, judged.statuses, fit_robustness_models=False)["slow"]
 
     assert (verdict_with(reached).verdict, verdict_with(reached).next_look) == ("inconclusive", 400)
     assert verdict_with(None).verdict == "invalid"

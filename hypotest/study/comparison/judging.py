@@ -106,7 +106,7 @@ def run_comparison(
             workspace = open_workspace(predictions)
             judged, warnings = judge_without_storing(workspace)
             report = write_report(workspace, judged, anonymous=False) if pdf_path else None
-            verdicts = report.verdicts if report else judged.compute_verdicts(run_mcmc=False)
+            verdicts = report.verdicts if report else judged.compute_verdicts(fit_robustness_models=False)
         outputs = _build_saved_files(plan_path, table, predictions, options) if plan_path else {}
         if report and pdf_path:
             outputs[pdf_path] = report.pdf.read_bytes()

@@ -229,7 +229,7 @@ def _compare_verdicts(report: "VerifiedReport", rerun: "Measurements") -> tuple[
     )
     return tuple(
         ReproducedVerdict(hypothesis=before.name, reported=before.verdict, rerun=now.verdict)
-        for before, now in zip(report.verdicts, judged.compute_verdicts(run_mcmc=False), strict=True)
+        for before, now in zip(report.verdicts, judged.compute_verdicts(fit_robustness_models=False), strict=True)
     )
 
 

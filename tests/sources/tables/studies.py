@@ -122,4 +122,6 @@ def by_run(found):
 
 def verdicts(imported):
     standing = Statuses({claim.name: "retrospective" for claim in imported.design.hypotheses})
-    return compute_verdicts(TableInspector(imported.design, imported.measurements), standing, run_mcmc=False)
+    return compute_verdicts(
+        TableInspector(imported.design, imported.measurements), standing, fit_robustness_models=False
+    )

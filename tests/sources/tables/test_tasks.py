@@ -47,7 +47,9 @@ def plan_for(folder, rows=None, predict="mean(ours) > mean(base)", table=None, m
 def judge(folder, rows=None, *arguments, **entries):
     plan = plan_for(folder, rows, *arguments, **entries)
     design, _, measurements, *_ = import_table(load_plan(PlanFile(plan)), folder)
-    return compute_verdicts(TableInspector(design, measurements), Statuses({"h": "retrospective"}), run_mcmc=False)
+    return compute_verdicts(
+        TableInspector(design, measurements), Statuses({"h": "retrospective"}), fit_robustness_models=False
+    )
 
 
 def test_tasks_from_paths_and_headers(tmp_path):
