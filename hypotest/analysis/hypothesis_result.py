@@ -73,6 +73,8 @@ def build_hypothesis_result(
             ),
         )
     remarks = inspector.remarks_on(claim)
+    # `scope_notes` say how far the verdict generalises. `confound_notes` name other ways in which the compared models
+    # differ, besides the one that is tested.
     warnings = (
         *last.notes,
         *dict.fromkeys([*design.notes_for(claim), *remarks.scope_notes, *_duplicate_seed_notes(last)]),
@@ -106,6 +108,7 @@ def build_hypothesis_result(
         posterior_probability=support.posterior,
         posterior_negation=negation.posterior,
         family_size=last.family.size(last.position),
+        # The index of the deciding comparison.
         deciding=int(evidence.refuting_index if verdict == "refuted" else evidence.weakest_index),
         reasons=reasons,
         warnings=tuple(warnings),
@@ -133,7 +136,8 @@ def _planned_example_looks(judgement: Judgement) -> ExampleLooks | None:
 
 def _look_result(judgement: Judgement) -> LookResult:
     tested = judgement.tested
-    level, level_negation = judgement.significance_levels
+    # At this look, the p-values with the skew allowance must be below these thresholds to give a verdict.
+    support_threshold, refutation_threshold = judgement.significance_levels
     indices = range(len(tested.claim.comparisons))
     support, negation = tested.evidence.support, tested.evidence.negation
     return LookResult(
@@ -143,10 +147,10 @@ def _look_result(judgement: Judgement) -> LookResult:
         bounds=tuple(map(judgement.bounds.get, indices)),
         p=float(support.p),
         p_skew=float(support.deciding_p),
-        level=level,
+        level=support_threshold,
         p_negation=float(negation.p),
         p_negation_skew=float(negation.deciding_p),
-        level_negation=level_negation,
+        level_negation=refutation_threshold,
     )
 
 
@@ -197,7 +201,8 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
         is_decided = judgement.verdict in ("supported", "refuted")
         is_over_runs = data.analysis.unit == "seed" and not data.is_one_network
         all_differences_equal = not data.sample.standard_errors and not comparison.is_constant
-        # Differences with a known range get a test that does hold for their mean.
+        # If the differences have a known range (`value_range`), the test that is used instead is about their mean, so
+        # the note below does not apply.
         is_replaced = all_differences_equal and data.analysis.test != "sign" and not data.value_range
         if is_decided and is_over_runs and is_replaced:
             yield Note(
@@ -213,7 +218,7 @@ def _comparison_results(judgement: Judgement, fit_robustness_models: bool) -> It
     # The results of `_leave_one_out`, by the indices of the comparisons.
     leave_one_out_cache: dict[frozenset[int], dict[int, Verdict] | None] = {}
     for index, comparison in enumerate(tested.claim.comparisons):
-        lookup = judgement.look.inspector.lookup
+        lookup = judgement.look.inspector.lookup  # Gives access to the measured trials.
         benchmark = build_benchmark_result(comparison, lookup)
         if index not in tested.data:
             unmeasured = build_unmeasured_result(comparison, lookup.expected_sample_size(comparison))
@@ -228,6 +233,7 @@ def _comparison_results(judgement: Judgement, fit_robustness_models: bool) -> It
             )
             if related not in leave_one_out_cache:
                 leave_one_out_cache[related] = _leave_one_out(judgement, related)
+            # A Student-t model of the differences, which limits the influence of outliers.
             robust = robustness.fit_robust_model(comparison, data) if fit_robustness_models else None
             result = dataclasses.replace(result, leave_one_out=leave_one_out_cache[related], robust=robust)
         yield dataclasses.replace(result, benchmark=benchmark)
@@ -242,7 +248,7 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     first, *others = all_data
     # A single remaining seed would be tested over its examples, which answers a different question.
     # `points` are the seeds, classes or tasks that the differences belong to.
-    # `data.examples` holds the variation between test examples, if the analysis allows for it.
+    # `example_variation` holds the variation between test examples, if the analysis allows for it.
     min_points = 3 if any(data.example_variation for data in all_data) else 2
     if first.analysis.unit == "example" or not min_points <= len(first.points) <= MAX_LEAVE_ONE_OUT:
         return None
