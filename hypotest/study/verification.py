@@ -213,11 +213,12 @@ def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
                 )
             )
         if current.status != reported.status:
+            order_of_events = judged.statuses.notes[0]  # These notes say in which order the study's events happened.
             differences.append(
                 Note(
                     "outdated_status",
                     f'This release of hypotest judges "{current.name}" to be {current.status}, not '
-                    f"{reported.status}. {judged.statuses.notes[0]}",
+                    f"{reported.status}. {order_of_events}",
                 )
             )
     return differences
@@ -254,7 +255,8 @@ def _statuses_in_format(judged: JudgedRun, format: int) -> Statuses:
     Those rules differ from the current ones only for a plan with a table in a report of format 1.
     """
     if format == 1 and judged.design.plan.table:
-        return compute_statuses_from_lock_order(judged.lock, judged.entry)
+        run_entry = judged.entry  # The lock's entry for the run that produced the trials.
+        return compute_statuses_from_lock_order(judged.lock, run_entry)
     return judged.statuses
 
 
