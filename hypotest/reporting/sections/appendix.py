@@ -138,12 +138,14 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
         ("Negation’s raw p", 11),
         *shared_columns,
     ]
-    yield table(columns, rows) | {"tight": True}
+    yield table(columns, rows) | {"tight": True}  # A tight table has smaller type and spacing.
 
 
 def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: AnalysisOptions) -> Iterator[ReportBlock]:
     """Yield a table of two-sided t tests, effect sizes, Bayes factors, prior sensitivity and Student-t fits."""
-    is_sign_test = analysis.test == "sign"  # Its posterior has no prior width to vary, and its estimate is no mean.
+    # The sign test has no prior width to vary, so the column on the prior shows the mean instead. That adds
+    # information, because the sign test's own estimate is a median.
+    is_sign_test = analysis.test == "sign"
     rows: list[list[InlineText]] = []
     for hypothesis in hypotheses:
         listed = (
@@ -200,7 +202,7 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
 
 
 def _format_mean(effect: Effect) -> str:
-    """Format the mean of an effect with its uncorrected 95% confidence interval, of which it is the centre."""
+    """Format an effect's mean and its uncorrected 95% confidence interval. The mean is the interval's midpoint."""
     assert effect.result.ci
     low, high = effect.convert_interval(effect.result.ci)
     unit = get_unit(effect, is_value_of_measure=effect.is_value_of_measure)
@@ -239,9 +241,8 @@ def _format_prior_sensitivity(curve: PriorCurve | None, analysis: AnalysisOption
     extremes = dict.fromkeys(
         format_probability(pick(curve.posterior_probability), analysis.posterior) for pick in (min, max)
     )
-    return multiline(
-        {"kind": "spark", "points": points, "mark": planned_point, "zero": y_scale(0)}, " to ".join(extremes)
-    )
+    sparkline: ReportBlock = {"kind": "spark", "points": points, "mark": planned_point, "zero": y_scale(0)}
+    return multiline(sparkline, " to ".join(extremes))
 
 
 def _format_robust_fit(fit: RobustFit | None, effect: Effect) -> InlineText:
@@ -293,6 +294,7 @@ def _build_hierarchical_table(
     effects = [Effect(result.comparisons[index]) for index in fit.comparisons]
     effect = effects[0]  # The comparisons differ only in their model.
     posteriors = [_convert_posterior(summary, effect) for summary in (*fit.models.values(), fit.mean, fit.new_model)]
+    # `fit.spread` is the standard deviation of the effects. Subtracting `convert(0)` removes the conversion's offset.
     std_between_models = abs(effect.convert(fit.spread) - effect.convert(0))
     dots = [*map(compute_paired_effects, effects), [], []]  # The average and the new model have no seeds.
     names: list[InlineText] = [*map(code_span, fit.models), strong("The average model"), strong("A new model")]
