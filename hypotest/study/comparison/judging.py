@@ -64,6 +64,7 @@ def compare(
         >>> hypotest.compare("results.csv", model="method", measure="accuracy", predict="new > baseline").is_supported
         True
     """
+    # `command` is the command line, and a call from Python has none.
     call = CompareCall({name: value for name, value in options.items() if value is not None}, command=None)
     predictions = [predict] if isinstance(predict, str) else list(predict or ())
     return run_comparison(results, predictions, call, lower_is_better=lower_is_better, pdf=pdf, save=save)
@@ -82,14 +83,15 @@ def run_comparison(
     reject_unknown_options(call.options)
     table = to_table_input(results, call.options)
     options = {**table.default_options, **call.options}
-    if table.listed_files:
+    if table.listed_files:  # This filter keeps the files that the user listed, if the table's pattern matches more.
         options["where"] = {**table.listed_files, **options.get("where", {})}
     pdf_path, plan_path = (None if path is None else Path(path).expanduser() for path in (pdf, save))
     _check_output_paths(pdf_path, plan_path, table)
     is_all_pairs = not predictions
 
     with tempfile.TemporaryDirectory(prefix="hypotest-") as scratch:
-        # The table's path is relative to the plan, so the plan lies where the table does.
+        # A plan's paths are relative to its folder. That is the current folder if the table's files exist already,
+        # and the temporary folder if the results are in memory (`table.content`) and have to be written out first.
         plan_folder = Path() if table.content is None else Path(scratch)
         if table.content is not None:
             (plan_folder / table.path).write_bytes(table.content)
@@ -135,7 +137,8 @@ def _errors_in_terms_of(call: CompareCall, table: TableInput, plan_folder: Path,
     def read_table() -> Any:
         from hypotest.study.comparison import table_contents
 
-        # An option of the measure is left out, because the mistake may be that no measure is named.
+        # The error may be that the user named no measure. The options that configure a measure would then fail again,
+        # so they are left out. An option's `part` is the section of the plan in which it is written.
         reading_options = {
             name: value
             for name, value in call.options.items()
