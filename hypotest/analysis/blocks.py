@@ -55,7 +55,14 @@ class CellBlocks(NamedTuple):
     def with_limits(
         self, effective_blocks: FloatArray, rare_count: FloatArray, rare_change: FloatArray
     ) -> "CellBlocks":
-        """Return a copy that has limits, given each field of `SampleLimits` for every seed."""
+        """Return a copy that has the limits of the least favourable seed. Each argument has one entry for each seed.
+
+        Args:
+            effective_blocks: How many independent blocks the sample is worth, given their unequal weights.
+            rare_count: The number of examples among which a rare type of example may have failed to appear, such as the
+                examples of the smaller class.
+            rare_change: How much the metric would change if all of those examples were of that type.
+        """
         limits = SampleLimits(float(effective_blocks.min()), float(rare_count.min()), float(rare_change.max()))
         return self._replace(limits=limits)
 
@@ -107,7 +114,8 @@ class CellBlocks(NamedTuple):
     def rare_allowance_of_logarithm(self) -> RareExampleAllowance | None:
         """Return the allowance for rare examples of a cell whose sums are on the scale `task_scale: log`.
 
-        Binary scores can be recognised only on their own scale, so this undoes `benchmark.apply_log_scales`.
+        Binary scores can be recognised only on their own scale, so this undoes `benchmark.apply_log_scales`. That
+        function replaces each score x by log(m) + (x - m) / m, where m is the trial's mean score.
         """
         log_means = self.sums.sum(axis=1, keepdims=True) / self.sizes.sum(axis=1, keepdims=True)
         sums = (self.sums - self.sizes * (log_means - 1)) * np.exp(log_means)
@@ -199,8 +207,8 @@ def compute_example_variation(
     """Combine the block sums of a comparison's cells into the residuals of its difference."""
     cell_residuals = _residuals(blocks)
     residuals = tuple(
-        np.sum([runs.difference.weights[cell] * cell_residuals[cell] for cell in sorted(runs.cells)], axis=0)
-        for runs in comparison.run_groups
+        np.sum([group.difference.weights[cell] * cell_residuals[cell] for cell in sorted(group.cells)], axis=0)
+        for group in comparison.run_groups
     )
     n_blocks = min(cell_blocks.n_blocks for cell_blocks in blocks.values())
     n_independent_blocks = min(cell_blocks.n_independent_blocks for cell_blocks in blocks.values())

@@ -23,7 +23,10 @@ from hypotest.stats.rule import DecisionBounds, DecisionRule
 from hypotest.stats.samples import SampleSummary
 
 _FLAWS_THAT_DEPEND_ON_EXAMPLES = ("idle_condition", "masked_gradients")
-"""The codes of the flaws that the examples of an interim look may show by chance, although the whole split does not."""
+"""The codes of the flaws that the examples of an interim look may show by chance, although the whole split does not.
+
+"idle_condition" means that a condition has no effect, and "masked_gradients" that the input gradients are zero.
+"""
 
 
 class Look:
@@ -80,8 +83,8 @@ class Look:
 def _needs_more_examples(judgement: "Judgement", invalid_reasons: Collection[Note]) -> bool:
     """Return whether an interim look over examples must leave the hypothesis undecided.
 
-    A condition may affect so few examples that the look holds none of them. Its function then seems to do nothing, and
-    the differences are all equal, which a test would take for certainty.
+    A condition may affect so few examples that none of them has been scored yet. The condition then seems to have no
+    effect. The differences are also all equal, so a test would wrongly find that they have no uncertainty.
     """
     if not judgement.look.inspector.design.looks_count_examples or judgement.size == judgement.planned_looks[-1]:
         return False

@@ -117,8 +117,10 @@ def compute_mean_activations(
 def expand_mean_to_length(mean: torch.Tensor, length: int, num_appended: int = 0) -> torch.Tensor:
     """Expand a mean of shape (1, positions, ...) to `length` tokens.
 
-    The first token keeps its own mean, and every other token gets the mean of the remaining positions. If the last
-    `num_appended` tokens are those of an answer, a prompt that has a mean for each of its positions keeps those means.
+    The first token keeps its own mean, and every other token gets the mean of the remaining positions.
+
+    There is one exception. The tokens may be a prompt followed by an answer of `num_appended` tokens. If `mean` has
+    exactly as many positions as that prompt, each token of the prompt keeps its own mean.
     """
     if mean.shape[1] in (1, length):
         return mean
@@ -171,15 +173,15 @@ class DonorSampler:
         self._records = intervened_model.data.records if lengths_must_match else None
 
     def sample(self, batch: EditBatch) -> SplitView:
-        """Return one donor for each example of the batch."""
+        """Return one donor for each example of the batch that is being ablated."""
         candidates = self._intervened.view(self._split)
         ids = batch.split_view.ids[batch.index]
         generators = batch.split_view.get_generators(self._intervened.seed, f"resample {self._split}", ids)
         lengths = self._lengths(batch.split_view, batch.index)
         # An example must not be its own donor. An id is a position in the whole training or test split, so equal ids
         # mean the same example only within one of those, or if the same data serves for both training and testing.
-        is_data_undivided = self._intervened.data.test_split_type == "none"
-        ids_are_comparable = candidates.whole_split is batch.split_view.whole_split or is_data_undivided
+        has_no_separate_test_split = self._intervened.data.test_split_type == "none"
+        ids_are_comparable = candidates.whole_split is batch.split_view.whole_split or has_no_separate_test_split
         donor_ids = []
         for row, (example_id, length, generator) in enumerate(zip(ids.tolist(), lengths, generators, strict=True)):
             candidate_ids = self._ids_by_length[length]

@@ -85,7 +85,7 @@ CONDITIONS: dict[str, Condition] = {
     "ablate, patch": ResolvedAblation(
         ablate="patch", from_="condition", patch_from_steps=(Shuffle(shuffle="images"),), **_ONE_HEAD
     ),
-    # A matched control that ablates 1 channel, drawn at random from the layer "body.1".
+    # A matched control, which a plan writes as `like`. It ablates 1 channel, drawn at random from the layer "body.1".
     "like": ResolvedAblation(
         ablate="zero", layers=("body.1",), channels=(0,), matched_control_draws=((1, ("body.1",)),)
     ),
@@ -130,7 +130,12 @@ class LanguageModelCase(NamedTuple):
 
 
 _LOG_PROBABILITY = BUILT_IN_MEASURES["log_probability"]
-_OWN_POSITION: dict[str, Any] = {"layers": ("mixer",), "position": PositionColumn(column="position", holds="indices")}
+# These options make a step act on the layer called "mixer", at the token whose index each example gives in its column
+# "position".
+_AT_POSITION_FROM_COLUMN: dict[str, Any] = {
+    "layers": ("mixer",),
+    "position": PositionColumn(column="position", holds="indices"),
+}
 LANGUAGE_MODEL: dict[str, LanguageModelCase] = {
     "perplexity": LanguageModelCase(BUILT_IN_MEASURES["perplexity"]),
     "long answers": LanguageModelCase(LogitDifference(measure="logit_difference", against="foil")),
@@ -141,10 +146,10 @@ LANGUAGE_MODEL: dict[str, LanguageModelCase] = {
     ),
     "patch at a position": LanguageModelCase(
         _LOG_PROBABILITY,
-        ResolvedAblation(ablate="patch", from_="reversed", patch_from_column="reversed", **_OWN_POSITION),
+        ResolvedAblation(ablate="patch", from_="reversed", patch_from_column="reversed", **_AT_POSITION_FROM_COLUMN),
     ),
     "add at a position": LanguageModelCase(
-        _LOG_PROBABILITY, AddDirection(add="vector", is_matched_control=True, **_OWN_POSITION)
+        _LOG_PROBABILITY, AddDirection(add="vector", is_matched_control=True, **_AT_POSITION_FROM_COLUMN)
     ),
 }
 # Some options have changed their defaults since format 1 of the plans, and `format_1_defaults` returns the old values.
@@ -161,6 +166,7 @@ UNLEARNING: dict[str, UnlearningMethod] = {
         method="functions.py:ascend_on_forget_set", **format_1_defaults(CustomMethod), **_UNLEARNING_SPLITS
     ),
 }
+# Each case has the training options and, for adversarial training, an attack.
 TRAINING: dict[str, tuple[TrainOptions, Attack | None]] = {
     "sgd": (_TRAIN, None),
     # LIGS is a regulariser on the local similarity of input gradients (Benz et al., 2021).
@@ -258,7 +264,8 @@ class _CaseRunner:
         """Return a measure's per-example scores, or its single value if it has none."""
         if "classes" not in measure.target_types:
             return self._train_and_measure(measure, measure.target_types[0])
-        # A measure cannot be taken under a per-class swap if it normalises by its own batches, or trains the network.
+        # A measure cannot be taken under a per-class swap if it makes the norm layers use batch statistics instead of
+        # running statistics, or if it trains the network.
         needs_unchanged_network = measure.norm_statistics_used == "batch" or measure.trains_network
         condition = CONDITIONS["none" if needs_unchanged_network else "swap, same_class"]
         measure_result = take_measure(self._intervened_models([condition])[condition], measure, self._user_code)

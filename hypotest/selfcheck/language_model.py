@@ -35,6 +35,7 @@ class _TinyLanguageModel(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.embedding = nn.Embedding(len(_VOCABULARY), _WIDTH)
+        # This projection mixes each token's channels. It is the layer on which the self-check's conditions act.
         self.mixer = nn.Linear(_WIDTH, _WIDTH)
         self.head = nn.Linear(_WIDTH, len(_VOCABULARY))
 
@@ -92,7 +93,10 @@ class _TinyRepository(HubRepository):
 
 def _make_row(number: int) -> dict[str, Any]:
     """Return a prompt of four to six tokens, another of the same length, two answers and a token position."""
-    prompt = "".join(_LETTERS[int(digit)] for digit in f"{number * 7919 + 4096:06o}")[-4 - number % 3 :]
+    # The constants are arbitrary, and serve to make the prompts differ. Each octal digit selects one of the 8 letters.
+    octal_digits = f"{number * 7919 + 4096:06o}"
+    prompt_length = 4 + number % 3
+    prompt = "".join(_LETTERS[int(digit)] for digit in octal_digits[-prompt_length:])
     answer, foil = f" {prompt[:2]}", f" {prompt[-1]}"
     other_letter = _LETTERS[_LETTERS.index(prompt[1]) - 1]  # It differs from the answer's second letter.
     return {
@@ -108,12 +112,14 @@ def _make_row(number: int) -> dict[str, Any]:
 def build_language_model(device: torch.device, choices: bool = False) -> IntervenedModel:
     """Return the language model with its prompts. With `choices`, accuracy is taken among three answers."""
     # "prompts" is a placeholder. The rows and the module are passed directly, so no file is read.
+    # With `test_share=1`, all rows are test examples.
     options = DataOptions(
         path="prompts", text=("prompt",), label="answer", choices="choices" if choices else None, test_share=1
     )
     rows = [LocatedRow("prompts", number + 1, _make_row(number)) for number in range(_NUM_PROMPTS)]
     repository = _TinyRepository()
     raw = read_text_rows({NO_SPLIT: rows}, "prompts", options, repository, are_prompts=True)
+    # `no_status` is a callback that ignores progress messages.
     data = build_dataset(raw, options, device, no_status, repository)
     with seed_global_generators(0, "language model"):
         module = _TinyLanguageModel()

@@ -31,7 +31,8 @@ class Check:
         unit: The unit of analysis: "seed", "example" or "class".
         locked: Whether the plan is locked and unchanged since.
         work: The amount of work that the plan requires, or None if that is not known yet.
-        standing: The statuses that the hypotheses would have if the plan were locked as it is now.
+        standing: The status, such as confirmatory or exploratory, that each hypothesis would have if the plan were
+            locked as it is now.
         power: For each hypothesis, the estimated probability of each verdict, if an effect size is known.
         warnings: Problems that do not make the plan invalid, such as a file that does not exist yet.
         has_clusters: Whether the examples come in clusters. A sample size in examples then counts the clusters.
@@ -124,6 +125,7 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         )
         warnings += [*prepared.missing_trial_warnings(), *pilot_warnings]
         power_estimates = estimate_power(design, statuses, sizes, expectation, pilot_results, example_counts)
+        # `work.images` is the number of forward passes, of one example each, that remain to be computed.
         if work and work.images and design.looks_count_examples:
             work = _add_work_of_looks(work, prepared, design, power_estimates)
         has_clusters = any(map(design.catalog.is_clustered, design.cells))
@@ -140,19 +142,26 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
 def _add_work_of_looks(
     work: WorkEstimate, prepared: PreparedPlan, design: Design, power: Sequence["Power"]
 ) -> WorkEstimate:
-    """Add the work of the first look over examples, and the expected work if the power of all hypotheses is known."""
+    """Extend the estimate for a plan whose interim analyses ("looks") score more and more of the examples.
+
+    The result also gives the work up to the first look. If the power analysis predicts where each hypothesis will stop,
+    it gives the work up to those points too.
+    """
     from hypotest.study.looks import extend_budget, first_budget
 
+    # A budget says how many examples to score in each cell.
     budget = first_budget(design)
     work = dataclasses.replace(work, images_at_first_look=prepared.remaining_work(budget))
-    stops = {
+    # For each hypothesis, this is the median number of examples at which the simulated studies stop, or 0 if unknown.
+    stopping_sizes = {
         position: estimate.median_stop or 0
         for position, estimate in enumerate(power)
         if design.can_stop_early(design.hypotheses[position].comparisons)
     }
-    if not all(stops.values()):
+    if not all(stopping_sizes.values()):
         return work
-    return dataclasses.replace(work, expected_images=prepared.remaining_work(extend_budget(design, budget, stops)))
+    expected_budget = extend_budget(design, budget, stopping_sizes)
+    return dataclasses.replace(work, expected_images=prepared.remaining_work(expected_budget))
 
 
 def _parse_expectation(effect: float | None, spread: float | None) -> Expectation | None:

@@ -164,6 +164,7 @@ def wrap_module(
             "its classes in the same way as the network's training data."
         )
         remedy = "Fine-tune a classification head for these classes, or use a probe as the measure."
+        # `accept_name` is the name that a plan lists under `accept` to go ahead despite this flaw.
         network.flaws += (Flaw(problem, remedy, accept_name="spare_outputs"),)
     return network
 
@@ -218,6 +219,7 @@ def list_network_submodules(network: Network, swept: SweptLayers) -> tuple[Modul
         channel_count = 0
         token_positions: tuple[int, ...] = ()
         if any(fnmatchcase(info.name, pattern) for pattern in swept.channels):
+            # `run_probe` runs a forward pass on one sample input, in which the channels are counted.
             channel_count = network.activation_inspector.count_channels(site, network.run_probe)
         if any(fnmatchcase(info.name, pattern) for pattern in swept.positions):
             token_positions = list_swept_positions(network, site)

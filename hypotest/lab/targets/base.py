@@ -48,7 +48,8 @@ class TargetType(ABC):
 
         Args:
             columns: The targets as they are stored.
-            notes: A list to which a note is appended for each inference.
+            notes: A list to which a note is appended for each assumption that is made about the targets, such as how
+                class names are numbered.
             get_location: Returns the location of the target at a position. By default, rows are counted from 1.
 
         Raises:

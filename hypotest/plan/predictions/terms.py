@@ -221,6 +221,7 @@ class ExpressionEvaluator:
         catalog = self._catalog
         if measure is None:
             measures = format_list(catalog.measures)
+            # `plan_or_table_possessive` is the text "The plan's" or "The table's".
             remedy = f'Add "measure:" to it. {catalog.plan_or_table_possessive} measures are: {measures}.'
             raise self._error(node, "does not say which measure it is about.", remedy, code="measure_not_given")
         if catalog.has_no_conditions:
@@ -255,7 +256,11 @@ class ExpressionEvaluator:
         return values
 
     def _only_method(self) -> str | None:
-        """Return the name of the family, if all models are one method on the different tasks of a table."""
+        """Return the name of the table's only method, or None if the table has several methods or has no tasks.
+
+        A table with tasks has one model for each method and task. If the models are `ours[mnist]` and `ours[cifar10]`,
+        the only method is "ours".
+        """
         models = self._catalog.models
         is_one_method = len(models.members_by_entry) == 1 and self._catalog.task_of(models[0])
         return next(iter(models.members_by_entry)) if is_one_method else None

@@ -130,7 +130,8 @@ def _label_effect(effect: Effect) -> str:
 
 def _label_terms(effect: Effect) -> str:
     """Return a label for the axis of the terms' values that is short enough for a small panel."""
-    is_value_of_measure = effect.first.subject.is_level  # A term may also be a difference, such as `a - b`.
+    # `is_level` is true if the term is a value of the measure itself, and false for a difference such as `a - b`.
+    is_value_of_measure = effect.first.subject.is_level
     label = label_axis(effect, is_value_of_measure=is_value_of_measure).removeprefix("difference in ")
     if effect.is_probability:  # The terms are a benchmark's probabilities of improvement.
         label = label.removesuffix(" of improvement")
@@ -170,6 +171,7 @@ def _draw_terms(axes: Axes, effect: Effect, unit_name: str) -> None:
 
 def _draw_effect(axes: Axes, effect: Effect, values: list[float]) -> None:
     """Draw the effect in each seed, and its mean and bounds, over the shaded range in which the prediction holds."""
+    # Besides the values, the axis has to include the effect's thresholds, estimate and bounds.
     scale = AxisScale([*values, *get_required_axis_values(effect)])
     for low, high in effect.get_predicted_ranges(scale.low, scale.high):
         axes.axhspan(low, high, color=SHADE, linewidth=0)
@@ -190,6 +192,7 @@ def _draw_effect(axes: Axes, effect: Effect, values: list[float]) -> None:
     axes.set_xticks([0, 0.6], ["each" if values else "", f"{estimate_name},\n{get_interval_label([effect.result])}"])
     title = estimate_name.capitalize()
     if effect.second:
+        # The formula is a text such as "new − old".
         formula = name_effect(effect, briefly=True)
         title = formula if len(formula) <= 16 else "First − second"
     axes.set_title(title, y=1, loc="right")

@@ -55,11 +55,11 @@ def draw_heatmap(
     n_rows, n_columns = len(rows.labels), len(columns.labels)
     longest_label = max(len(line) for label in columns.labels for line in label.split("\n"))
     is_crowded = longest_label * n_columns > _CHARACTERS_ACROSS
-    if is_crowded:  # The labels are set upright, where there is room for only one line. A second goes in parentheses.
+    if is_crowded:
+        # The labels will be rotated by 90 degrees, which leaves room for only one line. So a label's second line is
+        # appended to its first, in parentheses.
         columns = columns._replace(labels=[re.sub(r"\n(.*)", r" (\1)", label) for label in columns.labels])
-    label_height = (
-        0.05 * max(map(len, columns.labels)) if is_crowded else 0.1 * columns.labels[0].count("\n")
-    )  # In inches.
+    label_inches = 0.05 * max(map(len, columns.labels)) if is_crowded else 0.1 * columns.labels[0].count("\n")
     values = np.array([tile.value for tile in tiles.values()])
     largest = float(np.abs(values).max()) or 1.0
     scale = Normalize(-largest, largest) if around_zero else Normalize(values.min(), values.max())
@@ -68,7 +68,7 @@ def draw_heatmap(
     colormap = LinearSegmentedColormap.from_list("", colours, N=41)
     with report_style():
         figure = Figure(
-            figsize=(TEXT_WIDTH, label_height + min(7.5, max(1.5, 0.6 + 0.22 * n_rows))), layout="constrained"
+            figsize=(TEXT_WIDTH, label_inches + min(7.5, max(1.5, 0.6 + 0.22 * n_rows))), layout="constrained"
         )
         axes = figure.add_subplot()
         decimals = int(np.clip(2 - np.floor(np.log10(largest)), 0, 4))  # About three significant digits.

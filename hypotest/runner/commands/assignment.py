@@ -81,6 +81,7 @@ class CommandAssignment(Assignment):
     def run_jobs(self, worker_number: int, jobs: Iterable[Job], progress: ProgressReporter) -> Iterator[Job]:
         recorder = RunRecorder(self.setup)
         store = RunStore(self.store)
+        # These are the environment variables with which the commands are started.
         variables = recorder.state.environment | {name: value for name, value in self.thread_variables.items() if value}
         variables = assign_gpu(variables, self.device, worker=None if self.runs_one_at_a_time else worker_number)
         for job in jobs:
@@ -103,6 +104,7 @@ def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
     declared = dataclasses.replace(recipe.declared, listed_entries=recipe.declared.exclusions)
     expected = build_declared_record(declared, recorder.state)
     # For a script or configuration file among the command's arguments, expect the hash from the start of the study.
+    # `small_files` holds the signature and hash that each code and configuration file had at that time.
     for path in recorder.setup.small_files.keys() & set(recipe.declared.argument_paths):
         key = InputKey("file", recorder.state.project.portable_name(path))
         if key in expected:
@@ -136,13 +138,14 @@ def _run_attempt(
     )
     # The start is read from the file system's clock, because it will be compared with the times of files.
     start_time = event_log.stat().st_ctime_ns
-    context = dataclasses.replace(recorder.make_context(recipe.declared, start_time), history_entry=history_entry)
+    # The context holds what is known about the run apart from its events, such as the inputs that the plan declares.
+    run_context = dataclasses.replace(recorder.make_context(recipe.declared, start_time), history_entry=history_entry)
     failure = INTERRUPTED
     try:
         failure = _run_supervised(recipe, attempt, variables, event_log, output_history.write_log_path(history_entry))
     finally:  # Record what the run has read and written, even after Ctrl-C.
         recorder.state.refresh()
-        observed = analyze_events(read_event_log(event_log), context, recorder.state)
+        observed = analyze_events(read_event_log(event_log), run_context, recorder.state)
         observed.record_outputs(history_entry, output_history)
         changed_inputs = recorder.find_inputs_differing_between_runs(observed.record)
         if observed.stale_files or changed_inputs:

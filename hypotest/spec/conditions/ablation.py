@@ -71,7 +71,11 @@ class ResolvedAblation(Ablate):
         return replace(self, matched_control_draws=())
 
     def canonical_form(self) -> Self:
-        """Return a copy that is equal for ablations that do the same, whether written singly, as a sweep or circuit."""
+        """Return a copy that does not record how the plan wrote the ablation.
+
+        Ablating the same heads then gives equal copies, whether the plan lists those heads, reaches them in a sweep, or
+        ablates them by keeping all the others.
+        """
         return replace(self, is_sweep_member=False, circuit=self.circuit if self.matched_control_draws else None)
 
     @property
@@ -118,6 +122,7 @@ class ResolvedAblation(Ablate):
         """Return the member of the sweep that ablates `site`."""
         layer, head_or_channel, token = site
         changes: dict[str, Any] = {} if token is None else {"position": (token,)}
+        # `site_sweep` is "each_layer", "each_head" or "each_channel". It is None in a sweep over token positions alone.
         if self.site_sweep == "each_head":
             changes |= {"layers": None, "heads": {layer: (head_or_channel,)}}
         elif self.site_sweep and self.heads:
@@ -333,8 +338,8 @@ def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[
     if not step.sweeps_positions:
         return _site_members(step, structure)
     if not step.site_sweep:
-        whole = replace(step, sweep=None).resolve_layers(structure, label=None)
-        tokens = _swept_tokens(step, structure, [*whole.heads_by_layer, *(whole.layers or ())])
+        without_sweep = replace(step, sweep=None).resolve_layers(structure, label=None)
+        tokens = _swept_tokens(step, structure, [*without_sweep.heads_by_layer, *(without_sweep.layers or ())])
         return {join_position_label("", token): _SweepSite(token=token) for token in tokens}
     return {
         join_position_label(label, token): site._replace(token=token)
@@ -347,6 +352,7 @@ def _swept_tokens(step: ResolvedAblation, structure: NetworkStructure, layers: S
     """Return the token positions that the sweep lists, or else those that all the layers have, in reading order."""
     positions = step.token_positions
     if isinstance(positions, tuple):
+        # Negative positions count from the end of the text, so they come last, as in 0, 1, -2, -1.
         return sorted(positions, key=reading_order)
     for layer in layers:
         if not structure.modules_by_name[layer].token_positions:

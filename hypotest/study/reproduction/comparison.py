@@ -63,7 +63,8 @@ def compare_trials(
         reported: The author's measurements.
         rerun: The reviewer's measurements.
         trials: The cell and seed of each trial that was to be measured again.
-        allows_noise: Whether the runs were made again. If a table was only read again, nothing may differ.
+        allows_noise: Whether values may differ by seed noise. This is true if the runs were executed again. If an
+            existing table was only read again, nothing may differ.
 
     Returns:
         The outcome with its reasons, and the values of both sides. The caller adds what it knows about the runs.
@@ -74,7 +75,7 @@ def compare_trials(
     if any(design.catalog.task_scale(cell.measure) == "log" for cell in design.cells):
         scaled_reported, scaled_rerun = (apply_log_scales(side, design.catalog) for side in (reported, rerun))
         scaled_sides = _BothSides(design, scaled_reported, scaled_rerun, trials)
-    named = [*scaled_sides.comparisons(), *sides.cells()]
+    named_quantities = [*scaled_sides.comparisons(), *sides.cells()]
     unequal = [trial for trial in sides.trials if not trial.is_equal]
     unequal_tables = sides.find_unequal_tables()
     reasons = []
@@ -90,10 +91,10 @@ def compare_trials(
         reasons.append(Note("examples_differ", text))
     if allows_noise:
         with np.errstate(over="ignore", invalid="ignore"):
-            disagreements = agreement.find_disagreements([item.quantity for item in named])
+            disagreements = agreement.find_disagreements([item.quantity for item in named_quantities])
         for position, test in disagreements:
-            first, second = (format_number(mean, 4) for mean in named[position].means)
-            text = f"The mean of {named[position].label} is {first} in the report and {second} in the rerun"
+            first, second = (format_number(mean, 4) for mean in named_quantities[position].means)
+            text = f"The mean of {named_quantities[position].label} is {first} in the report and {second} in the rerun"
             reasons.append(Note(test, f"{text}, {_EXPLANATIONS[test]}."))
         reasons += _find_unrepeated_networks(design, reported, rerun, sides.trials)
     if unequal_tables and not unequal:
@@ -108,7 +109,7 @@ def compare_trials(
             ReproducedComparison(
                 hypothesis=item.hypothesis, label=item.label, reported=item.means[0], rerun=item.means[1]
             )
-            for item in named
+            for item in named_quantities
             if item.hypothesis
         ),
         notes=tuple(notes),
@@ -145,9 +146,10 @@ def are_mostly_repeated(trials: Sequence[ReproducedTrial]) -> bool:
 def _find_unrepeated_networks(
     design: Design, reported: Measurements, rerun: Measurements, trials: Sequence[ReproducedTrial]
 ) -> Iterator[Note]:
-    """Yield a reason for each model that half of the seeds train to the author's very weights, while another differs.
+    """Yield a reason for each trained model whose trials differ in some seeds, although training is repeatable.
 
-    Equal weights after training show that both machines compute alike, which equal accuracies alone do not.
+    Training counts as repeatable if at least half of the seeds give the author's trials and exactly the author's
+    weights. Equal weights show that both machines compute alike, which equal accuracies alone do not.
     """
     for model, record in rerun.manifest.models.items():
         author_record = reported.manifest.models.get(model)
@@ -206,17 +208,22 @@ class _BothSides:
         for hypothesis, comparison in comparisons:
             groups = []
             for group in comparison.run_groups:
-                # The threshold of a probability of improvement means nothing for a difference of means.
+                # Only plain differences of means are compared here. The constant in a prediction about a nonlinear
+                # statistic, such as 0.5 in `improvement(a, b) > 0.5`, does not apply to those, so it is dropped.
                 constant = 0.0 if comparison.difference.nonlinear_statistics else group.difference.constant
                 if values := self._combine(dict(group.difference.weights), constant):
                     groups.append((group.task, values))
             if groups and not comparison.is_constant:
                 measured = (_pool_tasks(groups),) if _has_single_runs(comparison) else tuple(v for _, v in groups)
+                # `is_as_measured` is false because these are weighted sums of trials, and not the raw trials.
                 quantity = RepeatedQuantity(measured, decides_verdict=bool(hypothesis), is_as_measured=False)
                 yield _NamedQuantity(_describe_difference(comparison, design), hypothesis, quantity)
 
     def cells(self) -> Iterator[_NamedQuantity]:
-        """Yield the cells, except for a benchmark's single runs that have nothing to show how noisy they are."""
+        """Yield the cells that can be tested on their own.
+
+        A cell of a benchmark task is skipped if it has one seed and no blocks, since its noise cannot be estimated.
+        """
         design = self._design
         pooled = set(
             collect_cells(item for claim in design.hypotheses for item in claim.comparisons if _has_single_runs(item))
@@ -311,8 +318,9 @@ class _BothSides:
             rows = pl.concat(scores[cell].with_columns(weight=weight) for cell, weight in weights.items())
             rows = rows.filter(pl.col("seed").is_in(side_seeds))
             if self._design.resamples_examples:
-                # Under test-time adaptation, a second set of blocks is stored that never splits a batch. Its numbers
-                # start at the batch size times the block count. Without adaptation, that batch size is 0.
+                # The ordinary blocks are numbered from 0 to `block_count - 1`. Under test-time adaptation, a second set
+                # of blocks is stored, which keep each batch whole and are numbered from `batch size * block_count`.
+                # Select the set that these cells need. Without adaptation, `cluster_size` returns 0.
                 adaptation_batch_size = catalog.cluster_size(weights)
                 rows = rows.filter(pl.col("block") // catalog.block_count == adaptation_batch_size)
             sides.append(_compute_residuals(rows, side_seeds))
@@ -325,7 +333,7 @@ class _BothSides:
 
 
 def _has_single_runs(comparison: Comparison) -> bool:
-    """Return whether the comparison is about sampled tasks, and a model has only one run on one of them."""
+    """Return whether the comparison treats its tasks as a random sample, and a model has a single run on some task."""
     return comparison.task_rule == "sampled" and any(len(group.seeds) == 1 for group in comparison.run_groups)
 
 

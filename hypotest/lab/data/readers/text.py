@@ -109,6 +109,7 @@ def read_text_rows(
     )
     if "validation" in rows_by_split and not has_test_labels:
         rows_by_split.pop("test", None)  # The test labels are withheld, so the validation split is used.
+    # `splits` names the training and the test split, or else a single split that will be divided later.
     splits, notes = choose_splits(rows_by_split, path, options)
     located_rows = [located_row for split in splits for located_row in rows_by_split[split]]
     rows = [located_row.values for located_row in located_rows]
@@ -168,6 +169,7 @@ def _find_table_files(path: Path) -> list[Path]:
 def _choose_label_column(file: str, row: dict[str, Any], options: DataOptions, are_prompts: bool) -> str | None:
     """Return the column of labels. A language model's texts may have none, because perplexity needs none."""
     if options.choices and not are_prompts:
+        # The option "labels_of" names the Hugging Face model to whose tokens or class names the labels refer.
         raise InputError(
             '"choices" are answers that continue a prompt, but the labels are not those of a causal language model.',
             'Remove "choices". For a language model that is not pretrained, add "labels_of" to the data options.',

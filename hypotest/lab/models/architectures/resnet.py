@@ -16,7 +16,7 @@ class _Block(nn.Module):
     def _init_shortcut(self, factory: LayerFactory, in_channels: int, out_channels: int, stride: int) -> None:
         self.out_channels = out_channels
         self.activate = factory.activate
-        if not factory.shortcuts:
+        if not factory.shortcuts:  # The model's options ask for a network without skip connections.
             self.shortcut = None
         elif stride > 1 or in_channels != out_channels:
             self.shortcut = nn.Sequential(

@@ -71,6 +71,8 @@ class CallOrder:
                     layer,
                     count_norm_layers(result.n_norm_calls_at_start),
                     count_norm_layers(result.n_norm_calls_at_end),
+                    # Torch's `_version` counts a tensor's in-place changes. `result.version` is that count when the
+                    # call returned.
                     is_overwritten=result.output._version != result.version,
                     last_nested_call=result.n_layer_calls_at_end - 1,
                 )

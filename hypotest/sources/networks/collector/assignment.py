@@ -74,7 +74,8 @@ class NetworkAssignment(Assignment):
         from hypotest.sources.networks.status import build_storage_design
 
         version = self.version
-        # The storage design is the design without revision labels. Store keys are computed from it.
+        # Store keys are computed from this design. It omits the revisions of the user's code and commands, so that a
+        # change to one input does not discard the stored results that never used that input.
         design = replace(build_storage_design(version), seed_budget=self.seed_budget)
         recorder = RunRecorder(self.setup)
         # Stop if an input of the user's Python files has changed since it was used for a stored result.

@@ -77,6 +77,7 @@ def prepare_networks(
     code_files = tracker.code_files
     revisions = tracker.command_revisions
     with cache.running_user_code(plan), deterministic_mode():
+        # The lock records a pilot's plan as a "draft", and the plan of the study itself as a "register" entry.
         kind: Literal["draft", "register"] = "draft" if pilot_seeds else "register"
         norm_layers_by_model = cache.find_norm_layers(plan)
         modules_by_model = cache.find_ablatable_modules(plan)
@@ -88,7 +89,8 @@ def prepare_networks(
             code_files=code_files,
             command_revisions=revisions,
         )
-        # The storage design is the design without revision labels. Store keys are computed from it.
+        # Store keys are computed from this design. It omits the revisions of the user's code and commands, so that a
+        # change to one input does not discard the stored results that never used that input.
         design = build_storage_design(version)
         missing_downloads = (cache.missing_path(data) for data in list_datasets(design) if data.built_in_name)
         missing: list[str] = []
@@ -105,6 +107,7 @@ def prepare_networks(
     if not pilot_seeds:
         flaws += [*single_draw_flaws, *find_single_draw_flaws(design)]
     observed_inputs = {path: observer.get_observation(path).record for path in tracker.python_file_paths}
+    # If a file is missing, `inputs` is None, and the user's functions could not all be tried in a dry run.
     version = dataclasses.replace(
         tracker.add_inputs_to_version(version, observed_inputs, all_functions_tried=bool(inputs)),
         # The models whose weights exist before the plan is locked.
@@ -129,7 +132,8 @@ def prepare_networks(
             *_find_whole_split_notes(design),
         ),
         flaws=(*find_design_flaws(design), *flaws),
-        # These prevent locking the plan. Once it is locked, they count only if the trials confirm them.
+        # Predicted flaws are those that the trials are expected to show. They prevent the plan from being locked. If it
+        # is already locked, they count only if the trials do show them.
         predicted_flaws=tuple(find_identical_seed_flaws(design)),
         inputs=inputs,
         tracker=tracker,
@@ -138,7 +142,7 @@ def prepare_networks(
 
 
 def _find_whole_split_notes(design: Design) -> Iterator[Note]:
-    """Yield a note on the hypotheses that looks over examples cannot stop early."""
+    """Yield a note that names the hypotheses which need all examples, and so cannot be decided at an interim look."""
     names = [f'"{claim.name}"' for claim in design.hypotheses if not design.can_stop_early(claim.comparisons)]
     if names:
         yield Note(
@@ -282,6 +286,7 @@ class PreparedNetworks(ExecutablePlan):
         return self.commands.find_unrecorded_attempts(self.workspace.lock, run.version)
 
     def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
+        """Return whether the run produced no result at all because the user's code failed."""
         for evaluation in self.experiment.evaluations:
             evaluation.refresh()
         if self.experiment.stored_trials():

@@ -1,4 +1,7 @@
-"""Record which tokens a sweep over positions ablates, so that the report can label its map without a tokenizer."""
+"""Record which tokens a sweep over positions ablates, so that the report can label its heatmap.
+
+The tokens are stored as text, because the report has no tokenizer.
+"""
 
 import itertools
 from collections import defaultdict
@@ -23,6 +26,7 @@ def find_swept_tokens(model: str, inputs: CheckedInputs) -> Iterator[SweptTokens
         return
     cells_by_sweep: dict[tuple[str, str], list[Cell]] = defaultdict(list)
     for cell in inputs.design.cells:
+        # `layer_sweep` covers every sweep over parts of a network: layers, heads, channels or token positions.
         sweep = catalog.layer_sweep(cell)
         if cell.model == model and sweep and sweep.axis == "position":
             cells_by_sweep[sweep.name, cell.measure].append(cell)
@@ -30,7 +34,8 @@ def find_swept_tokens(model: str, inputs: CheckedInputs) -> Iterator[SweptTokens
         split = catalog.measure(cells[0]).split
         record_ids = get_record_ids(inputs.model_contexts[model], split, catalog.steps(cells[0]))
         token_lists = list(map(texts.get_tokens, record_ids.tolist()))
-        positions = dict.fromkeys(split_position_label(get_member_label(cell.condition))[1] for cell in cells)
+        sites_and_positions = (split_position_label(get_member_label(cell.condition)) for cell in cells)
+        positions = dict.fromkeys(position for _site, position in sites_and_positions)
         yield SweptTokens(
             condition=condition,
             measure=measure,

@@ -3,7 +3,7 @@
 Start at `importer.import_table`, which runs these stages:
 
 1. `layout` works out the role of each column, and `spelling` matches the table's names to the plan's names. If the
-   table has tasks, `tasks` makes each model a family over them.
+   table has tasks, `tasks` turns each model into a family with one member per task, such as `ours[cifar10]`.
 2. `cells` labels each row with its model, condition, measure and seed, and selects the entries that the design
    needs.
 3. `inventory` lists the names in the table, against which the plan's predictions are resolved.

@@ -54,8 +54,8 @@ def read_text_log(path: Path, text: str, options: ReadOptions) -> Sheet:
     schema = {LINE_COLUMN: pl.Int64, **{str(position): pl.String for position in range(len(pattern.names))}}
     data = pl.DataFrame(rows, schema, orient="row")
     if options.takes_last_row and not any(map(is_progress_column, pattern.names)):
-        # The last line of a run that crashed is from an earlier epoch. Without a column of epochs, the only sign of
-        # that is that the run has fewer lines.
+        # The plan uses each run's last row, which comes from too early an epoch if the run crashed. These lines do not
+        # state their epoch, so add a column that counts them. A run that stopped early then shows a lower count.
         data = data.with_columns(_count_steps(pattern, options).alias(str(len(pattern.names))))
         return make_sheet(path, [*pattern.names, _COUNTED_STEP_HEADER], data)
     return make_sheet(path, pattern.names, data)
@@ -76,7 +76,8 @@ def _split_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _count_steps(pattern: LinePattern, options: ReadOptions) -> pl.Expr:
     """Count the rows from 1, separately for each model, condition or other label that the lines contain."""
-    # A label is a placeholder that the plan refers to (`options.matches`), and that does not hold a result.
+    # `ReadOptions.matches` tells whether a name is among the expected columns. A label is a placeholder that the plan
+    # expects, but that is not among the columns of results. `result_matcher` is built only to recognise the latter.
     result_matcher = ReadOptions(column_names={"value", *options.conditions_and_measures, *options.curve_columns})
     label_columns = [
         str(position)

@@ -128,7 +128,7 @@ class CheckedInputs(NetworkInputs):
         context, split = self.model_contexts[cell.model], self._catalog.measure(cell).split
         if self.design.plan.analysis.unit == "class":
             return context.count_classes(split)
-        return context.view(split).num_clusters
+        return context.view(split).num_clusters  # If the plan defines no clusters, each example counts as one.
 
     def count_examples(self, cell: Cell) -> int:
         return self.model_contexts[cell.model].sizes[self._catalog.measure(cell).split]
@@ -160,8 +160,12 @@ class CheckedInputs(NetworkInputs):
             raise
 
     def _reject_clusters_in_batches(self) -> None:
-        """Raise `InputError` if blocks would have to keep both the clusters and the batches of adaptation whole."""
-        for cell, _ in sorted(self.design.cells_with_batch_sums):
+        """Raise `InputError` if the plan combines clustered examples with test-time adaptation.
+
+        A block of examples may split neither a cluster nor a batch of adaptation, and it cannot keep both whole.
+        """
+        # These are the cells that use test-time adaptation, or are compared with a cell that does.
+        for cell, _batch_size in sorted(self.design.cells_with_batch_sums):
             if self._catalog.is_clustered(cell):
                 raise InputError(
                     '"cluster" cannot be combined with test-time adaptation, because each batch mixes the examples of '
@@ -221,7 +225,7 @@ class CheckedInputs(NetworkInputs):
         # If the data has no prompts, the measure's own check refuses it afterwards.
         scored_tokens = (get_scored_tokens(self._catalog.measure(cell), data) for cell in self._cells_by_model[name])
         if get_prompts(data) and any(scored_tokens):
-            network.require_causal()
+            network.require_causal()  # The language model must not see the tokens that it is to predict.
         for cell in self._cells_by_model[name]:
             measure = self._catalog.measure(cell)
             # If the network has no norm layer that can be swapped, `all_steps` omits the swap, because its layers
@@ -290,7 +294,7 @@ class CheckedInputs(NetworkInputs):
                 where=("data",),
                 code="unspecified_image_size",
             )
-        if model.checkpoint and data.test_split_type == "drawn":
+        if model.checkpoint and data.test_split_type == "drawn":  # hypotest drew the test split at random.
             yield Flaw(
                 "The data has no test split, so hypotest drew one. The checkpoint may have been trained on it.",
                 "Use data that has its own test split. If the checkpoint was trained on none of this data, add "
@@ -367,6 +371,7 @@ class CheckedInputs(NetworkInputs):
             for seed in seeds:
                 network, digest, _ = self._load(name, seed)
                 self._check_network(name, network)
+                # `weights_key` identifies where the weights come from, so seeds that share a checkpoint share a key.
                 digests[weights_key(model, seed)] = digest
                 first_seed_by_digest.setdefault(digest, seed)
                 if first_seed_by_digest[digest] != seed:
