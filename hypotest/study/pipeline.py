@@ -235,7 +235,7 @@ def judge_without_storing(workspace: Workspace) -> tuple[JudgedRun, tuple[str, .
     """
     prepared = validate_design(workspace, prepare_study(workspace))
     workspace.append(prepared.version)
-    entry = workspace.record_run(prepared.make_run_entry(workspace.lock.versions[-1].hash, ()))
+    entry = workspace.record_run(prepared.make_run_entry(workspace.lock.versions[-1].hash, unrecorded_trials=()))
     measurements = _collect_trials(workspace, prepared, entry, is_first_try=True)
     return JudgedRun.from_lock(prepared.source, workspace.lock, measurements), tuple(prepared.warnings)
 
@@ -362,6 +362,7 @@ def write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Re
         if byline.attach_code
         else AttachedCode()
     )
+    # `code.listed` holds all locked source files. Only those that go into the PDF have an `attachment` name.
     attached_paths = tuple(dict.fromkeys(file.path for file in code.listed if file.attachment))
     context = ReportContext(
         lock, judged.design, judged.measurements, verdicts, judged.source.report_wording(), byline, code.listed
