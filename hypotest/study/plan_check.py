@@ -31,8 +31,7 @@ class Check:
         unit: The unit of analysis: "seed", "example" or "class".
         locked: Whether the plan is locked and unchanged since.
         work: The amount of work that the plan requires, or None if that is not known yet.
-        standing: The status, such as confirmatory or exploratory, that each hypothesis would have if the plan were
-            locked as it is now.
+        standing: The statuses that the hypotheses would have if the plan were locked as it is now.
         power: For each hypothesis, the estimated probability of each verdict, if an effect size is known.
         warnings: Problems that do not make the plan invalid, such as a file that does not exist yet.
         has_clusters: Whether the examples come in clusters. A sample size in examples then counts the clusters.
@@ -43,7 +42,7 @@ class Check:
     unit: str
     locked: bool
     work: WorkEstimate | None
-    standing: Statuses
+    standing: Statuses  # Whether each hypothesis is confirmatory, exploratory or retrospective.
     power: tuple["Power", ...]
     warnings: tuple[str, ...]
     has_clusters: bool = False
