@@ -84,10 +84,11 @@ def rests_on_upper_bound(hypothesis: HypothesisResult) -> bool:
     deciding = hypothesis.comparisons[hypothesis.deciding]
     mean, _bounds = get_mean_and_bounds(deciding)
     is_positive = mean > 0
-    # Whether the upper bound is the one that has to clear the boundary for the prediction to be supported.
-    upper_supports = {"<": True, ">": False, "~": is_positive, "!=": not is_positive}[deciding.relation]
+    # Support for `a < b` needs a low upper bound, and support for `a > b` a high lower bound. An equivalence (`~`)
+    # depends on the bound that is further from zero, and `!=` on the bound that is nearer to zero.
+    support_uses_upper = {"<": True, ">": False, "~": is_positive, "!=": not is_positive}[deciding.relation]
     # A refutation rests on the opposite bound.
-    return not upper_supports if hypothesis.verdict == "refuted" else upper_supports
+    return not support_uses_upper if hypothesis.verdict == "refuted" else support_uses_upper
 
 
 def compute_max_missed_rate(n: int, alpha: float) -> float:
@@ -140,6 +141,7 @@ def depends_on_failed_control(series: ShownSeries, verdicts: Verdicts, design: D
     models = {model for cell in series.cells for model in design.catalog.dependency_models(cell)}
     for result, control in zip(verdicts.controls, design.controls.values(), strict=True):
         for check, comparison in zip(result.checks, control, strict=True):
+            # `checked_models` are the models that a failure of this control invalidates.
             if not check.passed and not models.isdisjoint(comparison.checked_models):
                 return True
     return False

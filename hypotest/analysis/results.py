@@ -165,7 +165,10 @@ class HierarchicalFit:
 
 @dataclass(frozen=True, kw_only=True)
 class SideResult:
-    """One side of a comparison: its mean, and its value for each seed, class or task in the comparison's `points`."""
+    """One side of a comparison: its mean, and its value for each seed, class or task in the comparison's `points`.
+
+    `constant` is true if the side is a plain number, such as the right side of `a > 0.95`.
+    """
 
     label: str
     constant: bool
@@ -323,6 +326,8 @@ class ComparisonResult:
         p: The uncorrected p-value.
         p_skew: The uncorrected p-value with the skew allowance.
         links: The one-sided tests that make up the comparison.
+        against_zero: The conventional two-sided test of whether the mean difference is zero.
+        robust: An outlier-resistant fit to the same differences, which does not affect the verdict.
         leave_one_out: The seeds whose removal would change the hypothesis's verdict, each with the resulting verdict.
             It is None if the check was not run.
         benchmark: The results on each task, if the comparison averages over a benchmark's tasks.

@@ -1,4 +1,7 @@
-"""Print the result of `hypotest new`, which needs none of the statistics that the other results import."""
+"""Print the result of `hypotest new`.
+
+This is separate from `cli.results`, so that the command does not have to import the statistics code.
+"""
 
 from pathlib import Path
 

@@ -38,6 +38,7 @@ def show_registration(registration: Registration) -> None:
         console.print(str(registration.kept_runs))
     for prediction in registration.predictions:
         console.print(prediction)
+    # `standing` holds the status of each hypothesis, and lists the hypotheses that amendments have withdrawn.
     statuses = registration.standing
     for name, status in statuses.status.items():
         console.print(f"{status:<14}{name}")
@@ -103,7 +104,8 @@ def show_verification(verification: Verification) -> None:
         console.print(_describe_timestamp(stamp), style="" if stamp.is_trusted else "bold yellow")
     if verification.copy:
         console.print(
-            f"Wrote a clean copy, recomputed by this release without the robustness models: {verification.copy}"
+            "Wrote a clean copy of the report, recomputed by this release. It omits the supplementary statistical "
+            f"models, which decide no verdict: {verification.copy}"
         )
     if not verification.passed:
         console.print("\nNot verified.", style="bold red")
@@ -167,9 +169,10 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
     qualifiers: list[str] = [hypothesis.status]
     if hypothesis.by_construction:  # The trials cancel out, so no measurement could change the verdict.
         qualifiers.append("fixed by construction")
+    # If a sign test decided the verdict, the caveat reads "about most seeds, not their mean".
     if majority_caveat := sentences.describe_majority_caveat(hypothesis):
         qualifiers.append(majority_caveat)
-    qualifiers += [f"accepts {flaw}" for flaw in hypothesis.accepted]
+    qualifiers += [f"accepts {accepted_flaw}" for accepted_flaw in hypothesis.accepted]
     if p := sentences.format_corrected_p(hypothesis, analysis):
         p_label = "p" if analysis.correction == "none" else "corrected p"
         qualifiers.append(
@@ -193,6 +196,8 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
         lines.append(f"Found:     {render_plain_text(claims.describe_finding_with_sample(effect, analysis))}.")
         if effect.is_measured:  # There is no estimate if a trial is missing.
             lines.append(f"Estimate:  {claims.name_estimate(effect)} = {format_effect(effect)}")
+    # If the looks are over examples, say when the test stopped before it had used them all. Each network then has a
+    # single seed, which is why `max_seeds` is 1.
     if hypothesis.example_looks and sentences.has_stopped_early(hypothesis, max_seeds=1):
         lines.append(sentences.describe_stopping(hypothesis, max_seeds=1))
     for line in (*lines, *hypothesis.reasons[:_MAX_REASONS]):

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Container, Hashable, Iterator,
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
-from hypotest.lab.conditions import apply_condition, with_condition_lookup
+from hypotest.lab.conditions import apply_condition, with_access_to_other_conditions
 from hypotest.lab.conditions.base import StatisticsProvider, StepContext
 from hypotest.lab.data.splits import select_split
 from hypotest.lab.intervened_model import IntervenedModel, compute_outputs
@@ -80,7 +80,7 @@ def run_conditions(
             measures_scored_per_batch[condition] = condition_measures
 
     # This lets activation patching and the KL divergence run the same network under the condition that they refer to.
-    unmodified_model = with_condition_lookup(unmodified_model, context)
+    unmodified_model = with_access_to_other_conditions(unmodified_model, context)
     conditions_by_prefix = defaultdict(list)
     for condition in splits_by_condition:
         conditions_by_prefix[_shared_prefix(condition)].append(condition)

@@ -43,15 +43,16 @@ def needs_uncertainty() -> bool:
 class SampleLimits(NamedTuple):
     """What limits the evidence in a sample, beyond what its block sums show.
 
-    These numbers are stored with the trial, as details that have the names of the fields.
+    These numbers are stored in the trial's table of details, each under the name of its field. The last two determine
+    the allowance for rare examples: extra uncertainty for types of example that happen to be absent from the sample.
 
     Attributes:
         effective_blocks: How many independent blocks the sample is worth. It is less than the number of blocks if they
             have unequal weights.
-        rare_count: The number of examples among which a rare type of example may have failed to appear, such as the
-            examples of the smaller class.
-        rare_change: How much the value would change if all of those examples were of that type, to first order. It is 0
-            if the metric has no such bound.
+        rare_count: The size of the group of examples from which a rare type may be absent. For accuracy, this group
+            is the whole sample. For AUROC, it is the smaller class.
+        rare_change: Roughly how much the metric would change if the whole group were of the rare type. For accuracy,
+            this is 1. It is 0 if the metric has no such bound.
     """
 
     effective_blocks: float
@@ -157,6 +158,8 @@ class Blocks:
             )
         remaining = self.n_examples - self.sizes
         changes = value - leave_one_out
+        # A block's residual is how far its sum is from `size * value`. The changes are centred so that the residuals
+        # add up to zero, and the block sums therefore have `value` as their mean.
         residuals = remaining * (changes - np.average(changes, weights=remaining))
         return MetricResult(float(value), self.numbers, self.sizes, self.sizes * value + residuals, limits)
 

@@ -40,7 +40,7 @@ _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?=(?:
         (?P<flag>--?[A-Za-z][\w-]{0,60})(?:["']?,\s*|\ +)         # --name value, also as two items of a list
         | (?P<name>[\w-]{1,60})["'\]]*(?:\s*:\s*str)?\s*[=:]\s*   # name=value, name: value, environ["NAME"] = value
-        | (?P<quoted>\w{1,60})["'],\s*(?:default\s*=\s*)?(?=["'])  # getenv("NAME", "value")
+        | (?P<name_argument>\w{1,60})["'],\s*(?:default\s*=\s*)?(?=["'])  # getenv("NAME", "value")
     )(?:default\s*=\s*)?\\?(?P<quote>["']?)(?P<value>[^\s"'\\,;&)\]}]{1,500}))""",
     re.VERBOSE,
 )
@@ -123,7 +123,7 @@ def require_no_credentials(text: str, file: object, remedy: str, *, is_code: boo
 def _find_assigned_credentials(text: str, is_code: bool) -> Iterator[Credential]:
     """Yield the secret-looking values that are assigned to names or flags such as `api_key` or `--password`."""
     for match in _ASSIGNMENT.finditer(text):
-        name, value = match["flag"] or match["name"] or match["quoted"], match["value"]
+        name, value = match["flag"] or match["name"] or match["name_argument"], match["value"]
         normalised = _to_snake_case(name)
         if not (_CREDENTIAL_NAME.search(normalised) or _AMBIGUOUS_NAME.search(normalised)) or _is_placeholder(value):
             continue

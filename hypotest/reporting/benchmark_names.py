@@ -29,16 +29,20 @@ def define_benchmark_names(design: Design) -> dict[str, InlineText]:
 
 
 def shorten_model_list(models: Iterable[str], design: Design) -> list[str]:
-    """Return the models' names, with each method that is there for all tasks named once, as in `ours (on 8 tasks)`."""
+    """Return the models' names, abbreviated where the list has one method on every task of a benchmark.
+
+    A benchmark has one model for each method and task, such as `ours[mnli]`. If `models` includes `ours` on all eight
+    tasks, those eight names are replaced by `ours (on 8 tasks)`.
+    """
     comparisons = [comparison for claim in design.hypotheses for comparison in claim.comparisons]
     task_of = {cell.model: task for comparison in comparisons for cell, task in comparison.task_of.items()}
     n_tasks = len(set(task_of.values()))
 
-    def name_method(model: str) -> str:
+    def strip_task(model: str) -> str:
         return model.replace(f"[{task_of[model]}]", "") if model in task_of else model
 
     names = []
-    for members in group_by(models, name_method):
+    for members in group_by(models, strip_task):
         has_all_tasks = len(members) == n_tasks > 1 and all(model in task_of for model in members)
-        names += [f"{name_method(members[0])} (on {n_tasks:,} tasks)"] if has_all_tasks else members
+        names += [f"{strip_task(members[0])} (on {n_tasks:,} tasks)"] if has_all_tasks else members
     return names

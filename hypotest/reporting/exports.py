@@ -91,6 +91,7 @@ def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> 
     Each figure's block also has the key "file", with the name under which the figure is exported.
     """
     verdicts = context.verdicts
+    # `scope_of_seeds` is a phrase such as "new seeds, but on this test set only".
     what_verdicts_generalize_to = describe_generalization(verdicts, context.wording.scope_of_seeds)
     blocks = [
         *title(verdicts.title, authors=()),
@@ -146,6 +147,7 @@ def _build_verdict_row(hypothesis: HypothesisResult, analysis: AnalysisOptions) 
         # The prediction's terms cancel out, as in `a - a`, so no measurement can change the result.
         "fixed by construction" if hypothesis.by_construction else "",
         f"clean accuracy {sentences.format_clean_accuracy(clean_accuracies, max_listed=3)}" if clean_accuracies else "",
+        # If a sign test decided the verdict, this reads "about most seeds, not their mean".
         sentences.describe_majority_caveat(hypothesis),
         "see its notes" if hypothesis.warnings else "",
         *(f"accepts {flaw_name}" for flaw_name in hypothesis.accepted),

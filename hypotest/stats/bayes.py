@@ -20,6 +20,8 @@ from hypotest.stats.frequentist import log_t_tail
 from hypotest.stats.samples import SampleSummary
 
 _LOG_G_STEP = 0.25
+_MIN_LOG_G = -8
+_LOG_G_RANGE_AFTER_PEAK = 36
 
 _MIN_LOG_T, _MAX_LOG_T = -20, 60
 """The range of log t that is searched. Outside it, t counts as 0 or as infinite."""
@@ -59,7 +61,8 @@ def jzs_bayes_factors(t: float, n: float, scale: float, df: float | None = None)
     """
     df = n - 1 if df is None else df
     # The grid reaches well past the integrand's peak, which moves to larger g as t grows.
-    log_g = np.arange(-8, max(0.0, math.log((1 + t * t) / (n * scale**2))) + 36, _LOG_G_STEP)
+    approximate_peak = max(0.0, math.log((1 + t * t) / (n * scale**2)))
+    log_g = np.arange(_MIN_LOG_G, approximate_peak + _LOG_G_RANGE_AFTER_PEAK, _LOG_G_STEP)
     # The precision of the data, relative to that of the prior.
     precision = n * scale**2 * np.exp(log_g)
     # The part of t² that a nonzero mean does not account for, because the prior shrinks that mean towards 0.
@@ -102,9 +105,9 @@ def min_credible_t(sample: SampleSummary, scale: float, threshold: float) -> Flo
     df, sizes = np.ravel(sample.df), np.ravel(sample.effective_n)
     if np.ptp(df) > 0:
         df, sizes = (np.exp(np.log(values).round(1)) for values in (df, sizes))
-    anchors = np.argsort(-df)[[0, len(df) // 2, -1]]
-    anchor_t = [_solve_credible_t(float(sizes[i]), float(df[i]), scale, threshold) for i in anchors]
-    return np.asarray(np.interp(1 / sample.df, 1 / df[anchors], anchor_t))
+    indices_to_solve = np.argsort(-df)[[0, len(df) // 2, -1]]
+    solved_t = [_solve_credible_t(float(sizes[i]), float(df[i]), scale, threshold) for i in indices_to_solve]
+    return np.asarray(np.interp(1 / sample.df, 1 / df[indices_to_solve], solved_t))
 
 
 @functools.lru_cache(1024)

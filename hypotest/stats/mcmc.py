@@ -49,7 +49,7 @@ class SamplerDiagnostics:
 
 
 def is_installed() -> bool:
-    """Return whether the libraries for sampling are installed. The light installation lacks them."""
+    """Return whether the libraries for sampling are installed. An installation may leave them out to save space."""
     return all(importlib.util.find_spec(name) for name in LIBRARIES)
 
 

@@ -20,7 +20,8 @@ from hypotest.stats.samples import SampleSummary, summarize_independent, summari
 _RUNS_ASSUMED_PER_TASK = 5
 """The group size from which the skew allowance is computed, however many runs each task really has.
 
-Scores on a single task are often strongly skewed, and for five runs the allowance assumes a skewness of at least 2.
+The smaller the groups, the more skewness the allowance assumes. Five runs make it assume a skewness of at least 2,
+which is needed because scores on a single task are often strongly skewed.
 """
 
 
@@ -73,9 +74,9 @@ def summarize_fixed_tasks(
 
     Runs on different tasks are normally independent, so that every task adds degrees of freedom. But one network may
     have been scored on all tasks, and its results then rise and fall together. The standard error is therefore
-    computed in two ways, and the larger result is used: once assuming independent tasks, and once from the variance
-    between seeds of their totals over all tasks. The latter has few degrees of freedom, so it is also kept for a t test
-    of its own.
+    computed in two ways, and the larger result is used. The first way assumes independent tasks. The second adds up
+    each seed's results over all tasks, and takes the variance of these totals between seeds. It has few degrees of
+    freedom, so it is also returned as `component_if_correlated`, for a t test of its own.
 
     Args:
         groups: For each method on each task, the summary of its runs' contributions to the difference.
@@ -88,14 +89,14 @@ def summarize_fixed_tasks(
     sample = summarize_independent(groups)
     (component,) = sample.components
     standard_errors = np.maximum(component.standard_errors, min_standard_error)
-    of_totals = None
+    seed_totals_component = None
     if totals_by_seed:
-        (of_totals,) = summarize_independent(
+        (seed_totals_component,) = summarize_independent(
             [summarize_paired(totals, sample.tolerance) for totals in totals_by_seed]
         ).components
-        standard_errors = np.maximum(standard_errors, of_totals.standard_errors)
+        standard_errors = np.maximum(standard_errors, seed_totals_component.standard_errors)
     # `effective_n` scales the Bayesian prior. It is set to `n_units`, the number of independent observations.
     component = component._replace(
         standard_errors=standard_errors, effective_n=component.n_units, runs_per_group=_RUNS_ASSUMED_PER_TASK
     )
-    return dataclasses.replace(sample, components=(component,), component_if_correlated=of_totals)
+    return dataclasses.replace(sample, components=(component,), component_if_correlated=seed_totals_component)

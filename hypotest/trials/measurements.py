@@ -126,7 +126,8 @@ class Measurements:
 
             Two flaws are the same if these agree. The wording is left out, because it differs between releases.
             """
-            # `cells_with_same_bias` matter because a comparison that subtracts them from the flawed cells is valid.
+            # `accept_name` is the name that a plan lists under `accept`. `cells_with_same_bias` are cells that the flaw
+            # inflates as much as the flawed ones, so that a difference between the two is still valid.
             return flaw.accept_name, flaw.cells, flaw.hypotheses, flaw.only_inflates_scores, flaw.cells_with_same_bias
 
         recorded = {consequences(flaw) for flaw in self.manifest.flaws}
@@ -145,7 +146,7 @@ class Measurements:
 
     def altered_trials(self) -> list[str]:
         """Return the names of the trials that were changed, removed or added since the run."""
-        expected = self.manifest.expected_trials
+        expected = self.manifest.expected_trials  # One tuple (model, condition, measure, seeds) for each planned cell.
         altered = []
         entries = zip(expected, self.manifest.trial_checksums, self._compute_trial_checksums(), strict=False)
         for (model, condition, measure, seeds), recorded, current in entries:

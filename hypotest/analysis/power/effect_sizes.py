@@ -38,8 +38,9 @@ class NoiseModel(NamedTuple):
 
     Attributes:
         std: The standard deviation.
-        loadings: Weights on shared standard normal factors, one for each seed of the pilot. They reproduce the
-            correlations between comparisons that the pilot showed. If None, the noise is independent of all other
+        loadings: The factor loadings, which reproduce the correlations between comparisons that a pilot showed. The
+            simulation draws one standard normal number for each seed of the pilot. All comparisons share these
+            numbers, and each one weights them by its own loadings. If None, the noise is independent of all other
             noise.
     """
 
@@ -84,6 +85,7 @@ def effect_from_expectation(
     that number is unknown, or if the plan treats the test set as fixed.
     """
     mean = -expectation.effect if comparison.relation == "<" else expectation.effect
+    # `task_rule` is "sampled" or "fixed" for a comparison over the tasks of a benchmark, and otherwise None.
     if comparison.task_rule == "sampled":  # Here `spread` is the standard deviation between tasks.
         return AssumedEffect(mean, run_noise=(NoiseModel(expectation.spread),))
     noise = [NoiseModel(expectation.spread * weight) for weight in comparison.run_group_weights]
@@ -139,11 +141,12 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     on_boundary = [
         test.boundary
         for test in comparison.one_sided_tests
-        if not sign_relative_to(mean, test.boundary, group_differences[0].tolerance)
+        if sign_relative_to(mean, test.boundary, group_differences[0].tolerance) == 0
     ]
     mean = on_boundary[0] if on_boundary else mean
     if comparison.task_rule == "sampled":
         task_noise = NoiseModel(differences_by_task(comparison, group_differences).std)
+        # A probability of improvement lies between 0 and 1, which limits the difference to `improvement_range`.
         return AssumedEffect(mean, run_noise=(task_noise,), value_range=comparison.improvement_range)
     noise = [_fit_noise(differences) for differences in group_differences]
     if comparison.task_rule:
@@ -153,6 +156,8 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     if not all(cell in pilot.blocks for cell in comparison.cells):
         return effect
     examples = compute_example_variation(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)
+    # The residuals say how far each block of examples is from its seed's difference. Of the two counts of blocks, the
+    # first sets the degrees of freedom, and the second sets the skew allowance.
     sample = add_example_variance(
         summarize_paired(group_differences[0].values, group_differences[0].tolerance),
         examples.residuals,

@@ -40,13 +40,13 @@ def apply_condition(
         InputError: If a step cannot be applied to this network or its data.
     """
     condition_steps = steps(condition)
-    intervened_model = with_condition_lookup(intervened_model, context)
+    intervened_model = with_access_to_other_conditions(intervened_model, context)
     for position, step in enumerate(condition_steps[n_steps_applied:], n_steps_applied):
         intervened_model = apply_step(step, intervened_model, condition_steps[:position], context)
     return intervened_model
 
 
-def with_condition_lookup(unmodified_model: IntervenedModel, context: StepContext) -> IntervenedModel:
+def with_access_to_other_conditions(unmodified_model: IntervenedModel, context: StepContext) -> IntervenedModel:
     """Return the model with `apply_other_condition` set, so that other conditions can be applied to the same network.
 
     Activation patching needs this to take activations from another condition, and the KL divergence to compare outputs

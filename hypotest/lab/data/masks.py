@@ -51,7 +51,7 @@ def compact_mask(mask: Any) -> NDArray[Any]:
     return array.copy()  # The Dataset may reuse its buffer for the next item.
 
 
-def list_masks(location: str, masks: Iterable[Any], get_location: Callable[[int], str] | None) -> NDArray[Any]:
+def to_raw_mask_vector(location: str, masks: Iterable[Any], get_location: Callable[[int], str] | None) -> NDArray[Any]:
     """Return the masks with their locations in a vector of objects, which can be split like a vector of labels."""
     raw_masks = (
         _RawMask(get_location(position) if get_location else f"{location}, row {position + 1}", mask)
@@ -66,7 +66,7 @@ def prepare_masks(
     """Check the masks, and resize and crop them as their images were.
 
     Args:
-        raw_splits: The training and the test split, whose `labels` come from `list_masks`.
+        raw_splits: The training and the test split, whose `labels` come from `to_raw_mask_vector`.
         input_shape: The shape of one image after its conversion.
         options: The plan's data options.
         notes: A list to which a note is appended for each inference or change.
@@ -93,6 +93,7 @@ def prepare_masks(
             mask = _decode_mask(raw_mask)
             _require_size_of_image(raw_mask.location, mask.shape, image_sizes)
             values.update(np.unique(mask).tolist())
+            # If `resize` is a number, even an image of the right size is first resized to it and then cropped.
             is_resized = is_resized or mask.shape != size or isinstance(options.resize, int)
     is_black_and_white = values - {options.ignore} == {0, _WHITE}
     if is_black_and_white:
@@ -166,7 +167,7 @@ def _iter_image_sizes(raw_split: RawSplit) -> Iterator[list[tuple[int, ...]]]:
     for raw_image in raw_split.images():
         with open_image(raw_image) as image:
             size, orientation = (image.height, image.width), get_orientation(image)
-        if orientation > 1:
+        if orientation > 1:  # The EXIF orientation 1 means upright.
             raise InputError(
                 f"{raw_image.location} is rotated or flipped by its EXIF orientation, and hypotest cannot tell "
                 "whether its mask is too.",
@@ -178,7 +179,9 @@ def _iter_image_sizes(raw_split: RawSplit) -> Iterator[list[tuple[int, ...]]]:
 
 def _require_size_of_image(location: str, mask_size: tuple[int, ...], image_sizes: list[tuple[int, ...]]) -> None:
     if mask_size not in image_sizes:
-        height, width = max(image_sizes, key=min)  # The other size includes the short axis of the channels.
+        # An array of shape (3, 32, 48) has the candidate sizes (32, 48) and (3, 32). The real size is most likely the
+        # one whose shorter side is longest, because the other mistakes the channels for a side.
+        height, width = max(image_sizes, key=min)
         raise InputError(
             f"{location}: the mask has {mask_size[0]}×{mask_size[1]} pixels, but its image has {height}×{width}.",
             'Give each mask the size of its image. To resize both, set "size" under "data".',

@@ -105,10 +105,10 @@ class RawSplit:
         """Return the split with only the examples that `mask` selects."""
         images = self.images
         cluster_names = None if self.cluster_names is None else self.cluster_names[mask]
-        selected = partial(replace, self, labels=self.labels[mask], cluster_names=cluster_names)
+        copy_with_selected_labels = partial(replace, self, labels=self.labels[mask], cluster_names=cluster_names)
         if isinstance(images, np.ndarray):
-            return selected(mask=mask)
-        return selected(images=lambda: itertools.compress(images(), mask))
+            return copy_with_selected_labels(mask=mask)
+        return copy_with_selected_labels(images=lambda: itertools.compress(images(), mask))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +119,8 @@ class RawDataset:
         train: The training split, or all the data if there is no test split.
         test: The test split, if the data has one.
         notes: What the reader inferred or changed, as sentences for the report.
-        records: The examples, if they are dicts of tensors. The splits then hold record ids.
+        records: The examples, if they are dicts of tensors. In place of images, the splits then hold ids that refer
+            to these records.
         flaws: The flaws that the reader found in the data.
     """
 

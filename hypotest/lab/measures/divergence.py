@@ -32,8 +32,8 @@ def _compute_divergence(
 def _build_divergence_scorer(
     measure: Divergence, intervened_model: IntervenedModel, on_progress: ProgressCallback
 ) -> Scorer:
-    # `apply_other_condition` applies the given steps to the original network, in place of this model's own steps. It is
-    # None only if this model is the original network itself.
+    # `reference_steps` are the steps of the reference condition. `apply_other_condition` applies them to the original
+    # network, in place of this model's own steps. It is None only if this model is the original network itself.
     assert intervened_model.apply_other_condition or not measure.reference_steps, (
         "A reference condition can only be applied to a model that came from apply_condition or run_conditions."
     )
@@ -51,6 +51,7 @@ def _build_divergence_scorer(
             functional.kl_div(log_probs, reference_log_probs, reduction="none", log_target=True).sum(1).clamp(min=0)
         )
         # An example scores NaN if its log-probabilities are not finite under either condition.
-        return mask_non_finite(mask_non_finite(divergences, log_probs), reference_log_probs)
+        divergences = mask_non_finite(divergences, outputs=log_probs)
+        return mask_non_finite(divergences, outputs=reference_log_probs)
 
     return score

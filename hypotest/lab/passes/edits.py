@@ -65,6 +65,8 @@ class Edit(Protocol):
 
 def collect_hooks(edits: Sequence[Edit], batch: EditBatch) -> SiteHooks:
     """Return the (site, hook) pairs of all the edits, in order."""
+    # To score or generate an answer, tokens are appended to each prompt. An edit at certain token positions refers to
+    # the prompt, so its hook is wrapped to leave the appended tokens alone.
     num_appended = count_appended_tokens(batch.split_view)
     return [
         (

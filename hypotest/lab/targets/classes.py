@@ -22,11 +22,13 @@ class ClassTargets(TargetType):
     name = "classes"
 
     def compact(self, target: Any) -> Any:
+        """Return one label from a user's Dataset as a plain Python value, which takes little memory."""
         return to_python_label(target)
 
     def read(
         self, columns: TargetColumns, notes: list[Note], get_location: Callable[[int], str] | None = None
     ) -> list[NDArray[Any]]:
+        """Convert the labels that a data reader found to class numbers, with one array for each of `columns`."""
         return encode_labels(columns, notes, get_location)
 
     def get_classes(self, targets: NDArray[Any]) -> NDArray[np.int64]:
@@ -41,4 +43,5 @@ class ClassTargets(TargetType):
         return functional.cross_entropy(outputs, targets)
 
     def example_losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """Return a number for each example that rises with its cross-entropy, for an attack to maximise."""
         return attack_objective(outputs, targets)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from hypotest.lab.attacks.gradients import attack_objective
-from hypotest.lab.data.masks import IGNORED, MASK_NAMES, compact_mask, list_masks, prepare_masks
+from hypotest.lab.data.masks import IGNORED, MASK_NAMES, compact_mask, prepare_masks, to_raw_mask_vector
 from hypotest.lab.data.raw import RawSplit
 from hypotest.lab.data.split_names import LABEL_NAMES
 from hypotest.lab.models.inspection.outputs import LogitExtractor, OutputExtractor, find_float_tensors
@@ -33,7 +33,7 @@ class MaskTargets(TargetType):
         self, columns: TargetColumns, notes: list[Note], get_location: Callable[[int], str] | None = None
     ) -> list[NDArray[Any]]:
         """Return the masks in each column. `get_location` gives an example's file and row, for error messages."""
-        return [list_masks(location, column, get_location) for location, column in columns]
+        return [to_raw_mask_vector(location, column, get_location) for location, column in columns]
 
     def prepare(
         self, raw_splits: Sequence[RawSplit], input_shape: tuple[int, ...], options: DataOptions, notes: list[Note]

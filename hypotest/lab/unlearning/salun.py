@@ -34,7 +34,8 @@ def compute_saliency_masks(context: UnlearningContext, options: Salun) -> Gradie
     # `purpose` names the random stream that shuffles and augments the examples.
     for batch in context.iter_epoch(context.forget_set, purpose="saliency"):
         for weight, gradient in context.network.gradients(context.compute_loss(batch)).items():
-            # Sum either each batch's absolute gradient, or the signed gradient of the whole forget set.
+            # With `saliency: batches`, add up the absolute gradients of the batches. With `saliency: whole`, add up
+            # their signed gradients, weighted by batch size, which gives the gradient on the whole forget set.
             saliency[weight] += gradient.abs() if options.saliency == "batches" else len(batch.labels) * gradient
     magnitudes = torch.cat([gradient.abs().flatten() for gradient in saliency.values()])
     ranks = magnitudes.argsort(descending=True, stable=True).argsort()

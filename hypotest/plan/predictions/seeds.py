@@ -21,8 +21,8 @@ def assign_seeds(
     """Return the comparison with its seeds filled in. `quote` locates the comparison for error messages.
 
     Under `paired: false`, the cells are also split into run groups, which are independent of each other. Each group
-    becomes a comparison of its own in `comparison.unpaired`, which holds that group's part of the difference. For
-    example, `a - b` has the parts `a` and `-b`.
+    becomes a comparison of its own in `comparison.independent_groups`, and holds that group's part of the difference.
+    For example, `a - b` has the parts `a` and `-b`.
     """
     weights = comparison.difference.weights
     run_group_keys = dict.fromkeys(weights, 0) if analysis.paired else catalog.run_group_keys(weights)
@@ -167,6 +167,8 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
                 problem, 'Remove "unit". A single network is then tested over its batches.', code="unit_with_adaptation"
             )
         if n_seeds < 2:
+            # A single seed is tested over its batches, so each batch has to be a block. A cell `allows_any_blocks` if
+            # its block sums can be computed for any grouping of the examples, and it then needs no check.
             check_has_example_scores(
                 (cell for cell in cells if not catalog.allows_any_blocks(cell)),
                 catalog,
@@ -183,7 +185,8 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
         )
     remedy = 'Remove "unit", or move this measure to a control or to "show".'
     check_has_example_scores(cells, catalog, f'is tested with "unit: {unit}"', remedy)
-    if len({catalog.scored_data(cell) for cell in cells}) > 1:
+    datasets_and_splits = {catalog.scored_data(cell) for cell in cells}
+    if len(datasets_and_splits) > 1:
         raise InputError(
             f"pairs its terms by {unit}, but they are scored on different examples.",
             'Remove "unit", or compare terms that have the same data and split.',

@@ -37,7 +37,7 @@ def relabel_terms_as_models(term: TermDisplay) -> TermDisplay:
     name is moved to each result's `model`, and the result is labelled with the measure instead. Other terms are
     returned unchanged.
     """
-    if not term.models:
+    if not term.models:  # This lists the model that each result stands for, and is empty for any other term.
         return term
     results = [
         replace(result, model=model, label=term.measure, term=term.measure, member=None)
@@ -50,7 +50,8 @@ def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Itera
     """Yield a chart of the terms by model for each measure, as dots or as `stacked` bars."""
     for group in group_by(terms, lambda term: (term.measure, term.is_value_of_measure)):
         results = [result for term in group for result in term.results]
-        # Each part has one result for each model. It is drawn as one line of dots, or as one layer of the bars.
+        # A part is one term, or one member of a term's sweep, and holds its result for each model. It is drawn as one
+        # line of dots, or as one layer of the stacked bars.
         parts = list(group_by(results, lambda result: (result.term, result.member)))
         models = list(dict.fromkeys((result.model or "") for result in results))
         y_axis = _build_y_axis(group[0])

@@ -68,6 +68,7 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
         yield heading("Descriptive results, not tested")
         comparisons = (comparison for hypothesis in context.verdicts for comparison in hypothesis.comparisons)
         if any(comparison.subject and comparison.subject.is_proportion for comparison in comparisons):
+            # The sections on the hypotheses print accuracies in percent, whereas this section prints fractions.
             note = caption("Unlike in the claims, accuracies are fractions here: 0.05 is 5%, or 5 points.")
             yield keep_together(note) | {"sticky": True}  # No page break before the first entry.
     for name in shows:
@@ -80,6 +81,7 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
         legend = ["Marks are means over the seeds. In the tables, dots are seeds."] if has_several_seeds else []
         has_seed_intervals = any(result.ci and not result.ci_examples for result in results)
         sweeps = filter(None, map(context.design.catalog.layer_sweep, context.design.cells))
+        # The caption says "maps" for the heatmaps of sweeps over token positions.
         swept_parts = "maps" if any(sweep.axis == "position" for sweep in sweeps) else "attention heads"
         legend.append(
             f"The 95% intervals of single networks and of {swept_parts} include the choice of examples"
@@ -102,8 +104,9 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_numeric]
     unswept_terms = [term for term in measured if term.results[0].member is None]  # `member` is a label in a sweep.
     for term in plotted_sweeps:
-        yield from _build_map(term, context)
-    # A map shows a sweep over token positions well enough, whereas heads also get a chart with intervals.
+        yield from _build_heatmap(term, context)
+    # Sweeps over layers or heads also get a chart with intervals. A sweep over token positions gets only its heatmap.
+    # `mapped_cells` are the cells that a term's heatmap shows, and are empty if it has no heatmap.
     charted_sweeps = [
         term
         for term in plotted_sweeps
@@ -169,7 +172,7 @@ def _build_y_axis(
     return YAxisSettings(label, possible_range, references, shared_values)
 
 
-def _build_map(term: TermDisplay, context: ReportContext) -> Iterator[ReportBlock]:
+def _build_heatmap(term: TermDisplay, context: ReportContext) -> Iterator[ReportBlock]:
     """Yield a heatmap of the term if its members are attention heads or token positions."""
     if not term.mapped_cells:
         return
@@ -179,7 +182,9 @@ def _build_map(term: TermDisplay, context: ReportContext) -> Iterator[ReportBloc
         for cell, result in zip(term.mapped_cells, term.results, strict=True)
     }
     is_difference = term.results[0].decided is not None
-    svg, noun, explanation = draw_sweep_map(tiles, _build_y_axis([term]).measure, context, around_zero=is_difference)
+    value_label = _build_y_axis([term]).measure
+    # `noun` is what one tile stands for, such as "head".
+    svg, noun, explanation = draw_sweep_map(tiles, value_label, context, around_zero=is_difference)
     legend = f"These are values, not differences, so no {noun} is marked as significant."
     if is_difference:
         legend = (
@@ -197,6 +202,7 @@ def _build_layer_figures(terms: Sequence[TermDisplay], unswept_terms: Sequence[T
     """Yield charts of the terms that sweep over layers, heads or channels."""
 
     def uses_bars(term: TermDisplay) -> bool:
+        # Bars suit a sweep whose members each act on a single layer. A cumulative sweep is drawn as a line.
         return all(sweep.is_one_at_a_time for sweep in term.layer_sweeps)
 
     explained_sweeps: set[LayerSweep] = set()
@@ -337,6 +343,7 @@ def _build_grids(results: Sequence[SeriesResult], measure: str) -> Iterator[Repo
         body: list[list[InlineText]] = [
             [code_span(row), *(values.get((row, column), "") for column in chunk)] for row in rows
         ]
+        # The numbers are relative column widths. A "tight" table has smaller type and spacing.
         yield table([(corner_heading, 1.3), *((code_span(column), 1) for column in chunk)], body) | {"tight": True}
 
 

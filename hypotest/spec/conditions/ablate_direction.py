@@ -16,8 +16,9 @@ class AblateDirection(DirectionStep):
     direction: str = option(f"The vector, whose norm does not matter: {FILE_DESCRIPTION}", min_length=1)
 
     yaml_key = "ablate"
-    extra_data_keys = ("direction",)
-    is_user_facing = True
+    extra_data_keys = ("direction",)  # The option that names the vector's file. Errors about that file point there.
+    is_user_facing = True  # A plan can use this class directly, unlike its base class.
 
     def _describe_action(self) -> InlineText:
+        """Return the start of a sentence, which the base class completes with "the output of" some layers."""
         return ["The direction in ", code_span(self.direction), " is projected out of"]

@@ -102,6 +102,7 @@ class Swap(ExtraDataStep):
 
     @property
     def methods_paragraph(self) -> str:
+        """The paragraph that explains this step in the methods section of the report."""
         if self.sample:
             return (
                 "The statistics of a split are estimated for all layers at once, without using labels or changing any "
@@ -134,7 +135,11 @@ class Swap(ExtraDataStep):
 
     @property
     def has_shared_random_draw(self) -> bool:
-        """Whether the statistics depend on a random subset or, as a moving average does, on the order of the images."""
+        """Whether one random choice affects the scores of all test examples at once.
+
+        This is so if the statistics come from a random subset of the images, or from a moving average, which depends on
+        the random order of the images.
+        """
         # `sample.images` is the number of images to draw from the split, or None to use all of them.
         is_subset = self.swap == "sham" or bool(self.sample and self.sample.images)
         return is_subset or self.estimator == "ema"

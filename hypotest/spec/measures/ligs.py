@@ -36,7 +36,7 @@ class Ligs(Measure):
     value_range = (-1.0, 1.0)
     uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     uses_input_gradient = True
-    can_be_scored_in_parts = True
+    can_be_scored_in_parts = True  # An image's score does not depend on the other images of the split.
 
     @property
     def attack(self) -> Attack | None:

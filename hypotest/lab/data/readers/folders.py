@@ -28,6 +28,7 @@ _IMAGE_SUFFIXES = {
     # These cannot be decoded. They are listed so that they cause an error instead of being skipped silently.
     *(".heic", ".heif", ".dcm", ".jxl"),
 }
+_MAX_HEADER_BYTES = 2**20
 _LAYOUT_HINT = "Arrange the images as train/CLASS/IMAGE and test/CLASS/IMAGE, or as CLASS/IMAGE."
 
 
@@ -60,13 +61,13 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     layout = _detect_layout(tree, image_files)
     splits, notes = choose_splits(layout, tree.path, options)
     # The first is the training split, or all of the data if it has no splits.
-    classes_parent, train = layout[splits[0]]
+    classes_parent, training_images_by_class = layout[splits[0]]
     for split in splits[1:]:
         folder, split_classes = layout[split]
-        unknown_classes = split_classes.keys() - train.keys()
+        unknown_classes = split_classes.keys() - training_images_by_class.keys()
         if unknown_classes:
             label = min(unknown_classes)
-            remedy = suggest_choices(label, sorted(train), "The training split has the classes")
+            remedy = suggest_choices(label, sorted(training_images_by_class), "The training split has the classes")
             raise InputError(
                 f'{tree.get_location(folder)} has the class "{label}", which does not occur in the training split.',
                 remedy,
@@ -78,7 +79,7 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     empty_classes = sorted(
         {folder.name for folder in tree.folders if folder.parent == classes_parent and folder not in non_empty_folders}
     )
-    classes = sorted([*train, *empty_classes])
+    classes = sorted([*training_images_by_class, *empty_classes])
     notes.append(build_class_names_note(classes))
     if empty_classes:
         notes.append(
@@ -135,12 +136,16 @@ def build_raw_split(
 def find_image_files(tree: FileTree) -> list[TreePath]:
     """Return the files that have an image suffix, or that have no suffix but begin with an image header."""
     return [
-        name for name in tree.files if has_image_suffix(name) or (not name.suffix and is_image(tree.read(name, 2**20)))
+        name
+        for name in tree.files
+        if has_image_suffix(name) or (not name.suffix and is_image(tree.read(name, _MAX_HEADER_BYTES)))
     ]
 
 
 def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, _ClassFolders]:
     """Return, for each labelled split, the folder that holds its class folders, and its images by class."""
+    # `infer_split` returns the split that a name mentions, such as "train" for "train_images". If the name mentions
+    # none, it returns `NO_SPLIT`, which is falsy.
     split_folders = {folder for folder in _get_ancestor_folders(image_files) if infer_split(folder.name)}
     classes_parent, classes = _skip_wrapper_folders(image_files, TreePath())
     class_first_layout = _detect_class_first_layout(classes_parent, classes)

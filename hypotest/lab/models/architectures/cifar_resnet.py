@@ -17,8 +17,8 @@ class Block(nn.Module):
         super().__init__()
         self.stride = stride
         self.n_added_channels = out_channels - in_channels
-        self.activate = factory.activate
-        self.has_shortcut = factory.shortcuts
+        self.activate = factory.activate  # The activation function, such as ReLU.
+        self.has_shortcut = factory.shortcuts  # This is false for a plain network without residual connections.
         self.conv1, self.bn1 = factory.conv(in_channels, out_channels, 3, stride), factory.norm_layer(out_channels)
         self.conv2, self.bn2 = factory.conv(out_channels, out_channels), factory.norm_layer(out_channels)
 

@@ -187,9 +187,10 @@ class ActivationInspector:
         """
         if not self._intervals:
             self._intervals = self._record_calls(run_probe)
-        # `is_reached_inside` maps each hooked layer to True if its site lies inside the layer, as attention heads do,
-        # and to False if the site is its output. If a layer has both sites, the heads are reached first. They are
-        # sorted last, so that their entry overwrites the other.
+        # A site is either the output of a layer, which is reached when the layer returns, or its attention heads, which
+        # are reached inside the layer. `is_reached_inside` says for each layer which of the two applies. If a layer has
+        # sites of both types, the heads count, because the pass reaches them first. They are therefore put into the
+        # dict last, where they overwrite the entry for the layer's output.
         sites_with_heads_last = sorted(sites, key=lambda site: site.is_attention_heads)
         is_reached_inside = dict(find_hook_layer(site, self.inner_module) for site in sites_with_heads_last)
         first_reached = min(
@@ -332,7 +333,9 @@ class _OpHistory:
             return None
         for shape, axis in reversed(self._results_since_transpose):
             has_same_size = shape.numel() == tensor.numel() and shape[axis] == tensor.shape[axis]
-            if has_same_size or (axis == 1 and len(shape) == tensor.dim()):
+            # A channels-first result keeps its channel axis through operations such as pooling, which change its size.
+            is_channels_first_with_same_rank = axis == 1 and len(shape) == tensor.dim()
+            if has_same_size or is_channels_first_with_same_rank:
                 return axis % tensor.dim()
         # In a vision transformer, adding the class token gives a tensor whose size no earlier result has. Assume that
         # it has as many channels as the last convolution, which embedded the patches.

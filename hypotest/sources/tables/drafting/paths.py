@@ -25,7 +25,10 @@ AUTOMATIC_ROLES = ("model", "seed", "condition")
 
 _SKIPPED_FOLDERS = re.compile(r"\..*|__pycache__|node_modules")
 _TOKEN = re.compile(r"(?i)(?<![a-z\d])(?:seed|fold|run|trial)(?=\d)|[^\W_]*\d\.\d+|[^\W_]+|.")
-"""Splits a file name into words, numbers and single punctuation characters."""
+"""Splits a file name into words, numbers and single punctuation characters.
+
+For example, "seed3_lr0.1" gives "seed", "3", "_" and "lr0.1".
+"""
 _VARYING = "\0"
 """A placeholder for a part of a path that differs between files."""
 _MAX_FILES_OPENED = 100
@@ -152,7 +155,7 @@ def _common_token(token_lists: Sequence[Sequence[str]], index: int) -> str | Non
         # text. For "net" and "net_big", the placeholder must cover the whole name.
         names_differ = len({tuple(tokens) for tokens in token_lists}) > 1
         return None if any(is_last_token) and names_differ else end_tokens.pop()
-    # A differing number gets its own placeholder. The exception is names such as "1" and "a_2", where removing the
-    # number would leave nothing of only some of them.
-    is_separable = not any(is_last_token) or all(is_last_token)
-    return _VARYING if all(map(str.isdigit, end_tokens)) and is_separable else None
+    # A differing number gets its own placeholder, unless it is all that remains of some names but not of others. For
+    # "1" and "a_2", the text before the number would be empty in the first name, which a placeholder cannot match.
+    can_split_off_number = not any(is_last_token) or all(is_last_token)
+    return _VARYING if all(map(str.isdigit, end_tokens)) and can_split_off_number else None

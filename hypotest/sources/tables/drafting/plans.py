@@ -107,7 +107,8 @@ def draft_plan(results: Path, plan: Path) -> str:
 
 def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]:
     """Yield a (selection options, table) pair for each table in the matching files."""
-    # A pattern such as `{model}_{seed}.csv` can match one name in several ways. Prefer a match that captures numbers.
+    # A pattern such as `{model}_{seed}.csv` can match one name in several ways. The argument of `find_matches` says
+    # which captured texts to prefer, so the first call prefers numbers.
     files = pattern.find_matches(str.isdigit) or pattern.find_matches()
     if not files:
         remedy = "Pass the path of the results that the plan should read."
@@ -158,7 +159,10 @@ def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Itera
 
 
 def _describe_settings(sheet: Sheet) -> Iterator[str]:
-    """Yield a comment that lists the keys of each usual settings file beside the table's first file."""
+    """Yield a comment for each of `_USUAL_SETTINGS_FILES` that exists next to the table's first file.
+
+    The comment lists the settings that become columns if the plan names that file in its `beside` option.
+    """
     first_file = sheet.files[0].path if sheet.files else sheet.path
     for name in _USUAL_SETTINGS_FILES:
         with suppress(InputError):
@@ -181,9 +185,11 @@ def _table_sections(path: str | None, selection_options: Sequence[str], sheets: 
             + ("; delete this line to read each file as one row" if key == "rows" else ""),
         )
     for role in AUTOMATIC_ROLES:  # A column that is called model, seed or condition gets the role of that name.
+        # If the table has a column of conditions, the plan can compare those, and needs no column of models.
+        is_unnecessary = role == "model" and has_column("condition")
         if has_column(role):
             yield f"  {role}: {role}"
-        elif role in _ROLE_ADVICE and not (role == "model" and has_column("condition")):
+        elif role in _ROLE_ADVICE and not is_unnecessary:
             yield _placeholder_line(f"  {role}", _ROLE_ADVICE[role])
     task_columns = _find_possible_task_columns(sheets)
     if task_columns:

@@ -13,13 +13,17 @@ def is_event_file(name: str) -> bool:
 
 
 def without_host_name(file: FileMatch) -> FileMatch:
-    """Return the file with the name that messages use for it, which ends with the time at which it was created.
+    """Return the match with the host name removed from the path that messages show for an event file.
 
-    The rest of the name is that of the machine. It may identify the author, and may change when a run is resumed.
+    For example, `events.out.tfevents.1700000000.my-laptop` becomes `events.out.tfevents.1700000000`. The host name may
+    identify the author, and may change when a run is resumed.
     """
     return file._replace(relative_path=re.sub(r"(\.tfevents\.\d+)\.[^/ ]*", r"\1", file.relative_path))
 
 
 def settings_path(result_file: Path, beside: str) -> Path:
-    """Return the path of a result file's settings, which the plan's `beside` option gives relative to its folder."""
+    """Return the path of the file that holds the settings of the run that wrote `result_file`.
+
+    `beside` is the plan's option of that name: a path relative to the result file's folder, such as `hparams.yaml`.
+    """
     return result_file.parent / beside.replace("\\", "/")

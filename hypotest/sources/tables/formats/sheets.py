@@ -179,7 +179,11 @@ class ReadOptions:
         return key in self._header_keys or strip_sweep_label(key) in self._header_keys or self.matches_pattern(header)
 
     def may_hold_curve(self, header: str) -> bool:
-        """Return whether the lists in a column may be needed item by item, as results or as the steps beside them."""
+        """Return whether a list in this column may have to be expanded into one row for each step of a curve.
+
+        This applies to the columns that the plan may refer to, such as `loss: [0.9, 0.5]`, and to those that count
+        the steps, such as `epoch: [1, 2]`.
+        """
         return bool(self.curve_columns) and (self.matches(header) or is_progress_column(header))
 
     def matches_pattern(self, header: str) -> bool:
