@@ -133,3 +133,40 @@ def parse_canonical_split(split: str) -> ParsedSplit:
 def drop_class_filters(split: str) -> str:
     """Return the canonical split name without its `classes` and `except` filters."""
     return "/".join(segment for segment in split.split("/") if not segment.startswith(("classes ", "except ")))
+
+
+def splits_may_overlap(first: str, second: str) -> bool:
+    """Return whether two splits have the same classes and may share examples, as far as their canonical names show.
+
+    Such splits answer nearly the same question with partly the same examples.
+    """
+    if _get_root_and_class_filters(first) != _get_root_and_class_filters(second):
+        return False
+    if _leaves_out(first, second) or _leaves_out(second, first):
+        return False
+    # Up to the first selection in which they differ, both splits hold the same examples.
+    selection_pairs = zip(
+        parse_canonical_split(first).selections, parse_canonical_split(second).selections, strict=False
+    )
+    for one, other in selection_pairs:
+        if one == other:
+            continue
+        if one.part and other.part:
+            return max(one.part[0], other.part[0]) < min(one.part[1], other.part[1])
+        if one.examples and other.examples:
+            return not set(one.examples).isdisjoint(other.examples)
+        break
+    return True
+
+
+def _get_root_and_class_filters(split: str) -> tuple[str, list[SplitSelection]]:
+    whole_split, selections = parse_canonical_split(split)
+    return whole_split, [selection for selection in selections if selection.classes or selection.except_]
+
+
+def _leaves_out(split: str, other: str) -> bool:
+    """Return whether `split` is defined `without` the split `other`, or without one from which `other` is taken."""
+    # Class filters do not change which examples of a class the other selections keep.
+    names_of_other = f"{other}/", f"{drop_class_filters(other)}/"
+    left_out = [selection.without for selection in parse_canonical_split(split).selections if selection.without]
+    return any(name.startswith(f"{excluded}/") for excluded in left_out for name in names_of_other)

@@ -20,6 +20,8 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import VERDICTS_FILE, PathLike
 from hypotest.sources import get_source
+from hypotest.sources.networks.source import NetworkSource
+from hypotest.sources.networks.status import compute_network_statuses
 from hypotest.sources.tables.status import compute_statuses_from_lock_order
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, format_list, format_noun_list
@@ -252,8 +254,11 @@ def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_v
 def _statuses_in_format(judged: JudgedRun, format: int) -> Statuses:
     """Return the statuses under the rules of the release that wrote a report of this format.
 
-    Those rules differ from the current ones only for a plan with a table in a report of format 1.
+    Format 1 had another rule for tables. Before format 3, a network's trial did not count as seen when it had been run
+    on an overlapping split.
     """
+    if format < 3 and isinstance(judged.source, NetworkSource) and judged.entry.kind == "run":
+        return compute_network_statuses(judged.lock, judged.entry, overlapping_splits_are_seen=False)
     if format == 1 and judged.design.plan.table:
         run_entry = judged.entry  # The lock's entry for the run that produced the trials.
         return compute_statuses_from_lock_order(judged.lock, run_entry)

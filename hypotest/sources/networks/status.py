@@ -12,7 +12,7 @@ count as seen too.
 """
 
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -32,7 +32,7 @@ from hypotest.spec.custom_derivation import CustomDerivation
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.models import weights_key
 from hypotest.spec.notes import Note
-from hypotest.spec.splits import drop_class_filters, parse_canonical_split
+from hypotest.spec.splits import drop_class_filters, parse_canonical_split, splits_may_overlap
 from hypotest.spec.unlearning.base import UnlearningMethod
 
 
@@ -60,13 +60,17 @@ def build_storage_design(version: PlanVersion, file_hashes: dict[Hashable, str] 
     return build_network_design(replace(version, code_files=code, command_revisions={}), file_hashes)
 
 
-def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> Statuses:
+def compute_network_statuses(
+    lock: Lock, judged_run: RunEntry | None = None, *, overlapping_splits_are_seen: bool = True
+) -> Statuses:
     """Return the statuses of the hypotheses in the latest version of the plan.
 
     Args:
         lock: The study's lock.
         judged_run: The run whose trials are judged. If a file changed between runs, its path in the plan is taken to
             mean the contents that this run read. The default is the latest run.
+        overlapping_splits_are_seen: Whether a trial counts as seen if it was run on a split that shares examples with
+            its own. It is false only to recompute a report of a release that lacked this rule.
 
     Returns:
         The statuses, with notes on the order of events.
@@ -83,6 +87,12 @@ def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> 
 
     file_hashes: dict[Hashable, str] = {}
     runs_with_results = lock.runs_with_results
+    # A version may score other splits than the runs before it did.
+    scored_splits: set[str] = set()
+    plan_has_changed = len({version.hash for version in (*lock.versions, *map(lock.version_of, lock.runs))}) > 1
+    if overlapping_splits_are_seen and plan_has_changed:
+        for version in lock.versions:
+            scored_splits |= _get_scored_splits(get_design(version, file_hashes))
     for run in lock.runs:
         file_hashes = file_hashes | _hashes_read_by(lock, run)
         design = get_design(lock.version_of(run), file_hashes)
@@ -94,7 +104,9 @@ def compute_network_statuses(lock: Lock, judged_run: RunEntry | None = None) -> 
             # A pilot's trials count as seen, but its hypotheses were only drafts, so their definitions are left out.
             is_pilot = run.kind != "run"
             seen_results.append(
-                SeenResults(_keys_revealed_by_run(design), () if is_pilot else _hypothesis_definitions(design))
+                SeenResults(
+                    _keys_revealed_by_run(design, scored_splits), () if is_pilot else _hypothesis_definitions(design)
+                )
             )
     if judged_run:
         file_hashes = file_hashes | _hashes_read_by(lock, judged_run)
@@ -138,16 +150,18 @@ def find_trials_seen_in(
     """
     seen_keys: set[Hashable] = set()
     network_keys = _coarse_network_keys(version.plan)
+    get_design = functools.cache(lambda: build_storage_design(version, _content_hashes(version.plan, inputs)))
     for run in other_lock.runs_with_results:
         if network_keys.isdisjoint(_coarse_network_keys(other_lock.version_of(run).plan)):
             continue
         # If this plan's files are not available, both plans have to be compared by path.
-        seen_keys |= _keys_revealed_by_run(
-            build_storage_design(other_lock.version_of(run), _hashes_read_by(other_lock, run) if inputs else {})
+        other_design = build_storage_design(
+            other_lock.version_of(run), _hashes_read_by(other_lock, run) if inputs else {}
         )
+        seen_keys |= _keys_revealed_by_run(other_design, _get_scored_splits(get_design()))
     if not seen_keys:
         return set()
-    design = build_storage_design(version, _content_hashes(version.plan, inputs))
+    design = get_design()
     catalogs = get_network_catalog(design), get_network_catalog(design).ignoring_code_changes()
     return {
         trial for trial in design.trials() if any(catalog.trial_identity(*trial) in seen_keys for catalog in catalogs)
@@ -249,13 +263,28 @@ def _trial_identities(design: Design, cells: Sequence[Cell]) -> frozenset[Hashab
     return frozenset(design.catalog.trial_identity(cell, seed) for cell, seed in design.trials(cells))
 
 
-def _keys_revealed_by_run(design: Design) -> frozenset[Hashable]:
+def _get_scored_splits(design: Design) -> set[str]:
+    catalog = get_network_catalog(design)
+    return {catalog.measure(cell).split for cell in design.cells}
+
+
+def _keys_revealed_by_run(design: Design, other_splits: Collection[str]) -> frozenset[Hashable]:
     """Return the keys of all trials that a run of the design reveals.
 
-    Scores by class or by example also reveal the result on any subset of those classes or examples.
+    Scores by class or by example also reveal the result on any subset of those classes or examples. And a trial
+    gives away much of its result on each of `other_splits` that shares examples with its own split.
     """
-    cells = get_network_catalog(design).with_clean_accuracy_cells(design.cells)
-    return _seen_trial_keys(
+    exact_catalog = get_network_catalog(design)
+    cells = exact_catalog.with_clean_accuracy_cells(design.cells)
+    may_overlap = functools.cache(splits_may_overlap)
+    keys_on_other_splits = {
+        _trial_key(catalog, split, cell, seed)
+        for catalog in {exact_catalog, exact_catalog.ignoring_code_changes()}
+        for cell, seed in design.trials(cells)
+        for split in other_splits
+        if may_overlap(catalog.measure(cell).split, split)
+    }
+    return frozenset(keys_on_other_splits) | _seen_trial_keys(
         design,
         cells,
         by_class=design.cells_shown_by_class | design.cells_with_example_scores,

@@ -257,3 +257,39 @@ def test_a_pilot_of_a_locked_plan_leaves_it_open(ledger):
 def test_a_pilots_seeds_have_been_seen(ledger):
     plan = study(seeds=[1_000_000, 1_000_001])
     assert ledger.pilot(study()).run(plan).outcome == ({"h": "exploratory"}, [])
+
+
+SUBSETS = {
+    "first": {"of": "test", "part": [0, 0.5]},
+    "second": {"of": "test", "part": [0.5, 1]},
+    "middle": {"of": "test", "part": [0.4, 0.6]},
+    "quarter": {"of": "first", "part": [0, 0.5]},
+    "rest": {"of": "test", "without": "first"},
+    "low": {"of": "test", "examples": [0, 1, 2]},
+    "odd": {"of": "test", "examples": [1, 3]},
+    "high": {"of": "test", "examples": [3, 4]},
+}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "outcome"),
+    [
+        ("test", "first", ALTERED),
+        ("first", "middle", ALTERED),
+        ("first", "quarter", ALTERED),
+        ("test", "low", ALTERED),
+        ("low", "odd", ALTERED),
+        ("first", "second", AFRESH),
+        ("quarter", "second", AFRESH),
+        ("quarter", "rest", AFRESH),
+        ("low", "high", AFRESH),
+        ("train", "first", AFRESH),
+    ],
+)
+@pytest.mark.parametrize("step", [1, -1], ids=["forwards", "backwards"])
+def test_a_trial_was_seen_if_it_ran_on_a_split_that_shares_examples(ledger, one, other, outcome, step):
+    before, after = (
+        study(splits=SUBSETS, measures={"score": {"measure": "accuracy", "split": split}}, controls=None)
+        for split in (one, other)[::step]
+    )
+    assert ledger.run(before).run(after).outcome == outcome
