@@ -25,7 +25,8 @@ def compute_paired_effects(effect: Effect) -> list[float]:
     if is_unpaired:
         return []
     pairs = zip(comparison.left.values, comparison.right.values, strict=True)
-    return [effect.convert(left - right) for left, right in pairs]
+    # `convert` turns left minus right into the effect as the report states it, whose sign or offset may differ.
+    return [effect.convert(difference=left - right) for left, right in pairs]
 
 
 def compute_task_effects(effect: Effect) -> list[float]:
@@ -62,14 +63,16 @@ class ExampleDifferenceLookup:
         """
         if not is_tested_over_examples(hypothesis.comparisons[index], self._design.plan.analysis):
             return None
-        look_size = hypothesis.looks[-1].n if hypothesis.example_looks else None
+        looks_count_examples = hypothesis.example_looks is not None
+        look_size = hypothesis.looks[-1].n if looks_count_examples else None
         try:
             paired = pair_comparison(self._lookup_at(look_size), claim.comparisons[index])
         except MissingTrialsError:
             return None
-        # If `paired.examples` is set, the test was over blocks of examples. Then there is only one distinct network,
-        # and any further seeds repeat its values.
-        return (paired.first_seed_only() if paired.example_variation else paired).sample.values
+        is_over_blocks = bool(paired.example_variation)
+        # In a test over blocks of examples there is only one distinct network, and any further seeds repeat its values.
+        differences = (paired.first_seed_only() if is_over_blocks else paired).sample
+        return differences.values
 
 
 class StoppingBoundaries(NamedTuple):

@@ -56,7 +56,9 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     reverse_probabilities = [
         float((test.predicted_sign * (draws - test.boundary) < 0).mean()) for test in comparison.one_sided_tests
     ]
-    # Each pair has a statement's probability under the Student-t model and under the normal model.
+    # Each pair has a statement's probability under the Student-t model and under the normal model. The first statement
+    # is the prediction, whose evidence is `support`. The second is its negation, and `refutations` has the evidence for
+    # each way in which the prediction can be false.
     pairs = [(location.probability, to_evidence_result(normal_result.support).posterior)]
     if normal_result.refutations:
         # "!=" is refuted only if both of its one-sided tests are, and the other relations if any one is.
@@ -137,6 +139,7 @@ def _fit_random_effects(
         draws, diagnostics = mcmc.sample_hierarchy(standardized_means, errors / scale, sizes)
     except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
         return dataclasses.replace(fit, skipped=f"the sampler could not be run ({type(error).__name__})")
+    # These are draws of the true effects' mean and standard deviation, and of each group's true standard error.
     mean, spread, errors = draws["mean"][:, None], draws["spread"][:, None], draws["error"]
     noise = np.random.RandomState(0).standard_normal((len(mean), len(means) + 1))
     new_group_noise, group_noise = noise[:, :1], noise[:, 1:]
@@ -160,7 +163,8 @@ def _fit_random_effects(
 def has_independent_differences(data: ComparisonData) -> bool:
     """Return whether there are several paired differences that are not cross-validation folds."""
     is_paired = len(data.differences_by_run_group) == 1  # Paired runs form a single run group.
-    return is_paired and not data.is_one_network and (data.is_by_task or not data.analysis.folds)
+    has_one_difference_per_task = data.is_by_task
+    return is_paired and not data.is_one_network and (has_one_difference_per_task or not data.analysis.folds)
 
 
 def _reason_to_skip_robust_fit(differences: Differences, analysis: AnalysisOptions) -> str | None:

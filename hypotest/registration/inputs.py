@@ -169,8 +169,8 @@ class TableInventory:
         conditions: The conditions of each model.
         measure_ranges: The lowest and highest possible value of each measure, or None if they are unknown.
         binary_measures: The measures that score each example as right or wrong.
-        unpaired_seeds: The seeds of each model and condition, if the runs are not paired by seed. A negative seed
-            stands for a run that has not been made yet.
+        unpaired_seeds: The seeds of each model and condition, if the runs are not paired by seed. A run that is not
+            in the table yet is listed with a negative number as a placeholder for its seed.
         digest: The hash of all trials that were taken from the table.
         trial_digests: The `TrialDigest` of each trial that has a value. With these, a later run can tell a value that
             was replaced from one that was missing before.
@@ -186,17 +186,17 @@ class TableInventory:
 
 
 def hash_trials(
-    trials: Iterable[Mapping[str, Any]], examples: Mapping[tuple[str, str, str, int], str] | None = None
+    trials: Iterable[Mapping[str, Any]], score_digests: Mapping[tuple[str, str, str, int], str] | None = None
 ) -> tuple[TrialDigest, ...]:
     """Return a `TrialDigest` for each trial with a finite value, in sorted order.
 
     Args:
         trials: Rows with the columns model, condition, measure, seed and value.
-        examples: The hash of each trial's per-example scores, if the table has them.
+        score_digests: The hash of each trial's per-example scores, if the table has them.
     """
     values = {(row["model"], row["condition"], row["measure"], row["seed"]): row["value"] for row in trials}
     finite = (trial for trial, value in values.items() if value is not None and math.isfinite(value))
-    score_digests = examples or {}
+    score_digests = score_digests or {}
     return tuple(sorted((*trial, _short_digest(values[trial]) + score_digests.get(trial, "")) for trial in finite))
 
 

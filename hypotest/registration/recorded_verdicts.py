@@ -41,6 +41,7 @@ def with_verdicts_of_withdrawn(statuses: Statuses, lock: Lock) -> Statuses:
             last = [verdict for verdict in candidates if verdict.values_digest == first.values_digest][-1]
             used_verdicts.add((hypothesis.name, last.values_digest))
             confirmatory_verdict = RegisteredVerdict(verdict=last.verdict, n=last.n, p_value=last.p_value)
+            # The field `registered` holds the verdict on the hypothesis as it was preregistered.
             hypothesis = replace(hypothesis, registered=confirmatory_verdict)
         withdrawn.append(hypothesis)
     return replace(statuses, withdrawn=tuple(withdrawn))

@@ -106,7 +106,7 @@ def export(
         with workspace.file.locate_errors():
             _require_latest(workspace, context, path, outdated_verdicts)
     folder = Path(to).expanduser() if to is not None else path.parent / "export"
-    pictures = exports.collect_figures(context)
+    pictures = exports.collect_figures(context)  # Each has its SVG, and in `file` a file name without an extension.
     figures = {folder / "figures" / f"{picture.file}.svg": picture.svg.encode() for picture in pictures}
     figures |= {file.with_suffix(".pdf"): typesetting.svg_to_pdf(svg) for file, svg in figures.items()}
     warnings = *outdated_verdicts, *typesetting.check_fonts(pictures)
@@ -131,7 +131,7 @@ def _build_results_table(context: "ReportContext", lower_is_better: Sequence[str
             raise InputError(f'the report has no measure "{name}".', remedy, code="unknown_measure")
     make_inspector = get_source(context.design.plan).make_inspector
     return build_results_table(
-        context.design, context.measurements, make_inspector, dict.fromkeys(lower_is_better, True)
+        context.design, context.measurements, make_inspector, lower_is_better=dict.fromkeys(lower_is_better, True)
     )
 
 
@@ -164,6 +164,7 @@ def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, 
     workspace.require_unchanged()
     run = workspace.lock.find_run(context.run.hash)
     runs = [entry for entry in workspace.lock.runs if entry.kind == "run"]  # Pilots are left out.
+    # The report must be of the plan's latest version, and the lock that it contains must include the latest run.
     is_latest = bool(
         run and context.version.hash == workspace.lock.versions[-1].hash and context.lock.find_run(runs[-1].hash)
     )

@@ -17,14 +17,22 @@ _MODEL_WARNINGS_KEY = "cautions"
 _FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
     'The plan gives no "normalize"': None,
     'Another "size" may suit a network trained elsewhere': None,
+    # hypotest itself drew the test split on which a checkpoint is scored.
     "A network that was trained elsewhere on these examples has seen it": "own_split",
+    # The network has more outputs than there are classes.
     "Label k is scored against output k": "spare_outputs",
+    # Every seed gets the same initial weights.
     "starts from the same weights": "same_start",
+    # Images that should be held out also occur in the training data.
     "of the test images that": "seen_images",
     "A temperature is fitted on training images": "seen_images",
+    # The members and non-members of a membership inference attack differ in their classes.
     "have different classes, which alone can tell them apart": "unmatched_classes",
+    # Rows with different settings were merged as repeats of one trial.
     "Rows that were taken for repeats of one trial differ in": "mixed_repeats",
+    # The results come from different epochs or steps.
     "The rows that count are not all from the same": "unequal_progress",
+    # A value looks like a marker for a failed run.
     "If it marks a failed run, empty its cell": None,
     "has a scale of 0.01, as for percent": None,
 }
@@ -93,7 +101,8 @@ def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def _remove_unused_names(warning: str) -> str:
     """Delete each clause that lists unused names, and replace a name within a sentence by a neutral phrase."""
-    # The sentence becomes "The table also has the like name", which means a name similar to one in the plan.
+    # One warning quotes a name in the table that resembles a name in the plan. The words "like name" (that is, "similar
+    # name") take the place of the quoted name.
     warning = _SIMILAR_NAME.sub("like name", warning)
     warning = _SPELLINGS_IN_BRACKETS.sub("", warning)
     return _UNUSED_MODELS_SENTENCE.sub("", warning)

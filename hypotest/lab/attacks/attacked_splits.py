@@ -100,7 +100,9 @@ def with_attack(
         attacked_split = Split(split, storage, split_view.labels)
         positions = split_view.get_positions_by_id()  # Maps an example's id to its row in `storage`.
         return dataclasses.replace(
-            split_view, get_inputs=lambda _, ids: attacked_split.pixels(positions[ids]), attack_counts=dict(counts)
+            split_view,
+            get_inputs=lambda _whole_split, ids: attacked_split.pixels(positions[ids]),
+            attack_counts=dict(counts),
         )
 
     return dataclasses.replace(intervened_model, get_view=attacked_view)
@@ -118,9 +120,9 @@ def _attack_part(
     part_view = dataclasses.replace(split_view, ids=split_view.ids[part.start : part.stop])
     result = {"images": torch.empty(len(part_view), *attacked_model.data.shape, device=attacked_model.data.device)}
 
-    def run_batch(index: torch.Tensor, swapped_statistics: NormStatistics) -> AttackResult:
+    def run_batch(index: torch.Tensor, norm_statistics: NormStatistics) -> AttackResult:
         generators = part_view.get_generators(attacked_model.seed, "attack", part_view.ids[index])
-        return attack_batch(attacked_model, split_view, index + part.start, swapped_statistics, generators)
+        return attack_batch(attacked_model, split_view, index + part.start, norm_statistics, generators)
 
     for index, batch_result in attacked_model.map_batches(part_view, run_batch):
         result["images"][index] = batch_result.pop("images")

@@ -40,8 +40,9 @@ class StepContext:
         services: Gives access to other models' networks, stored attack results and files of corrupted images.
         mean_activations: A cache of the mean activations that this network's ablations have needed so far.
         temperatures: A cache of the temperatures that have been fitted for this network, or None to keep none.
-        load_direction: Returns the vector that a step names, as `direction_files.to_direction` gives it.
-        predicts_text: For a dry run, whether the step serves only measures that score all tokens, such as perplexity.
+        load_direction: Reads a direction from the file that a step names, as a float32 vector of shape (channels,).
+        predicts_text: Whether every measure that is taken under this step scores the prediction of each token of a
+            text, as perplexity does. It is set only for `dry_run_step`.
     """
 
     user_code: UserCodeLoader
@@ -145,7 +146,7 @@ def with_changed_inputs(
         num_bytes = torch.float32.itemsize * len(split_view) * math.prod(data.shape)
         # Examples that are dicts of tensors (`records`), such as tokenised texts, are always changed batch by batch.
         if data.records or not fits_on_accelerator(data.device, num_bytes):
-            return dataclasses.replace(split_view, get_inputs=lambda _, ids: change(split_view, ids))
+            return dataclasses.replace(split_view, get_inputs=lambda _whole_split, ids: change(split_view, ids))
 
         @functools.cache
         def precompute() -> tuple[torch.Tensor, torch.Tensor]:

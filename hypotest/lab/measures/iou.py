@@ -43,6 +43,7 @@ def _build_pixel_counter(measure: Iou, intervened_model: IntervenedModel, on_pro
         hits = masks.masked_fill(predictions != masks, IGNORED)
         labelled, predicted, intersections = (_count_pixels(maps, num_classes) for maps in (masks, predictions, hits))
         counts = torch.stack([labelled, intersections, labelled + predicted - intersections], dim=1)
+        # An image whose outputs are not finite gets NaN counts.
         return mask_non_finite(counts.double(), outputs)
 
     return count
@@ -55,7 +56,9 @@ def _compute_iou(
     counts = compute_example_scores(measure, intervened_model, on_progress)
     if counts.isnan().any():  # The network has diverged.
         return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
-    classes = list(measure.classes) if measure.classes else counts[:, 0].any(0)
+    labelled_pixels = counts[:, 0]  # The shape is (images, classes).
+    class_occurs_in_masks = labelled_pixels.any(dim=0)
+    classes = list(measure.classes) if measure.classes else class_occurs_in_masks
     pixel_counts = counts[:, :, classes].int()
     return _summarize(pixel_counts, assign_blocks(intervened_model.view(measure.split))) | {
         "pixel_counts": pixel_counts
@@ -73,6 +76,7 @@ def _compute_iou_block_sums(measure: Iou, result: MeasureResult, blocks: torch.T
 
 
 def _summarize(pixel_counts: torch.Tensor, blocks: torch.Tensor) -> MeasureResult:
+    """Return the mean IoU under "value" and its block sums under "blocks", given each image's block number."""
     labelled, intersections, unions = (column.double().numpy() for column in pixel_counts.unbind(1))
     return to_measure_result(metrics.mean_iou(labelled, intersections, unions, blocks.numpy()))
 
@@ -94,13 +98,14 @@ def _validate_iou(measure: Iou, model_context: ModelContext, name: str) -> Check
             f"The classes that occur in them are: {format_list(present_classes, 30) or 'none'}.",
             code="unknown_class",
         )
+    # `needs_uncertainty` is false only within `hypotest.measure`, which returns a value and runs no test.
     if len(assign_blocks(split_view).unique()) < 2 and needs_uncertainty():
         raise InputError(
             f"{split_phrase} has only one image or cluster, but iou needs at least two.",
             "Score more images.",
             code="too_few_examples",
         )
-    if model_context.samples_examples:
+    if model_context.samples_examples:  # The analysis treats the scored images as a random sample.
         require_enough_images(labelled[:, list(measure.classes or present_classes)].double().numpy())
     return ()
 

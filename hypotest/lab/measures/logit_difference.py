@@ -47,6 +47,7 @@ def _compute_logit_difference(
     user_code: UserCodeLoader,
     on_progress: ProgressCallback,
 ) -> MeasureResult:
+    # This calls `_get_compared_answers`, below.
     scored = get_scored_tokens(measure, intervened_model.data)
     if scored is None:
         return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
@@ -60,6 +61,10 @@ def _compute_logit_difference(
 
 @get_scored_tokens.register
 def _get_compared_answers(measure: LogitDifference, data: Dataset) -> ScoredTokens | None:
+    """Return which of a language model's answers must be scored token by token, or None if one logit each is enough.
+
+    The kind "choices" scores every choice. The kind "answer" scores the correct answer and the wrong one in `against`.
+    """
     prompts, against = get_prompts(data), measure.against
     if not prompts:
         return None

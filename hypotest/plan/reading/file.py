@@ -115,7 +115,7 @@ class PlanFile:
         return int(key_node.start_mark.line) + 1
 
     def _locate(self, error: InputError, where: KeyPath) -> None:
-        """Fill in the error's file, line and excerpt."""
+        """Fill in the error's file and line, and its `quote`, which is the excerpt of that line that it shows."""
         error.file = str(self.path)
         error.line = 1
         existing_path = self._nearest_existing_path(where)
@@ -351,7 +351,9 @@ def _parse_argument(text: str) -> bool | int | float | str:
         return text.lower() == "true"
     number = try_parse_number(text)
     # `try_parse_number` returns 1.0, 2/2 and 1e3 as integers, but the function should get them as floats.
-    return float(number) if isinstance(number, int) and re.search(r"[./]|^[^x]*[eE]", text) else number
+    has_point_or_slash = "." in text or "/" in text
+    has_exponent = re.match(r"[^x]*[eE]", text)  # An "e" after an "x" is a hexadecimal digit, as in 0x1e.
+    return float(number) if isinstance(number, int) and (has_point_or_slash or has_exponent) else number
 
 
 def _read_plan_bytes(path: Path) -> bytes:

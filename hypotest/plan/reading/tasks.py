@@ -10,7 +10,7 @@ from hypotest.plan.schema import Plan
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import strip_sweep_label
 
-_OTHER_ROLES = ("model", "condition", "measure", "seed", "example", "cluster", "value")
+_COLUMN_ROLES_BESIDES_TASK = ("model", "condition", "measure", "seed", "example", "cluster", "value")
 
 
 def fill_task_defaults(values: dict[str, Any], format: int) -> dict[str, Any]:
@@ -40,14 +40,19 @@ def _captures_task(table: dict[str, Any], measures: Any) -> bool:
         return True
     if "task" not in capture_names(f"{table.get('path')}/{table.get('sheet')}"):
         return False
-    has_other_role = any(table.get(role) == "task" or "{task}" in str(table.get(role)) for role in _OTHER_ROLES)
+    has_other_role = any(
+        table.get(role) == "task" or "{task}" in str(table.get(role)) for role in _COLUMN_ROLES_BESIDES_TASK
+    )
     filters = table.get("where")
     selects_one_task = isinstance(filters, dict) and isinstance(filters.get("task"), str | int | float)
     return not (has_other_role or selects_one_task)
 
 
 def reject_task_scales_without_tasks(plan: Plan) -> None:
-    """Raise `InputError` if a measure has a `task_scale`, but the plan has no tasks."""
+    """Raise `InputError` if a measure has a `task_scale`, but the plan has no tasks.
+
+    That option makes a measure's values comparable between tasks, for example by taking their logarithm.
+    """
     if plan.analysis.tasks:
         return
     for name, measure in (*plan.measures.items(), *plan.table_measures.items()):

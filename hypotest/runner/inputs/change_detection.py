@@ -36,15 +36,16 @@ class ChangeDetector:
         self._workspace = workspace
         self._journal = recorder.journal
         self._recorder = recorder
-        self._current_inputs = recorder.state
+        self._current_inputs = recorder.state  # Gives the hash that each input has now on this machine.
 
     def find_changes(self, revision: str, *, strict: bool = False, with_packages: bool = True) -> ChangedInputs:
         """Return the inputs of a revision that differ from what its runs used, or from what was locked.
 
         Args:
             revision: The revision.
-            strict: Whether to include the inputs that the plan excludes, and the files that runs have rewritten.
-                This is for deciding whether finished runs can be reused under a new revision.
+            strict: Whether to also report two kinds of change that are normally ignored: changes to inputs that the
+                plan excludes, and to files that the runs write themselves. Callers set it to decide whether finished
+                runs can be reused under a new revision.
             with_packages: Whether to compare the versions of packages.
         """
         keys_affecting_results = self.known_keys(revision, only_with_results=True)

@@ -30,13 +30,17 @@ class CommandWording(SourceWording):
     # How the report refers to the start of a run of the study, and to the moment from which results could be seen.
     run_event = "Commands started"
     first_results_event = "the first commands started"
+    # What a verdict generalises to if its bounds include only the variation between seeds.
     scope_of_seeds = "new seeds, with whatever the script holds fixed, such as its test set"
 
     def describe_study(self, context: ReportContext) -> str:
         trials = context.measurements.trials
         runs = format_count(trials.n_unique(["model", "seed"]), "run")
         models = format_count(len(context.design.models), "model")
-        examples_text = "".join(dict.fromkeys(map(describe_examples, context.design.plan.command_results.values())))
+        # `command_results` holds, for each model, the options with which its command's result files are read.
+        reading_options = context.design.plan.command_results.values()
+        # These sentences name the column that identifies the examples, if there is one.
+        examples_text = "".join(dict.fromkeys(map(describe_examples, reading_options)))
         return (
             f"{models}, run by the author’s own commands; {runs} gave results. "
             f"{summarize_inputs(context)}{examples_text}"

@@ -32,6 +32,7 @@ class ResolvedCondition(NamedTuple):
     """The condition's name in the plan. For a member of a sweep, this is the name of the sweep."""
     steps: tuple[Step, ...] = ()
     sweep: SweepDescription | None = None
+    """The sweep over the network's parts to which the condition belongs, taken from a step's `layer_sweep`."""
     referenced_names: frozenset[str] = frozenset()
     """The other entries that this condition refers to, directly or indirectly."""
     error: InputError | None = None
@@ -130,7 +131,7 @@ class ConditionResolver:
 
     def _locate_error(self, error: InputError, entry: str, where: KeyPath) -> InputError:
         """Add the condition, the model and the location to an error from a step, which knows none of them."""
-        has_full_location = error.placed
+        has_full_location = error.placed  # `InputError.at` sets this when it is given the whole key path.
         if has_full_location:
             return error
         problem = f'in condition "{entry}", {error.problem} in model "{self._model}".'
@@ -214,8 +215,8 @@ class ConditionResolver:
         if name is None:
             return step, frozenset()
         if not lookup_name(strip_sweep_label(name), self._entries):
-            # No condition has that name, so it must be a column of the data. Passing None tells the patch so.
-            return step.with_patch_from_steps(None), frozenset()
+            # No condition has that name, so it must be a column of the data, and there are no steps to attach.
+            return step.with_patch_from_steps(condition_steps=None), frozenset()
         where = "conditions", strip_sweep_label(entry), "from"
         target = self.resolve_reference(name, f'condition "{entry}"', where, entries_in_progress)
         if any(isinstance(other, AdaptationStep) for other in walk_steps(target.steps)):
@@ -245,6 +246,7 @@ class ConditionResolver:
         for label, target_name in chosen.items():
             target = members[target_name]
             ablations = [step for step in target.steps if isinstance(step, MatchableStep)]
+            # A matched control's `underlying_ablation` is the step that it imitates. Any other step returns itself.
             is_control_itself = any(ablation != ablation.underlying_ablation for ablation in ablations)
             if not ablations or is_control_itself:
                 problem = f'"like" in condition "{entry}" refers to "{name}", which does not ablate specific sites.'

@@ -20,11 +20,11 @@ _ORDER = (
     "perplexity",
     "ece",
     "probe",
-    "class_offset",
+    "class_offset",  # How far each class's mean normalised activation is from zero.
     "membership",
-    "drift",
+    "drift",  # How far a condition moves the running statistics of the normalisation layers.
     "relearning",
-    "ligs",
+    "ligs",  # Local input gradient similarity.
     "predictiveness",
 )
 MEASURE_KINDS = discover_kinds(__name__, Measure, _ORDER)  # type: ignore[type-abstract]

@@ -26,15 +26,16 @@ class Iou(Measure):
 
     target_types = ("masks",)
     value_range = (0.0, 1.0)
-    better_direction = 1
+    better_direction = 1  # Higher is better.
     is_mean_of_scores = False
-    is_random = False
-    uses_class_outputs = True
+    is_random = False  # For a given network, the value does not depend on the seed.
+    uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     treats_outputs_as_logits = False
-    reads_outputs = True
+    reads_outputs = True  # The measure needs the outputs of an ordinary forward pass over the split.
     scores_examples_independently = True  # Each image's pixels are counted as soon as its outputs are known.
+    # The value is stored with counts, such as the size of the rarest class, that limit what the test set can show.
     stores_sample_limits = True
-    allows_any_blocks = True
+    allows_any_blocks = True  # The images can be regrouped into any blocks after they have been scored.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,5 +53,5 @@ class Iou(Measure):
         pixels = f"with the pixels of all {self.scored_images_phrase} counted together"
         if not self.classes:
             return f"The mean intersection over union (IoU) of the classes in the masks, {pixels}."
-        classes = format_noun_list("class", self.classes, 200, plural="classes")
+        classes = format_noun_list("class", self.classes, max_items=200, plural="classes")
         return f"The {'mean ' if len(self.classes) > 1 else ''}intersection over union (IoU) of {classes}, {pixels}."

@@ -70,6 +70,7 @@ class RerunResult(NamedTuple):
 
 def list_reported_seeds(report: VerifiedReport) -> dict[Cell, tuple[int, ...]]:
     """Return the seeds of each cell's trials in the report. A study that stopped at a look lacks the later ones."""
+    # `report.judged` is the author's run on which the verdicts rest, with its design, trials and lock.
     design = report.judged.design
     present = set(report.judged.measurements.trials.select(TRIAL_COLUMNS).iter_rows())
     return {cell: tuple(seed for seed in design.seeds_of(cell) if (*cell, seed) in present) for cell in design.cells}
@@ -124,8 +125,10 @@ def make_runs(
         RunError: If a run fails.
     """
     draw.save()
-    with file_lock(draw.record.with_suffix(".busy")):
+    mutex_file = draw.record.with_suffix(".busy")  # Keeps two processes from working in the same folder at once.
+    with file_lock(mutex_file):
         prepared = _prepare(report, files, draw.folder, execution, listener)
+        # The folder has its own lock. `prepared.version` is the version of the plan that would be locked now.
         if prepared.workspace.changes_since_lock(prepared.version):
             # The reviewer's environment has changed since the last call, for example by installing a package.
             (draw.folder / _READY_FILE).unlink()
@@ -133,6 +136,7 @@ def make_runs(
         workspace = prepared.workspace
         if not workspace.lock.versions:
             workspace.append(prepared.version)
+        # `unrecorded_trials` would list stored trials that no run in this lock has made.
         entry = prepared.make_run_entry(workspace.lock.versions[-1].hash, unrecorded_trials=())
         _require_same_experiment(report, prepared.design, entry.inputs)
         entry = workspace.record_run(entry)
@@ -150,11 +154,15 @@ def make_runs(
 
 
 def _reported_budget(report: VerifiedReport, seeds: SeedsByCell) -> TrialBudget:
-    """Return the budget for these seeds. Under looks over examples, each cell is scored as far as in the report."""
+    """Return the trials to collect for each cell, which are normally just the given seeds.
+
+    If the looks are over examples, a cell instead gets the number of examples that the report scored for it.
+    """
     if not report.judged.design.looks_count_examples:
         return seeds
     scored_looks = read_scored_looks(report.judged.measurements)
-    return {cell: scored_looks[cell].size if seeds[cell] and cell in scored_looks else () for cell in seeds}
+    no_trials = ()
+    return {cell: scored_looks[cell].size if seeds[cell] and cell in scored_looks else no_trials for cell in seeds}
 
 
 class _LockedPlanWorkspace(Workspace):
@@ -178,6 +186,7 @@ def _prepare(
     listener: ProgressListener | None,
 ) -> ExecutablePlan:
     """Fill the folder afresh unless it is ready, and validate the plan there."""
+    # The plan goes deep enough under "project" that a path such as "../../data.csv" stays inside that folder.
     plan_path = files.nested_plan_folder(folder / "project", report.plan_folder) / _PLAN_FILE
     if not (folder / _READY_FILE).exists():
         try:

@@ -19,7 +19,8 @@ from hypotest.lab.models.architectures.vgg import Vgg
 from hypotest.lab.models.architectures.wide_resnet import WideResNet
 from hypotest.spec.models import ModelOptions
 
-# The arguments of `ResNet` are the type of block, the number of blocks in each stage and the first stage's channels.
+# The arguments of `ResNet` are the type of residual block (`Basic` or `Bottleneck`), the number of blocks in each stage
+# and the first stage's channels.
 # Those of `WideResNet` are the depth and the widening factor. `Vgg` takes the number of convolutions in each stage.
 _BUILDERS: dict[str, Callable[[LayerFactory, int, int], nn.Module]] = {
     **{f"resnet{depth}": partial(CifarResNet, depth) for depth in (8, 20, 32, 44, 56)},
@@ -49,6 +50,7 @@ def build_architecture(model: ModelOptions, channels: int, classes: int) -> nn.M
     Returns:
         The new module.
     """
+    # `model.shortcuts` says whether residual blocks have skip connections.
     factory = LayerFactory(model.norm, model.width, model.depth, model.activation, model.shortcuts, model.init)
     module = _BUILDERS[model.architecture](factory, channels, classes)
     if model.init == "fixup":

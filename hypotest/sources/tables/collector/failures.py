@@ -75,12 +75,14 @@ def find_failed_rows(
         among_repeats = among_repeats.clear()
 
     # If a score has no filled row, it is just absent. It becomes a failure only if `missing` can give it a score.
-    # The exception is a measure with a column pattern such as `acc_{seed}`, in a table that is joined from several
-    # files. An empty entry there only means that the row's file lacks a column which another file has.
+    # The exception is a measure with a column pattern such as `acc_{seed}` (it then has `roles_in_headers`), in a
+    # table that is joined from several files. An empty entry there only means that the row's file lacks a column which
+    # another file has.
+    is_joined_from_files = bool(sheet.files)
     measures_with_missing_score = [
         name
         for name, options in plan.table_measures.items()
-        if options.missing is not None and not (options.roles_in_headers and sheet.files)
+        if options.missing is not None and not (options.roles_in_headers and is_joined_from_files)
     ]
     without_repeats = empty.join(filled, on=SCORE_KEY, how="anti").filter(
         pl.col("measure").is_in(measures_with_missing_score)
@@ -189,7 +191,7 @@ def find_unfinished_runs(sheet: Sheet, filled: pl.DataFrame, unused_columns: Map
                 f"{format_trial_name(first)} is from a run whose {header} is "
                 f'"{first["entry"]}".',
                 f"Finish that run, or leave it out by adding where: {{{header}: {{not: {first['entry']}}}}}.",
-                "unequal_progress",
+                "unequal_progress",  # The flaw's name, which also covers results from different epochs.
                 unique_cells(rows),
                 where=("table",),
             )

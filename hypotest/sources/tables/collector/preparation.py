@@ -45,6 +45,7 @@ def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
         or any(files.find_files_for_version(workspace, earlier.plan) for earlier in earlier_versions)
     )
     # There are no networks, and so no layers to record.
+    # The kind "register" marks a first version of a plan, as opposed to an amendment or a draft.
     version = PlanVersion(kind="register", plan=plan, layers={}, table_absent=not table_has_existed)
     if table_files or workspace.will_run:
         table = _import_with_advice(workspace, table_files)
@@ -57,6 +58,7 @@ def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
             warnings=(*table.measurements.warnings(), *table.author_only_warnings),
             flaws=table.measurements.manifest.flaws,
             # A mean over tasks is flawed if the size of the values differs greatly between the tasks.
+            # Predicted flaws prevent the plan from being locked. After that, they count only if the trials show them.
             predicted_flaws=tuple(find_unequal_task_levels(table.design, trial_values)),
             table=table,
             predates_lock=files.table_predates_lock(pattern, table_files, workspace.lock),
@@ -105,6 +107,7 @@ class PreparedTable(PreparedPlan):
         if not self.design:
             return {}
         if self.table:
+            # `unit_counts` holds each cell's number of clusters, or of examples if there are no clusters.
             return count_sample_sizes(self.design, self.table.unit_counts)
         plan = self.design.plan
         is_size_known = plan.fixes_sample_size and (plan.lists_tasks or not plan.analysis.tasks)
@@ -117,6 +120,10 @@ class PreparedTable(PreparedPlan):
         return get_table_catalog(self.design).planned_example_counts(self.design, observed_counts)
 
     def make_run_entry(self, version_hash: str, unrecorded_trials: Sequence[TrialKey]) -> RunEntry:
+        """Return the lock's entry for a new run of the study.
+
+        `unrecorded_trials` are trials that are already in the output folder, although no run in the lock made them.
+        """
         assert self.table
         return RunEntry(
             kind="run",
@@ -146,6 +153,7 @@ class PreparedTable(PreparedPlan):
         present_trials = {(model, condition, measure, seed) for model, condition, measure, seed, _ in trial_hashes}
         causes = self.table.measurements.manifest.cause_by_missing_trial()
         for claim in design.hypotheses:
+            # The required comparisons are the hypothesis's own, and those of its preconditions and controls.
             run_groups = (group for comparison in design.required_comparisons(claim) for group in comparison.run_groups)
             needed = dict.fromkeys((cell, seed) for group in run_groups for cell in group.cells for seed in group.seeds)
             missing = [(cell, seed) for cell, seed in needed if (*cell, seed) not in present_trials]

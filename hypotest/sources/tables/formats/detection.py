@@ -142,7 +142,7 @@ def _reject_options(path: Path, **options: str | None) -> None:
 def _read_bytes(path: Path) -> bytes:
     """Return a file's content, decompressed if it is gzipped."""
     try:
-        return read_unpacked(path, MAX_FILE_BYTES, "a table", _SIZE_REMEDY)
+        return read_unpacked(path, MAX_FILE_BYTES, expected_content="a table", remedy=_SIZE_REMEDY)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(
             f"this compressed file is damaged: {error}.", "Export it again.", code="damaged_gzip", file=path
@@ -186,7 +186,8 @@ def _decompress_parquet(content: bytes, path: Path) -> pl.DataFrame:
 
     The size in bytes is limited as well as the number of entries, since a single entry can hold a long text or list.
     """
-    import pyarrow as pa  # Imported late, because it is slow to load and the light installation lacks it.
+    # pyarrow is imported late, because it is slow to load and the minimal installation for reviewers lacks it.
+    import pyarrow as pa
     from pyarrow import parquet
 
     try:

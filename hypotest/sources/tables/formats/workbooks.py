@@ -80,6 +80,7 @@ def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> It
             )
             yield (
                 worksheet_file._replace(captures=file.captures | captures),
+                # A workbook stores numbers as numbers, so their decimal mark is known. It has no delimiter.
                 dataclasses.replace(sheet, has_typed_numbers=True, delimiter=""),
             )
         elif len(chosen) == 1:
@@ -250,7 +251,7 @@ def _fill_merged_rows(xml: bytes) -> bytes:
         return xml
     merged_columns = {column for column, _ in last_row_by_merge_start}
     leftmost_columns = (bytes([letter]) for letter in b"ABCDEF")
-    index_columns = set(itertools.takewhile(lambda column: column in merged_columns, leftmost_columns))
+    row_label_columns = set(itertools.takewhile(lambda column: column in merged_columns, leftmost_columns))
     # For each column, the last row that its current merged label spans, and the XML of that label.
     labels: dict[bytes, tuple[int, bytes]] = {}
 
@@ -261,7 +262,7 @@ def _fill_merged_rows(xml: bytes) -> bytes:
         ]
         for column, body in _CELL_XML.findall(row[0]):
             starts_merge = (column, number) in last_row_by_merge_start
-            if starts_merge and (column in index_columns or _TEXT_CELL_TYPE.search(body)):
+            if starts_merge and (column in row_label_columns or _TEXT_CELL_TYPE.search(body)):
                 labels[column] = (last_row_by_merge_start[column, number], body)
         return b"".join([row[0], *copies])
 
