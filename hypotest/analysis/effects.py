@@ -148,8 +148,8 @@ class Effect:
     Attributes:
         result: The comparison that is restated.
         what_is_compared: The measures and the model that it is about, and what each side stands for.
-        sides_are_exchanged: Whether the sides were exchanged to put the measured one first, so that `0 < x` reads `x >
-            0`.
+        sides_are_exchanged: Whether the sides were exchanged to put the measured one first, so that `0 < x` reads
+            `x > 0`.
         first: The first term.
         second: The second term, or None if the first is compared with a number.
         relation: The predicted relation of the first term to the second.
@@ -161,6 +161,7 @@ class Effect:
         self.result = result
         self.what_is_compared = result.subject
         self._scale = 100 if self.what_is_compared.is_proportion else 1
+        # `constant` is a flag here. It is true for a side that is a plain number, such as the 0.95 in `a > 0.95`.
         left_is_constant, right_is_constant = result.left.constant, result.right.constant
         self.sides_are_exchanged = left_is_constant and not right_is_constant
         left, right = (
@@ -194,7 +195,7 @@ class Effect:
     @property
     def is_value_of_measure(self) -> bool:
         """Whether the effect is a value of the measure, as opposed to a difference."""
-        return self.second is None and self.first.subject.is_level
+        return self.second is None and self.first.subject.is_level  # `is_level` is false for a term like `a - b`.
 
     @property
     def is_probability(self) -> bool:
@@ -210,7 +211,7 @@ class Effect:
 
     @property
     def is_measured(self) -> bool:
-        """Whether all trials were there. If not, the effect has no estimate and no bounds."""
+        """Whether every trial that the comparison needs exists. If not, the effect has no estimate and no bounds."""
         return self.result.estimate is not None
 
     @property
@@ -260,7 +261,7 @@ def build_planned_effect(comparison: Comparison, design: Design) -> Effect:
             label=comparison.label,
             relation=comparison.relation,
             margin=comparison.margin,
-            by_construction=comparison.is_constant,
+            by_construction=comparison.is_constant,  # Whether the trials cancel out, as in `a - a`.
             n=len(comparison.seeds),
             left=left,
             right=right,

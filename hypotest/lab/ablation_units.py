@@ -55,6 +55,7 @@ def get_target_units(step: ResolvedAblation) -> dict[ActivationSite, tuple[int, 
 
 def get_affected_sites(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
     """Return every site that the step may ablate. For a matched control, these include the sites in its pools."""
+    # `matched_control_draws` holds a pair (number of units, layers to draw from) for each pool of a matched control.
     if not step.matched_control_draws:
         return tuple(get_target_units(step))
     if step.circuit:
@@ -85,7 +86,10 @@ def build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Net
 def list_probe_positions(
     step: ResolvedAblation, intervened_model: IntervenedModel, predicts_text: bool
 ) -> list[ProbePositions]:
-    """Return the distinct positions of the sample input that stand for those of the test examples.
+    """Return the distinct token positions at which to test whether the ablation can affect the outputs.
+
+    That test runs on a sample input (the probe) instead of on every test example. The positions that the step ablates
+    in the test examples are therefore mapped to the probe's tokens: to its first, its last, or one in between.
 
     `predicts_text` says whether the logits at all tokens are scored, as they are for perplexity.
     """
@@ -107,11 +111,11 @@ def _get_positions_to_probe(step: ResolvedAblation, predicts_text: bool) -> Toke
 def require_effect(steps: Sequence[ResolvedAblation], intervened_model: IntervenedModel, predicts_text: bool) -> None:
     """Raise `InputError` if the outputs do not depend on the sites of one ablation, or of some members of a sweep.
 
-    Each site that a single ablation names must have an effect in some example. A circuit or a sweep covers its sites
-    wholesale, so there it is enough if any of them has.
+    Each site that a single ablation names must have an effect in some example. For a circuit or a sweep, whose sites
+    are not chosen one by one, it is enough that one site has an effect.
     """
     network = intervened_model.network
-    idle_sites = []
+    sites_without_effect = []
     for step in steps:
         probe_positions = list_probe_positions(step, intervened_model, predicts_text)
         if predicts_text and step.token_positions == (-1,):  # The last token of a text predicts nothing.
@@ -119,11 +123,13 @@ def require_effect(steps: Sequence[ResolvedAblation], intervened_model: Interven
         for site in get_target_units(step):
             affects_outputs = functools.partial(network.activation_inspector.affects_outputs, site)
             if not any(affects_outputs(positions, network.run_probe) for positions in probe_positions):
-                idle_sites.append(site)
+                sites_without_effect.append(site)
             elif step.circuit or step.is_sweep_member:
                 return
-    if idle_sites:
-        ablated_part = f"{idle_sites[0]} at that position" if steps[0].token_positions else idle_sites[0]
+    if sites_without_effect:
+        ablated_part = (
+            f"{sites_without_effect[0]} at that position" if steps[0].token_positions else sites_without_effect[0]
+        )
         raise InputError(
             f"the network's outputs do not depend on {ablated_part}, so ablating it has no effect.",
             "Ablate something that the outputs depend on.",
@@ -150,7 +156,7 @@ def build_control_pools(step: ResolvedAblation, network: Network, positions: Pro
         eligible_units = {site: ~build_target_mask(step, site, network) for site in filter(affects_outputs, sites)}
         if step.circuit:
             eligible_units = {site: torch.ones_like(mask) for site, mask in eligible_units.items()}
-            # Only those of the circuit's heads count that a random circuit could have too.
+            # Draw as many heads as the circuit has in layers that affect the outputs, since no others can be drawn.
             n_to_draw = sum(
                 len(heads)
                 for layer, heads in get_head_lists(step.circuit.heads).items()
@@ -184,6 +190,7 @@ class ControlSampler:
     def sample(self, batch: EditBatch) -> UnitMasks:
         """Return the units to ablate for each example of the batch."""
         step, split_view = self._step, batch.split_view
+        # The label seeds the draw. "like" is the key with which a plan defines a matched control.
         random_stream_label = f"like {sorted(get_target_units(step).items())}"
         generators = split_view.get_generators(self._seed, random_stream_label, split_view.ids[batch.index])
         # If each example has its own position, the sites that affect the outputs may differ between the examples.
@@ -210,7 +217,7 @@ def _draw_units(pools: Sequence[ControlPool], generators: Sequence[torch.Generat
     """Draw from each pool for the examples at `rows`, and return which units were drawn."""
     masks: UnitMasks = {}
     for pool in pools:
-        if not pool.eligible_units:  # The outputs depend on no head of a circuit or of its control.
+        if not pool.eligible_units:  # This happens for a circuit if none of the pool's layers affects the outputs.
             continue
         # Number the units of all the pool's sites consecutively, draw from those, and split the result by site.
         site_masks = list(pool.eligible_units.values())

@@ -65,7 +65,8 @@ def run_conditions(
         Each condition with its intervened model, whose outputs or scores are already computed.
     """
     measures_scored_per_batch = {}
-    # A language model's measures that need more than its ordinary outputs have passes of their own.
+    # Some measures of a language model need the scores of particular tokens, such as those of an answer, which its
+    # ordinary outputs lack. `scored_tokens` says which tokens, and `compute_token_scores` scores them in extra passes.
     conditions_by_scored_tokens = defaultdict(set)
     for condition, all_measures in (measures or {}).items():
         condition_measures = []
@@ -112,7 +113,8 @@ def run_conditions(
                         for condition in conditions_on_split
                         if condition in measures_scored_per_batch
                     }
-                    # A model without any scorer has only measures with passes of their own.
+                    # An empty dict of scorers means that only token scores are needed, which are computed below. A
+                    # model that is not in `scorers` at all keeps its outputs.
                     split_models = [models[each] for each in conditions_on_split if scorers.get(models[each]) != {}]
                     compute_outputs(split_models, split, context.on_progress, scorers)
                     del scorers, split_models  # Release the memory before yielding.

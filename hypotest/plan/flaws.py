@@ -55,7 +55,7 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
                 yield replace(flaw, hypotheses=(claim.name,), where=where)
         yield from _find_rank_test_flaws(claim, design)
         yield from _find_tests_without_example_scores(claim, design)
-    # In these two names, "logged" means that `task_scale: log` replaces the values by their logarithms.
+    # A measure is on a log scale if its option `task_scale: log` replaces the values by their logarithms.
     yield from find_example_tests_on_log_scale(design)
     yield from find_thresholds_on_log_scale(design)
     for name, control in design.controls.items():
@@ -118,12 +118,14 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
         InputError: If a flaw is not accepted, or if an option is set but has no effect.
     """
     _reject_unused_options(design)
-    # A `task_scale` makes a measure comparable between tasks. Once results exist, their levels show if one is needed.
+    # A `task_scale` makes a measure comparable between tasks. If results exist already, this check is skipped,
+    # because their magnitudes on the different tasks show whether one is needed.
     missing_task_scales = () if design.catalog.has_results else find_missing_task_scales(design)
     flaws = FlawIndex((*find_comparison_flaws(design), *source_flaws, *missing_task_scales))
     acceptances: dict[Flaw, list[bool]] = defaultdict(list)
     for claim in design.hypotheses:
         for flaw in flaws.affecting_hypothesis(claim):
+            # `accept_name` is the name that a plan lists under `accept` to accept the flaw, such as "wide_margin".
             acceptances[flaw].append(flaw.accept_name in claim.hypothesis.accept)
     for flaw in flaws.distinct_flaws:
         # Every hypothesis that the flaw affects must accept it. A flaw that affects no hypothesis just gets a note if
@@ -160,6 +162,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
     low = high = difference.constant
     value_ranges = set()
     for cell, weight in difference.weights.items():
+        # The range is None unless it is certain. It no longer applies if a `task_scale` has rescaled the values.
         value_range = catalog.reliable_range(cell.measure)
         if value_range is None or catalog.is_rescaled(cell.measure):
             return

@@ -32,7 +32,7 @@ class ReferenceScores(Options):
 
     @property
     def columns(self) -> dict[str, str]:
-        """The column of "low" and of "high", for those of the two that are not numbers."""
+        """Those of "low" and "high" that name a column instead of giving a number, such as `{"high": "human"}`."""
         return {key: score for key, score in (("low", self.low), ("high", self.high)) if isinstance(score, str)}
 
 

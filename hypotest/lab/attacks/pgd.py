@@ -26,8 +26,8 @@ _CLEARLY_HIGHER = 1.01
 class PgdResult(NamedTuple):
     """The attacked images, with three boolean flags per image that are meaningful only if diagnostics were requested.
 
-    An image whose targets are numbers or a mask is not simply right or wrong. The whole attack or the single step then
-    counts as successful if it reaches a higher loss than the other.
+    An image whose targets are numbers or a mask is not simply right or wrong. For such an image, the full attack is
+    compared with a one-step attack, and whichever reaches a clearly higher loss counts as having succeeded.
 
     Attributes:
         images: The attacked images.
@@ -158,7 +158,7 @@ class _PgdSearch:
             return self._target_type.example_losses(logits, self._labels), torch.zeros_like(self.succeeded)
         loss = attack_objective(logits, self._labels, self._attack.loss)
         predicts_label = logits.argmax(1) == self._labels
-        is_targeted = bool(self._attack.towards)
+        is_targeted = bool(self._attack.towards)  # A plan makes an attack targeted with `towards: label`.
         return (-loss, predicts_label) if is_targeted else (loss, ~predicts_label)
 
     def update_best(self, point: torch.Tensor, logits: torch.Tensor | None = None) -> None:

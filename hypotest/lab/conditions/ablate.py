@@ -32,7 +32,7 @@ from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
 from hypotest.lab.models.inspection.activation_sites import ActivationSite
 from hypotest.lab.models.network import Network
-from hypotest.lab.passes.continuations import continue_like, count_appended_tokens
+from hypotest.lab.passes.continuations import append_recipient_tokens, count_appended_tokens
 from hypotest.lab.passes.edits import EditBatch, SiteHook, get_site_layouts
 from hypotest.lab.replacement_activations import (
     Activations,
@@ -180,10 +180,11 @@ class _AblationEdit:
     ) -> Activations:
         """Record the activations of one donor for each example of the batch.
 
-        If all tokens are replaced, and an answer follows each prompt, the same answer follows its donor.
+        Under teacher forcing, an answer's tokens are appended to each example's prompt. If the activations of all
+        tokens are replaced, that answer is appended to the example's donor too.
         """
         if not self.has_token_positions:
-            donors = continue_like(donors, batch.split_view, batch.index)
+            donors = append_recipient_tokens(donors, batch.split_view, batch.index)
         return record_activations(donor_model, donors, sites, self._step.token_positions)
 
     def _replace_activations(
@@ -278,7 +279,8 @@ def _dry_run_ablation(
 ) -> IntervenedModel:
     """Check that the sites exist and affect the outputs, and that a matched control has enough units to draw.
 
-    A member of a sweep may lack an effect, so that a grid of layers by positions is complete.
+    A single member of a sweep is not required to affect the outputs. Otherwise, a sweep over all layers and token
+    positions would be rejected because of the few combinations that cannot matter.
     """
     network = intervened_model.network
     validate_sites(step, network)
@@ -294,7 +296,7 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
     """Check that there are examples to take replacements from, and that texts line up token by token."""
     data, records = model_context.data, model_context.data.records
     has_replacement_split = bool(step.splits)  # This is so for mean and resample ablations.
-    has_training_split = data.test_split_type != "none"
+    has_training_split = data.test_split_type != "none"  # "none" means that all examples are used for testing.
     if has_replacement_split and _get_replacement_split(step).startswith("train") and not has_training_split:
         raise InputError(
             f'"ablate: {step.ablate}" takes its activations from the training split, but there is none, because the '
@@ -332,7 +334,8 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
         elif step.ablate == "resample" and not step.token_positions:
             # Whole texts are resampled, so each needs another text with the same number of tokens.
             require_donors(records, scored_ids, donor_ids)
-    # A matched control takes the same mean as the ablation that it matches, which has the note.
+    # The note below says how the mean is taken. A matched control needs none, because the ablation that it matches
+    # takes the same mean and already gets the note.
     if step.ablate != "mean" or step.token_positions or step.matched_control_draws:
         return ()
     splits = "test", _get_replacement_split(step)

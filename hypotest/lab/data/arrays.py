@@ -319,7 +319,7 @@ def _is_normalized(train: NDArray[Any]) -> bool:
 
     Images also count as normalised if their mean was subtracted without any scaling, as Caffe's models expect.
     """
-    mean, std = compute_channel_mean_std(train, recentre=True)
+    mean, std = compute_channel_mean_std(train, recentre=True)  # Recentring only avoids rounding errors.
     is_standardised = max(np.abs(mean).max(), std.max()) <= 3
     is_centred_image = train.ndim == 4 and (np.abs(mean) <= std / 2).all()
     return bool(is_standardised or is_centred_image)

@@ -44,7 +44,7 @@ class SplitView:
         label_override: Labels for all of `whole_split` that replace the true labels, if a step has changed them.
         attack_counts: Diagnostic counts from the attack that produced the inputs, if any.
         split_name: The canonical name of a split that contains all of `ids`.
-        move_targets: Crops and flips masks in the way in which `get_inputs` crops and flips their images.
+        transform_targets: Crops and flips masks in the way in which `get_inputs` crops and flips their images.
     """
 
     whole_split: Split
@@ -53,7 +53,7 @@ class SplitView:
     label_override: torch.Tensor | None = None
     attack_counts: Mapping[str, int] = field(default_factory=dict)
     split_name: str = ""
-    move_targets: TargetTransform | None = None
+    transform_targets: TargetTransform | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -72,11 +72,11 @@ class SplitView:
 
     def targets(self, index: torch.Tensor | slice) -> torch.Tensor:
         """Return the classes, numbers or masks at the given positions in the view."""
-        if self.whole_split.other_targets is None:
+        if self.whole_split.other_targets is None:  # `other_targets` holds the targets if they are numbers or masks.
             return self.labels[index]
         ids = self.ids[index]
         targets = self.whole_split.targets(ids)
-        return self.move_targets(targets, ids) if self.move_targets else targets
+        return self.transform_targets(targets, ids) if self.transform_targets else targets
 
     def get_positions_by_id(self) -> torch.Tensor:
         """Return, for each id in `whole_split`, its position in the view, or `len(self)` if it is not in the view."""
@@ -183,5 +183,5 @@ def _assign_fractions(labels: torch.Tensor) -> torch.Tensor:
 def _group_by_class(labels: torch.Tensor) -> list[tuple[int, torch.Tensor]]:
     """Return each label that occurs, with the positions of its examples."""
     classes, sizes = labels.cpu().unique(return_counts=True)
-    positions_by_class = labels.cpu().argsort(stable=True)
-    return list(zip(classes.tolist(), positions_by_class.split(sizes.tolist()), strict=False))
+    positions_sorted_by_class = labels.cpu().argsort(stable=True)
+    return list(zip(classes.tolist(), positions_sorted_by_class.split(sizes.tolist()), strict=False))

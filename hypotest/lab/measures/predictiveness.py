@@ -30,7 +30,8 @@ def compute_predictiveness(
     network.use_batch_statistics(True)
     order = shuffled_order(len(split_view), intervened_model.seed, "predictiveness", intervened_model.data.device)
     changes = []
-    for index in split_into_full_batches(order, measure.batch)[: measure.batches]:
+    batch_size, max_batches = measure.batch, measure.batches
+    for index in split_into_full_batches(order, batch_size)[:max_batches]:
         batch_changes = _measure_step_changes(network, split_view.pixels(index), split_view.labels[index], measure.lr)
         changes.append(batch_changes[measure.of])
         on_progress(6 * len(index))  # Two forward and backward passes, each worth three forward passes.

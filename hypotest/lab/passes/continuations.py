@@ -80,7 +80,7 @@ def count_appended_tokens(split_view: SplitView) -> int:
     return split_view.appended_tokens.shape[1] if isinstance(split_view, ContinuedView) else 0
 
 
-def continue_like(donors: SplitView, recipients: SplitView, index: torch.Tensor) -> SplitView:
+def append_recipient_tokens(donors: SplitView, recipients: SplitView, index: torch.Tensor) -> SplitView:
     """Append to each donor the tokens that are appended to its recipient.
 
     In activation patching, a donor is the text whose activations are copied, and its recipient is the text that gets

@@ -3,7 +3,8 @@
 Each group runs with its statistics in place of the norm layers' buffers. This works for any network whose statistics
 can be swapped, so the faster methods are checked against it. Its batches are small if there are many groups.
 
-A substitution holds its statistics in rows, such as one for each class, and assigns a row to each example.
+A substitution is a table of statistics that replace the network's own, and it assigns one of its rows to each example.
+For instance, it may have one row of means and variances for each class, and give each image the row of its class.
 """
 
 import functools

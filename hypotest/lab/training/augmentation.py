@@ -61,7 +61,7 @@ def augment_view(
         split_view,
         get_inputs=lambda whole_split, ids: crop_and_flip(split_view.get_inputs(whole_split, ids), parameters[ids]),
         # Segmentation masks get the same crop and flip as their images.
-        move_targets=lambda targets, ids: crop_and_flip_targets(targets, parameters[ids], target_type),
+        transform_targets=lambda targets, ids: crop_and_flip_targets(targets, parameters[ids], target_type),
     )
 
 

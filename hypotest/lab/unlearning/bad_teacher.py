@@ -36,7 +36,7 @@ def run_bad_teacher(options: BadTeacher, context: UnlearningContext) -> None:
         # With `retain_share`, the forget and retain examples form one batch, in which all examples weigh the same.
         forget_weight = num_forget / len(outputs) if options.retain_share else options.forget_weight
         loss = forget_weight * forget_loss + (1 - forget_weight) * retain_loss
-        context.take_sgd_step(loss, options.lr)  # One SGD step.
+        context.take_sgd_step(loss, options.lr)
 
 
 def _iter_batches_with_outputs(

@@ -74,6 +74,7 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
             remedy = f'If they belong together, write {flag}={word}. Otherwise, move "{word}" to another position.'
             raise InputError(problem, remedy, code="flag_without_value", where=("command",))
     starts_in_output_folder = output_path.replace("\\", "/").startswith("{out}/")
+    # `STANDARD_OUTPUT_PATH` is in {out} too, but hypotest writes that file itself, from what the command prints.
     command_writes_to_folder = "{out}" in output_path and output_path != STANDARD_OUTPUT_PATH
     if command_writes_to_folder and not ("out" in placeholder_names and starts_in_output_folder):
         problem = (
@@ -93,10 +94,14 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
 
 
 def complete_results_entry(results: Any) -> Any:
-    """Return a model's raw `results`, with the path of the command's printed output if it has `line` and no `path`.
+    """Return a model's `results` as parsed from YAML, with a default for its `path` where there is one.
+
+    The key `line` holds a pattern for the lines of a text log. If it is given without a `path`, the log is taken to be
+    the file in which hypotest saves what the command prints.
 
     Raises:
-        InputError: If the entry has `beside`. The store keeps and checks a run's result files, but not its settings.
+        InputError: If the entry has the key `beside`, which names a file of settings next to each result file. The
+            store keeps and checks a run's result files, but would not do so for that file.
     """
     if not isinstance(results, dict):
         return results

@@ -26,6 +26,7 @@ MAX_PLOTS_PER_TABLE = 4
 MAX_PLOTS_WITH_NUMBERS = 2
 """If more forest plots than this stand side by side, there is no room for their numbers. `verdict.json` has them."""
 _COMPACT_TABLE = {"tight": True, "dense": True}
+"""Flags of a table's layout. `tight` reduces its font size and spacing, and `dense` reduces them further."""
 
 
 class _ForestPlot(NamedTuple):
@@ -143,6 +144,7 @@ def _build_forest_table(plots: Sequence[_ForestPlot], scale: AxisScale) -> Repor
     """Return forest plots side by side, as a table with a row for each task and one for the overall estimate."""
     has_numbers = len(plots) <= MAX_PLOTS_WITH_NUMBERS
     tasks = list(plots[0].tasks)
+    # Each column is a heading and a width in percent. The plots and their numbers share what the task names leave.
     columns: list[tuple[InlineText, float]] = [("Task", 16)]
     task_rows: list[list[InlineText]] = [[code_span(task)] for task in tasks]
     overall_row: list[InlineText] = [strong("All tasks")]

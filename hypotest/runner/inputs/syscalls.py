@@ -228,7 +228,7 @@ class _NotificationHandler:
         if call.action == "execute":
             self._is_git_by_thread.pop(thread, None)
         # Whether the thread is git is not cached during an execute call, as it is about to become another program.
-        if not path or self._is_git_process(thread, remember=call.action != "execute"):
+        if not path or self._is_git_process(thread, cache_answer=call.action != "execute"):
             return
         if call.action == "stat":
             self._recorder.on_existence_check(path)
@@ -242,13 +242,14 @@ class _NotificationHandler:
                 new_path = self._read_string(thread, arguments[1 if call.folder_index is None else 3])
                 self._recorder.on_write(self._resolve_path(thread, new_folder, new_path))
         else:
-            flags = arguments[call.flags_index or 0]
+            assert call.flags_index is not None  # The remaining calls open a file, and they all take flags.
+            flags = arguments[call.flags_index]
             if call.action == "open_how":  # The argument points to a struct whose first eight bytes are the flags.
                 flags = int.from_bytes(self._read_memory(thread, flags, 8), "little")
             if not flags & (_O_PATH | _O_TMPFILE):
                 self._recorder.on_open(path, flags)
 
-    def _is_git_process(self, thread: int, remember: bool) -> bool:
+    def _is_git_process(self, thread: int, cache_answer: bool) -> bool:
         """Return whether the thread belongs to git, whose reads are ignored.
 
         Experiment loggers call `git status` and `git diff`, which read the whole repository but affect no result.
@@ -256,7 +257,7 @@ class _NotificationHandler:
         is_git = self._is_git_by_thread.get(thread)
         if is_git is None:
             is_git = os.path.basename(os.readlink(f"/proc/{thread}/exe")) == "git"
-            if remember:
+            if cache_answer:
                 self._is_git_by_thread[thread] = is_git
         return is_git
 

@@ -71,7 +71,8 @@ class CommandSource(ExecutableSource):
         for earlier_run in lock.runs:
             version = lock.version_of(earlier_run)
             # Trials that already existed when the run began may have been seen before any hypothesis was locked.
-            seen_results.append(SeenResults(frozenset(seed for *_, seed in earlier_run.unrecorded_trials)))
+            existing_seeds = frozenset(seed for _model, _condition, _measure, seed in earlier_run.unrecorded_trials)
+            seen_results.append(SeenResults(existing_seeds))
             if earlier_run in runs_with_results:
                 design = design_of(version)
                 # A pilot commits the author to no hypothesis, but its results have still been seen.

@@ -31,6 +31,7 @@ def check_target_types(design: Design) -> None:
         measure = catalog.measure_options[cell.measure]
         require(measure.target_types, cell.model, f'measure "{name}"', "measures", name)
         condition = strip_sweep_label(catalog.condition_name_in_plan(cell))
+        # Check the steps as the plan writes them, and as they run, including those of conditions that they refer to.
         cell_steps = (*catalog.steps_as_written(cell), *catalog.all_steps(cell))
         require_for_all(cell_steps, cell.model, f'condition "{condition}"', "conditions", condition)
         if plan.analysis.unit == "class":
@@ -44,8 +45,8 @@ def check_target_types(design: Design) -> None:
         options, where = plan.models[model], ("models", strip_sweep_label(model))
         if options.unlearn:
             require_for_all([options.unlearn], model, "unlearning", *where, "unlearn")
-        if options.train and options.train.ligs:
+        if options.train and options.train.ligs:  # LIGS stands for local input gradient similarity.
             require(ONLY_CLASSES, model, 'the regulariser "ligs"', *where, "train", "ligs")
-        if options.train and options.train.under:
+        if options.train and options.train.under:  # The condition that is applied to the training examples.
             owner = f'condition "{options.train.under}"'
             require_for_all(catalog.training_steps(model), model, owner, *where, "train", "under")

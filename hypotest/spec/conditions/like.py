@@ -13,7 +13,7 @@ from hypotest.spec.conditions.direction import DirectionStep
 from hypotest.spec.formatting import InlineText, code_span, format_list
 from hypotest.spec.options import option
 
-_OTHER_SITES = "the same ablation on the same number of other sites"
+_DEFAULT_DESCRIPTION = "the same ablation on the same number of other sites"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class MatchedControl(Step):
         return [
             "The matched control of ",
             code_span(self.like),
-            f": {', and '.join(descriptions) or _OTHER_SITES}, drawn",
+            f": {', and '.join(descriptions) or _DEFAULT_DESCRIPTION}, drawn",
             among_clause,
             " at random for each seed and image.",
         ]
@@ -61,6 +61,8 @@ def _describe_control_of(step: Step) -> str:
     """Return what the control does in place of one step. It is empty for a step that the control leaves as it is."""
     if isinstance(step, Ablate):
         return (
-            "a circuit that keeps as many heads, which may include some of the same" if step.keep_only else _OTHER_SITES
+            "a circuit that keeps as many heads, which may include some of the same"
+            if step.keep_only
+            else _DEFAULT_DESCRIPTION
         )
     return "the same step with another direction of the same norm" if isinstance(step, DirectionStep) else ""

@@ -15,9 +15,11 @@ class Perplexity(Measure):
 
     better_direction = -1  # Lower is better.
     is_mean_of_scores = False
-    is_random = False
+    is_random = False  # For a fixed network, the value does not depend on the seed.
     treats_outputs_as_logits = True
-    stores_sample_limits = True  # A few long texts can outweigh the rest, so their effective number is stored.
+    # A few long texts can outweigh the rest, so the effective sample size is stored with the value. The analysis uses
+    # it to estimate the uncertainty from the choice of test examples.
+    stores_sample_limits = True
 
     def describe(self) -> str:
         return (

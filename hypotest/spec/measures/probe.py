@@ -27,7 +27,7 @@ class LinearProbe(Measure):
     value_range = (0.0, 1.0)
     has_chance_level = True  # Guessing would score one divided by the number of classes.
     is_binary = True  # Each example scores either 0 or 1.
-    ignores_temperature = True
+    ignores_temperature = True  # Temperature scaling of the logits does not change the value.
     reads_features = True
 
     @property

@@ -40,7 +40,7 @@ class UnlearningMethod(Kind):
     repair_steps: int = option("The number of steps of fine-tuning on the retain set after the method", 0, ge=0)
     repair_lr: float = option("The learning rate of that fine-tuning", 1e-4, gt=0)
 
-    yaml_key = "method"
+    yaml_key = "method"  # A plan selects the method with this key, as in `method: bad_teacher`.
     description_template: ClassVar[str]
     """The method's description for the report, as a format string whose fields are the option names."""
     always_reads_retain_set: ClassVar[bool] = True

@@ -113,6 +113,7 @@ def _run_again(
     from hypotest.study.reproduction.project import find_project_files, make_printable
     from hypotest.study.reproduction.rerun import choose_seeds, draw_seeds, list_reported_seeds, make_runs
 
+    # `report.judged` holds the author's trials, with the lock and the design under which they were judged.
     plan, design, reported = report.version.plan, report.judged.design, report.judged.measurements
     if plan.models and not importlib.util.find_spec("torch"):
         problem = "Reproducing this report needs PyTorch, which the light installation does not include."
@@ -123,7 +124,7 @@ def _run_again(
     if not any(reported_seeds.values()):
         raise InputError("This report has no trials to reproduce.", "Ask for a finished study.", code="no_trials")
     files = find_project_files(report)
-    # The draw is a random order of the seeds, with the folder that keeps it so that a reproduction can resume.
+    # `draw.order` is a random order of the seeds. It is saved in `draw.folder`, so that a reproduction can resume.
     draw = draw_seeds(report, files, execution.device, out)
     seeds = choose_seeds(design, reported_seeds, draw.order, n_seeds)
     trials = [(cell, seed) for cell, cell_seeds in seeds.items() for seed in cell_seeds]
@@ -138,7 +139,7 @@ def _run_again(
         author_device=reported.manifest.device,
         commands=commands,
         functions=functions,
-        files=tuple(map(make_printable, files.listing)),
+        files=tuple(map(make_printable, files.listing)),  # A line of text for each of the author's files or folders.
         needs_consent=bool(commands or functions or files.listing),
         notes=(*report.notes, *files.notes),
     )
@@ -153,7 +154,7 @@ def _run_again(
     # This is a note that names the runs which differ, provided that at least half of all runs repeated exactly.
     if exceptional_runs := describe_exceptional_runs(result.trials):
         notes.append(exceptional_runs)
-    # Where runs are mostly repeatable, noise is no excuse for a verdict that the reviewer's trials do not give.
+    # If most runs repeat exactly, a changed verdict cannot be put down to noise, and makes the outcome "different".
     if are_mostly_repeated(result.trials) and result.outcome == "consistent":
         reasons += _describe_changed_verdicts(verdicts)
     if reasons and len(preview.seeds) == 1 and not is_complete:
@@ -182,7 +183,7 @@ def _read_table_again(report: "VerifiedReport", require_consent: Callable[[Repro
     from hypotest.trials.measurements import TRIAL_COLUMNS
 
     plan, judged = report.version.plan, report.judged
-    assert plan.table and judged.entry.table
+    assert plan.table and judged.entry.table  # `entry.table` is what the lock recorded about the table.
     if report.plan_folder is None:
         raise InputError(
             "This report is about a table that another program wrote, so there is nothing to run.",

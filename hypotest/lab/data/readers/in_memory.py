@@ -49,8 +49,8 @@ def load_in_memory_dataset(
     Args:
         data: The examples to score.
         train: The training examples, or None.
-        options: The data options, with a placeholder as their `function` or `path`.
-        repository: The module's configuration and tokenizer.
+        options: The data options. There is no file to name, so their `function` or `path` is a made-up name.
+        repository: The module's configuration and tokenizer, with the interface of a Hugging Face Hub repository.
         device: The device for the labels, and for the inputs if they fit.
         listed_clusters: The cluster of each example in `data`, or None.
         is_normalization_given: Whether the user chose `options.normalize`.
@@ -61,6 +61,7 @@ def load_in_memory_dataset(
     # The keys are the names of the arguments, by which messages refer to the examples.
     examples = {"data": data} if train is None else {"train": train, "data": data}
     splits = [NO_SPLIT] if train is None else ["train", "test"]
+    # A transformers model or a language model has class names or tokens, to which the labels must be matched.
     model = repository if repository.defines_labels else None
     if model:
         require_supported_model(model, options)
@@ -76,7 +77,9 @@ def load_in_memory_dataset(
         else:
             datasets = [_to_dataset(value, name) for name, value in examples.items()]
             returned = datasets[0] if train is None else dict(zip(splits, datasets, strict=True))
-            raw = read_function(options, InMemoryFunctions(Path, {str(options.function): lambda: returned}), no_status)
+            # `read_function` calls the plan's data function, so it is given one that just returns these examples.
+            loader = InMemoryFunctions(resolve_path=Path, functions={str(options.function): lambda: returned})
+            raw = read_function(options, loader, no_status)  # `no_status` discards the progress messages.
             _require_known_preprocessing(raw, options, is_normalization_given)
             raw.notes.append(AxesAsGivenNote("inputs_as_given", "The inputs are used as they are given."))
             options = replace(options, values=options.values or "numbers")
@@ -164,9 +167,9 @@ def _require_known_preprocessing(raw: RawDataset, options: DataOptions, is_norma
 def _with_clusters(raw: RawDataset, listed_clusters: Any) -> RawDataset:
     """Return the data with the given clusters of the scored examples. Each training example is a cluster of its own."""
     scored = raw.test or raw.train
-    entries = _to_equal_columns({"cluster": listed_clusters, "labels": range(len(scored.labels))}, "the call")[
-        "cluster"
-    ]
+    # The "labels" column serves only to check that there is one cluster for each example. `name` is for messages.
+    columns = _to_equal_columns({"cluster": listed_clusters, "labels": range(len(scored.labels))}, name="the call")
+    entries = columns["cluster"]
     names = parse_cluster_names(list(map(_to_plain_value, entries)), "cluster", lambda row: f"cluster, row {row + 1}")
     scored = replace(scored, cluster_names=names)
     if raw.test is None:

@@ -1,4 +1,7 @@
-"""Check the rows of a measure with `pass_at` or `pass_all`. Each such row is one attempt at an example."""
+"""Check a table's rows for a measure with the option `pass_at` (pass@k) or `pass_all` (all k attempts succeed).
+
+Each such row is one attempt at an example.
+"""
 
 from collections.abc import Iterator
 
@@ -11,14 +14,15 @@ from hypotest.trials.measurements import TRIAL_COLUMNS, format_trial_name
 
 def require_binary_attempts(sheet: Sheet, rows: pl.DataFrame) -> None:
     """Raise an error if an attempt has a partial score."""
-    score = pl.col("unscaled_value")
+    score = pl.col("unscaled_value")  # The number as the table has it, before the measure's `scale` is applied.
     partial = rows.filter(score.is_finite() & (~score.is_in([0.0, 1.0]) | pl.col("has_percent_sign")))
     if not partial.is_empty():
         row = partial.row(0, named=True)
         raise sheet.error_at_line(
             row[LINE_COLUMN],
             f'{format_trial_name(row)} is "{row["text"]}", but an attempt must either succeed or fail.',
-            'Give each attempt its own row, scored with 0 or 1, or with true or false. For grades, use "values".',
+            "Give each attempt its own row, scored with 0 or 1, or with true or false. To convert other words to "
+            'scores, add "values" to the measure, as in "values: {correct: 1, wrong: 0}".',
             code="attempts_not_binary",
         )
 

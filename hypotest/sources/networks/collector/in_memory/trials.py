@@ -1,4 +1,8 @@
-"""Validate and run the trials of a plan whose module and data are in memory."""
+"""Validate and run the trials of a plan whose module and data are in memory.
+
+`hypotest.measure` builds such a plan from its arguments. Wherever an ordinary plan names a file, this one has a
+placeholder name that stands for a Python object.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,11 +39,11 @@ from hypotest.trials.measurements import Measurements
 
 
 class InMemoryExperiment:
-    """The trials that a plan shows. The global generators and torch's settings are always left as they were.
+    """Runs the trials of a plan's `show` entries, leaving the global random generators and torch's settings unchanged.
 
     Args:
         plan: A plan with one model, and without hypotheses.
-        objects: What the plan's placeholders stand for.
+        objects: The module, data and functions that the plan's placeholders stand for.
         device: The device to run on, or None for that of the module.
 
     Attributes:
@@ -53,6 +57,7 @@ class InMemoryExperiment:
         self._cache = cache = InMemoryCache(plan, objects, device)
         with self._isolated():
             layers, modules = cache.find_norm_layers(plan), cache.find_ablatable_modules(plan)
+        # This is the ordinary design, except that it omits the revisions of the user's code, as store keys do.
         self.design = build_storage_design(
             PlanVersion(kind="draft", plan=plan, layers=layers, modules_by_model=modules)
         )
@@ -82,7 +87,7 @@ class InMemoryExperiment:
             for evaluation in evaluations:
                 evaluation.run(version_hash="", progress=ProgressTracker(lambda update: None, total=0))
             inspector = NetworkInspector(design, _tabulate(evaluations, inputs))
-            _reject_flaws(design, [*inspector.flaws(), *_find_idle_function_flaws(inspector)])
+            _reject_flaws(design, [*inspector.flaws(), *_find_no_op_function_flaws(inspector)])
             notes = [*inputs.data[MODEL_NAME].notes, *inputs.warnings_by_model[MODEL_NAME]]
             return list(_list_trials(evaluations, inputs)), [*notes, *inspector.cell_notes(design.cells)]
 
@@ -95,8 +100,10 @@ class InMemoryExperiment:
 
 
 def _require_batch_for_adaptation(inputs: InMemoryInputs) -> None:
-    """Raise `InputError` for test-time adaptation on a single example, which a plan's data never consists of."""
-    if inputs.catalog.cluster_size(inputs.design.cells) and inputs.model_contexts[MODEL_NAME].sizes["test"] < 2:
+    """Raise `InputError` for test-time adaptation on a single example. Only in-memory data can be so small."""
+    # The cluster size is 0 unless test-time adaptation makes the examples of a batch depend on each other.
+    uses_adaptation = inputs.catalog.cluster_size(inputs.design.cells) > 0
+    if uses_adaptation and inputs.model_contexts[MODEL_NAME].sizes["test"] < 2:
         problem = "test-time adaptation works on batches, but data has only one example."
         raise InputError(problem, "Pass more examples.", code="too_few_examples")
 
@@ -104,7 +111,8 @@ def _require_batch_for_adaptation(inputs: InMemoryInputs) -> None:
 def _reject_flaws(design: Design, flaws: Sequence[Flaw]) -> None:
     """Raise `InputError` for the first flaw that the plan does not accept.
 
-    A plan may show values that a flaw inflates, because its report states the flaw. A bare number cannot do that.
+    An ordinary plan may show values that a flaw inflates, because its report states the flaw. `hypotest.measure`
+    returns numbers without a report, so such flaws are rejected here too.
     """
     reject_unaccepted_flaws(design, [replace(flaw, only_inflates_scores=False) for flaw in flaws])
 
@@ -123,18 +131,19 @@ def _find_single_draw_flaws(inputs: InMemoryInputs) -> Iterator[Flaw]:
             )
 
 
-def _find_idle_function_flaws(inspector: NetworkInspector) -> Iterator[Flaw]:
+def _find_no_op_function_flaws(inspector: NetworkInspector) -> Iterator[Flaw]:
     """Yield a flaw for each condition in which a user's function changed nothing, in any member of its sweep."""
-    is_idle: dict[str, bool] = {}
+    changed_nothing: dict[str, bool] = {}
     for cell in inspector.design.cells:
         name = strip_sweep_label(cell.condition)
         no_op_counts = inspector.lookup.diagnostic_values(cell, NO_OP_STEP_COUNT)
-        is_idle[name] = is_idle.get(name, True) and no_op_counts is not None and bool(no_op_counts.all())
-    for name in filter(is_idle.get, is_idle):
+        is_no_op_in_every_seed = no_op_counts is not None and bool(no_op_counts.all())
+        changed_nothing[name] = changed_nothing.get(name, True) and is_no_op_in_every_seed
+    for name in filter(changed_nothing.get, changed_nothing):
         yield Flaw(
             f'A function in condition "{name}" changed nothing.',
             "Check that the function changes something that the network uses. A transform must return its result.",
-            "idle_condition",
+            accept_name="idle_condition",
         )
 
 
@@ -159,6 +168,7 @@ def _list_trials(evaluations: Sequence[NetworkEvaluation], inputs: InMemoryInput
         if batch_size:
             clusters = example_batch_indices(len(split), batch_size)
         else:
+            # If the data defines no clusters, identical inputs form one, numbered by the position of the first of them.
             clusters = split.first_occurrences if split.clusters is None else split.clusters
         examples = view.ids.cpu().numpy()
         for evaluation in evaluations:
@@ -168,6 +178,7 @@ def _list_trials(evaluations: Sequence[NetworkEvaluation], inputs: InMemoryInput
                 evaluation.seed,
                 evaluation.trials[cell].value,
                 scores=tensors["scores"].double().numpy().copy() if "scores" in tensors else None,
+                # A measure stores a separate "value" only if that is not the mean of its scores.
                 is_mean_of_scores="scores" in tensors and "value" not in tensors,
                 examples=examples,
                 clusters=clusters[examples].astype(np.int64),
