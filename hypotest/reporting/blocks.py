@@ -28,7 +28,7 @@ def caveat(body: InlineText) -> ReportBlock:
     return {"kind": "mark", "body": body}
 
 
-def wide_text(body: InlineText) -> ReportBlock:
+def text_for_wide_column(body: InlineText) -> ReportBlock:
     """Return text for a wide column, in which only very long names may be broken across lines."""
     return {"kind": "wide", "body": body}
 

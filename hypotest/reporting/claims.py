@@ -251,7 +251,7 @@ def label_axis(effect: Effect, *, is_value_of_measure: bool) -> str:
     return (measures if is_value_of_measure else f"difference in {measures}") + (f" ({unit})" if unit else "")
 
 
-def list_supporting_numbers(effect: Effect) -> list[str]:
+def list_means_or_wins(effect: Effect) -> list[str]:
     """Return the numbers that are printed beside an estimate: both terms' means or a count of wins, and any ratio."""
     if not effect.is_measured:
         return []
@@ -286,12 +286,12 @@ def format_requirement(effect: Effect) -> str:
     return f"{'within' if effect.relation == '~' else 'outside'} {limits}"
 
 
-def format_supporting_numbers(effect: Effect) -> InlineText:
-    """Format `list_supporting_numbers` for a table cell, as in `31.8% vs 93.6%` or `won in 11 of 12`.
+def format_means_or_wins(effect: Effect) -> InlineText:
+    """Format `list_means_or_wins` for a table cell, as in `31.8% vs 93.6%` or `won in 11 of 12`.
 
     A mean that is itself a difference is marked with Δ, so that it is not read as a value of the measure.
     """
-    numbers = list_supporting_numbers(effect)
+    numbers = list_means_or_wins(effect)
     if compares_differences(effect):
         for position, term in enumerate(effect.terms):
             if _is_difference(term.subject):
@@ -301,8 +301,8 @@ def format_supporting_numbers(effect: Effect) -> InlineText:
     return " vs ".join(numbers)
 
 
-def name_supporting_numbers(analysis: AnalysisOptions) -> str:
-    """Return the heading of a column of `format_supporting_numbers`."""
+def name_means_or_wins_column(analysis: AnalysisOptions) -> str:
+    """Return the heading of a column of `format_means_or_wins`."""
     return "Wins" if analysis.test == "sign" else "Means"
 
 

@@ -88,7 +88,8 @@ def describe_verdict_meanings(analysis: AnalysisOptions) -> list[tuple[str, str]
 def describe_generalization(verdicts: Verdicts, scope_of_seeds: str = "new seeds") -> str:
     """Describe what the verdicts generalize to. If the scope differs between hypotheses, name them.
 
-    `scope_of_seeds` is the scope of a verdict that rests on seeds alone. It depends on what else a seed determines.
+    `scope_of_seeds` is the scope of a verdict that rests on seeds alone. The caller words it, because a
+    seed may set only the randomness of training, or also, for example, the split of the data.
     """
     scopes = _SCOPES | {"seeds": scope_of_seeds}
     names_by_scope: dict[str, list[str]] = {}
@@ -226,7 +227,10 @@ def _describe_sampling(analysis: AnalysisOptions) -> str:
     if not analysis.paired:
         text = "The runs of the two sides are compared without pairing. Terms from the same runs are paired by seed."
         if analysis.pools_unpaired_groups:
-            text += " Each group of runs counts towards the sample size by its share of the variance."
+            text += (
+                " The skew allowance uses an effective sample size, in which each group of runs is weighted by its "
+                "share of the variance."
+            )
         elif analysis.skew:
             text += " The allowance for skew is that of the smallest group of runs."
     if analysis.tasks:

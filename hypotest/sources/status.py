@@ -150,9 +150,8 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
             )
             return
         changed = [name for name, rerun in reruns.items() if rerun.changes_verdict]
-        history = (
-            f"This is a rerun of {later_time}. The same trials were first made on {first_time}, with different values. "
-        )
+        history = f"This is a rerun, made on {later_time}. "
+            f"The same trials were first made on {first_time}, with different values. "
         if changed:
             consequence = f"The verdict on {format_list(changed, 4)} differs from the first one, so it is exploratory."
             yield Note("rerun_changed_verdict", history + consequence)
@@ -168,7 +167,7 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
         if not has_recorded_values:
             yield Note(
                 "rerun_not_comparable",
-                f"This is a rerun of {format_timestamp(rerun_entry.time)}, made without the stored runs of "
+                f"This is a rerun, made on {format_timestamp(rerun_entry.time)} without the stored runs from "
                 f"{format_timestamp(runs[0].time)}. The lock does not record their values, "
                 "so the two cannot be compared.",
             )

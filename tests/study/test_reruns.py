@@ -43,7 +43,9 @@ def test_a_rerun_with_other_values_says_so_and_cannot_change_a_confirmatory_verd
     (tmp_path / "lucky").touch()
     result = run(plan)
     assert (result.verdicts["h"].verdict, result.verdicts["h"].status) == ("supported", status)
-    assert "This is a rerun of 20" in page_texts(result.pdf)[0] and "first made on 20" in page_texts(result.pdf)[0]
+    assert (
+        "This is a rerun, made on 20" in page_texts(result.pdf)[0] and "first made on 20" in page_texts(result.pdf)[0]
+    )
     assert (status == "exploratory") == (getattr(result.verdicts["h"].registered, "verdict", None) == "refuted")
     assert [kept.read_bytes() for kept in result.pdf.parent.glob("verdict-*.pdf")] == [report]
     lock = plan.with_suffix(".lock").read_text()

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from hypotest.analysis.effects import Effect
 from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.registration.status import Status
-from hypotest.reporting.claims import format_requirement, get_deciding_effect, list_supporting_numbers
+from hypotest.reporting.claims import format_requirement, get_deciding_effect, list_means_or_wins
 from hypotest.reporting.numbers import format_effect
 from hypotest.reporting.pdf.earlier_numbers import format_left_minus_right
 from hypotest.reporting.sections.trust import TRUST_HEADING
@@ -113,7 +113,7 @@ def _list_numbers(hypothesis: HypothesisResult, analysis: AnalysisOptions, *, in
     if in_section:
         return [*(format_effect(Effect(comparison)) for comparison in hypothesis.comparisons), p]
     effect = Effect(hypothesis.comparisons[hypothesis.deciding])
-    return [format_effect(effect), p, *list_supporting_numbers(effect)]
+    return [format_effect(effect), p, *list_means_or_wins(effect)]
 
 
 def _list_earlier_numbers(hypothesis: HypothesisResult, analysis: AnalysisOptions, *, in_section: bool) -> list[str]:

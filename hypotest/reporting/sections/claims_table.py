@@ -10,7 +10,16 @@ from hypotest.analysis.effects import Effect
 from hypotest.analysis.results import HypothesisResult
 from hypotest.registration.status import WithdrawnHypothesis
 from hypotest.reporting import claims, sentences
-from hypotest.reporting.blocks import ReportBlock, caption, caveat, faint, multiline, strong, verdict_badge, wide_text
+from hypotest.reporting.blocks import (
+    ReportBlock,
+    caption,
+    caveat,
+    faint,
+    multiline,
+    strong,
+    text_for_wide_column,
+    verdict_badge,
+)
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_scale_key
 from hypotest.reporting.grouping import group_by
@@ -107,8 +116,8 @@ def _build_row(
         plot = [scale.build_effect_strip(effect), scale.build_axis(axis_label)]
     # `format_highlighted_effect` prints the estimate and its bounds, with the bound that decides the verdict in bold.
     return {
-        "predicted": wide_text([claims.describe_prediction(effect, analysis), "."]),
-        "found": wide_text([claims.describe_finding_with_sample(effect, analysis), "."]),
+        "predicted": text_for_wide_column([claims.describe_prediction(effect, analysis), "."]),
+        "found": text_for_wide_column([claims.describe_finding_with_sample(effect, analysis), "."]),
         "estimate": claims.format_highlighted_effect(hypothesis, effect) if effect.is_measured else "",
         "plot": plot,
     }

@@ -243,9 +243,7 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
                 multiline(*label),
                 verdict if is_first else "",
                 next(plots),
-                multiline(
-                    claims.format_highlighted_effect(result, effect), faint(claims.format_supporting_numbers(effect))
-                ),
+                multiline(claims.format_highlighted_effect(result, effect), faint(claims.format_means_or_wins(effect))),
                 faint(sentences.describe_sample(comparison, analysis)),
             ]
             row += statistics if is_deciding else ["", ""]
@@ -253,7 +251,7 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
     if axis:
         rows.append(["", "", axis, "", "", "", ""])
     # Each column has a heading and a relative width.
-    estimate_heading = f"Estimate [bounds], {claims.name_supporting_numbers(analysis).lower()}"
+    estimate_heading = f"Estimate [bounds], {claims.name_means_or_wins_column(analysis).lower()}"
     columns = [("Member", 18), ("Verdict", 13), ("", 17), (estimate_heading, 25), ("Sample", 13)]
     return table([*columns, ("p-value", 9), ("Posterior", 8)], rows) | {"tight": True}  # Smaller type and spacing.
 
@@ -302,13 +300,13 @@ def _build_comparisons_table(member: JudgedHypothesis, analysis: AnalysisOptions
     for comparison, plot in zip(member.result.comparisons, plots, strict=True):
         effect = Effect(comparison)
         estimate = claims.format_highlighted_effect(member.result, effect)
-        means = claims.format_supporting_numbers(effect)
+        means = claims.format_means_or_wins(effect)
         rows.append([code_span(comparison.label), means, plot, estimate, _judge_by_bounds(comparison)])
     if axis:
         rows.append(["", "", axis, "", ""])
     columns = [
         ("Comparison", 30),
-        (claims.name_supporting_numbers(analysis), 17),
+        (claims.name_means_or_wins_column(analysis), 17),
         ("", 20),
         ("Estimate [bounds]", 25),
         ("Outcome", 8),

@@ -17,8 +17,8 @@ from hypotest.reporting.blocks import (
     spanning_cell,
     strong,
     table,
+    text_for_wide_column,
     verdict_badge,
-    wide_text,
 )
 from hypotest.reporting.notes import is_borderline
 from hypotest.reporting.numbers import get_interval_label
@@ -100,7 +100,7 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
         rows.append([spanning_cell(text, columns=_NAME_COLUMNS + 4), verdict_badge("withdrawn") | {"small": True}])
 
     has_sweeps = any(strip_sweep_label(hypothesis.name) != hypothesis.name for hypothesis in verdicts)
-    means_or_wins_heading = claims.name_supporting_numbers(analysis)
+    means_or_wins_heading = claims.name_means_or_wins_column(analysis)
     # "Needs" heads the range in which the prediction needs the bounds to lie, such as "> 5".
     # Each column has a heading and a relative width. A width of 0 fits the column to its content.
     columns = [
@@ -153,8 +153,12 @@ def _describe_claim(
     if detail == "prose":
         return text
     ending = f" (1 of {len(first.comparisons):,} comparisons)." if len(first.comparisons) > 1 else "."
-    # `wide_text` is meant for wide columns. It lets only very long names be broken across lines.
-    return [*text, "  ", faint(wide_text(["Predicted: ", claims.describe_prediction(effect, analysis), ending]))]
+    # `text_for_wide_column` is meant for wide columns. It lets only very long names be broken across lines.
+    return [
+        *text,
+        "  ",
+        faint(text_for_wide_column(["Predicted: ", claims.describe_prediction(effect, analysis), ending])),
+    ]
 
 
 def _format_remarks(hypothesis: HypothesisResult, caveats: Sequence[str], detail: Detail) -> InlineText:
@@ -170,7 +174,7 @@ def _build_result_cells(result: HypothesisResult, analysis: AnalysisOptions) -> 
     effect = claims.get_deciding_effect(result)
     badge = verdict_badge(result.verdict) | {"small": True}
     return [
-        claims.format_supporting_numbers(effect),  # The means, or the number of wins under the sign test.
+        claims.format_means_or_wins(effect),  # The means, or the number of wins under the sign test.
         claims.format_highlighted_effect(result, effect),
         claims.format_requirement(effect),
         sentences.format_corrected_p(result, analysis),

@@ -117,7 +117,10 @@ class RunRecorder:
     def add_run(
         self, version_hash: str, revision: str, record: InputRecord, *, may_have_shown_results: bool = True
     ) -> str:
-        """Add a run to the journal, and return the identifier of its entry."""
+        """Add a run to the journal, and return the identifier of its entry.
+
+        `may_have_shown_results` is false if the run ended before it produced anything that the author could have seen.
+        """
         return self.journal.add(
             JournalEntry(version_hash, revision, self.journal.records.put(record), may_have_shown_results)
         )

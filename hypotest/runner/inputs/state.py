@@ -196,7 +196,7 @@ class InputState:
         path = self.which(key.name)
         if path is None:
             return None
-        if key.kind == "program" and not self.project.may_be_input(os.path.realpath(path)):
+        if key.kind == "program" and not self.project.is_tracked_path(os.path.realpath(path)):
             return SYSTEM_PROGRAM
         digest = self.fingerprints.digest(path)
         # A Python environment's program is recorded as a package, with a short hash in place of a version.

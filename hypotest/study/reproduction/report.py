@@ -107,7 +107,10 @@ def read_report(pdf: Path, project: Path | None) -> VerifiedReport:
     # `outdated` has a note for each verdict or status that this release would decide differently.
     notes = [*verification.outdated, *_describe_kept_runs(lock)]
     if not verification.complete:
-        text = 'The pages could be checked only in part, so compare them with the values here. See "hypotest verify".'
+        text = (
+            "Only part of what the PDF prints could be checked against its attached data, so compare its numbers with "
+            'those in this output. See "hypotest verify".'
+        )
         notes.append(Note("pages_checked_in_part", text))
     return VerifiedReport(
         digest=hashlib.sha256(pdf.read_bytes()).hexdigest(),

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 
 import numpy as np
 import polars as pl
@@ -328,3 +329,9 @@ def test_metrics_and_plain_means_share_a_table(tmp_path):
         expected
     )
     assert not flaws(found)
+
+
+def test_a_missing_library_is_an_error_and_no_flaw_of_the_table(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "jiwer", None)
+    with raises("missing_library", "pip install jiwer"):
+        read(tmp_path, classified(), {"measure": "wer", "prediction": "prediction", "label": "label"})

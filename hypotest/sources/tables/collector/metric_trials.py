@@ -33,7 +33,7 @@ def compute_metric(sheet: Sheet, options: TableMeasure, rows: pl.DataFrame, bloc
     try:
         result = _call_metric(options, rows, blocks)
     except InputError as error:
-        if error.code == "library_missing":
+        if error.code == "missing_library":
             raise error.at("measures", strip_sweep_label(rows["measure"][0]), "measure") from None
         return _to_flaw(sheet, options, rows, error)
     if "low" not in rows.columns or rows["low"][0] is None:
