@@ -151,7 +151,7 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
             return
         changed = [name for name, rerun in reruns.items() if rerun.changes_verdict]
         history = f"This is a rerun, made on {later_time}. "
-            f"The same trials were first made on {first_time}, with different values. "
+        history += f"The same trials were first made on {first_time}, with different values. "
         if changed:
             consequence = f"The verdict on {format_list(changed, 4)} differs from the first one, so it is exploratory."
             yield Note("rerun_changed_verdict", history + consequence)
