@@ -41,7 +41,7 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     progress = _LookProgress(workspace.listener)
     undecided: Iterable[int] = range(len(design.hypotheses))
     pending_checks = _with_whole_checks(design, budget)
-    activity = _describe_look(design, design.plan.analysis.looks[0])
+    activity = _describe_look(prepared, design, design.plan.analysis.looks[0])
     while True:
         workspace.report_progress(activity)
         # The largest budget is the one that is needed if no further hypothesis or control stops early.
@@ -59,7 +59,7 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         if next_budget == budget:
             undecided = next_looks = find_pending_looks(inspector, statuses)
             next_budget = extend_budget(design, budget, next_looks)
-            activity = _describe_look(design, max(next_looks.values(), default=0))
+            activity = _describe_look(prepared, design, max(next_looks.values(), default=0))
         if next_budget == budget:
             return measurements
         budget = next_budget
@@ -122,11 +122,11 @@ def extend_budget(design: Design, budget: Budget, next_looks: Mapping[int, int])
     return next_budget
 
 
-def _describe_look(design: Design, size: int) -> str:
+def _describe_look(prepared: PreparedPlan, design: Design, size: int) -> str:
     if not design.looks_count_examples:
         max_seeds = max(claim.max_seeds for claim in design.hypotheses)
         return f"Running the trials for the look at {min(size, max_seeds):,} of at most {max_seeds:,} seeds"
-    if size not in design.plan.analysis.looks:
+    if size not in design.plan.analysis.looks or size >= max(prepared.example_counts().values(), default=ALL_EXAMPLES):
         return "Running the trials for the last look, on all examples"
     unit = "clusters" if any(map(design.catalog.is_clustered, design.cells)) else "examples"
     return f"Running the trials for the look at {size:,} {unit}"

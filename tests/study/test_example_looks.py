@@ -400,3 +400,12 @@ def test_workers_and_a_compute_node_give_the_same_verdicts(tmp_path, monkeypatch
         on_node = hypotest.report(plan, plan.parent).verdicts
     for verdicts in (by_workers, on_node):
         assert [verdict.looks for verdict in verdicts] == [verdict.looks for verdict in expected]
+
+
+def test_progress_names_no_look_that_is_larger_than_the_data(tmp_path):
+    plan, _ = write_oracle(tmp_path, {"far": claim("far < base")}, {"looks": [2 * N_TEST]})
+    progress = []
+    hypotest.run(plan, tmp_path, progress=progress.append)
+    assert {step.task for step in progress if "look" in step.task} == {
+        "Running the trials for the last look, on all examples"
+    }
