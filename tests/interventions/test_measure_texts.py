@@ -147,6 +147,39 @@ def test_a_column_of_clusters_reaches_compare(gpt2):
     assert interval(frame) == by_hand != interval(frame.drop("cluster"), example="example")
 
 
+def test_compare_takes_perplexity_over_seeds_only_as_a_claim_about_these_texts(gpt2):
+    model, tokenizer = gpt2
+    conditions = {"a": {"ablate": "zero", "heads": {0: 0}}, "b": {"like": "a"}}
+    measures = ["nll", "perplexity"]
+    frame = hypotest.measure(
+        model, (PROMPTS, ANSWERS), None, measures, conditions=conditions, tokenizer=tokenizer, seed=range(4)
+    )
+    perplexities = frame.filter(measure="perplexity")
+    for table, options in ((perplexities, {}), (frame.to_pandas(), {"measure": "perplexity"})):
+        with raises("no_example_scores", "perplexity", "analysis_examples"):
+            hypotest.compare(table, predict="a > b", **options)
+    result = hypotest.compare(frame, predict="a > b", measure="perplexity", analysis_examples="fixed")
+    first, second = (perplexities.filter(condition=name)["value"].mean() for name in conditions)
+    close(sum(result.verdicts["a > b"].comparisons[0].ci) / 2, first - second)
+
+
+def test_a_mean_can_be_taken_over_the_texts_of_another_column(gpt2):
+    model, tokenizer = gpt2
+    mean = {"ablate": "mean", "from": "test", "layers": "transformer.h.1", "position": "last"}
+    steps = [{"text": "other"}, mean, {"text": "prompt"}]
+    result = hypotest.measure(model, ROWS, steps, "log_probability", tokenizer=tokenizer, text="prompt")
+    block, seen = model.transformer.h[1], []
+    with block.register_forward_hook(lambda _, inputs, output: seen.append(output[0, -1])):
+        for row in ROWS:
+            token_log_probabilities(*gpt2, row["other"])
+
+    def replace_last_token_of_prompt(_, inputs, output):
+        output[0, -2] = torch.stack(seen).mean(0)
+
+    with block.register_forward_hook(replace_last_token_of_prompt):
+        close(result.scores, answer_log_probabilities(*gpt2))
+
+
 def test_the_model_and_the_tokenizer_keep_their_settings(gpt2):
     model, tokenizer = gpt2
     config = model.config.to_dict()
@@ -197,6 +230,7 @@ def test_a_language_model_is_recognised_without_a_configuration_or_without_a_tok
         ({"data": [ROWS[0] | {"prompt": "old " * 20}]}, "invalid_text_length", ["truncate=16"]),
         ({"data": [ROWS[0] | {"split": "train"}, ROWS[1] | {"split": "test"}]}, "several_splits_in_data", ["train"]),
         ({"data": ([[{"role": "user", "content": "old"}]], [" Ben"])}, "messages_without_chat", ["chat=True"]),
+        ({"condition": {"keep_only": {"heads": {0: 0}}}}, "missing_key", ['lacks "ablate"']),
         ({"condition": {"ablate": "patch", "from": "othr", "heads": {0: 0}}}, "unknown_column", ['"other"']),
     ],
 )

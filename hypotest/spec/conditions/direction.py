@@ -38,7 +38,9 @@ class DirectionStep(ExtraDataStep):
         "The names or glob patterns of the modules whose outputs are changed", min_length=1
     )
     position: PositionOption = option(
-        "The token positions to change, written as for an ablation. By default all are changed", None
+        "The token positions to change: first, last, indices, or {column: NAME}, as for an ablation. By default all "
+        "are changed",
+        None,
     )
     sweep: tuple[_SweepKeyword, ...] | _SweepKeyword | None = option(
         "Turns the condition into a family with one member for each layer or token position: each_layer, "

@@ -56,7 +56,7 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
         return TableInput(paths[0]) if len(paths) == 1 else _from_files([Path(path) for path in paths])
     # The frames are recognised by their methods, so that pandas need not be installed or imported.
     if hasattr(results, "write_csv"):  # A polars DataFrame.
-        default_options = _options_for_measured_frame(results)
+        default_options = _options_for_measured_frame(results, options)
         if any(dtype.is_nested() for dtype in results.dtypes):
             return TableInput("results.jsonl", results.write_ndjson().encode(), default_options)
         return TableInput("results.csv", results.write_csv().encode(), default_options)
@@ -64,7 +64,7 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
         # An index without a name that only numbers the rows is no part of the results.
         has_labels = any(results.index.names) or results.index.dtype.kind not in "iu"
         return TableInput(
-            "results.csv", results.to_csv(index=has_labels).encode(), _options_for_measured_frame(results)
+            "results.csv", results.to_csv(index=has_labels).encode(), _options_for_measured_frame(results, options)
         )
     raise InputError(
         f"these results cannot be compared, because they are of the type {type(results).__name__}.",
@@ -74,20 +74,35 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
     )
 
 
-def _options_for_measured_frame(frame: Any) -> dict[str, str]:
+def _options_for_measured_frame(frame: Any, options: Mapping[str, Any]) -> dict[str, str]:
     """Return the default options for a data frame that came from the function `hypotest.measure`, or else none.
 
     Such a frame is recognised by its columns. The options name the columns that identify each example and its cluster,
     so that the scores are paired by example.
+
+    Raises:
+        InputError: If the compared measure has no score for each example, unless the claim is about these examples
+            alone. The seeds of `measure` all use the same examples, so their spread says nothing about new ones.
     """
     if not set(FRAME_COLUMNS) <= set(frame.columns):
         return {}
-    # Collect the distinct entries of both columns, apart from None and NaN (the only value that is unequal to itself).
-    # Both sets are empty if the frame's measures have no scores for single examples.
-    examples, clusters = (
-        {entry for entry in frame[column].unique() if entry is not None and entry == entry}
-        for column in ("example", "cluster")
-    )
+    measures = frame["measure"].to_list()
+    compared = {options["measure"]} if options.get("measure") in measures else set(measures)
+
+    def find_distinct_entries(column: str) -> set[Any]:
+        entries = {entry for entry, name in zip(frame[column].to_list(), measures, strict=True) if name in compared}
+        # A missing entry is None or NaN, which is the only value that is unequal to itself.
+        return {entry for entry in entries if entry is not None and entry == entry}
+
+    examples, clusters = find_distinct_entries("example"), find_distinct_entries("cluster")
+    if compared and not examples and options.get("analysis_examples") != "fixed":
+        raise InputError(
+            f'the frame has no score of "{min(map(str, compared))}" for each example, so compare cannot tell how much '
+            "the result depends on which examples were scored.",
+            "Test this measure with a plan, or compare one that scores each example, such as nll. For a claim about "
+            'these examples alone, over several seeds, pass analysis_examples="fixed".',
+            code="no_example_scores",
+        )
     roles = {"example": "example"} if examples else {}
     return roles | ({"cluster": "cluster"} if len(clusters) < len(examples) else {})
 

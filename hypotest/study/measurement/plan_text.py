@@ -160,7 +160,7 @@ class _ConditionEntries:
         if (
             entry
             and all(isinstance(value, Mapping) for value in entry.values())
-            and not entry.keys() & {"sweep", *_STEP_KEYS}
+            and not entry.keys() & {"sweep", "heads", "keep_only", "position", *_STEP_KEYS}
         ):
             problem = f"a condition has the keys {format_list(entry)}, which seem to be the names of conditions."
             raise InputError(problem, "Pass conditions with their names as conditions=.", code="unknown_key")
