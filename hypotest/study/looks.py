@@ -33,20 +33,23 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         # This machine, such as a compute node, lacks the libraries for the analysis, so it cannot tell which
         # hypotheses are decided. Collect the trials that the last report, written on another machine, asked for.
         requested_sizes = read_reported_looks(workspace, design) if run.kind == "run" else {}  # Not in a pilot.
-        return prepared.collect_trials(run, extend_budget(design, _with_whole_checks(design, budget), requested_sizes))
+        return prepared.collect_trials(
+            run, extend_budget(design, _with_all_examples_for_checks(design, budget), requested_sizes)
+        )
 
     from hypotest.analysis.evaluation import find_pending_checks, find_pending_looks
 
     statuses = source.compute_statuses(workspace.lock, run)
     progress = _LookProgress(workspace.listener)
-    undecided: Iterable[int] = range(len(design.hypotheses))
-    pending_checks = _with_whole_checks(design, budget)
+    undecided_indices: Iterable[int] = range(len(design.hypotheses))
+    # A check is a control or a given. At the start, none of them has passed or failed yet.
+    pending_checks = _with_all_examples_for_checks(design, budget)
     activity = _describe_look(prepared, design, design.plan.analysis.looks[0])
     while True:
         workspace.report_progress(activity)
         # The largest budget is the one that is needed if no further hypothesis or control stops early.
-        max_budget = _with_whole_checks(design, budget) if pending_checks else budget
-        max_budget = extend_budget(design, max_budget, dict.fromkeys(undecided, ALL_EXAMPLES))
+        max_budget = _with_all_examples_for_checks(design, budget) if pending_checks else budget
+        max_budget = extend_budget(design, max_budget, dict.fromkeys(undecided_indices, ALL_EXAMPLES))
         progress.start_look(prepared.remaining_work(budget), prepared.remaining_work(max_budget))
         with workspace.redirect_progress(progress):
             measurements = prepared.collect_trials(run, budget)
@@ -54,10 +57,11 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         inspector = source.make_inspector(design, measurements)
         # Controls come first, because no hypothesis can be judged while one of its controls is unsettled.
         pending_checks = find_pending_checks(inspector) if design.looks_count_examples else {}
-        next_budget = _at_least(budget, pending_checks)
+        next_budget = _raise_budget_to(budget, pending_checks)
         activity = "Scoring more examples for the controls and givens"
         if next_budget == budget:
-            undecided = next_looks = find_pending_looks(inspector, statuses)
+            next_looks = find_pending_looks(inspector, statuses)  # The next look's size, by the hypothesis's index.
+            undecided_indices = next_looks.keys()
             next_budget = extend_budget(design, budget, next_looks)
             activity = _describe_look(prepared, design, max(next_looks.values(), default=0))
         if next_budget == budget:
@@ -70,22 +74,22 @@ def first_budget(design: Design) -> Budget:
     budget = dict.fromkeys(design.cells, design.plan.analysis.looks[0])
     if not design.looks_count_examples:
         return budget
-    whole_cells = list(design.cells_shown_by_class)  # A look may have few or no examples of a class.
+    cells_needing_all_examples = list(design.cells_shown_by_class)  # A look may have few or no examples of a class.
     for comparisons in (*(claim.comparisons for claim in design.hypotheses), *([check] for check in design.checks)):
         if not design.can_stop_early(comparisons):
-            whole_cells += collect_cells(comparisons)
+            cells_needing_all_examples += collect_cells(comparisons)
     for series in (series for show in design.shows.values() for series in show):
         if not all(map(design.catalog.can_be_scored_in_parts, series.cells)):
-            whole_cells += series.cells
-    return budget | dict.fromkeys(whole_cells, ALL_EXAMPLES)
+            cells_needing_all_examples += series.cells
+    return budget | dict.fromkeys(cells_needing_all_examples, ALL_EXAMPLES)
 
 
-def _with_whole_checks(design: Design, budget: Budget) -> Budget:
+def _with_all_examples_for_checks(design: Design, budget: Budget) -> Budget:
     """Return the budget with all examples for the controls and givens, if the looks count examples."""
     return budget | dict.fromkeys(collect_cells(design.checks) if design.looks_count_examples else (), ALL_EXAMPLES)
 
 
-def _at_least(budget: Budget, sizes: Mapping[Cell, int]) -> Budget:
+def _raise_budget_to(budget: Budget, sizes: Mapping[Cell, int]) -> Budget:
     return budget | {cell: max(budget[cell], size) for cell, size in sizes.items()}
 
 
@@ -152,4 +156,4 @@ class _LookProgress:
             return
         new_work = max(0, round(update.fraction * self._work_in_look) - self._counted_work)
         self._counted_work += new_work
-        self._tracker.advance(new_work, update.task)
+        self._tracker.advance(new_work, update.task)  # `task` describes what is being done now.
