@@ -7,7 +7,7 @@ attach_code: true     # attach the source files that the plan uses to the report
 data:                     # made-up prompts after Wang et al. (2023), "Interpretability in the Wild"
   path: "circuit.jsonl"   # CSV and Parquet files work too
   text: prompt
-  label: answer           # one token, with the space before it
+  label: answer           # the text that should follow the prompt, with the space before it
   test_share: 1           # test on all of them
 
 models:
