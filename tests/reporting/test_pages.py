@@ -220,3 +220,11 @@ def test_one_networks_figure_draws_the_differences_of_its_examples(tmp_path, mon
     if unit == "example":
         assert set(centres) <= {-100, 0, 100}  # percentage points
         assert centres @ counts / 597 / 100 == pytest.approx(result.verdicts["harm"].comparisons[0].estimate)
+
+
+def test_a_report_of_very_many_hypotheses_leaves_their_figures_to_the_export(tmp_path, monkeypatch):
+    monkeypatch.setattr("hypotest.reporting.sections.hypotheses.MAX_HYPOTHESES_WITH_FIGURES", 1)
+    pdf = report(tmp_path, rows_of(SLEEP), {"more": claim("x < y"), "less": claim("x > y")})
+    assert "leaves out their figures" in text_of(pdf) and "Each seed" not in text_of(pdf).partition("Methods")[0]
+    hypotest.export(pdf, to=tmp_path / "export")
+    assert sum("Each seed" in path.read_text() for path in (tmp_path / "export").rglob("*.svg")) == 2

@@ -3,8 +3,7 @@
 A sweep is a hypothesis that the plan repeats over several values, as in `name[value]`. Its members share one
 subsection, in which one table replaces their separate figures.
 
-An `Effect` is the result of a comparison in the form in which the report states it: an estimate with its bounds. Its
-*supporting numbers* are the means of its terms or, for the sign test, the number of wins.
+An `Effect` is the result of a comparison in the form in which the report states it: an estimate with its bounds.
 """
 
 import itertools
@@ -50,6 +49,8 @@ from hypotest.spec.formatting import InlineText, code_span, format_count, format
 
 MAX_REASONS_BESIDE_FIGURE = 4
 """If a verdict has more reasons than this, its text takes the full width and the figure is left out."""
+MAX_HYPOTHESES_WITH_FIGURES = 100
+"""If more hypotheses than this have subsections of their own, none gets a figure, which would take most of the time."""
 MAX_PREDICTIONS_IN_WORDS = 4
 """With more comparisons than this, only their formulas are listed."""
 
@@ -71,16 +72,26 @@ def build_hypotheses_section(
         JudgedHypothesis(result, claim)
         for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True)
     ]
+    groups = itertools.groupby(all_members, lambda member: strip_sweep_label(member.result.name))
+    subsections = [(name, list(group)) for name, group in groups]
+    with_figures = sum(len(members) == 1 for _, members in subsections) <= MAX_HYPOTHESES_WITH_FIGURES
     yield heading("Hypotheses")
-    for name, group in itertools.groupby(all_members, lambda member: strip_sweep_label(member.result.name)):
-        members = list(group)
+    if not with_figures:
+        yield caption(
+            f"A report of over {MAX_HYPOTHESES_WITH_FIGURES} hypotheses leaves out their figures. To draw them, run ",
+            code_span("hypotest export"),
+            " on this file.",
+        )
+    for name, members in subsections:
         statements = _build_statements(
             members, analysis, notes.refer_to_notes({result.name for result, _ in members}, note_groups)
         )
         if len(members) > 1:
             yield from _build_sweep_section(name, members, statements, context)
         else:
-            yield from _build_single_section(members[0], statements, context, example_differences)
+            yield from _build_single_section(
+                members[0], statements, context, example_differences, with_figure=with_figures
+            )
 
 
 def _build_statements(
@@ -142,6 +153,8 @@ def _build_single_section(
     statements: ReportBlock,
     context: ReportContext,
     example_differences: ExampleDifferenceLookup,
+    *,
+    with_figure: bool,
 ) -> Iterator[ReportBlock]:
     """Yield the subsection of a hypothesis that is not part of a sweep."""
     analysis = context.verdicts.analysis
@@ -150,12 +163,12 @@ def _build_single_section(
     if result.verdict == "invalid":
         text = [paragraph(strong("Invalid. "), "The experiment does not allow a verdict, for or against.")]
         text.append(bullets(result.reasons))
-        if deciding.ci:  # There is a confidence interval, so the comparison was measured.
+        if with_figure and deciding.ci:  # There is a confidence interval, so the comparison was measured.
             text.append(caption("The figure shows what was measured, but is no evidence for any claim."))
     else:
         text = _describe_outcome(member, analysis)
     title = heading(result.name, 2, aside=[faint(f"{result.status}  "), verdict_badge(result.verdict)])
-    if deciding.estimate is None or len(result.reasons) > MAX_REASONS_BESIDE_FIGURE:
+    if not with_figure or deciding.estimate is None or len(result.reasons) > MAX_REASONS_BESIDE_FIGURE:
         yield from (title, statements, *text)
     else:
         differences = example_differences.find(result, claim, result.deciding)
