@@ -31,10 +31,10 @@ def auroc(scores: ArrayLike, labels: ArrayLike, blocks: ArrayLike, *, positive: 
     require_class_sizes([positive, f"not {positive}"], sizes, MIN_AUROC_CLASS_SIZE, "auroc")
     groups = Blocks(blocks)  # This groups the examples by block, and sums or leaves out each block.
     value, leave_one_out = _auroc_with_leave_one_out(np.asarray(scores, dtype=np.float64), is_positive, groups)
-    # `limits` holds the two inputs of the allowance for rare examples. `rare_count` is the number of examples among
-    # which a rare type of example could have failed to appear, here those of the smaller class. `rare_change` is how
-    # much the AUROC could change if all of them were of that type: with uninformative scores, it would become 0.5.
-    return groups.jackknife_result(value, leave_one_out, groups.limits(rare_change=0.5, rare_count=min(sizes)))
+    # The test set may have missed a rare type of example. That is likeliest in the smaller class, so the allowance for
+    # rare examples uses its size. If that whole class had uninformative scores, the AUROC would change by at most 0.5.
+    allowance_inputs = groups.limits(rare_change=0.5, rare_count=min(sizes))
+    return groups.jackknife_result(value, leave_one_out, allowance_inputs)
 
 
 def macro_auroc(scores: ArrayLike, labels: ArrayLike, blocks: ArrayLike) -> MetricResult:

@@ -110,6 +110,7 @@ CONDITIONS: dict[str, Condition] = {
     **{
         f"attack, {kind}": Attack(attack=kind, ball=_L2_BALL, steps=2, start="random", keep="last") for kind in _ATTACKS
     },
+    # The name of the source model is arbitrary, because the self-check has only one network to load.
     "attack, match_features": MatchFeatures(attack="match_features", source="itself", steps=2),
     **{f"corruption, {name}": Corruption(corruption=name, severity=3) for name in CORRUPTIONS},
     "relabel": Relabel(relabel="random"),
@@ -138,7 +139,7 @@ _AT_POSITION_FROM_COLUMN: dict[str, Any] = {
 }
 LANGUAGE_MODEL: dict[str, LanguageModelCase] = {
     "perplexity": LanguageModelCase(BUILT_IN_MEASURES["perplexity"]),
-    "long answers": LanguageModelCase(LogitDifference(measure="logit_difference", against="foil")),
+    "multi-token answers": LanguageModelCase(LogitDifference(measure="logit_difference", against="foil")),
     "choices": LanguageModelCase(BUILT_IN_MEASURES["accuracy"], choices=True),
     "another text": LanguageModelCase(_LOG_PROBABILITY, ReplaceText(text="reversed")),
     "mean ablation": LanguageModelCase(

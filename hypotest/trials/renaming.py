@@ -129,6 +129,7 @@ def rename_measurements(
             for flaw in manifest.flaws
         ),
     )
+    # The details are the values by class, confidence bin or layer, and the counts from which flaws are detected.
     optional_tables = measurements.example_scores, measurements.details, measurements.block_sums
     examples, details, blocks = (None if table is None else rename(table) for table in optional_tables)
     result = Measurements(rename(measurements.trials), examples, manifest, details, blocks)

@@ -90,7 +90,7 @@ def test_the_pages_draw_each_figure_and_give_each_warning(study):
         "features.9",
         "same_scaled: ECE",
         "top probability",
-        "blend: the weight on the stored statistics",
+        "blend: the weight on the network's own statistics",
         "difference in accuracy",
         'A probe under "random" may be able to read the label',
         "still scores",

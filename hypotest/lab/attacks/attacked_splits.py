@@ -22,7 +22,7 @@ from hypotest.lab.model_context import ModelContext, describe_inputs
 from hypotest.lab.runner_services import AttackResult, RunnerServices
 from hypotest.lab.substitutions import NormStatistics
 from hypotest.spec.conditions.attack import Attack
-from hypotest.spec.conditions.base import GradientStep, Step, steps_affecting_inputs
+from hypotest.spec.conditions.base import InputOptimizationStep, Step, steps_affecting_inputs
 from hypotest.spec.errors import InputError
 
 MAX_PART_BYTES = 2**25
@@ -45,7 +45,7 @@ summed over the split.
 
 def with_attack(
     intervened_model: IntervenedModel,
-    step: GradientStep,
+    step: InputOptimizationStep,
     attack_batch: BatchAttack,
     earlier_steps: tuple[Step, ...],
     on_progress: ProgressCallback,
@@ -113,7 +113,7 @@ def _attack_part(
     split_view: SplitView,
     part: range,
     attack_batch: BatchAttack,
-    step: GradientStep,
+    step: InputOptimizationStep,
     on_progress: ProgressCallback,
 ) -> AttackResult:
     """Attack the examples at the indices `part`, and return the attacked images with the diagnostic counts."""
@@ -132,10 +132,10 @@ def _attack_part(
     return result
 
 
-def require_compatible_source(step: GradientStep, context: ModelContext) -> None:
+def require_compatible_source(step: InputOptimizationStep, context: ModelContext) -> None:
     """Raise an `InputError` if images that are attacked on the step's source model cannot be given to this model.
 
-    Both models must take inputs of the same shape and scale. Some gradient steps need no labels, but an adversarial
+    Both models must take inputs of the same shape and scale. Feature matching needs no labels, but an adversarial
     `Attack` does, so for it both models must also have the same classes.
     """
     if not step.source:

@@ -34,7 +34,7 @@ class NumberTargets(TargetType):
     def read(
         self, columns: TargetColumns, notes: list[Note], get_location: Callable[[int], str] | None = None
     ) -> list[NDArray[Any]]:
-        """Return each column of targets as an array. A location says where a value was read, for error messages."""
+        """Return an array of targets for each split. A location says where a value was read, for error messages."""
         arrays = []
         num_targets = 0  # It is set by the first example.
         for column_location, column in columns:

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from hypotest.plan.names import lookup_single_name
 from hypotest.spec.conditions import Condition, steps
-from hypotest.spec.conditions.base import GradientStep, source_models
+from hypotest.spec.conditions.base import InputOptimizationStep, source_models
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import strip_sweep_label
@@ -24,7 +24,7 @@ def resolve_source_models(conditions: Mapping[str, Condition], models: Sequence[
     """
     resolved = dict(conditions)
     for name, step in conditions.items():
-        if isinstance(step, GradientStep) and step.source is not None:
+        if isinstance(step, InputOptimizationStep) and step.source is not None:
             where = "conditions", strip_sweep_label(name), "source"
             source = lookup_single_name(step.source, "model", models, f'condition "{name}" has the source', where)
             resolved[name] = step.with_source(source)

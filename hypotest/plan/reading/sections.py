@@ -123,7 +123,8 @@ def _read_seeds(value: Any) -> tuple[int, ...]:
             )
         if count < 2:
             problem = (
-                f"seeds from a timestamp need a count of at least 2, not {count}, to show that they affect the results."
+                "seeds that are derived from a timestamp show that the runs came after it only if the results depend "
+                f"on the seed. Checking that takes a count of at least 2, not {count}."
             )
             raise InputError(
                 problem,

@@ -27,8 +27,8 @@ from hypotest.spec.conditions import Condition, condition_from_steps, steps
 from hypotest.spec.conditions.ablation import ResolvedAblation, walk_steps
 from hypotest.spec.conditions.adapt import AdaptationStep
 from hypotest.spec.conditions.attack import Attack
-from hypotest.spec.conditions.base import ExtraDataStep, GradientStep, Step, source_models
-from hypotest.spec.conditions.direction import MatchableStep
+from hypotest.spec.conditions.base import ExtraDataStep, InputOptimizationStep, Step, source_models
+from hypotest.spec.conditions.direction import StepWithMatchedControl
 from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.network_structure import ModuleInfo, NetworkStructure
 from hypotest.spec.conditions.shuffle import Shuffle
@@ -216,7 +216,7 @@ class NetworkCatalog(Catalog):
     def source_feature_layers(self, step_list: Iterable[Step]) -> Iterator[tuple[str, str | None]]:
         """Yield each step's source model, with its feature layer if the step uses the features and otherwise None."""
         for step in step_list:
-            if isinstance(step, GradientStep) and step.source:
+            if isinstance(step, InputOptimizationStep) and step.source:
                 uses_features = isinstance(step, MatchFeatures)
                 yield step.source, self.model_options[step.source].features if uses_features else None
 
@@ -376,7 +376,7 @@ class NetworkCatalog(Catalog):
             isinstance(step, Shuffle) or (isinstance(step, ResolvedAblation) and step.ablate == "resample")
             for step in cell_steps
         )
-        return not (draws_other_inputs and any(isinstance(step, GradientStep) for step in cell_steps))
+        return not (draws_other_inputs and any(isinstance(step, InputOptimizationStep) for step in cell_steps))
 
     def scored_data(self, cell: Cell) -> tuple[Hashable, str]:
         """Return a key for the data that a cell is scored on, and the name of the split."""
@@ -517,7 +517,7 @@ class NetworkCatalog(Catalog):
 
     def axis_label(self, key: str) -> str:
         """Return the label of a figure's axis along which the option `key` is swept."""
-        return "blend: the weight on the stored statistics" if key == "blend" else key
+        return "blend: the weight on the network's own statistics" if key == "blend" else key
 
     def ignoring_code_changes(self) -> "NetworkCatalog":
         """Return a catalog that identifies Python files by their paths instead of their contents."""
@@ -532,7 +532,7 @@ class NetworkCatalog(Catalog):
         return self._task_scales.get(measure)
 
     def value_range(self, measure: str) -> ValueRange | None:
-        """Return the range of the values that the analysis sees. A logarithm has none."""
+        """Return the range of the values that the analysis sees, or None if `task_scale` rescales them."""
         return None if self.is_rescaled(measure) else self.measure_options[measure].value_range
 
     def better_direction(self, measure: str) -> int:
@@ -575,12 +575,12 @@ class NetworkCatalog(Catalog):
         """Return the step with its files identified by hash, and without the name of its source model."""
         if isinstance(step, ExtraDataStep):
             step = step.with_data_hash(self.data_hash)
-        if isinstance(step, MatchableStep):
+        if isinstance(step, StepWithMatchedControl):
             step = step.canonical_form()
         if isinstance(step, ResolvedAblation) and step.patch_from_steps:
             # Activation patching takes its activations from another condition, whose steps need the same treatment.
             step = step.with_patch_from_steps(steps(self.condition_key(step.patch_from_steps)))
-        if isinstance(step, GradientStep) and step.source:
+        if isinstance(step, InputOptimizationStep) and step.source:
             # A fixed placeholder keeps the source model's name out of the key.
             step = step.with_source("source")
         return replace_paths_with_digests(step, self._code_hashes)

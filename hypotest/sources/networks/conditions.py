@@ -17,7 +17,7 @@ from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.ablation import ResolvedAblation, walk_steps
 from hypotest.spec.conditions.adapt import AdaptationStep
 from hypotest.spec.conditions.base import Step, source_models
-from hypotest.spec.conditions.direction import DirectionStep, MatchableStep
+from hypotest.spec.conditions.direction import DirectionStep, StepWithMatchedControl
 from hypotest.spec.conditions.like import MatchedControl
 from hypotest.spec.conditions.network_structure import NetworkStructure, SweepDescription
 from hypotest.spec.conditions.swap import Swap
@@ -245,7 +245,7 @@ class ConditionResolver:
         controls = {}
         for label, target_name in chosen.items():
             target = members[target_name]
-            ablations = [step for step in target.steps if isinstance(step, MatchableStep)]
+            ablations = [step for step in target.steps if isinstance(step, StepWithMatchedControl)]
             # A matched control's `underlying_ablation` is the step that it imitates. Any other step returns itself.
             is_control_itself = any(ablation != ablation.underlying_ablation for ablation in ablations)
             if not ablations or is_control_itself:
@@ -254,7 +254,7 @@ class ConditionResolver:
                     problem, 'Refer to a condition that has "ablate" or "add".', code="control_without_ablation"
                 ).at(*where)
             control_steps = tuple(
-                step.to_matched_control(self._structure, among) if isinstance(step, MatchableStep) else step
+                step.to_matched_control(self._structure, among) if isinstance(step, StepWithMatchedControl) else step
                 for step in target.steps
             )
             controls[label] = ResolvedCondition(

@@ -7,7 +7,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design, ResolvedHypothesis
 from hypotest.sources.networks.catalog import get_network_catalog
 from hypotest.spec.conditions.ablation import ResolvedAblation
-from hypotest.spec.conditions.direction import DirectionStep, MatchableStep
+from hypotest.spec.conditions.direction import DirectionStep, StepWithMatchedControl
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.notes import Note
 
@@ -16,11 +16,11 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
     """Yield a note if a hypothesis ablates particular sites and no hypothesis compares them with a matched control."""
     catalog = get_network_catalog(design)
 
-    def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, MatchableStep]]:
+    def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, StepWithMatchedControl]]:
         """Return the sites that the cell ablates or, with `as_control`, those for which it is a matched control."""
         model_sites = set()
         for step in catalog.steps(cell):
-            if not isinstance(step, MatchableStep):
+            if not isinstance(step, StepWithMatchedControl):
                 continue
             # Two steps that ablate the same sites must compare equal, even if only one of them comes from a sweep.
             step = replace(step, is_sweep_member=False)
@@ -33,7 +33,7 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
     sites_by_cell = {cell: ablated_sites(cell, as_control=False) for cell in claim.cells}
     if not any(sites_by_cell.values()):
         return
-    controlled: set[tuple[str, MatchableStep]] = set()
+    controlled: set[tuple[str, StepWithMatchedControl]] = set()
     for other_claim in design.hypotheses:
         for comparison in (*other_claim.comparisons, *other_claim.given):
             targets = [ablated_sites(cell, as_control=False) for cell in comparison.cells]
@@ -55,7 +55,7 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
     yield Note("no_matched_control", text)
 
 
-def _describe_control(steps: Collection[MatchableStep]) -> str:
+def _describe_control(steps: Collection[StepWithMatchedControl]) -> str:
     if all(isinstance(step, DirectionStep) for step in steps):
         return "a random direction"
     if all(isinstance(step, ResolvedAblation) and step.circuit for step in steps):
@@ -63,7 +63,7 @@ def _describe_control(steps: Collection[MatchableStep]) -> str:
     return "ablating the same number of other sites"
 
 
-def _may_lack_control_sites(step: MatchableStep) -> bool:
+def _may_lack_control_sites(step: StepWithMatchedControl) -> bool:
     """Return whether there may be too few other sites from which to draw a matched control for the step.
 
     If the step ablates channels or particular tokens, only a forward pass can tell. It shows how many channels a layer

@@ -276,13 +276,16 @@ def _keys_revealed_by_run(design: Design, other_splits: Collection[str]) -> froz
     """
     exact_catalog = get_network_catalog(design)
     cells = exact_catalog.with_clean_accuracy_cells(design.cells)
-    may_overlap = functools.cache(splits_may_overlap)
+
+    @functools.cache
+    def find_overlapping(split: str) -> list[str]:
+        return [other for other in other_splits if other != split and splits_may_overlap(split, other)]
+
     keys_on_other_splits = {
         _trial_key(catalog, split, cell, seed)
         for catalog in {exact_catalog, exact_catalog.ignoring_code_changes()}
         for cell, seed in design.trials(cells)
-        for split in other_splits
-        if may_overlap(catalog.measure(cell).split, split)
+        for split in find_overlapping(catalog.measure(cell).split)
     }
     return frozenset(keys_on_other_splits) | _seen_trial_keys(
         design,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from hypotest.spec.conditions.base import GradientStep, Step
+from hypotest.spec.conditions.base import InputOptimizationStep, Step
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_number
@@ -50,7 +50,7 @@ class NormBall(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attack(GradientStep):
+class Attack(InputOptimizationStep):
     """An adversarial attack that perturbs each image to increase a loss, within a norm ball and within [0, 1].
 
     Every attack is implemented as PGD. The name of the attack only selects the defaults of the other options.

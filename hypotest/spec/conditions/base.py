@@ -1,8 +1,8 @@
 """The base classes of steps, and helpers that work on sequences of steps.
 
 `Step` declares what can be asked of every step. Its members have neutral defaults, so a new kind of step overrides only
-those that apply to it. What applies to one group of steps is declared by that group's class, such as `GradientStep`,
-`Swap` or `Ablate`, and callers select those steps with `isinstance`.
+those that apply to it. What applies to one group of steps is declared by that group's class, such as
+`InputOptimizationStep`, `Swap` or `Ablate`, and callers select those steps with `isinstance`.
 """
 
 from abc import abstractmethod
@@ -126,7 +126,7 @@ class Step(Kind):
         return ()
 
 
-class GradientStep(Step):
+class InputOptimizationStep(Step):
     """Base class of the steps that generate images by following a network's gradient with respect to the pixels."""
 
     yaml_key = "attack"  # The key with which a plan writes such a step.
@@ -168,7 +168,7 @@ class ExtraDataStep(Step):
 
 def source_models(step_list: Iterable[Step]) -> tuple[str, ...]:
     """Return the `source` model of each step that has one, in order and including repeats."""
-    return tuple(step.source for step in step_list if isinstance(step, GradientStep) and step.source)
+    return tuple(step.source for step in step_list if isinstance(step, InputOptimizationStep) and step.source)
 
 
 def steps_affecting_inputs(step_list: tuple[Step, ...]) -> tuple[Step, ...]:

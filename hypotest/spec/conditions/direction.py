@@ -162,7 +162,7 @@ class DirectionStep(ExtraDataStep):
         ]
 
 
-MatchableStep = ResolvedAblation | DirectionStep
+StepWithMatchedControl = ResolvedAblation | DirectionStep
 """The steps for which `like` builds a matched control."""
 
 

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.conditions.base import GradientStep
+from hypotest.spec.conditions.base import InputOptimizationStep
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_number
 from hypotest.spec.options import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class MatchFeatures(GradientStep):
+class MatchFeatures(InputOptimizationStep):
     """Replaces each image with one that is optimised to have the same penultimate features (Ilyas et al., 2019)."""
 
     attack: Literal["match_features"] = option("The attack algorithm")

@@ -4,7 +4,7 @@ Start with `steps.reproduce`, which uses the other modules in this order:
 
 - `report` verifies the PDF and reads its lock and trials.
 - `project` finds the code and data that the runs need, and checks them against the lock.
-- `rerun` draws the seeds, copies those files into a folder of its own, and makes the runs there.
+- `rerun` picks at random which seeds to repeat, copies those files into a folder of its own, and makes the runs there.
 - `comparison` compares the two sets of trials, with the tests in `stats.agreement`.
 - `results` defines what `reproduce` returns, and what it shows before it runs anything.
 

@@ -6,7 +6,7 @@ key, so merging the dicts counts it once.
 
 from collections.abc import Hashable, Iterable, Mapping
 
-from hypotest.spec.conditions.base import GradientStep, Step, steps_affecting_inputs
+from hypotest.spec.conditions.base import InputOptimizationStep, Step, steps_affecting_inputs
 from hypotest.spec.measures.base import TRAINING_STEP_COST, CostsByKey, Measure
 from hypotest.spec.models import TrainOptions
 
@@ -21,7 +21,7 @@ def training_cost_per_image(train: TrainOptions, training_steps: tuple[Step, ...
     training. `TRAINING_STEP_COST` covers the ordinary forward and backward pass.
     """
     attack_cost = sum(
-        step.cost_per_image for step in training_steps if isinstance(step, GradientStep) and step.is_white_box
+        step.cost_per_image for step in training_steps if isinstance(step, InputOptimizationStep) and step.is_white_box
     )
     return TRAINING_STEP_COST + attack_cost + (REGULARISER_COST if train.ligs else 0)
 
@@ -31,13 +31,13 @@ def attack_costs(
 ) -> CostsByKey:
     """Return the costs of the attacks among these steps.
 
-    A `GradientStep` is an attack, or another step that optimises images by their gradients. A white-box attack
+    A `InputOptimizationStep` is an attack, or another step that optimises images by their gradients. A white-box attack
     has to be made for each network, so its key includes `network_key`. Images that are made on a source model are
     shared by all networks, so their key does not.
     """
     costs: CostsByKey = {}
     for position, step in enumerate(step_list, 1):
-        if isinstance(step, GradientStep):
+        if isinstance(step, InputOptimizationStep):
             image_steps = steps_affecting_inputs(step_list[:position])
             network_if_not_shared = network_key if any(earlier.is_white_box for earlier in image_steps) else None
             costs |= {

@@ -307,7 +307,9 @@ def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: TableOptions) -> 
     numbers = {}
     for entry, parsed in parsed_texts.items():
         try:
-            numbers[entry] = _resolve_number(entry, parsed, mark_by_separator, sheet.has_typed_numbers, table.decimal)
+            numbers[entry] = _resolve_number(
+                entry, parsed, mark_by_separator, sheet.format_has_number_type, table.decimal
+            )
         except InputError as error:
             row = entries.filter(text=entry).row(0, named=True)
             raise sheet.error_at_line(
@@ -340,9 +342,9 @@ def _choose_decimal_marks(
         does not settle the question.
     """
     # `table.decimal` is the decimal mark that the plan declares, if any.
-    # Formats such as Parquet store numbers as numbers (`has_typed_numbers`), and those always have a decimal point.
+    # Formats such as Parquet store numbers as numbers, and those always have a decimal point.
     if table.decimal:
-        return {".": "point" if sheet.has_typed_numbers else table.decimal, ",": table.decimal}
+        return {".": "point" if sheet.format_has_number_type else table.decimal, ",": table.decimal}
     marks_in_use = numerals.infer_decimal_marks(parsed_texts.values())
     has_ambiguous_number = any(map(_is_ambiguous, parsed_texts.values()))
     if not marks_in_use and has_ambiguous_number:
@@ -352,7 +354,7 @@ def _choose_decimal_marks(
         (mark,) = marks_in_use
         characters = ".," if any(map(numerals.has_thousands_separator, parsed_texts)) else _MARK_CHARACTERS[mark]
         mark_by_separator = dict.fromkeys(characters, mark)
-    if sheet.has_typed_numbers:
+    if sheet.format_has_number_type:
         mark_by_separator["."] = "point"
     return mark_by_separator
 
@@ -386,7 +388,7 @@ def _resolve_number(
     text: str,
     parsed: ParsedNumber,
     mark_by_separator: dict[str, DecimalMark],
-    has_typed_numbers: bool,
+    format_has_number_type: bool,
     declared_mark: DecimalMark | None,
 ) -> float:
     """Choose between the two interpretations of a text.
@@ -407,7 +409,7 @@ def _resolve_number(
         )
         raise InputError("which is not a number.", remedy, code="not_a_number")
     # A format that stores numbers as numbers gives them a decimal point, whatever the plan declares for text.
-    may_be_typed_number = has_typed_numbers and "point" in number_by_mark
+    may_be_typed_number = format_has_number_type and "point" in number_by_mark
     if declared_mark and declared_mark not in number_by_mark and not may_be_typed_number:
         raise InputError(
             f'but the plan says "decimal: {declared_mark}".',

@@ -267,7 +267,7 @@ def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
         path,
         tuple(header),
         pl.concat(parts, how="diagonal").select(LINE_COLUMN, *column_ids.values()),
-        has_typed_numbers=all(sheet.has_typed_numbers for sheet in sheets),
+        format_has_number_type=all(sheet.format_has_number_type for sheet in sheets),
         delimiter=";" if len(delimiters) > 1 else "".join(delimiters),
         short_row_lines=tuple(line for sheet in sheets for line in sheet.short_row_lines),
         header_level_columns=tuple(level_columns),

@@ -84,8 +84,8 @@ class JsonSheetBuilder:
         """Return the sheet of all objects that were added."""
         self._flush()
         header = tuple(_replace_surrogates(name).strip() for name in self._column_ids)
-        # `has_typed_numbers` says that the format has a number type of its own, so the decimal mark is always a point.
-        return Sheet(path, header, strip_blanks(pl.concat(self._chunks, how="diagonal")), has_typed_numbers=True)
+        # The format has a number type of its own, so the decimal mark is always a point.
+        return Sheet(path, header, strip_blanks(pl.concat(self._chunks, how="diagonal")), format_has_number_type=True)
 
     def _should_keep(self, name: str) -> bool:
         """Return whether a nested key gets a column, and count it against the limit if the plan does not name it."""

@@ -55,7 +55,8 @@ class Sheet:
         path: The path of the file, or the pattern if there are several files.
         header: The header of each column.
         data: The entries, with one column per column id, plus `LINE_COLUMN`.
-        has_typed_numbers: Whether the format stores numbers as numbers, so that the decimal mark is always a point.
+        format_has_number_type: Whether the format stores numbers as numbers, so that the decimal mark is always a
+            point.
         delimiter: The delimiter of a CSV-like file, and otherwise empty.
         short_row_lines: The lines of rows that had fewer entries than other rows, and were padded with empty entries.
         header_level_columns: The ids of the columns that were made from a header with several rows ("levels", as in a
@@ -73,7 +74,7 @@ class Sheet:
     path: Path
     header: tuple[str, ...]
     data: pl.DataFrame
-    has_typed_numbers: bool = False
+    format_has_number_type: bool = False
     delimiter: str = ""
     short_row_lines: tuple[int, ...] = ()
     header_level_columns: tuple[str, ...] = ()
@@ -236,4 +237,4 @@ def make_sheet(path: Path, header: Sequence[str], data: pl.DataFrame, delimiter:
     if data.is_empty():
         raise NoRowsError("this table has no rows.", "Export the results again.", code="no_rows", file=path)
     names = tuple(name.strip(WHITESPACE) for name in header)
-    return Sheet(path, names, data, has_typed_numbers=not delimiter, delimiter=delimiter)
+    return Sheet(path, names, data, format_has_number_type=not delimiter, delimiter=delimiter)

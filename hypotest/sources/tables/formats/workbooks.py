@@ -81,7 +81,7 @@ def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> It
             yield (
                 worksheet_file._replace(captures=file.captures | captures),
                 # A workbook stores numbers as numbers, so their decimal mark is known. It has no delimiter.
-                dataclasses.replace(sheet, has_typed_numbers=True, delimiter=""),
+                dataclasses.replace(sheet, format_has_number_type=True, delimiter=""),
             )
         elif len(chosen) == 1:
             raise NoRowsError(

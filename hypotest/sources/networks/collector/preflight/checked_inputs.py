@@ -35,7 +35,7 @@ from hypotest.sources.networks.flaws import reject_too_small_margins
 from hypotest.sources.networks.target_types import check_target_types
 from hypotest.spec.conditions import steps
 from hypotest.spec.conditions.attack import Attack
-from hypotest.spec.conditions.base import GradientStep, Step
+from hypotest.spec.conditions.base import InputOptimizationStep, Step
 from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.data import HUB_PREFIX, Normalize
@@ -406,7 +406,9 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
 
     def any_uses_gradient(model_steps: list[tuple[str, Step]]) -> bool:
         """Return whether any of the steps takes gradients of the model `name`, as its own or as its source model."""
-        return any(isinstance(step, GradientStep) and (step.source or model) == name for model, step in model_steps)
+        return any(
+            isinstance(step, InputOptimizationStep) and (step.source or model) == name for model, step in model_steps
+        )
 
     is_regularised = bool(train and train.ligs)
     is_measured = any(cell.model == name and catalog.measure(cell).uses_input_gradient for cell in design.cells)
