@@ -90,7 +90,7 @@ def compute_network_statuses(
     # A version may score other splits than the runs before it did.
     scored_splits: set[str] = set()
     plan_has_changed = len({version.hash for version in (*lock.versions, *map(lock.version_of, lock.runs))}) > 1
-    if overlapping_splits_are_seen and plan_has_changed:
+    if plan_has_changed:
         for version in lock.versions:
             scored_splits |= _get_scored_splits(get_design(version, file_hashes))
     for run in lock.runs:
@@ -105,7 +105,8 @@ def compute_network_statuses(
             is_pilot = run.kind != "run"
             seen_results.append(
                 SeenResults(
-                    _keys_revealed_by_run(design, scored_splits), () if is_pilot else _hypothesis_definitions(design)
+                    _keys_revealed_by_run(design, scored_splits if overlapping_splits_are_seen else None),
+                    () if is_pilot else _hypothesis_definitions(design),
                 )
             )
     if judged_run:
@@ -268,31 +269,35 @@ def _get_scored_splits(design: Design) -> set[str]:
     return {catalog.measure(cell).split for cell in design.cells}
 
 
-def _keys_revealed_by_run(design: Design, other_splits: Collection[str]) -> frozenset[Hashable]:
+def _keys_revealed_by_run(design: Design, other_splits: Collection[str] | None) -> frozenset[Hashable]:
     """Return the keys of all trials that a run of the design reveals.
 
-    Scores by class or by example also reveal the result on any subset of those classes or examples. And a trial
-    gives away much of its result on each of `other_splits` that shares examples with its own split.
+    Scores by class or by example also reveal the result on any subset of the classes. And a trial gives away much of
+    its result on each of `other_splits` that shares examples with its own split.
+
+    If `other_splits` is None, the rule of formats 1 and 2 applies, which ignores whether splits overlap. Under it,
+    scores by example reveal the result on every other part of the training or the test set, and a mean reveals none.
     """
     exact_catalog = get_network_catalog(design)
     cells = exact_catalog.with_clean_accuracy_cells(design.cells)
+    by_class = design.cells_shown_by_class | design.cells_with_example_scores
+    if other_splits is None:
+        return _seen_trial_keys(design, cells, by_class, by_example=design.cells_with_example_scores)
 
     @functools.cache
-    def find_overlapping(split: str) -> list[str]:
-        return [other for other in other_splits if other != split and splits_may_overlap(split, other)]
+    def find_overlapping(split: str, is_scored_by_class: bool) -> list[str]:
+        simplify = drop_class_filters if is_scored_by_class else str
+        return [
+            other for other in other_splits if other != split and splits_may_overlap(simplify(split), simplify(other))
+        ]
 
-    keys_on_other_splits = {
+    keys_on_other_splits = frozenset(
         _trial_key(catalog, split, cell, seed)
         for catalog in {exact_catalog, exact_catalog.ignoring_code_changes()}
         for cell, seed in design.trials(cells)
-        for split in find_overlapping(catalog.measure(cell).split)
-    }
-    return frozenset(keys_on_other_splits) | _seen_trial_keys(
-        design,
-        cells,
-        by_class=design.cells_shown_by_class | design.cells_with_example_scores,
-        by_example=design.cells_with_example_scores,
+        for split in find_overlapping(catalog.measure(cell).split, cell in by_class)
     )
+    return keys_on_other_splits | _seen_trial_keys(design, cells, by_class, by_example=())
 
 
 def _seen_trial_keys(

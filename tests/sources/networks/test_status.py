@@ -287,9 +287,11 @@ SUBSETS = {
     ],
 )
 @pytest.mark.parametrize("step", [1, -1], ids=["forwards", "backwards"])
-def test_a_trial_was_seen_if_it_ran_on_a_split_that_shares_examples(ledger, one, other, outcome, step):
+@pytest.mark.parametrize("unit", ["seed", "example"])
+def test_a_trial_was_seen_if_it_ran_on_a_split_that_shares_examples(ledger, one, other, outcome, step, unit):
+    sections = {"splits": SUBSETS, "controls": None, "seeds": None, "analysis": {"unit": unit}}
     before, after = (
-        study(splits=SUBSETS, measures={"score": {"measure": "accuracy", "split": split}}, controls=None)
+        loaded("a.pt", measures={"score": {"measure": "accuracy", "split": split}}, **sections)
         for split in (one, other)[::step]
     )
     assert ledger.run(before).run(after).outcome == outcome
