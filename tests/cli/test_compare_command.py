@@ -67,7 +67,8 @@ def test_the_guide_shows_the_real_output(command, output):
 
 def test_the_suggested_command_keeps_the_other_flags():
     done = invoke('hypotest compare results.csv --predict "ours > base" --require supported')
-    suggested = done.stderr.splitlines()[-1].replace("COLUMN", "method", 1).replace("COLUMN", "acc")
+    (command,) = re.findall(r"(?m)^ *(hypotest compare .*)", done.stderr)
+    suggested = command.replace("COLUMN", "method", 1).replace("COLUMN", "acc")
     assert done.exit_code == 2 and "--require supported" in suggested
     assert invoke(suggested).exit_code == 0
 

@@ -25,7 +25,11 @@ from hypotest.spec.models import ModelOptions
 from hypotest.spec.unlearning import METHODS_BY_NAME
 
 CPU = torch.device("cpu")
-CLASS_MEASURES = {name: measure for name, measure in BUILT_IN_MEASURES.items() if "classes" in measure.target_types}
+CLASS_MEASURES = {
+    name: measure
+    for name, measure in BUILT_IN_MEASURES.items()
+    if "classes" in measure.target_types and name != "perplexity"  # Perplexity needs texts.
+}
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
 # An odd number of classes, of unequal sizes, with a gap in their labels.
 CLASS_SIZES = {0: 13, 1: 9, 2: 16, 4: 11, 5: 12}
