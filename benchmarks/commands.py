@@ -66,7 +66,7 @@ class Checkout:
         quoted = {name: json.dumps(path) for name, path in files.items()}
         for name, text in (("table", TABLE), ("battery", BATTERY), ("looks", BATTERY_WITH_LOOKS)):
             (folder / f"{name}.yaml").write_text(Template(text).safe_substitute(quoted))
-        shutil.copy(ROOT / "preregistrations/digits.yaml", folder)
+        shutil.copy(root / "preregistrations/digits.yaml", folder)
 
     def python(self, *arguments: str) -> float:
         start = time.perf_counter()

@@ -67,6 +67,8 @@ def reword_error(error: InputError, call: CompareCall, read_table: "Callable[[],
         for name, option in get_compare_options().items()
         if option.key in mentioned and not name.startswith(("table_", "analysis_", "metric"))
     ]
+    if re.search(r"examples: (sampled|fixed)", error.remedy):  # This is the key under `analysis`, not under `table`.
+        spellings = [call.spell("analysis_examples") if text == call.spell("examples") else text for text in spellings]
     if spellings:
         error.remedy += f"\nIn compare, the keys of a plan are options ({', '.join(spellings)})."
 

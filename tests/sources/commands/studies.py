@@ -37,7 +37,6 @@ def write_script(folder, extra=""):
 
 
 def study(folder, extra="", model=(), **entries):
-    """With two seeds, no sampler has to be compiled."""
     folder.mkdir(parents=True, exist_ok=True)
     write_script(folder, extra)
     models = {name: MODEL | {"options": {"gain": gain}} | dict(model) for name, gain in (("new", 0.2), ("old", 0))}

@@ -22,7 +22,7 @@ MODEL = {"architecture": "resnet8", "train": {"epochs": 1, "batch": 64}}
 
 
 def write_plan(folder, **entries):
-    """A plan that shows all of its conditions. With two seeds, no sampler has to be compiled."""
+    """A plan that shows all of its conditions."""
     plan = {"format": 1, "title": "Test", "data": "digits", "seeds": 2, "models": {"bn": MODEL}}
     plan = {key: value for key, value in (plan | {"conditions": CONDITIONS} | entries).items() if value is not None}
     models, names = list(plan["models"]), list(plan["conditions"])
