@@ -24,7 +24,8 @@ gc.set_threshold(50_000)
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no worker finishes one of them alone."""
-    slowest = ["test_crashes", "test_slurm", "test_shipped", "test_public_checkpoint", "test_stored", "test_benchmarks"]
+    slowest = ["test_examples", "test_crashes", "test_slurm", "test_shipped", "test_public_checkpoint", "test_stored"]
+    slowest += ["test_benchmarks", "test_gpu_script", "test_reads", "test_notebooks"]
     items.sort(key=lambda item: [*slowest, item.path.stem].index(item.path.stem))
 
 

@@ -150,7 +150,12 @@ def test_the_slurm_command_of_the_guide_has_valid_options(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "guide", ["own-script", "interventions", "regression-and-segmentation", "unlearning", "robustness"]
+    "guide",
+    [
+        "interventions",
+        "regression-and-segmentation",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("own-script", "unlearning", "robustness")),
+    ],
 )
 def test_a_guide_that_trains_networks_goes_through(guide):
     shutil.copy(EXAMPLES / "own-script/train.py", ".")

@@ -32,14 +32,18 @@ def programs():
         "digits",
         "digits/pilot",
         "segmentation-recalibration",
-        "adversarial-vulnerability-longer",
-        "benign-statistics-public",
         "circuit-faithfulness",
         "unlearning-illusion-authors",
         "sentiment-steering",
         *(
             pytest.param(name, marks=pytest.mark.slow)
-            for name in ("benign-statistics-cpu", "unlearning-illusion-cpu", "adversarial-vulnerability-cpu")
+            for name in (
+                "benign-statistics-public",
+                "adversarial-vulnerability-longer",
+                "benign-statistics-cpu",
+                "unlearning-illusion-cpu",
+                "adversarial-vulnerability-cpu",
+            )
         ),
     ],
 )

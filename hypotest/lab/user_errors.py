@@ -1,5 +1,6 @@
 """Report exceptions in the user's code as input errors that point to the user's own line."""
 
+import functools
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -45,6 +46,7 @@ def report_user_errors(
         ) from error
 
 
+@functools.cache  # Every imported module is checked each time that the user's code runs.
 def is_user_file(file: str) -> bool:
     """Return whether the file is outside the standard library, installed packages and hypotest."""
     path = Path(file)
