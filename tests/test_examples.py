@@ -190,6 +190,7 @@ def test_the_benchmark_template_runs():
     assert [hypothesis["verdict"] for hypothesis in judged_hypotheses()] == ["supported", "supported"]
 
 
+@pytest.mark.slow
 def test_the_reviewers_guide_goes_through():
     Path("analysis/digits").mkdir(parents=True)
     shutil.copy(ROOT / "analysis/digits/verdict.pdf", "analysis/digits")

@@ -158,6 +158,7 @@ def test_averages_must_cover_the_same_tasks(tmp_path):
         )
 
 
+@pytest.mark.slow
 def test_an_amendment_from_the_mean_to_the_interquartile_mean_is_exploratory(tmp_path):
     entries = {"analysis": {"tasks": "fixed"}, "seeds": 3, "measures": {"value": {"task_scale": "none"}}}
     models = {name: {"sweep": {"task": [f"task{task}" for task in range(8)]}} for name in ("ours", "base")}

@@ -49,6 +49,7 @@ def test_a_network_that_keeps_killing_its_worker_is_named_and_the_rest_go_on(tmp
     assert run(plan).equals(undisturbed)
 
 
+@pytest.mark.slow
 def test_a_mistake_in_a_worker_names_its_place(tmp_path):
     with raises("user_code_failed", re.compile(r"study.yaml:\d+: "), re.compile(r"net.py:\d+: AssertionError")):
         run(study(tmp_path, "(HERE / 'broken').touch()"), workers=2)
@@ -74,9 +75,8 @@ def test_training_refuses_initial_weights_that_changed_after_the_start(tmp_path)
     assert not (tmp_path / "steps").exists()
 
 
-@pytest.mark.parametrize(
-    ("send", "status"), [(os.killpg, 130), pytest.param(os.kill, -9, marks=pytest.mark.slow)], ids=["ctrl-c", "kill -9"]
-)
+@pytest.mark.parametrize(("send", "status"), [(os.killpg, 130), (os.kill, -9)], ids=["ctrl-c", "kill -9"])
+@pytest.mark.slow
 def test_workers_end_with_the_command_and_the_next_goes_on(tmp_path, undisturbed, send, status):
     plan = study(tmp_path, HANG)
     with command(plan, "--workers", "2", "--device", "cpu") as process:

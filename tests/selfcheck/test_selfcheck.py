@@ -49,6 +49,7 @@ def test_a_device_that_computes_otherwise_fails(monkeypatch, capsys, errors, exp
     assert expected_text in (printed := capsys.readouterr().out) and "Do not trust" in printed
 
 
+@pytest.mark.slow
 def test_a_healthy_device_with_other_kernels_passes(monkeypatch):
     """The CPU without oneDNN rounds differently, as a GPU does."""
     compared, working, calls = agreement._compare_with_cpu, agreement.compute_settings, iter(range(10**6))

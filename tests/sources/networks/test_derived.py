@@ -122,6 +122,7 @@ def test_an_attacker_with_other_data_is_known_by_its_contents(tmp_path):
     assert hypotest.verify(result.pdf).passed
 
 
+@pytest.mark.slow
 def test_an_audit_says_on_its_first_page_how_much_forgetting_survives(tmp_path):
     images, labels = map(torch.as_tensor, read_digits()[0])
     pixels = images.float() / (255 if images.dtype == torch.uint8 else 1)
