@@ -94,7 +94,8 @@ def steps_taken(folder):
 def command(plan, *options):
     """`hypotest run` in a process group of its own, with its output in the file `process.log`."""
     arguments = [sys.executable, "-m", "hypotest", "run", plan, "--out", plan.parent, "--threads", "1", *options]
-    log = plan.with_name(f"{time.monotonic_ns()}.log")
+    # The log is outside the project. Tests read it during the run, and inotify would count that as the run's own read.
+    log = plan.parent.with_name(f"{time.monotonic_ns()}.log")
     with log.open("w") as file:
         process = subprocess.Popen(arguments, stdout=file, stderr=file, start_new_session=True)
     process.log = log
