@@ -20,8 +20,8 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import VERDICTS_FILE, PathLike
 from hypotest.sources import get_source
+from hypotest.sources.networks.legacy_status import compute_statuses_ignoring_split_overlap
 from hypotest.sources.networks.source import NetworkSource
-from hypotest.sources.networks.status import compute_network_statuses
 from hypotest.sources.tables.status import compute_statuses_from_lock_order
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, format_list, format_noun_list
@@ -258,7 +258,7 @@ def _statuses_in_format(judged: JudgedRun, format: int) -> Statuses:
     on an overlapping split.
     """
     if format < 3 and isinstance(judged.source, NetworkSource) and judged.entry.kind == "run":
-        return compute_network_statuses(judged.lock, judged.entry, overlapping_splits_are_seen=False)
+        return compute_statuses_ignoring_split_overlap(judged.lock, judged.entry)
     if format == 1 and judged.design.plan.table:
         run_entry = judged.entry  # The lock's entry for the run that produced the trials.
         return compute_statuses_from_lock_order(judged.lock, run_entry)

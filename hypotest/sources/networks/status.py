@@ -12,7 +12,7 @@ count as seen too.
 """
 
 import functools
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -34,6 +34,9 @@ from hypotest.spec.models import weights_key
 from hypotest.spec.notes import Note
 from hypotest.spec.splits import drop_class_filters, parse_canonical_split, splits_may_overlap
 from hypotest.spec.unlearning.base import UnlearningMethod
+
+RevealedKeysRule = Callable[[Design, Collection[str]], frozenset[Hashable]]
+"""Returns the keys of the trials that a run reveals, given its design and the splits that any version scores."""
 
 
 def build_network_design(version: PlanVersion, file_hashes: dict[Hashable, str] | None = None) -> Design:
@@ -61,7 +64,7 @@ def build_storage_design(version: PlanVersion, file_hashes: dict[Hashable, str] 
 
 
 def compute_network_statuses(
-    lock: Lock, judged_run: RunEntry | None = None, *, overlapping_splits_are_seen: bool = True
+    lock: Lock, judged_run: RunEntry | None = None, *, find_revealed_keys: RevealedKeysRule | None = None
 ) -> Statuses:
     """Return the statuses of the hypotheses in the latest version of the plan.
 
@@ -69,12 +72,12 @@ def compute_network_statuses(
         lock: The study's lock.
         judged_run: The run whose trials are judged. If a file changed between runs, its path in the plan is taken to
             mean the contents that this run read. The default is the latest run.
-        overlapping_splits_are_seen: Whether a trial counts as seen if it was run on a split that shares examples with
-            its own. It is false only to recompute a report of a release that lacked this rule.
+        find_revealed_keys: The rule that says which trials count as seen after a run. The default is the current rule.
 
     Returns:
         The statuses, with notes on the order of events.
     """
+    find_revealed_keys = find_revealed_keys or _keys_revealed_by_run
     seen_results = []
     designs: dict[Hashable, Design] = {}
 
@@ -105,8 +108,7 @@ def compute_network_statuses(
             is_pilot = run.kind != "run"
             seen_results.append(
                 SeenResults(
-                    _keys_revealed_by_run(design, scored_splits if overlapping_splits_are_seen else None),
-                    () if is_pilot else _hypothesis_definitions(design),
+                    find_revealed_keys(design, scored_splits), () if is_pilot else _hypothesis_definitions(design)
                 )
             )
     if judged_run:
@@ -256,7 +258,7 @@ def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
         return trials, frozenset(design.plan.models[cell.model].data.cluster for cell in side.weights)
 
     return build_definitions(
-        design, lambda cells: _seen_trial_keys(design, cells, by_class=cells, by_example=cells), terms_key
+        design, lambda cells: seen_trial_keys(design, cells, by_class=cells, by_example=cells), terms_key
     )
 
 
@@ -269,20 +271,15 @@ def _get_scored_splits(design: Design) -> set[str]:
     return {catalog.measure(cell).split for cell in design.cells}
 
 
-def _keys_revealed_by_run(design: Design, other_splits: Collection[str] | None) -> frozenset[Hashable]:
+def _keys_revealed_by_run(design: Design, other_splits: Collection[str]) -> frozenset[Hashable]:
     """Return the keys of all trials that a run of the design reveals.
 
     Scores by class or by example also reveal the result on any subset of the classes. And a trial gives away much of
     its result on each of `other_splits` that shares examples with its own split.
-
-    If `other_splits` is None, the rule of formats 1 and 2 applies, which ignores whether splits overlap. Under it,
-    scores by example reveal the result on every other part of the training or the test set, and a mean reveals none.
     """
     exact_catalog = get_network_catalog(design)
     cells = exact_catalog.with_clean_accuracy_cells(design.cells)
     by_class = design.cells_shown_by_class | design.cells_with_example_scores
-    if other_splits is None:
-        return _seen_trial_keys(design, cells, by_class, by_example=design.cells_with_example_scores)
 
     @functools.cache
     def find_overlapping(split: str, is_scored_by_class: bool) -> list[str]:
@@ -297,10 +294,10 @@ def _keys_revealed_by_run(design: Design, other_splits: Collection[str] | None) 
         for cell, seed in design.trials(cells)
         for split in find_overlapping(catalog.measure(cell).split, cell in by_class)
     )
-    return keys_on_other_splits | _seen_trial_keys(design, cells, by_class, by_example=())
+    return keys_on_other_splits | seen_trial_keys(design, cells, by_class, by_example=())
 
 
-def _seen_trial_keys(
+def seen_trial_keys(
     design: Design, cells: Iterable[Cell], by_class: Iterable[Cell], by_example: Iterable[Cell]
 ) -> frozenset[Hashable]:
     """Return every key under which these cells' trials count as seen.
