@@ -72,7 +72,7 @@ def compare_with_goal(name: str, comparison: str, goal: int, device: torch.devic
 
 def time_battery(device: torch.device, n_images: int) -> Iterator[Result]:
     """Time the swaps twice, because the first time includes loading and choosing the GPU's kernels."""
-    data = make_synthetic_dataset(device, train=5 * n_images, test=n_images)
+    data = make_synthetic_dataset(device, n_train=5 * n_images, n_test=n_images)
     for repetition in ("first run", "second run"):
         timing = speed.benchmark_swaps(build_benchmark_network(data), data)
         script_seconds, hypotest_seconds = timing.baseline_timing.total_seconds, timing.hypotest_timing.total_seconds
@@ -94,7 +94,7 @@ def time_battery(device: torch.device, n_images: int) -> Iterator[Result]:
 
 def time_training(device: torch.device, n_images: int) -> Iterator[Result]:
     """Time training in each precision, against the faster of a loop with and a loop without loader processes."""
-    data = make_synthetic_dataset(device, train=3 * n_images, test=10)
+    data = make_synthetic_dataset(device, n_train=3 * n_images, n_test=10)
     rates = speed.benchmark_training(data, "resnet20", loader_workers=min(8, os.cpu_count() or 1), repeats=2)
     loops = [variant for variant in rates if variant.startswith(speed.BASELINE_PREFIX)]
     best_loop = max(loops, key=rates.__getitem__)

@@ -42,7 +42,7 @@ def sweep(device: torch.device, images: int, conditions: int) -> tuple[float, fl
 
 def many_classes(device: torch.device, images: int) -> tuple[float, float]:
     """The seconds of a plain pass and of a swapped one at 1,000 classes: the best of five each, taken in turns."""
-    data = make_synthetic_dataset(device, 2000, images, classes=1000)
+    data = make_synthetic_dataset(device, 2000, images, n_classes=1000)
     plain, tables = IntervenedModel(build_benchmark_network(data), data, 0), {}
     pair = UnchangedCondition(), Swap(swap="same_class")
 

@@ -77,7 +77,7 @@ class Simulation:
         """Return each hypothesis's verdicts in studies of up to `n` seeds, from the code that gives real verdicts."""
         random = self.random_generator(n)
         rule = DecisionRule(analysis)
-        design = SequentialDesign([n] * len(scenario), confirmatory=[True] * len(scenario), withdrawn=0, rule=rule)
+        design = SequentialDesign([n] * len(scenario), confirmatory=[True] * len(scenario), n_withdrawn=0, rule=rule)
         hypotheses = [
             [(comparison, population(random, self.studies, design.looks)) for comparison in comparisons]
             for comparisons in scenario

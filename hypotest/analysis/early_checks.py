@@ -1,8 +1,9 @@
 """Check controls and givens under looks over examples.
 
-A check is a plain comparison of measured values, so on a few hundred examples it would often pass or fail by chance.
-Each check therefore has looks of its own. It passes at the first look at which it holds by a clear distance, and it can
-fail only on the whole split.
+A *check* is one comparison of a control or a given. It compares the measured values without a statistical test, so on a
+few hundred examples it would often pass or fail by chance. Each check therefore has looks of its own. It passes at the
+first look at which it holds and also has a p-value below the significance level `EARLY_CHECK_LEVEL`. It can fail only
+on the whole split.
 """
 
 import dataclasses

@@ -107,7 +107,7 @@ def build_hypothesis_result(
         p_negation_skew_adjusted=float(corrected_negation.deciding_p),
         posterior_probability=support.posterior,
         posterior_negation=negation.posterior,
-        family_size=last.family.size(last.position),
+        family_size=last.family.family_size(last.position),
         # The index of the deciding comparison.
         deciding=int(evidence.refuting_index if verdict == "refuted" else evidence.weakest_index),
         reasons=reasons,

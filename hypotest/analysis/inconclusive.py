@@ -94,7 +94,7 @@ def describe_unmet_threshold(family: HypothesisFamily, position: int) -> Note:
             return Note(
                 "blocked_by_correction",
                 f"The data favour the {name}, but not strongly enough after the correction for "
-                f"{family.size(position)} hypotheses.",
+                f"{family.family_size(position)} hypotheses.",
             )
         if evidence.posterior >= analysis.posterior:
             return Note(

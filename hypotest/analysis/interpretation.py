@@ -22,13 +22,13 @@ def get_deciding_posterior(hypothesis: HypothesisResult) -> float | None:
 
 
 def find_posterior_below_threshold(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> float | None:
-    """Check whether the verdict would change under a narrower or wider prior.
+    """Return the posterior probability with which the verdict would fail under a narrower or wider prior, if any.
 
     Returns:
         The lowest posterior probability of the verdict over all prior scales that were tried, if it is below the plan's
         threshold. None if the verdict holds at every scale, or is neither supported nor refuted.
     """
-    # The curve holds the deciding comparison's posterior probability at each scale of the prior.
+    # `deciding` is the index of the deciding comparison. Its curve holds its posterior probability at each prior scale.
     curve = hypothesis.comparisons[hypothesis.deciding].prior_curve
     if not curve or hypothesis.verdict not in ("supported", "refuted"):
         return None

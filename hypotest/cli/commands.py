@@ -272,7 +272,7 @@ def run(
         gate.print_result(result, as_json=json)
         if result.runs and result.runs.failed:
             raise typer.Exit(1)
-        gate.enforce(require, result.verdicts)
+        gate.enforce_requirement(require, result.verdicts)
 
 
 @app.command()
@@ -292,7 +292,7 @@ def report(
             result = study.report(plan, out, progress=listener, anonymous=anonymous)
 
         gate.print_result(result, as_json=json)
-        gate.enforce(require, result.verdicts)
+        gate.enforce_requirement(require, result.verdicts)
 
 
 @app.command()

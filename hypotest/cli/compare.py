@@ -104,7 +104,7 @@ def compare(
         typer.echo(f"Report: {pdf}", err=True)
     if save:
         typer.echo(f"Wrote {save}. Its first lines say how to turn it into a preregistered study.", err=True)
-    gate.enforce(require, result.verdicts)
+    gate.enforce_requirement(require, result.verdicts)
 
 
 def _parse_flag(name: str, given: bool | list[str]) -> Any:

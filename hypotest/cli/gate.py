@@ -50,7 +50,7 @@ def print_json(verdicts: "Verdicts", warnings: tuple[str, ...]) -> None:
         typer.echo(f"Warning: {warning}", err=True)
 
 
-def enforce(requirement: Requirement | None, verdicts: "Verdicts") -> None:
+def enforce_requirement(requirement: Requirement | None, verdicts: "Verdicts") -> None:
     """Exit with status 3 and say why, if the verdicts are required to be supported but are not."""
     from hypotest.analysis.gate import find_gate_failures
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hypotest.spec.errors import InputError
 
-PLACEHOLDER = "withheld-credential"
+CREDENTIAL_PLACEHOLDER = "withheld-credential"
 _DUMMY_SECRET = "a1b2c3d4e5f6"
 """A random-looking value that is used to test whether an environment variable holds a credential.
 
@@ -93,7 +93,7 @@ def is_credential_name(variable: str) -> bool:
 def redact_secrets(text: str, secrets: list[str]) -> str:
     """Return the text with a placeholder for each of the secrets."""
     for secret in sorted(secrets, key=len, reverse=True):
-        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", PLACEHOLDER, text)
+        text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", CREDENTIAL_PLACEHOLDER, text)
     return text
 
 
@@ -106,7 +106,7 @@ def mask_credentials(text: str) -> str:
     for variable, name in set(re.findall(r"(\$\{(\w+)\})", text)):
         is_used_as_credential = find_credentials(text.replace(variable, _DUMMY_SECRET))  # As in --api-key ${MINE}.
         if is_credential_name(name) or is_used_as_credential:
-            text = text.replace(variable, PLACEHOLDER)
+            text = text.replace(variable, CREDENTIAL_PLACEHOLDER)
     return text
 
 
@@ -162,4 +162,4 @@ def _is_placeholder(value: str) -> bool:
     """Return whether the value only refers to a credential: a variable, a template, a path, or an example."""
     references = r"^(?:[$<{%*~-]|\.{0,2}/|[a-z]+://)|[{<]|\.(?:txt|json|ya?ml|pem|key|env)$|\.\.\.|x{5}"
     examples = r"your|example|dummy|changeme|placeholder|^(?:none|null|empty|true|false|pass(?:word)?|token)$"
-    return PLACEHOLDER in value or bool(re.search(f"{references}|{examples}", value, re.IGNORECASE))
+    return CREDENTIAL_PLACEHOLDER in value or bool(re.search(f"{references}|{examples}", value, re.IGNORECASE))

@@ -23,7 +23,7 @@ from hypotest.plan.formats import CURRENT_FORMAT, fill_analysis_defaults, upgrad
 from hypotest.plan.schema import get_type_adapter
 from hypotest.plan.timestamp_seeds import has_placeholder_seeds, with_first_seed
 from hypotest.registration.anonymization import PrivateTexts
-from hypotest.registration.credentials import PLACEHOLDER, redact_secrets
+from hypotest.registration.credentials import CREDENTIAL_PLACEHOLDER, redact_secrets
 from hypotest.registration.entries import (
     ENTRY_CLASSES,
     AttemptsEntry,
@@ -336,7 +336,7 @@ class Lock:
                     raise edited_text_error(text)
                 self._private_texts.texts[token] = text
             for token, text in private.get("redacted", {}).items():
-                if PLACEHOLDER not in text:  # A redacted text must have the placeholder for a credential.
+                if CREDENTIAL_PLACEHOLDER not in text:  # A redacted text must have the placeholder for a credential.
                     raise edited_text_error(text)
                 self._private_texts.texts[token] = text
                 self.is_redacted = True

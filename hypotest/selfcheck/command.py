@@ -26,7 +26,7 @@ def check_device(name: str, *, speed: bool = True) -> bool:
         report(f"{result.status:<9}{result.name:<40}{result.detail}")
     if speed:
         n_images = 200 if device.type == "cpu" else 10_000
-        data = make_synthetic_dataset(device, train=5 * n_images, test=n_images)
+        data = make_synthetic_dataset(device, n_train=5 * n_images, n_test=n_images)
         swap_timing = timing.benchmark_swaps(build_benchmark_network(data), data)
         report(
             f"Swaps of BatchNorm statistics on {n_images:,} images run {swap_timing.speedup:.1f} times as fast "
@@ -39,7 +39,7 @@ def check_device(name: str, *, speed: bool = True) -> bool:
             f"{format_count(swap_timing.max_difference_in_correct_images, 'image')}"
         )
         rates = timing.benchmark_training(
-            make_synthetic_dataset(device, train=640 if device.type == "cpu" else 25_600, test=10),
+            make_synthetic_dataset(device, n_train=640 if device.type == "cpu" else 25_600, n_test=10),
             "resnet20",
             repeats=2,
         )

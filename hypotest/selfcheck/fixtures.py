@@ -33,12 +33,12 @@ NO_USER_CODE = UserCodeLoader(resolve_path=Path)
 """A placeholder for functions that require a `UserCodeLoader`, when no user-defined function will be called."""
 
 
-def make_synthetic_dataset(device: torch.device, train: int, test: int, classes: int = 10) -> Dataset:
+def make_synthetic_dataset(device: torch.device, n_train: int, n_test: int, n_classes: int = 10) -> Dataset:
     """Return a dataset of random images with CIFAR's shape. The pixel values do not affect any layer's speed."""
-    random = np.random.default_rng(0)
+    generator = np.random.default_rng(0)
     train_arrays, test_arrays = [
-        (random.integers(256, size=(n, 3, 32, 32), dtype=np.uint8), random.permutation(n) % classes)
-        for n in (train, test)
+        (generator.integers(256, size=(n, 3, 32, 32), dtype=np.uint8), generator.permutation(n) % n_classes)
+        for n in (n_train, n_test)
     ]
     return Dataset.from_arrays(train_arrays, test_arrays, device)
 

@@ -36,8 +36,8 @@ def example_block_indices(example_count: int, block_count: int = DEFAULT_BLOCK_C
 def example_batch_indices(example_count: int, batch_size: int) -> "NDArray[np.int64]":
     """Return the batch index of each example, using the same fixed shuffle as for blocks.
 
-    If the last batch would hold a single example, that example joins the previous batch. Batches nest: if one batch
-    size divides another, each larger batch is made of whole smaller batches.
+    If the last batch would hold a single example, that example joins the previous batch. If one batch size divides
+    another, each larger batch is made of whole smaller batches. For example, a batch of 64 is two of the batches of 32.
     """
     import numpy as np
 

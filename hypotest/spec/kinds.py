@@ -56,7 +56,10 @@ class Kind(Options, ABC):
 
     @classmethod
     def key_choices(cls) -> tuple[str, ...]:
-        """Return the values under `yaml_key` that select this kind, or an empty tuple if they are not a fixed list."""
+        """Return the values under `yaml_key` that select this kind, or an empty tuple if they are not a fixed list.
+
+        For example, the result is `("salun",)` for the class that a plan selects with `method: salun`.
+        """
         hint = typing.get_type_hints(cls)[cls.yaml_key]
         return typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
 
@@ -112,5 +115,5 @@ def require_implementations(package: str, kinds: Iterable[type[Kind]], registere
     import_submodules(package)
     for kind in kinds:
         if kind not in registered:
-            file = f"{package}.{kind.__module__.split('.')[-1]}"
-            raise NotImplementedError(f"{kind.__name__} has no torch implementation. Register one in {file}.")
+            module_name = f"{package}.{kind.__module__.split('.')[-1]}"
+            raise NotImplementedError(f"{kind.__name__} has no torch implementation. Register one in {module_name}.")

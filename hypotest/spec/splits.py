@@ -138,9 +138,9 @@ def drop_class_filters(split: str) -> str:
 def splits_may_overlap(first: str, second: str) -> bool:
     """Return whether two splits have the same classes and may share examples, as far as their canonical names show.
 
-    Such splits answer nearly the same question with partly the same examples.
+    A result on one such split gives away much of the result on the other.
     """
-    if _get_root_and_class_filters(first) != _get_root_and_class_filters(second):
+    if _get_whole_split_and_class_filters(first) != _get_whole_split_and_class_filters(second):
         return False
     if _leaves_out(first, second) or _leaves_out(second, first):
         return False
@@ -159,7 +159,7 @@ def splits_may_overlap(first: str, second: str) -> bool:
     return True
 
 
-def _get_root_and_class_filters(split: str) -> tuple[str, list[SplitSelection]]:
+def _get_whole_split_and_class_filters(split: str) -> tuple[str, list[SplitSelection]]:
     whole_split, selections = parse_canonical_split(split)
     return whole_split, [selection for selection in selections if selection.classes or selection.except_]
 
@@ -167,6 +167,9 @@ def _get_root_and_class_filters(split: str) -> tuple[str, list[SplitSelection]]:
 def _leaves_out(split: str, other: str) -> bool:
     """Return whether `split` is defined `without` the split `other`, or without one from which `other` is taken."""
     # Class filters do not change which examples of a class the other selections keep.
-    names_of_other = f"{other}/", f"{drop_class_filters(other)}/"
+    other_with_and_without_class_filters = f"{other}/", f"{drop_class_filters(other)}/"
     left_out = [selection.without for selection in parse_canonical_split(split).selections if selection.without]
-    return any(name.startswith(f"{excluded}/") for excluded in left_out for name in names_of_other)
+    # The name of a split starts with the name of the split from which it is taken.
+    return any(
+        name.startswith(f"{excluded}/") for excluded in left_out for name in other_with_and_without_class_filters
+    )

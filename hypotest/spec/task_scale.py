@@ -40,5 +40,5 @@ TaskScale = Literal["none", "log"] | ReferenceScores
 
 
 def task_scale_name(scale: TaskScale | None) -> TaskScaleName | None:
-    """Return the kind of a `task_scale`, or None if the plan gives none."""
+    """Return "none", "log" or, for reference scores, "normalised". Return None if the plan has no `task_scale`."""
     return "normalised" if isinstance(scale, ReferenceScores) else scale

@@ -66,7 +66,7 @@ class HypothesisFamily:
     Args:
         all_evidence: The evidence for each hypothesis.
         confirmatory: Whether each hypothesis is confirmatory.
-        withdrawn: The number of hypotheses that were locked and later removed.
+        n_withdrawn: The number of hypotheses that were locked and later removed.
         rule: The plan's decision rule.
     """
 
@@ -74,14 +74,14 @@ class HypothesisFamily:
         self,
         all_evidence: Sequence[PredictionEvidence],
         confirmatory: Sequence[bool],
-        withdrawn: int,
+        n_withdrawn: int,
         rule: DecisionRule,
     ) -> None:
         self.evidence = all_evidence
-        self._n_withdrawn = withdrawn
+        self._n_withdrawn = n_withdrawn
         self.rule = rule
         self._confirmatory = np.array(confirmatory, dtype=bool)
-        self._n_registered = int(self._confirmatory.sum()) + withdrawn
+        self._n_confirmatory_or_withdrawn = int(self._confirmatory.sum()) + n_withdrawn
         self._deciding_p = _stack_p_values(
             [(evidence.support.deciding_p, evidence.negation.deciding_p) for evidence in all_evidence]
         )
@@ -111,9 +111,9 @@ class HypothesisFamily:
         support_deciding_p, negation_deciding_p = self._corrected_p.deciding_p[..., position]
         return CorrectedPValues(support_p, support_deciding_p), CorrectedPValues(negation_p, negation_deciding_p)
 
-    def size(self, position: int) -> int:
+    def family_size(self, position: int) -> int:
         """Return the number of hypotheses over which one hypothesis's p-values are corrected."""
-        return self._n_registered if self._confirmatory[position] else len(self.evidence)
+        return self._n_confirmatory_or_withdrawn if self._confirmatory[position] else len(self.evidence)
 
     def significance_levels(self, position: int) -> tuple[float, float]:
         """Return the thresholds that `deciding_p` must be below to support and to refute one hypothesis.
@@ -122,18 +122,18 @@ class HypothesisFamily:
         results.
         """
         alpha, correction = self.rule.options.alpha, self.rule.options.correction
-        size = self.size(position)
+        family_size = self.family_size(position)
         if correction != "holm":
-            return (alpha, alpha) if correction == "none" else (alpha / size, alpha / size)
+            return (alpha, alpha) if correction == "none" else (alpha / family_size, alpha / family_size)
         # A confirmatory hypothesis is corrected together with the other confirmatory ones, and any other with all.
         is_corrected_with_all = ~self._confirmatory[position]
         is_member = self._confirmatory | is_corrected_with_all
         is_other_member = is_member & (np.arange(len(self.evidence)) != position)
         other_p = np.sort(self._deciding_p[:, is_other_member])
-        passes_holm_step = other_p * (size - np.arange(other_p.shape[1])) < alpha
+        passes_holm_step = other_p * (family_size - np.arange(other_p.shape[1])) < alpha
         # Holm's method stops at the first step that fails.
         n_supported, n_refuted = np.logical_and.accumulate(passes_holm_step, axis=1).sum(axis=1)
-        return alpha / (size - int(n_supported)), alpha / (size - int(n_refuted))
+        return alpha / (family_size - int(n_supported)), alpha / (family_size - int(n_refuted))
 
     @cached_property
     def _corrected_p(self) -> CorrectedPValues:
@@ -150,8 +150,11 @@ class HypothesisFamily:
         is_confirmatory, correction = self._confirmatory, self.rule.options.correction
         # First correct over the whole plan, and then overwrite the entries of the confirmatory hypotheses.
         adjusted = (p if is_confirmatory.all() else adjust_pvalues(p, correction)).copy()
-        registered_p = np.concatenate([p[..., is_confirmatory], np.ones((*p.shape[:-1], self._n_withdrawn))], axis=-1)
-        adjusted[..., is_confirmatory] = adjust_pvalues(registered_p, correction)[..., : is_confirmatory.sum()]
+        confirmatory_and_withdrawn_p = np.concatenate(
+            [p[..., is_confirmatory], np.ones((*p.shape[:-1], self._n_withdrawn))], axis=-1
+        )
+        n_confirmatory = is_confirmatory.sum()
+        adjusted[..., is_confirmatory] = adjust_pvalues(confirmatory_and_withdrawn_p, correction)[..., :n_confirmatory]
         return adjusted
 
     def _quantize(self, p: FloatArray) -> FloatArray:
@@ -162,8 +165,8 @@ class HypothesisFamily:
         alpha / 3 and alpha / 2 become alpha / 2.5. Many simulations then have identical p-values, which
         `adjust_pvalues` corrects only once.
         """
-        alpha, size = self.rule.options.alpha, len(self.evidence) + self._n_withdrawn
-        nearest = np.rint(alpha / np.maximum(p, alpha / (size + 1)))
+        alpha, family_size = self.rule.options.alpha, len(self.evidence) + self._n_withdrawn
+        nearest = np.rint(alpha / np.maximum(p, alpha / (family_size + 1)))
         # The largest integer k with k * p < alpha, computed with the same multiplication as the correction uses.
         k = nearest - (p * nearest >= alpha)
         return np.where(k > 0, alpha / (k + 0.5), 1.0)
@@ -200,7 +203,7 @@ class SequentialDesign:
     Args:
         budgets: The most seeds or examples that each hypothesis may use, which is the size of its last look.
         confirmatory: Whether each hypothesis is confirmatory.
-        withdrawn: The number of hypotheses that were locked and later removed.
+        n_withdrawn: The number of hypotheses that were locked and later removed.
         rule: The plan's decision rule.
         can_stop_early: Whether each hypothesis takes part in the interim looks, as all do by default. The others are
             judged once, at the last look, and so need no correction for looks.
@@ -210,20 +213,20 @@ class SequentialDesign:
         self,
         budgets: Sequence[int],
         confirmatory: Sequence[bool],
-        withdrawn: int,
+        n_withdrawn: int,
         rule: DecisionRule,
         can_stop_early: Sequence[bool] | None = None,
     ) -> None:
         self._can_stop_early = can_stop_early or [True] * len(budgets)
         self._confirmatory = confirmatory
-        self._n_withdrawn = withdrawn
+        self._n_withdrawn = n_withdrawn
         self.rule = rule
         self.looks = rule.options.look_schedule(max(budgets))
         self._budgets = budgets
         self._recorded_evidence = [PredictionEvidence() for _ in budgets]
-        false = np.array(False)
+        not_yet = np.array(False)  # This broadcasts to any number of simulations.
         self.outcomes = [
-            HypothesisOutcome(supported=false, refuted=false, invalid=false, size=np.array(0.0)) for _ in budgets
+            HypothesisOutcome(supported=not_yet, refuted=not_yet, invalid=not_yet, size=np.array(0.0)) for _ in budgets
         ]
 
     def alpha_spending(self, position: int) -> AlphaSpending:

@@ -9,16 +9,16 @@ def find_min_sample_size(is_enough: Callable[[int], bool], max_size: int, min_si
     Sizes up to 16 are tried one by one, because the power of an exact test is not monotonic in the sample size.
     Larger sizes grow geometrically, and the result is then refined by bisection.
     """
-    low, high = min_size - 1, min_size
-    while not is_enough(high):
-        if high >= max_size:
+    too_small, candidate = min_size - 1, min_size
+    while not is_enough(candidate):
+        if candidate >= max_size:
             return None
-        low = high
-        high = min(max_size, high + 1 if high < 16 else high * 3 // 2)
-    while high - low > max(1, high // 50):  # A simulation is too noisy to distinguish closer sizes.
-        middle = (low + high) // 2
+        too_small = candidate
+        candidate = min(max_size, candidate + 1 if candidate < 16 else candidate * 3 // 2)
+    while candidate - too_small > max(1, candidate // 50):  # A simulation is too noisy to distinguish closer sizes.
+        middle = (too_small + candidate) // 2
         if is_enough(middle):
-            high = middle
+            candidate = middle
         else:
-            low = middle
-    return high
+            too_small = middle
+    return candidate

@@ -46,9 +46,10 @@ def prepare_study(workspace: Workspace, n_pilot_seeds: int | None = None, *, kee
         is_pilot_or_first_lock or workspace.changes_since_lock(prepared.version)
     ):
         if workspace.byline.attach_code:
-            reject_credentials_in_code(prepared.tracker.known_input_files(prepared.version), workspace.path.parent)
+            input_files = prepared.tracker.known_input_files(prepared.version)
+            reject_credentials_in_code(input_files, workspace.path.parent)
         if not is_pilot:
-            prepared = mark_seen_hypotheses(workspace, prepared)
+            prepared = mark_hypotheses_run_by_other_plans(workspace, prepared)
     reject_useless_timestamp_seeds(prepared)
     design = prepared.design
     notes: list[Note] = []
@@ -83,6 +84,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
     )
     if is_locked and not awaits_first_check:
         flaws = FlawIndex((*find_comparison_flaws(design), *prepared.flaws))
+        # A flaw's `accept_name` is the name that a plan lists under `accept` to allow it.
         invalidation_warnings = dict.fromkeys(
             flaw.to_note(f"The verdicts that this flaw affects will be invalid. {flaw}")
             for claim in design.hypotheses
@@ -121,7 +123,7 @@ def statuses_if_locked(workspace: Workspace, prepared: PreparedPlan) -> Statuses
     return prepared.source.compute_statuses(lock, run_entry)
 
 
-def mark_seen_hypotheses(workspace: Workspace, prepared: ExecutablePlan) -> ExecutablePlan:
+def mark_hypotheses_run_by_other_plans(workspace: Workspace, prepared: ExecutablePlan) -> ExecutablePlan:
     """Mark the hypotheses whose trials have all been run already by other plans in the same folder.
 
     Otherwise, copying a plan to a new name would make hypotheses with known results look confirmatory.

@@ -68,11 +68,11 @@ def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
     elif design and not plan.table:
         cells = (cell for claim in design.hypotheses for cell in claim.cells)
         # A model may list seeds of its own. Only the placeholder seeds will be replaced by ones from the timestamp.
-        cells_with_derived_seeds = (
+        cells_with_placeholder_seeds = (
             cell for cell in cells if are_consecutive_from(PLACEHOLDER_FIRST_SEED, design.seeds_of(cell))
         )
         # A seeding of "none" means that the seed has no influence on the cell's trials.
-        seeds_have_no_effect = all(design.catalog.seeding(cell) == "none" for cell in cells_with_derived_seeds)
+        seeds_have_no_effect = all(design.catalog.seeding(cell) == "none" for cell in cells_with_placeholder_seeds)
         if seeds_have_no_effect:
             problem = "none of the trials that its hypotheses use depends on those seeds"
     if problem:
@@ -95,12 +95,12 @@ def describe_latest_timestamp(lock: Lock) -> tuple[str, list[Note]]:
     reply = TimestampReply.from_entry(timestamp)
     description = f"Timestamped {format_timestamp(reply.time)} by {reply.authority}."
     if timestamp.first_seed is not None:
-        derived_seeds = (
+        derived_seed_lists = (
             seeds
             for seeds in iter_seed_lists(lock.versions[-1].plan)
             if are_consecutive_from(timestamp.first_seed, seeds)
         )
-        longest_seed_list = max(filter(None, derived_seeds), key=len)
+        longest_seed_list = max(filter(None, derived_seed_lists), key=len)
         description += f" The plan will use the {format_seeds(longest_seed_list)}, derived from the signature."
     untrusted_warning = Note(
         "untrusted_authority",

@@ -62,7 +62,10 @@ def record_legacy_verdicts(workspace: Workspace) -> None:
 
 
 def back_up_replaced_report(workspace: Workspace, verdicts: "Verdicts") -> None:
-    """Copy the current report to `verdict-HASH.pdf` if it has a finished result that the new `verdicts` lack."""
+    """Copy the current report to `verdict-HASH.pdf` if it has a finished result that the new `verdicts` lack.
+
+    The result of a retrospective hypothesis does not count, and a report that has a backup is not copied again.
+    """
     try:
         old_verdicts = _to_recorded_verdicts(_parse_verdicts((workspace.analysis_folder / VERDICTS_FILE).read_bytes()))
         report = (workspace.analysis_folder / REPORT_FILE).read_bytes()

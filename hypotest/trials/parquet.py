@@ -56,7 +56,7 @@ def read_parquet(content: bytes, schema: pl.Schema, path: Path, remedy: str) -> 
         file=path,
     )
     try:
-        page_bytes, n_values = _page_sizes(content)
+        page_bytes, n_values = _count_bytes_and_values(content)
     except (LookupError, TypeError, ValueError, RecursionError):
         raise OSError("it is not a readable Parquet file") from None
     if max(page_bytes, n_values * _BYTES_PER_VALUE) > MAX_TABLE_BYTES:
@@ -70,7 +70,7 @@ def read_parquet(content: bytes, schema: pl.Schema, path: Path, remedy: str) -> 
     return table
 
 
-def _page_sizes(content: bytes) -> tuple[int, int]:
+def _count_bytes_and_values(content: bytes) -> tuple[int, int]:
     """Return the total uncompressed size of all pages in bytes, and the number of values in the table."""
     # The file ends with the footer, its 4-byte length and 4 magic bytes.
     footer_length = int.from_bytes(content[-8:-4], "little")

@@ -43,7 +43,7 @@ def decide(cases, confirmatory, withdrawn, analysis):
     results = []
     for position, decision in enumerate(family.decisions):
         support, negation = family.corrected_p_values(position)
-        results.append(Decided(decision.verdict, support.p, negation.p, family.size(position)))
+        results.append(Decided(decision.verdict, support.p, negation.p, family.family_size(position)))
     return results
 
 

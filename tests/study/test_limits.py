@@ -93,7 +93,7 @@ def test_the_size_of_a_tables_pages_is_what_pyarrow_says(options):
     content = repeated_trial(300_000, row_group_size=100_000, **options)
     footer = pyarrow.parquet.read_metadata(io.BytesIO(content))
     with_headers = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
-    page_bytes, cells = parquet._page_sizes(content)
+    page_bytes, cells = parquet._count_bytes_and_values(content)
     assert cells == 5 * 300_000 and with_headers - 10_000 < page_bytes <= with_headers
 
 
@@ -103,6 +103,6 @@ def test_a_damaged_table_of_trials_is_always_refused_cleanly():
         damaged = bytearray(content)
         damaged[random.randrange(len(content) - 400, len(content))] = random.randrange(256)
         with suppress(LookupError, TypeError, ValueError):
-            assert min(parquet._page_sizes(bytes(damaged))) >= 0
+            assert min(parquet._count_bytes_and_values(bytes(damaged))) >= 0
     with pytest.raises(OSError, match="not a readable Parquet file"):
         parquet.read_parquet(content[:-20], pl.Schema(), "trials.parquet", "")

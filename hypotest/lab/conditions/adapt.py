@@ -57,11 +57,14 @@ def _apply_adaptation(
     """Return the model with its outputs taken from an adapting copy of the network."""
 
     def get_stream(whole_split: str) -> tuple[SplitView, list[torch.Tensor]]:
-        """Return the examples of the training or the test split, and their batches in the order of this seed."""
+        """Return the examples of the training or the test split, and their batches in this seed's shuffled order.
+
+        Each batch is a tensor of positions in the split. In a whole split, an example's position is also its id.
+        """
         split_view = intervened_model.view(whole_split)
-        batch_numbers = torch.from_numpy(example_batch_indices(len(split_view), step.batch))
-        positions_by_batch = batch_numbers.argsort(stable=True).to(split_view.ids.device)
-        batch_sizes = batch_numbers.bincount().tolist()
+        batch_of_example = torch.from_numpy(example_batch_indices(len(split_view), step.batch))
+        positions_by_batch = batch_of_example.argsort(stable=True).to(split_view.ids.device)
+        batch_sizes = batch_of_example.bincount().tolist()
         batches = positions_by_batch.split(batch_sizes)
         order = shuffled_order(len(batches), intervened_model.seed, f"stream/{whole_split}", torch.device("cpu"))
         return split_view, [batches[position] for position in order.tolist()]
@@ -75,6 +78,7 @@ def _apply_adaptation(
         return stream_outputs[select_split(intervened_model.data, split).ids]
 
     def score_outputs(split: str, scorers: Mapping[Hashable, Scorer]) -> dict[Hashable, torch.Tensor]:
+        """Score each batch as it passes, for per-pixel outputs, which are too large to keep for a whole split."""
         scored_view = select_split(intervened_model.data, split)
         # For each example of the stream, its position in the scored split, or `len(scored_view)` if it is not in it.
         positions = scored_view.get_positions_by_id()
@@ -168,7 +172,8 @@ def _build_builtin_classifier(step: AdaptationStep, network: Network) -> Adaptiv
                 code="no_batch_norm_layers",
             )
     network.use_batch_statistics(True)
-    if not (step.lr and step.steps):
+    updates_per_batch = step.steps
+    if not (step.lr and updates_per_batch):
         return torch.no_grad()(network.__call__)
     network.module.requires_grad_(False)
     weights: list[nn.Parameter] = []
@@ -182,7 +187,6 @@ def _build_builtin_classifier(step: AdaptationStep, network: Network) -> Adaptiv
             code="no_norm_parameters",
         )
     optimizer = torch.optim.Adam([weight.requires_grad_() for weight in weights], step.lr)
-    updates_per_batch = step.steps
 
     def tent(pixels: torch.Tensor) -> torch.Tensor:
         for _ in range(updates_per_batch):
@@ -228,7 +232,7 @@ def _dry_run_adaptation(
 # This asks whether a step makes one random draw that affects all test examples at once, unlike independent noise for
 # each image. The order of the stream is such a draw, if the outputs depend on it.
 @randomness_affects_whole_test_set.register
-def _adaptation_has_shared_randomness(
+def _adaptation_randomness_affects_whole_test_set(
     step: CustomAdapt, intervened_model: IntervenedModel, context: StepContext
 ) -> bool:
     """Return whether a user-defined adaptation depends on the seed.
@@ -244,7 +248,7 @@ def _adaptation_has_shared_randomness(
     reseeded_model = dataclasses.replace(intervened_model, seed=intervened_model.seed + 1)
     outputs = _run_stream(step, intervened_model, split_view, batches, context)
     reseeded_outputs = _run_stream(step, reseeded_model, split_view, batches[::-1], context)
-    return tensors_differ(outputs, reseeded_outputs, 1e-5)
+    return tensors_differ(outputs, reseeded_outputs, tolerance=1e-5)
 
 
 @validate_step.register

@@ -60,7 +60,7 @@ class PromptRecords(TextRecords):
         self._answers_by_column: dict[str, list[Tokens]] = {}
         # For each row, the most tokens that are appended to its prompt: all but the last token of its longest answer.
         self._num_appended_tokens = [0] * len(rows)
-        self._label_error: InputError | None = None
+        self._deferred_answer_error: InputError | None = None
         super().__init__(rows, locations, options, repository, are_prompts=label_column is not None)
         if label_column and options.choices:
             self._read_choices(options.choices, label_column)
@@ -83,8 +83,8 @@ class PromptRecords(TextRecords):
 
     def require_answers(self, needed_by: str) -> None:
         """Raise `InputError` if the texts have no answers. `needed_by` starts the message, such as "training"."""
-        if self._label_error:
-            raise self._label_error
+        if self._deferred_answer_error:
+            raise self._deferred_answer_error
         if not self.answers:
             raise InputError(
                 f"{needed_by} needs an answer for each text, but the data names no column of answers.",
@@ -113,7 +113,10 @@ class PromptRecords(TextRecords):
         return self._find_missing_spaces(self._get_answer_texts(column), f'the answer in "{column}"')
 
     def hash_records(self, record_ids: Sequence[int]) -> str:
-        """Return a hash of the given records, and of the answers if the labels hold only their first tokens."""
+        """Return a hash of the given records.
+
+        If any answer has several tokens, the hash also covers all answers, because a label holds only the first token.
+        """
         digest = super().hash_records(record_ids)
         return _extend_hash(digest, self.answers) if self.longest_answer > 1 else digest
 
@@ -122,7 +125,10 @@ class PromptRecords(TextRecords):
         return _extend_hash(digest, self.choices) if self.choices else digest
 
     def get_identity(self, record_id: int) -> bytes:
-        """Return the bytes by which duplicates are found. One prompt with other choices is another question."""
+        """Return the bytes by which duplicates are found.
+
+        They include the choices, so two rows with the same prompt but different choices are not duplicates.
+        """
         row = self.get_row_numbers(record_id)  # Given a single id, this returns a single row number.
         choices = json.dumps(self.choices[row]) if self.choices else ""
         return super().get_identity(record_id) + choices.encode()
@@ -139,7 +145,7 @@ class PromptRecords(TextRecords):
             if self._options.label:
                 raise
             # The plan does not name this column. A study of perplexity has no use for it, so the error can wait.
-            self._label_error = error
+            self._deferred_answer_error = error
         else:
             self.flaws += self.find_answers_without_space(label_column)
 
@@ -157,8 +163,11 @@ class PromptRecords(TextRecords):
             self.answers.append(tokens[choices[row].index(answers[row])])
             self.choices.append(sorted(set(tokens)))
 
-    def _tokenize_answers(self, answers_by_row: Sequence[Sequence[str]], source: str) -> list[list[Tokens]]:
-        """Return the tokens of each row's answers. `source` says where the answers are from, for error messages."""
+    def _tokenize_answers(self, answers_by_row: Sequence[Sequence[str]], where_phrase: str) -> list[list[Tokens]]:
+        """Return the tokens of each row's answers.
+
+        `where_phrase` says in messages where the answers are from, such as "among the choices".
+        """
         # These are the prompts as the model reads them, inside any chat template. If an example is a pair of texts, the
         # answer continues the second one.
         prompts = self._get_model_texts(self._text_columns[-1])
@@ -168,7 +177,7 @@ class PromptRecords(TextRecords):
         tokens_by_row: list[list[Tokens]] = [[] for _ in prompts]
         for (row, answer), continued_record in zip(answers, continued_records, strict=True):
             prompt_tokens, all_tokens = prompt_records[row][TOKENS_KEY], continued_record[TOKENS_KEY]
-            location = f'{self.get_location(row)}: the answer "{answer}" {source}'
+            location = f'{self.get_location(row)}: the answer "{answer}" {where_phrase}'
             if not np.array_equal(all_tokens[: len(prompt_tokens)], prompt_tokens):
                 raise InputError(
                     f"{location} merges with the end of its prompt into a single token.",
@@ -185,8 +194,8 @@ class PromptRecords(TextRecords):
                 )
             tokens_by_row[row].append(tokens)
         num_appended = [
-            max(earlier, max(map(len, row_answers)) - 1)
-            for earlier, row_answers in zip(self._num_appended_tokens, tokens_by_row, strict=True)
+            max(previous_max, max(map(len, row_answers)) - 1)
+            for previous_max, row_answers in zip(self._num_appended_tokens, tokens_by_row, strict=True)
         ]
         self._require_room_for_answers(range(len(self)), num_appended)
         self._num_appended_tokens = num_appended
@@ -194,7 +203,8 @@ class PromptRecords(TextRecords):
             self.notes.append(
                 Note(
                     "space_after_chat_template",
-                    f"Answers {source} start with a space, although a reply in this chat template normally does not.",
+                    f"Answers {where_phrase} start with a space, although a reply in this chat template normally "
+                    "does not.",
                 )
             )
         return tokens_by_row
@@ -213,13 +223,14 @@ class PromptRecords(TextRecords):
             table_row = self.get_row_numbers(record_id)
             length = prompt_length + num_appended[table_row]
             if length > self._max_length:
-                room = self._max_length - max(num_appended)
-                can_truncate = room >= 2 and not self._options.chat
+                max_prompt_length = self._max_length - max(num_appended)
+                # The option `truncate` must be at least 2.
+                can_truncate = max_prompt_length >= 2 and not self._options.chat
+                truncation_advice = f' To shorten all long prompts, add "truncate: {max_prompt_length}" to the data.'
                 raise InputError(
                     f"{self.get_location(record_id)}: to score the answer, {self._repository.reference} has to read "
                     f"{format_count(length, 'token')}, but it accepts at most {self._max_length:,}.",
-                    "Shorten the prompt or the answer."
-                    + (f' To shorten all long prompts, add "truncate: {room}" to the data.' if can_truncate else ""),
+                    "Shorten the prompt or the answer." + (truncation_advice if can_truncate else ""),
                     code="invalid_text_length",
                 )
 
@@ -238,7 +249,7 @@ class PromptRecords(TextRecords):
                 "of its prompt without a space. A word without a leading space is a different token, so the wrong "
                 "token would be scored.",
                 'Start each answer with a space, as in " Paris".',
-                "joined_answers",
+                accept_name="joined_answers",
                 where=("data",),
             )
 

@@ -42,6 +42,7 @@ def compute_probe_scores(
 
     All scores are NaN if any feature is not finite or the fit does not converge.
     """
+    # `probe.fit` names the split on which the probe is fitted, and `probe.split` the one on which it is scored.
     fit_view = select_fit_examples(intervened_model.view(probe.fit), probe, intervened_model.seed)
     scored_view = intervened_model.view(probe.split)
     fit_features = intervened_model.features(fit_view, on_progress).cpu().double()

@@ -36,7 +36,7 @@ class TargetType(ABC):
     Such targets are cropped and flipped with their images, and the outputs are too large to keep for a whole split.
     """
 
-    def compact(self, target: Any) -> Any:
+    def to_compact_form(self, target: Any) -> Any:
         """Return one target from a user's Dataset in a form that takes little memory, and that `read` accepts."""
         return target.tolist() if hasattr(target, "tolist") else target
 
@@ -74,7 +74,7 @@ class TargetType(ABC):
     def build_extractor(
         self, trace: ForwardTrace, batch_shape: tuple[int, ...], num_outputs: int | None, network_name: str
     ) -> OutputExtractor:
-        """Return the object that takes from a module's output the tensor that is compared with the targets.
+        """Return an extractor, which turns a module's raw output into the tensor to compare with the targets.
 
         Args:
             trace: The record of a forward pass in eval mode.

@@ -21,7 +21,7 @@ class ClassTargets(TargetType):
 
     name = "classes"
 
-    def compact(self, target: Any) -> Any:
+    def to_compact_form(self, target: Any) -> Any:
         """Return one label from a user's Dataset as a plain Python value, which takes little memory."""
         return to_python_label(target)
 

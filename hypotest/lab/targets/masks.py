@@ -25,7 +25,7 @@ class MaskTargets(TargetType):
     usual_column_names = (*MASK_NAMES, *LABEL_NAMES)
     is_per_pixel = True
 
-    def compact(self, target: Any) -> Any:
+    def to_compact_form(self, target: Any) -> Any:
         """Return one example's mask as an array that takes little memory."""
         return compact_mask(target)
 

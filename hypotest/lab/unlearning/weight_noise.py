@@ -16,7 +16,8 @@ from hypotest.spec.unlearning.weight_noise import WeightNoise
 def run_weight_noise(options: WeightNoise, context: UnlearningContext) -> None:
     """Add noise to each weight matrix and kernel and, if `options.vectors` is set, to biases and scales too."""
     generator = make_generator(context.seed, "unlearning/noise")
-    for parameter in context.weights:
+    trainable_parameters = context.weights
+    for parameter in trainable_parameters:
         if not options.vectors and parameter.dim() <= 1:
             continue
         weight = parameter.detach()

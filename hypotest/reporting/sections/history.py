@@ -50,6 +50,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         if isinstance(entry, FailureEntry):
             return "The author’s code failed, and gave no result."
         if isinstance(entry, MisnamingEntry):
+            # The plan has the wrong name for the only file or column of results, such as "acc" for "accuracy".
             expected, written = entry.name_in_plan, entry.name_in_results
             file_or_column = entry.subject
             return f"The plan names the {file_or_column} {expected}, but the runs wrote only {written}."
@@ -91,7 +92,9 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
     yield table(headings_and_widths, rows)
     for before, after in itertools.pairwise(lock.versions):
         yield heading(
-            f"Version {version_numbers[after.hash]}", 2, aside=faint(wording.describe_amendment_timing(lock, after))
+            f"Version {version_numbers[after.hash]}",
+            level=2,
+            aside=faint(wording.describe_amendment_timing(lock, after)),
         )
         yield paragraph("Reason given: ", after.reason)
         changes = diff_versions(before, after)
@@ -102,7 +105,7 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
     if not current:
         return
     for draft in lock.drafts:
-        yield heading(f"Since the pilot of {format_timestamp(draft.time)}", 2)
+        yield heading(f"Since the pilot of {format_timestamp(draft.time)}", level=2)
         changes = find_changes_since_pilot(lock, draft, current)
         yield _build_diff(changes) if changes else paragraph("Apart from its seeds, the plan has not changed.")
 
@@ -184,9 +187,9 @@ def build_provenance_section(context: ReportContext) -> Iterator[ReportBlock]:
     ]
     if commit := context.first_run.commit:
         rows.append(("Git commit", code_span(commit)))
-    models_by_data = group_by(manifest.models, lambda name: manifest.models[name].data_digest)
-    for names in models_by_data:
-        model_names = format_list(dict.fromkeys(map(strip_sweep_label, names)), 4)
+    groups_with_same_data = group_by(manifest.models, lambda name: manifest.models[name].data_digest)
+    for names in groups_with_same_data:
+        model_names = format_list(dict.fromkeys(map(strip_sweep_label, names)), max_items=4)
         rows.append(("Data", [code_span(manifest.models[names[0]].data_digest[:12]), f" for {model_names}"]))
     for name, record in manifest.models.items():
         model = context.design.plan.models[name]

@@ -79,21 +79,21 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
 def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> Iterator[Path]:
     """Yield the scripts among a command's arguments, and raise for one that does not exist."""
     declared = DeclaredInputs(listed_entries=(*command.code, *command.inputs))
-    values = (value for word in words if _OUT_PLACEHOLDER not in word for value in extract_paths(word))
-    for value in values:
-        is_plain_path = re.fullmatch(r"[^\s:*]+", value)  # It is not inline code, a URL or a pattern.
-        if not value.lower().endswith(SOURCE_SUFFIXES) or not is_plain_path:
+    possible_paths = (text for word in words if _OUT_PLACEHOLDER not in word for text in extract_paths(word))
+    for path_text in possible_paths:
+        is_plain_path = re.fullmatch(r"[^\s:*]+", path_text)  # It is not inline code, a URL or a pattern.
+        if not path_text.lower().endswith(SOURCE_SUFFIXES) or not is_plain_path:
             continue
-        path = folder / value
+        path = folder / path_text
         if path.is_file():
             yield path
         # An entry such as "!train.py" under `code` or `inputs` excludes a file, which then need not exist here.
-        elif not declared.excludes(value) and not find_program(value, folder):
+        elif not declared.excludes(path_text) and not find_program(path_text, folder):
             similar_names = [file.name for file in path.parent.glob(f"*{path.suffix}")]
             remedy = (
                 f"Commands run in the plan's folder. {suggest_choices(path.name, similar_names, 'The folder has')} "
             )
-            remedy += f'If the file exists only on the machine that runs the command, add code: ["!{value}"].'
+            remedy += f'If the file exists only on the machine that runs the command, add code: ["!{path_text}"].'
             raise InputError(f"the command names {path}, which does not exist.", remedy, code="file_not_found")
 
 
@@ -107,7 +107,8 @@ def _find_unknown_flags(command: CommandOptions, scripts: list[Path], project: P
     script_index = next((index for index, word in enumerate(words) if word.endswith(".py")), len(words))
     flags = [word.partition("=")[0] for word in words[script_index:] if re.match(r"--[a-z][\w-]*(=|$)", word)]
     unknown = [flag for flag in flags if flag.removeprefix("--no-") not in script_text]
-    for path in project.small_files:  # These are its code and configuration. An imported file may define the flag.
+    code_and_config_files = project.small_files
+    for path in code_and_config_files:  # A file that the script imports may define the flag.
         if unknown and path.endswith(".py"):
             with suppress(OSError):
                 text = Path(path).read_text("utf-8", errors="replace")

@@ -40,9 +40,10 @@ class RevisionChooser:
         is_pilot: Whether the plan is a pilot's, which needs no amendment after a change.
         keep_runs: Whether finished runs are to be kept although their inputs have changed.
 
+    The attributes below start empty, and are filled in as the revisions are chosen.
+
     Attributes:
         changes_by_revision: For each revision in the plan's latest locked version, the inputs that have changed since.
-            Like the next two attributes, this is filled in as the revisions are chosen.
         moved_files_by_revision: The files that are gone, but whose content a function now reads under another path.
         inputs_known_before_running: The inputs of each revision that are known without a run.
     """
@@ -84,7 +85,7 @@ class RevisionChooser:
             revision_by_digest[digest] = self._choose_command_revision(digest, revision_by_digest.values())
         return {model: revision_by_digest[digest] for model, digest in digest_by_model.items()}
 
-    def _choose_command_revision(self, digest: str, other_commands_revisions: Iterable[str]) -> str:
+    def _choose_command_revision(self, digest: str, revisions_of_other_commands: Iterable[str]) -> str:
         """Return the revision for the command with this hash. A new one differs from those of all other commands."""
         versions = self._lock.entries_of_type(PlanVersion)
         earlier_revisions = []
@@ -95,7 +96,7 @@ class RevisionChooser:
                     earlier_revisions.append(version.command_revisions[model])
                     if locked_revision is None and version is self._lock.latest_version:
                         locked_revision = version.command_revisions[model]
-        used_revisions = list(other_commands_revisions)
+        used_revisions = list(revisions_of_other_commands)
         for version in versions:
             used_revisions += version.command_revisions.values()
         new_revision = str(max(map(int, used_revisions), default=0) + 1)
@@ -128,8 +129,8 @@ class RevisionChooser:
             if reused_file:
                 digest = reused_file.digest
             else:
-                # `fingerprints` is the cache of file hashes.
-                digest = str(self._state.fingerprints.digest(str(path.resolve())))
+                hash_cache = self._state.fingerprints
+                digest = str(hash_cache.digest(str(path.resolve())))
                 # Identical files in two folders may import different modules, so their hashes must differ.
                 if digest in (file.digest for file in code_files):
                     digest = hash_text(digest + path_in_plan)
@@ -239,8 +240,11 @@ class RevisionChooser:
 
     def _is_config_file(self, key: InputKey) -> bool:
         """Return whether the input is one of the project's small files, and is not source code."""
-        # `fingerprints` maps the path of each small file to its file signature and hash.
-        return not key.is_source_code and self._state.path_of(key) in self._snapshot.fingerprints
+        return not key.is_source_code and self._is_in_snapshot(key)
+
+    def _is_in_snapshot(self, key: InputKey) -> bool:
+        small_file_paths = self._snapshot.fingerprints.keys()
+        return self._state.path_of(key) in small_file_paths
 
     # The rule for both commands and Python files
 
@@ -269,7 +273,7 @@ class RevisionChooser:
             return latest_revision
 
         for revision in earlier_revisions:
-            if revision != latest_revision and self._is_restored_by(changed, revision):
+            if revision != latest_revision and self._changes_restore_revision(changed, revision):
                 return revision
 
         # If no result depends on the changed inputs, there is nothing to run again.
@@ -281,12 +285,13 @@ class RevisionChooser:
         }
         return new_revision
 
-    def _is_restored_by(self, changed: ChangedInputs, revision: str) -> bool:
+    def _changes_restore_revision(self, changed: ChangedInputs, revision: str) -> bool:
         """Return whether the changes bring back the inputs of an earlier revision, whose runs are then valid again."""
         known_keys = self._detector.known_keys(revision, only_with_results=True)
         if not known_keys:
             return False
-        # The earlier runs are not known to be valid if a changed input, other than a deleted one, was never theirs.
+        # If a changed input still exists and is not among the recorded inputs of the earlier runs, there is no hash to
+        # compare it with. Those runs are then not known to be valid.
         if any(key not in known_keys and change.after != MISSING for key, change in changed.items()):
             return False
         # `strict` also compares the inputs that the plan excludes, and the files that runs have rewritten.

@@ -32,7 +32,10 @@ class ResolvedCondition(NamedTuple):
     """The condition's name in the plan. For a member of a sweep, this is the name of the sweep."""
     steps: tuple[Step, ...] = ()
     sweep: SweepDescription | None = None
-    """The sweep over the network's parts to which the condition belongs, taken from a step's `layer_sweep`."""
+    """The description of the sweep over the network's parts to which the condition belongs, if any.
+
+    It is taken from a step's `layer_sweep`. The step's own `sweep` is the option as the plan writes it.
+    """
     referenced_names: frozenset[str] = frozenset()
     """The other entries that this condition refers to, directly or indirectly."""
     error: InputError | None = None
@@ -174,8 +177,8 @@ class ConditionResolver:
                     # A matched control that is not a sweep itself has the key None, and is added to every member.
                     addition = matched_controls.get(label) or matched_controls[None]
                 elif isinstance(step, ResolvedAblation | DirectionStep):
-                    ablation = step.resolve_layers(self._structure, label)
-                    addition = ResolvedCondition(entry, (ablation,), step.layer_sweep, referenced_names)
+                    resolved_step = step.resolve_layers(self._structure, label)
+                    addition = ResolvedCondition(entry, (resolved_step,), step.layer_sweep, referenced_names)
                 elif isinstance(step, Swap):
                     # The result is None if the swap would have no effect on this network.
                     swap = step.resolve_layers(self._structure, label, condition_so_far.steps)
@@ -189,10 +192,10 @@ class ConditionResolver:
                     condition_so_far.referenced_names | addition.referenced_names,
                 )
         for condition in members.values():
-            layers_drawn_from = [
+            candidate_layers_by_step = [
                 step.control_candidate_layers for step in condition.steps if isinstance(step, ResolvedAblation)
             ]
-            if any(first & second for first, second in itertools.combinations(layers_drawn_from, 2)):
+            if any(first & second for first, second in itertools.combinations(candidate_layers_by_step, 2)):
                 raise InputError(
                     f'condition "{entry}" has two matched controls that choose from the same sites. They could choose '
                     "the same site twice, and would then ablate too few.",
@@ -218,12 +221,12 @@ class ConditionResolver:
             # No condition has that name, so it must be a column of the data, and there are no steps to attach.
             return step.with_patch_from_steps(condition_steps=None), frozenset()
         where = "conditions", strip_sweep_label(entry), "from"
-        target = self.resolve_reference(name, f'condition "{entry}"', where, entries_in_progress)
-        if any(isinstance(other, AdaptationStep) for other in walk_steps(target.steps)):
+        referenced = self.resolve_reference(name, f'condition "{entry}"', where, entries_in_progress)
+        if any(isinstance(other, AdaptationStep) for other in walk_steps(referenced.steps)):
             problem = f'condition "{entry}" takes activations from "{name}", which uses test-time adaptation.'
             remedy = "Take the activations from a condition without adaptation."
             raise InputError(problem, remedy, code="reference_adapts_network").at(*where)
-        return step.with_patch_from_steps(target.steps), target.referenced_names | {target.name_in_plan}
+        return step.with_patch_from_steps(referenced.steps), referenced.referenced_names | {referenced.name_in_plan}
 
     def _matched_controls(
         self, name: str, among: Sequence[str] | None, entry: str, entries_in_progress: tuple[str, ...]
@@ -236,6 +239,7 @@ class ConditionResolver:
         where = "conditions", strip_sweep_label(entry), "like"
         chosen = lookup_name(name, members)
         if not chosen:
+            # The remedy may list the conditions after the words "The plan's conditions are".
             remedy = suggest_known_names(name, "condition", list(members) or self._entries, possessive="The plan's")
             raise InputError(
                 f'"like" in condition "{entry}" refers to "{name}", which is not a condition.',
@@ -243,9 +247,9 @@ class ConditionResolver:
                 code="unknown_condition",
             ).at(*where)
         controls = {}
-        for label, target_name in chosen.items():
-            target = members[target_name]
-            ablations = [step for step in target.steps if isinstance(step, StepWithMatchedControl)]
+        for label, referenced_name in chosen.items():
+            referenced = members[referenced_name]
+            ablations = [step for step in referenced.steps if isinstance(step, StepWithMatchedControl)]
             # A matched control's `underlying_ablation` is the step that it imitates. Any other step returns itself.
             is_control_itself = any(ablation != ablation.underlying_ablation for ablation in ablations)
             if not ablations or is_control_itself:
@@ -255,12 +259,12 @@ class ConditionResolver:
                 ).at(*where)
             control_steps = tuple(
                 step.to_matched_control(self._structure, among) if isinstance(step, StepWithMatchedControl) else step
-                for step in target.steps
+                for step in referenced.steps
             )
             controls[label] = ResolvedCondition(
                 entry,
                 control_steps,
-                None if label is None else target.sweep,
-                target.referenced_names | {target.name_in_plan},
+                None if label is None else referenced.sweep,
+                referenced.referenced_names | {referenced.name_in_plan},
             )
         return controls

@@ -48,7 +48,7 @@ class TableWording(SourceWording):
 
     def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
         """Define the measures that the plan declares. The other names are the table's, so their meaning is unknown."""
-        # `compared` would define the conditions or models that the hypotheses compare.
+        # `compared` is for definitions of the conditions or models that the hypotheses compare.
         return NameDefinitions(compared={}, others=define_measures(context.design.plan, cells))
 
     def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
@@ -144,12 +144,12 @@ def describe_examples(table: TableOptions) -> str:
 
 
 def _describe_seeds(seeds: tuple[int, ...], plan: Plan) -> str:
-    is_count = not plan.analysis.paired and seeds == tuple(range(len(seeds)))
-    if is_count:
+    seeds_only_count_runs = not plan.analysis.paired and seeds == tuple(range(len(seeds)))
+    if seeds_only_count_runs:
         return f"{format_count(len(seeds), 'run')} of each model and condition"
     # If the plan gives only the number of seeds, the table may number them from 0 or from 1.
-    from_one = f", or 1 to {len(seeds):,}" if plan.table and plan.table.seeds_given_as_count else ""
-    return format_seeds(seeds) + from_one
+    alternative_numbering = f", or 1 to {len(seeds):,}" if plan.table and plan.table.seeds_given_as_count else ""
+    return format_seeds(seeds) + alternative_numbering
 
 
 def _table_and_record(context: ReportContext) -> tuple[TableOptions, TableRecord]:
@@ -198,11 +198,11 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
             yield option_name.capitalize(), code_span(pattern)
     merged = f" This merged or dropped {format_count(record.n_merged_rows, 'value')}." if record else ""
     if table.best:
-        end = "lowest" if table.best.min else "highest"
+        lowest_or_highest = "lowest" if table.best.min else "highest"
         yield (
             "Best row",
             [
-                f"If a trial has several rows, the one with the {end} ",
+                f"If a trial has several rows, the one with the {lowest_or_highest} ",
                 code_span(table.best.column),
                 f" counts.{merged}",
             ],
@@ -233,13 +233,15 @@ def define_measures(plan: Plan, cells: Sequence[Cell]) -> dict[str, InlineText]:
 
 def describe_measure(name: str, measure: TableMeasure) -> InlineText:
     """Describe the column that a measure reads, and how its values are converted."""
-    scale = f", times {format_number(measure.scale)}" if measure.scale != 1 else ""
-    span = f", between {format_number(measure.range[0])} and {format_number(measure.range[1])}" if measure.range else ""
+    scale_clause = f", times {format_number(measure.scale)}" if measure.scale != 1 else ""
+    range_clause = (
+        f", between {format_number(measure.range[0])} and {format_number(measure.range[1])}" if measure.range else ""
+    )
     # `measure.values` maps grades to numbers, and `measure.missing` is the score that replaces a missing value.
     return [
         _describe_metric(name, measure),
         [", with ", code_span(format_flow_style(measure.values))] if measure.values else "",
-        f"{scale}{span}.",
+        f"{scale_clause}{range_clause}.",
         "" if measure.missing is None else f" A failed sample or run scores {format_number(measure.missing)}.",
         _describe_task_scale(measure.task_scale),
     ]

@@ -22,7 +22,7 @@ class LogitDifference(Measure):
     is_random = False  # For a given network, the value does not depend on the seed.
     uses_class_outputs = True  # Output k of the network is taken to be the logit of class k.
     reads_outputs = True  # The measure needs the network's outputs on its split.
-    scores_examples_independently = True
+    scores_examples_independently = True  # An example's score depends on its own outputs alone.
     better_direction = 1  # Higher is better.
 
     @property
@@ -37,6 +37,7 @@ class LogitDifference(Measure):
         return ["The logit of the correct answer minus ", wrong_logit, f", averaged over {self.scored_images_phrase}."]
 
     def describe_for_prompts(self, has_choices: bool) -> InlineText:
+        """Describe the measure for a language model, whose answers may have several tokens."""
         wrong_answer: InlineText = "the most probable other " + ("choice" if has_choices else "token")
         if isinstance(self.against, str):
             wrong_answer = ["the answer in the column ", code_span(self.against)]

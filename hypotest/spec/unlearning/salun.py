@@ -22,7 +22,7 @@ class Salun(ForgetAndRetainBatchMethod, SgdMethod):
         format_1_default="whole",  # The default for plans that were locked in format 1.
     )
 
-    always_reads_retain_set = False
+    always_reads_retain_set = False  # Whether the retain set is read depends on the options.
     description_template = (
         "SalUn: {steps} steps of training on {forget} with random wrong labels, at a learning rate of {lr}. Only the "
         "fraction {fraction} of the weights with the largest gradients on {forget} is updated."

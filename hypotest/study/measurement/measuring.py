@@ -102,8 +102,8 @@ def measure(
         from hypotest.sources.networks.collector.in_memory.trials import InMemoryExperiment
 
         experiment = InMemoryExperiment(plan, objects, None if device is None else str(device))
-        # A cell is a tuple of three names: model, condition and measure. A name such as `each[0]` comes from a sweep.
-        # If the caller asked for that one member as `condition`, it gives a single result, so it is ignored here.
+        # Look for members of a sweep, such as `each[0]`, among the cells' models, conditions and measures. A call such
+        # as `condition="each[0]"` asks for just one member and gives a single result, so that name is left out.
         names = {name for cell in experiment.design.cells for name in cell if name != condition}
         has_sweep = any(name != strip_sweep_label(name) for name in names)
         returns_frame = (

@@ -12,7 +12,7 @@ from pathlib import Path
 from hypotest.analysis.results import Verdicts
 from hypotest.files import decode_text
 from hypotest.plan.schema import WITHHELD
-from hypotest.registration.credentials import PLACEHOLDER
+from hypotest.registration.credentials import CREDENTIAL_PLACEHOLDER
 from hypotest.registration.entries import PlanVersion, VerdictsEntry
 from hypotest.registration.lock import Lock
 from hypotest.reporting.attachments import LOCK_ATTACHMENT, get_report_attachments
@@ -27,7 +27,7 @@ from hypotest.trials.measurements import Measurements
 from hypotest.trials.renaming import rename_measurements
 
 _LOCK_PATTERNS = ("*.lock", "*/*.lock", "*/*/*.lock", "*/*/*/*.lock")
-_WITHHELD_TEXT = re.compile(rf"{WITHHELD}-[0-9a-f]{{8}}|{PLACEHOLDER}")
+_WITHHELD_TEXT = re.compile(rf"{WITHHELD}-[0-9a-f]{{8}}|{CREDENTIAL_PLACEHOLDER}")
 """Matches what replaces a private text: "withheld-" and a hash in an anonymous report, or "withheld-credential"."""
 
 
@@ -37,7 +37,8 @@ class VerifiedReport:
 
     Attributes:
         digest: The hash of the PDF.
-        judged: The author's trials, with their lock and design.
+        judged: The author's trials, with their lock and design. Its `entry` is the lock entry of the run of the study
+            that the report is about.
         verdicts: The verdicts that the report states.
         code: The source files that are attached.
         plan_folder: The folder of the author's project at which the plan's paths start, if a project was given.
@@ -66,7 +67,7 @@ class VerifiedReport:
         durations = []
         for run in lock.runs:
             ends = [entry.time for entry in lock.entries_of_type(VerdictsEntry) if entry.run == run.hash]
-            # The kind is "run" or "pilot". `judged.entry` is the lock entry of the run that the report is about.
+            # The kind is "run" or "pilot".
             if ends and run.kind == self.judged.entry.kind and lock.version_of(run).format >= 3:
                 with suppress(ValueError, TypeError):
                     durations.append(
@@ -160,6 +161,7 @@ def _require_nothing_withheld(judged: JudgedRun, pdf: Path) -> None:
 
 
 def _describe_kept_runs(lock: Lock) -> Iterator[Note]:
+    """Yield a note if an amendment with `--keep-runs` kept any runs from before an input changed."""
     if any(version.kept_runs and version.kept_runs.n_kept for version in lock.versions):
         yield Note(
             "runs_were_kept",

@@ -207,11 +207,13 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
                     _RETURN_HINT,
                     code="invalid_dataset_item",
                 )
-            # `compact` converts the label to a form that takes little memory, such as a number instead of a tensor.
             if isinstance(image, Mapping):
-                yield strip_padding({str(key): _to_numpy(image[key]) for key in image}), target_type.compact(label)
+                yield (
+                    strip_padding({str(key): _to_numpy(image[key]) for key in image}),
+                    target_type.to_compact_form(label),
+                )
             else:
-                yield image if isinstance(image, Image) else _to_numpy(image), target_type.compact(label)
+                yield image if isinstance(image, Image) else _to_numpy(image), target_type.to_compact_form(label)
 
 
 def _get_field(

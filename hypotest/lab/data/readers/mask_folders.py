@@ -20,7 +20,11 @@ from hypotest.spec.formatting import format_count, format_list
 from hypotest.spec.notes import Note
 
 FilesByKey = dict[TreePath, TreePath]
-"""Files by the path that an image and its mask share, which lacks the suffix and the folder "images" or "masks"."""
+"""Maps a key to a file. An image and its mask have the same key.
+
+The key is the file's path without the folder "images" or "masks", the suffix, and any "_mask" at the end of the name.
+For example, train/images/cat.jpg and train/masks/cat_mask.png both have the key train/cat.
+"""
 
 _IMAGE_FOLDER_NAMES = tuple(name for name in IMAGE_NAMES if name != "data")  # "data" often holds both folders.
 _MASK_FOLDER_NAMES = (*MASK_NAMES, "labels")
@@ -31,7 +35,10 @@ _LAYOUT_HINT = (
 
 
 def read_mask_folders(tree: FileTree, options: DataOptions) -> RawDataset:
-    """Pair each image with its mask, and read the training and the test split, or data that is not divided."""
+    """Pair each image with its mask, and read them.
+
+    The result has a training and a test split, or else a single split that is yet to be divided into those two.
+    """
     files = find_image_files(tree)
     masks = _index_files(tree, files, [options.label] if options.label else _MASK_FOLDER_NAMES, "masks")
     other_files = sorted(set(files).difference(masks.values()))

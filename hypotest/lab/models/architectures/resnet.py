@@ -15,7 +15,7 @@ class _Block(nn.Module):
 
     def _init_shortcut(self, factory: LayerFactory, in_channels: int, out_channels: int, stride: int) -> None:
         self.out_channels = out_channels
-        self.activate = factory.activate
+        self.activate = factory.activate  # The activation function.
         if not factory.shortcuts:  # The model's options ask for a network without skip connections.
             self.shortcut = None
         elif stride > 1 or in_channels != out_channels:
@@ -72,13 +72,13 @@ class ResNet(nn.Module):
         depths: Sequence[int],
         base_width: int,
         factory: LayerFactory,
-        channels: int,
-        classes: int,
+        n_input_channels: int,
+        n_classes: int,
     ) -> None:
         super().__init__()
         width = factory.scale_width(base_width)
         self.activate = factory.activate
-        self.conv1, self.bn1 = factory.conv(channels, width), factory.norm_layer(width)
+        self.conv1, self.bn1 = factory.conv(n_input_channels, width), factory.norm_layer(width)
         self._stage_names = [f"layer{number}" for number in range(1, len(depths) + 1)]
         for index, (name, depth) in enumerate(zip(self._stage_names, depths, strict=True)):
             stage = nn.Sequential()
@@ -88,7 +88,7 @@ class ResNet(nn.Module):
                 stage.append(new_block)
                 width = new_block.out_channels
             self.add_module(name, stage)
-        self.linear = nn.Linear(width, classes)
+        self.linear = nn.Linear(width, n_classes)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         x = self.activate(self.bn1(self.conv1(x)))

@@ -69,10 +69,10 @@ def collect_checkpoints(
                 inputs.add_command_checkpoint(job.model, job.seed, path, legacy.contents if legacy else None)
             except InputError as error:
                 errors[job] = error
-    for job, failure in errors.items():
+    for job, checkpoint_error in errors.items():
         if not any(model == job.model for model, _ in inputs.command_checkpoints):
-            failure.remedy += "\nThe finished runs are kept."
-            raise failure
+            checkpoint_error.remedy += "\nThe finished runs are kept."
+            raise checkpoint_error
         if fail_faulty_runs:
             commands.reject(job, failure="wrote a damaged checkpoint")
 
@@ -100,6 +100,6 @@ def find_identical_checkpoints(design: Design, inputs: CheckedInputs) -> Iterato
             yield Flaw(
                 f'The command of model "{model}" wrote identical weights for the seeds {format_list(seeds, 6)}.',
                 "Check that the command contains {seed}, and that your script uses that value.",
-                "identical_seeds",
-                tuple(cell for cell in design.cells if model in design.catalog.model_and_bases(cell.model)),
+                accept_name="identical_seeds",
+                cells=tuple(cell for cell in design.cells if model in design.catalog.model_and_bases(cell.model)),
             )

@@ -119,7 +119,8 @@ class NetworkEvaluation:
     Statistics and scores are keyed by the hash of the weights, and not only by the options that produced them. If a
     network is trained again and comes out differently, no score of the old network is paired with one of the new.
 
-    Under looks over examples, `budget` gives the look up to which each cell is scored. By default it is the last.
+    Under looks over examples, `budget` gives the size of the look up to which each cell is scored. By default, a cell
+    is scored on its whole split.
     """
 
     def __init__(
@@ -145,7 +146,7 @@ class NetworkEvaluation:
         self._parts_by_split: dict[tuple[str, bool], SplitParts] = {}
         self._parts_by_cell: dict[Cell, SplitParts] = {}
         """Under looks over examples, how the split of each required cell is divided."""
-        self.budget: dict[Cell, int] = {}
+        self.look_size_by_cell: dict[Cell, int] = {}
         """Under looks over examples, the size of the look that each required cell must reach."""
         if inputs.design.looks_count_examples:
             self._divide_splits(budget or {})
@@ -154,7 +155,7 @@ class NetworkEvaluation:
         self.trials: dict[Cell, TrialSummary] = {}
         """The finished trials among the required cells."""
         self._n_stored_parts: dict[Cell, int] = {}
-        self._cells_lacking_blocks: set[Cell] = set()
+        self._cells_lacking_block_sums: set[Cell] = set()
         """The cells whose stored trial lacks its sums over blocks of examples, and must be repeated to get them."""
         self._scored_weights_hash: str | None = None
         """The hash of the weights to which `trials` belong."""
@@ -165,7 +166,7 @@ class NetworkEvaluation:
         return (
             bool(self.weights.digest)
             and len(self.trials) == len(self._required_cells)
-            and not self._cells_lacking_blocks
+            and not self._cells_lacking_block_sums
         )
 
     def refresh(self) -> None:
@@ -203,20 +204,21 @@ class NetworkEvaluation:
         The copy has only the cells that went on to a later look.
         """
         cells = [cell for cell in self.cells if size in list(self.scored_looks(cell).example_counts)[:-1]]
-        return self._restricted_to(cells, dict.fromkeys(self.budget, size))
+        return self._restricted_to(cells, dict.fromkeys(self.look_size_by_cell, size))
 
     def up_to_last_stored_look(self) -> Self:
-        """Return a copy in which each trial only has to reach the last look that is stored for it, or else the first.
+        """Return a copy in which each trial only has to reach the last look that is stored for it.
 
+        A trial of which nothing is stored has to reach the first look.
         Without looks over examples, the evaluation itself is returned.
         """
         if not self._parts_by_cell:
             return self
-        budget = {
+        look_size_by_cell = {
             cell: parts.sizes[max(1, self._n_stored_parts.get(cell, 0)) - 1]
             for cell, parts in self._parts_by_cell.items()
         }
-        return self._restricted_to(self.cells, budget)
+        return self._restricted_to(self.cells, look_size_by_cell)
 
     def trial_keys(self) -> list[str]:
         """Return the store keys of the finished trials."""
@@ -246,9 +248,9 @@ class NetworkEvaluation:
                     n_images = request.images_per_estimate(split_sizes, n_classes) * n_estimates
                     is_stored = self._store.get(self._statistics_key(request, earlier_steps))
                     costs[self, request, earlier_steps] = 0 if is_stored else n_images
-            for measure in (part for cell in cells for part in self._missing_parts(cell)):
-                costs |= attack_costs(step_list, measure.splits, split_sizes, self.seed, network_key=self)
-                measure_costs = measurement_costs(step_list, measure, split_sizes, n_classes)
+            for part in (part for cell in cells for part in self._missing_parts(cell)):
+                costs |= attack_costs(step_list, part.splits, split_sizes, self.seed, network_key=self)
+                measure_costs = measurement_costs(step_list, part, split_sizes, n_classes)
                 costs |= {(self, condition, key): cost for key, cost in measure_costs.items()}
         return costs
 
@@ -282,27 +284,27 @@ class NetworkEvaluation:
             size = budget.get(cell) if is_divisible else None
             for required in self._catalog.with_clean_accuracy_cells([cell]):
                 self._parts_by_cell[required] = self._parts_by_split[split, is_divisible]
-                self.budget[required] = size if isinstance(size, int) else ALL_EXAMPLES
+                self.look_size_by_cell[required] = size if isinstance(size, int) else ALL_EXAMPLES
 
-    def _restricted_to(self, cells: Sequence[Cell], budget: dict[Cell, int]) -> Self:
+    def _restricted_to(self, cells: Sequence[Cell], look_size_by_cell: dict[Cell, int]) -> Self:
         restricted = copy.copy(self)
-        restricted.cells, restricted.budget = cells, budget
+        restricted.cells, restricted.look_size_by_cell = cells, look_size_by_cell
         restricted._required_cells = self._catalog.with_clean_accuracy_cells(cells)
         restricted._scored_weights_hash = None  # This makes the copy look up its own trials.
         restricted._refresh_scores()
         return restricted
 
     def _list_parts(self, cell: Cell) -> list[Measure]:
-        """Return the parts of the cell's trial that are within its budget."""
+        """Return the parts of the cell's trial up to the look that it must reach."""
         measure = self._catalog.measure(cell)
         if not self._parts_by_cell:
             return [measure]
         parts = self._parts_by_cell[cell]
-        splits = list(parts.example_counts)[: parts.count_parts(self.budget[cell])]
+        splits = list(parts.example_counts)[: parts.count_parts(self.look_size_by_cell[cell])]
         return [replace(measure, split=split) for split in splits]
 
     def _missing_parts(self, cell: Cell) -> list[Measure]:
-        n_usable = 0 if cell in self._cells_lacking_blocks else self._n_stored_parts.get(cell, 0)
+        n_usable = 0 if cell in self._cells_lacking_block_sums else self._n_stored_parts.get(cell, 0)
         return self._list_parts(cell)[n_usable:]
 
     def _load_parts(self, cell: Cell) -> list[Artifact]:
@@ -382,8 +384,8 @@ class NetworkEvaluation:
                 progress.begin(f"{self._label}: {_progress_label(cell)}")
                 parts = []
                 for part in self._list_parts(cell):
-                    scores = self._store.get(self._scores_key(cell, part))
-                    if not scores or self._lacks_block_sums(cell, scores):
+                    stored = self._store.get(self._scores_key(cell, part))
+                    if not stored or self._lacks_block_sums(cell, stored):
                         with locate_errors_under("measures", cell.measure):
                             outcome = measures.take_measure(intervened, part, user_code, progress.advance)
                         if self._source_models.have_diverged(steps(condition)):
@@ -391,37 +393,39 @@ class NetworkEvaluation:
                             outcome |= {
                                 name: outcome[name] * torch.nan for name in outcome.keys() & {"scores", "value"}
                             }
-                        scores = self.weights.put(
-                            self._scores_key(cell, part), outcome, version_hash, replace=bool(scores)
+                        stored = self.weights.put(
+                            self._scores_key(cell, part), outcome, version_hash, replace=bool(stored)
                         )
-                    parts.append(scores)
+                    parts.append(stored)
                 self._record_scores(cell, parts)
 
     def _store_key(self, kind: str, step_list: tuple[Step, ...], *options: object) -> str | None:
         """Return a store key, or None while this network or a source model of the steps has no weights yet."""
         if not self.weights.digest:
             return None
-        source_parts = self._source_models.key_parts(step_list)
-        if source_parts is None:
+        # Here, `key_parts` are values that go into a store key. They have nothing to do with the parts of a trial.
+        source_models_identity = self._source_models.key_parts(step_list)
+        if source_models_identity is None:
             return None
-        return compute_store_key(kind, self.weights.key_parts, self.weights.digest, *options, *source_parts)
+        return compute_store_key(kind, self.weights.key_parts, self.weights.digest, *options, *source_models_identity)
 
-    def _scores_key(self, cell: Cell, measure: Measure) -> str | None:
+    def _scores_key(self, cell: Cell, part: Measure) -> str | None:
         """Return the store key of one part of the cell's trial."""
         # A measure that is not a mean of scores, such as ECE, is stored with its sums over blocks of examples.
         # Duplicate examples are put in the same block, which changes those sums, so the key says whether there are any.
-        has_duplicates = not measure.is_mean_of_scores and any(
+        has_duplicates = not part.is_mean_of_scores and any(
             self._data.splits[train_or_test].has_duplicates
-            for train_or_test, _ in map(parse_canonical_split, measure.splits)
+            for train_or_test, _ in map(parse_canonical_split, part.splits)
         )
         duplicates_marker = ["copies"] if has_duplicates else []
-        condition_and_measure = self._catalog.procedure_key(cell, measure.split)
+        condition_and_measure = self._catalog.procedure_key(cell, part.split)
         return self._store_key("scores", self._catalog.steps(cell), *condition_and_measure, *duplicates_marker)
 
     def _statistics_key(self, request: StatisticsRequest, earlier_steps: tuple[Step, ...]) -> str | None:
         if request.sample:
             request = replace(request, sample=request.sample.with_data_hash(self._catalog.data_hash))
-        # In a key, steps identify files by their hashes, and omit the names of source models.
+        # `condition_key` replaces the paths in the steps by the hashes of those files, and removes the names of source
+        # models. That keeps those paths and names out of the store key.
         steps_without_names = steps(self._catalog.condition_key(earlier_steps))
         return self._store_key("statistics", earlier_steps, request, *steps_without_names)
 
@@ -430,11 +434,11 @@ class NetworkEvaluation:
             self._scored_weights_hash = self.weights.digest
             self.trials = {}
             self._n_stored_parts = {}
-            self._cells_lacking_blocks = set()
+            self._cells_lacking_block_sums = set()
         if not self._scored_weights_hash:
             return
         for cell in self._required_cells:
-            if cell not in self.trials or cell in self._cells_lacking_blocks:
+            if cell not in self.trials or cell in self._cells_lacking_block_sums:
                 self._record_scores(cell, self._load_parts(cell))
 
     def _record_scores(self, cell: Cell, parts: Sequence[Artifact]) -> None:
@@ -445,26 +449,28 @@ class NetworkEvaluation:
         value = measures.get_trial_value(self._merge(cell, parts))
         self.trials[cell] = TrialSummary(value, parts[0].version, parts[0].device)
         if self._lacks_block_sums(cell, parts[0]):
-            self._cells_lacking_blocks.add(cell)
+            self._cells_lacking_block_sums.add(cell)
         else:
-            self._cells_lacking_blocks.discard(cell)
+            self._cells_lacking_block_sums.discard(cell)
 
-    def _lacks_block_sums(self, cell: Cell, scores: Artifact) -> bool:
+    def _lacks_block_sums(self, cell: Cell, stored: Artifact) -> bool:
         """Return whether the design needs a trial's sums over blocks of examples, and they were not stored.
 
         For a measure that is a mean of scores, the sums can be computed from the scores, so they are never lacking.
         """
-        needs_blocks = (
+        needs_block_sums = (
             cell in self._inputs.design.cells_with_block_sums and not self._catalog.measure(cell).is_mean_of_scores
         )
         return (
-            needs_blocks and "blocks" not in scores.tensors and math.isfinite(measures.get_trial_value(scores.tensors))
+            needs_block_sums
+            and "blocks" not in stored.tensors
+            and math.isfinite(measures.get_trial_value(stored.tensors))
         )
 
     def _missing_cells_by_condition(self) -> dict[Condition, list[Cell]]:
         missing = defaultdict(list)
         for cell in self._required_cells:
-            if cell not in self.trials or cell in self._cells_lacking_blocks:
+            if cell not in self.trials or cell in self._cells_lacking_block_sums:
                 missing[self._catalog.condition(cell)].append(cell)
         return missing
 

@@ -105,7 +105,7 @@ class NetworkReplay:
             cells,
             inputs,
             _ReplayStore(folder, self._experiment, self._changed_files),
-            evaluation.budget,  # How many examples each cell is scored on, if there are looks over examples.
+            evaluation.look_size_by_cell,
         )
         with (
             compute_settings(self._workspace.execution.threads, inputs.cache.device),

@@ -28,12 +28,15 @@ def require_binary_attempts(sheet: Sheet, rows: pl.DataFrame) -> None:
 
 
 def unequal_attempt_notes(scores: pl.DataFrame) -> Iterator[Note]:
-    """Yield a note if the examples of one trial differ in their number of "attempts"."""
+    """Yield a note if the examples of one trial differ in their number of attempts.
+
+    `scores` has a row for each example of each trial. Its column "attempts", if there is one, holds that number.
+    """
     if "attempts" in scores.columns:
-        uneven = scores.filter(pl.col("attempts").n_unique().over(TRIAL_COLUMNS) > 1)["attempts"]
-        if len(uneven):
+        unequal_counts = scores.filter(pl.col("attempts").n_unique().over(TRIAL_COLUMNS) > 1)["attempts"]
+        if len(unequal_counts):
             yield Note(
                 "unequal_attempts",
-                f"The examples of one run have between {uneven.min()!s} and {uneven.max()!s} attempts. The result is "
-                "biased if that number depends on how the attempts went.",
+                f"The examples of one run have between {unequal_counts.min()!s} and {unequal_counts.max()!s} "
+                "attempts. The result is biased if that number depends on how the attempts went.",
             )

@@ -81,7 +81,10 @@ def add_measure_ranges(
 
 
 def infer_range(name: str, options: TableMeasure, values: pl.Series) -> tuple[float, float] | None:
-    """Return the known range, or else (0, 1) or (0, 100) if the values suggest one of them, or else None."""
+    """Return the range that the measure declares or that its metric has.
+
+    Without such a range, return (0, 1) or (0, 100) if the values suggest one of them, and None if they do not.
+    """
     # `options.measure` names a metric, such as F1. The range of a metric is never guessed from its values.
     if options.measure or known_range(options):
         return known_range(options)
@@ -132,12 +135,12 @@ def find_percent_mismatch(
     # The rows are sorted, so the middle row of each cell holds its median.
     medians = rows.filter(pl.int_range(pl.len()).over(cell_columns) == pl.len().over(cell_columns) // 2)
     for row in medians.filter(number <= 1).iter_rows(named=True):
-        partners = medians.filter(
+        hundredfold_rows = medians.filter(
             (number > 1) & number.is_between(50 * row["unscaled_value"], 200 * row["unscaled_value"])
         )
-        for partner in partners.iter_rows(named=True):
-            if not has_tasks or _task_of(partner) == _task_of(row):
-                return PercentMismatch(row, partner)
+        for hundredfold_row in hundredfold_rows.iter_rows(named=True):
+            if not has_tasks or _task_of(hundredfold_row) == _task_of(row):
+                return PercentMismatch(row, hundredfold_row)
     return None
 
 
@@ -152,8 +155,8 @@ def check_percent_consistency(
     """Check whether a measure mixes percentages and fractions, and return any notes.
 
     A mix is an error if only some entries have a percent sign, or if the measure is a proportion without a declared
-    range. Other measures may really differ a hundredfold, so they only get a note. If the plan `has_tasks`, that
-    includes names such as "score", which in a benchmark is often the return in a game.
+    range. Other measures may really differ a hundredfold, so they only get a note. If the plan `has_tasks`, only
+    an accuracy-like measure counts as a proportion, because a benchmark's "score" is often the return in a game.
     """
     conversion_advice = "Write all of its values as fractions, or all as percentages."
     with_percent_sign = rows.filter("has_percent_sign")
@@ -172,7 +175,8 @@ def check_percent_consistency(
         )
     # Among many examples that are scored in percent, some may score below 1 and look like fractions. So if the table
     # has many examples, check the mean of each trial instead.
-    if (rows["example"] != "").any() and rows.n_unique("example") > DEFAULT_BLOCK_COUNT:
+    has_many_examples = (rows["example"] != "").any() and rows.n_unique("example") > DEFAULT_BLOCK_COUNT
+    if has_many_examples:
         means = rows.group_by(TRIAL_COLUMNS).agg(pl.col("unscaled_value").mean(), pl.col(LINE_COLUMN).min())
         rows = means.with_columns(text=pl.format("{} on average", pl.col("unscaled_value").round_sig_figs(4)))
     mismatch = find_percent_mismatch(name, options, rows, has_tasks)
@@ -204,9 +208,10 @@ def find_implausible_values(sheet: Sheet, name: str, options: TableMeasure, rows
     """
     if options.range:
         return
-    if options.values:  # It maps grades, such as "C" for correct, to numbers.
+    number_by_grade = options.values  # For example, the grade "C" for correct may stand for 1.
+    if number_by_grade:
         is_within_grades = pl.col("unscaled_value").is_between(
-            min(options.values.values()), max(options.values.values())
+            min(number_by_grade.values()), max(number_by_grade.values())
         )
         outliers = rows.filter(pl.col("unscaled_value").is_finite() & ~is_within_grades)
         if not outliers.is_empty():

@@ -45,13 +45,13 @@ class _FileGroup(NamedTuple):
 
 def infer_patterns(folder: Path) -> list[str]:
     """Return a path pattern for each group of similar tables under a folder, largest group first."""
-    names = list(itertools.islice(_walk_tables(folder), MAX_MATCHING_FILES))
-    if not names:
+    paths = list(itertools.islice(_walk_tables(folder), MAX_MATCHING_FILES))
+    if not paths:
         remedy = (
             "Pass a CSV, JSON, Parquet, Excel, .eval, .npy or TensorBoard file, or a folder that contains such files."
         )
         raise InputError("this folder contains no table of results.", remedy, code="no_table_in_folder", file=folder)
-    groups = sorted(_group_files(folder, names), key=len, reverse=True)
+    groups = sorted(_group_files(folder, paths), key=len, reverse=True)
     return list(dict.fromkeys(map(_infer_pattern, groups)))
 
 
@@ -72,21 +72,23 @@ def _walk_tables(top_folder: Path) -> Iterator[PurePosixPath]:
                 yield PurePosixPath(Path(folder, name).relative_to(top_folder).as_posix())
 
 
-def _group_files(folder: Path, names: Sequence[PurePosixPath]) -> list[list[PurePosixPath]]:
+def _group_files(folder: Path, paths: Sequence[PurePosixPath]) -> list[list[PurePosixPath]]:
     """Group the files that probably hold the same type of results.
 
     Such files are nested equally deep and have the same suffix. In addition, either their names differ only in numbers,
     dates and ids, or they share at least half of their columns.
     """
-    by_name: dict[tuple[int, str, str], list[PurePosixPath]] = defaultdict(list)
-    for name in names:
-        if is_event_file(name.name):  # Its name has a time and a machine in it, and says nothing about its content.
-            by_name[len(name.parts), ".tfevents", ""].append(name)
+    # The key is (folder depth, suffix, name without numbers).
+    similarly_named: dict[tuple[int, str, str], list[PurePosixPath]] = defaultdict(list)
+    for path in paths:
+        # The name of a TensorBoard event file has a time and a machine in it, and says nothing about its content.
+        if is_event_file(path.name):
+            similarly_named[len(path.parts), ".tfevents", ""].append(path)
             continue
-        name_without_numbers = re.sub(r"\d+", "", DATE_OR_RANDOM_ID.sub("", name.name))
-        by_name[len(name.parts), name.suffix, name_without_numbers].append(name)
+        name_without_numbers = re.sub(r"\d+", "", DATE_OR_RANDOM_ID.sub("", path.name))
+        similarly_named[len(path.parts), path.suffix, name_without_numbers].append(path)
     groups: list[_FileGroup] = []
-    for position, ((folder_depth, suffix, _), files) in enumerate(by_name.items()):
+    for position, ((folder_depth, suffix, _), files) in enumerate(similarly_named.items()):
         columns = _read_column_names(folder / files[0]) if position < _MAX_FILES_OPENED else set()
         for group in groups:
             shares_columns = not columns or 2 * len(columns & group.columns) >= max(len(columns), len(group.columns))
@@ -111,7 +113,7 @@ def _infer_pattern(files: Sequence[PurePosixPath]) -> str:
     A varying part is named after a role if the role's name precedes it, as in `seed_3`. Other varying parts are named
     `part1`, `part2`, and so on.
     """
-    pattern = "/".join(_component_pattern(parts) for parts in zip(*(name.parts for name in files), strict=True))
+    pattern = "/".join(_component_pattern(parts) for parts in zip(*(file.parts for file in files), strict=True))
     for role in AUTOMATIC_ROLES:
         pattern = re.sub(rf"(?i)(?<![a-z])({role}[_= -]?){_VARYING}", rf"\1{{{role}}}", pattern, count=1)
     numbers = itertools.count(1)
@@ -121,7 +123,8 @@ def _infer_pattern(files: Sequence[PurePosixPath]) -> str:
 def _component_pattern(names: Sequence[str]) -> str:
     """Return the common prefix and suffix of some file or folder names, with a placeholder for what lies between.
 
-    The placeholder is `_VARYING`, or `*` if some names have nothing in between.
+    The placeholder is `_VARYING`, or `*` if some names have nothing in between. A number that differs within the
+    prefix or the suffix gets a `_VARYING` of its own, and a date or a random id becomes `*`.
     """
     if all(map(is_event_file, names)):
         return "*.tfevents.*"
@@ -149,13 +152,13 @@ def _common_token(token_lists: Sequence[Sequence[str]], index: int) -> str | Non
     if not all(token_lists):
         return None
     end_tokens = {tokens[index] for tokens in token_lists}
-    is_last_token = [len(tokens) == 1 for tokens in token_lists]
+    has_one_token_left = [len(tokens) == 1 for tokens in token_lists]
     if len(end_tokens) == 1:
         # Do not take the last token of a name while the names still differ, because a placeholder cannot match empty
         # text. For "net" and "net_big", the placeholder must cover the whole name.
         names_differ = len({tuple(tokens) for tokens in token_lists}) > 1
-        return None if any(is_last_token) and names_differ else end_tokens.pop()
+        return None if any(has_one_token_left) and names_differ else end_tokens.pop()
     # A differing number gets its own placeholder, unless it is all that remains of some names but not of others. For
     # "1" and "a_2", the text before the number would be empty in the first name, which a placeholder cannot match.
-    can_split_off_number = not any(is_last_token) or all(is_last_token)
+    can_split_off_number = not any(has_one_token_left) or all(has_one_token_left)
     return _VARYING if all(map(str.isdigit, end_tokens)) and can_split_off_number else None
