@@ -2,6 +2,8 @@
 
 from hypotest.analysis.results import Verdicts
 
+_MAX_QUOTED_REASONS = 2
+
 
 def find_gate_failures(verdicts: Verdicts) -> list[str]:
     """Return a sentence for each hypothesis that is not supported. The gate is passed if there is none.
@@ -12,7 +14,9 @@ def find_gate_failures(verdicts: Verdicts) -> list[str]:
     failures = []
     for hypothesis in verdicts:
         if hypothesis.verdict != "supported":
-            failures.append(" ".join([f'"{hypothesis.name}" is {hypothesis.verdict}.', *hypothesis.reasons[:2]]))
+            failures.append(
+                " ".join([f'"{hypothesis.name}" is {hypothesis.verdict}.', *hypothesis.reasons[:_MAX_QUOTED_REASONS]])
+            )
     # `registered` is the result of the hypothesis as it was registered, and `fate` is "altered" or "dropped".
     for withdrawn in verdicts.withdrawn:
         registered_verdict = withdrawn.registered.verdict if withdrawn.registered else "not supported"

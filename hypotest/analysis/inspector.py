@@ -86,11 +86,8 @@ class Inspector(ABC):
         """Return the flaws that the run recorded. A subclass adds those that it finds in the design or trials."""
         return self.measurements.manifest.flaws
 
-    def no_op_step_flaws(self, comparison: Comparison, paired: ComparisonData) -> Iterable[Flaw]:
-        """Return a flaw if the two sides are identical because a user-defined function had no effect.
-
-        `paired` holds the comparison's measured values, paired by seed.
-        """
+    def no_op_step_flaws(self, comparison: Comparison, data: ComparisonData) -> Iterable[Flaw]:
+        """Return a flaw if the two sides are identical because a user-defined function had no effect."""
         return ()
 
     def remarks_on(self, claim: ResolvedHypothesis) -> HypothesisRemarks:

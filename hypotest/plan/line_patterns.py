@@ -39,15 +39,16 @@ class LinePattern:
     @classmethod
     def parse(cls, text: str) -> "LinePattern":
         """Parse a pattern, or raise `InputError` if its placeholders are absent, repeated or malformed."""
-        parts = _TOKEN.split(text.strip())
-        literals, tokens = parts[::2], parts[1::2]
+        literals_and_tokens = _TOKEN.split(text.strip())
+        # The list alternates between literals, which may be empty, and tokens. It starts and ends with a literal.
+        literals, tokens = literals_and_tokens[::2], literals_and_tokens[1::2]
         names = tuple(token[1:-1] for token in tokens if token.startswith("{"))
         _check_placeholders(text, names)
-        pieces = [re.escape(literals[0])]
+        regex_parts = [re.escape(literals[0])]
         for position, token in enumerate(tokens):
-            following_text = "".join(parts[2 * position + 2 :])
-            pieces += [_token_to_regex(token, following_text), re.escape(literals[position + 1])]
-        return cls(text, names, tuple(filter(None, literals)), re.compile("".join(pieces)))
+            following_text = "".join(literals_and_tokens[2 * position + 2 :])
+            regex_parts += [_token_to_regex(token, following_text), re.escape(literals[position + 1])]
+        return cls(text, names, tuple(filter(None, literals)), re.compile("".join(regex_parts)))
 
     def match(self, line: str) -> tuple[str, ...] | None:
         """Return the value of each name in a line, or None if the line does not match."""
@@ -62,14 +63,14 @@ def _token_to_regex(token: str, following_text: str) -> str:
     if token.startswith("{"):
         # A value ends where the rest of the pattern first matches. Before a `*`, that would be after one character, so
         # it runs up to the next space instead. It may be padded on the left, as in "[  5/100]".
-        word = r"\S++" if following_text.startswith("*") else rf"\S+?{_NOT_INSIDE_NUMBER}"
-        return rf"\s*+({_PRINTED_TENSOR}|{word})"
+        value_regex = r"\S++" if following_text.startswith("*") else rf"\S+?{_NOT_INSIDE_NUMBER}"
+        return rf"\s*+({_PRINTED_TENSOR}|{value_regex})"
     if token.isspace():
         return r"\s++"
     # A space beside a `*` also matches the start or the end of the line, so "loss {loss} *" matches "loss 0.5".
-    space_before = r"(?!\S)" if token[0].isspace() else ""
-    space_after = r"(?<!\S)" if token[-1].isspace() else ""
-    return f"{space_before}.*?{space_after}"
+    at_space_or_line_end = r"(?!\S)" if token[0].isspace() else ""
+    after_space_or_line_start = r"(?<!\S)" if token[-1].isspace() else ""
+    return f"{at_space_or_line_end}.*?{after_space_or_line_start}"
 
 
 def _check_placeholders(text: str, names: tuple[str, ...]) -> None:

@@ -41,13 +41,13 @@ class NameIndex(tuple[str, ...]):
 
         An entry without a sweep maps to an empty dict.
         """
-        members_by_sweep: dict[str, dict[str, str]] = {}
+        members_by_entry: dict[str, dict[str, str]] = {}
         for name in self:
             sweep_name = strip_sweep_label(name)
-            members_by_label = members_by_sweep.setdefault(sweep_name, {})
+            members_by_label = members_by_entry.setdefault(sweep_name, {})
             if name != sweep_name:
                 members_by_label[get_member_label(name)] = name
-        return members_by_sweep
+        return members_by_entry
 
     @cached_property
     def backtick_names_by_longest_token(self) -> dict[str, list[TokenizedName]]:
@@ -113,8 +113,8 @@ def lookup_name(name: str, names: Collection[str]) -> dict[str | None, str]:
     members_by_label = sweep_members(sweep_name, names)
     if sweep_name == name:
         return dict(members_by_label.items())
-    values = _parse_label(get_member_label(name))
-    matches = [full_name for label, full_name in members_by_label.items() if _parse_label(label) == values]
+    swept_values = _parse_label(get_member_label(name))
+    matches = [full_name for label, full_name in members_by_label.items() if _parse_label(label) == swept_values]
     return {None: matches[0]} if len(matches) == 1 else {}
 
 

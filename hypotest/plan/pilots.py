@@ -24,8 +24,8 @@ def choose_pilot_seeds(plan: Plan, count: int) -> tuple[int, ...]:
         The smallest unused seeds from `FIRST_PILOT_SEED` upwards.
 
     Raises:
-        InputError: If `count` is out of range, or if other seeds would not give other networks or runs. The pilot would
-            then reveal the results of the real study.
+        InputError: If `count` is out of range, if the analysis's unit is not the seed, or if other seeds would not give
+            other networks or runs. In the last two cases, the pilot would reveal the results of the real study.
     """
     if not 1 <= count <= MAX_SEEDS:
         raise InputError(

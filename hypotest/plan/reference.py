@@ -105,10 +105,10 @@ RESULTS_OPTION = OptionDoc(
 """The `results` key of a command. It is documented by hand because no options class has it as a field."""
 
 
-def describe_options(kind: type) -> Iterator[OptionDoc]:
-    """Yield the documentation of each key that a plan can set on the options class `kind`."""
-    hints = typing.get_type_hints(kind)
-    for field in writable_fields(kind):
+def describe_options(options_class: type) -> Iterator[OptionDoc]:
+    """Yield the documentation of each key that a plan can set on an options class."""
+    hints = typing.get_type_hints(options_class)
+    for field in writable_fields(options_class):
         limits = {name: bound for name, bound in field.metadata.items() if name in LIMIT_PHRASES}
         # A model's `data` and `seeds` are required by its class. They are documented as optional, because a plan may
         # set them once for all models.
@@ -119,9 +119,9 @@ def describe_options(kind: type) -> Iterator[OptionDoc]:
         )
 
 
-def docstring_summary(kind: type) -> str:
+def docstring_summary(options_class: type) -> str:
     """Return the first paragraph of a class's docstring as a single line."""
-    return " ".join((inspect.getdoc(kind) or "").partition("\n\n")[0].split())
+    return " ".join((inspect.getdoc(options_class) or "").partition("\n\n")[0].split())
 
 
 def step_kinds_by_name() -> dict[str, type]:
@@ -159,6 +159,7 @@ def describe_top_level_keys() -> tuple[OptionDoc, ...]:
 def build_reference_topics() -> dict[str, tuple[ReferenceItem, ...]]:
     """Return the whole reference, as the items of each topic that `hypotest list` can show."""
     shared_measure_keys = ReferenceItem(name="", keys=_flatten_options(Measure, exclude=["measure"]))
+    # Apart from `method` and `options`, a user-defined method has only the keys that all unlearning methods have.
     shared_method_keys = ReferenceItem(name="", keys=_flatten_options(CustomMethod, exclude=["method", "options"]))
     custom_name = "file.py:function"
     return {
@@ -222,10 +223,10 @@ def _describe_kind(
     return ReferenceItem(name, description or docstring_summary(kind), keys)
 
 
-def _flatten_options(kind: type, exclude: Collection[str] = ()) -> tuple[OptionDoc, ...]:
+def _flatten_options(options_class: type, exclude: Collection[str] = ()) -> tuple[OptionDoc, ...]:
     """Return the keys of a class, each followed by its nested keys, as in `train`, `train.epochs`."""
     keys = []
-    for key in describe_options(kind):
+    for key in describe_options(options_class):
         if key.name in exclude:
             continue
         keys.append(key)

@@ -43,7 +43,8 @@ SeedsByModelAndCondition = dict[str, dict[str, tuple[int, ...]]]
 TrialDigest = tuple[str, str, str, int, str]
 """A trial's model, condition, measure and seed, followed by a hash.
 
-The first eight digits of the hash cover the trial's value. Any further digits cover its per-example scores.
+The first eight hexadecimal digits are a hash of the trial's value. Any further ones are a hash of its per-example
+scores.
 """
 
 
@@ -197,10 +198,10 @@ def hash_trials(
     values = {(row["model"], row["condition"], row["measure"], row["seed"]): row["value"] for row in trials}
     finite = (trial for trial, value in values.items() if value is not None and math.isfinite(value))
     score_digests = score_digests or {}
-    return tuple(sorted((*trial, _short_digest(values[trial]) + score_digests.get(trial, "")) for trial in finite))
+    return tuple(sorted((*trial, _hash_trial_value(values[trial]) + score_digests.get(trial, "")) for trial in finite))
 
 
-def _short_digest(value: float) -> str:
-    # Round to twelve digits, since the last bits of a mean of repeated rows can depend on the rows' order. Adding 0.0
-    # turns -0.0 into 0.0.
+def _hash_trial_value(value: float) -> str:
+    # Round to twelve significant digits, since the last bits of a mean of repeated rows can depend on the rows' order.
+    # Adding 0.0 turns -0.0 into 0.0.
     return hashlib.sha256(f"{value + 0.0:.12g}".encode()).hexdigest()[:8]

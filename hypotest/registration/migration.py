@@ -70,33 +70,35 @@ class LockMigration:
 
     def _upgrade_version(self, entry: JsonObject) -> JsonObject:
         current_inputs: dict[str, dict[InputKey, str]] = {}
-        inputs = []
+        lock_inputs = []
         revisions = {}
         for file in entry.get("code", ()):
             # An input of the kind "imports" has one hash for a Python file and all the files that it imports.
             record = {InputKey("imports", file["path"]): file["digest"]} | _file_inputs(file.get("reads", ()))
-            inputs += self._to_lock_inputs(record, file["digest"] + file.get("revision", ""), drop_other_inputs=True)
+            lock_inputs += self._to_lock_inputs(
+                record, file["digest"] + file.get("revision", ""), drop_other_inputs=True
+            )
             current_inputs[file["path"]] = record
         # Each item of "scripts" holds the files and the ${VARIABLES} of one command, and the models that use it.
-        for scripts in entry.get("scripts", ()):
+        for command_inputs in entry.get("scripts", ()):
             variables = {
-                InputKey("variable", item["path"].strip("${}")): item["digest"] for item in scripts["variables"]
+                InputKey("variable", item["path"].strip("${}")): item["digest"] for item in command_inputs["variables"]
             }
             self.unsalted_variables += [key.name for key in variables]
-            record = _file_inputs(scripts["files"]) | variables
-            for model in scripts["models"]:
+            record = _file_inputs(command_inputs["files"]) | variables
+            for model in command_inputs["models"]:
                 command = entry["plan"]["commands"].get(model) or entry["plan"]["models"][model]["command"]
-                contents = _digests_by_short_path([*scripts["files"], *scripts["variables"]])
+                digests_by_short_path = _digests_by_short_path([*command_inputs["files"], *command_inputs["variables"]])
                 revisions[model] = self._assign_revision(
-                    LegacyRecipe(command["command"], command["options"], contents, record)
+                    LegacyRecipe(command["command"], command["options"], digests_by_short_path, record)
                 )
-                inputs += self._to_lock_inputs(record, revisions[model], drop_other_inputs=True)
+                lock_inputs += self._to_lock_inputs(record, revisions[model], drop_other_inputs=True)
                 current_inputs[model] = record
         changes = self._find_changes(current_inputs) if entry["kind"] == "amend" else []
         if entry["kind"] != "draft":
             self._previous_inputs = current_inputs
             self._later_reads = defaultdict(dict)
-        return entry | {"inputs": inputs, "revisions": revisions, "input_changes": changes}
+        return entry | {"inputs": lock_inputs, "revisions": revisions, "input_changes": changes}
 
     def _to_lock_inputs(
         self, record: dict[InputKey, str], revision: str, *, drop_other_inputs: bool = False
@@ -182,24 +184,24 @@ def _find_imported_files(tree: ast.Module, file: Path, main_folder: Path) -> Ite
     with the name of that folder or of one above it. For example, if `main_folder` is `project/src`, then `src.nets` is
     looked for both at `project/src/src/nets.py` and at `project/src/nets.py`.
     """
-    modules = []
+    imports = []  # Each item is a folder to search, and a dotted name such as "nets.blocks".
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            modules += [(main_folder, alias.name) for alias in node.names]
+            imports += [(main_folder, alias.name) for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.level <= len(file.parents):
             # `level` is the number of dots in a relative import.
             start = file.parents[node.level - 1] if node.level else main_folder
-            modules += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
+            imports += [(start, f"{node.module or ''}.{alias.name}") for alias in node.names]
     # Inside src/, "from src.nets import blocks" is resolved from the folder above that package.
-    packages = {folder.name: folder.parent for folder in reversed([main_folder, *main_folder.parents])}
-    for location, name in list(modules):
+    parent_by_folder_name = {folder.name: folder.parent for folder in reversed([main_folder, *main_folder.parents])}
+    for search_path, name in list(imports):
         top_level = name.partition(".")[0]
-        if location == main_folder and top_level and top_level in packages:
-            modules.append((packages[top_level], name))
-    for location, name in sorted(modules):
+        if search_path == main_folder and top_level and top_level in parent_by_folder_name:
+            imports.append((parent_by_folder_name[top_level], name))
+    for search_path, name in sorted(imports):
         for part in filter(str.isidentifier, name.split(".")):
-            location /= part
-            yield from filter(_is_file_with_exact_case, (location.with_suffix(".py"), location / "__init__.py"))
+            search_path /= part
+            yield from filter(_is_file_with_exact_case, (search_path.with_suffix(".py"), search_path / "__init__.py"))
 
 
 def _is_file_with_exact_case(path: Path) -> bool:

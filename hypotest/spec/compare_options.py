@@ -41,21 +41,27 @@ class CompareOption(NamedTuple):
 
     @property
     def accepts_mapping(self) -> bool:
-        return any(typing.get_origin(kind) is dict or dataclasses.is_dataclass(kind) for kind in self.types)
+        return any(
+            typing.get_origin(value_type) is dict or dataclasses.is_dataclass(value_type) for value_type in self.types
+        )
 
     @property
     def accepts_list(self) -> bool:
-        return any(typing.get_origin(kind) is tuple for kind in self.types)
+        return any(typing.get_origin(value_type) is tuple for value_type in self.types)
 
 
-_CLASSES: dict[PlanPart, type] = {"table": TableOptions, "measure": TableMeasure, "analysis": AnalysisOptions}
-_LEFT_OUT = {("table", "path"), ("analysis", "unit"), ("analysis", "looks"), ("analysis", "spending")}
+_OPTIONS_CLASS_BY_PART: dict[PlanPart, type] = {
+    "table": TableOptions,
+    "measure": TableMeasure,
+    "analysis": AnalysisOptions,
+}
+_KEYS_WITHOUT_OPTION = {("table", "path"), ("analysis", "unit"), ("analysis", "looks"), ("analysis", "spending")}
 """The keys of a plan that do not become options.
 
 The table's `path` is the first argument of `compare` instead. `unit` applies only to networks that hypotest runs.
 `looks` and `spending` plan interim analyses, which make no sense for results that are already complete.
 """
-_RENAMED = {
+_OPTION_NAME_BY_KEY = {
     ("measure", "column"): "measure",
     ("measure", "measure"): "metric",
     ("table", "measure"): "table_measure",
@@ -63,7 +69,7 @@ _RENAMED = {
     ("analysis", "examples"): "analysis_examples",
 }
 """Maps a (part, key) of a plan to the name of its option, where the key alone would be ambiguous or unclear."""
-_DESCRIPTIONS = {
+_DESCRIPTION_OVERRIDES = {
     "measure": "The column of values to compare, or in a long table the name of the measure. A placeholder such as "
     "{seed}, {example} or {model} reads that part of the column headers",
 }
@@ -85,15 +91,18 @@ _HYPOTHESIS_AND_TOP_LEVEL_OPTIONS = (
 
 @functools.cache
 def get_compare_options() -> dict[str, CompareOption]:
-    """Return the options by their names in Python. A flag has the same name, with hyphens for underscores."""
+    """Return the options by their names in Python. A flag has the same name, with hyphens for underscores.
+
+    By default, an option is named after its key. If that name is taken already, it is called `PART_KEY`.
+    """
     options = {option.key: option for option in _HYPOTHESIS_AND_TOP_LEVEL_OPTIONS}
-    for part, options_class in _CLASSES.items():
+    for part, options_class in _OPTIONS_CLASS_BY_PART.items():
         hints = typing.get_type_hints(options_class)
         for field in writable_fields(options_class):
             key = to_yaml_key(field.name)
-            if (part, key) not in _LEFT_OUT:
-                name = _RENAMED.get((part, key), f"{part}_{key}" if key in options else key)
-                description = _DESCRIPTIONS.get(name, field.metadata["description"])
+            if (part, key) not in _KEYS_WITHOUT_OPTION:
+                name = _OPTION_NAME_BY_KEY.get((part, key), f"{part}_{key}" if key in options else key)
+                description = _DESCRIPTION_OVERRIDES.get(name, field.metadata["description"])
                 options[name] = CompareOption(part, key, hints[field.name], description)
     return options
 

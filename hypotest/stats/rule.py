@@ -98,16 +98,19 @@ class DecisionRule:
             The lower and upper bound of each comparison's mean difference.
         """
         # Wherever any one of several tests is enough, the level is divided among them (Bonferroni).
-        refuting = refutation_level / max(1, sum(len(comparison.refutations) for comparison in comparisons))
+        n_refuting_tests = sum(len(comparison.refutations) for comparison in comparisons)
+        refuting_test_level = refutation_level / max(1, n_refuting_tests)
         bounds = []
         for comparison in comparisons:
-            supporting = support_level / (2 if comparison.relation == "!=" else 1)
-            is_within = abs(self.estimate(comparison.sample)) < comparison.margin
+            supporting_test_level = support_level / (2 if comparison.relation == "!=" else 1)
+            is_within_margin = abs(self.estimate(comparison.sample)) < comparison.margin
+            both_support = (supporting_test_level, supporting_test_level)
+            both_refute = (refuting_test_level, refuting_test_level)
             lower_level, upper_level = {
-                ">": (supporting, refuting),
-                "<": (refuting, supporting),
-                "~": (supporting, supporting) if is_within else (refuting, refuting),
-                "!=": (refuting, refuting) if is_within else (supporting, supporting),
+                ">": (supporting_test_level, refuting_test_level),
+                "<": (refuting_test_level, supporting_test_level),
+                "~": both_support if is_within_margin else both_refute,
+                "!=": both_refute if is_within_margin else both_support,
             }[comparison.relation]
             bounds.append(
                 (
@@ -131,7 +134,7 @@ class DecisionRule:
 
     def _run_one_sided_test(self, sample: SampleSummary, test: OneSidedTest) -> OneSidedEvidence:
         """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
-        above, below, exact = self._test_boundary(sample, test.boundary)
+        above, below, is_exact = self._test_boundary(sample, test.boundary)
         # A measure such as the calibration error is biased on a finite test set. Each test must also pass with the
         # least favourable bias subtracted from the mean, which is the same as adding it to the boundary.
         downward_bias, upward_bias = sample.max_bias
@@ -142,7 +145,7 @@ class DecisionRule:
             _, without_bias, _ = self._test_boundary(sample, test.boundary + downward_bias)
             below = below._replace(deciding_p=np.maximum(below.deciding_p, without_bias.deciding_p))
         predicted, opposite = (above, below) if test.predicted_sign == 1 else (below, above)
-        return OneSidedEvidence(test, predicted, opposite, exact)
+        return OneSidedEvidence(test, predicted, opposite, is_exact)
 
     def _test_boundary(
         self, sample: SampleSummary, boundary: float
@@ -152,11 +155,12 @@ class DecisionRule:
             above, below = (sign_test_evidence(sample, side, boundary, self._skew) for side in (1, -1))
             return above, below, True
         varies = sample.standard_errors > 0
-        exact = True
+        is_exact = True
         above, below = (_test_equal_differences(sample, side, boundary) for side in (1, -1))
         if varies.any():
-            upper_tail, lower_tail, exact = self.paired_test.p_values(sample, boundary)
+            upper_tail, lower_tail, is_exact = self.paired_test.p_values(sample, boundary)
             posterior_above, posterior_below = self._posteriors(sample, boundary)
+            # As in `np.where`, the studies whose differences do not vary keep the evidence for equal differences.
             above = StatisticalEvidence(*upper_tail, posterior_above, deciding_p=upper_tail.p).where(varies, above)
             below = StatisticalEvidence(*lower_tail, posterior_below, deciding_p=lower_tail.p).where(varies, below)
         if self.options.skew:
@@ -168,7 +172,7 @@ class DecisionRule:
         if correlated:
             above = _require_t_test(above, correlated, side=1, boundary=boundary)
             below = _require_t_test(below, correlated, side=-1, boundary=boundary)
-        return above, below, exact
+        return above, below, is_exact
 
     def _posteriors(self, sample: SampleSummary, boundary: float) -> tuple[FloatArray, FloatArray]:
         """Return the posterior probabilities that the mean is above and below the boundary.
@@ -188,12 +192,11 @@ class DecisionRule:
         # Only a verdict is needed for a simulated sample, or for a hypothetical one (data that the real study might
         # have had, such as more seeds). The studies whose p-value already fails can then be skipped.
         p_limit = self.options.alpha if sample.is_simulated or sample.is_hypothetical else 1
-        is_needed = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare_allowance))
-        if not is_needed.any():
+        needs_allowance = (evidence.p < p_limit) & ((sample.standard_errors > 0) | bool(sample.rare_allowance))
+        if not needs_allowance.any():
             return evidence
-        # `is_needed` marks the studies for which the p-value with the allowance is computed.
-        skewed = HalfWidth(sample, side, self._skew).p_value_at(side * (sample.means - boundary), is_needed)
-        return evidence._replace(deciding_p=np.where(is_needed, np.maximum(skewed.p, evidence.p), evidence.p))
+        skewed = HalfWidth(sample, side, self._skew).p_value_at(side * (sample.means - boundary), needs_allowance)
+        return evidence._replace(deciding_p=np.where(needs_allowance, np.maximum(skewed.p, evidence.p), evidence.p))
 
     def _bound(self, comparison: TestedComparison, side: int, level: float) -> float | None:
         """Return the lower (`side` 1) or upper (-1) bound.
@@ -221,29 +224,31 @@ class DecisionRule:
     def _bound_of_mean(self, comparison: TestedComparison, side: int, level: float) -> float | None:
         """Return a bound of the mean difference, using the widest half-width of all the criteria."""
         sample = comparison.sample
-        mean, error = float(sample.means), float(sample.standard_errors)
-        width = float(HalfWidth(sample, side, self._skew).at_level(level))
-        if not error and sample.value_range:  # This inverts `_test_equal_differences`.
-            limit = sample.value_range[0 if side == 1 else 1]
-            return float(limit + (mean - limit) * level ** (1 / sample.n))
-        if not error:  # All differences are equal, so only the sign test applies.
+        mean, standard_error = float(sample.means), float(sample.standard_errors)
+        half_width = float(HalfWidth(sample, side, self._skew).at_level(level))
+        if not standard_error and sample.value_range:  # This inverts `_test_equal_differences`.
+            range_end = sample.value_range[0 if side == 1 else 1]
+            return float(range_end + (mean - range_end) * level ** (1 / sample.n))
+        if not standard_error:  # All differences are equal, so only the sign test applies.
             on_boundary = [boundary for boundary in comparison.boundaries if not sample.sign_relative_to(boundary)]
             centre = on_boundary[0] if on_boundary else mean
-            return centre - side * width if 2.0**-sample.n < level else None
-        bayesian_width = error * float(min_credible_t(sample, self.options.prior_scale, self.options.posterior))
-        unskewed_width = float(HalfWidth(sample).at_level(level))
+            sign_test_p = 2.0**-sample.n
+            return centre - side * half_width if sign_test_p < level else None
+        min_t = float(min_credible_t(sample, self.options.prior_scale, self.options.posterior))
+        bayesian_half_width = standard_error * min_t
+        unskewed_half_width = float(HalfWidth(sample).at_level(level))
         if self.paired_test.is_exact:
-            unskewed_width = self._exact_width(comparison, side, level, unskewed_width)
-            width = width if self.options.skew else unskewed_width
+            unskewed_half_width = self._exact_half_width(comparison, side, level, unskewed_half_width)
+            half_width = half_width if self.options.skew else unskewed_half_width
         correlated = sample.if_tasks_are_correlated
-        correlated_width = float(HalfWidth(correlated).at_level(level)) if correlated else 0.0
-        width = max(width, unskewed_width, bayesian_width, correlated_width)
-        return mean - side * width if math.isfinite(width) else None
+        correlated_half_width = float(HalfWidth(correlated).at_level(level)) if correlated else 0.0
+        half_width = max(half_width, unskewed_half_width, bayesian_half_width, correlated_half_width)
+        return mean - side * half_width if math.isfinite(half_width) else None
 
-    def _exact_width(self, comparison: TestedComparison, side: int, level: float, t_width: float) -> float:
+    def _exact_half_width(self, comparison: TestedComparison, side: int, level: float, t_half_width: float) -> float:
         """Return the half-width of an exact test, found by bisection.
 
-        For large samples, the t test's half-width `t_width` is used instead. It is clamped so that the bound agrees
+        For large samples, the t test's `t_half_width` is used instead. It is clamped so that the bound agrees
         with the exact test at each of the comparison's boundaries.
         """
         sample = comparison.sample
@@ -251,24 +256,25 @@ class DecisionRule:
         assert sample.values is not None and isinstance(paired_test, MeanTest)
         mean, n = float(sample.means), sample.values.size
 
-        def is_significant(width: float) -> bool:
-            above, below, _ = paired_test.p_values(sample, mean - side * width)
+        def is_significant(half_width: float) -> bool:
+            above, below, _ = paired_test.p_values(sample, mean - side * half_width)
             return bool((above if side > 0 else below).p < level)
 
-        if 2.0**-n >= level:
+        smallest_possible_p = 2.0**-n
+        if smallest_possible_p >= level:
             return math.inf
         too_narrow = 0.0
-        # At this width all differences lie on one side of the boundary, which gives the smallest possible p-value.
-        wide_enough = max(t_width, float(np.abs(sample.values - mean).max())) * 1.001 + 2 * sample.tolerance
+        # At this half-width all differences lie on one side of the boundary, which gives the smallest possible p-value.
+        wide_enough = max(t_half_width, float(np.abs(sample.values - mean).max())) * 1.001 + 2 * sample.tolerance
         for boundary in comparison.boundaries:
-            width = side * (mean - boundary)
-            if too_narrow < width < wide_enough:
-                if is_significant(width):
-                    wide_enough = width * (1 - 1e-9)
+            half_width = side * (mean - boundary)
+            if too_narrow < half_width < wide_enough:
+                if is_significant(half_width):
+                    wide_enough = half_width * (1 - 1e-9)
                 else:
-                    too_narrow = width
+                    too_narrow = half_width
         if n > _MAX_N_TO_INVERT:
-            return min(max(t_width, too_narrow), wide_enough)
+            return min(max(t_half_width, too_narrow), wide_enough)
         for _ in range(_BISECTION_STEPS):
             middle = (too_narrow + wide_enough) / 2
             if is_significant(middle):
@@ -289,9 +295,9 @@ def _test_equal_differences(sample: SampleSummary, side: int, boundary: float) -
     probability = np.array(0.5)
     is_on_side = sample.sign_relative_to(boundary) == side
     if sample.value_range:
-        limit = sample.value_range[0 if side == 1 else 1]
-        distance = np.maximum(side * (sample.means - limit), 1e-12)
-        probability = np.clip(side * (boundary - limit) / distance, 1e-12, 1.0)
+        range_end = sample.value_range[0 if side == 1 else 1]
+        distance = np.maximum(side * (sample.means - range_end), 1e-12)
+        probability = np.clip(side * (boundary - range_end) / distance, 1e-12, 1.0)
     p = probability**sample.n
     evidence = StatisticalEvidence(p, sample.n * np.log10(probability), NO_EVIDENCE.posterior, deciding_p=p)
     return evidence.where(is_on_side, NO_EVIDENCE)

@@ -46,7 +46,10 @@ class AlphaSpending:
         """Return the nominal p-value at a look that corresponds to a sequential p-value of `alpha`."""
         if len(self.looks) == 1:
             return alpha
-        height = optimize.brentq(lambda height: self._crossing_probability(np.array(height)) - alpha, -4, 40)
+        lowest_height, highest_height = -4, 40  # The range in which the height is searched for.
+        height = optimize.brentq(
+            lambda height: self._crossing_probability(np.array(height)) - alpha, lowest_height, highest_height
+        )
         return float(special.ndtr(-height * self._shape_at(size)))
 
     def _shape_at(self, size: int) -> float:
@@ -75,21 +78,27 @@ class AlphaSpending:
     def _integrate_crossing(self, height: float) -> float:
         """Return the probability that Brownian motion is above the boundary at one or more looks."""
         # The standard deviation of the motion between consecutive looks.
-        steps = np.sqrt(np.diff(self._times, prepend=0))
-        positions, probabilities, crossed = np.zeros(1), np.ones(1), 0.0
-        for time, shape, step, next_step in itertools.zip_longest(self._times, self._shape, steps, steps[1:]):
+        increment_stds = np.sqrt(np.diff(self._times, prepend=0))
+        # `probabilities` holds, for each of the `positions`, the probability that the motion is there and has not yet
+        # crossed. The motion starts at position 0.
+        positions, probabilities, crossing_probability = np.zeros(1), np.ones(1), 0.0
+        for time, shape, increment_std, next_increment_std in itertools.zip_longest(
+            self._times, self._shape, increment_stds, increment_stds[1:]
+        ):
             std = math.sqrt(time)
             bound = height * shape * std
-            crossed += float(probabilities @ special.ndtr((positions - bound) / step))
-            if next_step is not None:
+            crossing_probability += float(probabilities @ special.ndtr((positions - bound) / increment_std))
+            if next_increment_std is not None:
                 # Carry forward the density of the paths that have not crossed, on quadrature nodes below the bound.
                 low, high = min(bound, 0) - 6 * std, min(bound, 12 * std)
-                nodes, weights = _gauss_legendre(32 * math.ceil(std / min(step, next_step)))
+                nodes, weights = _gauss_legendre(32 * math.ceil(std / min(increment_std, next_increment_std)))
                 next_positions = low + (high - low) * (nodes + 1) / 2
-                density = np.exp(-((np.subtract.outer(next_positions, positions) / step) ** 2) / 2) @ probabilities
+                density = (
+                    np.exp(-((np.subtract.outer(next_positions, positions) / increment_std) ** 2) / 2) @ probabilities
+                )
                 positions = next_positions
-                probabilities = density * weights * (high - low) / 2 / (step * math.sqrt(2 * math.pi))
-        return crossed
+                probabilities = density * weights * (high - low) / 2 / (increment_std * math.sqrt(2 * math.pi))
+        return crossing_probability
 
 
 get_alpha_spending = functools.cache(AlphaSpending)

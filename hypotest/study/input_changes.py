@@ -1,9 +1,9 @@
 """Record the inputs of a study's runs in its lock, and handle changes to those inputs.
 
-Inputs are the files, programs and environment variables that the user's code reads. A change that cannot have been
-influenced by results is recorded as an automatic amendment. Any other change needs `amend`, which either discards the
-affected runs or, with `keep_runs`, keeps them after *replaying* a sample, which means running it again to see that
-the values are the same.
+Inputs are the files, programs and environment variables that the user's code reads. A change to inputs on which no
+result depends yet is usually recorded as an automatic amendment. Any other change needs `amend`, which discards the
+affected runs. With `keep_runs`, it keeps them instead, after *replaying* some of them: it runs those again, and checks
+that the values are the same.
 
 `prepared` is the current plan, made ready to run. Its `tracker` records the inputs which the runs use, and detects
 changes to them.
@@ -66,7 +66,8 @@ def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry)
     The caller must have exclusive access to the lock file.
     """
     version = workspace.lock.version_for_judging(run)
-    if not version.all_revisions:  # The plan has neither commands nor Python files.
+    has_commands_or_python_files = bool(version.all_revisions)
+    if not has_commands_or_python_files:
         return
     for entry in list(prepared.pending_lock_entries(run)):
         workspace.append(entry)
@@ -180,10 +181,10 @@ def _choose_replays(affected_runs: dict[Job, set[InputKey]], version: PlanVersio
 
     The candidates are ordered by a hash of the change, so the choice of seeds is reproducible but not up to the author.
     """
-    change = repr(version.input_changes)
+    changes_text = repr(version.input_changes)
     chosen = []
     covered: set[tuple[str, InputKey]] = set()
-    for job in sorted(affected_runs, key=lambda job: hashlib.sha256(f"{change}{job}".encode()).digest()):
+    for job in sorted(affected_runs, key=lambda job: hashlib.sha256(f"{changes_text}{job}".encode()).digest()):
         pairs = {(job.model, key) for key in affected_runs[job]}
         if not pairs <= covered:
             chosen.append(job)
@@ -201,6 +202,7 @@ def _mixes_old_and_new_runs(
     if needed_jobs.isdisjoint(kept_jobs):
         return False
     verdict_entries = workspace.lock.entries_of_type(VerdictsEntry) if design.plan.analysis.looks else None
+    # A recorded verdict `is_complete` if every trial that it needs was there.
     if verdict_entries and any(
         verdict.name == claim.name and verdict.is_complete for verdict in verdict_entries[-1].verdicts
     ):

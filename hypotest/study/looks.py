@@ -43,12 +43,12 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
     progress = _LookProgress(workspace.listener)
     undecided_indices: Iterable[int] = range(len(design.hypotheses))
     # A check is a control or a given. At the start, none of them has passed or failed yet.
-    pending_checks = _with_all_examples_for_checks(design, budget)
+    has_pending_checks = True
     activity = _describe_look(prepared, design, design.plan.analysis.looks[0])
     while True:
         workspace.report_progress(activity)
         # The largest budget is the one that is needed if no further hypothesis or control stops early.
-        max_budget = _with_all_examples_for_checks(design, budget) if pending_checks else budget
+        max_budget = _with_all_examples_for_checks(design, budget) if has_pending_checks else budget
         max_budget = extend_budget(design, max_budget, dict.fromkeys(undecided_indices, ALL_EXAMPLES))
         progress.start_look(prepared.remaining_work(budget), prepared.remaining_work(max_budget))
         with workspace.redirect_progress(progress):
@@ -56,8 +56,9 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         workspace.report_progress("Analysing the trials so far")
         inspector = source.make_inspector(design, measurements)
         # Controls come first, because no hypothesis can be judged while one of its controls is unsettled.
-        pending_checks = find_pending_checks(inspector) if design.looks_count_examples else {}
-        next_budget = _raise_budget_to(budget, pending_checks)
+        sizes_for_pending_checks = find_pending_checks(inspector) if design.looks_count_examples else {}
+        has_pending_checks = bool(sizes_for_pending_checks)
+        next_budget = _raise_budget_to(budget, sizes_for_pending_checks)
         activity = "Scoring more examples for the controls and givens"
         if next_budget == budget:
             next_looks = find_pending_looks(inspector, statuses)  # The next look's size, by the hypothesis's index.
@@ -106,8 +107,8 @@ def extend_budget(design: Design, budget: Budget, next_looks: Mapping[int, int])
         next_looks: The size of the next look, keyed by the index of the hypothesis.
     """
     next_budget = dict(budget)
-    for position, size in next_looks.items():
-        for cell in design.cells_for_look(design.hypotheses[position]):
+    for index, size in next_looks.items():
+        for cell in design.cells_for_look(design.hypotheses[index]):
             next_budget[cell] = max(next_budget[cell], size)
     seeds_per_model = defaultdict[str, int](int)
     for cell, seeds in next_budget.items():

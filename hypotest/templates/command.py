@@ -16,9 +16,11 @@ def main() -> None:
     args = parser.parse_args()
 
     images, labels = load_digits(return_X_y=True)
+    images = images / 16  # The pixel values run from 0 to 16.
+    n_train = 1200
     network = MLPClassifier((args.hidden,), learning_rate_init=0.01, max_iter=30, random_state=args.seed)
-    network.fit(images[:1200] / 16, labels[:1200])
-    accuracy = network.score(images[1200:] / 16, labels[1200:])
+    network.fit(images[:n_train], labels[:n_train])
+    accuracy = network.score(images[n_train:], labels[n_train:])
     (args.out / "metrics.json").write_text(json.dumps({"test_accuracy": accuracy, "train_loss": network.loss_}))
 
 

@@ -41,7 +41,12 @@ _FLAW_NAME_BY_PHRASE: dict[str, str | None] = {
 A plan can list that name under `accept` to keep its verdicts valid. None marks a flaw that no plan can accept.
 The phrases are fragments of the stored messages, and must keep their exact wording.
 """
-_PHRASES_ABOUT_ONE_MEASURE = ("is scored on.", "have different classes", "failed run", "a scale")
+_PHRASES_ABOUT_ONE_MEASURE = (
+    "is scored on.",  # The network or a probe was fitted on examples that the measure is scored on.
+    "have different classes",  # The members and non-members of a membership inference attack differ in their classes.
+    "failed run",  # A value of the measure looks like a marker for a failed run.
+    "a scale",  # The measure has a scale of 0.01, as for percent.
+)
 """A format 1 warning that has one of these phrases is about the measure that it names, and not about all measures."""
 
 # Some format 1 warnings quote names from rows of the table that the plan does not use. Such names could identify the
@@ -58,8 +63,8 @@ def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
         return manifest
     if stored_format == 1:
         manifest = _separate_flaws(manifest)
-    for record in manifest.get("models", {}).values():
-        record[_MODEL_WARNINGS_KEY] = _add_codes(record.get(_MODEL_WARNINGS_KEY, ()))
+    for model_entry in manifest.get("models", {}).values():
+        model_entry[_MODEL_WARNINGS_KEY] = _add_codes(model_entry.get(_MODEL_WARNINGS_KEY, ()))
     if table := manifest.get("table"):
         table["warnings"] = _add_codes(table.get("warnings", ()))
     return manifest | {"format": CURRENT_FORMAT}
@@ -79,8 +84,8 @@ def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
         """Append the warnings that are flaws to `flaws`, and return the rest. A `model` of None means all models."""
         remaining = []
         for text in warnings:
-            names = [name for phrase, name in _FLAW_NAME_BY_PHRASE.items() if phrase in text]
-            if not names:
+            flaw_names = [name for phrase, name in _FLAW_NAME_BY_PHRASE.items() if phrase in text]
+            if not flaw_names:
                 remaining.append(text)
                 continue
             affected = [
@@ -88,11 +93,15 @@ def _separate_flaws(manifest: dict[str, Any]) -> dict[str, Any]:
                 for cell_model, condition, measure in cells
                 if model in (None, cell_model) and _affects_measure(text, measure)
             ]
-            flaws.append({"problem": prefix + text, "remedy": "Amend the plan.", "name": names[0], "cells": affected})
+            flaws.append(
+                {"problem": prefix + text, "remedy": "Amend the plan.", "name": flaw_names[0], "cells": affected}
+            )
         return remaining
 
-    for name, record in manifest.get("models", {}).items():
-        record[_MODEL_WARNINGS_KEY] = extract_flaws(record.get(_MODEL_WARNINGS_KEY, ()), f'Model "{name}": ', name)
+    for name, model_entry in manifest.get("models", {}).items():
+        model_entry[_MODEL_WARNINGS_KEY] = extract_flaws(
+            model_entry.get(_MODEL_WARNINGS_KEY, ()), f'Model "{name}": ', name
+        )
     table = manifest.get("table")
     if table:
         table["warnings"] = extract_flaws(map(_remove_unused_names, table["warnings"]), prefix="", model=None)

@@ -139,7 +139,7 @@ class Split:
         if isinstance(rows, torch.Tensor):
             return rows[index]
         selected = rows[index if isinstance(index, slice) else index.cpu().numpy()]
-        return torch.from_numpy(np.require(selected, requirements="W")).to(self.labels.device)
+        return torch.from_numpy(np.require(selected, requirements=["WRITEABLE"])).to(self.labels.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -328,15 +328,15 @@ def compute_channel_mean_std(images: torch.Tensor | NDArray[Any], recentre: bool
     scale = 255 if first_chunk.dtype == np.uint8 else 1
     first_mean = first_chunk[0].reshape(channels, -1).mean(axis=1, dtype=np.float64)
     centre = first_mean if recentre else np.zeros(channels)
-    total, squares = np.zeros(channels), np.zeros(channels)
+    total, sum_of_squares = np.zeros(channels), np.zeros(channels)
     for chunk in iter_chunks(images):
-        flat = chunk.reshape(len(chunk), channels, -1)
+        flat = chunk.reshape(len(chunk), channels, -1)  # The axes are example (n), channel (c) and pixel (p).
         flat = flat - centre[:, None] if recentre else flat
         total += flat.sum(axis=(0, 2), dtype=np.float64)
-        squares += np.einsum("ncp,ncp->c", flat, flat, dtype=np.float64)
+        sum_of_squares += np.einsum("ncp,ncp->c", flat, flat, dtype=np.float64)
     count = math.prod(images.shape) // channels
     mean = total / count / scale
-    mean_square = squares / count / scale**2
+    mean_square = sum_of_squares / count / scale**2
     return mean + centre / scale, np.sqrt(np.maximum(mean_square - mean**2, 0))
 
 
@@ -348,9 +348,9 @@ def get_split_memory_budget(device: torch.device) -> int:
     return free_bytes // 4
 
 
-def fits_on_accelerator(device: torch.device, size: int) -> bool:
-    """Return whether `device` is an accelerator with room to keep `size` bytes of inputs."""
-    return device.type != "cpu" and size <= get_split_memory_budget(device)
+def fits_on_accelerator(device: torch.device, num_bytes: int) -> bool:
+    """Return whether `device` is an accelerator with room to keep `num_bytes` of inputs."""
+    return device.type != "cpu" and num_bytes <= get_split_memory_budget(device)
 
 
 def _move_to_device(images: NDArray[Any], device: torch.device) -> torch.Tensor | NDArray[Any]:

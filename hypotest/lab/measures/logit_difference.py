@@ -48,15 +48,15 @@ def _compute_logit_difference(
     on_progress: ProgressCallback,
 ) -> MeasureResult:
     # This calls `_get_compared_answers`, below.
-    scored = get_scored_tokens(measure, intervened_model.data)
-    if scored is None:
+    scored_tokens = get_scored_tokens(measure, intervened_model.data)
+    if scored_tokens is None:
         return {"scores": compute_example_scores(measure, intervened_model, on_progress)}
-    if scored.kind == "choices":
-        log_probabilities, correct = score_choices(intervened_model, measure.split, on_progress)
-        return {"scores": _subtract_largest_other(log_probabilities, correct).float()}
-    token_scores = get_token_scores(intervened_model, measure.split, scored, on_progress)
-    correct_answers, wrong_answers = token_scores.log_probabilities.unbind(1)
-    return {"scores": (correct_answers - wrong_answers).float()}
+    if scored_tokens.kind == "choices":
+        log_probabilities, correct_choices = score_choices(intervened_model, measure.split, on_progress)
+        return {"scores": _subtract_largest_other(log_probabilities, correct_choices).float()}
+    token_scores = get_token_scores(intervened_model, measure.split, scored_tokens, on_progress)
+    correct_log_probabilities, wrong_log_probabilities = token_scores.log_probabilities.unbind(1)
+    return {"scores": (correct_log_probabilities - wrong_log_probabilities).float()}
 
 
 @get_scored_tokens.register
@@ -101,7 +101,7 @@ def _build_logit_difference_scorer(
 
 def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: SplitView) -> torch.Tensor | None:
     """Return the output index of each example's wrong answer, or None if the largest other logit is to be used."""
-    against, texts = measure.against, data.records
+    against, records = measure.against, data.records
     if against is None:
         return None
     if isinstance(against, int):
@@ -112,21 +112,21 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: Spli
                 code="unknown_class",
             )
         return torch.full_like(split_view.labels, against)
-    if not isinstance(texts, TextRecords):
+    if not isinstance(records, TextRecords):
         raise InputError(
             f'"against" names the column "{against}", but the data was not read from a table of texts.',
             'Give the number of a class, or remove "against" to compare with the largest other logit.',
             code="data_not_text",
         )
-    if isinstance(texts, PromptRecords):  # The answers are tokens, not classes.
-        wrong_answers = np.array([answer[0] for answer in texts.get_answers(against)])
+    if isinstance(records, PromptRecords):  # The answers are tokens, not classes.
+        wrong_answers = np.array([answer[0] for answer in records.get_answers(against)])
     else:
         class_indices = []
-        for row, entry in enumerate(texts.get_column(against)):
+        for row, entry in enumerate(records.get_column(against)):
             label = parse_label_entry(entry)
-            class_indices.append(look_up_class(label, data.class_names, data.num_outputs, texts.get_location(row)))
+            class_indices.append(look_up_class(label, data.class_names, data.num_outputs, records.get_location(row)))
         wrong_answers = np.array(class_indices)
-    # `pixels` returns the examples' inputs. For a text, that is not its tokens but its row number in `texts`.
+    # `pixels` returns the examples' inputs. For a text, that is not its tokens but its row number in `records`.
     record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
     return torch.from_numpy(wrong_answers).to(data.device)[record_ids]
 
@@ -142,14 +142,14 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
     if wrong_answers is not None:
         is_same = wrong_answers == split_view.labels
         if prompts:  # The labels are only the first tokens of the answers.
-            pairs = list_answers(prompts, split_view, ScoredTokens("answer", measure.against))
-            is_same = torch.tensor([correct == wrong for correct, wrong in pairs], device=data.device)
-        first_clash = is_same.nonzero().flatten()[:1]
-        if len(first_clash):
+            answer_pairs = list_answers(prompts, split_view, ScoredTokens("answer", measure.against))
+            is_same = torch.tensor([correct == wrong for correct, wrong in answer_pairs], device=data.device)
+        first_index_with_same_answers = is_same.nonzero().flatten()[:1]
+        if len(first_index_with_same_answers):
             if data.records:  # Name the file and the row that the example was read from.
-                location = data.records.get_location(int(split_view.pixels(first_clash)))
+                location = data.records.get_location(int(split_view.pixels(first_index_with_same_answers)))
             else:
-                location = f"example {int(split_view.ids[first_clash])}"
+                location = f"example {int(split_view.ids[first_index_with_same_answers])}"
             raise InputError(
                 f'{location}: the wrong answer that "against" gives is the same as the correct answer.',
                 "Give this example a different wrong answer, or measure on a split that leaves out such examples.",

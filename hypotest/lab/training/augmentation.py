@@ -31,10 +31,10 @@ def draw_crops_and_flips(count: int, augment: str, generator: torch.Generator) -
     return torch.cat([corners, flips], dim=1)
 
 
-def crop_and_flip(images: torch.Tensor, parameters: torch.Tensor, fill: int = 0) -> torch.Tensor:
+def crop_and_flip(images: torch.Tensor, crops_and_flips: torch.Tensor, fill: int = 0) -> torch.Tensor:
     """Pad images (N, C, H, W) with `fill`, then crop and flip them as `draw_crops_and_flips` has chosen."""
     count, _, height, width = images.shape
-    top, left, flip = parameters[:, :1], parameters[:, 1:2], parameters[:, 2:]
+    top, left, flip = crops_and_flips[:, :1], crops_and_flips[:, 1:2], crops_and_flips[:, 2:]
     image_index, row_index, column_index = (torch.arange(size, device=images.device) for size in (count, height, width))
     rows = top + row_index
     columns = left + torch.where(flip == 1, width - 1 - column_index, column_index)
@@ -44,9 +44,11 @@ def crop_and_flip(images: torch.Tensor, parameters: torch.Tensor, fill: int = 0)
     return cropped.permute(0, 3, 1, 2).contiguous()
 
 
-def crop_and_flip_targets(targets: torch.Tensor, parameters: torch.Tensor, target_type: TargetType) -> torch.Tensor:
-    """Crop and flip masks as their images are, with the padding ignored. Other targets stay as they are."""
-    return crop_and_flip(targets[:, None], parameters, IGNORED)[:, 0] if target_type.is_per_pixel else targets
+def crop_and_flip_targets(
+    targets: torch.Tensor, crops_and_flips: torch.Tensor, target_type: TargetType
+) -> torch.Tensor:
+    """Crop and flip masks as their images are, and mark the padding as ignored pixels. Other targets are unchanged."""
+    return crop_and_flip(targets[:, None], crops_and_flips, fill=IGNORED)[:, 0] if target_type.is_per_pixel else targets
 
 
 def augment_view(
@@ -56,12 +58,14 @@ def augment_view(
     if augment == "none":
         return split_view
     # Draw for the whole split, so that an image gets the same crop and flip in every subset of it.
-    parameters = draw_crops_and_flips(len(split_view.whole_split), augment, generator).to(split_view.ids.device)
+    crops_and_flips = draw_crops_and_flips(len(split_view.whole_split), augment, generator).to(split_view.ids.device)
     return replace(
         split_view,
-        get_inputs=lambda whole_split, ids: crop_and_flip(split_view.get_inputs(whole_split, ids), parameters[ids]),
+        get_inputs=lambda whole_split, ids: crop_and_flip(
+            split_view.get_inputs(whole_split, ids), crops_and_flips[ids]
+        ),
         # Segmentation masks get the same crop and flip as their images.
-        transform_targets=lambda targets, ids: crop_and_flip_targets(targets, parameters[ids], target_type),
+        transform_targets=lambda targets, ids: crop_and_flip_targets(targets, crops_and_flips[ids], target_type),
     )
 
 

@@ -3,7 +3,9 @@
 Each control, hypothesis and `show` entry is expanded over its models, measures and sweeps into linear combinations of
 cells. The size of the result is limited, as docs/reference/limits.md describes.
 
-In this module, `entry_phrase` is how error messages refer to an entry, such as `hypothesis "asymmetry"`.
+In this module, `entry_phrase` is how error messages refer to an entry, such as `hypothesis "asymmetry"`. Some
+messages have no subject, as in "compares two constants.", because `prediction_error_context` puts that phrase in front
+of them. An error's `quote` is the part of the prediction's text that it points to.
 """
 
 import itertools
@@ -262,7 +264,7 @@ def _resolve_denominator(
                 code=code,
                 quote=SourceExcerpt(text, 0, len(text)),
             )
-        values[None].cancels_out(catalog)  # Called only because it raises if a condition does not fit its model.
+        _check_conditions_fit_models(values[None], catalog)
         return values[None]
 
 
@@ -285,7 +287,7 @@ def _resolve_show(
                             code="shown_constant",
                             quote=quote,
                         )
-                    value.cancels_out(catalog)  # Called only because it raises if a condition does not fit its model.
+                    _check_conditions_fit_models(value, catalog)
                     if show.by:
                         check_has_example_scores(value.weights, catalog, 'is shown "by: class"', 'Remove "by".')
                     cells = list(value.weights)
@@ -296,6 +298,11 @@ def _resolve_show(
                     if denominator:
                         check_analysis_unit(cells, len(seeds), analysis, catalog)
                     yield ShownSeries(value, seeds, scope, text, label, denominator)
+
+
+def _check_conditions_fit_models(value: LinearCombination, catalog: Catalog) -> None:
+    """Raise `InputError` if a condition in `value` cannot be applied to its model."""
+    value.cancels_out(catalog)  # This identifies the trials of each cell, which fails for such a condition.
 
 
 def _missing_margin_error(text: str, key: str) -> InputError:

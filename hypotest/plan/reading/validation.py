@@ -37,7 +37,7 @@ def validate_options(options_class: type[T], values: Any, entry_phrase: str) -> 
     """
     hints = typing.get_type_hints(options_class)
     fields = {to_yaml_key(field.name): field for field in writable_fields(options_class)}
-    prepared = {}
+    converted_values = {}
     for key, value in require_mapping(values, fields, entry_phrase).items():
         hint = _choose_union_member(value, hints[fields[key].name])
         if hint is DataOptions and isinstance(value, str):
@@ -47,9 +47,9 @@ def validate_options(options_class: type[T], values: Any, entry_phrase: str) -> 
                 value = validate_options(typing.cast(type, hint), value, f'"{key}" of {entry_phrase}')
         elif typing.get_origin(hint) is tuple and isinstance(value, str | int | float):
             value = [value]
-        prepared[key] = value
+        converted_values[key] = value
     try:
-        return get_type_adapter(options_class).validate_python(prepared)
+        return get_type_adapter(options_class).validate_python(converted_values)
     except ValidationError as error:
         detail = error.errors()[0]
         invalid_key = str(detail["loc"][0])
@@ -88,10 +88,8 @@ def require_mapping(values: Any, keys: Collection[str] | None, entry_phrase: str
                 "Inside {...}, a comma ends a value. Put text in quotes and lists in [...], and write decimals with a "
                 "point."
             )
-        where = (
-            key,
-            ERROR_IS_IN_KEY_NAME,
-        )  # The marker makes the error point at the key itself, instead of at its value.
+        # The marker makes the error point at the key itself, instead of at its value.
+        where = (key, ERROR_IS_IN_KEY_NAME)
         raise InputError(f'{entry_phrase} has the unknown key "{key}".', remedy, code="unknown_key", where=where)
     return values
 
@@ -137,9 +135,8 @@ def _to_input_error(detail: ErrorDetails, metadata: Mapping[str, Any], entry_phr
         )
     # Reduce a message such as "Input should be a valid integer, unable to parse ..." to what was expected.
     expected = re.sub(r"^\w+ should be |,.*parse.*|, got a .*", "", detail["msg"]).replace("a valid ", "a ")
-    expected = {"a integer": "a whole number", "a string": "text", "a tuple": "a value or a list"}.get(
-        expected, expected
-    )
+    plain_wordings = {"a integer": "a whole number", "a string": "text", "a tuple": "a value or a list"}
+    expected = plain_wordings.get(expected, expected)
     remedy = f'Correct the value of "{key}".{explanation}'
     code = "invalid_value"
     if detail["type"] == "literal_error":

@@ -8,6 +8,9 @@ hide any gain.
 An `Effect` restates a comparison as its `first` term minus its `second`, or as one term that is compared with a
 threshold. Its `what_is_compared` holds the model and the measures. A term's `subject` holds the term's name, and
 `subject.is_level` is true if the term is a value of the measure, as opposed to a difference such as `a - b`.
+
+In an effect's `result`, `benchmark` holds the results on each task, and is None unless the comparison averages over
+tasks. `signs` holds the counts of the sign test, and is None under any other test.
 """
 
 from collections.abc import Sequence
@@ -69,29 +72,31 @@ def _copy_from_show(name: str, context: ReportContext) -> list[ReportBlock]:
 
 def _plot_tasks(hypotheses: Sequence[HypothesisResult], context: ReportContext) -> list[ReportBlock]:
     """Plot the first hypothesis's results on each task, and those of the others that fit on the same axis."""
-    main_effect = get_deciding_effect(hypotheses[0])
+    deciding_effect = get_deciding_effect(hypotheses[0])
     effects: dict[str, Effect] = {}
     for hypothesis in hypotheses:
         for effect in map(Effect, hypothesis.comparisons):
-            if effect.result.benchmark and get_scale_key(effect) == get_scale_key(main_effect):
+            if effect.result.benchmark and get_scale_key(effect) == get_scale_key(deciding_effect):
                 row = ": ".join(filter(None, (effect.what_is_compared.model, name_effect(effect, briefly=True))))
                 effects.setdefault(row, effect)
-    shown = dict(list(effects.items())[:MAX_ROWS])
-    marks = [HeadlineMark(row, "", effect.estimate, compute_task_effects(effect)) for row, effect in shown.items()]
-    has_common_thresholds = all(effect.thresholds == main_effect.thresholds for effect in shown.values())
-    thresholds = main_effect.thresholds if has_common_thresholds else []
-    text = "The results over the tasks"
-    text += f" (the first {MAX_ROWS} of {len(effects):,} rows)." if len(effects) > MAX_ROWS else "."
-    is_sign_test = main_effect.result.signs is not None
-    text += f" Large marks are the {'medians' if is_sign_test else 'estimates'}"
+    shown_effects = dict(list(effects.items())[:MAX_ROWS])
+    marks = [
+        HeadlineMark(row, "", effect.estimate, compute_task_effects(effect)) for row, effect in shown_effects.items()
+    ]
+    has_common_thresholds = all(effect.thresholds == deciding_effect.thresholds for effect in shown_effects.values())
+    thresholds = deciding_effect.thresholds if has_common_thresholds else []
+    caption_text = "The results over the tasks"
+    caption_text += f" (the first {MAX_ROWS} of {len(effects):,} rows)." if len(effects) > MAX_ROWS else "."
+    is_sign_test = deciding_effect.result.signs is not None
+    caption_text += f" Large marks are the {'medians' if is_sign_test else 'estimates'}"
     has_dots = any(1 < len(mark.values) <= MAX_DOTS for mark in marks)
-    text += ", and each small dot is the mean over one task’s runs." if has_dots else "."
+    caption_text += ", and each small dot is the mean over one task’s runs." if has_dots else "."
     if thresholds:
-        text += " A dashed line is the predicted threshold."
-    axis_label = label_axis(main_effect, is_value_of_measure=main_effect.is_value_of_measure)
+        caption_text += " A dashed line is the predicted threshold."
+    axis_label = label_axis(deciding_effect, is_value_of_measure=deciding_effect.is_value_of_measure)
     is_small_study = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_FOR_TALL_FIGURE
     svg = draw_headline(marks, axis_label, thresholds, is_tall=is_small_study)
-    return [figure(svg, f"A dot plot of the {axis_label} on each task."), caption(text)]
+    return [figure(svg, f"A dot plot of the {axis_label} on each task."), caption(caption_text)]
 
 
 def _plot_hypotheses(
@@ -100,13 +105,13 @@ def _plot_hypotheses(
     """Plot the terms of one hypothesis or of a sweep's `members`, and those of `others` that fit on the same axis."""
     # The deciding comparison of the first hypothesis sets the axis: its measures, and whether the axis shows values of
     # the measure or differences such as `a - b`.
-    main_effect = get_deciding_effect(members[0])
-    axis_shows_values = main_effect.first.subject.is_level
+    deciding_effect = get_deciding_effect(members[0])
+    axis_shows_values = deciding_effect.first.subject.is_level
     name = strip_sweep_label(members[0].name)
     others = [
         other
         for other in others
-        if get_deciding_effect(other).what_is_compared.measures == main_effect.what_is_compared.measures
+        if get_deciding_effect(other).what_is_compared.measures == deciding_effect.what_is_compared.measures
     ]
     marks_by_term: dict[tuple[str, str], HeadlineMark] = {}
     for hypothesis in (*members, *others):
@@ -115,7 +120,7 @@ def _plot_hypotheses(
             row = ", ".join(filter(None, (member_label, effect.what_is_compared.model)))
             for term in effect.terms:
                 is_on_axis = (
-                    effect.what_is_compared.measures == main_effect.what_is_compared.measures
+                    effect.what_is_compared.measures == deciding_effect.what_is_compared.measures
                     and term.subject.is_level == axis_shows_values
                     and not effect.result.benchmark  # Its dots would be tasks, and not seeds.
                 )
@@ -132,19 +137,21 @@ def _plot_hypotheses(
     marks = [mark for mark in marks if mark.row in rows[:MAX_ROWS]]
 
     # The axis shows single terms, so a threshold is drawn only for a one-term effect with no other claims beside it.
-    thresholds = [] if main_effect.second or others else main_effect.thresholds
+    thresholds = [] if deciding_effect.second or others else deciding_effect.thresholds
     is_small_study = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_FOR_TALL_FIGURE
-    axis_label = label_axis(main_effect, is_value_of_measure=axis_shows_values)
-    text = " and in other claims" if others else ""
-    text += f" (the first {MAX_ROWS} of {len(rows):,} rows)." if len(rows) > MAX_ROWS else "."
+    axis_label = label_axis(deciding_effect, is_value_of_measure=axis_shows_values)
+    caption_ending = " and in other claims" if others else ""
+    caption_ending += f" (the first {MAX_ROWS} of {len(rows):,} rows)." if len(rows) > MAX_ROWS else "."
     if any(len(mark.values) > 1 for mark in marks):
-        text += f" Large marks are means, and each small dot is one {get_unit_name(context.verdicts.analysis)}."
-    is_sign_test = main_effect.result.signs is not None
+        caption_ending += (
+            f" Large marks are means, and each small dot is one {get_unit_name(context.verdicts.analysis)}."
+        )
+    is_sign_test = deciding_effect.result.signs is not None
     if is_sign_test:
-        text += " The sign test counts wins, and does not compare the means."
+        caption_ending += " The sign test counts wins, and does not compare the means."
     if thresholds:
-        text += " A dashed line is the predicted threshold."
+        caption_ending += " A dashed line is the predicted threshold."
     return [
         figure(draw_headline(marks, axis_label, thresholds, is_tall=is_small_study), f"A dot plot of {axis_label}."),
-        caption("The values compared in ", strong(name), text),
+        caption("The values compared in ", strong(name), caption_ending),
     ]

@@ -24,12 +24,12 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
     """
     version = lock.versions[-1]
     plan = version.plan
-    runs = sum(run.kind == "run" for run in lock.runs)
-    pilots = len(lock.runs) - runs
-    run_summary = f"The lock records {format_count(runs, 'run') if runs else 'no run'} of the study"
-    run_summary += f", and {format_count(pilots, 'pilot')} on other seeds." if pilots else "."
+    n_runs = sum(run.kind == "run" for run in lock.runs)
+    n_pilots = len(lock.runs) - n_runs
+    run_summary = f"The lock records {format_count(n_runs, 'run') if n_runs else 'no run'} of the study"
+    run_summary += f", and {format_count(n_pilots, 'pilot')} on other seeds." if n_pilots else "."
     run_summary += wording.describe_prior_knowledge(version)
-    opening: list[tuple[InlineText, InlineText]] = [
+    summary_rows: list[tuple[InlineText, InlineText]] = [
         ("Plan hash", code_span(version.hash)),
         (
             "Locked",
@@ -45,7 +45,7 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
     blocks = [
         *title(plan.title, byline.authors),
         paragraph("A preregistration.", f" About: {byline.about}" if byline.about not in (None, WITHHELD) else ""),
-        definition_list(opening),
+        definition_list(summary_rows),
         heading("Hypotheses"),
     ]
     for name, hypothesis in plan.hypotheses.items():
@@ -74,8 +74,8 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
         show_rows = ((name, _describe_show(show)) for name, show in plan.show.items())
         blocks += [heading("Descriptive results to be reported"), definition_list(show_rows)]
     methods = wording.build_planned_methods(version)
-    analysis = describe_analysis(plan.analysis, looks_count_examples=plan.looks_count_examples)
-    rule = definition_list([*describe_verdict_meanings(plan.analysis), *analysis])
+    analysis_rows = describe_analysis(plan.analysis, looks_count_examples=plan.looks_count_examples)
+    rule = definition_list([*describe_verdict_meanings(plan.analysis), *analysis_rows])
     blocks += [heading("Methods"), *methods, heading("The decision rule", 2), rule]
     blocks += build_inputs_section(lock, version)
     return [*blocks, *build_history_section(lock, version, wording)]
@@ -96,4 +96,4 @@ def _describe_measures_and_models(entry: PlanEntry) -> Iterator[str]:
         if names:
             # With several names, the entry applies to each of them separately.
             label = f"{noun}s, each" if len(names) > 1 else noun
-            yield f" {label}: {format_list(names, 200)}."
+            yield f" {label}: {format_list(names, max_items=200)}."

@@ -66,7 +66,8 @@ class EventRecorder:
         self.emit = emit
 
     def on_open(self, path: str, flags: int) -> None:
-        if path.startswith(_SYSTEM_PREFIXES) and "-packages/" not in path:
+        is_in_python_package = "-packages/" in path  # This covers both site-packages and Debian's dist-packages.
+        if path.startswith(_SYSTEM_PREFIXES) and not is_in_python_package:
             return
         if _SITE_PACKAGES in path:  # Only the package's version matters, so this skips the call to stat.
             self.emit((READ, path, ""))
@@ -217,7 +218,7 @@ def find_calling_file(frame: FrameType | None) -> str:
 def observe_environment(emit: Callable[[Event], None]) -> Callable[[], None]:
     """Emit an event for each variable that is looked up in `os.environ`. Return a function that stops this."""
     original_class: Any = type(os.environ)
-    iterating_call_site: object = None
+    iterating_call_site: object = None  # The call site that most recently iterated over the environment.
 
     def call_site() -> tuple[str, int, int]:
         """Identify the nearest call outside the standard library by its file, frame and instruction."""

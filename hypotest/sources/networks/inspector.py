@@ -93,10 +93,10 @@ class NetworkInspector(Inspector):
                 yield make_unused_hook_flaw(cell.condition, (cell,))
         yield from self._find_label_leaks()
 
-    def no_op_step_flaws(self, comparison: Comparison, paired: ComparisonData) -> Iterator[Flaw]:
+    def no_op_step_flaws(self, comparison: Comparison, data: ComparisonData) -> Iterator[Flaw]:
         """Yield a flaw if both sides of a comparison are equal because a user's function changed nothing."""
         # There are several groups only if runs are unpaired.
-        differences, *other_run_groups = paired.differences_by_run_group
+        differences, *other_run_groups = data.differences_by_run_group
         if other_run_groups:
             return
         # A constant in the prediction, as in `a > b - 0.01`, is part of the differences and has to be removed.

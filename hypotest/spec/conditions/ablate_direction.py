@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hypotest.spec.conditions.direction import FILE_DESCRIPTION, DirectionStep
+from hypotest.spec.conditions.direction import VECTOR_FILE_DESCRIPTION, DirectionStep
 from hypotest.spec.formatting import InlineText, code_span
 from hypotest.spec.options import option
 
@@ -13,7 +13,7 @@ class AblateDirection(DirectionStep):
     """Removes the component along a vector from the outputs of chosen layers, at each token or pixel."""
 
     ablate: Literal["direction"] = option("What is removed from the outputs")
-    direction: str = option(f"The vector, whose norm does not matter: {FILE_DESCRIPTION}", min_length=1)
+    direction: str = option(f"The vector, whose norm does not matter: {VECTOR_FILE_DESCRIPTION}", min_length=1)
 
     yaml_key = "ablate"
     extra_data_keys = ("direction",)  # The option that names the vector's file. Errors about that file point there.

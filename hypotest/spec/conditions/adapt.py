@@ -88,13 +88,13 @@ class Adapt(AdaptationStep):
         return self.is_random
 
     def describe(self) -> str:
-        statistics = f"The normalisation layers use the statistics of each batch of {self.batch:,} images."
-        if not (self.lr and self.steps):
-            return statistics
+        statistics_sentence = f"The normalisation layers use the statistics of each batch of {self.batch:,} images."
+        if not (self.lr and self.steps):  # Only TENT sets these options.
+            return statistics_sentence
         return (
-            f"TENT. {statistics} On each batch, their scales and shifts take {format_count(self.steps, 'step')} of "
-            f"Adam at a learning rate of {format_number(self.lr)} to minimise the entropy of the outputs, and they "
-            "are never reset. Each batch is scored before its last step."
+            f"TENT. {statistics_sentence} On each batch, their scales and shifts take "
+            f"{format_count(self.steps, 'step')} of Adam at a learning rate of {format_number(self.lr)} to minimise "
+            "the entropy of the outputs, and they are never reset. Each batch is scored before its last step."
         )
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hypotest.spec.conditions.direction import FILE_DESCRIPTION, DirectionStep
+from hypotest.spec.conditions.direction import VECTOR_FILE_DESCRIPTION, DirectionStep
 from hypotest.spec.formatting import InlineText, code_span, format_number
 from hypotest.spec.options import option
 
@@ -11,7 +11,7 @@ from hypotest.spec.options import option
 class AddDirection(DirectionStep):
     """Steers the network by adding a vector to the outputs of chosen layers, at each token or pixel."""
 
-    add: str = option(f"The vector: {FILE_DESCRIPTION}", min_length=1)
+    add: str = option(f"The vector: {VECTOR_FILE_DESCRIPTION}", min_length=1)
     scale: float = option("The factor by which the vector is multiplied. The vector is not normalised first", 1.0)
 
     yaml_key = "add"

@@ -21,7 +21,7 @@ from hypotest.spec.formatting import InlineText, code_span, format_list
 from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.options import internal_option, option
 
-FILE_DESCRIPTION = (
+VECTOR_FILE_DESCRIPTION = (
     "a .npy, .npz, .pt or .safetensors file, relative to the plan, with one number for each channel. If the file holds "
     "several vectors, write FILE#KEY"
 )
@@ -53,7 +53,7 @@ class DirectionStep(ExtraDataStep):
     """Whether the step is a member of a sweep, which may include sites that the outputs do not depend on."""
 
     changes = "activations"
-    needs_dry_run = True
+    needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
     is_user_facing = False  # A plan can use only the subclasses.
     methods_paragraph = (
         "The matched control of a direction replaces its vector by one of the same norm, whose direction is drawn "
@@ -76,6 +76,7 @@ class DirectionStep(ExtraDataStep):
 
     @property
     def extra_data(self) -> DataOptions:
+        """The vector's file, described as a data set that the step reads in addition to the model's data."""
         return DataOptions(path=self.path)
 
     def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
@@ -103,6 +104,7 @@ class DirectionStep(ExtraDataStep):
         )
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        """Return a copy whose layers and positions are written as the canonicalised ablation writes them."""
         return self._with_sites_of(self.site_selection.canonicalize(resolve_split))
 
     @property
@@ -122,7 +124,7 @@ class DirectionStep(ExtraDataStep):
     def to_matched_control(self, structure: NetworkStructure, among: Sequence[str] | None) -> Self:
         """Return the same step with random vectors in place of its own.
 
-        The option `among` lists the layers from which an ablation's control draws its units, so it does not apply here.
+        The option `among` lists the layers from which an ablation's control draws its sites, so it does not apply here.
         """
         if among:
             raise InputError(

@@ -20,5 +20,5 @@ class Modify(Step):
     is_custom = True
 
     def describe(self) -> InlineText:
-        changed = " changes a copy of the network. hypotest checked that the weights stayed the same."
-        return ["The author’s ", describe_function(self.modify, self.options), changed]
+        ending = " changes a copy of the network. hypotest checked that the weights stayed the same."
+        return ["The author’s ", describe_function(self.modify, self.options), ending]

@@ -9,7 +9,7 @@ from hypotest.spec.formatting import format_number
 from hypotest.spec.measures.base import CostsByKey, Measure
 from hypotest.spec.options import option
 
-_PERTURBATIONS = {
+_PERTURBATION_PHRASES = {
     "gaussian": "with Gaussian noise of standard deviation {noise}, unclipped",
     "uniform": "with uniform noise of at most {noise}, unclipped",
     "fgsm": "after FGSM with an L∞ radius of {noise}",
@@ -60,7 +60,7 @@ class Ligs(Measure):
         return {self: self.cost_per_image * split_sizes[self.split]}
 
     def describe(self) -> str:
-        perturbation = _PERTURBATIONS[self.perturbation].format(
+        perturbation = _PERTURBATION_PHRASES[self.perturbation].format(
             noise=format_number(self.noise, digits=4), steps=self.attack.steps if self.attack else None
         )
         return (

@@ -9,7 +9,7 @@ from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.measures.base import Measure
 from hypotest.spec.options import non_default_fields, option
 
-_SCORE_DESCRIPTIONS = {
+_ATTACK_SCORE_DESCRIPTIONS = {
     "loss": "their loss",
     "confidence": "their largest probability",
     "entropy": "their modified entropy",  # As defined by Song and Mittal (2021).
@@ -42,7 +42,7 @@ class Membership(Measure):
         ),
     }
     value_range = (0.0, 1.0)
-    is_mean_of_scores = False
+    is_mean_of_scores = False  # The value comes from the whole ROC curve, and is not a mean over examples.
     is_random = False
     uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     reads_outputs = True
@@ -53,6 +53,7 @@ class Membership(Measure):
 
     @property
     def reads_features(self) -> bool:
+        """Whether the measure needs the penultimate layer's features, as the gradient of the last layer does."""
         return self.score == "gradient"
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
@@ -73,11 +74,13 @@ class Membership(Measure):
 
     def describe(self) -> str:
         if self.measure == "membership_auc":
-            metric = "The area under the ROC curve"
+            statistic_phrase = "The area under the ROC curve"
         else:
-            metric = f"The true-positive rate, at a false-positive rate of at most {format_number(100 * self.fpr)}%,"
-        score = _SCORE_DESCRIPTIONS[self.score]
+            statistic_phrase = (
+                f"The true-positive rate, at a false-positive rate of at most {format_number(100 * self.fpr)}%,"
+            )
+        score_phrase = _ATTACK_SCORE_DESCRIPTIONS[self.score]
         return (
-            f"{metric} for distinguishing {self.scored_images_phrase} from {describe_split_images(self.others)} by "
-            f"{score}."
+            f"{statistic_phrase} for distinguishing {self.scored_images_phrase} from "
+            f"{describe_split_images(self.others)} by {score_phrase}."
         )

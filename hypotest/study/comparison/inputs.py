@@ -34,13 +34,14 @@ class TableInput:
         path: The path or pattern of its files. For results in memory, this is the name of the file to write.
         content: The content of that file, or None if the table's files exist already.
         default_options: The options of `compare` that this kind of input implies. The user's own take precedence.
-        listed_files: If the pattern matches more than the files that the user listed, the filter that selects those.
+        listed_files_filter: If the pattern matches more files than the user listed, the `where` filter that selects the
+            listed ones, such as `{"file": ["base", "new"]}`. Otherwise it is empty.
     """
 
     path: str
     content: bytes | None = None
     default_options: Mapping[str, Any] = field(default_factory=dict)
-    listed_files: Mapping[str, list[str]] = field(default_factory=dict)
+    listed_files_filter: Mapping[str, list[str]] = field(default_factory=dict)
 
 
 def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
@@ -56,15 +57,16 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
         return TableInput(paths[0]) if len(paths) == 1 else _from_files([Path(path) for path in paths])
     # The frames are recognised by their methods, so that pandas need not be installed or imported.
     if hasattr(results, "write_csv"):  # A polars DataFrame.
-        default_options = _options_for_measured_frame(results, options)
+        default_options = _default_options_for_frame(results, options)
         if any(dtype.is_nested() for dtype in results.dtypes):
             return TableInput("results.jsonl", results.write_ndjson().encode(), default_options)
         return TableInput("results.csv", results.write_csv().encode(), default_options)
     if hasattr(results, "to_csv") and hasattr(results, "columns"):  # A pandas DataFrame.
         # An index without a name that only numbers the rows is no part of the results.
-        has_labels = any(results.index.names) or results.index.dtype.kind not in "iu"
+        has_integer_index = results.index.dtype.kind in "iu"  # Signed or unsigned integers.
+        keeps_index = any(results.index.names) or not has_integer_index
         return TableInput(
-            "results.csv", results.to_csv(index=has_labels).encode(), _options_for_measured_frame(results, options)
+            "results.csv", results.to_csv(index=keeps_index).encode(), _default_options_for_frame(results, options)
         )
     raise InputError(
         f"these results cannot be compared, because they are of the type {type(results).__name__}.",
@@ -74,7 +76,7 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
     )
 
 
-def _options_for_measured_frame(frame: Any, options: Mapping[str, Any]) -> dict[str, str]:
+def _default_options_for_frame(frame: Any, options: Mapping[str, Any]) -> dict[str, str]:
     """Return the default options for a data frame that came from the function `hypotest.measure`, or else none.
 
     Such a frame is recognised by its columns. The options name the columns that identify each example and its cluster,
@@ -177,4 +179,6 @@ def _from_files(paths: Sequence[Path]) -> TableInput:
     selected = {match.path for match in matches if match.captures[_FILE_COLUMN] in listed_names}
     if selected != set(paths):
         raise no_pattern_error
-    return TableInput(pattern, listed_files={_FILE_COLUMN: sorted(listed_names)} if len(matches) > len(paths) else {})
+    return TableInput(
+        pattern, listed_files_filter={_FILE_COLUMN: sorted(listed_names)} if len(matches) > len(paths) else {}
+    )

@@ -83,8 +83,8 @@ def run_comparison(
     reject_unknown_options(call.options)
     table = to_table_input(results, call.options)
     options = {**table.default_options, **call.options}
-    if table.listed_files:  # This filter keeps the files that the user listed, if the table's pattern matches more.
-        options["where"] = {**table.listed_files, **options.get("where", {})}
+    if table.listed_files_filter:
+        options["where"] = {**table.listed_files_filter, **options.get("where", {})}
     pdf_path, plan_path = (None if path is None else Path(path).expanduser() for path in (pdf, save))
     _check_output_paths(pdf_path, plan_path, table)
     is_all_pairs = not predictions

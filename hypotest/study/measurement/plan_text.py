@@ -38,11 +38,12 @@ DATA_KEYS = tuple(
     if field.name not in ("name", "path", "function", "options", "tokenizer", "labels_of", "test_share")
 )
 """The keys of a plan's `data` that `measure` takes as keyword arguments."""
-_OWN_KEYWORDS = ("conditions", "train", "tokenizer", "seed", "splits", "features", "accept", "device")
+_NON_DATA_KEYWORDS = ("conditions", "train", "tokenizer", "seed", "splits", "features", "accept", "device")
+"""Other keyword arguments of `measure`, which an error about an unknown argument suggests along with `DATA_KEYS`."""
 _STEP_KEYS = {kind.yaml_key for kind in STEP_KINDS}
 _VECTOR_KEYS = {kind.extra_data_keys[0] for kind in STEP_KINDS if issubclass(kind, DirectionStep)}
 """The keys of steps whose value is a vector, such as `add`."""
-_UNCHANGED_NAME = "intact"
+_EMPTY_CONDITION_NAME = "intact"
 
 
 def build_plan(
@@ -68,8 +69,11 @@ def build_plan(
             code="not_a_mapping",
         )
     entries = _ConditionEntries(conditions or {}, set(_find_references([condition, conditions, measure])))
-    measured = list(conditions) if condition is None and conditions else [entries.add(condition)]
-    measures = {name: entries.name_references(entry, ["from"]) for name, entry in _name_measures(measure).items()}
+    measured_condition_names = list(conditions) if condition is None and conditions else [entries.add(condition)]
+    measures = {
+        name: entries.replace_inline_conditions_with_names(entry, ["from"])
+        for name, entry in _build_measure_entries(measure).items()
+    }
     values = {
         "format": 1,
         "data": _build_data_section(objects),
@@ -87,7 +91,7 @@ def build_plan(
         "accept": accept,
         # A plan needs a hypothesis in order to be read. This one compares two constants, and is removed below.
         "hypotheses": {"placeholder": {"predict": "1 > 0"}},
-        "show": {"measure": {"terms": [f"`{name}`" for name in measured], "measure": list(measures)}},
+        "show": {"measure": {"terms": [f"`{name}`" for name in measured_condition_names], "measure": list(measures)}},
     }
     text = json.dumps(_to_plan_value(values, (), objects), indent=0)
     return replace(load_plan(PlanFile(Path("measure.yaml"), text.encode())), hypotheses={})
@@ -96,7 +100,7 @@ def build_plan(
 def _build_data_section(objects: InMemoryObjects) -> dict[str, Any]:
     for key in objects.data_options:
         if key not in DATA_KEYS:
-            remedy = suggest_choices(key, (*DATA_KEYS, *_OWN_KEYWORDS), "Its keyword arguments are")
+            remedy = suggest_choices(key, (*DATA_KEYS, *_NON_DATA_KEYWORDS), "Its keyword arguments are")
             raise InputError(f'measure has no argument "{key}".', remedy, code="unknown_option")
     section: dict[str, Any] = {"test_share": 1} if objects.train is None else {}
     if objects.tokenizer is not None:
@@ -164,9 +168,11 @@ class _ConditionEntries:
         ):
             problem = f"a condition has the keys {format_list(entry)}, which seem to be the names of conditions."
             raise InputError(problem, "Pass conditions with their names as conditions=.", code="unknown_key")
-        return self.name_references(entry, ["like", "from"] if entry.get("ablate") == "patch" else ["like"])
+        return self.replace_inline_conditions_with_names(
+            entry, ["like", "from"] if entry.get("ablate") == "patch" else ["like"]
+        )
 
-    def name_references(self, entry: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    def replace_inline_conditions_with_names(self, entry: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
         """Return the entry with each condition that is written in place under one of `keys` replaced by a name."""
         return {
             key: self.add(value) if key in keys and isinstance(value, Mapping | list | tuple) else value
@@ -191,12 +197,12 @@ def _name_condition(condition: Any) -> str:
     if not isinstance(condition, Mapping | None):
         return "condition"
     if not condition:
-        return _UNCHANGED_NAME
+        return _EMPTY_CONDITION_NAME
     swept_keys = condition["sweep"] if isinstance(condition.get("sweep"), Mapping) else ()
     return next((key for key in (*condition, *swept_keys) if key in _STEP_KEYS), "condition")
 
 
-def _name_measures(measure: Any) -> dict[str, Any]:
+def _build_measure_entries(measure: Any) -> dict[str, Any]:
     """Return the entries of the plan's `measures`, each named after its kind or its function."""
     entries: dict[str, Any] = {}
     if measure is None:
@@ -221,19 +227,19 @@ def _make_unique(name: str, taken_names: Collection[str]) -> str:
     return next(candidate for candidate in candidates if candidate not in taken_names)
 
 
-def _to_plan_value(value: Any, path: tuple[str, ...], objects: InMemoryObjects) -> Any:
+def _to_plan_value(value: Any, key_path: tuple[str, ...], objects: InMemoryObjects) -> Any:
     """Return a value as plain dicts, lists and scalars, with placeholders for functions and vectors.
 
     Args:
         value: The value to convert.
-        path: The keys that lead to it, such as `("conditions", "steered", "add")`.
+        key_path: The keys that lead to it, such as `("conditions", "steered", "add")`.
         objects: Keeps the functions and vectors.
     """
-    keys_in_entry = path[2:]  # The first two keys are the section and the entry's name.
+    keys_in_entry = key_path[2:]  # The first two keys are the section and the entry's name.
     is_swept = keys_in_entry[:1] == ("sweep",)
     # This is the option that the value belongs to, such as "add" in `sweep: {add: {first: VALUE}}`.
     option_path = keys_in_entry[1:] if is_swept else keys_in_entry
-    last_key = path[-1] if path else ""
+    last_key = key_path[-1] if key_path else ""
     key = option_path[0] if option_path else last_key
     is_list_of_sweep_values = is_swept and len(keys_in_entry) == 2
     # The `options` of a user's function reach it as they are written, so they must be plain values already.
@@ -247,11 +253,11 @@ def _to_plan_value(value: Any, path: tuple[str, ...], objects: InMemoryObjects) 
     if isinstance(value, Mapping):
         names = [str(name.item() if hasattr(name, "item") else name) for name in value]
         items = zip(names, value.values(), strict=True)
-        return {name: _to_plan_value(item, (*path, name), objects) for name, item in items}
+        return {name: _to_plan_value(item, (*key_path, name), objects) for name, item in items}
     if key in _VECTOR_KEYS and keys_in_entry and not is_list_of_sweep_values:
         return objects.add_vector(value)
     if isinstance(value, list | tuple | range) or (isinstance(value, set | frozenset) and not is_function_argument):
-        return [_to_plan_value(item, (*path, str(index)), objects) for index, item in enumerate(value)]
+        return [_to_plan_value(item, (*key_path, str(index)), objects) for index, item in enumerate(value)]
     if hasattr(value, "tolist") and (is_list_of_sweep_values or not is_function_argument or value.ndim == 0):
         return value.tolist()
     if callable(value) and key in FUNCTION_KEYS:

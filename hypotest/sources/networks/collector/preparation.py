@@ -28,7 +28,7 @@ from hypotest.sources.networks.collector.command_checkpoints import list_command
 from hypotest.sources.networks.collector.evaluation import required_command_jobs
 from hypotest.sources.networks.collector.experiment import Experiment
 from hypotest.sources.networks.collector.preflight.checked_inputs import CheckedInputs
-from hypotest.sources.networks.collector.preflight.dry_run import find_single_draw_functions, try_user_code
+from hypotest.sources.networks.collector.preflight.dry_run import find_single_draw_flaws_in_functions, try_user_code
 from hypotest.sources.networks.collector.replay import NetworkReplay
 from hypotest.sources.networks.files import file_exists, find_missing_files, list_datasets
 from hypotest.sources.networks.flaws import find_design_flaws, find_identical_seed_flaws, find_single_draw_flaws
@@ -93,32 +93,32 @@ def prepare_networks(
         # change to one input does not discard the stored results that never used that input.
         design = build_storage_design(version)
         missing_downloads = (cache.missing_path(data) for data in list_datasets(design) if data.built_in_name)
-        missing: list[str] = []
+        missing_paths: list[str] = []
         if not workspace.will_run:
-            missing = list(dict.fromkeys([*find_missing_files(design, folder), *filter(None, missing_downloads)]))
-        inputs = None if missing else CheckedInputs(design, cache)
-        flaws = [*inputs.flaws, *try_user_code(inputs)] if inputs else []
-        single_draw_flaws = list(find_single_draw_functions(inputs)) if inputs else []
-    if inputs:
-        inputs.flaws |= dict.fromkeys(single_draw_flaws)
+            missing_paths = list(dict.fromkeys([*find_missing_files(design, folder), *filter(None, missing_downloads)]))
+        checked_inputs = None if missing_paths else CheckedInputs(design, cache)
+        flaws = [*checked_inputs.flaws, *try_user_code(checked_inputs)] if checked_inputs else []
+        single_draw_flaws = list(find_single_draw_flaws_in_functions(checked_inputs)) if checked_inputs else []
+    if checked_inputs:
+        checked_inputs.flaws |= dict.fromkeys(single_draw_flaws)
     # A "single draw" flaw means that a hypothesis has one seed, although it depends on a random choice such as which
     # heads to ablate. This does not stop a pilot, which still shows typical values and timings. Its verdicts are
     # invalid.
     if not pilot_seeds:
         flaws += [*single_draw_flaws, *find_single_draw_flaws(design)]
     observed_inputs = {path: observer.get_observation(path).record for path in tracker.python_file_paths}
-    # If a file is missing, `inputs` is None, and the user's functions could not all be tried in a dry run.
+    # If a file is missing, `checked_inputs` is None, and the user's functions could not all be tried in a dry run.
     version = dataclasses.replace(
-        tracker.add_inputs_to_version(version, observed_inputs, all_functions_tried=bool(inputs)),
+        tracker.add_inputs_to_version(version, observed_inputs, all_functions_tried=bool(checked_inputs)),
         # The models whose weights exist before the plan is locked.
         models_with_existing_weights=tuple(
             name for name, model in plan.models.items() if _has_existing_weights(model, folder)
         ),
-        locked_without_data=bool(missing),
+        locked_without_data=bool(missing_paths),
     )
     missing_warning = Note(
         "missing_files_not_checked",
-        f"These files do not exist yet, so they were not checked: {format_list(missing, 6)}. "
+        f"These files do not exist yet, so they were not checked: {format_list(missing_paths, 6)}. "
         "Paths are relative to the plan's folder.",
     )
     return PreparedNetworks(
@@ -128,14 +128,14 @@ def prepare_networks(
         design=design,
         warnings=(
             *command_warnings,
-            *(inputs.warnings() if inputs else [missing_warning]),
+            *(checked_inputs.warnings() if checked_inputs else [missing_warning]),
             *_find_whole_split_notes(design),
         ),
         flaws=(*find_design_flaws(design), *flaws),
         # Predicted flaws are those that the trials are expected to show. They prevent the plan from being locked. If it
         # is already locked, they count only if the trials do show them.
         predicted_flaws=tuple(find_identical_seed_flaws(design)),
-        inputs=inputs,
+        inputs=checked_inputs,
         tracker=tracker,
         commands=CommandRunner(workspace, version, tracker),
     )
@@ -178,7 +178,7 @@ class PreparedNetworks(ExecutablePlan):
     """A network plan that has been validated and is ready to run."""
 
     inputs: CheckedInputs | None
-    """The validated inputs, or None if a file is missing."""
+    """The data and checkpoints of the design, loaded and validated, or None if a file is missing."""
 
     @cached_property
     def experiment(self) -> Experiment:
@@ -225,7 +225,7 @@ class PreparedNetworks(ExecutablePlan):
 
     def sample_sizes(self) -> dict[str, int]:
         design = self.design
-        inputs = self.inputs
+        inputs = self.inputs  # Its `count_units` counts the classes, clusters or examples on which a cell is scored.
         cells = (
             cell
             for claim in design.hypotheses
@@ -297,7 +297,12 @@ class PreparedNetworks(ExecutablePlan):
 
     def finished_trials(self) -> set[tuple[Cell, int]]:
         evaluations = self.experiment.evaluations
-        return {(cell, each.seed) for each in evaluations for cell in each.cells if cell in each.trials}
+        return {
+            (cell, evaluation.seed)
+            for evaluation in evaluations
+            for cell in evaluation.cells
+            if cell in evaluation.trials
+        }
 
     def finished_runs(self) -> dict[Job, set[InputKey]]:
         return self._replay.list_finished_runs()

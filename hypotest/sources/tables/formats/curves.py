@@ -1,7 +1,10 @@
 """Turn curves into one row for each step.
 
 A curve is a sequence of a run's results, such as its accuracy after each epoch. It is stored either as a list in one
-cell of a table, or as a one-dimensional NumPy array in a .npy file. Its steps are numbered from 0.
+entry of a table, or as a one-dimensional NumPy array in a .npy file. Its steps are numbered from 0.
+
+In a sheet's `data`, each column is named by its position as text ("0", "1", ...), and `LINE_COLUMN` holds the line
+number of each row.
 """
 
 import dataclasses
@@ -15,8 +18,9 @@ import polars as pl
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, LINES_PER_FILE, ReadOptions, Sheet, make_sheet
 from hypotest.spec.errors import InputError
 
-_LIST = r"^\[[^\[\]]*\]$"
-_LIST_ITEM = r"[^\s,\[\]]+"
+_LIST_PATTERN = r"^\[[^\[\]]*\]$"
+"""Matches an entry that is a flat list, such as `[0.9, 0.5]`."""
+_LIST_ITEM_PATTERN = r"[^\s,\[\]]+"
 """Matches one item of a list. Python separates the items with commas, and NumPy with spaces."""
 
 
@@ -45,28 +49,29 @@ def expand_curves(sheet: Sheet, options: ReadOptions) -> Sheet:
     alongside. All other entries are repeated. A column of steps is added.
 
     Raises:
-        InputError: If the column that ranks the steps is a curve of another length than the curves that it ranks.
+        InputError: If the column that decides which step counts, such as a validation score that selects the best
+            epoch, is a curve of another length than the curves of results.
     """
     # These options serve only to match a header against the names of the columns of results.
     result_matcher = ReadOptions(column_names=options.curve_columns)
-    list_headers = {
+    header_by_list_column = {
         str(position): header
         for position, header in enumerate(sheet.header)
-        if options.may_hold_curve(header) and sheet.data[str(position)].str.contains(_LIST).any()
+        if options.may_hold_curve(header) and sheet.data[str(position)].str.contains(_LIST_PATTERN).any()
     }
-    curve_columns = [column for column, header in list_headers.items() if result_matcher.matches(header)]
+    curve_columns = [column for column, header in header_by_list_column.items() if result_matcher.matches(header)]
     has_multi_row_header = bool(sheet.header_level_columns)
     if not curve_columns or has_multi_row_header:
         return sheet
 
-    # `items` has a list for each entry. It is null where the entry is not a list.
-    items = sheet.data.select(
-        pl.when(pl.col(column).str.contains(_LIST)).then(pl.col(column).str.extract_all(_LIST_ITEM))
-        for column in list_headers
+    # An entry that is not a list becomes null.
+    parsed_lists = sheet.data.select(
+        pl.when(pl.col(column).str.contains(_LIST_PATTERN)).then(pl.col(column).str.extract_all(_LIST_ITEM_PATTERN))
+        for column in header_by_list_column
     )
-    lengths = items.select(pl.all().list.len())
+    lengths = parsed_lists.select(pl.all().list.len())
     expanded_columns = list(curve_columns)
-    for column, header in list_headers.items():
+    for column, header in header_by_list_column.items():
         has_other_length = lengths.select(pl.any_horizontal(pl.col(curve_columns) != pl.col(column))).to_series()
         if not has_other_length.any():
             expanded_columns.append(column)
@@ -82,7 +87,7 @@ def expand_curves(sheet: Sheet, options: ReadOptions) -> Sheet:
     step_counts = lengths.select(pl.max_horizontal(*curve_columns, 1)).to_series()
     data = sheet.data.with_columns(step=pl.int_ranges(step_counts), row=pl.int_range(pl.len())).explode("step")
     for column in dict.fromkeys(expanded_columns):
-        data = data.with_columns(_pick_items(items[column], data["row"], data["step"], data[column]))
+        data = data.with_columns(_pick_items(parsed_lists[column], data["row"], data["step"], data[column]))
     is_curve = lengths.select(pl.any_horizontal(pl.col(curve_columns) > 0)).to_series().fill_null(False)
     step_text = pl.when(is_curve.gather(data["row"])).then(pl.col("step").cast(pl.String)).otherwise(pl.lit(""))
     data = data.with_columns(step_text.alias(str(len(sheet.header)))).drop("step", "row")

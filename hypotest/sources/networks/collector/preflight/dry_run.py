@@ -123,7 +123,7 @@ def _scores_all_tokens(cell: Cell, inputs: CheckedInputs) -> bool:
     return isinstance(inputs.catalog.measure(cell), Perplexity)
 
 
-def find_single_draw_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
+def find_single_draw_flaws_in_functions(inputs: CheckedInputs) -> Iterator[Flaw]:
     """Yield a flaw for each hypothesis that has only one seed, although a function in its conditions is random.
 
     The verdict would then depend on a single random draw.
