@@ -20,7 +20,7 @@ from hypotest.analysis.shown.examples import ShownTerm, add_example_statistics
 from hypotest.analysis.shown.series import describe_series
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import collect_cells
-from hypotest.plan.task_scales import unequal_task_magnitude_notes
+from hypotest.plan.task_scales import unequal_task_level_notes
 from hypotest.registration.status import Statuses
 from hypotest.spec.notes import Note
 from hypotest.stats import mcmc
@@ -121,7 +121,7 @@ class _Evaluator:
             libraries += mcmc.LIBRARIES
         measurements = self._inspector.measurements
         # These notes warn of a plain average over tasks whose scores have very different magnitudes.
-        task_scale_notes = unequal_task_magnitude_notes(
+        task_scale_notes = unequal_task_level_notes(
             design, measurements.trials.select(*Cell._fields, "value").iter_rows()
         )
         verdicts = Verdicts(

@@ -16,9 +16,10 @@ MAX_ADVISED_EXAMPLES = 1_000_000
 
 
 def advise_example_count(judgement: Judgement) -> Note | None:
-    """Return a sentence on how many examples would give a verdict, if the mean and the spread stayed the same.
+    """Return a note on how many examples would give a verdict, if the mean and the spread stayed the same.
 
-    The result is None under the sign test, and if more examples alone would not decide a study of several seeds.
+    The result is None under the sign test, if the examples add no uncertainty, or if more examples alone would not
+    decide a study of several seeds.
     """
     data_by_index = judgement.tested.data  # The measured values of each of the hypothesis's comparisons.
     example_counts = {index: count for index, data in data_by_index.items() if (count := _count_examples(data))}
@@ -62,25 +63,26 @@ def _count_examples(data: ComparisonData) -> int | None:
 
 def _extrapolate(sample: SampleSummary, factor: float) -> SampleSummary:
     """Return the summary that `factor` times as many examples would give, with the same seeds."""
-    # These are variance components. The last one is the variation between examples.
-    *seed_components, examples = sample.components
+    *seed_components, example_component = sample.components
     # The skew allowance treats the examples as at most `DEFAULT_BLOCK_COUNT` equal blocks, whose means become less
     # skewed as the blocks grow.
-    n_blocks = min(float(examples.n_units) * factor, DEFAULT_BLOCK_COUNT)
-    growth_of_blocks = factor * float(examples.n_units) / n_blocks
-    scaled = examples._replace(
-        standard_errors=examples.standard_errors / math.sqrt(factor),
-        df=(examples.df + 1) * factor - 1,
+    n_blocks = min(float(example_component.n_units) * factor, DEFAULT_BLOCK_COUNT)
+    growth_of_blocks = factor * float(example_component.n_units) / n_blocks
+    scaled_component = example_component._replace(
+        standard_errors=example_component.standard_errors / math.sqrt(factor),
+        df=(example_component.df + 1) * factor - 1,
         n_units=n_blocks,
-        effective_n=examples.effective_n * factor,
-        skewness=examples.skewness / math.sqrt(growth_of_blocks),
+        effective_n=example_component.effective_n * factor,
+        skewness=example_component.skewness / math.sqrt(growth_of_blocks),
     )
-    allowance = sample.rare_allowance  # The allowance for rare examples.
-    scaled_allowance = allowance._replace(n_examples=round(allowance.n_examples * factor)) if allowance else None
+    rare_allowance = sample.rare_allowance
+    scaled_allowance = (
+        rare_allowance._replace(n_examples=round(rare_allowance.n_examples * factor)) if rare_allowance else None
+    )
     return dataclasses.replace(
         sample,
         n=sample.n if seed_components else round(sample.n * factor),
-        components=(*seed_components, scaled),
+        components=(*seed_components, scaled_component),
         values=sample.values if seed_components else None,
         rare_allowance=scaled_allowance,
     )

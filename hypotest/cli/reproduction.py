@@ -20,7 +20,12 @@ _STYLES = {"identical": "bold green", "consistent": "bold green", "different": "
 
 
 def preview_and_confirm(preview: ReproductionPreview, *, yes: bool) -> bool:
-    """Print the preview on standard error, and return whether to go on. Without a terminal, nobody can be asked."""
+    """Print the preview on standard error, and return whether to go on.
+
+    If the preview needs consent, the user is asked unless `yes` (the flag --yes) is set. Without a terminal nobody can
+    be asked, so the answer is then no. The author's text goes through `make_printable`, which escapes control
+    characters.
+    """
     console = make_console(stderr=True)
     console.print(make_printable(preview.title), style="bold")
     if preview.n_runs:
@@ -52,9 +57,15 @@ def show_reproduction(reproduction: Reproduction) -> None:
         for item in reproduction.comparisons
     ]
     _print_table(console, ("Comparison (mean over the same seeds)", "author", "you"), comparisons)
-    changed = [verdict.hypothesis for verdict in reproduction.verdicts if verdict.reported != verdict.rerun]
+    hypotheses_with_changed_verdict = [
+        verdict.hypothesis for verdict in reproduction.verdicts if verdict.reported != verdict.rerun
+    ]
     verdicts = [(verdict.hypothesis, verdict.reported, verdict.rerun) for verdict in reproduction.verdicts]
-    _print_table(console, ("Verdict", "author", "you"), sorted(verdicts, key=lambda row: row[0] not in changed))
+    _print_table(
+        console,
+        ("Verdict", "author", "you"),
+        sorted(verdicts, key=lambda row: row[0] not in hypotheses_with_changed_verdict),
+    )
     console.print()
     _print_notes(console, reproduction.notes)
     if reproduction.runs:
@@ -65,8 +76,8 @@ def show_reproduction(reproduction: Reproduction) -> None:
         console.print(f"  {make_printable(reason)}")
     if len(reproduction.reasons) > _MAX_REASONS:
         console.print(f"  ... and {len(reproduction.reasons) - _MAX_REASONS:,} more, which --json lists.")
-    if changed:
-        text = f"Your trials give another verdict for {format_list(changed)}."
+    if hypotheses_with_changed_verdict:
+        text = f"Your trials give another verdict for {format_list(hypotheses_with_changed_verdict)}."
         console.print(make_printable(text), style="bold yellow")
     elif verdicts:
         console.print("Every verdict came out the same.")

@@ -19,7 +19,7 @@ def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torc
     """Return the block number of each example, on the CPU.
 
     An example has the same block in every split that contains it, and so do its duplicates and the rest of its
-    cluster. Up to `DEFAULT_BLOCK_COUNT` clusters each get a block of their own.
+    cluster. If there are at most `DEFAULT_BLOCK_COUNT` clusters, each gets a block of its own.
 
     Under test-time adaptation, the examples of one batch affect each other's outputs. Pass the batch size as
     `adaptation_batch_size` to keep each batch within one block. The default of 0 means that there is no adaptation.
@@ -57,8 +57,8 @@ def sum_by_block(scores: torch.Tensor, blocks: torch.Tensor) -> torch.Tensor:
     """Return the count and the sum of the scores in each block, with shape (blocks, 2). NaN scores are left out."""
     scores = scores.cpu().double()
     counts = (~scores.isnan()).double()
-    columns = torch.stack([counts, scores.masked_fill(scores.isnan(), 0)], dim=1)
-    return columns.new_zeros(DEFAULT_BLOCK_COUNT, 2).index_add_(0, blocks, columns)
+    counts_and_scores = torch.stack([counts, scores.masked_fill(scores.isnan(), 0)], dim=1)
+    return counts_and_scores.new_zeros(DEFAULT_BLOCK_COUNT, 2).index_add_(0, blocks, counts_and_scores)
 
 
 def jackknife(

@@ -106,9 +106,11 @@ class HubRepository:
     def revision(self) -> str:
         """The Hub commit that the files come from, or "" for a local folder."""
         with self.use_transformers() as transformers:
-            folders = Path(transformers.utils.cached_file(self._name, "config.json", **self._hub_options)).parents
+            parent_folders = Path(
+                transformers.utils.cached_file(self._name, "config.json", **self._hub_options)
+            ).parents
         # The Hub's cache keeps a model's files under `snapshots/COMMIT/`.
-        return next((folder.name for folder in folders if folder.parent.name == "snapshots"), "")
+        return next((folder.name for folder in parent_folders if folder.parent.name == "snapshots"), "")
 
     @contextmanager
     def use_transformers(self) -> Iterator[Any]:

@@ -21,7 +21,7 @@ SPLIT_TEST_SET_REMEDY = (
     'Divide the test split in two, by adding these entries under "splits": '
     "tune: {of: test, part: [0, 0.2]} and held: {of: test, part: [0.2, 1]}"
 )
-"""The start of the remedy for an overlap between splits. The caller adds how to use the two new splits."""
+"""The start of the advice in an error about overlapping splits. The caller appends where to use each new split."""
 
 CheckFindings = Iterable[Note | Flaw]
 """What a check yields: notes about the model, and flaws. A mistake in the plan raises an `InputError` instead."""

@@ -38,7 +38,7 @@ class _ColumnPositions(NamedTuple):
     """The token index of each row of the table, and whether the indices were found from words."""
 
     indices: list[int]
-    are_words: bool
+    found_from_words: bool
 
 
 _positions_by_table: WeakKeyDictionary[TensorRecords, dict[PositionColumn, _ColumnPositions]] = WeakKeyDictionary()
@@ -57,10 +57,10 @@ def select_tokens(
 def map_positions_to_probe(
     positions: TokenPositions, network: Network, split_view: SplitView, index: torch.Tensor
 ) -> list[ProbePositions]:
-    """Return, for each example at `index`, the positions of the network's sample input that stand for its own.
+    """Return, for each example at `index`, the sample input's positions that stand for the example's positions.
 
-    Whether the outputs depend on a position is tested on that one input. The first and the last token of a text
-    correspond to its first and last, and any other token to one in between.
+    Whether the outputs depend on a position is tested on that one input. A text's first token maps to the sample
+    input's first token, its last token to the sample input's last, and any other token to one in between.
     """
     if not isinstance(positions, PositionColumn):
         return [positions] * len(index)
@@ -100,23 +100,26 @@ def list_swept_positions(network: Network, site: ActivationSite) -> tuple[int, .
     return tuple(range(shortest)) if shortest == lengths.max() else (0, *range(1 - shortest, 0))
 
 
-def _has_token_axis(layout: ActivationLayout, length: int | None) -> bool:
+def _has_token_axis(layout: ActivationLayout, probe_length: int | None) -> bool:
     """Return whether one example's activations have the shape (tokens, channels)."""
-    return layout.channel_axis is not None and len(layout.shape) == 2 and length in (None, layout.shape[0])
+    return layout.channel_axis is not None and len(layout.shape) == 2 and probe_length in (None, layout.shape[0])
 
 
 def validate_token_axis(
-    positions: TokenPositions, site: ActivationSite, layout: ActivationLayout, length: int | None
+    positions: TokenPositions, site: ActivationSite, layout: ActivationLayout, probe_length: int | None
 ) -> None:
-    """Raise `InputError` unless a site has the positions. `length` is that of the sample input, if it is a sequence."""
-    if not _has_token_axis(layout, length):
+    """Raise `InputError` unless a site has a token axis that includes the positions.
+
+    `probe_length` is the number of tokens in the sample input, or None if that input is not a sequence.
+    """
+    if not _has_token_axis(layout, probe_length):
         raise InputError(
             f'"position" cannot be used, because the output of {site} has no axis for the tokens.',
             'Remove "position", or ablate a layer whose output has the shape (examples, tokens, channels).',
             code="no_token_axis",
             where=("position",),
         )
-    if length is not None or not isinstance(positions, tuple):  # `require_positions` checks each text.
+    if probe_length is not None or not isinstance(positions, tuple):  # `require_positions` checks each text.
         return
     out_of_range = [index for index in positions if not -layout.shape[0] <= index < layout.shape[0]]
     if out_of_range:
@@ -133,7 +136,7 @@ def require_positions(records: TensorRecords, record_ids: torch.Tensor, position
     """Raise an `InputError` if a text does not have one of the token positions."""
     example_positions = _list_example_positions(records, record_ids, positions)
     lengths = records.lengths(record_ids).tolist()
-    if isinstance(positions, PositionColumn) and _read_column(records, positions).are_words:
+    if isinstance(positions, PositionColumn) and _read_column(records, positions).found_from_words:
         _require_same_lengths_as_main_texts(_require_texts(records), record_ids, positions)
     for record_id, length, tokens in zip(record_ids.tolist(), lengths, example_positions, strict=True):
         min_length = max((token + 1 if token >= 0 else -token for token in tokens), default=0)
@@ -161,29 +164,32 @@ def require_aligned_tokens(
     example_positions = _list_example_positions(records, record_ids, positions)
     lengths = records.lengths(record_ids)
     donor_lengths = records.lengths(donor_ids)
-    for row in (lengths != donor_lengths).nonzero().flatten().tolist():
-        if example_positions[row] and set(example_positions[row]) <= {0, -1}:
+    for example in (lengths != donor_lengths).nonzero().flatten().tolist():
+        if example_positions[example] and set(example_positions[example]) <= {0, -1}:
             continue
-        location = records.get_location(int(record_ids[row]))
+        location = records.get_location(int(record_ids[example]))
         raise InputError(
-            f"{location}: the text has {format_count(int(lengths[row]), 'token')}, but the text whose activations "
-            f"are patched into it has {int(donor_lengths[row]):,}, so their positions do not line up.",
+            f"{location}: the text has {format_count(int(lengths[example]), 'token')}, but the text whose activations "
+            f"are patched into it has {int(donor_lengths[example]):,}, so their positions do not line up.",
             'Give both texts the same number of tokens, or add "position: last" to patch only the last token.',
             code="token_counts_differ",
         )
 
 
-def _require_same_lengths_as_main_texts(texts: TextRecords, record_ids: torch.Tensor, option: PositionColumn) -> None:
+def _require_same_lengths_as_main_texts(
+    texts: TextRecords, record_ids: torch.Tensor, position_column: PositionColumn
+) -> None:
     """Raise `InputError` if a text from another column differs in length from the main text of its row.
 
     A word's position is found in the main text, whose record id is the row's number.
     """
     lengths, main_text_lengths = texts.lengths(record_ids), texts.lengths(texts.get_row_numbers(record_ids))
-    for row in (lengths != main_text_lengths).nonzero().flatten().tolist():
+    for example in (lengths != main_text_lengths).nonzero().flatten().tolist():
+        location = texts.get_location(int(record_ids[example]))
         raise InputError(
-            f'{texts.get_location(int(record_ids[row]))}: the word in the column "{option.column}" was found in a text '
-            f"of {format_count(int(main_text_lengths[row]), 'token')}, but the condition uses a text of "
-            f"{int(lengths[row]):,}, so their positions do not line up.",
+            f'{location}: the word in the column "{position_column.column}" '
+            f"was found in a text of {format_count(int(main_text_lengths[example]), 'token')}, but the condition uses "
+            f"a text of {int(lengths[example]):,}, so their positions do not line up.",
             "Give both texts the same number of tokens, or put token indices in the column.",
             code="token_counts_differ",
             where=("position",),
@@ -211,17 +217,17 @@ def _require_texts(records: TensorRecords | None) -> TextRecords:
     return records
 
 
-def _read_column(records: TensorRecords | None, option: PositionColumn) -> _ColumnPositions:
+def _read_column(records: TensorRecords | None, position_column: PositionColumn) -> _ColumnPositions:
     """Return the token index of each row. The result is cached for as long as the table exists."""
     texts = _require_texts(records)
     cache = _positions_by_table.setdefault(texts, {})
-    if option not in cache:
-        entries = ["" if entry is None else str(entry).strip() for entry in texts.get_column(option.column)]
-        are_words = (option.holds or _infer_contents(texts, entries, option.column)) == "words"
-        to_index = _find_word if are_words else _parse_index
-        indices = [to_index(texts, row, entry, option.column) for row, entry in enumerate(entries)]
-        cache[option] = _ColumnPositions(indices, are_words)
-    return cache[option]
+    if position_column not in cache:
+        entries = ["" if entry is None else str(entry).strip() for entry in texts.get_column(position_column.column)]
+        found_from_words = (position_column.holds or _infer_contents(texts, entries, position_column.column)) == "words"
+        to_index = _find_word if found_from_words else _parse_index
+        indices = [to_index(texts, row, entry, position_column.column) for row, entry in enumerate(entries)]
+        cache[position_column] = _ColumnPositions(indices, found_from_words)
+    return cache[position_column]
 
 
 def _infer_contents(texts: TextRecords, entries: Sequence[str], column: str) -> str:

@@ -95,12 +95,12 @@ def get_token_scores(
 def score_choices(
     model: IntervenedModel, split: str, on_progress: ProgressCallback = no_progress
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the log-probabilities of the choices, as (examples, choices), and the position of the correct ones."""
+    """Return the log-probabilities of the choices, as (examples, choices), and the index of each correct one."""
     prompts = get_prompts(model.data)
     assert prompts
-    positions = [prompts.choices[row].index(prompts.answers[row]) for row in get_table_rows(model.view(split))]
+    correct_indices = [prompts.choices[row].index(prompts.answers[row]) for row in get_table_rows(model.view(split))]
     log_probabilities = get_token_scores(model, split, ScoredTokens("choices"), on_progress).log_probabilities
-    return log_probabilities, torch.tensor(positions, device=log_probabilities.device)
+    return log_probabilities, torch.tensor(correct_indices, device=log_probabilities.device)
 
 
 def compute_token_scores(
@@ -136,7 +136,7 @@ def _score_texts(
     # all positions of the text itself.
     no_tokens = split_view.ids.new_empty(len(split_view), 0)
     view = ContinuedView.from_view(split_view, appended_tokens=no_tokens, predicts_text=True)
-    return _run(models, view, score, on_progress)
+    return _run_and_score(models, view, score, on_progress)
 
 
 def _score_answers(
@@ -148,11 +148,11 @@ def _score_answers(
     """Return each model's scores as (examples, answers, 2), with the fields of `TokenScores` on the last axis."""
     # An input is an example followed by all but the last token of an answer. Answers that differ only in their last
     # token, such as " A" and " B", share an input. The inputs are grouped by their number of appended tokens.
-    # A group maps each input, as (example, appended tokens), to the positions of its answers in the example's list.
+    # A group maps each input, as (example, appended tokens), to the indices of its answers in the example's list.
     groups: dict[int, dict[tuple[int, Tokens], list[int]]] = defaultdict(lambda: defaultdict(list))
     for example, answers in enumerate(answers_by_example):
-        for position, answer in enumerate(answers):
-            groups[len(answer) - 1][example, answer[:-1]].append(position)
+        for answer_index, answer in enumerate(answers):
+            groups[len(answer) - 1][example, answer[:-1]].append(answer_index)
     on_progress = _rescale_progress(on_progress, len(split_view) / sum(map(len, groups.values())))
 
     as_tensor = functools.partial(torch.tensor, dtype=torch.int64, device=split_view.ids.device)
@@ -161,23 +161,24 @@ def _score_answers(
     for inputs in groups.values():
         examples = [example for example, _ in inputs]
         # Every input of the group gets the same number of answers, by repeating its first.
-        width = max(map(len, inputs.values()))
-        positions = [unpadded + unpadded[:1] * (width - len(unpadded)) for unpadded in inputs.values()]
+        n_answers = max(map(len, inputs.values()))
+        padded_answer_indices = [unpadded + unpadded[:1] * (n_answers - len(unpadded)) for unpadded in inputs.values()]
         answer_tokens = [
-            [answers_by_example[example][position] for position in answer_positions]
-            for example, answer_positions in zip(examples, positions, strict=True)
+            [answers_by_example[example][answer_index] for answer_index in answer_indices]
+            for example, answer_indices in zip(examples, padded_answer_indices, strict=True)
         ]
         targets = as_tensor(answer_tokens).transpose(1, 2)  # The shape is (inputs, tokens, answers).
         example_index = as_tensor(examples)
         selected_examples = replace(split_view, ids=split_view.ids[example_index])
         view = ContinuedView.from_view(selected_examples, appended_tokens=targets[:, :-1, 0])
-        score = functools.partial(_score_selected, targets)
-        for result, scores in zip(results, _run(models, view, score, on_progress), strict=True):
-            result[example_index[:, None], as_tensor(positions)] = scores
+        score = functools.partial(_score_batch, targets)
+        for result, scores in zip(results, _run_and_score(models, view, score, on_progress), strict=True):
+            result[example_index[:, None], as_tensor(padded_answer_indices)] = scores
     return results
 
 
-def _score_selected(targets: torch.Tensor, logits: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+def _score_batch(targets: torch.Tensor, logits: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """Score one batch. `targets` covers all inputs, and `index` selects those that gave `logits`."""
     return _score_sequences(logits, targets[index])
 
 
@@ -192,18 +193,20 @@ def _score_sequences(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tenso
     return scores.masked_fill(~logits.isfinite().flatten(1).all(1)[:, None, None], torch.nan)
 
 
-def _run(
+def _run_and_score(
     models: Sequence[IntervenedModel], view: ContinuedView, score: Scorer, on_progress: ProgressCallback
 ) -> list[torch.Tensor]:
     """Run the view through each model, and return the results of `score` for each."""
 
-    def score_at(temperature: float, logits: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    def score_at_temperature(temperature: float, logits: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         return score(logits if temperature == 1 else logits / temperature, index)
 
     # `run_ablations` runs the network under each model's activation edits, and returns a result for each named scorer.
     # There is only one scorer here, so its name is None.
     requests = [
-        AblationRequest(model.activation_edits, scorers={None: functools.partial(score_at, model.temperature)})
+        AblationRequest(
+            model.activation_edits, scorers={None: functools.partial(score_at_temperature, model.temperature)}
+        )
         for model in models
     ]
     results = run_ablations(models[0].network, view, substitutions=(), requests=requests, on_progress=on_progress)

@@ -19,16 +19,18 @@ def mean_iou(true_pixel_counts: Floats, intersections: Floats, unions: Floats, b
         unions: For each image and class, the number of pixels that have the class or are predicted to.
         blocks: The block number of each image.
     """
-    groups = Blocks(blocks)
-    scores = intersections.sum(axis=0) / unions.sum(axis=0)
+    image_blocks = Blocks(blocks)
+    class_ious = intersections.sum(axis=0) / unions.sum(axis=0)
     remaining_intersections, remaining_unions = (
-        np.stack([groups.leave_one_out_sums(column) for column in counts.T], axis=1)
+        np.stack([image_blocks.leave_one_out_sums(column) for column in counts.T], axis=1)
         for counts in (intersections, unions)
     )
-    # A class that has pixels in only one block keeps its score when that block is left out.
-    scores_without_block = np.where(remaining_unions > 0, divide(remaining_intersections, remaining_unions), scores)
-    return groups.jackknife_result(
-        float(scores.mean()), scores_without_block.mean(axis=1), _limits(true_pixel_counts, groups)
+    # A class that has pixels in only one block keeps its IoU when that block is left out.
+    ious_without_block = np.where(remaining_unions > 0, divide(remaining_intersections, remaining_unions), class_ious)
+    return image_blocks.jackknife_result(
+        float(class_ious.mean()),
+        ious_without_block.mean(axis=1),
+        _compute_sample_limits(true_pixel_counts, image_blocks),
     )
 
 
@@ -52,7 +54,7 @@ def require_enough_images(true_pixel_counts: Floats) -> None:
         )
 
 
-def _limits(true_pixel_counts: Floats, groups: Blocks) -> SampleLimits:
+def _compute_sample_limits(true_pixel_counts: Floats, image_blocks: Blocks) -> SampleLimits:
     """Return what limits the evidence besides the spread between blocks.
 
     An image counts for a class in proportion to its pixels of that class, so a few large objects can decide the class's
@@ -64,7 +66,7 @@ def _limits(true_pixel_counts: Floats, groups: Blocks) -> SampleLimits:
     # This many equally weighted observations would give a mean with the same variance as the mean over the classes.
     effective_total = n_classes**2 / (1 / effective_images).sum()
     return SampleLimits(
-        effective_blocks=min(len(groups), float(effective_total)),
+        effective_blocks=min(len(image_blocks), float(effective_total)),
         # These two set the allowance for rare examples. A rare type of image is most easily missed in the class with
         # the fewest images. If all of them were of that type, the mean IoU could change by up to 1 / n_classes.
         rare_count=float(effective_images.min()),

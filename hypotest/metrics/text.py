@@ -65,7 +65,7 @@ def _sacrebleu_result(
     scorer: Any, predictions: Sequence[str], references: References, blocks: ArrayLike, metric: str
 ) -> MetricResult:
     require_examples(len(predictions), MIN_TEXT_EXAMPLES, metric)
-    groups = Blocks(blocks)
+    example_blocks = Blocks(blocks)
     # sacrebleu takes all first references, then all second ones, and so on, with None where an example has fewer.
     streams = list(zip_longest(*([texts] if isinstance(texts, str) else texts for texts in references)))
     # These two methods are not public, but sacrebleu's own significance tests are built on them.
@@ -74,10 +74,11 @@ def _sacrebleu_result(
     def score(total_counts: ArrayLike) -> float:
         return float(scorer._compute_score_from_stats(np.asarray(total_counts).tolist()).score)
 
-    counts_without_block = np.stack([groups.leave_one_out_sums(column) for column in counts.T], axis=1)
+    counts_without_block = np.stack([example_blocks.leave_one_out_sums(column) for column in counts.T], axis=1)
     leave_one_out = np.array([score(row) for row in counts_without_block])
-    sample_sizes = groups.limits()  # The numbers of blocks and examples, which limit the strength of the evidence.
-    return groups.jackknife_result(score(counts.sum(axis=0)), leave_one_out, sample_sizes)
+    # These are the numbers of blocks and examples, which limit the strength of the evidence.
+    sample_limits = example_blocks.limits()
+    return example_blocks.jackknife_result(score(counts.sum(axis=0)), leave_one_out, sample_limits)
 
 
 def _import_extra(library: str, metric: str) -> ModuleType:

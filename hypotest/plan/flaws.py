@@ -169,7 +169,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         low += min(weight * end for end in value_range)
         high += max(weight * end for end in value_range)
         value_ranges.add(value_range)
-    subject = f'"{comparison.label}" with margin {margin:g}' if margin else f'"{comparison.label}"'
+    comparison_phrase = f'"{comparison.label}" with margin {margin:g}' if margin else f'"{comparison.label}"'
     # If a plan does not declare a measure's range, it may have been guessed from the values in a table.
     is_guessed = any(catalog.is_range_guessed(cell.measure) for cell in comparison.cells)
     range_hint = ' If the plan is correct as written, declare the "range" of the measure.' if is_guessed else ""
@@ -178,8 +178,8 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         greatest = max(max(value_range) for value_range in value_ranges)
         points_hint = " One percentage point is 0.01." if greatest == 1 else ""
         yield Flaw(
-            f"{subject} sets a boundary that the measure cannot cross, because its values lie between {least:g} and "
-            f"{greatest:g}.",
+            f"{comparison_phrase} sets a boundary that the measure cannot cross, because its values lie between "
+            f"{least:g} and {greatest:g}.",
             f"Write the margin or constant in the units of the measure.{points_hint}{range_hint}",
             code="boundary_out_of_range",
         )
@@ -189,13 +189,13 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         if any(0 < abs(test.boundary - difference.constant) < suspicious_below for test in comparison.one_sided_tests):
             remedy = f'Add "scale: 0.01" to the measure, which converts its values to fractions.{range_hint}'
             yield Flaw(
-                f"{subject} seems to be written in fractions, but the values are in percent.",
+                f"{comparison_phrase} seems to be written in fractions, but the values are in percent.",
                 remedy,
                 code="fractions_against_percent",
             )
     elif value_ranges == {(0, 1)} and margin >= WIDE_MARGIN and comparison.relation in ("~", "!="):
         yield Flaw(
-            f"{subject} treats a difference of {100 * margin:g} percentage points as negligible.",
+            f"{comparison_phrase} treats a difference of {100 * margin:g} percentage points as negligible.",
             f"If {margin:g} is meant in percentage points, write margin: {margin / 100:g}.",
             accept_name="wide_margin",
         )
@@ -203,7 +203,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         shortfall = _tolerated_shortfall(comparison)
         if shortfall >= WIDE_MARGIN:
             yield Flaw(
-                f"{subject} holds even if it is wrong by {100 * shortfall:g} percentage points.",
+                f"{comparison_phrase} holds even if it is wrong by {100 * shortfall:g} percentage points.",
                 f"If {shortfall:g} is meant in percentage points, write {shortfall / 100:g}.",
                 accept_name="wide_margin",
             )
@@ -247,6 +247,7 @@ def _is_out_of_range(comparison: Comparison, low: float, high: float) -> bool:
 
     A boundary of 0 at the edge of the range is allowed if the comparison can hold, since `a > 0` is a useful control.
     """
+    # The difference is the left side minus the right. It cannot be positive if `high` is 0, or negative if `low` is 0.
     if (comparison.relation == ">" and high == 0) or (comparison.relation == "<" and low == 0):
         return True
     if comparison.margin >= high - low:

@@ -65,7 +65,7 @@ def find_unequal_task_levels(design: Design, trials: Iterable[TrialValue]) -> It
     yield from flaws.values()
 
 
-def unequal_task_magnitude_notes(design: Design, trials: Iterable[TrialValue]) -> list[Note]:
+def unequal_task_level_notes(design: Design, trials: Iterable[TrialValue]) -> list[Note]:
     """Return notes on unequal levels that appeared only after the plan was locked.
 
     They do not invalidate a verdict, because the plain average is then what the plan promised to test.
@@ -97,15 +97,18 @@ def find_thresholds_on_log_scale(design: Design) -> Iterator[Flaw]:
     In `rmse[boston] < 5`, the author almost certainly means the error itself, and not its logarithm. The same holds for
     the factor in `mean(ours) < 0.9 * mean(base)`, so a flaw is yielded for that too.
     """
-    checked = [(("controls", name), comparisons) for name, comparisons in design.controls.items()]
-    checked += [(("hypotheses", claim.name), claim.comparisons + claim.given) for claim in design.hypotheses]
-    for where, comparisons in checked:
+    comparisons_by_key_path = [(("controls", name), comparisons) for name, comparisons in design.controls.items()]
+    comparisons_by_key_path += [
+        (("hypotheses", claim.name), claim.comparisons + claim.given) for claim in design.hypotheses
+    ]
+    for where, comparisons in comparisons_by_key_path:
         for comparison in comparisons:
             log_measures = [
                 cell.measure for cell in comparison.cells if design.catalog.task_scale(cell.measure) == "log"
             ]
             has_threshold = comparison.is_against_constant or comparison.difference.constant or comparison.margin
-            if log_measures and has_threshold and not comparison.tasks:
+            averages_over_tasks = bool(comparison.tasks)
+            if log_measures and has_threshold and not averages_over_tasks:
                 yield Flaw(
                     f'"{comparison.label}" has a threshold or a margin for single tasks, but "task_scale: log" turns '
                     f'"{log_measures[0]}" into its logarithm.',
@@ -133,8 +136,9 @@ def find_thresholds_on_log_scale(design: Design) -> Iterator[Flaw]:
 
 
 def _find_unscaled_averages(design: Design) -> Iterator[tuple[dict[str, list[Cell]], str]]:
-    """Yield the cells that a comparison averages, by task, with each of their measures that has no `task_scale`.
+    """Yield a pair for each measure that a comparison averages over tasks without a `task_scale`.
 
+    The pair holds all the cells that the comparison averages, grouped by task, and the name of the measure.
     `improvement()` compares runs only within a task, so it needs no scale.
     """
     for claim in design.hypotheses:

@@ -90,10 +90,10 @@ def find_function_files(plan: Plan, folder: Path) -> dict[str, Path]:
     """
     files: dict[str, Path] = {}
     for where, function, _ in iter_plan_functions(plan):
-        plan_path = parse_function_reference(function).file
-        if plan_path not in files:
+        path_as_written = parse_function_reference(function).file
+        if path_as_written not in files:
             with locate_errors_under(*where):
-                files[plan_path] = path = resolve_path(plan_path, folder)
+                files[path_as_written] = path = resolve_path(path_as_written, folder)
                 if not path.is_file():
                     raise InputError(
                         f"the Python file {path} does not exist.",

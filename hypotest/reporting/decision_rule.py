@@ -20,6 +20,7 @@ from hypotest.stats.paired_tests import PAIRED_TESTS
 
 CORRECTION_NAMES = {"holm": "Holm’s correction", "bonferroni": "Bonferroni’s correction", "none": "no correction"}
 _SPENDING_NAMES = {"pocock": "Pocock’s boundary", "obrien_fleming": "O’Brien and Fleming’s boundary"}
+# The keys are the populations that `get_population` returns. "both" means both seeds and examples.
 _SCOPES = {
     "both": "new seeds, tested on new examples like those of the test set",
     "examples": "these trained models on new examples like those of the test set, but not other training runs",
@@ -129,12 +130,12 @@ def describe_analysis(
 
     If the study's `comparisons` are given, the parts that none of them needed are left out.
     """
-    benchmarks = [comparison.benchmark for comparison in comparisons if comparison.benchmark]
+    results_over_tasks = [comparison.benchmark for comparison in comparisons if comparison.benchmark]
     include_all_parts = not comparisons
     rows: list[tuple[str, str]] = []
-    if analysis.tasks and (benchmarks or include_all_parts):
-        rows += describe_rule_for_tasks(analysis, benchmarks)
-    if len(benchmarks) < len(comparisons) or include_all_parts:
+    if analysis.tasks and (results_over_tasks or include_all_parts):
+        rows += describe_rule_for_tasks(analysis, results_over_tasks)
+    if len(results_over_tasks) < len(comparisons) or include_all_parts:
         rows.append(("Sample", _describe_sampling(analysis)))
     rows += [
         (
@@ -151,8 +152,8 @@ def describe_analysis(
         rows.append(("Sign test", _describe_sign_test(comparisons)))
     elif analysis.skew:
         rows.append(("Skew", _describe_skew_allowance(analysis)))
-    if biased := [comparison for comparison in comparisons if comparison.bias]:
-        rows.append(("Bias", _describe_bias_allowance(biased)))
+    if comparisons_with_biased_measure := [comparison for comparison in comparisons if comparison.bias]:
+        rows.append(("Bias", _describe_bias_allowance(comparisons_with_biased_measure)))
     if analysis.looks:
         rows.append(("Looks", _describe_looks(analysis, looks_count_examples)))
     correction = "The p-values are not corrected for the number of hypotheses."
@@ -187,8 +188,8 @@ def _describe_looks(analysis: AnalysisOptions, count_examples: bool) -> str:
 def _describe_bayesian_model(analysis: AnalysisOptions) -> str:
     if analysis.test == "sign":
         return (
-            "the beta distribution that a uniform prior on the chance of a win leads to. It is the probability that "
-            "this chance is above one half"
+            "the beta posterior of the chance of a win, under a uniform prior. It is the probability that this chance "
+            "is above one half"
         )
     return (
         f"the JZS model: normal differences, a Cauchy(0, {format_number(analysis.prior_scale, 4)}) prior on their "
@@ -270,25 +271,27 @@ def describe_error_rate(verdicts: Verdicts) -> str:
     occur and still be absent from all of the study's seeds.
     """
     alpha = verdicts.analysis.alpha
-    aim = f"That aims to limit wrong verdicts to {format_number(100 * alpha)}%"
+    opening = f"That aims to limit wrong verdicts to {format_number(100 * alpha)}%"
     if verdicts.analysis.test == "sign":
         return (
-            f"{aim}, which the sign test does for any distribution of independent results. It says nothing about the "
+            f"{opening}, which the sign test does for any distribution of independent results. It says nothing about the "
             "mean, which a few large losses can reverse."
         )
     if not verdicts.analysis.skew:
-        aim += " for symmetric noise"
-    smallest = find_smallest_sample(verdicts)
-    if smallest is None:
-        return f"{aim}, but no test can allow for extreme examples that are too rare to have appeared."
-    max_missed_rate = compute_max_missed_rate(smallest.n, alpha)
-    unit = get_unit_name(verdicts.analysis, smallest)
-    runs = format_count(smallest.n, unit) + (" on a task" if is_over_fixed_tasks(smallest) else "")
-    cases, example = ("tasks", "") if unit == "task" else ("runs", ", such as collapsed trainings,")
+        opening += " for symmetric noise"
+    smallest_sample = find_smallest_sample(verdicts)
+    if smallest_sample is None:
+        return f"{opening}, but no test can allow for extreme examples that are too rare to have appeared."
+    max_missed_rate = compute_max_missed_rate(smallest_sample.n, alpha)
+    unit = get_unit_name(verdicts.analysis, smallest_sample)
+    sample_size_phrase = format_count(smallest_sample.n, unit) + (
+        " on a task" if is_over_fixed_tasks(smallest_sample) else ""
+    )
+    plural_noun, illustration = ("tasks", "") if unit == "task" else ("runs", ", such as collapsed trainings,")
     return (
-        f"{aim}, but cannot allow for unusual {cases}{example} that were not seen. Even if "
-        f"{100 * max_missed_rate:.2g}% of all {cases} were unusual, {runs} would include none in "
-        f"{format_number(100 * alpha)}% of studies."
+        f"{opening}, but cannot allow for unusual {plural_noun}{illustration} that were not seen. Even if "
+        f"{100 * max_missed_rate:.2g}% of all {plural_noun} were unusual, {sample_size_phrase} would "
+        f"include none in {format_number(100 * alpha)}% of studies."
     )
 
 

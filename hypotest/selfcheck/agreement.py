@@ -68,8 +68,9 @@ RELATIVE_TOLERANCE = 2e-3
 _CPU = torch.device("cpu")
 _L2_BALL = NormBall(l2=0.3)
 _TRAIN = TrainOptions(epochs=2, batch=32, lr=0.01, augment="crop_flip")
-_ONE_HEAD: dict[str, Any] = {"heads": {"attention": (1,)}}  # Head 1 of the layer "attention".
+_ABLATE_HEAD_1: dict[str, Any] = {"heads": {"attention": (1,)}}  # The layer is called "attention".
 _UNLEARNING_SPLITS: dict[str, Any] = {"forget": "train/classes 0", "retain": "train/except 0", "norm_mode": "train"}
+# With `select: 1`, SSD dampens each weight that has more Fisher information on the forget set than on all the data.
 _UNLEARNING_OPTIONS: dict[str, dict[str, Any]] = {"weight_noise": {"scale": 0.1}, "ssd": {"select": 1}}
 _ATTACKS: tuple[Any, ...] = "pgd", "mi_fgsm", "di_fgsm", "ti_fgsm"
 
@@ -78,12 +79,12 @@ CONDITIONS: dict[str, Condition] = {
     "swap, same_class": Swap(swap="same_class", blend=0.3),
     "swap, random_class": Swap(swap="random_class", only="mean", estimator="ema"),
     "swap, from a split": Swap(swap=StatisticsSample(from_="test")),
-    "ablate, zero": ResolvedAblation(ablate="zero", position=(0,), **_ONE_HEAD),
+    "ablate, zero": ResolvedAblation(ablate="zero", position=(0,), **_ABLATE_HEAD_1),
     "ablate, mean": ResolvedAblation(ablate="mean", from_="train", layers=("body.1",), channels=(0, 3)),
-    "ablate, resample": ResolvedAblation(ablate="resample", from_="train", **_ONE_HEAD),
-    # Patch in the activations that the head has on shuffled images.
+    "ablate, resample": ResolvedAblation(ablate="resample", from_="train", **_ABLATE_HEAD_1),
+    # Patch in the activations that the head has on shuffled images. In a plan, `from_` would name that condition.
     "ablate, patch": ResolvedAblation(
-        ablate="patch", from_="condition", patch_from_steps=(Shuffle(shuffle="images"),), **_ONE_HEAD
+        ablate="patch", from_="condition", patch_from_steps=(Shuffle(shuffle="images"),), **_ABLATE_HEAD_1
     ),
     # A matched control, which a plan writes as `like`. It ablates 1 channel, drawn at random from the layer "body.1".
     "like": ResolvedAblation(
@@ -95,7 +96,7 @@ CONDITIONS: dict[str, Condition] = {
         ablate="zero",
         circuit=Circuit(heads={"attention": (0,)}),
         matched_control_draws=((1, ("attention",)),),
-        **_ONE_HEAD,
+        **_ABLATE_HEAD_1,
     ),
     "ablate, direction": AblateDirection(ablate="direction", direction="vector", layers=("body.4",)),
     "add": AddDirection(add="vector", scale=2, layers=("attention",), position=(0, -1)),
@@ -137,7 +138,7 @@ _AT_POSITION_FROM_COLUMN: dict[str, Any] = {
     "layers": ("mixer",),
     "position": PositionColumn(column="position", holds="indices"),
 }
-LANGUAGE_MODEL: dict[str, LanguageModelCase] = {
+LANGUAGE_MODEL_CASES: dict[str, LanguageModelCase] = {
     "perplexity": LanguageModelCase(BUILT_IN_MEASURES["perplexity"]),
     "multi-token answers": LanguageModelCase(LogitDifference(measure="logit_difference", against="foil")),
     "choices": LanguageModelCase(BUILT_IN_MEASURES["accuracy"], choices=True),
@@ -192,7 +193,7 @@ def run_device_checks(device: torch.device) -> Iterator[DeviceCheckResult]:
     for group, run_case, cases in (
         ("condition", _CaseRunner.run_condition, CONDITIONS),
         ("measure", _CaseRunner.run_measure, MEASURES),
-        ("language model", _CaseRunner.run_language_model, LANGUAGE_MODEL),
+        ("language model", _CaseRunner.run_language_model, LANGUAGE_MODEL_CASES),
         ("method", _CaseRunner.run_unlearning, UNLEARNING),
         ("training", _CaseRunner.run_training, TRAINING),
     ):
@@ -353,10 +354,10 @@ class _CaseRunner:
     def _weight_change(self, network: Network, work: Callable[[], None]) -> torch.Tensor:
         """Call `work`, and return the resulting change in all floating-point parameters and buffers as one vector."""
 
-        def values() -> torch.Tensor:
+        def flatten_state() -> torch.Tensor:
             tensors = network.module.state_dict().values()
             return torch.cat([tensor.flatten() for tensor in tensors if tensor.is_floating_point()])
 
-        before = values()
+        before = flatten_state()
         work()
-        return values() - before
+        return flatten_state() - before

@@ -9,32 +9,32 @@ from hypotest.selfcheck.fixtures import build_benchmark_network, describe_machin
 from hypotest.spec.formatting import format_count
 
 
-def check_device(name: str, *, speed: bool = True) -> bool:
+def check_device(device_name: str, *, speed: bool = True) -> bool:
     """Check that a device gives the same results as the CPU, and optionally measure its speed.
 
     Returns:
         Whether no check failed.
     """
-    device = choose_device(name)
-    report = functools.partial(print, flush=True)
-    report(describe_machine(device))
+    device = choose_device(device_name)
+    print_line = functools.partial(print, flush=True)
+    print_line(describe_machine(device))
     if device.type == "cpu":
-        report("The device is the CPU, so this only checks that everything runs and gives the same result twice.")
+        print_line("The device is the CPU, so this only checks that everything runs and gives the same result twice.")
     statuses = []
     for result in run_device_checks(device):
         statuses.append(result.status)
-        report(f"{result.status:<9}{result.name:<40}{result.detail}")
+        print_line(f"{result.status:<9}{result.name:<40}{result.detail}")
     if speed:
         n_images = 200 if device.type == "cpu" else 10_000
         data = make_synthetic_dataset(device, n_train=5 * n_images, n_test=n_images)
         swap_timing = timing.benchmark_swaps(build_benchmark_network(data), data)
-        report(
+        print_line(
             f"Swaps of BatchNorm statistics on {n_images:,} images run {swap_timing.speedup:.1f} times as fast "
             "as in a plain PyTorch script."
         )
         swap_status = "ok" if swap_timing.agrees else "FAILED"
         statuses.append(swap_status)
-        report(
+        print_line(
             f"{swap_status:<9}{'accuracies under these swaps':<40}differ from the script by at most "
             f"{format_count(swap_timing.max_difference_in_correct_images, 'image')}"
         )
@@ -50,8 +50,8 @@ def check_device(name: str, *, speed: bool = True) -> bool:
             if variant.startswith(timing.HYPOTEST_PREFIX):
                 precision = variant.removeprefix(timing.HYPOTEST_PREFIX)
                 speedup = rate / best_loop_rate
-                report(f"Training in {precision} precision runs {speedup:.1f} times as fast as a DataLoader loop.")
+                print_line(f"Training in {precision} precision runs {speedup:.1f} times as fast as a DataLoader loop.")
     failed, skipped = statuses.count("FAILED"), statuses.count("skipped")
     summary = "Do not trust results from this device." if failed else "No check failed."
-    report(f"{statuses.count('ok')} passed, {failed} failed, {skipped} skipped. {summary}")
+    print_line(f"{statuses.count('ok')} passed, {failed} failed, {skipped} skipped. {summary}")
     return not failed

@@ -63,16 +63,19 @@ class ProgressTracker:
         self._total_work = max(total, 1)
         self._done_work = 0
         self._activity = ""
-        self._is_upper_bound = False
+        self._may_stop_early = False
         self._reported_warnings: set[str] = set()
         self._start_time = 0.0
         # Recent times at which work was reported, each with the amount of work done by then.
         self._history = deque[tuple[float, int]]()
 
     def set_remaining_work(self, work: int, *, is_upper_bound: bool) -> None:
-        """Change the total, for example because a look has shown that less work is needed."""
+        """Change the total, for example because a look has shown that less work is needed.
+
+        `is_upper_bound` says that a later look may still end the study before all of this work is done.
+        """
         self._total_work = max(self._done_work + work, 1)
-        self._is_upper_bound = is_upper_bound
+        self._may_stop_early = is_upper_bound
 
     def begin(self, activity: str) -> None:
         self._activity = activity
@@ -106,4 +109,4 @@ class ProgressTracker:
                 if elapsed > 1:
                     seconds_left = elapsed * (self._total_work - self._done_work) / (self._done_work - done_at_start)
         fraction = self._done_work / self._total_work
-        self._listener(Progress(self._activity, fraction, seconds_left, may_stop_early=self._is_upper_bound))
+        self._listener(Progress(self._activity, fraction, seconds_left, may_stop_early=self._may_stop_early))

@@ -18,10 +18,10 @@ class TailProbability(NamedTuple):
     log10_p: FloatArray
 
 
-def log_t_tail(t: ArrayLike, df: FloatArray | float, tail: FloatArray | None = None) -> NDArray[np.float64]:
+def log_t_tail(t: ArrayLike, df: FloatArray | float, tail_probability: FloatArray | None = None) -> NDArray[np.float64]:
     """Return log P(T > t) for Student's t distribution, even where SciPy's `logsf` underflows to -inf.
 
-    Pass `tail` if P(T > t) has already been computed. Where it underflows, t is above 37 and this identity is used:
+    Pass `tail_probability` if P(T > t) is known already. Where it underflows, t is above 37 and this identity is used:
 
         P(T > t) = density(t) * (1 + t^2 / df) / t * 2F1(1/2, 1; df/2 + 1; -df / t^2)
 
@@ -29,18 +29,20 @@ def log_t_tail(t: ArrayLike, df: FloatArray | float, tail: FloatArray | None = N
     precision.
     """
     t = np.atleast_1d(np.asarray(t, dtype=np.float64))
-    tail = special.stdtr(df, -t) if tail is None else np.atleast_1d(tail)
-    underflows = tail < 1e-300
-    result: NDArray[np.float64] = np.log(np.where(underflows, 1.0, tail))
+    tail_probability = special.stdtr(df, -t) if tail_probability is None else np.atleast_1d(tail_probability)
+    underflows = tail_probability < 1e-300
+    result: NDArray[np.float64] = np.log(np.where(underflows, 1.0, tail_probability))
     if underflows.any():
-        x, df = t[underflows], np.broadcast_to(df, t.shape)[underflows]
+        large_t, df = t[underflows], np.broadcast_to(df, t.shape)[underflows]
         k = np.arange(12)[:, None]
-        series = 1 + np.cumprod(-(k + 0.5) / (df / 2 + 1 + k) * df / x**2, axis=0).sum(axis=0)
+        series = 1 + np.cumprod(-(k + 0.5) / (df / 2 + 1 + k) * df / large_t**2, axis=0).sum(axis=0)
         # This is `scipy.stats.t.logpdf`, whose module takes longer to import than most comparisons take to run.
         log_density = (
-            np.log(special.poch(df / 2, 0.5)) - (np.log(df) + np.log(np.pi)) / 2 - (df + 1) / 2 * np.log1p(x**2 / df)
+            np.log(special.poch(df / 2, 0.5))
+            - (np.log(df) + np.log(np.pi)) / 2
+            - (df + 1) / 2 * np.log1p(large_t**2 / df)
         )
-        result[underflows] = log_density + np.log1p(x**2 / df) + np.log(series / x)
+        result[underflows] = log_density + np.log1p(large_t**2 / df) + np.log(series / large_t)
     return result
 
 
@@ -61,8 +63,8 @@ def mean_confidence_interval(differences: Differences) -> Interval:
     """Return the 95% t confidence interval of the mean. It has zero width if all differences are equal."""
     if differences.all_equal:
         return differences.mean, differences.mean
-    half = float(special.stdtrit(differences.n - 1, 0.975)) * differences.std / math.sqrt(differences.n)
-    return differences.mean - half, differences.mean + half
+    half_width = float(special.stdtrit(differences.n - 1, 0.975)) * differences.std / math.sqrt(differences.n)
+    return differences.mean - half_width, differences.mean + half_width
 
 
 def cohens_dz_interval(t: float, df: float, n: float) -> Interval:
@@ -129,6 +131,7 @@ def fieller_ratio(part: FloatArray, whole: FloatArray, magnitude: float) -> tupl
     pair has a ratio but no interval. `magnitude` is the size of the measurements from which the values were computed.
     A mean(whole) within float32 round-off of that size counts as zero.
     """
+    # In the formulas below, a is the numerator of the ratio and b is its denominator.
     a, b = float(part.mean()), float(whole.mean())
     n = len(part)
     if abs(b) <= FLOAT32_ROUND_OFF * magnitude:

@@ -47,7 +47,11 @@ class MeanTest(PairedTest, ABC):
 
 
 class TTest(MeanTest):
-    """The paired t test, generalised by `HalfWidth` to several variance components."""
+    """The paired t test, generalised to several variance components.
+
+    `HalfWidth` gives the half-width of the confidence interval at each significance level. The p-value is the level at
+    which that half-width equals the mean's distance from the boundary.
+    """
 
     title = "paired t test"
     max_n_with_individual_draws = 0
@@ -79,7 +83,7 @@ class SignFlipTest(MeanTest):
     is_exact = True
 
     def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
-        is_enumerated = True
+        avoided_sampling = True
         if sample.values is None:
             # Without the individual differences, approximate the test by a t test.
             n = sample.n
@@ -93,13 +97,13 @@ class SignFlipTest(MeanTest):
             results = [self.test_one_study(values - boundary, sample.tolerance) for values in studies]
             above = np.reshape([tails.above for tails in results], sample.means.shape)
             below = np.reshape([tails.below for tails in results], sample.means.shape)
-            is_enumerated = all(tails.exact for tails in results)
+            avoided_sampling = all(tails.exact for tails in results)
         if len(sample.components) > 1:
             # Flipping the signs of the seeds' differences ignores the variance from sampling examples, so the t test
             # that includes this variance must pass too.
             t_above, t_below = _t_test_p_values(sample, boundary)
             above, below = np.maximum(above, t_above.p), np.maximum(below, t_below.p)
-        return _with_log10(above), _with_log10(below), is_enumerated
+        return _with_log10(above), _with_log10(below), avoided_sampling
 
 
 def _t_test_p_values(sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability]:

@@ -222,17 +222,17 @@ def summarize_independent(groups: Sequence[SampleSummary], weights: Sequence[flo
     varying = [(group, weight) for group, weight in zip(groups, weights, strict=True) if group.n > 1]
     # The last axis of these arrays indexes the groups.
     sizes = np.array([group.n for group, _ in varying])
-    errors = np.stack([group.standard_errors for group, _ in varying], axis=-1)
+    standard_errors = np.stack([group.standard_errors for group, _ in varying], axis=-1)
     skewness = np.stack([group.components[0].skewness for group, _ in varying], axis=-1)
 
-    shares = _variance_shares(errors)
+    shares = _variance_shares(standard_errors)
     upper_limit_shares = _variance_shares(
-        errors * np.sqrt((sizes - 1) / special.chdtri(sizes - 1, _VARIANCE_CONFIDENCE))
+        standard_errors * np.sqrt((sizes - 1) / special.chdtri(sizes - 1, _VARIANCE_CONFIDENCE))
     )
     df = 1 / (shares**2 / (sizes - 1)).sum(axis=-1)
     n_units = 1 + np.minimum(df, 1 / (upper_limit_shares**2 / (sizes - 1)).sum(axis=-1))
     component = VarianceComponent(
-        standard_errors=np.hypot.reduce(errors, axis=-1),
+        standard_errors=np.hypot.reduce(standard_errors, axis=-1),
         df=df,
         n_units=n_units,
         effective_n=1 / sum(weight**2 / group.n for group, weight in varying),
@@ -259,20 +259,20 @@ def summarize_unpaired(
         return summarize_independent(groups, weights)
     sample = summarize_independent(groups)
     (pooled,) = sample.components
-    smallest_group = pooled._replace(
+    version_1_component = pooled._replace(
         df=np.where(pooled.standard_errors > 0, pooled.df, sample.n - 1),
         n_units=sample.n,
         skewness=pooled.skewness * np.sqrt(sample.n / pooled.n_units),
         runs_per_group=None,
     )
-    return dataclasses.replace(sample, components=(smallest_group,))
+    return dataclasses.replace(sample, components=(version_1_component,))
 
 
-def _variance_shares(errors: FloatArray) -> FloatArray:
+def _variance_shares(standard_errors: FloatArray) -> FloatArray:
     """Return each group's share of the total variance, along the last axis. If none varies, the first has it all."""
-    total = np.hypot.reduce(errors, axis=-1, keepdims=True)
-    only_first = np.arange(errors.shape[-1]) == 0
-    return np.where(total > 0, _divide_or_zero(errors, total) ** 2, only_first)
+    total = np.hypot.reduce(standard_errors, axis=-1, keepdims=True)
+    only_first = np.arange(standard_errors.shape[-1]) == 0
+    return np.where(total > 0, _divide_or_zero(standard_errors, total) ** 2, only_first)
 
 
 def add_example_variance(
@@ -297,23 +297,27 @@ def add_example_variance(
     n_columns = residuals[0].shape[-1]
     block_means = np.asarray(sum(matrix.mean(axis=-2) for matrix in residuals))
     _, stds, skewness = _moments(block_means, sample.tolerance)
-    # The ANOVA estimate is (MS_blocks - MS_residual) / n. It is computed as a share of MS_blocks / n, so that the
-    # squares cannot overflow or underflow.
-    variance_share = np.ones_like(stds)
+    # The ANOVA estimate is (MS_blocks - MS_residual) / n_seeds, where MS is a mean square. It is computed as a share
+    # of MS_blocks / n_seeds, so that the squares cannot overflow or underflow.
+    share_due_to_blocks = np.ones_like(stds)
     for matrix in residuals:
-        n = matrix.shape[-2]
-        if n > 1:
-            noise = _divide_or_zero(matrix - matrix.mean(axis=-2, keepdims=True), stds[..., None, None])
-            variance_share = variance_share - (noise**2).sum(axis=(-2, -1)) / ((n - 1) * (n_columns - 1) * n)
-    errors = stds * np.sqrt(np.where(variance_share > 1e-9, variance_share, 0.0) / n_columns)
+        n_seeds = matrix.shape[-2]
+        if n_seeds > 1:
+            scaled_anova_residuals = _divide_or_zero(
+                matrix - matrix.mean(axis=-2, keepdims=True), stds[..., None, None]
+            )
+            share_due_to_blocks = share_due_to_blocks - (scaled_anova_residuals**2).sum(axis=(-2, -1)) / (
+                (n_seeds - 1) * (n_columns - 1) * n_seeds
+            )
+    standard_errors = stds * np.sqrt(np.where(share_due_to_blocks > 1e-9, share_due_to_blocks, 0.0) / n_columns)
     # As in `treat_as_block_means`, use the skewness that the means of `DEFAULT_BLOCK_COUNT` blocks would have.
-    units = min(n_effective_blocks or n_blocks, DEFAULT_BLOCK_COUNT)
+    n_blocks_for_skew = min(n_effective_blocks or n_blocks, DEFAULT_BLOCK_COUNT)
     example_component = VarianceComponent(
-        standard_errors=errors,
+        standard_errors=standard_errors,
         df=n_blocks - 1,
-        n_units=units,
+        n_units=n_blocks_for_skew,
         effective_n=n_blocks,
-        skewness=skewness * math.sqrt(units / n_columns),
+        skewness=skewness * math.sqrt(n_blocks_for_skew / n_columns),
     )
     if sample.n > 1:
         return dataclasses.replace(sample, components=(*sample.components, example_component))

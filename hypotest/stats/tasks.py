@@ -59,10 +59,10 @@ def improvement_pseudo_scores(first: FloatArray, second: FloatArray) -> tuple[Fl
 
 
 def smallest_improvement_error(n_pairs: int) -> float:
-    """Return the standard error of one task's probability of improvement if a method wins all pairs of runs but one.
+    """Return a lower limit for the standard error of one task's probability of improvement.
 
-    If one method wins every pair of runs, the estimated standard error is zero although the truth is uncertain. This
-    value is used instead. `n_pairs` is the number of pairs of runs in a task.
+    If one method wins every pair of runs, the estimated standard error is zero although the truth is uncertain. The
+    limit is the standard error if it won all pairs but one. `n_pairs` is the number of pairs of runs in a task.
     """
     return math.sqrt(2) / n_pairs
 

@@ -220,7 +220,7 @@ def _run_study(workspace: Workspace, n_pilot_seeds: int | None, anonymous: bool)
 
     with workspace.exclusive_trials_access():
         is_resumed = entry in workspace.lock.runs[:n_earlier_runs]  # A resumed run reuses its earlier entry.
-        measurements = _collect_trials(workspace, prepared, entry, is_first_try=not is_resumed)
+        measurements = _collect_trials(workspace, prepared, entry, is_resumed=is_resumed)
         save_measurements(measurements, workspace.trials_folder / PILOT_FOLDER if is_pilot else workspace.trials_folder)
         if missing := find_missing_libraries():
             raise build_trials_only_error(workspace, missing, is_pilot=is_pilot, runs=prepared.run_counts())
@@ -229,44 +229,45 @@ def _run_study(workspace: Workspace, n_pilot_seeds: int | None, anonymous: bool)
 
 
 def judge_without_storing(workspace: Workspace) -> tuple[JudgedRun, tuple[str, ...]]:
-    """Take a plan with a table through the steps of `run`, but store no trials and write no report.
+    """Do what `run` does for a plan whose source is a table, but store no trials and write no report.
 
     Only the lock is written. The second item of the result holds the warnings about the plan and the table.
     """
     prepared = validate_design(workspace, prepare_study(workspace))
     workspace.append(prepared.version)
     entry = workspace.record_run(prepared.make_run_entry(workspace.lock.versions[-1].hash, unrecorded_trials=()))
-    measurements = _collect_trials(workspace, prepared, entry, is_first_try=True)
+    measurements = _collect_trials(workspace, prepared, entry, is_resumed=False)
     return JudgedRun.from_lock(prepared.source, workspace.lock, measurements), tuple(prepared.warnings)
 
 
 def _collect_trials(
-    workspace: Workspace, prepared: PreparedPlan, entry: RunEntry, *, is_first_try: bool
+    workspace: Workspace, prepared: PreparedPlan, entry: RunEntry, *, is_resumed: bool
 ) -> "Measurements":
     """Collect the trials, and record in the lock which inputs the user's code used and whether it failed.
 
-    The inputs are recorded even if the run is interrupted.
+    The inputs are recorded even if the run is interrupted. A failure is recorded only if the user's code gave no result
+    at all, and the run was neither interrupted nor resumed from an earlier call.
     """
     from hypotest.study.looks import collect_by_looks
 
     if not isinstance(prepared, ExecutablePlan):
         return collect_by_looks(prepared, entry)
 
-    def record_inputs_and_failure(error: BaseException | None, has_ended: bool) -> None:
+    def record_inputs_and_failure(error: BaseException | None, ended_uninterrupted: bool) -> None:
         with workspace.exclusive_lock_access():
             input_changes.record_inputs(workspace, prepared, entry)
-            if has_ended and is_first_try and prepared.failed_in_user_code(entry, error):
+            if ended_uninterrupted and not is_resumed and prepared.failed_in_user_code(entry, error):
                 workspace.append(FailureEntry(version=entry.version, run=entry.hash))
                 output_folders.write_owner_file(workspace)
 
-    record_inputs_and_failure(error=None, has_ended=False)
+    record_inputs_and_failure(error=None, ended_uninterrupted=False)
     try:
         measurements = collect_by_looks(prepared, entry)
     except BaseException as error:
         # A failure of the user's code is an InputError. After any other error, such as Ctrl-C, the run may be resumed.
-        record_inputs_and_failure(error, has_ended=isinstance(error, InputError))
+        record_inputs_and_failure(error, ended_uninterrupted=isinstance(error, InputError))
         raise
-    record_inputs_and_failure(error=None, has_ended=True)
+    record_inputs_and_failure(error=None, ended_uninterrupted=True)
     input_changes.require_unchanged_since_start(workspace, prepared, entry)
     return measurements
 
@@ -277,14 +278,14 @@ def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
         lock = workspace.lock
         version = prepared.version
         if version.kind == "draft":
-            locked_versions = [draft for draft in lock.drafts if _is_same_draft(draft, version)]
+            matching_versions = [draft for draft in lock.drafts if _is_same_draft(draft, version)]
         else:
             workspace.require_unchanged(version)
-            locked_versions = lock.versions
-        if not locked_versions:
+            matching_versions = lock.versions
+        if not matching_versions:
             workspace.append(version)
         unrecorded_trials = output_folders.find_unrecorded_trials(workspace)
-        version_hash = locked_versions[-1].hash if locked_versions else lock.entries[-1].hash
+        version_hash = matching_versions[-1].hash if matching_versions else lock.entries[-1].hash
         entry = prepared.make_run_entry(version_hash, unrecorded_trials)
         # The entry says whether the output folder held the trials of a run that this lock does not record.
         entry = dataclasses.replace(entry, follows_unrecorded_run=bool(unrecorded_trials))
@@ -311,7 +312,11 @@ def _is_same_draft(draft: PlanVersion, version: PlanVersion) -> bool:
 
 
 def _judge(workspace: Workspace, judged: JudgedRun, *, fit_robustness_models: bool) -> "Verdicts":
-    """Judge the trials. The robustness models' MCMC draws, if any, are cached in the store."""
+    """Judge the trials.
+
+    The robustness models are Bayesian Student-t and hierarchical models of the results, which never affect a verdict.
+    If they are fitted, their MCMC draws are cached in the store.
+    """
     from hypotest.stats.fit_cache import use_fit_cache
 
     with use_fit_cache(workspace.trials_folder / "store" / ("pilot-fits" if judged.entry.kind == "pilot" else "fits")):
@@ -357,19 +362,19 @@ def write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Re
         judged = JudgedRun.from_lock(judged.source, redacted_lock, judged.measurements)
     lock, entry = judged.lock, judged.entry
     workspace.report_progress("Writing the report")
-    code = (
+    attached_code = (
         collect_source_files(lock, lock.version_for_judging(entry), workspace.path.parent)
         if byline.attach_code
         else AttachedCode()
     )
-    # `code.listed` holds all locked source files. Only those that go into the PDF have an `attachment` name.
-    attached_paths = tuple(dict.fromkeys(file.path for file in code.listed if file.attachment))
+    # `listed` holds all locked source files. Only those that go into the PDF have an `attachment` name.
+    attached_paths = tuple(dict.fromkeys(file.path for file in attached_code.listed if file.attachment))
     context = ReportContext(
-        lock, judged.design, judged.measurements, verdicts, judged.source.report_wording(), byline, code.listed
+        lock, judged.design, judged.measurements, verdicts, judged.source.report_wording(), byline, attached_code.listed
     )
-    rendered = render_verdict_pdf(context, plan_content, code.files)
+    rendered = render_verdict_pdf(context, plan_content, attached_code.files)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
-    warnings = (*credential_warnings, *code.warnings, *rendered.warnings, *anonymity_warnings)
+    warnings = (*credential_warnings, *attached_code.warnings, *rendered.warnings, *anonymity_warnings)
     if entry.kind == "run":
         verdict_history.back_up_replaced_report(workspace, verdicts)
     analysis_folder, trials_folder = workspace.analysis_folder, workspace.trials_folder

@@ -47,7 +47,10 @@ class ScoredLooks(NamedTuple):
         return max(self.example_counts)
 
     def has_reached(self, size: int) -> bool:
-        """Return whether the trial is available for the look of this size."""
+        """Return whether the trial is available for the look of this size.
+
+        A trial whose only look is its whole split is available for every look.
+        """
         return min(size, self.split_size) in self.example_counts or list(self.example_counts) == [self.split_size]
 
     def size_at(self, size: int) -> int:
@@ -113,16 +116,18 @@ def select_look(measurements: Measurements, size: int | None, min_size: int | No
         min_size: Trials that have not reached a look of this size are left out, and so count as missing. None stands
             for the whole split.
     """
-    scored = read_scored_looks(measurements)
-    if not scored or measurements.details is None:
+    looks_by_cell = read_scored_looks(measurements)
+    if not looks_by_cell or measurements.details is None:
         return measurements
-    unusable = [cell for cell, looks in scored.items() if not looks.has_reached(min_size or looks.split_size)]
-    scored_further = [cell for cell, looks in scored.items() if size and looks.size_at(size) < looks.size]
+    cells_below_min_size = [
+        cell for cell, looks in looks_by_cell.items() if not looks.has_reached(min_size or looks.split_size)
+    ]
+    cells_past_look = [cell for cell, looks in looks_by_cell.items() if size and looks.size_at(size) < looks.size]
     replaced_cells = pl.DataFrame(
-        unusable + scored_further, schema=dict.fromkeys(CELL_COLUMNS, pl.String), orient="row"
+        cells_below_min_size + cells_past_look, schema=dict.fromkeys(CELL_COLUMNS, pl.String), orient="row"
     )
-    earlier = measurements.details.filter(pl.col("part").str.starts_with(f"{size}/"))
-    earlier = earlier.with_columns(pl.col("part").str.strip_prefix(f"{size}/"))
+    look_details = measurements.details.filter(pl.col("part").str.starts_with(f"{size}/"))
+    look_details = look_details.with_columns(pl.col("part").str.strip_prefix(f"{size}/"))
 
     def with_earlier_rows(table: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
         kept = table.join(replaced_cells, on=CELL_COLUMNS, how="anti")
@@ -130,19 +135,19 @@ def select_look(measurements: Measurements, size: int | None, min_size: int | No
 
     blocks, examples = measurements.block_sums, measurements.example_scores
     if blocks is not None:
-        sizes = earlier.filter(part=_BLOCK_SIZE).select(*TRIAL_COLUMNS, "index", size=pl.col("value").fill_nan(0))
-        sums = earlier.filter(part=_BLOCK_SUM).join(sizes, on=[*TRIAL_COLUMNS, "index"])
+        sizes = look_details.filter(part=_BLOCK_SIZE).select(*TRIAL_COLUMNS, "index", size=pl.col("value").fill_nan(0))
+        sums = look_details.filter(part=_BLOCK_SUM).join(sizes, on=[*TRIAL_COLUMNS, "index"])
         blocks = with_earlier_rows(blocks, sums.rename({"index": "block"}))
     if examples is not None:
-        scores = earlier.filter(part=_EXAMPLE).rename({"index": "example"})
+        scores = look_details.filter(part=_EXAMPLE).rename({"index": "example"})
         examples = with_earlier_rows(examples, scores.join(examples.drop("value"), on=[*TRIAL_COLUMNS, "example"]))
     return dataclasses.replace(
         measurements,
-        trials=with_earlier_rows(measurements.trials, earlier.filter(part=_VALUE)),
+        trials=with_earlier_rows(measurements.trials, look_details.filter(part=_VALUE)),
         block_sums=blocks,
         example_scores=examples,
         details=with_earlier_rows(
             measurements.details.filter(~pl.col("part").str.contains("/", literal=True)),
-            earlier.filter(~pl.col("part").is_in([_VALUE, _BLOCK_SUM, _BLOCK_SIZE, _EXAMPLE])),
+            look_details.filter(~pl.col("part").is_in([_VALUE, _BLOCK_SUM, _BLOCK_SIZE, _EXAMPLE])),
         ),
     )

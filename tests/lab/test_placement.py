@@ -129,7 +129,7 @@ def test_splits_conditions_and_measures_mix_no_devices(lazy, measure):
     torch.testing.assert_close(actual, expected, check_device=False, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("case", agreement.LANGUAGE_MODEL.values(), ids=agreement.LANGUAGE_MODEL)
+@pytest.mark.parametrize("case", agreement.LANGUAGE_MODEL_CASES.values(), ids=agreement.LANGUAGE_MODEL_CASES)
 def test_passes_over_answers_and_whole_texts_mix_no_devices(lazy, case):
     with OneDevice():
         actual = agreement._CaseRunner(lazy).run_language_model(case)

@@ -21,7 +21,7 @@ runpy.run_module("hypotest.selfcheck", run_name="__main__")
 
 def test_every_kind_has_a_case():
     cases = [*agreement.CONDITIONS.values(), *agreement.MEASURES.values(), *agreement.UNLEARNING.values()]
-    cases += [part for case in agreement.LANGUAGE_MODEL.values() for part in case]
+    cases += [part for case in agreement.LANGUAGE_MODEL_CASES.values() for part in case]
     kinds = (*conditions.STEP_KINDS, *measures.MEASURE_KINDS, *unlearning.METHOD_KINDS)
     assert [kind.yaml_key for kind in kinds if not any(isinstance(case, kind) for case in cases)] == ["like"]
     assert agreement.CONDITIONS["like"].matched_control_draws
@@ -43,7 +43,7 @@ def test_a_device_that_computes_otherwise_fails(monkeypatch, capsys, errors, exp
     under, errors = agreement._CaseRunner.run_condition, iter(errors)
     monkeypatch.setattr(agreement._CaseRunner, "run_condition", lambda *given: under(*given) * (1 + next(errors)))
     monkeypatch.setattr(agreement, "CONDITIONS", {"none": conditions.UnchangedCondition()})
-    for cases in ("MEASURES", "LANGUAGE_MODEL", "UNLEARNING", "TRAINING"):
+    for cases in ("MEASURES", "LANGUAGE_MODEL_CASES", "UNLEARNING", "TRAINING"):
         monkeypatch.setattr(agreement, cases, {})
     assert not check_device("cpu", speed=False)
     assert expected_text in (printed := capsys.readouterr().out) and "Do not trust" in printed

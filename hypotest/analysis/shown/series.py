@@ -24,6 +24,7 @@ def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, f
 
     Missing trials do not raise an error. They are described in the result's `problem`.
     """
+    # `series.value` is the term as a linear combination of cells, and `weights` maps each cell to its coefficient.
     cells = list(series.value.weights)
     notes = [flaw.to_note(flaw.problem) for flaw in flaws.affecting(cells)]
     notes += inspector.cell_notes(cells)
@@ -84,9 +85,9 @@ def _compute_share(series: ShownSeries, denominator: LinearCombination, lookup: 
 def _class_results(series: ShownSeries, lookup: TrialLookup) -> Iterator[ClassResult]:
     """Yield the term's result for each class that all its cells have."""
     class_values = {cell: lookup.detail_values(cell, CLASS_MEAN_DETAIL, series.seeds) for cell in series.value.weights}
-    shared_labels = set.intersection(*(set(values_by_class) for values_by_class in class_values.values()))
-    for label in sorted(shared_labels):
+    shared_class_labels = set.intersection(*(set(values_by_class) for values_by_class in class_values.values()))
+    for class_label in sorted(shared_class_labels):
         mean, ci = mean_and_interval(
-            evaluate_linear(series.value, {cell: classes[label] for cell, classes in class_values.items()})
+            evaluate_linear(series.value, {cell: classes[class_label] for cell, classes in class_values.items()})
         )
-        yield ClassResult(label=label, mean=mean, ci=ci)
+        yield ClassResult(label=class_label, mean=mean, ci=ci)

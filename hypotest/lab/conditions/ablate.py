@@ -1,11 +1,13 @@
 """Ablation and activation patching: replace the activations of chosen layers, channels or attention heads.
 
 The replacement is zero, the mean activation over a split, the activation of another example (`resample`), or the same
-example's activation under another condition or text (`patch`). Applying the step only attaches an edit to the model.
-The edit runs in hooks during each forward pass, so ablations can share one network and their replacement activations.
+example's activation under another condition or text (`patch`). Applying the step only attaches an *edit* to the model,
+which is an object that changes activations through hooks during each forward pass. The network itself stays unchanged,
+so ablations can share one network and their replacement activations.
 
-`ablation_units` chooses the heads, channels or layers, `token_positions` the tokens, and `replacement_activations`
-computes what is written there.
+Here a *unit* is the smallest thing that a step ablates: one head, one channel or a whole layer. The module
+`ablation_units` chooses the units, `token_positions` chooses the tokens, and `replacement_activations` computes what is
+written there.
 """
 
 import dataclasses
@@ -74,7 +76,8 @@ def _get_replacement_split(step: ResolvedAblation) -> str:
 class _AblationEdit:
     """The edit that performs one ablation step during forward passes.
 
-    Replacement activations are computed on the model under the earlier steps, but without their ablations.
+    To compute the replacement activations, the model is run with the condition's earlier steps applied, except for
+    earlier ablations, which are switched off.
     """
 
     def __init__(
@@ -125,6 +128,7 @@ class _AblationEdit:
 
     @functools.cached_property
     def _target_masks(self) -> UnitMasks:
+        """For each site, a mask of shape (1, units) that marks the units to ablate, the same for all examples."""
         return {site: build_target_mask(self._step, site, self._network)[None] for site in self.sites}
 
     def _get_replacements(self, batch: EditBatch) -> Activations | None:
@@ -286,8 +290,9 @@ def _dry_run_ablation(
     validate_sites(step, network)
     if not step.is_sweep_member:
         require_effect([step], intervened_model, context.predicts_text)
+    # The ablated token positions are mapped to those of the sample input (the probe) that the network is inspected on.
     for positions in list_probe_positions(step, intervened_model, context.predicts_text):
-        build_control_pools(step, network, positions)
+        build_control_pools(step, network, positions)  # This raises if there are too few units to draw from.
     return intervened_model
 
 

@@ -45,17 +45,17 @@ def with_swapped_statistics(
     the network's own statistics. None of them requires a new estimate.
     """
     network = intervened_model.network
-    selected = {}
+    selected_statistics = {}
     statistic_names = [swap.only] if swap.only else list(STATISTIC_BUFFERS)
     # Iterate over the network's layers, because a user-defined step may have removed some that the swap names.
-    for site in network.norm_layer_names:
-        if swap.layers and site not in swap.layers:
+    for layer_name in network.norm_layer_names:
+        if swap.layers and layer_name not in swap.layers:
             continue
         for statistic in statistic_names:
-            name = f"{site}.{STATISTIC_BUFFERS[statistic]}"
-            selected[name] = norm_statistics[name]
+            name = f"{layer_name}.{STATISTIC_BUFFERS[statistic]}"
+            selected_statistics[name] = norm_statistics[name]
     substitution = Substitution(
-        statistics=selected,
+        statistics=selected_statistics,
         assign_rows=functools.partial(assign_statistics_rows, swap, intervened_model.data, intervened_model.seed),
         # The type of swap, such as "same_class". Swaps of one type assign the same rows, so they get the same key.
         assignment_key=swap.swap,
@@ -68,15 +68,15 @@ def assign_statistics_rows(swap: Swap, data: Dataset, seed: int, split: Split) -
     """Return, for each image of `split`, which row of the estimated statistics normalises it."""
     if not swap.reads_label:  # There is one row for all images.
         return torch.zeros_like(split.labels)
-    true_rows = data.get_class_indices(split)
+    own_class_rows = data.get_class_indices(split)
     num_classes = len(data.classes)
     if swap.swap == "same_class":
-        return true_rows
+        return own_class_rows
     if swap.swap == "wrong_class":
-        return (true_rows + num_classes // 2) % num_classes
+        return (own_class_rows + num_classes // 2) % num_classes
     # For "random_class", a non-zero offset picks one of the other classes.
     offsets = torch.randint(1, num_classes, (len(split),), generator=make_generator(seed, f"random class/{split.name}"))
-    return (true_rows + offsets.to(true_rows.device)) % num_classes
+    return (own_class_rows + offsets.to(own_class_rows.device)) % num_classes
 
 
 @validate_step.register

@@ -23,7 +23,7 @@ def encode_labels(
     """Convert columns of labels to class numbers, using one numbering for all columns.
 
     Whole numbers are kept as they are, because label k must remain output k of a pretrained network. Names are numbered
-    in sorted order.
+    in sorted order, unless all of them are strings of digits, such as "3". Those are read as numbers.
 
     Args:
         columns: Pairs of a location, for error messages, and the labels that were read there.
@@ -39,29 +39,29 @@ def encode_labels(
     label_columns = [[to_python_label(value) for value in column] for _, column in columns]
     all_labels = itertools.chain.from_iterable(label_columns)
     names = sorted({value for value in all_labels if isinstance(value, str) and value})
-    all_numeric = all(name.isdecimal() for name in names)
-    number_of_name = {name: int(name) if all_numeric else index for index, name in enumerate(names)}
-    if not all_numeric:
+    labels_are_numbers = all(name.isdecimal() for name in names)
+    number_of_name = {name: int(name) if labels_are_numbers else index for index, name in enumerate(names)}
+    if not labels_are_numbers:
         notes.append(build_class_names_note(names))
     for (location, _), labels in zip(columns, label_columns, strict=True):
         for row, value in enumerate(labels):
             if isinstance(value, str):
                 number = number_of_name.get(value)
-            elif all_numeric:
+            elif labels_are_numbers:
                 number = value
             else:
                 number = None  # Numbers cannot be mixed with names.
             if not _is_class_number(number):
-                shown = value
+                label_description = value
                 if _is_matrix(value):
-                    shown = f"an array of shape {tuple(value.shape)}"
+                    label_description = f"an array of shape {tuple(value.shape)}"
                 elif value in (None, ""):
-                    shown = "empty"
+                    label_description = "empty"
                 elif isinstance(value, list):
-                    shown = format_list(value, 6)
+                    label_description = format_list(value, 6)
                 label_location = get_label_location(row) if get_label_location else f"{location}, row {row + 1}"
                 raise InputError(
-                    f"{label_location}: the label is {shown}, which is not a valid class.",
+                    f"{label_location}: the label is {label_description}, which is not a valid class.",
                     f"Give each example one label: an integer from 0 to {MAX_CLASSES - 1:,}, a one-hot row, or a "
                     "class name. If you use names, use them in all splits. For a regression or a segmentation, add "
                     '"targets: numbers" or "targets: masks" to the data.',
@@ -76,7 +76,7 @@ def _is_class_number(value: object) -> bool:
 
 
 def _is_matrix(label: Any) -> bool:
-    """Return whether the label is an array with several long axes, such as a segmentation mask."""
+    """Return whether the label is an array with at least two axes longer than 1, such as a segmentation mask."""
     return sum(length > 1 for length in getattr(label, "shape", ())) > 1
 
 

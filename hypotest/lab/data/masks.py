@@ -86,20 +86,20 @@ def prepare_masks(
             where=("targets",),
         )
     size = input_shape[1:]
-    values: set[int] = set()
+    pixel_values: set[int] = set()
     is_resized = False
     for raw_split in raw_splits:
         for raw_mask, image_sizes in zip(raw_split.labels, _iter_image_sizes(raw_split), strict=False):
             mask = _decode_mask(raw_mask)
             _require_size_of_image(raw_mask.location, mask.shape, image_sizes)
-            values.update(np.unique(mask).tolist())
+            pixel_values.update(np.unique(mask).tolist())
             # If `resize` is a number, even an image of the right size is first resized to it and then cropped.
             is_resized = is_resized or mask.shape != size or isinstance(options.resize, int)
-    is_black_and_white = values - {options.ignore} == {0, _WHITE}
+    is_black_and_white = pixel_values - {options.ignore} == {0, _WHITE}
     if is_black_and_white:
         notes.append(Note("black_and_white_masks", "The masks are black and white. White (255) was read as class 1."))
     else:
-        _check_values(values, options.ignore, raw_splits[0].location)
+        _check_values(pixel_values, options.ignore, raw_splits[0].location)
     if options.ignore is not None:
         notes.append(
             Note("pixels_ignored", f"Pixels with the label {options.ignore} are neither trained on nor scored.")
@@ -159,9 +159,8 @@ def _iter_image_sizes(raw_split: RawSplit) -> Iterator[list[tuple[int, ...]]]:
     """Yield the sizes, as (height, width), that each image may have had before it was resized."""
     if isinstance(raw_split.images, np.ndarray):
         shape: tuple[int, ...] = raw_split.images.shape[1:]
-        sizes: list[tuple[int, ...]] = (
-            [shape[1:], shape[:2]] if len(shape) == 3 else [shape]
-        )  # The channels may come first or last.
+        # The channels may come first or last.
+        sizes: list[tuple[int, ...]] = [shape[1:], shape[:2]] if len(shape) == 3 else [shape]
         yield from itertools.repeat(sizes, len(raw_split.labels))
         return
     for raw_image in raw_split.images():
@@ -189,16 +188,16 @@ def _require_size_of_image(location: str, mask_size: tuple[int, ...], image_size
         )
 
 
-def _check_values(values: set[int], ignore: int | None, location: str) -> None:
+def _check_values(pixel_values: set[int], ignore: int | None, location: str) -> None:
     """Raise `InputError` unless the masks have at least two classes, and no value that seems to mark ignored pixels."""
-    classes = values - {ignore}
+    classes = pixel_values - {ignore}
     for value in sorted(classes):
-        # A data set with hundreds of classes has a class 255, but then it has a class 254 too.
-        is_usual_marker = value == _WHITE and _WHITE - 1 not in values
+        # White (255) usually marks ignored pixels. It can be a real class, but then there is a class 254 too.
+        is_usual_marker = value == _WHITE and _WHITE - 1 not in pixel_values
         if is_usual_marker or not 0 <= value <= np.iinfo(_MASK_DTYPE).max:
             raise InputError(
-                f"{location}: the masks have the values {format_list(sorted(values), 12)}, of which {value} does not "
-                "seem to be a class.",
+                f"{location}: the masks have the values {format_list(sorted(pixel_values), 12)}, of which {value} "
+                "does not seem to be a class.",
                 f'If it marks the pixels that are not to be scored, write "ignore: {value}" under "data". Otherwise, '
                 "number the classes from 0 without gaps.",
                 code="unexpected_mask_value",

@@ -26,14 +26,14 @@ def _compute_class_metric(
     if not logits.isfinite().all():
         return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
     scores = _log_odds_of_all_classes(logits) if measure.measure == "auroc" else logits
-    return to_measure_result(_score(measure, scores, intervened_model.view(measure.split)))
+    return to_measure_result(_compute_metric(measure, scores, intervened_model.view(measure.split)))
 
 
 @validate_measure.register
 def _validate_class_metric(measure: ClassMetric, model_context: ModelContext, name: str) -> CheckFindings:
     """Score constant outputs, so that a split with too few examples of a class is refused before the lock."""
     split_view = model_context.view(measure.split)
-    _score(
+    _compute_metric(
         measure,
         torch.zeros(1, dtype=torch.float64).expand(len(split_view), int(split_view.labels.max()) + 1),
         split_view,
@@ -41,11 +41,12 @@ def _validate_class_metric(measure: ClassMetric, model_context: ModelContext, na
     return ()
 
 
-def _score(measure: ClassMetric, scores: torch.Tensor, split_view: SplitView) -> metrics.MetricResult:
+def _compute_metric(measure: ClassMetric, scores: torch.Tensor, split_view: SplitView) -> metrics.MetricResult:
     """Compute the metric from each example's score for each class."""
     labels, blocks = split_view.labels.cpu().numpy(), assign_blocks(split_view).numpy()
     if measure.measure == "auroc":
         return metrics.macro_auroc(scores.numpy(), labels, blocks)
+    # A class that is predicted but is absent from the labels is left out of the average.
     return metrics.macro_f1(scores.argmax(1).numpy(), labels, blocks, only_true_classes=True)
 
 

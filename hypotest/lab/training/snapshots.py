@@ -33,7 +33,7 @@ _PICKLE_PROTOCOL = 4
 _SKIPPED_ATTRIBUTES = ("_parameters", "_buffers", "_modules", "training")
 _NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _IMMUTABLE_TYPES = (types.NoneType, bool, int, float, complex, str, bytes, torch.dtype, torch.device)
-_GLOBAL_TYPES = (type, types.ModuleType, types.BuiltinFunctionType, logging.Logger)
+_PROCESS_WIDE_TYPES = (type, types.ModuleType, types.BuiltinFunctionType, logging.Logger)
 
 
 def completed_epochs(snapshot: Snapshot) -> int:
@@ -128,9 +128,10 @@ class Snapshotter:
     def _fingerprints(self) -> dict[str, object]:
         """Return a fingerprint of each attribute, which differs from an earlier one if the attribute has changed."""
         layer_ids = {id(layer) for layer in self._module.modules()}
-        saved_storages = set(map(_storage_id, self._module.state_dict(keep_vars=True).values()))
+        state_dict_storage_ids = set(map(_storage_id, self._module.state_dict(keep_vars=True).values()))
         return {
-            name: _fingerprint(value, saved_storages, visited_ids=set(layer_ids)) for name, value in self._attributes()
+            name: _fingerprint(value, state_dict_storage_ids, visited_ids=set(layer_ids))
+            for name, value in self._attributes()
         }
 
     def _changed_attributes(self) -> dict[str, Any]:
@@ -149,31 +150,31 @@ def _storage_id(tensor: torch.Tensor) -> int:
     return id(tensor)
 
 
-def _fingerprint(value: Any, saved_storages: set[int], visited_ids: set[int]) -> object:
+def _fingerprint(value: Any, state_dict_storage_ids: set[int], visited_ids: set[int]) -> object:
     """Return an object that compares equal at two times only if nothing inside `value` has changed.
 
-    Tensors in `saved_storages` are ignored, as the state dict covers them. The fingerprint of a value that cannot be
-    inspected never compares equal.
+    Tensors whose storage is in `state_dict_storage_ids` are ignored, as the state dict covers them. The fingerprint of
+    a value that cannot be inspected never compares equal.
     """
     if isinstance(value, _IMMUTABLE_TYPES):
         return repr(value)
-    if isinstance(value, torch.Tensor) and _storage_id(value) in saved_storages:
+    if isinstance(value, torch.Tensor) and _storage_id(value) in state_dict_storage_ids:
         return "in the state dict"
     # Objects that the whole process shares are not followed, and neither are cycles.
-    if isinstance(value, _GLOBAL_TYPES) or id(value) in visited_ids:
+    if isinstance(value, _PROCESS_WIDE_TYPES) or id(value) in visited_ids:
         return "not followed"
     try:
         if isinstance(value, torch.Tensor | torch.Generator):
             return hash_tensors({"": value if isinstance(value, torch.Tensor) else value.get_state()})
-        components = _components(value)
-        if components is not None:
-            return [_fingerprint(component, saved_storages, visited_ids | {id(value)}) for component in components]
+        referenced = _list_referenced_objects(value)
+        if referenced is not None:
+            return [_fingerprint(item, state_dict_storage_ids, visited_ids | {id(value)}) for item in referenced]
         return hashlib.sha256(pickle.dumps(value)).digest()
     except Exception:  # Pickling can run arbitrary code.
         return object()
 
 
-def _components(value: Any) -> list[Any] | None:
+def _list_referenced_objects(value: Any) -> list[Any] | None:
     """Return the objects that `value` contains or refers to, or None if they cannot be listed."""
     if isinstance(value, dict):
         return [*value, *value.values()]

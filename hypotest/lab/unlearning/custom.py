@@ -52,10 +52,10 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
 
     def __getitem__(self, index: int) -> tuple[ModuleInputs, torch.Tensor]:
         """Return one example. Sequences are padded to a common length, so that a DataLoader can stack them."""
-        position = self._ids[index]
+        example_id = self._ids[index]
         device = "cpu" if torch.utils.data.get_worker_info() else self._device
-        pixels = self._whole_split.pixels(position[None])
-        label = self._whole_split.targets(position[None])[0].to(device)
+        pixels = self._whole_split.pixels(example_id[None])
+        label = self._whole_split.targets(example_id[None])[0].to(device)
         # If the examples are dicts of tensors, `records` stores them, and `pixels` is only this example's id in it.
         records = self._input_format.records
         if records:

@@ -31,7 +31,7 @@ Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 @apply_unlearning.register
 def run_projected_ascent(options: ProjectedAscent, context: UnlearningContext) -> None:
     """Take ascent steps with projected gradients for convolution kernels, and plain gradients for other weights."""
-    projectors = compute_protected_subspaces(context, options)
+    projectors = compute_subspace_projectors(context, options)
     for batch in itertools.islice(context.iter_batches(context.forget_set, purpose="forget"), options.steps):
         gradients = context.network.gradients(-context.compute_loss(batch))
         for weight in projectors.keys() & gradients.keys():
@@ -43,7 +43,7 @@ def run_projected_ascent(options: ProjectedAscent, context: UnlearningContext) -
 
 
 @torch.no_grad()
-def compute_protected_subspaces(
+def compute_subspace_projectors(
     context: UnlearningContext, options: ProjectedAscent
 ) -> dict[torch.Tensor, torch.Tensor]:
     """Return the projector onto the protected subspace of each convolution, keyed by its weight.
@@ -70,6 +70,7 @@ def compute_protected_subspaces(
             if isinstance(layer, Convolution) and isinstance(layer.weight, nn.Parameter):
                 stack.enter_context(wrap_forward(layer, functools.partial(record_inputs, layer)))
         split_view = context.retain_set
+        # `per_class` and `images` limit the number of retained examples that are used, in each class and in total.
         if options.per_class:
             split_view = split_view.sample_per_class(
                 options.per_class, make_generator(context.seed, "unlearning/subspace")

@@ -35,6 +35,7 @@ def find_mentioned_names(plan: Plan, entries: Iterable[PlanEntry] | None = None)
         names.models.update(entry.model)
         names.measures.update(entry.measure)
         for node in _walk_nodes(entry):
+            # In a call such as `ece(clean)`, the name is a measure unless it is a built-in function such as `mean`.
             if isinstance(node, grammar.CallNode) and not grammar.is_function(node.function.text, has_tasks):
                 names.measures.add(node.function.text)
             elif isinstance(node, grammar.TermNode) and node.model:

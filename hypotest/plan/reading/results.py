@@ -166,6 +166,7 @@ def read_command_sections(
                 remedy,
                 code="role_set_by_run",
             ).at("measures", strip_sweep_label(name))
+    # Each model's seeds are already in its `ListedModel`, so the plan keeps none of its own.
     return sections | {"commands": commands_by_model, "command_results": results_by_model, "seeds": None}
 
 
@@ -199,6 +200,7 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], entry_phrase: st
     with locate_errors_under("where"):
         filters = require_mapping(options.get("where"), keys=None, entry_phrase='"where"')
         options["where"] = {column: _read_row_filter(column, value) for column, value in filters.items()}
+    # The option `best` keeps the best row of each run according to a column, as in best: {min: val_loss}.
     if isinstance(options.get("best"), str):
         remedy = f"Write best: {{min: {options['best']}}} or best: {{max: {options['best']}}}."
         raise InputError(
@@ -292,6 +294,7 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
                 code="option_needs_examples",
                 where=(),
             )
+        # A metric such as pass@k needs a row for each attempt. `repeats` says what to do with several rows of a trial.
         if measure.counts_attempts and (table.best or table.repeats in ("first", "last")):
             key = "best" if table.best else "repeats"
             raise InputError(

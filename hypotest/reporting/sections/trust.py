@@ -62,8 +62,8 @@ def _describe_statuses(context: ReportContext) -> Iterator[InlineText]:
 
 def _describe_registration(context: ReportContext) -> str:
     """Say when the plan was locked, how often it was amended, and which registration it cites."""
-    first, *amendments = context.lock.versions
-    text = f"The plan was locked on {format_timestamp(first.time)} by the author’s clock, and "
+    first_version, *amendments = context.lock.versions
+    text = f"The plan was locked on {format_timestamp(first_version.time)} by the author’s clock, and "
     if amendments:
         timing = context.wording.describe_amendment_timing(context.lock, amendments[-1])
         text += (
@@ -78,9 +78,13 @@ def _describe_registration(context: ReportContext) -> str:
             if registration_link == WITHHELD
             else f"the registration {registration_link}"
         )
-        hashes = "a hash listed under “Registration and amendments”" if amendments else f"the hash {first.hash[:16]}"
-        before = format_timestamp(context.first_run.time)
-        text += f" The author cites {cited}; it should show {hashes}, and date from before {before}."
+        expected_hash_phrase = (
+            "a hash listed under “Registration and amendments”" if amendments else f"the hash {first_version.hash[:16]}"
+        )
+        first_run_time = format_timestamp(context.first_run.time)
+        text += (
+            f" The author cites {cited}; it should show {expected_hash_phrase}, and date from before {first_run_time}."
+        )
     return text
 
 
@@ -91,15 +95,16 @@ def _describe_pilots(context: ReportContext) -> str:
     if not pilots:
         return ""
     text = f"The author ran {format_count(len(pilots), 'pilot')}"
-    since = "since" if len(pilots) == 1 else "since the last one"
+    period_phrase = "since" if len(pilots) == 1 else "since the last one"
     changes = find_changes_since_pilot(lock, lock.version_of(pilots[-1]), context.version)
     if not changes:
-        return f"{text}, and has changed nothing but the seeds {since}."
+        return f"{text}, and has changed nothing but the seeds {period_phrase}."
     changes.sort(key=lambda change: change.where[0] not in _SECTIONS_THAT_DECIDE)
     if len(lock.versions) == 1 and lock.entries.index(pilots[-1]) < lock.entries.index(context.version):
-        since += ", before the plan was locked"
-    reference = " (all are under “Registration and amendments”)" if len(changes) > MAX_PILOT_CHANGES else ""
-    return f"{text}. Changed {since}: {format_list(map(_summarize_change, changes), MAX_PILOT_CHANGES)}{reference}."
+        period_phrase += ", before the plan was locked"
+    full_list_hint = " (all are under “Registration and amendments”)" if len(changes) > MAX_PILOT_CHANGES else ""
+    change_list = format_list(map(_summarize_change, changes), MAX_PILOT_CHANGES)
+    return f"{text}. Changed {period_phrase}: {change_list}{full_list_hint}."
 
 
 def _describe_controls(plan: Plan) -> InlineText:
@@ -107,9 +112,9 @@ def _describe_controls(plan: Plan) -> InlineText:
     parts: list[InlineText] = []
     for name, control in list(plan.controls.items())[:MAX_CONTROLS]:
         margin = f" with margin {format_number(control.margin)}" if control.margin else ""
-        subject = " of ".join(format_list(names, 2) for names in (control.measure, control.model) if names)
+        measures_of_models = " of ".join(format_list(names, 2) for names in (control.measure, control.model) if names)
         formula = code_span("; ".join(control.predict))
-        parts.append([f"{name}: ", formula, margin, f" ({subject}). " if subject else ". "])
+        parts.append([f"{name}: ", formula, margin, f" ({measures_of_models}). " if measures_of_models else ". "])
     if len(plan.controls) > MAX_CONTROLS:
         parts.append(f"The section “Controls” has {len(plan.controls) - MAX_CONTROLS:,} more.")
     return parts

@@ -58,7 +58,7 @@ class JournalEntry(NamedTuple):
     record_id: str
     """The identifier of the record in the journal's `RecordFolder`."""
     may_have_shown_results: bool = True
-    """False only for runs that failed by themselves, without being interrupted, before they gave a result."""
+    """Whether the author may have seen results. It is False only if the runs failed, uninterrupted, without any."""
     replaces: str = ""
     """If an amendment kept these runs, the identifier of the entry that described them before the amendment."""
 

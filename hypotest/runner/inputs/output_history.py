@@ -37,7 +37,7 @@ class WriterRun:
     """A run that has written files, or may still write some. The fields are stored as JSON."""
 
     name: str
-    """A random identifier."""
+    """A random identifier of the run, which is also the name of its files in the history."""
     plan_name: str = field(metadata=stored_as("plan"))
     """The file name of the run's plan."""
     command_digest: str = field(metadata=stored_as("command"))
@@ -113,6 +113,7 @@ class OutputHistory:
         return writer
 
     def write_log_path(self, writer: WriterRun) -> Path:
+        """Return the path of the log that lists the files which an unfinished run has written so far."""
         return self._folder / f"{writer.name}.log"
 
     def finish(
@@ -176,10 +177,13 @@ class OutputHistory:
         return any(self._project.portable_name(path) in writer.edited_in_place for writer in self.writers_of(path))
 
     def has_outputs_under(self, folder: str, suffix: str = "") -> bool:
+        """Return whether any run has written a file under `folder` whose name ends in `suffix`."""
         prefix = self._project.portable_name(os.path.join(folder, ""))
         return any(name.startswith(prefix) and name.endswith(suffix) for name in self._writers_by_file)
 
-    def accept_changes(self, changes: Sequence[tuple[InputKey, str, str]], is_same: Callable[[str, str], bool]) -> None:
+    def accept_changes(
+        self, changes: Sequence[tuple[InputKey, str, str]], digests_match: Callable[[str, str], bool]
+    ) -> None:
         """Put the new hashes of changed inputs into the input records of the runs that wrote files.
 
         This is for an amendment that keeps the finished runs, because a replay has shown or the author has declared
@@ -187,13 +191,13 @@ class OutputHistory:
 
         Args:
             changes: Each changed input, with its hash before and after.
-            is_same: Compares a hash from `changes` with a hash from a record. `==` is not enough, because the first
-                may come from the lock, whose hashes are salted.
+            digests_match: Compares a hash from `changes` with a hash from a record. `==` is not enough, because the
+                first may come from the lock, whose hashes are salted.
         """
         for writer in list(self._writers.values()):
             record = self.records.get(writer.record_id) or {}
             new_digests = {
-                key: after for key, before, after in changes if key in record and is_same(before, record[key])
+                key: after for key, before, after in changes if key in record and digests_match(before, record[key])
             }
             if new_digests and writer.plan_name == self._project.plan_name:
                 self._save(dataclasses.replace(writer, record_id=self.records.put(record | new_digests)))

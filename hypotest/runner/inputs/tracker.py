@@ -162,7 +162,7 @@ class InputTracker:
             locked_inputs = self._lock.inputs_of([revision])
             # A move is a file that is gone, but whose content a function now reads under another path.
             updates = self._chooser.changes_and_moves(revision)
-            # `affects_results` is true for an input of any run whose results the author could have seen.
+            # A locked input has `affects_results` set if a run that used it may have shown results to the author.
             revision_has_results = any(item.affects_results for item in locked_inputs.values())
             # `summarize_record` drops the kinds of input that a lock leaves out, such as folder listings, and gives a
             # folder of many data files a single hash.
@@ -197,14 +197,14 @@ class InputTracker:
             affecting_results |= {key: change for key, change in changed.items() if change.affects_results}
         return affecting_results
 
-    def has_different_variables(self, other: Lock, revision: str) -> bool:
-        """Return whether any environment variable that a revision in the `other` lock used has a different value now.
+    def has_different_variables(self, other_lock: Lock, revision: str) -> bool:
+        """Return whether any environment variable that a revision in `other_lock` used has a different value now.
 
         Files that are found through a variable, and are therefore named "${VARIABLE}/...", are compared too.
         """
-        for key, item in other.inputs_of([revision]).items():
+        for key, item in other_lock.inputs_of([revision]).items():
             current = self.state.digest(key) if key.kind == "variable" or key.name.startswith("${") else None
-            if current is not None and item.digest not in (current, salt_digest(current, other.salt)):
+            if current is not None and item.digest not in (current, salt_digest(current, other_lock.salt)):
                 return True
         return False
 

@@ -36,7 +36,7 @@ class CommandCatalog(TableCatalog):
             (entry.subject, entry.name_in_plan): entry.name_in_results for entry in name_corrections
         }
         # For each model, a key made of the options that decide which rows of its command's results are read.
-        self._row_keys = {
+        self._row_selection_keys = {
             model: table_rows_key(replace(table, path=self._corrected_names.get(("file", table.path), table.path)))
             for model, table in version.plan.command_results.items()
         }
@@ -49,7 +49,7 @@ class CommandCatalog(TableCatalog):
         # `conversion` holds the options that turn the column's entries into values, such as a scale factor.
         column, *conversion = measure_column_key(cell.measure, self.plan)
         measure = self._corrected_names.get(("column", column), column), *conversion
-        return self._revisions[cell.model], seed, self._row_keys[cell.model], cell.condition, measure
+        return self._revisions[cell.model], seed, self._row_selection_keys[cell.model], cell.condition, measure
 
     def seeding(self, cell: Cell) -> Seeding:
         """Return what the seed affects: the whole "run" if the command is given the seed, and otherwise "none"."""

@@ -91,9 +91,9 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLook
         ),
     }
     attacks = [step for step in catalog.steps(cell) if isinstance(step, Attack)]
-    source = attacks[-1].source
-    if source:
-        attacked_model = f'its source model "{source}"'
+    source_model = attacks[-1].source
+    if source_model:
+        attacked_model = f'its source model "{source_model}"'
         consequence = "which would weaken the transfer attack"
     else:
         attacked_model = f'model "{cell.model}"'
@@ -106,8 +106,8 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLook
                 f'Under "{cell.condition}" on {attacked_model}, {symptom.format(f"{fractions.max():.1%}")} '
                 f"({format_noun_list('seed', affected_seeds, 6)}). Gradients may be masked, {consequence}.",
                 'Use a transfer attack whose "source" is a model without masked gradients.',
-                "masked_gradients",
-                (cell,),
+                accept_name="masked_gradients",
+                cells=(cell,),
                 only_inflates_scores=True,  # Masking can only make a network look more robust.
             )
 
@@ -117,15 +117,15 @@ def find_vanished_gradients(
 ) -> Iterator[Note]:
     """Yield notes on images that a measure of input gradients cannot score, because a gradient is zero."""
     for cell in cells:
-        vanished = lookup.diagnostic_values(cell, trial_diagnostics.VANISHED_GRADIENT_COUNT)
-        if vanished is not None and vanished.any():
+        n_vanished_by_seed = lookup.diagnostic_values(cell, trial_diagnostics.VANISHED_GRADIENT_COUNT)
+        if n_vanished_by_seed is not None and n_vanished_by_seed.any():
             split_size = manifest.models[cell.model].example_counts[catalog.measure(cell).split]
-            n_images = len(vanished) * (lookup.count_scored_examples([cell]) or split_size)
-            scope = " over all seeds" if len(vanished) > 1 else ""
+            n_images = len(n_vanished_by_seed) * (lookup.count_scored_examples([cell]) or split_size)
+            scope = " over all seeds" if len(n_vanished_by_seed) > 1 else ""
             yield Note(
                 "vanished_gradients",
                 f'Under "{cell.condition}" on model "{cell.model}", '
-                f"a gradient vanishes for {int(vanished.sum()):,} of "
+                f"a gradient vanishes for {int(n_vanished_by_seed.sum()):,} of "
                 f"{format_count(n_images, 'image')}{scope}. "
                 f'The mean of "{strip_sweep_label(cell.measure)}" leaves them out.',
             )

@@ -224,9 +224,9 @@ class Attack(InputOptimizationStep):
         radius_in_255ths = round(radius * 255, 6)
         # An L-infinity radius is written as N/255, unless N is a multiple of 51, which gives 0.2, 0.4 and so on.
         is_whole_number, is_round_decimal = radius_in_255ths % 1 == 0, radius_in_255ths % 51 == 0
-        as_fraction = self.ball.linf and is_whole_number and not is_round_decimal
+        show_in_255ths = self.ball.linf and is_whole_number and not is_round_decimal
         norm = "L∞" if self.ball.linf else "L2"
-        radius_text = f"{radius_in_255ths:.0f}/255" if as_fraction else format_number(radius, digits=4)
+        radius_text = f"{radius_in_255ths:.0f}/255" if show_in_255ths else format_number(radius, digits=4)
         optional_sentences = []
         if self.momentum:
             optional_sentences.append(f"The momentum is {format_number(self.momentum)}.")

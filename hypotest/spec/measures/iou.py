@@ -30,7 +30,7 @@ class Iou(Measure):
     is_mean_of_scores = False
     is_random = False  # For a given network, the value does not depend on the seed.
     uses_class_outputs = True  # Output k of the network is taken as the score of class k.
-    treats_outputs_as_logits = False
+    treats_outputs_as_logits = False  # Only the ranking of the outputs matters.
     reads_outputs = True  # The measure needs the outputs of an ordinary forward pass over the split.
     scores_examples_independently = True  # Each image's pixels are counted as soon as its outputs are known.
     # The value is stored with counts, such as the size of the rarest class, that limit what the test set can show.

@@ -31,9 +31,9 @@ class Predictiveness(Measure):
     batches: int = option("The largest number of batches to average over", 8, ge=1)
 
     is_mean_of_scores = False
-    uses_whole_split = False
+    uses_whole_split = False  # At most `batches` batches are drawn from the split.
     uses_class_outputs = True  # Output k of the network is taken as the score of class k.
-    ignores_temperature = True
+    ignores_temperature = True  # A step that divides the outputs by a temperature does not change the value.
     norm_statistics_used = "batch"  # Norm layers use each batch's own statistics, as in training.
 
     @property

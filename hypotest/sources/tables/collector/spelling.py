@@ -42,23 +42,23 @@ def value_key(text: str) -> Hashable:
     return try_parse_number(re.sub(DECIMAL_COMMA, r"\1.\2", text_key(text)))
 
 
-def apply_where_filter(sheet: Sheet, table: TableOptions, name: str, values: Iterable[str]) -> list[str]:
-    """Return the `values` that pass the table's `where` filter on the column `name`, or raise an error if none do."""
+def apply_where_filter(sheet: Sheet, table: TableOptions, column: str, values: Iterable[str]) -> list[str]:
+    """Return the `values` that pass the table's `where` filter on `column`, or raise an error if none do."""
     # `table.text` lists the columns that are compared as text, so that "1.10" does not match 1.1. By default, they
     # are those whose filter has a number in quotes.
-    is_compared_as_text = name in (table.text or ())
-    key = text_key if is_compared_as_text else value_key
-    rule = table.where[name]
-    is_excluding = isinstance(rule, ExcludedValues)
-    filter_values = rule.not_ if isinstance(rule, ExcludedValues) else rule
+    is_compared_as_text = column in (table.text or ())
+    to_key = text_key if is_compared_as_text else value_key
+    column_filter = table.where[column]
+    is_excluding = isinstance(column_filter, ExcludedValues)
+    filter_values = column_filter.not_ if isinstance(column_filter, ExcludedValues) else column_filter
     candidates = sorted(values)
-    filter_keys = set(map(key, filter_values))
-    passing = [text for text in candidates if (key(text) in filter_keys) != is_excluding]
+    filter_keys = set(map(to_key, filter_values))
+    passing = [text for text in candidates if (to_key(text) in filter_keys) != is_excluding]
     if passing:
         return passing
     remedy = suggest_choices(format_list(filter_values), candidates, "The values in that column are")
     description = f"anything but {format_list(filter_values)}" if is_excluding else format_list(filter_values)
-    problem = f'"where" removes every row of {sheet.path}. No remaining row has {description} in the column "{name}".'
+    problem = f'"where" removes every row of {sheet.path}. No remaining row has {description} in the column "{column}".'
     raise InputError(problem, remedy, code="filter_leaves_no_rows")
 
 
@@ -80,24 +80,24 @@ def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str])
     family_spellings: dict[str, str] = {}
     label_spellings: dict[Hashable, str] = {}
     for name in (*sorted_plan_names, *sorted(stripped.values())):
-        family, label = name_key(name)
-        family_spellings.setdefault(family, strip_sweep_label(name))
-        label_spellings.setdefault(label, label_of(name))
+        family_key, label_key = name_key(name)
+        family_spellings.setdefault(family_key, strip_sweep_label(name))
+        label_spellings.setdefault(label_key, label_of(name))
         if name in plan_names:
-            plan_name_by_key.setdefault((family, label), name)
+            plan_name_by_key.setdefault((family_key, label_key), name)
     plan_families = set(map(strip_sweep_label, plan_names))
 
     def canonical(name: str) -> str:
         key = name_key(name)
-        family, label = key
+        family_key, label_key = key
         if name in plan_names:
             return name
         family_spelling = (
-            strip_sweep_label(name) if strip_sweep_label(name) in plan_families else family_spellings[family]
+            strip_sweep_label(name) if strip_sweep_label(name) in plan_families else family_spellings[family_key]
         )
         if key in plan_name_by_key and strip_sweep_label(plan_name_by_key[key]) == family_spelling:
             return plan_name_by_key[key]
-        return family_spelling if label is None else member_name(family_spelling, label_spellings[label])
+        return family_spelling if label_key is None else member_name(family_spelling, label_spellings[label_key])
 
     return {name: canonical(stripped[name]) for name in sorted(stripped)}
 

@@ -95,7 +95,7 @@ class InMemoryExperiment:
     def _isolated(self) -> Iterator[None]:
         """Apply the settings under which a plan runs, and restore the caller's settings and generators on exit."""
         device = self._cache.device
-        with compute_settings(None, device), seed_global_generators(0, "measure", device):
+        with compute_settings(threads=None, device=device), seed_global_generators(0, purpose="measure", device=device):
             yield
 
 
@@ -121,10 +121,12 @@ def _find_single_draw_flaws(inputs: InMemoryInputs) -> Iterator[Flaw]:
     """Yield a flaw for each cell that depends on one random draw for all examples, such as one choice of heads."""
     describe_function_draw = make_function_draw_describer(inputs)
     for cell in inputs.design.cells:
-        culprit = describe_shared_draw(cell, inputs.catalog) or describe_function_draw(cell)
-        if culprit:
+        # This is a phrase such as 'The condition "noisy"', or None if no part of the cell makes such a draw.
+        drawing_part = describe_shared_draw(cell, inputs.catalog) or describe_function_draw(cell)
+        if drawing_part:
             yield Flaw(
-                f"{culprit} makes one random draw for all examples, so a comparison would apply only to that draw.",
+                f"{drawing_part} makes one random draw for all examples, so a comparison would apply only to that "
+                "draw.",
                 "Pass seed=range(10) for ten draws, or seed=0 if you want this one alone.",
                 cells=(cell,),
                 code="single_random_draw",
@@ -154,7 +156,12 @@ def _tabulate(evaluations: Sequence[NetworkEvaluation], inputs: InMemoryInputs) 
         expected_trials=inputs.design.expected_trials,
         models={MODEL_NAME: build_model_record(MODEL_NAME, inputs, evaluations)},
     )
-    return Measurements(build_trials_table(evaluations), None, manifest, build_details_table(evaluations, inputs))
+    return Measurements(
+        trials=build_trials_table(evaluations),
+        example_scores=None,
+        manifest=manifest,
+        details=build_details_table(evaluations, inputs),
+    )
 
 
 def _list_trials(evaluations: Sequence[NetworkEvaluation], inputs: InMemoryInputs) -> Iterator[InMemoryTrial]:
