@@ -13,6 +13,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _CTRL_Z = "\x1a"
 """The end-of-file mark that some Windows programs write."""
 CACHE_VARIABLE = "HYPOTEST_CACHE"
+"""The environment variable that sets the cache folder."""
 ABANDONED_AFTER_SECONDS = 3600
 """The age at which a temporary file is assumed to belong to a process that has died."""
 

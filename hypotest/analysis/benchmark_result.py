@@ -19,8 +19,8 @@ def build_benchmark_result(comparison: Comparison, lookup: TrialLookup) -> Bench
     If a trial is missing or not finite, the result's `tasks` and `methods` are empty.
     """
     design = lookup.design
-    rule = design.plan.analysis.tasks  # "sampled" or "fixed"
-    if not comparison.tasks or not rule:
+    sampled_or_fixed = design.plan.analysis.tasks
+    if not comparison.tasks or not sampled_or_fixed:
         return None
     # The functions that average over tasks: "mean", "iqm" (interquartile mean) or "improvement".
     statistics = tuple(dict.fromkeys(average.statistic for average in comparison.task_averages))
@@ -30,21 +30,21 @@ def build_benchmark_result(comparison: Comparison, lookup: TrialLookup) -> Bench
         for group in comparison.run_groups:
             values |= lookup.values_by_seed(group.cells, group.seeds)
     except MissingTrialsError:
-        return BenchmarkResult(rule=rule, statistics=statistics, scale=scale, n_tasks=len(comparison.tasks))
+        return BenchmarkResult(rule=sampled_or_fixed, statistics=statistics, scale=scale, n_tasks=len(comparison.tasks))
     # For `improvement()`, pseudo-scores are values whose mean on a task is its probability of improvement. The
     # interquartile mean pools all tasks and has no value for one task, so each task shows its difference in means.
-    scores = values if "iqm" in statistics else to_pseudo_scores(comparison, values)
+    values_to_compare = values if "iqm" in statistics else to_pseudo_scores(comparison, values)
     return BenchmarkResult(
-        rule=rule,
+        rule=sampled_or_fixed,
         statistics=statistics,
         scale=scale,
         n_tasks=len(comparison.tasks),
-        tasks=tuple(_task_results(comparison, scores)),
+        tasks=tuple(_task_results(comparison, values_to_compare)),
         methods=tuple(_method_scores(comparison, values)),
     )
 
 
-def _task_results(comparison: Comparison, scores: dict[Cell, FloatArray]) -> Iterator[TaskResult]:
+def _task_results(comparison: Comparison, values: dict[Cell, FloatArray]) -> Iterator[TaskResult]:
     """Yield each task's difference, with Welch's 95% confidence interval over its runs."""
     weights_by_task: dict[str, list[dict[Cell, float]]] = {task: [] for task in comparison.tasks}
     for group in comparison.run_groups:
@@ -55,8 +55,11 @@ def _task_results(comparison: Comparison, scores: dict[Cell, FloatArray]) -> Ite
             weights_by_task[task].append(
                 {cell: weight * len(comparison.tasks) for cell, weight in weights if comparison.task_of[cell] == task}
             )
-    for task, groups in weights_by_task.items():
-        samples = [summarize_paired(evaluate_linear(LinearCombination(task, weights), scores)) for weights in groups]
+    for task, weights_of_run_groups in weights_by_task.items():
+        samples = [
+            summarize_paired(evaluate_linear(LinearCombination(task, weights), values))
+            for weights in weights_of_run_groups
+        ]
         estimate = comparison.difference.constant + float(sum(sample.means for sample in samples))
         n_runs = max(sample.n for sample in samples)
         if n_runs == 1:

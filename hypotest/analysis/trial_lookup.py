@@ -97,16 +97,16 @@ class TrialLookup:
         _present, values = _look_up(self._trials.get(cell), "seed", seeds)
         return values
 
-    def has_reached(self, cells: Iterable[Cell], size: int) -> bool:
-        """Return whether every cell has the trials for the look after `size` seeds or examples.
+    def has_reached(self, cells: Iterable[Cell], look_size: int) -> bool:
+        """Return whether every cell has the trials for the look after `look_size` seeds or examples.
 
         A trial that is missing for an earlier seed does not postpone the look. It makes the hypothesis invalid.
         """
         if self.design.looks_count_examples:
-            return all(cell in self.scored_looks and self.scored_looks[cell].has_reached(size) for cell in cells)
+            return all(cell in self.scored_looks and self.scored_looks[cell].has_reached(look_size) for cell in cells)
         for cell in cells:
             seeds = self.design.catalog.seeds_of(cell)
-            if not self.has_any_trial(cell, seeds[min(size, len(seeds)) - 1 :]):
+            if not self.has_any_trial(cell, seeds[min(look_size, len(seeds)) - 1 :]):
                 return False
         return True
 
@@ -125,23 +125,29 @@ class TrialLookup:
         rows = self._trials.get(cell)
         return rows is not None and not set(seeds).isdisjoint(rows["seed"])
 
-    def block_sums(self, cell: Cell, seeds: Sequence[int], batch: int = 0) -> CellBlocks | None:
+    def block_sums(self, cell: Cell, seeds: Sequence[int], adaptation_batch_size: int = 0) -> CellBlocks | None:
         """Return the cell's block sums, or None if there are none or the analysis treats the examples as fixed.
 
         Under test-time adaptation, the examples of a batch depend on each other, so a second set of blocks is stored
-        that never splits a batch. To get that set, pass the batch size as `batch`.
+        that never splits a batch. To get that set, pass `adaptation_batch_size`.
         """
         rows = self._blocks.get(cell)
         if not self.design.resamples_examples or rows is None:
             return None
         max_blocks = self.design.catalog.block_count
-        # All sets of blocks share one column, in which block i has the number batch * max_blocks + i.
-        rows = rows.filter(pl.col("block") // max_blocks == batch).with_columns(pl.col("block") % max_blocks)
-        blocks = CellBlocks.from_rows(rows, seeds, max_blocks, is_clustered=bool(batch) or self.is_clustered(cell))
+        # All sets of blocks share one column, in which block i has the number adaptation_batch_size * max_blocks + i.
+        rows = rows.filter(pl.col("block") // max_blocks == adaptation_batch_size).with_columns(
+            pl.col("block") % max_blocks
+        )
+        blocks = CellBlocks.from_rows(
+            rows, seeds, max_blocks, is_clustered=bool(adaptation_batch_size) or self.is_clustered(cell)
+        )
         # For some metrics, the uncertainty also depends on numbers that the block sums do not show, such as the size of
         # the rarest class. `SampleLimits` lists these numbers, and each is stored with the trial under its field name.
-        if blocks and all(self.has_detail(cell, part) for part in SampleLimits._fields):
-            return blocks.with_limits(*(self.detail_values(cell, part, seeds)[0] for part in SampleLimits._fields))
+        if blocks and all(self.has_detail(cell, field_name) for field_name in SampleLimits._fields):
+            return blocks.with_limits(
+                *(self.detail_values(cell, field_name, seeds)[0] for field_name in SampleLimits._fields)
+            )
         return blocks
 
     def is_clustered(self, cell: Cell) -> bool:
@@ -151,6 +157,7 @@ class TrialLookup:
         """Return one part of a cell's details, as a mapping from each class, bin or layer to its values by seed.
 
         Details are breakdowns that are stored with a trial, such as the number of examples in each confidence bin.
+        `part` is the name of one such breakdown.
         """
         rows = self._details.get(cell)
         if rows is not None:
@@ -163,21 +170,23 @@ class TrialLookup:
         groups = rows.sort("index").partition_by("index", as_dict=True)
         return {index: _require_values(group, cell, "seed", seeds) for (index,), group in groups.items()}
 
-    def find_failed_seeds(self, group: Comparison) -> tuple[int, ...]:
+    def find_failed_seeds(self, run_group: Comparison) -> tuple[int, ...]:
         """Return the seeds for which a trial of the run group is not finite, or is recorded as failed."""
         failed = set()
-        for cell in group.cells:
-            present, values = _look_up(self._trials.get(cell), "seed", group.seeds)
-            for seed, value in zip(group.seeds, values, strict=True):
+        for cell in run_group.cells:
+            present, values = _look_up(self._trials.get(cell), "seed", run_group.seeds)
+            for seed, value in zip(run_group.seeds, values, strict=True):
                 if not np.isfinite(value) and (seed in present or (*cell, seed) in self._failure_causes):
                     failed.add(seed)
-        return tuple(seed for seed in group.seeds if seed in failed)
+        return tuple(seed for seed in run_group.seeds if seed in failed)
 
-    def available_blocks(self, cells: Sequence[Cell], seeds: Sequence[int], batch: int) -> dict[Cell, CellBlocks]:
+    def available_blocks(
+        self, cells: Sequence[Cell], seeds: Sequence[int], adaptation_batch_size: int
+    ) -> dict[Cell, CellBlocks]:
         """Return the block sums of those cells that have any."""
         available = {}
         for cell in cells:
-            blocks = self.block_sums(cell, seeds, batch)
+            blocks = self.block_sums(cell, seeds, adaptation_batch_size)
             if blocks is not None:
                 available[cell] = blocks
         return available
@@ -191,8 +200,8 @@ class TrialLookup:
         if unit == "seed":
             values = self.values_by_seed(cells, seeds)
             # This is the batch size of test-time adaptation, or 0 without it.
-            batch = self.design.catalog.cluster_size(cells)
-            blocks = self.available_blocks(cells, seeds, batch) if len(seeds) == 1 else {}
+            adaptation_batch_size = self.design.catalog.cluster_size(cells)
+            blocks = self.available_blocks(cells, seeds, adaptation_batch_size) if len(seeds) == 1 else {}
             return compute_pseudo_values(values, blocks) if len(blocks) == len(cells) else values
         values, labels = self.scores_by_example(cells)
         return class_means(values, labels) if unit == "class" else values
@@ -255,7 +264,7 @@ def _group_by_cell(table: pl.DataFrame) -> dict[Cell, pl.DataFrame]:
 def _look_up(rows: pl.DataFrame | None, id_column: str, ids: Sequence[int]) -> tuple[Container[int], FloatArray]:
     """Return the ids that are present in `rows`, and the value for each of `ids` (NaN if absent)."""
     value_by_id = {} if rows is None else dict(zip(rows[id_column].to_list(), rows["value"].to_list(), strict=True))
-    return value_by_id, np.array([value_by_id.get(item) for item in ids], dtype=np.float64)
+    return value_by_id.keys(), np.array([value_by_id.get(item) for item in ids], dtype=np.float64)
 
 
 def _require_values(rows: pl.DataFrame | None, cell: Cell, id_column: str, ids: Sequence[int]) -> FloatArray:

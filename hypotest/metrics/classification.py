@@ -39,6 +39,7 @@ def f1(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike, *, positive
     leave_one_out = divide(2 * example_blocks.leave_one_out_sums(hits), example_blocks.leave_one_out_sums(occurrences))
     change_per_example = (2 - value) / occurrences.sum()  # The effect of turning one hit into a miss, or the reverse.
     # These limits set the allowance for rare examples, assuming that the rare type would be among the positives.
+    # `rare_count` is the size of that group, and `rare_change` is how far F1 would move if all of it were of that type.
     limits = example_blocks.limits(rare_change=change_per_example * n_positives, rare_count=n_positives)
     return example_blocks.jackknife_result(value, leave_one_out, limits)
 
@@ -66,31 +67,38 @@ def macro_f1(
     true_class, predicted_class = np.split(class_indices, 2)
     is_hit = np.tile(true_class == predicted_class, 2)
     class_sizes = np.bincount(true_class, minlength=len(classes))
-    is_true = class_sizes > 0
-    require_class_sizes(classes[is_true].tolist(), class_sizes[is_true].tolist(), MIN_F1_CLASS_SIZE, "macro_f1")
-    is_counted = is_true | (not only_true_classes)
+    occurs_as_label = class_sizes > 0
+    require_class_sizes(
+        classes[occurs_as_label].tolist(), class_sizes[occurs_as_label].tolist(), MIN_F1_CLASS_SIZE, "macro_f1"
+    )
+    is_counted = occurs_as_label | (not only_true_classes)
     hits, occurrences = np.bincount(class_indices, is_hit), np.bincount(class_indices)
-    scores = hits / occurrences
+    f1_by_class = hits / occurrences
 
-    # Leaving out a block changes only the classes that occur in it, so only those pairs of a block and a class count.
+    # Compute macro-F1 with each block left out, for the jackknife. That changes only the F1 of the classes that occur
+    # in the block. The `pair` arrays therefore have one entry for each (block, class) that occurs, encoded as one key.
     block_index_of_example = example_blocks.positions
     pair_keys = np.tile(block_index_of_example, 2) * len(classes) + class_indices
     pairs, pair_indices = np.unique(pair_keys, return_inverse=True)
     pair_block, pair_class = np.divmod(pairs, len(classes))
     remaining_hits = hits[pair_class] - np.bincount(pair_indices, is_hit)
     remaining_occurrences = occurrences[pair_class] - np.bincount(pair_indices)
-    score_changes = np.bincount(pair_block, remaining_hits / np.maximum(remaining_occurrences, 1) - scores[pair_class])
-    vanished_classes = np.bincount(pair_block, (remaining_occurrences == 0) & is_counted[pair_class])
-    leave_one_out = divide(scores.sum() + score_changes, is_counted.sum() - vanished_classes)
+    score_changes = np.bincount(
+        pair_block, remaining_hits / np.maximum(remaining_occurrences, 1) - f1_by_class[pair_class]
+    )
+    n_vanished_classes = np.bincount(pair_block, (remaining_occurrences == 0) & is_counted[pair_class])
+    leave_one_out = divide(f1_by_class.sum() + score_changes, is_counted.sum() - n_vanished_classes)
 
-    rarest_size = int(class_sizes[is_true].min())
-    change_per_example = _largest_change(scores[is_true], occurrences[is_true]) / is_counted.sum()
+    rarest_size = int(class_sizes[occurs_as_label].min())
+    change_per_example = (
+        _largest_effect_of_one_error(f1_by_class[occurs_as_label], occurrences[occurs_as_label]) / is_counted.sum()
+    )
     limits = example_blocks.limits(rare_change=change_per_example * rarest_size, rare_count=rarest_size)
-    result = example_blocks.jackknife_result(float(scores.sum() / is_counted.sum()), leave_one_out, limits)
-    never_true = classes[is_counted & ~is_true].tolist()
-    if not never_true:
+    result = example_blocks.jackknife_result(float(f1_by_class.sum() / is_counted.sum()), leave_one_out, limits)
+    only_predicted_classes = classes[is_counted & ~occurs_as_label].tolist()
+    if not only_predicted_classes:
         return result
-    names = format_list([f'"{name}"' for name in never_true], 5)
+    names = format_list([f'"{name}"' for name in only_predicted_classes], 5)
     return result._replace(
         warning=f"Some predictions are never a true label: {names}. As in scikit-learn, each of them counts as a class "
         "with an F1 of 0, which lowers macro_f1."
@@ -123,9 +131,9 @@ def require_class_sizes(classes: Sequence[Any], sizes: Sequence[int], minimum: i
         )
 
 
-def _largest_change(scores: Floats, occurrences: NDArray[np.intp]) -> float:
+def _largest_effect_of_one_error(f1_by_class: Floats, occurrences: NDArray[np.intp]) -> float:
     """Return the most that one error changes the sum of F1 scores.
 
     An error is both a false negative for the true class and a false positive for the predicted class.
     """
-    return float(((2 - scores) / occurrences).max() + (scores / occurrences).max())
+    return float(((2 - f1_by_class) / occurrences).max() + (f1_by_class / occurrences).max())

@@ -4,6 +4,10 @@ A lock is an append-only log of a plan's versions and runs, with one JSON object
 of the previous entry, so editing, reordering or removing an earlier entry breaks the chain. Private texts such as paths
 appear in the chain only as salted hashes. The texts themselves are stored beside each entry, outside the chain, so that
 an anonymous copy can omit them and still be verified. docs/reference/file-formats.md gives the format.
+
+Each line has the keys "hash", "entry" and "private". A *token* is the salted hash that stands for a private text in the
+entry. "private" holds the "salt", and under "values" the text of each token. A text from which a credential was cut is
+under "redacted" instead.
 """
 
 import copy
@@ -79,7 +83,7 @@ class Lock:
         self.migration = LockMigration()
         self._name = name
         self._private_texts = PrivateTexts(salt or secrets.token_hex(16))
-        self._has_salt = False
+        self._salt_was_read_from_file = False
         for number, line in enumerate(text.split("\n"), 1):
             if line.strip():
                 self._load_line(line.strip(), number)
@@ -278,25 +282,25 @@ class Lock:
 
     def _serialize_entry(self, entry: LockEntry, private_pattern: str) -> str:
         """Return the line for a new entry, chained to the last entry and with its private texts hashed."""
-        values = to_plan_dict(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
-        del values["hash"]
-        values, texts = self._private_texts.hide(values, private_pattern)
-        values = {"format": CURRENT_FORMAT, "previous": self._last_hash(), "hypotest": __version__} | values
+        entry_fields = to_plan_dict(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
+        del entry_fields["hash"]
+        entry_fields, text_by_token = self._private_texts.hide(entry_fields, private_pattern)
+        entry_fields = {"format": CURRENT_FORMAT, "previous": self._last_hash(), "hypotest": __version__} | entry_fields
         line = {
-            "hash": _hash_entry(values),
-            "entry": values,
-            "private": {"salt": self._private_texts.salt, "values": texts},
+            "hash": _hash_entry(entry_fields),
+            "entry": entry_fields,
+            "private": {"salt": self._private_texts.salt, "values": text_by_token},
         }
         return _compact_json(line)
 
     def _last_hash(self) -> str | None:
         return self.entries[-1].hash if self.entries else None
 
-    def _load_line(self, line: str, number: int) -> None:
+    def _load_line(self, line: str, line_number: int) -> None:
         """Verify one line of the file and add its entry to `entries`."""
 
         def line_error(problem: str, remedy: str = _RESTORE_REMEDY, *, code: str) -> InputError:
-            return InputError(problem, remedy, code=code, file=self._name, line=number)
+            return InputError(problem, remedy, code=code, file=self._name, line=line_number)
 
         def edited_text_error(text: str) -> InputError:
             problem = f'the text "{text}" does not match its hash in this entry of the lock, so it was changed later.'
@@ -304,33 +308,35 @@ class Lock:
 
         try:
             parsed_line = json.loads(line)
-            values = parsed_line["entry"]
+            entry_fields = parsed_line["entry"]
             private = parsed_line.get("private", {})
-            if parsed_line["hash"] != _hash_entry(values):
+            if parsed_line["hash"] != _hash_entry(entry_fields):
                 raise line_error(
                     "this entry of the lock does not match its hash, so it was changed after it was written.",
                     code="lock_entry_edited",
                 )
-            if values["previous"] != self._last_hash():
+            if entry_fields["previous"] != self._last_hash():
                 raise line_error(
                     "the lock's hash chain is broken at this line: an earlier entry was changed, moved or removed.",
                     code="lock_chain_broken",
                 )
-            if values["format"] not in range(1, CURRENT_FORMAT + 1):
+            if entry_fields["format"] not in range(1, CURRENT_FORMAT + 1):
                 raise line_error(
-                    f"this lock has format {values['format']}, and this release of hypotest reads only formats 1 to "
-                    f"{CURRENT_FORMAT}.",
+                    f"this lock has format {entry_fields['format']}, and this release of hypotest reads only "
+                    f"formats 1 to {CURRENT_FORMAT}.",
                     "Upgrade hypotest to the release that wrote the lock, or a later one.",
                     code="lock_format_too_new",
                 )
             self.is_anonymous |= "private" not in parsed_line
-            if self._has_salt and private.get("salt", self._private_texts.salt) != self._private_texts.salt:
+            if (
+                self._salt_was_read_from_file
+                and private.get("salt", self._private_texts.salt) != self._private_texts.salt
+            ):
                 raise line_error(
                     "this entry of the lock has a different salt from the earlier entries.", code="lock_salt_mismatch"
                 )
-            self._has_salt |= "salt" in private
+            self._salt_was_read_from_file |= "salt" in private
             self._private_texts.salt = private.get("salt", self._private_texts.salt)
-            # A token is the salted hash that stands for a private text within the chain.
             for token, text in private.get("values", {}).items():
                 if not self._private_texts.token_matches(token, text):
                     raise edited_text_error(text)
@@ -340,11 +346,15 @@ class Lock:
                     raise edited_text_error(text)
                 self._private_texts.texts[token] = text
                 self.is_redacted = True
-            values = self.migration.upgrade(self._private_texts.restore(values) | {"hash": parsed_line["hash"]})
-            entry_class = ENTRY_CLASSES[values["kind"]]
+            entry_fields = self.migration.upgrade(
+                self._private_texts.restore(entry_fields) | {"hash": parsed_line["hash"]}
+            )
+            entry_class = ENTRY_CLASSES[entry_fields["kind"]]
             if entry_class is PlanVersion:
-                values["plan"]["analysis"] = fill_analysis_defaults(values["plan"]["analysis"], values["format"])
-            entry = get_type_adapter(entry_class).validate_python(values)
+                entry_fields["plan"]["analysis"] = fill_analysis_defaults(
+                    entry_fields["plan"]["analysis"], entry_fields["format"]
+                )
+            entry = get_type_adapter(entry_class).validate_python(entry_fields)
             if isinstance(entry, PlanVersion):
                 entry = replace(entry, plan=upgrade_plan(entry.plan, entry.format))
             else:
@@ -387,5 +397,5 @@ def _compact_json(values: Any) -> str:
     return json.dumps(values, separators=(",", ":"), allow_nan=False)
 
 
-def _hash_entry(values: Any) -> str:
-    return hashlib.sha256(_compact_json(values).encode()).hexdigest()
+def _hash_entry(entry_fields: Any) -> str:
+    return hashlib.sha256(_compact_json(entry_fields).encode()).hexdigest()

@@ -35,12 +35,16 @@ def with_verdicts_of_withdrawn(statuses: Statuses, lock: Lock) -> Statuses:
         ]
         if candidates:
             # Take the earliest verdict that had all its trials. If every verdict lacked some, take the latest.
-            first = next((verdict for verdict in candidates if verdict.is_complete), candidates[-1])
+            original = next((verdict for verdict in candidates if verdict.is_complete), candidates[-1])
             # The same values may have been judged again, for example because a new hypothesis changed the correction
             # for multiple comparisons. The latest verdict on those values is reported.
-            last = [verdict for verdict in candidates if verdict.values_digest == first.values_digest][-1]
-            used_verdicts.add((hypothesis.name, last.values_digest))
-            confirmatory_verdict = RegisteredVerdict(verdict=last.verdict, n=last.n, p_value=last.p_value)
+            latest_on_same_values = [
+                verdict for verdict in candidates if verdict.values_digest == original.values_digest
+            ][-1]
+            used_verdicts.add((hypothesis.name, latest_on_same_values.values_digest))
+            confirmatory_verdict = RegisteredVerdict(
+                verdict=latest_on_same_values.verdict, n=latest_on_same_values.n, p_value=latest_on_same_values.p_value
+            )
             # The field `registered` holds the verdict on the hypothesis as it was preregistered.
             hypothesis = replace(hypothesis, registered=confirmatory_verdict)
         withdrawn.append(hypothesis)

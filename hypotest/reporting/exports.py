@@ -61,8 +61,8 @@ def collect_figures(context: ReportContext) -> list[ExportedFigure]:
     exported: list[ExportedFigure] = []
     for section, block in _figure_blocks(context):
         words = re.findall("[a-z0-9]+", unicodedata.normalize("NFKD", section).lower())
-        file = f"{len(exported) + 1:02}-{'-'.join(words)[:40]}".rstrip("-")
-        exported.append(ExportedFigure(file, section, block["description"], block["body"]))
+        file_stem = f"{len(exported) + 1:02}-{'-'.join(words)[:40]}".rstrip("-")
+        exported.append(ExportedFigure(file_stem, section, block["description"], block["body"]))
     return exported
 
 
@@ -71,7 +71,8 @@ def _figure_blocks(context: ReportContext) -> Iterator[tuple[str, ReportBlock]]:
     example_differences = ExampleDifferenceLookup(context.design, context.measurements)
     for hypothesis, claim in zip(context.verdicts, context.design.hypotheses, strict=True):
         count = len(hypothesis.comparisons)
-        indices = range(count) if count <= MAX_FIGURES_PER_HYPOTHESIS else [hypothesis.deciding]
+        deciding_index = hypothesis.deciding
+        indices = range(count) if count <= MAX_FIGURES_PER_HYPOTHESIS else [deciding_index]
         for index in indices:
             result = hypothesis.comparisons[index]
             if result.ci:  # A comparison without an interval has nothing to draw.
@@ -112,9 +113,9 @@ def build_summary(context: ReportContext, figures: Sequence[ExportedFigure]) -> 
             paragraph(strong("Alternative:"), " ", hypothesis.alternative),
             *map(warning_box, (*hypothesis.reasons, *hypothesis.warnings)),
         ]
-    for picture in figures:
-        block = figure(picture.svg, picture.description) | {"file": picture.file}
-        sections.setdefault(picture.section, []).append(block)
+    for exported in figures:
+        block = figure(exported.svg, exported.description) | {"file": exported.file}
+        sections.setdefault(exported.section, []).append(block)
     for name, section in sections.items():
         blocks += [heading(name, 2), *section]
     return blocks

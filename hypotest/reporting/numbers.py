@@ -21,14 +21,17 @@ _SUPERSCRIPT = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 def format_fixed(value: float, decimals: int) -> str:
-    """Format `value` with the given number of decimals, or with an exponent if that would need many zeros."""
+    """Format `value` with the given number of decimals, or with an exponent if that would need many zeros.
+
+    Negative `decimals` round to tens, hundreds and so on.
+    """
     if math.isinf(value):
         return "∞" if value > 0 else "−∞"
     if abs(value) >= 1e15 and decimals >= 0:
         return format_number(value, 3)
     if not 0 <= decimals <= 8:
-        digits = math.floor(math.log10(abs(value))) + 1 + decimals if value else 0
-        return format_number(value, min(digits, 15)) if digits > 0 else "0"
+        significant_digits = math.floor(math.log10(abs(value))) + 1 + decimals if value else 0
+        return format_number(value, min(significant_digits, 15)) if significant_digits > 0 else "0"
     # Adding 0.0 turns -0.0 into 0.0.
     return f"{round(value, decimals) + 0.0:.{decimals}f}".replace("-", "−")
 
@@ -158,7 +161,8 @@ def format_from_log10(log10: float) -> str:
 def format_p_value(p: float, alpha: float = 0.05, log10_p: float | None = None) -> str:
     """Format a p-value, with enough digits to show on which side of `alpha` it lies.
 
-    `log10_p` is used if `p` has underflowed to 0. If it is -300, the p-value is only known to be below 1e-300.
+    `log10_p` is used if `p` has underflowed to 0. Some tests clip it at -300, so that value only says that the
+    p-value is below 1e-300.
     """
     if p == 0:
         return "< 10⁻³⁰⁰" if log10_p is None or log10_p == -300 else format_from_log10(log10_p)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hypotest.spec.formatting import InlineText, StyledSpan, strip_sweep_label
 
-MIN_SHARING = 4
+MIN_DESCRIPTIONS_SHARING_SENTENCE = 4
 """A sentence stays in place unless at least this many descriptions end in it."""
 _WORDS_THAT_REFER_BACK = ("That ", "This ", "These ", "It ", "Its ", "They ", "Then ", "Only ")
 
@@ -37,7 +37,7 @@ def extract_shared_sentences(
             if ending:
                 names_by_ending.setdefault(ending, []).append(name)
         ending, names = max(names_by_ending.items(), key=lambda item: len(item[1]), default=("", []))
-        if len(names) < MIN_SHARING:
+        if len(names) < MIN_DESCRIPTIONS_SHARING_SENTENCE:
             return remaining, shared[::-1]
         for name in names:
             remaining[name], _ending = _split_last_sentence(remaining[name])

@@ -31,20 +31,27 @@ class TableMetric(NamedTuple):
 
 
 # The tuples below list names of options. "values" gives the number that each word in a column stands for, as in
-# {correct: 1, wrong: 0}. "positive" names the positive class, and "missing" is the score of an empty entry.
+# {correct: 1, wrong: 0}. "positive" names the positive class, and "missing" is the score of an empty entry. "weight"
+# names the column of each example's weight, and "scale" is a factor by which every value is multiplied.
 _PREDICTION_AND_LABEL = ("prediction", "label")
 _PASS_AT_K_OPTIONS = ("column", "values", "missing")
 
 TABLE_METRICS = {
-    "accuracy": TableMetric("accuracy", (*_PREDICTION_AND_LABEL, "values"), "class", "class", is_plain_mean=True),
-    "f1": TableMetric("F1 score", (*_PREDICTION_AND_LABEL, "values", "positive"), "class", "class"),
-    "macro_f1": TableMetric("macro-averaged F1 score", (*_PREDICTION_AND_LABEL, "values"), "class", "class"),
-    "auroc": TableMetric("area under the ROC curve", (*_PREDICTION_AND_LABEL, "values", "positive"), "number", "class"),
-    "spearman": TableMetric("Spearman correlation", _PREDICTION_AND_LABEL, "number", "number"),
-    "rmse": TableMetric("root mean squared error", _PREDICTION_AND_LABEL, "number", "number"),
-    "bleu": TableMetric("corpus BLEU score", _PREDICTION_AND_LABEL, "text", "text"),
-    "chrf": TableMetric("corpus chrF score", _PREDICTION_AND_LABEL, "text", "text"),
-    "wer": TableMetric("corpus word error rate", _PREDICTION_AND_LABEL, "text", "text"),
+    "accuracy": TableMetric(
+        "accuracy", (*_PREDICTION_AND_LABEL, "values"), predictions="class", labels="class", is_plain_mean=True
+    ),
+    "f1": TableMetric("F1 score", (*_PREDICTION_AND_LABEL, "values", "positive"), predictions="class", labels="class"),
+    "macro_f1": TableMetric(
+        "macro-averaged F1 score", (*_PREDICTION_AND_LABEL, "values"), predictions="class", labels="class"
+    ),
+    "auroc": TableMetric(
+        "area under the ROC curve", (*_PREDICTION_AND_LABEL, "values", "positive"), predictions="number", labels="class"
+    ),
+    "spearman": TableMetric("Spearman correlation", _PREDICTION_AND_LABEL, predictions="number", labels="number"),
+    "rmse": TableMetric("root mean squared error", _PREDICTION_AND_LABEL, predictions="number", labels="number"),
+    "bleu": TableMetric("corpus BLEU score", _PREDICTION_AND_LABEL, predictions="text", labels="text"),
+    "chrf": TableMetric("corpus chrF score", _PREDICTION_AND_LABEL, predictions="text", labels="text"),
+    "wer": TableMetric("corpus word error rate", _PREDICTION_AND_LABEL, predictions="text", labels="text"),
     "perplexity": TableMetric("perplexity", ("log_likelihood", "weight", "scale")),
     "weighted_mean": TableMetric("weighted mean", ("column", "values", "scale", "range", "missing")),
     "pass_at_k": TableMetric("chance that any attempt succeeds", _PASS_AT_K_OPTIONS, is_plain_mean=True),

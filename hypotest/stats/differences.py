@@ -70,12 +70,12 @@ def estimate_round_off(values: FloatArray, differences: FloatArray, magnitude: f
     The estimate has a lower limit. It is twice the machine epsilon of float32 if all `values` could be float32 numbers.
     Otherwise it is 1e-12, which is far above the round-off of float64.
     """
-    max_round_off = 0.01 * float(np.abs(differences).max()) / magnitude if magnitude else 1.0
-    if max_round_off >= FLOAT32_ROUND_OFF:
+    largest_harmless_round_off = 0.01 * float(np.abs(differences).max()) / magnitude if magnitude else 1.0
+    if largest_harmless_round_off >= FLOAT32_ROUND_OFF:
         return FLOAT32_ROUND_OFF
     with np.errstate(over="ignore"):
         as_float32 = values.astype(np.float32)
     # A float32 that was written to a text file is read back as the float64 nearest to its shortest decimal form.
     as_printed_float32 = as_float32.astype(str).astype(np.float64)
     could_be_float32 = ((as_float32 == values) | (as_printed_float32 == values)).all()
-    return max(max_round_off, _TWICE_FLOAT32_EPSILON if could_be_float32 else 1e-12)
+    return max(largest_harmless_round_off, _TWICE_FLOAT32_EPSILON if could_be_float32 else 1e-12)

@@ -34,22 +34,22 @@ def sign_test_evidence(sample: SampleSummary, side: int, boundary: float, skew: 
     if sample.values is None:
         # A simulation of a very large sample does not draw individual differences, so approximate the test by a t test.
         p = t_test(side * sample.t_statistic(boundary) * math.sqrt(_EFFICIENCY), sample.n - 1).p
-        return StatisticalEvidence(p, _log10(p), posterior=1 - p, deciding_p=p)
-    distances = _largest_first(side * (sample.values - boundary))
-    is_win = distances > sample.tolerance
-    n = distances.shape[-1] + sample.n_diverged
+        return StatisticalEvidence(p, _clipped_log10(p), posterior=1 - p, deciding_p=p)
+    distances_past_boundary = _largest_first(side * (sample.values - boundary))
+    is_win = distances_past_boundary > sample.tolerance
+    n = distances_past_boundary.shape[-1] + sample.n_diverged
     n_wins = is_win.sum(axis=-1)
     p = deciding_p = _binomial_tail(n_wins, n)
-    example_noise = _example_noise(sample, distances.shape)
+    example_noise = _example_noise(sample, distances_past_boundary.shape)
     if example_noise and is_win.any():
         # The test passes at a given level if, for some k, two things hold: k wins out of n are significant, and the
         # k-th largest win is too large to be explained by the sampling of examples. The p-value for one k is therefore
         # the larger of those two p-values, and the overall p-value is the smallest over all k.
-        p_of_count = _binomial_tail(np.arange(1, distances.shape[-1] + 1), n)
+        p_of_count = _binomial_tail(np.arange(1, distances_past_boundary.shape[-1] + 1), n)
         # For each win, this is the p-value for the hypothesis that the sampling of examples explains its distance.
-        p_of_distance = HalfWidth(example_noise, side, skew).p_value_at(distances, compute_where=is_win).p
+        p_of_distance = HalfWidth(example_noise, side, skew).p_value_at(distances_past_boundary, compute_where=is_win).p
         deciding_p = np.where(is_win, np.maximum(p_of_count, p_of_distance), 1.0).min(axis=-1)
-    return StatisticalEvidence(p, _log10(p), _posterior_of_majority(n_wins, n), deciding_p)
+    return StatisticalEvidence(p, _clipped_log10(p), _posterior_of_majority(n_wins, n), deciding_p)
 
 
 def sign_test_bound(
@@ -61,14 +61,16 @@ def sign_test_bound(
     """
     assert sample.values is not None
     n = sample.values.size + sample.n_diverged
-    n_wins = np.arange(1.0, sample.values.size + 1)
-    is_enough = (_binomial_tail(n_wins, n) < level) & (_posterior_of_majority(n_wins, n) >= min_posterior)
+    possible_win_counts = np.arange(1.0, sample.values.size + 1)
+    is_enough = (_binomial_tail(possible_win_counts, n) < level) & (
+        _posterior_of_majority(possible_win_counts, n) >= min_posterior
+    )
     if not is_enough.any():
         return None
     smallest_needed_win = float(_largest_first(side * sample.values)[np.argmax(is_enough)])
     example_noise = _example_noise(sample, shape=())
-    example_width = float(HalfWidth(example_noise, side, skew).at_level(level)) if example_noise else 0.0
-    return side * (smallest_needed_win - example_width)
+    example_half_width = float(HalfWidth(example_noise, side, skew).at_level(level)) if example_noise else 0.0
+    return side * (smallest_needed_win - example_half_width)
 
 
 def _example_noise(sample: SampleSummary, shape: tuple[int, ...]) -> SampleSummary | None:
@@ -76,6 +78,7 @@ def _example_noise(sample: SampleSummary, shape: tuple[int, ...]) -> SampleSumma
 
     Its arrays are broadcast to `shape`, so that each of a study's differences can be tested against that variance.
     """
+    # The variance has one component from the seeds, and a second if the examples count as sampled.
     if len(sample.components) == 1:
         return None
 
@@ -83,6 +86,7 @@ def _example_noise(sample: SampleSummary, shape: tuple[int, ...]) -> SampleSumma
         return np.broadcast_to(np.asarray(values)[..., None], shape) if shape else values
 
     _seeds, examples = sample.components
+    # `rare_allowance` is the allowance for rare examples, which adds uncertainty even if the standard errors are 0.
     if not examples.standard_errors.any() and not sample.rare_allowance:
         return None
     examples = examples._replace(
@@ -105,5 +109,5 @@ def _largest_first(values: FloatArray) -> FloatArray:
     return -np.sort(-values, axis=-1)
 
 
-def _log10(p: FloatArray) -> FloatArray:
+def _clipped_log10(p: FloatArray) -> FloatArray:
     return np.asarray(np.log10(np.maximum(p, 1e-300)))

@@ -30,19 +30,19 @@ def _apply_attack(
     def attack_batch(
         attacked_model: IntervenedModel,
         split_view: SplitView,
-        index: torch.Tensor,
+        batch_positions: torch.Tensor,
         swapped_statistics: NormStatistics,
         generators: Sequence[torch.Generator],
     ) -> AttackResult:
         classify = functools.partial(attacked_model.classify, swapped_statistics=swapped_statistics)
-        pixels, targets = split_view.pixels(index), split_view.targets(index)
+        pixels, targets = split_view.pixels(batch_positions), split_view.targets(batch_positions)
         result = run_pgd(classify, pixels, targets, step, generators, target_type=intervened_model.data.target_type)
         return {
             "images": result.images,
             trial_diagnostics.FULL_ATTACK_SUCCESSES: result.succeeded,
             trial_diagnostics.ONE_STEP_SUCCESSES: result.one_step_succeeded,
             trial_diagnostics.ZERO_GRADIENT_COUNT: result.failed_on_zero_gradient,
-            trial_diagnostics.ATTACKED_COUNT: torch.tensor(len(index)),
+            trial_diagnostics.ATTACKED_COUNT: torch.tensor(len(batch_positions)),
         }
 
     return with_attack(intervened_model, step, attack_batch, earlier_steps, context.on_progress, context.services)

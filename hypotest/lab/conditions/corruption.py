@@ -70,7 +70,8 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
     splits = list(usage.splits)
     for later_step in usage.later_steps:
         splits.extend(later_step.splits)
-    if not all(earlier_step.changes == "labels" for earlier_step in steps_affecting_inputs(usage.earlier_steps)):
+    images_were_changed = any(other.changes != "labels" for other in steps_affecting_inputs(usage.earlier_steps))
+    if images_were_changed:
         raise InputError(
             "this corruption reads its images from files, so it would discard the changes that an earlier step has "
             "made to the images.",
@@ -84,8 +85,8 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
             'Use only splits of the test data, or remove "path" so that hypotest corrupts the images itself.',
             code="corrupted_files_test_only",
         )
-    reordering = model_context.open_corrupted_file(published_file).find_matching_positions(model_context.data)
-    if reordering is None:  # The files have the images in the order of the test split.
+    positions_in_file = model_context.open_corrupted_file(published_file).find_matching_positions(model_context.data)
+    if positions_in_file is None:  # The files have the images in the order of the test split.
         return
     # A split that is defined with `examples` chooses its images by their positions.
     selects_by_position = any(
@@ -143,23 +144,23 @@ def _gaussian_blur(images: torch.Tensor, std: float, _: ImageGenerators) -> torc
 def _fog(images: torch.Tensor, strength: tuple[float, float], generators: ImageGenerators) -> torch.Tensor:
     thickness, decay = strength
     height, width = images.shape[2:]
-    side = max(2, 1 << (max(height, width) - 1).bit_length())  # The next power of two.
-    clouds = _plasma_fractal(side, decay, generators)[:, None, :height, :width]
+    fractal_size = max(2, 1 << (max(height, width) - 1).bit_length())  # The next power of two.
+    clouds = _plasma_fractal(fractal_size, decay, generators)[:, None, :height, :width]
     brightest = images.amax((1, 2, 3), keepdim=True)
     return (images + thickness * clouds.to(images.device)) * brightest / (brightest + thickness)
 
 
-def _plasma_fractal(side: int, decay: float, generators: ImageGenerators) -> torch.Tensor:
-    """Return diamond-square fractals on a torus, with shape (images, side, side) and values from 0 to 1.
+def _plasma_fractal(size: int, decay: float, generators: ImageGenerators) -> torch.Tensor:
+    """Return diamond-square fractals on a torus, with shape (images, size, size) and values from 0 to 1.
 
     The grid starts as a single point, and each round doubles its resolution. The new points, at the centres and on the
     edges of the old squares, get the mean of their four neighbours plus a random bump. Each round divides the size of
     the bumps by the square of `decay`, as in CIFAR-10-C.
     """
-    draws = 2 * draw_per_example(generators, torch.rand, torch.empty(0, side, side)) - 1
+    draws = 2 * draw_per_example(generators, torch.rand, torch.empty(0, size, size)) - 1
     grid, roughness = torch.zeros(len(generators), 1, 1), 1.0
-    while grid.shape[1] < side:
-        stride = side // grid.shape[1] // 2
+    while grid.shape[1] < size:
+        stride = size // grid.shape[1] // 2
         bumps = roughness * draws[:, ::stride, ::stride]
         below, right = grid.roll(-1, 1), grid.roll(-1, 2)
         centres = (grid + below + right + below.roll(-1, 2)) / 4 + bumps[:, 1::2, 1::2]

@@ -24,6 +24,7 @@ TreePath = PurePosixPath
 
 DOWNLOAD_AGAIN_HINT = 'Download or copy the file again. If it is in a Git repository that uses LFS, run "git lfs pull".'
 _UNPACK_REMEDY = 'Unpack the archive, and set "path" to the resulting folder.'
+_MAX_TAR_TRAILER_BYTES = 2**24
 _READ_ERRORS = (
     OSError,
     EOFError,
@@ -42,7 +43,7 @@ class FileTree:
     Attributes:
         path: The folder or the archive file.
         files: The paths of all files, sorted.
-        folders: The paths of the folders. An archive may list only some of them.
+        folders: The paths of the folders. For an archive, these are only the folders that have an entry of their own.
     """
 
     path: Path
@@ -106,7 +107,7 @@ def open_tree(path: Path, exit_stack: ExitStack) -> FileTree:
         if path.is_dir():
             files: list[TreePath] = []
             folders: list[TreePath] = []
-            _walk(path, name=TreePath(), ancestors=(), files=files, folders=folders)
+            _walk(path, tree_path=TreePath(), ancestors=(), files=files, folders=folders)
             return FileTree(path, sorted(files), folders, lambda name: (path / name).open("rb"))
         with path.open("rb") as file:
             is_zip = detect_format(file.read(SIGNATURE_BYTES)) == "zip"
@@ -119,27 +120,27 @@ def _is_visible(name: TreePath) -> bool:
 
 
 def _walk(
-    path: Path, name: TreePath, ancestors: tuple[Path, ...], files: list[TreePath], folders: list[TreePath]
+    path: Path, tree_path: TreePath, ancestors: tuple[Path, ...], files: list[TreePath], folders: list[TreePath]
 ) -> None:
     """Append everything below `path` to `files` and `folders`.
 
-    `name` is `path` relative to the top of the tree, and `ancestors` are the resolved folders that lead to it. Symbolic
-    links are followed, unless they point to an enclosing folder, which would cause endless recursion.
+    `tree_path` is `path` relative to the top of the tree, and `ancestors` are the resolved folders that lead to it.
+    Symbolic links are followed, unless they point to an enclosing folder, which would cause endless recursion.
 
     `os.walk` is not used, because it silently skips folders that it may not read.
     """
     ancestors = (*ancestors, path.resolve())
     with os.scandir(path) as entries:
         children = [(entry.name, entry.is_dir()) for entry in entries if _is_visible(TreePath(entry.name))]
-    for entry, is_folder in children:
+    for child_name, is_folder in children:
         if not is_folder:
-            files.append(name / entry)
+            files.append(tree_path / child_name)
             continue
-        target = (path / entry).resolve()
+        target = (path / child_name).resolve()
         is_enclosing_folder = ancestors[-1].is_relative_to(target) or target in ancestors
         if not is_enclosing_folder:
-            folders.append(name / entry)
-            _walk(path / entry, name / entry, ancestors, files, folders)
+            folders.append(tree_path / child_name)
+            _walk(path / child_name, tree_path / child_name, ancestors, files, folders)
 
 
 def _open_zip(path: Path, archive: zipfile.ZipFile) -> FileTree:
@@ -181,7 +182,7 @@ def _open_tar(path: Path) -> FileTree:
             # compressed archive is also verified only at its very end. So read the rest, and require the zeros with
             # which every complete tar archive ends.
             assert archive.fileobj
-            rest = archive.fileobj.read(2**24)
+            rest = archive.fileobj.read(_MAX_TAR_TRAILER_BYTES)
             if not rest or any(rest[: tarfile.BLOCKSIZE]):
                 raise EOFError("it is truncated or damaged")
 

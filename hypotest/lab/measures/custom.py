@@ -71,13 +71,15 @@ def call_custom_measure(
         InputError: If the result has another shape, or its mean is outside the measure's declared range.
     """
     split_view = intervened_model.view(measure.split)
-    providers: dict[str, Callable[[], torch.Tensor]] = {
+    compute_by_input_name: dict[str, Callable[[], torch.Tensor]] = {
         "outputs": lambda: intervened_model.outputs(measure.split, on_progress),
         "labels": lambda: split_view.targets(slice(None)),
         "features": lambda: intervened_model.features(split_view, on_progress),
         "images": lambda: _gather_pixels(intervened_model, split_view),
     }
-    inputs = {name: providers[name]().to("cpu", copy=True) for name in get_requested_inputs(measure, user_code)}
+    inputs = {
+        name: compute_by_input_name[name]().to("cpu", copy=True) for name in get_requested_inputs(measure, user_code)
+    }
     if not all(tensor.isfinite().all() for tensor in inputs.values()):
         # The function might hide the NaNs, for example in an argmax, and a diverged network would look merely poor.
         return torch.full((len(split_view),), torch.nan)

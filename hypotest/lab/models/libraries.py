@@ -32,13 +32,13 @@ def build_from_library(model: ModelOptions, channels: int, classes: int) -> tupl
 
 
 def _from_timm(
-    model: ModelOptions, name: str, options: dict[str, Any], channels: int, classes: int
+    model: ModelOptions, name: str, options: dict[str, Any], n_channels: int, n_classes: int
 ) -> tuple[nn.Module, Normalize | None]:
     timm = _import_library("timm")
     if ":" not in name and not timm.is_model(name):  # A name with a colon refers to a hub or a folder.
         raise _unknown_architecture_error("timm", name, timm.list_models(), "timm.list_models()")
     if not model.pretrained:
-        options = {"num_classes": classes, "in_chans": channels} | options
+        options = {"num_classes": n_classes, "in_chans": n_channels} | options
     options = {"pretrained": model.pretrained} | options
     if model.pretrained and not options["pretrained"]:
         raise _contradictory_option_error("pretrained")
@@ -61,10 +61,10 @@ def _from_timm(
 
 
 def _from_torchvision(
-    model: ModelOptions, name: str, options: dict[str, Any], channels: int, classes: int
+    model: ModelOptions, name: str, options: dict[str, Any], n_channels: int, n_classes: int
 ) -> tuple[nn.Module, Normalize | None]:
-    models = _import_library("torchvision").models
-    known_names = models.list_models()
+    torchvision_models = _import_library("torchvision").models
+    known_names = torchvision_models.list_models()
     if name.lower() not in known_names:
         raise _unknown_architecture_error("torchvision", name, known_names, "torchvision.models.list_models()")
     weights_name = options.pop("weights", "DEFAULT" if model.pretrained else None)
@@ -74,10 +74,10 @@ def _from_torchvision(
         with _report_build_errors(model, downloads=False), warnings.catch_warnings():
             # This warning is about a future release of torchvision.
             warnings.filterwarnings("ignore", "The default weight initialization")
-            module = models.get_model(name, **{"num_classes": classes} | options)
-        _set_input_channels(module, channels)
+            module = torchvision_models.get_model(name, **{"num_classes": n_classes} | options)
+        _set_input_channels(module, n_channels)
         return module, None
-    available_weights = models.get_model_weights(name).__members__
+    available_weights = torchvision_models.get_model_weights(name).__members__
     _, _, short_name = str(weights_name).rpartition(".")  # "ResNet50_Weights.DEFAULT" is looked up as "DEFAULT".
     weights = available_weights.get(short_name)
     if weights is None:
@@ -88,7 +88,7 @@ def _from_torchvision(
             where=("options",),
         )
     with _report_build_errors(model, downloads=True):
-        module = models.get_model(name, weights=weights, **options)
+        module = torchvision_models.get_model(name, weights=weights, **options)
         transforms = weights.transforms()
         return module, Normalize(mean=tuple(transforms.mean), std=tuple(transforms.std))
 
@@ -113,6 +113,7 @@ def _normalize_for_channels(mean: tuple[float, ...], std: tuple[float, ...], cha
 
 
 def _report_build_errors(model: ModelOptions, downloads: bool) -> Any:
+    """Return a context manager that reports an error in building the network as a mistake of the user's."""
     remedy = _DOWNLOAD_REMEDY if downloads else "Check the model's options."
     return report_user_errors(model.architecture, remedy)
 

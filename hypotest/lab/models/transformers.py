@@ -32,7 +32,8 @@ def build_from_transformers(
     """
     # `HUB_OPTIONS` tell `repository` which files to load, so they are not part of the model's configuration.
     options = {key: value for key, value in copy_arguments(model.options).items() if key not in HUB_OPTIONS}
-    # `options: {pretrained: true}` loads the weights as a start for training. `model.pretrained` uses them unchanged.
+    # A plan can ask for the published weights in two ways. With `options: {pretrained: true}`, training starts from
+    # them. With the model's own `pretrained: true` (`model.pretrained`), they are used unchanged.
     loads_weights = options.pop("pretrained", False) or model.pretrained
     if data:
         takes_images = len(data.shape) == 3
@@ -97,9 +98,9 @@ def hash_model_config(repository: HubRepository) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _load_pretrained(model: ModelOptions, repository: HubRepository, loader: str, config: Any) -> nn.Module:
+def _load_pretrained(model: ModelOptions, repository: HubRepository, auto_class_name: str, config: Any) -> nn.Module:
     module, loading_info = repository.load(
-        loader, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
+        auto_class_name, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
     )
     uninitialised = sorted([*loading_info["missing_keys"], *(key for key, *_ in loading_info["mismatched_keys"])])
     if uninitialised and model.pretrained:
@@ -119,6 +120,7 @@ def _published_normalization(repository: HubRepository, model: ModelOptions) -> 
     settings = repository.read_json("preprocessor_config.json")
     is_normalised = settings.get("do_normalize", True)
     lacks_mean = is_normalised and not settings.get("image_mean")
+    # With `rescale_offset`, as in EfficientNet, the processor also shifts the pixels, which is not reproduced here.
     if not settings or lacks_mean or settings.get("rescale_offset"):
         if model.data.normalize is None:
             raise InputError(

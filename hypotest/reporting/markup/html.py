@@ -20,12 +20,14 @@ def render_html(blocks: Iterable[ReportBlock]) -> str:
 
 def _render_block(block: ReportBlock) -> str:
     if block["kind"] == "table":
-        rows = [_render_row("th", block["headings"]), *(_render_row("td", cells) for cells in block["body"])]
+        rows = [_render_row("th", block["headings"]), *(_render_row("td", row) for row in block["body"])]
         return "\n".join(["<table>", *rows, "</table>"])
     if block["kind"] == "figure":
-        source = f"data:image/svg+xml;base64,{base64.b64encode(block['body'].encode()).decode()}"
+        data_url = f"data:image/svg+xml;base64,{base64.b64encode(block['body'].encode()).decode()}"
         description = _render_text(block["description"])
-        return f'<p>{description}</p>\n<img src="{source}" alt="{description}" style="background:white;max-width:100%">'
+        return (
+            f'<p>{description}</p>\n<img src="{data_url}" alt="{description}" style="background:white;max-width:100%">'
+        )
     text = _render_text(block["body"])
     if block["kind"] == "caption":
         return f"<p><small>{text}</small></p>"
@@ -33,8 +35,10 @@ def _render_block(block: ReportBlock) -> str:
     return f"<{tag}>{text}</{tag}>"
 
 
-def _render_row(tag: str, cells: Iterable[InlineText]) -> str:
-    return "<tr>" + "".join(f'<{tag} style="text-align:left">{_render_text(cell)}</{tag}>' for cell in cells) + "</tr>"
+def _render_row(tag: str, entries: Iterable[InlineText]) -> str:
+    return (
+        "<tr>" + "".join(f'<{tag} style="text-align:left">{_render_text(entry)}</{tag}>' for entry in entries) + "</tr>"
+    )
 
 
 def _render_text(text: InlineText) -> str:

@@ -40,18 +40,21 @@ def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
         qualifiers = [f"margin {format_number(check.margin)}"] if check.margin else []
         if check.by_construction:  # The trials cancel out, as in `a - a`, so no measurement could change the outcome.
             qualifiers.append("fixed by construction")
-        # `check.seeds` is the number of seeds that were checked. It is set only if the plan has looks over seeds.
+        how_checked: InlineText
+        if check.n_examples:
+            how_checked = f"on {check.n_examples:,} examples"
+        else:
+            n_seeds_checked = check.seeds  # It is set only if the plan has looks over seeds.
+            how_checked = [
+                "in every seed" if check.rule == "every seed" else "on the mean",
+                f" of {n_seeds_checked}" if n_seeds_checked else "",
+            ]
         rows.append(
             [
                 name,
                 [code_span(check.label), faint(f"  {', '.join(qualifiers)}")],
                 format_list(check.models),
-                [
-                    "in every seed" if check.rule == "every seed" else "on the mean",
-                    f" of {check.seeds}" if check.seeds else "",
-                ]
-                if not check.n_examples
-                else f"on {check.n_examples:,} examples",
+                how_checked,
                 observed,
                 "passed" if check.passed else [strong("failed"), failed_seeds],
             ]

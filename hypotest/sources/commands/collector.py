@@ -82,7 +82,7 @@ class PreparedCommands(ExecutablePlan):
         return WorkEstimate(
             trials=len(job_per_trial),
             trials_stored=sum(1 for job in job_per_trial if self.commands.find_finished(job)),
-            commands_to_run=len(set(job_per_trial)),
+            commands_to_run=len(set(job_per_trial)),  # This includes the runs that are already finished.
             files_to_lock=self.tracker.known_input_files(self.version),
         )
 
@@ -146,6 +146,7 @@ class PreparedCommands(ExecutablePlan):
         Runs that were stored in an earlier format did not record versions, so theirs come from the last manifest.
         """
         attempts = (attempt for attempt in map(self.commands.find_finished, jobs) if attempt)
+        # Such runs have no entry in the journal of input records.
         has_run_without_versions = any(not attempt.record.journal_entry_id for attempt in attempts)
         fallback = load_stored_versions(self.workspace.trials_folder) if has_run_without_versions else {}
         # `original` asks for the inputs as they were when the run was made, even if it was kept after they changed.
@@ -196,11 +197,15 @@ class PreparedCommands(ExecutablePlan):
         replay_runner, result = replay_commands(self.commands, jobs, self.workspace, folder)
         reader = ResultReader(self.workspace, self.design, replay_runner)
         for job in filter(replay_runner.find_finished, jobs):
-            before = self._reader.read_values(job)
-            after = reader.read_values(job)
-            differing = sorted(name for name in before | after if before.get(name) != after.get(name))
+            original_values = self._reader.read_values(job)
+            replayed_values = reader.read_values(job)
+            differing = sorted(
+                name
+                for name in original_values | replayed_values
+                if original_values.get(name) != replayed_values.get(name)
+            )
             result.differences += [
-                f"{name} was {before.get(name, 'missing')}, and is now {after.get(name, 'missing')}"
+                f"{name} was {original_values.get(name, 'missing')}, and is now {replayed_values.get(name, 'missing')}"
                 for name in differing
             ]
         return result
@@ -229,16 +234,18 @@ class PreparedCommands(ExecutablePlan):
                 manifest=Manifest(run_entry_hash="", expected_trials=design.expected_trials),
             ).with_hashes()
         self._reader.require_columns(design, tables)
-        cells_with_blocks = design.cells_storing_blocks(is_pilot=self.version.kind == "draft")
+        cells_with_block_sums = design.cells_storing_blocks(is_pilot=self.version.kind == "draft")
         # Any error from here also tells the user that the finished runs are kept if they correct the plan.
         with add_runs_kept_hint_to_errors():
-            imported = build_trials(tables, design, get_command_catalog(design).inventory, cells_with_blocks, notes=())
+            imported = build_trials(
+                tables, design, get_command_catalog(design).inventory, cells_with_block_sums, notes=()
+            )
         manifest = imported.measurements.manifest
-        trial_hashes = imported.inventory.trial_digests
-        flaws = (*manifest.flaws, *self._identical_seed_flaws(design, trial_hashes))
+        trial_digests = imported.inventory.trial_digests
+        flaws = (*manifest.flaws, *self._identical_seed_flaws(design, trial_digests))
         return dataclasses.replace(imported.measurements, manifest=dataclasses.replace(manifest, flaws=flaws))
 
-    def _identical_seed_flaws(self, design: Design, trial_hashes: Sequence[TrialDigest]) -> Iterator[Flaw]:
+    def _identical_seed_flaws(self, design: Design, trial_digests: Sequence[TrialDigest]) -> Iterator[Flaw]:
         """Yield a flaw for each hypothesis whose seeds all give one result, if the study had a pilot.
 
         If the uncertainty comes from the choice of examples, identical seeds are normally allowed and count as one run.
@@ -249,14 +256,14 @@ class PreparedCommands(ExecutablePlan):
         includes_example_uncertainty = design.resamples_examples
         if is_pilot or not (includes_example_uncertainty and had_pilot):
             return
-        distinct_results = {(tuple(cell), result_hash) for *cell, _seed, result_hash in trial_hashes}
+        distinct_results = {(tuple(cell), digest) for *cell, _seed, digest in trial_digests}
         n_distinct = Counter(cell for cell, _ in distinct_results)
         for claim in design.hypotheses:
             if claim.max_seeds > 1 and all(n_distinct[cell] == 1 for cell in claim.cells):
                 yield Flaw(
                     "Every seed gives the same result, so the pilot has already revealed it.",
                     "Check that each command includes {seed}, and that your script uses the seed.",
-                    "identical_seeds",
+                    accept_name="identical_seeds",
                     hypotheses=(claim.name,),
                 )
 

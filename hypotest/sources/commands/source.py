@@ -47,7 +47,10 @@ class CommandSource(ExecutableSource):
         return CommandWording()
 
     def _statuses(self, lock: Lock, run: RunEntry | None) -> Statuses:
-        """Decide each hypothesis's status from whether it was locked before its seeds had been run."""
+        """Decide each hypothesis's status from whether it was locked before its seeds had been run.
+
+        `run` is the run that is being judged, or None for the latest.
+        """
 
         # Designs are cached by the version's position among the lock's plan versions, which include pilots' drafts.
         @functools.cache
@@ -72,7 +75,7 @@ class CommandSource(ExecutableSource):
             version = lock.version_of(earlier_run)
             # Trials that already existed when the run began may have been seen before any hypothesis was locked.
             existing_seeds = frozenset(seed for _model, _condition, _measure, seed in earlier_run.unrecorded_trials)
-            seen_results.append(SeenResults(existing_seeds))
+            seen_results.append(SeenResults(existing_seeds, definitions=()))
             if earlier_run in runs_with_results:
                 design = design_of(version)
                 # A pilot commits the author to no hypothesis, but its results have still been seen.
@@ -81,10 +84,11 @@ class CommandSource(ExecutableSource):
         return compute_run_statuses(lock, seen_results, definitions_of, run, notes=())
 
     def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
-        recheck = super().recheck_files(workspace, run)
+        result = super().recheck_files(workspace, run)
         # Which examples are paired, and how they are grouped into blocks, depends on the plan's comparisons. The stored
         # trials therefore cannot be reused for an amended plan, and the result files must be read again.
-        if workspace.plan.has_examples and workspace.lock.version_of(run).plan != workspace.lock.versions[-1].plan:
+        has_per_example_scores = workspace.plan.has_examples
+        if has_per_example_scores and workspace.lock.version_of(run).plan != workspace.lock.versions[-1].plan:
             remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
             raise InputError(
                 "the plan was amended, so the per-example results of its runs must be read again.",
@@ -92,7 +96,7 @@ class CommandSource(ExecutableSource):
                 where=(),  # The error concerns the plan as a whole.
                 code="examples_need_pairing_again",
             )
-        return recheck
+        return result
 
 
 def _seen_seeds(design: Design, cells: Sequence[Cell]) -> frozenset[Hashable]:

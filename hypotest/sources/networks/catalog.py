@@ -95,14 +95,14 @@ class NetworkCatalog(Catalog):
         # A measure or sweep in the plan hides a built-in measure of the same name. The exception is a sweep called
         # "accuracy" over the train and test splits. In existing locks with such a sweep, "accuracy" without a label
         # means the built-in measure.
-        plain_accuracies = [OutputScore(measure="accuracy", split=split) for split in WHOLE_SPLITS]
-        shadowed = {
+        accuracies_on_whole_splits = [OutputScore(measure="accuracy", split=split) for split in WHOLE_SPLITS]
+        shadowed_measure_names = {
             strip_sweep_label(name)
             for name, options in plan.measures.items()
-            if strip_sweep_label(name) != "accuracy" or options not in plain_accuracies
+            if strip_sweep_label(name) != "accuracy" or options not in accuracies_on_whole_splits
         }
         measures = {
-            name: measure for name, measure in BUILT_IN_MEASURES.items() if name not in shadowed
+            name: measure for name, measure in BUILT_IN_MEASURES.items() if name not in shadowed_measure_names
         } | plan.measures
         self.measure_options = {
             name: options.canonicalize(self._split_resolver("measures", name)) for name, options in measures.items()
@@ -151,7 +151,7 @@ class NetworkCatalog(Catalog):
                 raise errors[0]
         all_layers = list(dict.fromkeys(layer for model in plan.models for layer in layers[model]))
         for name, condition in plan.conditions.items():
-            _check_layers(name, condition, all_layers, "any model")
+            _check_swap_layer_names(name, condition, all_layers, "any model")
 
     def seeds(self, model: str) -> tuple[int, ...]:
         """Return the model's seeds, or only those that the current look uses if `seed_limit` is set."""
@@ -203,6 +203,7 @@ class NetworkCatalog(Catalog):
         return tuple(self._steps_by_condition[train.under]) if train and train.under else ()
 
     def source_models(self, cell: Cell) -> tuple[str, ...]:
+        """Return the source models that a cell needs, for its condition or for its model's training images."""
         return self.with_training_sources(source_models((*self.steps(cell), *self.training_steps(cell.model))))
 
     def with_training_sources(self, models: Iterable[str]) -> tuple[str, ...]:
@@ -290,7 +291,7 @@ class NetworkCatalog(Catalog):
         if resolved.error:
             raise resolved.error
         condition_name = resolved.name_in_plan
-        _check_layers(
+        _check_swap_layer_names(
             condition_name, self.plan.conditions[condition_name], self.layers[cell.model], f'model "{cell.model}"'
         )
         measure = self.measure_options[cell.measure]
@@ -379,7 +380,10 @@ class NetworkCatalog(Catalog):
         return not (draws_other_inputs and any(isinstance(step, InputOptimizationStep) for step in cell_steps))
 
     def scored_data(self, cell: Cell) -> tuple[Hashable, str]:
-        """Return a key for the data that a cell is scored on, and the name of the split."""
+        """Return a key for the data that a cell is scored on, and the name of the split.
+
+        If both are equal for two cells, those cells are scored on the same examples.
+        """
         data = self.plan.models[cell.model].data
         split = self.measure_options[cell.measure].split
         _, selections = parse_canonical_split(split)
@@ -400,10 +404,10 @@ class NetworkCatalog(Catalog):
         if options.pretrained:  # A pretrained network brings its own input normalisation.
             key.append("pretrained")
         # `replica` numbers independent copies of a model, which get other initial weights from the same seed.
-        flags = {name: getattr(options, name) for name in ("replica", "tf32") if getattr(options, name)}
-        tweaks = HashableArguments(options.architecture_tweaks | flags)
-        if tweaks:
-            key.append(tweaks)
+        replica_and_tf32 = {name: getattr(options, name) for name in ("replica", "tf32") if getattr(options, name)}
+        other_options = HashableArguments(options.architecture_tweaks | replica_and_tf32)
+        if other_options:
+            key.append(other_options)
         return tuple(key)
 
     def procedure_key(self, cell: Cell, split: str | None = None) -> tuple[object, ...]:
@@ -480,6 +484,7 @@ class NetworkCatalog(Catalog):
         return self.measure(cell).is_mean_of_scores
 
     def notes(self, cell: Cell) -> Iterator[Note]:
+        """Yield a warning if a transfer attack in the cell's condition is made on the attacked network itself."""
         written_sources = source_models(step for step in self.steps_as_written(cell) if not step.is_no_op)
         # `steps` removes the source of an attack if it is the very network that is attacked.
         remaining_sources = source_models(self.steps(cell))
@@ -543,6 +548,7 @@ class NetworkCatalog(Catalog):
         return self.measure_options[measure].is_binary and not self.is_rescaled(measure)
 
     def is_accuracy_like(self, measure: str) -> bool:
+        """Return whether guessing would score one divided by the number of classes, as it does for accuracy."""
         return self.measure_options[measure].has_chance_level and not self.is_rescaled(measure)
 
     def _resolved_condition(self, cell: Cell) -> ResolvedCondition:
@@ -617,10 +623,10 @@ def list_networks(design: Design) -> list[tuple[str, int]]:
     return list(dict.fromkeys(source_networks + measured_networks))
 
 
-def _check_layers(name: str, condition: Condition, layers: Sequence[str], model_label: str) -> None:
+def _check_swap_layer_names(condition_name: str, condition: Condition, layers: Sequence[str], model_label: str) -> None:
     for step in steps(condition):
         if isinstance(step, Swap):
-            step.check_layer_names(name, layers, model_label)
+            step.check_layer_names(condition_name, layers, model_label)
 
 
 def find_auxiliary_data(plan: Plan) -> dict[str, DataOptions]:

@@ -5,6 +5,8 @@ Descriptions are written about images. `replace_image_noun` then puts in the rig
 
 For a derived model, `from_` names its base, and `derivation` is the unlearning method or function that is applied to
 it. A model with `from_` and no `derivation` is a snapshot of its base at an epoch.
+
+A `ModelRecord` is what the manifest says about one model after a run, such as the sizes of its splits.
 """
 
 import functools
@@ -53,9 +55,10 @@ from hypotest.spec.splits import SplitSelection
 from hypotest.spec.targets import TARGET_TYPES, TargetTypeName, reword_for_targets
 from hypotest.trials.manifest import ModelRecord
 
-MAX_MODELS_COMPARED = 20
+_MAX_SIMILAR_MODEL_CANDIDATES = 20
 """How many earlier models are searched for a similar one when a model is described by its differences."""
 _DATA_OPTIONS_IN_PROSE = ("name", "path", "function", "options", "image", "text", "label")
+"""The data options that a description puts into words. Before a run, any others are quoted as in the plan."""
 _OPTIMIZERS = {"sgd": "SGD", "adam": "Adam", "adamw": "AdamW", "rmsprop": "RMSprop"}
 
 
@@ -71,36 +74,37 @@ class NetworkWording(SourceWording):
     scope_of_seeds = "new seeds, but on this test set only"  # What a verdict that rests on seeds generalises to.
 
     def describe_study(self, context: ReportContext) -> str:
-        # For each combination of data and origin of the weights, an ordered set of the architectures.
-        networks_by_setup: dict[tuple[str, str], dict[str, None]] = {}
-        scored_sizes = functools.cache(lambda data: _describe_scored_sizes(data, context))
+        # For each combination of data and way of obtaining the weights, an ordered set of the architectures.
+        architectures_by_setup: dict[tuple[str, str], dict[str, None]] = {}
+        describe_scored_sizes = functools.cache(lambda data: _describe_scored_sizes(data, context))
         for name, record in context.measurements.manifest.models.items():
             model = context.design.plan.models[name]
             data = model.data.name or f"the data in {PurePosixPath(str(model.data.path or model.data.function)).name}"
-            size = f"{record.example_counts['test']:,} test {record.example_noun}s"
-            size += " in the chat template" if model.data.chat else ""
-            size += f", in clusters by “{model.data.cluster}”" if model.data.cluster else ""
-            size += scored_sizes(model.data)
+            test_set_phrase = f"{record.example_counts['test']:,} test {record.example_noun}s"
+            test_set_phrase += " in the chat template" if model.data.chat else ""
+            test_set_phrase += f", in clusters by “{model.data.cluster}”" if model.data.cluster else ""
+            test_set_phrase += describe_scored_sizes(model.data)
             if model.command:
-                origin = f"trained by the author’s command with {format_count(len(model.seeds), 'seed')}"
+                weights_phrase = f"trained by the author’s command with {format_count(len(model.seeds), 'seed')}"
             elif model.train:
-                origin = f"trained with {format_count(len(model.seeds), 'seed')}"
+                weights_phrase = f"trained with {format_count(len(model.seeds), 'seed')}"
             else:
-                origin = "pretrained" if model.pretrained else "loaded from a checkpoint"
-            network_names = networks_by_setup.setdefault((f"{data} ({size})", origin), {})
-            network_names[f"{model.architecture}{_describe_width(model)}"] = None
+                weights_phrase = "pretrained" if model.pretrained else "loaded from a checkpoint"
+            architecture_names = architectures_by_setup.setdefault((f"{data} ({test_set_phrase})", weights_phrase), {})
+            architecture_names[f"{model.architecture}{_describe_width(model)}"] = None
         descriptions = [
-            f"{format_list(networks, 4)} on {data}, {origin}" for (data, origin), networks in networks_by_setup.items()
+            f"{format_list(architectures, 4)} on {data}, {weights_phrase}"
+            for (data, weights_phrase), architectures in architectures_by_setup.items()
         ]
         models = context.measurements.manifest.models
         options = context.design.plan.models
         n_unlearned = sum(bool(options[name].unlearn) for name in models)
         n_snapshots = sum(bool(options[name].from_ and not options[name].derivation) for name in models)
-        count = format_count(len(models), "model")
-        count += f", {n_unlearned} of them derived by unlearning" if n_unlearned else ""
-        count += f", {n_snapshots} of them saved during the training of another" if n_snapshots else ""
+        models_phrase = format_count(len(models), "model")
+        models_phrase += f", {n_unlearned} of them derived by unlearning" if n_unlearned else ""
+        models_phrase += f", {n_snapshots} of them saved during the training of another" if n_snapshots else ""
         more = "; and more (see Methods)" if len(descriptions) > 3 else ""
-        return f"{count}: {'; '.join(descriptions[:3])}{more}.{_count_trained_networks(context)}"
+        return f"{models_phrase}: {'; '.join(descriptions[:3])}{more}.{_describe_number_trained(context)}"
 
     def define_names(self, context: ReportContext, cells: Sequence[Cell]) -> NameDefinitions:
         return define_network_names(context, cells)
@@ -115,7 +119,7 @@ class NetworkWording(SourceWording):
         yield from list_input_limitations(context)
 
 
-def _count_trained_networks(context: ReportContext) -> str:
+def _describe_number_trained(context: ReportContext) -> str:
     """Return a sentence, with a leading space, on how many networks were trained. Derived models do not count.
 
     It is empty if the study has a single model, because the number of its seeds then says the same.
@@ -148,7 +152,7 @@ def _describe_scored_sizes(data: DataOptions, context: ReportContext) -> str:
                 continue
             record = records[cell.model]
             measure = get_network_catalog(design).measure(cell)
-            if measure.uses_whole_split:
+            if measure.uses_whole_split:  # Its value depends on every example of its split.
                 sizes[measure.split] = record.example_counts[measure.split]
     if sizes.keys() <= {"test"}:
         return ""
@@ -167,12 +171,12 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
         name: measured for measured in reversed(design.models) for name in catalog.model_and_bases(measured)
     }
     models = {name: model for name, model in plan.models.items() if name in measured_descendant}
-    data = {
+    data_descriptions = {
         name: _describe_data(model.data, records.get(measured_descendant[name]))
         for name, model in models.items()
         if not model.from_
     }
-    data_groups = list(group_by(data, lambda name: repr(data[name])))
+    models_grouped_by_data = list(group_by(data_descriptions, lambda name: repr(data_descriptions[name])))
     if records:
         nouns = {records[measured_descendant[name]].example_noun for name in models}
     else:
@@ -185,21 +189,23 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
     yield heading("Data", 2)
     yield definition_list(
         (
-            format_list(dict.fromkeys(map(strip_sweep_label, names)), 6) if len(data_groups) > 1 else "All models",
-            data[names[0]],
+            format_list(dict.fromkeys(map(strip_sweep_label, names)), 6)
+            if len(models_grouped_by_data) > 1
+            else "All models",
+            data_descriptions[names[0]],
         )
-        for names in data_groups
+        for names in models_grouped_by_data
     )
     yield heading("Models", 2)
     # `catalog.layers` holds the names of each model's normalisation layers.
-    yield _entries_table(
+    yield _build_entries_table(
         models, lambda name: reword(_describe_model(models[name], catalog.layers[name], catalog.training_steps(name)))
     )
     yield from build_commands_section(version)
     if plan.splits:
         yield heading("Splits", 2)
         # `definitions` gives each split's canonical name, under which the records count its examples.
-        yield _entries_table(
+        yield _build_entries_table(
             plan.splits,
             lambda name: reword(
                 describe_split(plan.splits[name]) + _describe_split_sizes(catalog.splits.definitions[name], records)
@@ -209,17 +215,17 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
     used = {*catalog.used_condition_names(cells), *(model.train.under for model in models.values() if model.train)}
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
-    yield _entries_table(conditions, lambda name: reword(describe_condition(conditions[name], plan.conditions)))
+    yield _build_entries_table(conditions, lambda name: reword(describe_condition(conditions[name], plan.conditions)))
     remarks = (step.methods_paragraph for condition in conditions.values() for step in steps(condition))
     yield from (paragraph(reword(remark)) for remark in dict.fromkeys(remarks) if remark)
     if design.source_models:
         yield paragraph("Attacks that name a source model use its network of the same seed, or its only checkpoint.")
     yield heading("Measures", 2)
     measures = {cell.measure: (BUILT_IN_MEASURES | plan.measures)[cell.measure] for cell in cells}
-    yield _entries_table(measures, lambda name: reword(describe_measure(name, cells, plan, records)))
+    yield _build_entries_table(measures, lambda name: reword(describe_measure(name, cells, plan, records)))
 
 
-def _entries_table(options: Mapping[str, object], describe: Callable[[str], InlineText]) -> ReportBlock:
+def _build_entries_table(options: Mapping[str, object], describe: Callable[[str], InlineText]) -> ReportBlock:
     """Return a table that describes each entry of a section of the plan.
 
     If the members of a sweep differ in only one or two options, the first is described in full and the others by their
@@ -240,7 +246,9 @@ def _entries_table(options: Mapping[str, object], describe: Callable[[str], Inli
                 return ["From ", code_span(entry.from_), f"; {seeds}. By the same method as ", code_span(first), "."]
         if not (isinstance(entry, ModelOptions) and entry.train and not entry.from_):
             return descriptions[name]
-        changes_from = {other: diff_options(options[other], entry) for other in fully_described[-MAX_MODELS_COMPARED:]}
+        changes_from = {
+            other: diff_options(options[other], entry) for other in fully_described[-_MAX_SIMILAR_MODEL_CANDIDATES:]
+        }
         closest = min(changes_from, key=lambda other: len(changes_from[other]), default="")
         changes = changes_from.get(closest, [])
         if not 0 < len(changes) <= 3:
@@ -299,26 +307,26 @@ def _describe_model(model: ModelOptions, norm_layers: Sequence[str], training_st
     if model.from_:
         after = f" as it was after {format_count(model.epoch or 0, 'epoch')} of that same run"
         return [code_span(model.from_), f"{after}; {format_seeds(model.seeds)}."]
-    kind = "BatchNorm layer" if model.is_built_in else "norm layer"
+    layer_noun = "BatchNorm layer" if model.is_built_in else "norm layer"
     if norm_layers:
-        norm = format_count(len(norm_layers), kind)
+        norm_phrase = format_count(len(norm_layers), layer_noun)
     else:
-        norm = (f"norm: {model.norm}, so " if model.is_built_in else "") + "no running statistics"
-    origin: InlineText
+        norm_phrase = (f"norm: {model.norm}, so " if model.is_built_in else "") + "no running statistics"
+    weights_sentence: InlineText
     if model.train:
-        origin = _describe_training(model.train, training_steps, model.data.targets)
+        weights_sentence = _describe_training(model.train, training_steps, model.data.targets)
     elif model.command:
-        origin = ["Its command writes ", code_span(str(model.checkpoint)), ". "]
+        weights_sentence = ["Its command writes ", code_span(str(model.checkpoint)), ". "]
     elif model.checkpoint:
-        origin = ["Loaded from ", code_span(model.checkpoint), ". "]
+        weights_sentence = ["Loaded from ", code_span(model.checkpoint), ". "]
     else:
-        origin = "It keeps its pretrained weights. "
+        weights_sentence = "It keeps its pretrained weights. "
     # A `replica` number makes a model an independent repetition of the same training, even with the same seeds.
     return [
         model.architecture if model.is_built_in else describe_function(model.architecture, model.options),
-        f"{_describe_width(model)} ({norm}{''.join(_describe_variant(model))}); {format_seeds(model.seeds)}. ",
+        f"{_describe_width(model)} ({norm_phrase}{''.join(_describe_variant(model))}); {format_seeds(model.seeds)}. ",
         f"Replica {model.replica}: it has its own initial weights and batch order. " if model.replica else "",
-        origin,
+        weights_sentence,
         "On an NVIDIA GPU it computes in TF32. " if model.tf32 else "",
         ["Its features are the input of ", code_span(model.features), ". "] if model.features else "",
     ]
@@ -360,16 +368,21 @@ def _describe_training(train: TrainOptions, training_steps: Sequence[Step], targ
 
 def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     """Describe a dataset. Without a `record` from a run, only the plan's options are known."""
-    source: InlineText = code_span(" at ".join(part for part in (data.name, data.path) if part))
+    where_from: InlineText = code_span(" at ".join(part for part in (data.name, data.path) if part))
     if data.function:
-        source = [f"{data.name} " if data.name else "", "from ", describe_function(data.function, data.options)]
+        where_from = [f"{data.name} " if data.name else "", "from ", describe_function(data.function, data.options)]
     column_options = ("image", data.image), ("text", " and ".join(data.text or ())), ("label", data.label)
     columns = "".join(f", {content} column {name}" for content, name in column_options if name)
     if record is None:
         other_options = {
             key: value for key, value in to_non_default_dict(data).items() if key not in _DATA_OPTIONS_IN_PROSE
         }
-        return [source, columns, [", with ", code_span(format_flow_style(other_options))] if other_options else "", "."]
+        return [
+            where_from,
+            columns,
+            [", with ", code_span(format_flow_style(other_options))] if other_options else "",
+            ".",
+        ]
     notes = "".join(f" {note}" for note in record.data_notes)
     n_test = record.example_counts["test"]
     if not record.example_shape:  # Text has no fixed shape.
@@ -379,7 +392,7 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
         targets = "" if record.example_noun in LANGUAGE_MODEL_NOUNS else f", with {_describe_targets(data, record)}"
         tokens: InlineText = [" They are tokenised by ", code_span(data.tokenizer), "."] if data.tokenizer else ""
         return [
-            source,
+            where_from,
             f"{columns}; {sizes} {record.example_noun}s{targets}.",
             tokens,
             " They are evaluated without padding.",
@@ -394,7 +407,7 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
     is_unnormalized = set(record.mean) == {0} and set(record.std) == {1}
     scaling = "not normalised" if is_unnormalized else f"normalised by mean {mean} and standard deviation {std}"
     return [
-        source,
+        where_from,
         f"{columns}; {record.example_counts['train']:,} training and {record.example_counts['test']:,} test {size} and "
         f"{_describe_targets(data, record)}, {scaling}.",
         notes,

@@ -32,8 +32,10 @@ class CompareResult:
     pdf: Path | None
     warnings: tuple[str, ...]
     _judged: JudgedRun = field(compare=False)
+    """The design and the trials from which the verdicts were computed."""
     _lower_is_better: Mapping[str, bool]
     _is_all_pairs: bool
+    """Whether the caller gave no prediction, so that every pair of methods was tested for a difference."""
 
     def to_markdown(self) -> str:
         """Return the table of results, with each method's mean and standard deviation on each task, as Markdown."""

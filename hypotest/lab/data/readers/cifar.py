@@ -26,7 +26,7 @@ from hypotest.spec.notes import Note
 _BYTES_PER_IMAGE = 3 * 32 * 32
 _CIFAR10_FILES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
 _CIFAR100_FILES = ("train", "test")
-_ARRAY_GLOBALS = re.compile(r"numpy(\.\w+)*\.(ndarray|dtype|scalar|_reconstruct|_frombuffer)|_codecs\.encode")
+_ALLOWED_CALLABLES = re.compile(r"numpy(\.\w+)*\.(ndarray|dtype|scalar|_reconstruct|_frombuffer)|_codecs\.encode")
 """Matches the classes and functions that pickled arrays and bytes refer to, in any version of NumPy and of pickle."""
 
 
@@ -36,14 +36,14 @@ def find_cifar_folders(tree: FileTree) -> list[TreePath]:
     A folder counts as CIFAR-100 only if it has two of its files, because one file called "test" could be anything.
     """
     cifar100_names = (*_CIFAR100_FILES, "meta", "fine_label_names.txt")
-    cifar100_counts = Counter(name.parent for name in tree.files if name.name.removesuffix(".bin") in cifar100_names)
-    cifar10_folders = [name.parent for name in tree.files if name.name.removesuffix(".bin") in _CIFAR10_FILES]
+    cifar100_counts = Counter(path.parent for path in tree.files if path.name.removesuffix(".bin") in cifar100_names)
+    cifar10_folders = [path.parent for path in tree.files if path.name.removesuffix(".bin") in _CIFAR10_FILES]
     return cifar10_folders + [folder for folder, count in cifar100_counts.items() if count > 1]
 
 
 def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDataset:
     """Read CIFAR-10 or CIFAR-100 from a folder. For CIFAR-100, `options.label` selects the fine or coarse labels."""
-    file_by_name = {name.name.removesuffix(".bin"): name for name in tree.files if name.parent == folder}
+    file_by_name = {path.name.removesuffix(".bin"): path for path in tree.files if path.parent == folder}
     is_cifar10 = not file_by_name.keys().isdisjoint(_CIFAR10_FILES)
     required, title = (_CIFAR10_FILES, "CIFAR-10") if is_cifar10 else (_CIFAR100_FILES, "CIFAR-100")
     missing = [name for name in required if name not in file_by_name]
@@ -65,18 +65,18 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
             where=("label",),
         )
     if is_cifar10:
-        num_classes, label_bytes, label_column = 10, 1, 0
+        num_classes, n_label_bytes, label_byte_index = 10, 1, 0
     elif granularity == "coarse":
-        num_classes, label_bytes, label_column = 20, 2, 0
+        num_classes, n_label_bytes, label_byte_index = 20, 2, 0
     else:
-        num_classes, label_bytes, label_column = 100, 2, 1
+        num_classes, n_label_bytes, label_byte_index = 100, 2, 1
     images, label_arrays = [], []
     for file_name in required:
-        name = file_by_name[file_name]
-        content = tree.read(name)
-        location = tree.get_location(name)
-        if name.suffix == ".bin":
-            pixels, raw_labels = _parse_binary(content, location, label_bytes, label_column)
+        path = file_by_name[file_name]
+        content = tree.read(path)
+        location = tree.get_location(path)
+        if path.suffix == ".bin":
+            pixels, raw_labels = _parse_binary(content, location, n_label_bytes, label_byte_index)
         else:
             pixels, raw_labels = _parse_pickle(content, location, "labels" if is_cifar10 else f"{granularity}_labels")
         (labels,) = encode_labels([(location, raw_labels)], notes=[])
@@ -105,13 +105,15 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
     return RawDataset(train, test, notes)
 
 
-def _parse_binary(content: bytes, location: str, label_bytes: int, column: int) -> tuple[NDArray[Any], list[Any]]:
+def _parse_binary(
+    content: bytes, location: str, n_label_bytes: int, label_byte_index: int
+) -> tuple[NDArray[Any], list[Any]]:
     """Return the pixels and labels of a binary file.
 
-    Each example consists of `label_bytes` bytes of labels, followed by its red, green and blue planes. In CIFAR-100,
-    the coarse label comes before the fine one, and `column` selects between them.
+    Each example consists of `n_label_bytes` bytes of labels, followed by its red, green and blue planes. In CIFAR-100,
+    the coarse label comes before the fine one, and `label_byte_index` selects between them.
     """
-    example_bytes = label_bytes + _BYTES_PER_IMAGE
+    example_bytes = n_label_bytes + _BYTES_PER_IMAGE
     if not content or len(content) % example_bytes:
         raise InputError(
             f"{location} has {len(content):,} bytes, but a CIFAR file consists of one or more examples of "
@@ -120,13 +122,13 @@ def _parse_binary(content: bytes, location: str, label_bytes: int, column: int) 
             code="file_truncated",
         )
     examples = np.frombuffer(content, np.uint8).reshape(-1, example_bytes)
-    return examples[:, label_bytes:], examples[:, column].tolist()
+    return examples[:, n_label_bytes:], examples[:, label_byte_index].tolist()
 
 
 def _parse_pickle(content: bytes, location: str, key: str) -> tuple[NDArray[Any], list[Any]]:
     """Return the pixels of a pickled batch, and its labels under `key`."""
     try:
-        loaded = InertUnpickler(io.BytesIO(content), _require_array_global, encoding="latin1").load()
+        loaded = InertUnpickler(io.BytesIO(content), _require_allowed_callable, encoding="latin1").load()
         names = map(_rebuild, loaded.keys())
         batch = {
             name.decode() if isinstance(name, bytes) else name: value
@@ -146,8 +148,8 @@ def _parse_pickle(content: bytes, location: str, key: str) -> tuple[NDArray[Any]
     return pixels, labels
 
 
-def _require_array_global(name: str) -> None:
-    if not _ARRAY_GLOBALS.fullmatch(name):
+def _require_allowed_callable(name: str) -> None:
+    if not _ALLOWED_CALLABLES.fullmatch(name):
         raise pickle.UnpicklingError(f"it refers to {name}, which hypotest does not run")
 
 

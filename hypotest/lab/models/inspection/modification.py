@@ -62,7 +62,10 @@ class ModuleModification:
                 layer.training = False
 
     def count_unused_hooks(self, run_forward: Callable[[], object]) -> int:
-        """Return the number of layers that were given a hook but are never called during `run_forward`."""
+        """Return the number of layers that were given a hook but are never called during `run_forward`.
+
+        A layer counts once, however many hooks it was given.
+        """
         called: set[nn.Module] = set()
         with ExitStack() as stack:
             for layer in self._hooked_layers:
@@ -78,12 +81,12 @@ class ModuleModification:
         """
         current_hashes = {_hash_if_tensor(tensor) for tensor in (*self.module.parameters(), *self.module.buffers())}
         changed_names = []
-        for original in self._original_weights:
-            current_hash = _hash_if_tensor(getattr(original.layer, original.name, None))
-            if original.hash not in current_hashes or current_hash != original.hash:
-                changed_names.append(original.path)
+        for original_weight in self._original_weights:
+            current_hash = _hash_if_tensor(getattr(original_weight.layer, original_weight.name, None))
+            if original_weight.hash not in current_hashes or current_hash != original_weight.hash:
+                changed_names.append(original_weight.path)
         # Match each current parameter to an original one with the same values. One that has no match was added.
-        unmatched_counts = Counter(original.hash for original in self._original_weights)
+        unmatched_counts = Counter(original_weight.hash for original_weight in self._original_weights)
         for path, weight in self.module.named_parameters():
             unmatched_counts.subtract([_hash_if_tensor(weight)])
             if unmatched_counts[_hash_if_tensor(weight)] < 0:

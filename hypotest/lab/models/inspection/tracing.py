@@ -22,7 +22,8 @@ from hypotest.lab.models.inspection.hooks import (
 
 HEAD_LAYER_TYPES = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 """The types of layer that can be a network's classification head."""
-_MAX_HEAD_OUTPUT_ELEMENTS = 2**16
+_MAX_LOGITS_SIZE = 2**16
+"""A result with more elements than this is assumed not to be the logits, unless it has a single channel."""
 _SIGMOID_OPS = ("sigmoid", "sigmoid_", "special_expit")
 _AFFINE_OPS = ("linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d")
 _TO_PYTHON_OPS = ("item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__", "equal", "allclose")
@@ -90,9 +91,11 @@ class ForwardTrace:
         layers_with_statistics_read_directly: The names of the layers whose running statistics were used by an
             operation other than torch's batch norm.
         unregistered_parameters: The parameters that were used but are not registered in the module, by id.
-        last_sigmoid: The result of the last sigmoid or, if that was then interpolated, the interpolated tensor.
+        last_sigmoid: The result of the last sigmoid or, if that was then interpolated, the interpolated tensor. If the
+            module's output equals this, it holds probabilities instead of logits.
         affine_results: The results of the linear operations and convolutions that were small enough to be the logits,
-            or had a single channel, and any interpolations of them. An auxiliary head may run after the main one.
+            or had a single channel, and any interpolations of them. If the module has a single output that equals one
+            of these, that output is a logit. All are kept, because an auxiliary head may run after the main one.
         activation_bytes: The total size of all newly allocated results of torch functions.
         modified_statistics: The names of the running statistics that the pass wrote to.
     """
@@ -117,15 +120,15 @@ class ForwardTrace:
         substitutes = {
             f"{name}.{buffer}": getattr(layer, buffer).detach().clone()
             for name, layer in layers.items()
-            for buffer in STATISTIC_BUFFERS.values()
+            for buffer in STATISTIC_BUFFERS.values()  # "running_mean" and "running_var"
             if not is_torchscript(layer)
         }
         self._layer_name_by_statistic_id = {id(tensor): key.rpartition(".")[0] for key, tensor in substitutes.items()}
-        names = {id(layer): name for name, layer in layers.items()}
+        norm_layer_name_by_id = {id(layer): name for name, layer in layers.items()}
         with ExitStack() as stack:
             for path, layer in module.named_modules():
                 if not is_torchscript(layer):
-                    name = names.get(id(layer), path)
+                    name = norm_layer_name_by_id.get(id(layer), path)
                     stack.enter_context(wrap_forward(layer, functools.partial(self._on_layer, name, layer)))
             with substitute_tensors(layers, substitutes), TorchFunctionWrapper(self._on_function):
                 self.output = call(module, inputs)
@@ -137,7 +140,7 @@ class ForwardTrace:
         self, name: str, layer: nn.Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         call = LayerCall(name, layer, args, kwargs)
-        position = len(self.calls)
+        call_index = len(self.calls)
         n_norm_calls = len(self.norm_calls)
         self.calls.append(call)
         self.layer_names_in_order.append(name)
@@ -149,7 +152,7 @@ class ForwardTrace:
             self._call_stack.pop()
         arguments_unchanged = versions is not None and versions == _get_version_counters((*args, *kwargs.values()))
         if arguments_unchanged and isinstance(output, torch.Tensor) and not output.is_inference():
-            self.results[position] = CallResult(
+            self.results[call_index] = CallResult(
                 output,
                 output._version,
                 n_norm_calls_at_start=n_norm_calls,
@@ -170,12 +173,12 @@ class ForwardTrace:
                 self.unregistered_parameters[id(operand)] = operand
 
         # Integer and boolean tensors are taken to be indices, unless the operation only applies them as a mask.
-        name = getattr(function, "__name__", "")
+        op_name = getattr(function, "__name__", "")
         has_integer_operand = any(
             isinstance(x, torch.Tensor) and not (x.is_floating_point() or x.is_complex()) for x in operands
         )
         if self.n_norm_calls_before_data_dependence is None and (
-            name in _TO_PYTHON_OPS or (has_integer_operand and name not in _MASKING_OPS)
+            op_name in _TO_PYTHON_OPS or (has_integer_operand and op_name not in _MASKING_OPS)
         ):
             self.n_norm_calls_before_data_dependence = len(self.norm_calls)
 
@@ -195,11 +198,11 @@ class ForwardTrace:
             for operand in operands:
                 if id(operand) in self._layer_name_by_statistic_id:
                     self.layers_with_statistics_read_directly.add(self._layer_name_by_statistic_id[id(operand)])
-            if name in _SIGMOID_OPS:
+            if op_name in _SIGMOID_OPS:
                 self.last_sigmoid = result.clone()
-            elif name in _AFFINE_OPS and (result.numel() <= _MAX_HEAD_OUTPUT_ELEMENTS or result.shape[1:2] == (1,)):
+            elif op_name in _AFFINE_OPS and (result.numel() <= _MAX_LOGITS_SIZE or result.shape[1:2] == (1,)):
                 self.affine_results.append(result.clone())
-            elif name == "interpolate":  # Many segmentation networks end by enlarging their outputs.
+            elif op_name == "interpolate":  # Many segmentation networks end by enlarging their outputs.
                 if self.last_sigmoid is not None and not tensors_differ(self.last_sigmoid, operands[0]):
                     self.last_sigmoid = result.clone()
                 elif result.shape[1] == 1 and any(not tensors_differ(x, operands[0]) for x in self.affine_results):
@@ -219,6 +222,7 @@ def _get_version_counters(arguments: tuple[Any, ...]) -> list[int] | None:
 
 def find_norm_layers(module: nn.Module) -> dict[str, nn.Module]:
     """Return the layers that have running statistics, in order of definition. A shared layer has its first name."""
+    # `find_tensor_dict` returns None unless the layer stores that tensor as a buffer, a parameter or a plain attribute.
     return {
         name: layer
         for name, layer in module.named_modules()

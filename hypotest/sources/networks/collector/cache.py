@@ -64,7 +64,9 @@ class ResourceCache:
 
     def load_dataset(self, options: DataOptions) -> Dataset:
         """Return the dataset that the options describe, reading it on first use."""
+        # `content_key` consists of the options that decide which examples and labels are read.
         if options.content_key not in self._datasets:
+            # The files that a user's function opens to load the data are recorded as inputs only if there are few.
             with self.observer.skip_reads_of_many_data_files():
                 self._datasets[options.content_key] = load_dataset(
                     options, self.resolve_path, self.user_code, self.device, self._report_progress
@@ -78,7 +80,10 @@ class ResourceCache:
         return self._directions[path]
 
     def missing_path(self, options: DataOptions) -> str | None:
-        """Return the missing file of a dataset, or None if nothing is missing."""
+        """Return the path of a dataset's missing file, or None if nothing is missing.
+
+        For a well-known dataset that still has to be downloaded, return its name and the size of the download instead.
+        """
         try:
             return describe_missing_data(options, self.resolve_path)
         except InputError:
@@ -120,16 +125,19 @@ class ResourceCache:
         return {name: layers[_structure_key(model)] for name, model in plan.models.items()}
 
     def find_ablatable_modules(self, plan: Plan) -> dict[str, tuple[ModuleInfo, ...]]:
-        """Return each model's modules that an ablation can refer to. The dict is empty if the plan has no ablation."""
+        """Return each model's modules that an ablation can refer to.
+
+        The dict is empty if no step of the plan changes activations.
+        """
         plan_steps = [step for condition in plan.conditions.values() for step in steps(condition)]
         if not any(step.changes == "activations" for step in plan_steps):
             return {}
-        # A step that adds or removes a direction selects its layers as an ablation does, so it is listed as one here.
-        ablations = list_site_selections(plan_steps)
+        # Both ablations and steps that add or remove a direction select sites.
+        site_selections = list_site_selections(plan_steps)
         # To expand sweeps, the channels of some layers have to be counted, and the token positions of some listed.
         swept = SweptLayers(
-            channels=[pattern for step in ablations for pattern in step.layers_needing_channel_count],
-            positions=[pattern for step in ablations for pattern in step.layers_needing_token_positions],
+            channels=[pattern for step in site_selections for pattern in step.layers_needing_channel_count],
+            positions=[pattern for step in site_selections for pattern in step.layers_needing_token_positions],
         )
         modules: dict[Hashable, tuple[ModuleInfo, ...]] = {}
         with deterministic_mode():

@@ -30,7 +30,8 @@ class SplitParts:
         interim_looks: The sizes of the plan's looks. Those that are not smaller than the split are ignored.
 
     Attributes:
-        sizes: The size of each look. The last one covers the whole split.
+        sizes: The size of each look: the number of examples that it covers, including those of earlier looks. A cluster
+            counts as one example. The last look covers the whole split.
     """
 
     def __init__(self, view: SplitView, interim_looks: Sequence[int]) -> None:
@@ -59,7 +60,7 @@ class SplitParts:
         return counts
 
     def positions(self, n_parts: int) -> torch.Tensor:
-        """Return the positions in the split of the examples in the first parts, in ascending order."""
+        """Return the positions in the split of the examples in the first `n_parts` parts, in ascending order."""
         return torch.from_numpy(np.flatnonzero(self._part_of_example < n_parts))
 
     def merge(self, results: Sequence[MeasureResult]) -> MeasureResult:
@@ -67,14 +68,15 @@ class SplitParts:
         if len(results) == 1:
             return results[0]
         scores_by_part = torch.cat([result["scores"] for result in results])
-        parts = self._part_of_example[self._part_of_example < len(results)]
+        part_of_scored_example = self._part_of_example[self._part_of_example < len(results)]
         scores = torch.empty_like(scores_by_part)
-        positions_by_part = torch.from_numpy(parts.argsort(kind="stable"))  # Those of part 0, then of part 1, ...
+        # The positions of the examples of part 0, then those of part 1, and so on.
+        positions_by_part = torch.from_numpy(part_of_scored_example.argsort(kind="stable"))
         scores[positions_by_part] = scores_by_part
         merged = {"scores": scores}
         for name in set(results[0]).intersection(*results) - {"scores"}:
             values = torch.stack([result[name] for result in results])
-            if name == "value":  # The measure leaves out the examples that have no score.
+            if name == "value":  # The trial's value is the mean over those examples whose score is not NaN.
                 merged[name] = scores.nanmean()
             elif name in (trial_diagnostics.NO_OP_STEP_COUNT, trial_diagnostics.UNUSED_HOOK_COUNT):
                 merged[name] = values.min()  # These count the steps and hooks that had no effect in any part.

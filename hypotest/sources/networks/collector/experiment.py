@@ -63,6 +63,7 @@ class Experiment:
         self._design = inputs.design
         self._collect_checkpoints(fail_faulty_runs=False)
         self.evaluations = self._build_evaluations(self._design)
+        # Under looks over examples, a network counts as finished here if it has completed at least its first look.
         self._networks_finished_at_start = {
             (evaluation.model, evaluation.seed)
             for evaluation in self.evaluations
@@ -72,7 +73,7 @@ class Experiment:
         self._look_cache = LookCache() if self._design.looks_count_examples else None
 
     def count_runs(self) -> RunCounts:
-        """Return how many networks the last run computed or reused, and how many commands failed."""
+        """Return how many networks `run` computed or reused, and how many runs of commands did not finish."""
         networks = {(evaluation.model, evaluation.seed) for evaluation in self.evaluations}
         reused = len(networks & self._networks_finished_at_start)
         failed = sum(
@@ -163,7 +164,8 @@ class Experiment:
 
         With `fail_faulty_runs`, a run of a command is marked as failed if its checkpoint is not valid.
         """
-        if self._commands.recipes_by_job:
+        has_training_commands = bool(self._commands.recipes_by_job)
+        if has_training_commands:
             with self.inputs.cache.running_user_code(self._version.plan), deterministic_mode():
                 command_checkpoints.collect_checkpoints(
                     self._design, self._commands, self.inputs, fail_faulty_runs=fail_faulty_runs
@@ -317,7 +319,7 @@ class Experiment:
                     cells=tuple(cell for cell in self._design.cells if cell.model == name),
                 )
 
-    def _devices(self) -> str:
+    def _describe_devices_used(self) -> str:
         """Return the names of the devices that did the work, which may have been spread over several runs."""
         used = {trial.device for evaluation in self.evaluations for trial in evaluation.trials.values()}
         used |= {evaluation.weights.device_name for evaluation in self.evaluations}
@@ -327,7 +329,8 @@ class Experiment:
         """Return the versions of the libraries that did the work, which may have been spread over several runs."""
         current = get_library_versions(self._version.plan)
         command_jobs = self._commands.recipes_by_job
-        versions_by_artifact = [json.loads(text) for text in sorted(self.store.libraries_used)]
+        # `libraries_used` holds, as JSON, each set of library versions that computed a file read from the store.
+        stored_version_sets = [json.loads(text) for text in sorted(self.store.libraries_used)]
         # The input records of the user's functions and commands, with the package versions that they ran with.
         # `original=True` gives the versions at the time of the run, even if `amend --keep-runs` has updated them since.
         records = [
@@ -336,8 +339,8 @@ class Experiment:
         ]
         # Files that were stored in earlier formats record no versions. Use those of the previous manifest for them.
         fallback = load_stored_versions(self.store.folder.parent) or current
-        libraries = [fallback if versions is None else versions for versions in versions_by_artifact] or [current]
-        return merge_versions([*libraries, *map(package_versions, records)]) | {"hypotest": current["hypotest"]}
+        version_sets = [fallback if versions is None else versions for versions in stored_version_sets] or [current]
+        return merge_versions([*version_sets, *map(package_versions, records)]) | {"hypotest": current["hypotest"]}
 
     def _build_manifest(self, run_hash: str) -> Manifest:
         design = self._design
@@ -359,6 +362,6 @@ class Experiment:
             cells_with_duplicates=tuple(
                 cell for cell in design.cells if design.resamples_examples and self.inputs.has_duplicates(cell)
             ),
-            device=self._devices(),
+            device=self._describe_devices_used(),
             versions=self._versions(),
         )

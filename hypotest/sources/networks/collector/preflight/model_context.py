@@ -143,21 +143,26 @@ class ModelDataContext:
             )
 
     def _check_steps(
-        self, step_list: tuple[Step, ...], name_in_plan: str, name: str, measure: str = "", splits: tuple[str, ...] = ()
+        self,
+        step_list: tuple[Step, ...],
+        name_in_plan: str,
+        resolved_name: str,
+        measure_name: str = "",
+        splits: tuple[str, ...] = (),
     ) -> list[Note | Flaw]:
         """Return the warnings and flaws of each step, including those of the conditions that the steps refer to.
 
-        `name_in_plan` is the condition's name in the plan. `name` is the same, except for a member of a sweep over
-        layers or heads: if the plan calls the sweep `no_head`, one member's `name` is `no_head[L0H1]`.
+        The condition's two names differ only for a member of a sweep over layers or heads. For example, `name_in_plan`
+        may be `no_head`, and `resolved_name` may be `no_head[L0H1]`.
         """
         issues: list[Note | Flaw] = []
         with locate_errors_under("conditions", name_in_plan):
             for position, step in enumerate(step_list):
-                usage = StepUsage(name, step_list[:position], step_list[position + 1 :], measure, splits)
+                usage = StepUsage(resolved_name, step_list[:position], step_list[position + 1 :], measure_name, splits)
                 issues += validate_step(step, self, usage)
         for step in step_list:
             if isinstance(step, ResolvedAblation):  # It may patch in the activations of another condition.
-                issues += self._check_steps(step.patch_from_steps, name_in_plan, name, measure, splits)
+                issues += self._check_steps(step.patch_from_steps, name_in_plan, resolved_name, measure_name, splits)
         return issues
 
     def check_training(self) -> None:
@@ -249,7 +254,7 @@ class ModelDataContext:
         for selection in selections:
             if selection.without:  # Validate the split whose examples are excluded, too.
                 self.view(selection.without)
-        images = select_split(self.data, split)
+        split_view = select_split(self.data, split)
         unknown_labels = sorted(selected_labels.difference(present_labels))
         if max_position >= self.sizes[train_or_test]:
             problem = (
@@ -267,15 +272,15 @@ class ModelDataContext:
                 f"{format_list(present_labels, 12)}.",
                 code="unknown_class",
             )
-        elif not len(images):
+        elif not len(split_view):
             error = InputError(
                 f"{self.describe_split(split)} is empty.",
                 "Change its definition so that it selects some examples.",
                 code="empty_split",
             )
         else:
-            self.sizes[split] = len(images)
-            return images
+            self.sizes[split] = len(split_view)
+            return split_view
         raise error.at("splits", split_name) if split_name in self._catalog.plan.splits else error
 
     def describe_split(self, split: str) -> str:
@@ -304,7 +309,7 @@ def _check_train_test_overlap(
         return Flaw(
             f'Model "{cell.model}": {problem}',
             remedy,
-            accept_name="seen_images",
+            accept_name="seen_images",  # A plan accepts the flaw by listing this name under `accept`.
             cells=(cell,),
             where=("models", cell.model, option),
         )
@@ -353,9 +358,11 @@ def _check_duplicates(cell: Cell, scored: SplitView, design: Design) -> Iterator
     affect each other, so that each block must consist of whole batches.
     """
     problem = f"{scored.num_duplicates:,} of the {len(scored):,} examples that it is scored on repeat another's input."
+    # `cells_with_batch_sums` lists the cells that use test-time adaptation, or are combined with a cell that does.
     blocks_follow_batches = any(batched_cell == cell for batched_cell, _batch_size in design.cells_with_batch_sums)
     counts_duplicates_separately = blocks_follow_batches or design.plan.analysis.unit == "example"
-    if design.resamples_examples and not blocks_follow_batches:
+    uncertainty_includes_blocks = design.resamples_examples
+    if uncertainty_includes_blocks and not blocks_follow_batches:
         yield Note("duplicates_clustered", f"{problem} Each set of duplicates is treated as one cluster.")
     elif counts_duplicates_separately and scored.num_duplicates >= TOLERATED_OVERLAP_FRACTION * len(scored):
         remedy = "Remove the duplicates from the data."
