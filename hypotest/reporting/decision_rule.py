@@ -274,8 +274,8 @@ def describe_error_rate(verdicts: Verdicts) -> str:
     opening = f"That aims to limit wrong verdicts to {format_number(100 * alpha)}%"
     if verdicts.analysis.test == "sign":
         return (
-            f"{opening}, which the sign test does for any distribution of independent results. It says nothing about the "
-            "mean, which a few large losses can reverse."
+            f"{opening}, which the sign test does for any distribution of independent results. It says nothing "
+            "about the mean, which a few large losses can reverse."
         )
     if not verdicts.analysis.skew:
         opening += " for symmetric noise"
