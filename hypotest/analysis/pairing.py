@@ -128,11 +128,11 @@ def _pair_by_task(
 def _add_example_variation(lookup: TrialLookup, comparison: Comparison, data: ComparisonData) -> ComparisonData:
     """Return the data with the variation between blocks of examples, if every cell has block sums."""
     catalog = lookup.design.catalog
-    # The size of the batches within which examples depend on each other, or 0 if they do not.
-    cluster_size = catalog.cluster_size(comparison.cells)
+    # Under test-time adaptation, the examples of a batch depend on each other. Without it, the size is 0.
+    adaptation_batch_size = catalog.adaptation_batch_size(comparison.cells)
     blocks = {}
     for group in comparison.run_groups:
-        blocks.update(lookup.available_blocks(group.cells, group.seeds, cluster_size))
+        blocks.update(lookup.available_blocks(group.cells, group.seeds, adaptation_batch_size))
     if len(blocks) < len(comparison.cells):
         return data
     variation = compute_example_variation(comparison, blocks, catalog)
@@ -140,7 +140,7 @@ def _add_example_variation(lookup: TrialLookup, comparison: Comparison, data: Co
         data,
         example_variation=variation,
         rare_allowance=variation.rare_allowance,
-        example_differences=None if cluster_size else _example_differences(lookup, comparison),
+        example_differences=None if adaptation_batch_size else _example_differences(lookup, comparison),
     )
 
 

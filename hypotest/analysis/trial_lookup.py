@@ -199,8 +199,7 @@ class TrialLookup:
         unit = self.design.plan.analysis.unit
         if unit == "seed":
             values = self.values_by_seed(cells, seeds)
-            # This is the batch size of test-time adaptation, or 0 without it.
-            adaptation_batch_size = self.design.catalog.cluster_size(cells)
+            adaptation_batch_size = self.design.catalog.adaptation_batch_size(cells)
             blocks = self.available_blocks(cells, seeds, adaptation_batch_size) if len(seeds) == 1 else {}
             return compute_pseudo_values(values, blocks) if len(blocks) == len(cells) else values
         values, labels = self.scores_by_example(cells)

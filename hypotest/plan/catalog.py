@@ -141,7 +141,7 @@ class Catalog(ABC):
         """Return whether the cell's examples come in clusters whose scores are correlated."""
         return False
 
-    def cluster_size(self, cells: Iterable[Cell]) -> int:
+    def adaptation_batch_size(self, cells: Iterable[Cell]) -> int:
         """Return a batch size that keeps all dependent examples of these cells together, or 0 if there are none.
 
         Under test-time adaptation, for example, the examples of one batch depend on each other.

@@ -399,7 +399,7 @@ class Design:
         """
         pairs: set[tuple[Cell, int]] = set()
         for cells in self._resampled_cell_groups:
-            batch_size = self.catalog.cluster_size(cells)  # It is 0 unless a cell uses test-time adaptation.
+            batch_size = self.catalog.adaptation_batch_size(cells)
             if batch_size:
                 pairs.update((cell, batch_size) for cell in cells)
         return frozenset(pairs)

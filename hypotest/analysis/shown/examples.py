@@ -83,7 +83,7 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
     unit, catalog = design.plan.analysis.unit, design.catalog
     datasets_and_splits = set(map(catalog.scored_data, cells))
     cells_share_examples = len(datasets_and_splits) == 1
-    has_clusters = bool(catalog.cluster_size(cells))
+    has_clusters = bool(catalog.adaptation_batch_size(cells))
     pairs_by_example = len(series.seeds) == 1 and cells_share_examples and not has_clusters
     if not design.has_example_interval(series) or not (unit == "seed" or (unit == "example" and pairs_by_example)):
         return None, False

@@ -155,8 +155,8 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
             catalog.too_few_seeds_remedy(model),
             code="too_few_seeds",
         )
-    # Test-time adaptation makes the examples of a batch depend on each other. Without it, `cluster_size` is 0.
-    has_dependent_examples = catalog.cluster_size(cells) > 0
+    # Test-time adaptation makes the examples of a batch depend on each other.
+    has_dependent_examples = catalog.adaptation_batch_size(cells) > 0
     if has_dependent_examples:
         if unit != "seed":
             problem = (

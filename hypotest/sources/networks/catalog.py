@@ -351,10 +351,11 @@ class NetworkCatalog(Catalog):
     def is_clustered(self, cell: Cell) -> bool:
         return bool(self.plan.models[cell.model].data.cluster)
 
-    def cluster_size(self, cells: Iterable[Cell]) -> int:
-        """Return how many consecutive examples form a cluster, or 0 if the cells use no test-time adaptation.
+    def adaptation_batch_size(self, cells: Iterable[Cell]) -> int:
+        """Return the batch size of the cells' test-time adaptation, or 0 if they use none.
 
-        Under adaptation, the examples of a batch depend on each other, so a cluster must consist of whole batches.
+        Under adaptation, the examples of a batch depend on each other, so a block must consist of whole batches. If the
+        cells use several batch sizes, the result is their least common multiple.
         """
         if not self._has_test_time_adaptation:
             return 0

@@ -320,8 +320,8 @@ class _BothSides:
             if self._design.resamples_examples:
                 # The ordinary blocks are numbered from 0 to `block_count - 1`. Under test-time adaptation, a second set
                 # of blocks is stored, which keep each batch whole and are numbered from `batch size * block_count`.
-                # Select the set that these cells need. Without adaptation, `cluster_size` returns 0.
-                adaptation_batch_size = catalog.cluster_size(weights)
+                # Select the set that these cells need. Without adaptation, `adaptation_batch_size` returns 0.
+                adaptation_batch_size = catalog.adaptation_batch_size(weights)
                 rows = rows.filter(pl.col("block") // catalog.block_count == adaptation_batch_size)
             sides.append(_compute_residuals(rows, side_seeds))
         (reported, reported_means), (rerun, rerun_means) = sides

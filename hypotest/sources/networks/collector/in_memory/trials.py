@@ -101,8 +101,7 @@ class InMemoryExperiment:
 
 def _require_batch_for_adaptation(inputs: InMemoryInputs) -> None:
     """Raise `InputError` for test-time adaptation on a single example. Only in-memory data can be so small."""
-    # The cluster size is 0 unless test-time adaptation makes the examples of a batch depend on each other.
-    uses_adaptation = inputs.catalog.cluster_size(inputs.design.cells) > 0
+    uses_adaptation = inputs.catalog.adaptation_batch_size(inputs.design.cells) > 0
     if uses_adaptation and inputs.model_contexts[MODEL_NAME].sizes["test"] < 2:
         problem = "test-time adaptation works on batches, but data has only one example."
         raise InputError(problem, "Pass more examples.", code="too_few_examples")
@@ -167,7 +166,7 @@ def _tabulate(evaluations: Sequence[NetworkEvaluation], inputs: InMemoryInputs) 
 def _list_trials(evaluations: Sequence[NetworkEvaluation], inputs: InMemoryInputs) -> Iterator[InMemoryTrial]:
     """Yield the trials in the order of the plan's cells, and for each cell in the order of the seeds."""
     # Under test-time adaptation, the examples of a batch depend on each other.
-    batch_size = inputs.catalog.cluster_size(inputs.design.cells)
+    batch_size = inputs.catalog.adaptation_batch_size(inputs.design.cells)
     for cell in inputs.design.cells:
         measure = inputs.catalog.measure(cell)
         view = inputs.model_contexts[MODEL_NAME].view(measure.split)

@@ -184,7 +184,7 @@ class CheckedInputs(NetworkInputs):
         if not self.design.resamples_examples:
             return
         for comparison in claim.comparisons:
-            batch_size = self._catalog.cluster_size(comparison.cells)  # It is 0 without test-time adaptation.
+            batch_size = self._catalog.adaptation_batch_size(comparison.cells)
             views = (
                 self.model_contexts[cell.model].view(self._catalog.measure(cell).split) for cell in comparison.cells
             )
