@@ -153,7 +153,7 @@ class IntervenedModel:
             network = self.network
             with (
                 apply_edits(network, self.activation_edits, split_view, index),
-                network.substitute_statistics(swapped_statistics),
+                network.norm_layers.substitute_statistics(swapped_statistics),
                 network.planned_precision(),  # This enables TF32 if the plan allows it.
             ):
                 return process_batch(index, swapped_statistics)

@@ -172,7 +172,7 @@ def _split_into_passes(
     split_size = functools.cache(lambda split: len(select_split(model_after_prefix.data, split)))
     # A swap's statistics have one row for each class, or a single row. A row has a float32 mean and variance for each
     # channel of each norm layer.
-    n_channels = sum(network.get_statistic(name, "mean").numel() for name in network.norm_layer_names)
+    n_channels = sum(network.norm_layers.get_statistic(name, "mean").numel() for name in network.norm_layer_names)
     row_bytes = 2 * _FLOAT32_BYTES * n_channels
     data = model_after_prefix.data
     outputs_per_example = network.n_outputs * (math.prod(data.shape[1:]) if data.target_type.is_per_pixel else 1)

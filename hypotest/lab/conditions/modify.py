@@ -64,8 +64,8 @@ def apply_modification(
         statistics = {name: values for name, values in substitution.statistics.items() if name in remaining_buffers}
         for name in statistics:
             site, statistic = remaining_buffers[name]
-            original_value = intervened_model.network.get_statistic(site, statistic)
-            if tensors_differ(original_value, network.get_statistic(site, statistic)):
+            original_value = intervened_model.network.norm_layers.get_statistic(site, statistic)
+            if tensors_differ(original_value, network.norm_layers.get_statistic(site, statistic)):
                 raise InputError(
                     f'{step.modify} changes the buffer "{name}", but an earlier swap replaces that buffer and would '
                     "hide the change.",

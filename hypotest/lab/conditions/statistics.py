@@ -111,7 +111,7 @@ def estimate_sample_statistics(
     buffers = {}
     for site in network.norm_layer_names:
         for statistic, buffer_name in STATISTIC_BUFFERS.items():
-            buffers[f"{site}.{buffer_name}"] = network.get_statistic(site, statistic).clone()
+            buffers[f"{site}.{buffer_name}"] = network.norm_layers.get_statistic(site, statistic).clone()
     moments_by_site: dict[str, list[_BatchMoments]] = defaultdict(list)
     # If a forward pass fails in the channels-last memory layout, the network repeats it in the default layout. Keeping
     # only each layer's latest moments avoids counting that batch twice.

@@ -45,8 +45,9 @@ def compute_class_offset(
     def record_normalised_input(layer_name: str, inputs: torch.Tensor) -> None:
         if layer_name == layer:
             channel_means = inputs.reshape(*inputs.shape[:2], -1).mean(2)  # The shape is (rows, channels).
-            centred = channel_means - network.get_statistic(layer_name, "mean")
-            recorded.append(centred / (network.get_statistic(layer_name, "variance") + network.eps(layer_name)).sqrt())
+            centred = channel_means - network.norm_layers.get_statistic(layer_name, "mean")
+            variance = network.norm_layers.get_statistic(layer_name, "variance")
+            recorded.append(centred / (variance + network.norm_layers.eps(layer_name)).sqrt())
             raise _LayerReached
 
     def run_up_to_layer(pixels: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:

@@ -59,12 +59,13 @@ def sum_squared_drifts(intervened_model: IntervenedModel, split: str) -> torch.T
     ):
         group_sizes_by_block = blocks[group.cpu()].bincount(minlength=DEFAULT_BLOCK_COUNT)
         for layer_index, site in enumerate(network.norm_layer_names):
-            own_mean, own_variance = network.get_statistic(site, "mean"), network.get_statistic(site, "variance")
+            own_mean = network.norm_layers.get_statistic(site, "mean")
+            own_variance = network.norm_layers.get_statistic(site, "variance")
             mean = own_mean.cpu().double()
             new_mean = swapped_statistics.get(f"{site}.running_mean", own_mean).cpu().double()
             new_variance = swapped_statistics.get(f"{site}.running_var", own_variance)
-            std = (own_variance.cpu().double() + network.eps(site)).sqrt()
-            new_std = (new_variance.cpu().double() + network.eps(site)).sqrt()
+            std = (own_variance.cpu().double() + network.norm_layers.eps(site)).sqrt()
+            new_std = (new_variance.cpu().double() + network.norm_layers.eps(site)).sqrt()
             distances = ((mean - new_mean).square() + (std - new_std).square()) / new_std.square()
             squared_sums[:, layer_index] += distances.mean() * group_sizes_by_block
     return squared_sums

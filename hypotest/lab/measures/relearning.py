@@ -63,7 +63,7 @@ def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view:
     statistics_indices = assigned_rows(split_view, swaps)  # For each swap, which statistics each example gets.
     _, statistics = next(group_by_statistics(intervened_model.network, split_view, swaps, statistics_indices))
     for name, values in statistics.items():
-        network.get_statistic_by_key(name).copy_(values)
+        network.norm_layers.get_statistic_by_key(name).copy_(values)
     return network
 
 

@@ -16,19 +16,23 @@ import torch
 from torch import nn
 
 from hypotest.lab.data.records import append_tokens
-from hypotest.lab.device import choose_batch_size, has_faulty_pooling, supports_channels_last, use_tf32
+from hypotest.lab.device import choose_batch_size, supports_channels_last, use_tf32
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.models.input_format import InputFormat, ModuleInputs
 from hypotest.lab.models.inspection import validation
 from hypotest.lab.models.inspection.activation_layouts import ActivationInspector
 from hypotest.lab.models.inspection.call_order import CallOrder
+from hypotest.lab.models.inspection.channels_last import (
+    channels_last_preserves_input_gradient,
+    find_channels_last_obstacle,
+)
 from hypotest.lab.models.inspection.copying import copy_module, force_eager
 from hypotest.lab.models.inspection.heads import find_feature_layer, get_named_layer
-from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS, first_tensor, substitute_tensors, wrap_forward
+from hypotest.lab.models.inspection.hooks import first_tensor, substitute_tensors, wrap_forward
 from hypotest.lab.models.inspection.modification import ModuleModification
-from hypotest.lab.models.inspection.norm_layers import BatchNormOverride, NormInputHook, NormLayers
+from hypotest.lab.models.inspection.norm_layers import NormInputHook, NormLayers
 from hypotest.lab.models.inspection.outputs import LogitExtractor
-from hypotest.lab.models.inspection.tracing import ForwardTrace, find_norm_layers, tensors_agree, tensors_differ
+from hypotest.lab.models.inspection.tracing import ForwardTrace, find_norm_layers, tensors_differ
 from hypotest.lab.randomness import make_generator, seed_global_generators
 from hypotest.lab.targets import CLASS_TARGETS, TargetType
 from hypotest.lab.user_errors import report_user_errors
@@ -36,8 +40,6 @@ from hypotest.spec.data import Normalize
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count, format_list
 from hypotest.spec.notes import Note
-
-__all__ = ["N_PROBES", "STATISTIC_BUFFERS", "Network", "probe_indices"]
 
 N_PROBES = 4
 """The number of probes, which are the examples on which a network is inspected and validated."""
@@ -79,7 +81,8 @@ class Network:
     Attributes:
         module: The copy of the module.
         is_built_in: Whether the module is built in, so that checks and fallbacks for unknown code are skipped.
-        norm_layer_names: The layers that have running statistics, in call order.
+        norm_layers: The layers that have running statistics. Use it to read or substitute those statistics.
+        norm_layer_names: The names of those of them that the module runs, in call order.
         n_outputs: The number of outputs per example, or per pixel, that the module returns.
         batch_size: The batch size for evaluation. For sequences, it is counted in tokens.
         channels_last: Whether images are passed in the channels_last memory format, in which convolutions are fastest.
@@ -244,26 +247,12 @@ class Network:
                 "Provide the examples as tensors that all have the same length.",
                 code="swap_needs_equal_lengths",
             )
-        self._norm_layers.require_swappable()
+        self.norm_layers.require_swappable()
 
     def require_features(self) -> None:
         """Raise an `InputError` if no layer can provide the features."""
         if isinstance(self._feature_layer, str):  # A string is the reason why no layer was found.
             raise _no_features_error(self._feature_layer, code="no_feature_layer")
-
-    def get_statistic(self, layer_name: str, statistic: str) -> torch.Tensor:
-        """Return a norm layer's running "mean" or "variance". During a substitution, return the substitute."""
-        buffer: torch.Tensor = getattr(self._norm_layers.layers[layer_name], STATISTIC_BUFFERS[statistic])
-        return buffer.detach() if buffer.requires_grad else buffer
-
-    def get_statistic_by_key(self, name: str) -> torch.Tensor:
-        """Return a running statistic by its state-dict key, such as `bn1.running_mean`."""
-        layer_name, _, buffer = name.rpartition(".")
-        return self.get_statistic(layer_name, "mean" if buffer == STATISTIC_BUFFERS["mean"] else "variance")
-
-    def eps(self, layer_name: str) -> float:
-        """Return the epsilon that a norm layer adds to the variance."""
-        return self._norm_layers.eps(layer_name)
 
     @contextmanager
     def hook_norm_inputs(self, hook: NormInputHook) -> Iterator[None]:
@@ -274,7 +263,7 @@ class Network:
             # A single example is passed twice if the module cannot handle a batch of one.
             hook(layer_name, inputs[: len(inputs) // 2] if self._is_batch_doubled else inputs)
 
-        with self._norm_layers.hook_inputs(on_input):
+        with self.norm_layers.hook_inputs(on_input):
             yield
 
     def planned_precision(self) -> AbstractContextManager[None]:
@@ -331,21 +320,6 @@ class Network:
         with self.planned_precision():
             gradients = torch.autograd.grad(loss, weights, allow_unused=True)
         return {weight: gradient for weight, gradient in zip(weights, gradients, strict=True) if gradient is not None}
-
-    def substitute_statistics(self, buffers: Buffers) -> AbstractContextManager[object]:
-        """Return a context in which `buffers` replace the running statistics.
-
-        Use this around a backward pass, which runs layers again if the module uses activation checkpointing.
-        """
-        return substitute_tensors(self._norm_layers.layers, buffers)
-
-    def override_batch_norm(self, normalise: BatchNormOverride) -> AbstractContextManager[object]:
-        """Return a context in which `normalise` replaces batch norm.
-
-        Use it only if `call_order.supports_mixed_batches`, which says that the examples of one batch can safely be
-        normalised with different statistics.
-        """
-        return self._norm_layers.override_batch_norm(normalise)
 
     def copy(self) -> "Network":
         """Return a copy in eval mode that shares no weights or statistics with this network."""
@@ -412,19 +386,21 @@ class Network:
             self._logit_extractor = self.target_type.build_extractor(
                 trace, probes.shape, self._n_required_outputs, name
             )
-            self._norm_layers = NormLayers(layers, trace)
+            self.norm_layers = NormLayers(layers, trace)
             self._feature_layer = find_feature_layer(trace, feature_layer, len(probes), self._logit_extractor.n_outputs)
             if not self.is_built_in:
                 self._validate(trace, buffers, name)
-            self.call_order = CallOrder(trace, self._norm_layers)
-            self.channels_last = (
-                probes.dim() == 4 and supports_channels_last(probes.device) and self._check_channels_last()
-            )
-        self.norm_layer_names = self._norm_layers.used_names
+            self.call_order = CallOrder(trace, self.norm_layers)
+            if probes.dim() == 4 and supports_channels_last(probes.device):
+                obstacle = find_channels_last_obstacle(functools.partial(self._compute_logits, buffers=None), probes)
+                self.channels_last = obstacle is None
+                if obstacle is not None:
+                    self.slow_path_notes[obstacle] = None
+        self.norm_layer_names = self.norm_layers.used_names
         self.n_outputs = self._logit_extractor.n_outputs
         self.warnings = tuple(self._logit_extractor.notes)
         self.flaws = tuple(self._logit_extractor.flaws)
-        unused_names = self._norm_layers.unused_names
+        unused_names = self.norm_layers.unused_names
         if unused_names:
             text = (
                 f"Swaps skip {format_count(len(unused_names), 'norm layer')} that {name} does not run in eval mode: "
@@ -451,7 +427,7 @@ class Network:
         probes = self._probes
         outputs = self._logit_extractor.logits(trace.output, len(probes)).clone()
         second_trace = ForwardTrace(
-            self.module, self._norm_layers.layers, self.prepare_inputs(probes), self.input_format.call
+            self.module, self.norm_layers.layers, self.prepare_inputs(probes), self.input_format.call
         )
         validation.check_parameters_registered(trace, second_trace, name)
         validation.check_uses_running_statistics(trace, len(probes), name)
@@ -461,8 +437,8 @@ class Network:
         validation.check_batch_independence(self, probes, name, can_scale_inputs=has_continuous_inputs)
         # A network with custom norm layers might read a layer's statistics before that layer runs, which would break a
         # swap. There is no need to check this if something else already rules out swaps.
-        if not (self._norm_layers.are_plain_batch_norm or self._norm_layers.swap_obstacles):
-            self._norm_layers.check_statistics_not_read_early(lambda: self(probes))
+        if not (self.norm_layers.are_plain_batch_norm or self.norm_layers.swap_obstacles):
+            self.norm_layers.check_statistics_not_read_early(lambda: self(probes))
         # If the module cannot handle a batch of one, single examples are passed twice from now on.
         try:
             self._needs_two_examples = tensors_differ(self(probes[:1]), outputs[:1], tolerance=1e-3)
@@ -471,44 +447,13 @@ class Network:
         if self._needs_two_examples:
             validation.check_batch_size_invariance(self(probes[:1]), outputs[:1], name)
 
-    def _check_channels_last(self) -> bool:
-        """Return whether the module gives the same outputs in channels_last. If it does not, record the reason."""
-        if has_faulty_pooling(
-            self._probes.device, lambda: self._compute_logits(self._probes, buffers=None, channels_last=False)
-        ):
-            text = (
-                "The faster channels_last memory format is not used, because CUDA computes wrong gradients for padded "
-                "pooling in that format."
-            )
-            self.slow_path_notes[Note("channels_last_faulty_pooling", text)] = None
-            return False
-        expected = self._compute_logits(self._probes, buffers=None, channels_last=False).clone()
-        try:
-            outputs = self._compute_logits(self._probes, buffers=None, channels_last=True)
-        except Exception:  # The usual cause is view(), which needs the default memory format.
-            outputs = None
-        if outputs is not None and tensors_agree(outputs, expected, tolerance=1e-4):
-            return True
-        if outputs is None:
-            code, reason = "channels_last_fails", "fails in that format, which often comes from view()"
-        else:
-            code, reason = "channels_last_changes_outputs", "gives different outputs in that format"
-        text = f"The faster channels_last memory format is not used, because the network {reason}."
-        self.slow_path_notes[Note(code, text)] = None
-        return False
-
     def _channels_last_keeps_gradients(self) -> bool:
         """Return whether the input gradients are the same in channels_last. The answer is cached."""
-
-        def gradient(channels_last: bool) -> torch.Tensor:
-            probes = self._probes.clone().requires_grad_()
-            logits = self._compute_logits(probes, buffers=None, channels_last=channels_last)
-            (input_gradient,) = torch.autograd.grad(logits[:, -1].sum(), probes)  # Any one output would do.
-            return input_gradient
-
         if self._cached_channels_last_keeps_gradients is None:
             with self.full_precision():
-                self._cached_channels_last_keeps_gradients = validation.channels_last_preserves_gradient(gradient)
+                self._cached_channels_last_keeps_gradients = channels_last_preserves_input_gradient(
+                    functools.partial(self._compute_logits, buffers=None), self._probes
+                )
         return self._cached_channels_last_keeps_gradients
 
     def _run_grouped_by_length(self, run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
@@ -556,9 +501,9 @@ class Network:
         with ExitStack() as stack:
             if buffers:
                 self.require_swappable()
-                stack.enter_context(substitute_tensors(self._norm_layers.layers, buffers))
+                stack.enter_context(substitute_tensors(self.norm_layers.layers, buffers))
                 if not self.is_built_in:
-                    stack.enter_context(self._norm_layers.require_each_runs_once())
+                    stack.enter_context(self.norm_layers.require_each_runs_once())
             needs_gradients_in_eval = torch.is_grad_enabled() and not self.module.training
             if self._is_recurrent and images.is_cuda and needs_gradients_in_eval:
                 stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)

@@ -105,6 +105,7 @@ def group_by_statistics(
         swapped_statistics = {}
         for substitution, row in zip(substitutions, group_rows, strict=True):
             for buffer_name in substitution.statistics:
-                own_value = network.get_statistic_by_key(buffer_name)  # The substitution may be blended with this.
+                # The substitution may be blended with the network's own value.
+                own_value = network.norm_layers.get_statistic_by_key(buffer_name)
                 swapped_statistics[buffer_name] = substitution.select(buffer_name, row, own_value)
         yield group, swapped_statistics

@@ -61,7 +61,7 @@ def run_mixed(
 
         pixels = split_view.pixels(index)
         try:
-            with network.override_batch_norm(normalise):
+            with network.norm_layers.override_batch_norm(normalise):
                 return layer_reuse.run_each_condition(lambda: function(pixels, {}).clone())
         except Exception as error:
             if is_out_of_memory(error):
@@ -156,7 +156,7 @@ class _PerExampleNorm:
         """
         statistics = []
         for name in _buffer_names(layer_name):
-            values = self._network.get_statistic_by_key(name)
+            values = self._network.norm_layers.get_statistic_by_key(name)
             if name in self._assignment_by_buffer:
                 substitution, example_rows = self._assignment_by_buffer[name]
                 # The network's own values are passed in because the substitution may be blended with them.

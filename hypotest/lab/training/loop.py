@@ -12,7 +12,7 @@ from hypotest.lab.data.dataset import ProgressCallback, Split, no_progress
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.measures.ligs import compute_ligs_penalty
 from hypotest.lab.memory import is_out_of_memory
-from hypotest.lab.models.inspection.validation import channels_last_preserves_gradient
+from hypotest.lab.models.inspection.channels_last import channels_last_preserves_gradient
 from hypotest.lab.models.network import N_PROBES, Network
 from hypotest.lab.randomness import make_generator, seed_global_generators, shuffled_order
 from hypotest.lab.training.augmentation import crop_and_flip, crop_and_flip_targets, draw_crops_and_flips

@@ -254,8 +254,8 @@ def test_eps_is_the_one_in_use():
     def run(net, x):
         return net.top(F.batch_norm(net.conv(x), net.bn.running_mean, net.bn.running_var, eps=0.25))
 
-    assert built(Net(run)).eps("bn") == 0.25
-    assert built(Net(norm=nn.BatchNorm2d(4, eps=0.5))).eps("bn") == 0.5
+    assert built(Net(run)).norm_layers.eps("bn") == 0.25
+    assert built(Net(norm=nn.BatchNorm2d(4, eps=0.5))).norm_layers.eps("bn") == 0.5
 
 
 @pytest.mark.parametrize("kind", ["plain", "functional", "frozen"])
@@ -265,7 +265,7 @@ def test_a_hook_sees_the_stand_ins_and_may_end_the_pass(kind):
 
     def stop(site, inputs):
         assert_close(inputs, Net().conv(DATA.train.images))
-        assert network.get_statistic(site, "mean") is mean
+        assert network.norm_layers.get_statistic(site, "mean") is mean
         raise Reached
 
     network, mean = built(AS_BATCH_NORM[kind]()), torch.zeros(4)

@@ -8,6 +8,8 @@ Start with `tracing`, which records one forward pass using the tools in `hooks`.
 - `call_order`, which finds the layers whose outputs can be computed once and reused under several conditions;
 - `validation`, which rejects modules that would give misleading results.
 
+`channels_last` checks whether the module can be run in that faster memory format.
+
 For ablations, `activation_sites` gives access to activations and `activation_layouts` identifies their axes. `copying`
 makes independent copies of modules, and `modification` checks a user's changes to one.
 """

@@ -8,7 +8,7 @@ use a *trace*: a record of the layer calls in one forward pass on a few examples
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -101,7 +101,25 @@ class NormLayers:
             obstacle = self.swap_obstacles[0]
             raise InputError(obstacle.problem, obstacle.remedy, code=obstacle.code)
 
+    def get_statistic(self, layer_name: str, statistic: str) -> torch.Tensor:
+        """Return a norm layer's running "mean" or "variance". During a substitution, return the substitute."""
+        buffer: torch.Tensor = getattr(self.layers[layer_name], STATISTIC_BUFFERS[statistic])
+        return buffer.detach() if buffer.requires_grad else buffer
+
+    def get_statistic_by_key(self, name: str) -> torch.Tensor:
+        """Return a running statistic by its state-dict key, such as `bn1.running_mean`."""
+        layer_name, _, buffer = name.rpartition(".")
+        return self.get_statistic(layer_name, "mean" if buffer == STATISTIC_BUFFERS["mean"] else "variance")
+
+    def substitute_statistics(self, buffers: Mapping[str, torch.Tensor]) -> AbstractContextManager[object]:
+        """Return a context in which `buffers` replace the running statistics.
+
+        Use this around a backward pass, which runs layers again if the module uses activation checkpointing.
+        """
+        return substitute_tensors(self.layers, buffers)
+
     def eps(self, name: str) -> float:
+        """Return the epsilon that a norm layer adds to the variance."""
         return self._info[name].eps if name in self._info else _get_declared_eps(self.layers[name])
 
     @contextmanager
@@ -134,7 +152,11 @@ class NormLayers:
             yield
 
     def override_batch_norm(self, normalise: BatchNormOverride) -> TorchFunctionWrapper:
-        """Return a context in which `normalise` may replace each call of torch's batch norm on a layer's statistics."""
+        """Return a context in which `normalise` may replace each call of torch's batch norm on a layer's statistics.
+
+        Use it only if `CallOrder.supports_mixed_batches`, which says that the examples of one batch can safely be
+        normalised with different statistics.
+        """
         layer_name_by_mean_id = {id(layer.running_mean): name for name, layer in self.layers.items()}
 
         def on_function(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -163,14 +163,3 @@ def check_batch_size_invariance(alone: torch.Tensor, in_batch: torch.Tensor, nam
             "In forward, use the batch size only for the shapes of tensors, and not to compute their values.",
             code="batch_size_dependence",
         )
-
-
-def channels_last_preserves_gradient(compute_gradient: Callable[[bool], torch.Tensor]) -> bool:
-    """Return whether `compute_gradient(channels_last)` gives the same result in both memory formats.
-
-    A user-defined backward pass may fail or go wrong in channels_last.
-    """
-    try:
-        return not tensors_differ(compute_gradient(False), compute_gradient(True), tolerance=1e-2)
-    except Exception:
-        return False
