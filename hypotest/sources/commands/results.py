@@ -17,7 +17,7 @@ from hypotest.registration.workspace import Workspace
 from hypotest.runner.commands.command_runner import CommandRunner
 from hypotest.runner.executors.assignment import Job
 from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
-from hypotest.sources.tables.collector.layout import read_options_for
+from hypotest.sources.tables.collector.read_options import read_options_for
 from hypotest.sources.tables.collector.repeats import METRIC_COLUMNS
 from hypotest.sources.tables.collector.values import parse_scores
 from hypotest.sources.tables.definitions import measure_column_key, table_rows_key

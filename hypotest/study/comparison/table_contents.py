@@ -9,7 +9,7 @@ from hypotest.plan.predictions.mentions import find_mentioned_names
 from hypotest.plan.schema import Plan
 from hypotest.registration.credentials import is_credential_name, mask_credentials
 from hypotest.sources.tables.collector.cells import label_rows
-from hypotest.sources.tables.collector.layout import read_options_for
+from hypotest.sources.tables.collector.read_options import read_options_for
 from hypotest.sources.tables.files import find_table_files, table_pattern
 from hypotest.sources.tables.formats.reader import read_sheet
 from hypotest.sources.tables.formats.sheets import Sheet

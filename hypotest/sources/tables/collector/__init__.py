@@ -1,6 +1,7 @@
 """Turn a table of results, held as text in a `Sheet`, into the trials of a plan.
 
-Start at `importer.import_table`, which runs these stages:
+Start at `importer.import_table`. It reads the file with the options that `read_options` derives from the plan, and then
+runs these stages:
 
 1. `layout` works out the role of each column, and `spelling` matches the table's names to the plan's names. If the
    table has tasks, `tasks` turns each model into a family with one member per task, such as `ours[cifar10]`.

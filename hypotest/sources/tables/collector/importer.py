@@ -21,7 +21,8 @@ from hypotest.sources.tables.catalog import TableCatalog
 from hypotest.sources.tables.collector import diagnostics, examples, plausibility, shared_labels, task_scales, tasks
 from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
 from hypotest.sources.tables.collector.inventory import build_inventory, restrict_to_design
-from hypotest.sources.tables.collector.layout import misspelled_column_hints, read_options_for
+from hypotest.sources.tables.collector.layout import misspelled_column_hints
+from hypotest.sources.tables.collector.read_options import read_options_for
 from hypotest.sources.tables.collector.values import parse_scores
 from hypotest.sources.tables.files import find_table_files, table_pattern
 from hypotest.sources.tables.formats.reader import read_sheet

@@ -16,7 +16,6 @@ Headers are compared by their `header_key`, which ignores case and treats spaces
 """
 
 import difflib
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -28,6 +27,13 @@ from hypotest.plan.patterns import match_captures
 from hypotest.plan.predictions.mentions import MentionedNames, make_name_matcher
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.catalog import assumed_measures
+from hypotest.sources.tables.collector.read_options import (
+    COLUMN_PLACEHOLDER,
+    ROLES,
+    measure_column_names,
+    read_options_for,
+    reference_column_names,
+)
 from hypotest.sources.tables.collector.spelling import DECIMAL_COMMA, apply_where_filter
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import (
@@ -44,13 +50,9 @@ from hypotest.spec.errors import InputError, locate_errors_at, locate_errors_und
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.tables import TableOptions
 
-ROLES = ("model", "seed", "condition", "measure", "value")
-"""The roles that a column takes by default if it has the role's name."""
 _EXAMPLE_ROLES = ("example", "cluster")
 _OPTIONAL_ROLES = ("task", *_EXAMPLE_ROLES)
 """The roles that a column takes only if the plan says so."""
-_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-"""Matches a `{column}` placeholder in a role's option, as in `model: "{arch}[{width}]"`."""
 _NUMBER_LIKE = r"^\W*\d[\d\s.,eE%+-]*$"
 _FORMULA_REMEDY = "Correct the formula, or replace it by the value that it should give."
 _ORIGINAL_COLUMN_ID = "original_column_id"
@@ -84,78 +86,6 @@ class TableLayout:
     runs_removed_by_filter: list[tuple[str | None, str]]
     columns_without_role: dict[str, str]
     seed_location: Literal["column", "headers", "single_run", "files"] | None
-
-
-def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
-    """Return the options for reading a plan's table, including the names to look for in its header.
-
-    `mentioned` holds the names that the plan's predictions use. Its `terms_without_model` are those written without a
-    prefix, such as `a` in `a < net.b`, which may name either a condition or a model.
-    """
-    table = plan.table
-    assert table
-    patterns = [getattr(table, role) or role for role in ROLES]
-    patterns += [table.task, table.example, table.cluster, table.ranking_column]
-    column_names = [name for pattern in filter(None, patterns) for name in _PLACEHOLDER.findall(pattern) or [pattern]]
-    # A measure's `main_column` is the one that holds its scores, predictions or log-likelihoods.
-    return ReadOptions(
-        column_names={
-            *column_names,
-            *table.where,
-            *_reference_columns(plan),
-            *(
-                name
-                for options in plan.table_measures.values()
-                for name in (options.main_column, options.label_column, options.weight)
-                if name
-            ),
-        },
-        conditions_and_measures={
-            *mentioned.terms_without_model,
-            *mentioned.conditions,
-            *measure_column_names(plan, mentioned),
-        },
-        rows=table.rows,
-        sheet=table.sheet,
-        line=table.line,  # For text logs, the pattern of the lines that count as rows.
-        beside=table.beside,  # The path of a settings file next to each result file, whose keys become columns.
-        curve_columns=_curve_columns(plan, table, mentioned),
-        ranking_column=table.ranking_column,
-        takes_last_row=table.repeats == "last",
-    )
-
-
-def _curve_columns(plan: Plan, table: TableOptions, mentioned: MentionedNames) -> set[str]:
-    """Return the columns in which a list is a curve. In plans that were locked before format 3, a list is text."""
-    # Format 3 introduced version 2 of the decision rule, and older plans keep version 1.
-    was_locked_before_format_3 = plan.analysis.rule_version < 2
-    if was_locked_before_format_3:
-        return set()
-    # `assumed_measures` gives the names that the plan alone shows to be measures, such as "loss" in `loss(a) < 1`.
-    names = {table.value or "value", *measure_column_names(plan, mentioned), *assumed_measures(plan, mentioned)}
-    # The option `values` maps texts, such as grades, to numbers. The entries of such a measure stay text.
-    graded = {options.column or name for name, options in plan.table_measures.items() if options.values}
-    # A row holds one prediction, and a class or a text such as "[music]" must stay as it is written.
-    predicted = {
-        column
-        for name, options in plan.table_measures.items()
-        if options.label_column
-        for column in (name, options.main_column)
-    }
-    if predicted and measure_column_names(plan, mentioned) <= predicted:
-        return set()  # Then a column that is named after a model holds predictions too.
-    return (names | mentioned.terms_without_model | mentioned.conditions) - graded - predicted
-
-
-def _reference_columns(plan: Plan) -> list[str]:
-    """Return the names of the columns from which the measures' `task_scale` takes a low or a high score."""
-    return [name for options in plan.table_measures.values() for name in options.reference_columns]
-
-
-def measure_column_names(plan: Plan, mentioned: MentionedNames) -> set[str]:
-    """Return the names under which the table should hold the plan's measures."""
-    declared = {options.main_column or name for name, options in plan.table_measures.items()}
-    return declared | (mentioned.measures - plan.table_measures.keys())
 
 
 def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableLayout:
@@ -192,7 +122,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
     kept_rows = _filter_rows(sheet, table, filter_and_ranking_columns, header_roles)
     _require_readable_labels(sheet, kept_rows, roles)
     # A column that filters, ranks or normalises the rows counts as used, unless it may also hold a measure's values.
-    reference_columns = filter(None, map(sheet.find_column, _reference_columns(plan)))
+    reference_columns = filter(None, map(sheet.find_column, reference_column_names(plan)))
     # These options read no file. They serve only to test whether a header matches one of the names.
     value_header_matcher = ReadOptions(
         {*measure_column_names(plan, mentioned), *mentioned.terms_without_model, *mentioned.conditions}
@@ -323,7 +253,7 @@ def misspelled_column_hints(sheet: Sheet, plan: Plan) -> Iterator[str]:
     """
     for role in ("model", "condition", "measure"):
         text = getattr(plan.table, role)
-        if text and not _PLACEHOLDER.search(text) and sheet.find_column(text) is None:
+        if text and not COLUMN_PLACEHOLDER.search(text) and sheet.find_column(text) is None:
             for similar_header in difflib.get_close_matches(text, sheet.header, 1):
                 yield f'Under "table", "{role}: {text}" matches no column. Did you mean "{similar_header}"?'
 
@@ -442,7 +372,7 @@ def _role_expression(sheet: Sheet, role: str, pattern: str | None, used_columns:
         column = sheet.find_column(role)
         if column is None or (role == "condition" and (sheet.data[column] == "").all()):
             return None
-    parts = _PLACEHOLDER.split(pattern or role)  # Literal text alternates with column names.
+    parts = COLUMN_PLACEHOLDER.split(pattern or role)  # Literal text alternates with column names.
     literals, column_names = parts[::2], parts[1::2]
     if not column_names:
         (text,) = literals

@@ -1,0 +1,95 @@
+"""List the columns that a plan expects in its table, and derive from them the options for reading the file.
+
+This needs only the plan, and comes before the file is read. `layout` later finds these columns in the sheet.
+"""
+
+import re
+
+from hypotest.plan.predictions.mentions import MentionedNames
+from hypotest.plan.schema import Plan
+from hypotest.sources.tables.catalog import assumed_measures
+from hypotest.sources.tables.formats.sheets import (
+    ReadOptions,
+)
+from hypotest.spec.tables import TableOptions
+
+ROLES = ("model", "seed", "condition", "measure", "value")
+"""The roles that a column takes by default if it has the role's name."""
+
+
+COLUMN_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+"""Matches a `{column}` placeholder in a role's option, as in `model: "{arch}[{width}]"`."""
+
+
+def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
+    """Return the options for reading a plan's table, including the names to look for in its header.
+
+    `mentioned` holds the names that the plan's predictions use. Its `terms_without_model` are those written without a
+    prefix, such as `a` in `a < net.b`, which may name either a condition or a model.
+    """
+    table = plan.table
+    assert table
+    patterns = [getattr(table, role) or role for role in ROLES]
+    patterns += [table.task, table.example, table.cluster, table.ranking_column]
+    column_names = [
+        name for pattern in filter(None, patterns) for name in COLUMN_PLACEHOLDER.findall(pattern) or [pattern]
+    ]
+    # A measure's `main_column` is the one that holds its scores, predictions or log-likelihoods.
+    return ReadOptions(
+        column_names={
+            *column_names,
+            *table.where,
+            *reference_column_names(plan),
+            *(
+                name
+                for options in plan.table_measures.values()
+                for name in (options.main_column, options.label_column, options.weight)
+                if name
+            ),
+        },
+        conditions_and_measures={
+            *mentioned.terms_without_model,
+            *mentioned.conditions,
+            *measure_column_names(plan, mentioned),
+        },
+        rows=table.rows,
+        sheet=table.sheet,
+        line=table.line,  # For text logs, the pattern of the lines that count as rows.
+        beside=table.beside,  # The path of a settings file next to each result file, whose keys become columns.
+        curve_columns=_curve_columns(plan, table, mentioned),
+        ranking_column=table.ranking_column,
+        takes_last_row=table.repeats == "last",
+    )
+
+
+def _curve_columns(plan: Plan, table: TableOptions, mentioned: MentionedNames) -> set[str]:
+    """Return the columns in which a list is a curve. In plans that were locked before format 3, a list is text."""
+    # Format 3 introduced version 2 of the decision rule, and older plans keep version 1.
+    was_locked_before_format_3 = plan.analysis.rule_version < 2
+    if was_locked_before_format_3:
+        return set()
+    # `assumed_measures` gives the names that the plan alone shows to be measures, such as "loss" in `loss(a) < 1`.
+    names = {table.value or "value", *measure_column_names(plan, mentioned), *assumed_measures(plan, mentioned)}
+    # The option `values` maps texts, such as grades, to numbers. The entries of such a measure stay text.
+    graded = {options.column or name for name, options in plan.table_measures.items() if options.values}
+    # A row holds one prediction, and a class or a text such as "[music]" must stay as it is written.
+    predicted = {
+        column
+        for name, options in plan.table_measures.items()
+        if options.label_column
+        for column in (name, options.main_column)
+    }
+    if predicted and measure_column_names(plan, mentioned) <= predicted:
+        return set()  # Then a column that is named after a model holds predictions too.
+    return (names | mentioned.terms_without_model | mentioned.conditions) - graded - predicted
+
+
+def reference_column_names(plan: Plan) -> list[str]:
+    """Return the names of the columns from which the measures' `task_scale` takes a low or a high score."""
+    return [name for options in plan.table_measures.values() for name in options.reference_columns]
+
+
+def measure_column_names(plan: Plan, mentioned: MentionedNames) -> set[str]:
+    """Return the names under which the table should hold the plan's measures."""
+    declared = {options.main_column or name for name, options in plan.table_measures.items()}
+    return declared | (mentioned.measures - plan.table_measures.keys())
