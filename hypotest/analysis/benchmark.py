@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.design import Comparison, LinearCombination
-from hypotest.stats import tasks
+from hypotest.stats import tasks as task_statistics
 from hypotest.stats.differences import Differences, FloatArray
 from hypotest.stats.samples import SampleSummary, summarize_paired
 from hypotest.trials.measurements import TRIAL_COLUMNS, Measurements
@@ -63,11 +63,15 @@ def to_pseudo_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) 
         cells = [[argument[task][0] for task in measured_tasks] for argument in average.arguments]
         if average.statistic == "iqm":
             scores.update(
-                zip(cells[0], tasks.interquartile_pseudo_scores([values[cell] for cell in cells[0]]), strict=True)
+                zip(
+                    cells[0],
+                    task_statistics.interquartile_pseudo_scores([values[cell] for cell in cells[0]]),
+                    strict=True,
+                )
             )
         elif average.statistic == "improvement":
             for first, second in zip(*cells, strict=True):
-                scores[first], scores[second] = tasks.improvement_pseudo_scores(values[first], values[second])
+                scores[first], scores[second] = task_statistics.improvement_pseudo_scores(values[first], values[second])
     return scores
 
 
@@ -81,7 +85,8 @@ def differences_by_task(comparison: Comparison, group_differences: Sequence[Diff
     values = np.array([n_tasks * math.fsum(means) for means in contributions.values()])
     # The size of the numbers that were subtracted determines how large the round-off error can be.
     magnitude = n_tasks * max(differences.max_magnitude for differences in group_differences)
-    return Differences(values, magnitude, min(differences.round_off for differences in group_differences))
+    round_off = min(differences.round_off for differences in group_differences)
+    return Differences(values, max_magnitude=magnitude, round_off=round_off)
 
 
 def side_by_task(comparison: Comparison, side: LinearCombination, cell_means: Mapping[Cell, float]) -> FloatArray:
@@ -94,7 +99,7 @@ def side_by_task(comparison: Comparison, side: LinearCombination, cell_means: Ma
 
 
 class FixedTasks(NamedTuple):
-    """Computes a comparison's estimate and standard error from its run groups, under `tasks: fixed`.
+    """The run groups of a comparison under `tasks: fixed`. `summarize` combines them into one estimate.
 
     Attributes:
         methods: The index of each group's method. In `mean(ours) > mean(base)`, it is 0 for the groups of `ours` and 1
@@ -128,7 +133,9 @@ class FixedTasks(NamedTuple):
                 )
                 weight = abs(comparison.difference.weights[average.cells[0]])
                 # The limit is the standard error that results if one method wins all pairs of runs but one.
-                min_standard_error = max(min_standard_error, weight * tasks.smallest_improvement_error(n_pairs))
+                min_standard_error = max(
+                    min_standard_error, weight * task_statistics.smallest_improvement_error(n_pairs)
+                )
         return cls(
             methods=tuple(method_of[group.cells[0]] for group in groups),
             seeds=tuple(group.seeds for group in groups),
@@ -150,11 +157,15 @@ class FixedTasks(NamedTuple):
             if len(group_values) > 1:  # A group with a single run is treated as having no variance.
                 values_by_method[method].append(dict(zip(np.array(seeds)[selected], group_values, strict=True)))
         totals_by_seed = []
-        for groups in values_by_method.values():
+        for values_by_task in values_by_method.values():
             # A method's results on different tasks are correlated if one network was scored on all of them. The
             # variance of each seed's total over the tasks includes any such correlation.
-            shared_seeds = sorted(set.intersection(*(set(group) for group in groups)))
+            shared_seeds = sorted(set.intersection(*(set(value_by_seed) for value_by_seed in values_by_task)))
             if len(shared_seeds) > 1:
-                totals_by_seed.append(np.array([math.fsum(group[seed] for group in groups) for seed in shared_seeds]))
+                totals_by_seed.append(
+                    np.array(
+                        [math.fsum(value_by_seed[seed] for value_by_seed in values_by_task) for seed in shared_seeds]
+                    )
+                )
         summaries = [summarize_paired(group_values, tolerance) for group_values in values]
-        return tasks.summarize_fixed_tasks(summaries, totals_by_seed, self.min_standard_error)
+        return task_statistics.summarize_fixed_tasks(summaries, totals_by_seed, self.min_standard_error)

@@ -1,6 +1,10 @@
 """Build the reported result of one hypothesis from its judgements at each look.
 
 The result includes notes that qualify the verdict, for example if both sides are at chance level or near 100%.
+
+A `Judgement` is the verdict on one hypothesis at one look. Its `tested.data` maps the index of each measured comparison
+to that comparison's differences. Its `family` holds the hypotheses whose p-values are corrected together, and its
+`position` is this hypothesis's index among them.
 """
 
 import dataclasses
@@ -34,13 +38,14 @@ MIN_TASKS_FOR_FIT = 3
 NEAR_CHANCE = 1.25
 """An accuracy counts as chance level if it is at most this multiple of 1 / number of classes."""
 NEAR_CEILING = 0.99
+"""An accuracy counts as being at the ceiling if it is at least this high."""
 
 
 def build_hypothesis_result(
     history: Sequence[Judgement],
     status: Status,
     next_look: int | None,
-    notes: Sequence[Note],
+    extra_notes: Sequence[Note],
     fit_robustness_models: bool,
 ) -> HypothesisResult:
     """Return everything that is reported about one hypothesis.
@@ -49,7 +54,7 @@ def build_hypothesis_result(
         history: Its judgement at each look so far. The last one gives the verdict.
         status: Whether it is confirmatory, exploratory or retrospective.
         next_look: The size of the look that it is waiting for, if any.
-        notes: Further notes to include, which the caller derives from outside these looks.
+        extra_notes: Further notes to include, which the caller derives from outside these looks.
         fit_robustness_models: Whether to fit the Student-t and hierarchical models.
     """
     last = history[-1]
@@ -72,18 +77,18 @@ def build_hypothesis_result(
                 "which have not all run.",
             ),
         )
-    remarks = inspector.remarks_on(claim)
+    inspector_remarks = inspector.remarks_on(claim)
     # `scope_notes` say how far the verdict generalises. `confound_notes` name other ways in which the compared models
     # differ, besides the one that is tested.
-    warnings = (
+    all_notes = (
         *last.notes,
-        *dict.fromkeys([*design.notes_for(claim), *remarks.scope_notes, *_duplicate_seed_notes(last)]),
-        *notes,
+        *dict.fromkeys([*design.notes_for(claim), *inspector_remarks.scope_notes, *_duplicate_seed_notes(last)]),
+        *extra_notes,
         *floor_and_ceiling_notes(claim, tested.data, design.catalog, inspector.measurements.manifest),
         *_sign_test_notes(last),
         *wide_margin_notes(claim, tested.data, design.catalog),
         *inspector.cell_notes(collect_cells(claim.comparisons + claim.given)),
-        *remarks.confound_notes,
+        *inspector_remarks.confound_notes,
     )
     support, negation = to_evidence_result(evidence.support), to_evidence_result(evidence.negation)
     corrected_support, corrected_negation = last.family.corrected_p_values(last.position)
@@ -111,14 +116,14 @@ def build_hypothesis_result(
         # The index of the deciding comparison.
         deciding=int(evidence.refuting_index if verdict == "refuted" else evidence.weakest_index),
         reasons=reasons,
-        warnings=tuple(warnings),
+        warnings=tuple(all_notes),  # Notes are stored under this name in verdict.json.
         # Whether the trials cancel out in every comparison, as in `a - a`.
         by_construction=all(comparison.is_constant for comparison in claim.comparisons),
         comparisons=comparisons,
         given=tested.given,
         hierarchical=(*_fits_over_models(last), *_fits_over_tasks(last, comparisons)) if fit_robustness_models else (),
         # The accuracies without attack or corruption, for a hypothesis about robustness.
-        clean=remarks.clean_accuracies,
+        clean=inspector_remarks.clean_accuracies,
         accepted=tuple(sorted(design.plan.accepted_flaws(hypothesis))),
         looks=tuple(map(_look_result, history)) if design.plan.analysis.looks else (),
         next_look=next_look,
@@ -159,7 +164,8 @@ def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
         comparison = judgement.tested.claim.comparisons[index]
         if data.is_by_task or data.diverged:
             continue
-        # The data holds fewer differences than the comparison has seeds if copies were dropped.
+        # The data holds fewer differences than the comparison has seeds if copies were dropped. `is_one_network` means
+        # that only one difference remains in each run group.
         if data.is_one_network and comparison.max_seeds > 1:
             yield (
                 Note(
@@ -191,7 +197,7 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
         comparison = judgement.tested.claim.comparisons[index]
         noun = "task" if data.is_by_task else "seed"
         if data.diverged:
-            names = [comparison.tasks[point] for point in data.diverged] if data.is_by_task else data.diverged
+            names = [comparison.tasks[task_index] for task_index in data.diverged] if data.is_by_task else data.diverged
             yield Note(
                 "diverged_counts_as_loss",
                 f'In "{comparison.label}" a run diverged or failed for {format_noun_list(noun, names, 10)}. The sign '
@@ -200,11 +206,12 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
             )
         is_decided = judgement.verdict in ("supported", "refuted")
         is_over_runs = data.analysis.unit == "seed" and not data.is_one_network
-        all_differences_equal = not data.sample.standard_errors and not comparison.is_constant
+        has_zero_standard_error = not data.sample.standard_errors
+        all_differences_equal = has_zero_standard_error and not comparison.is_constant
         # If the differences have a known range (`value_range`), the test that is used instead is about their mean, so
         # the note below does not apply.
-        is_replaced = all_differences_equal and data.analysis.test != "sign" and not data.value_range
-        if is_decided and is_over_runs and is_replaced:
+        sign_test_replaced_plan_test = all_differences_equal and data.analysis.test != "sign" and not data.value_range
+        if is_decided and is_over_runs and sign_test_replaced_plan_test:
             yield Note(
                 "about_most_not_mean",
                 f'In "{comparison.label}" every {noun} gave the same difference, so the p-value is that of a sign '
@@ -246,10 +253,11 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     """
     all_data = [judgement.tested.data[index] for index in indices]
     first, *others = all_data
-    # A single remaining seed would be tested over its examples, which answers a different question.
-    # `points` are the seeds, classes or tasks that the differences belong to.
-    # `example_variation` holds the variation between test examples, if the analysis allows for it.
-    min_points = 3 if any(data.example_variation for data in all_data) else 2
+    includes_example_variance = any(data.example_variation for data in all_data)
+    # `points` are the seeds, classes or tasks that the differences belong to. If the analysis includes the variance
+    # between examples, two points must remain. A single seed would be tested over its examples, which answers a
+    # different question.
+    min_points = 3 if includes_example_variance else 2
     if first.analysis.unit == "example" or not min_points <= len(first.points) <= MAX_LEAVE_ONE_OUT:
         return None
     if any((other.points, other.is_by_task) != (first.points, first.is_by_task) for other in others):
@@ -261,7 +269,8 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     if len(first.points) * residual_entries > _MAX_RESIDUAL_ENTRIES:
         return None
     samples = {index: data.summarize_leave_one_out() for index, data in zip(indices, all_data, strict=True)}
-    verdicts = zip(first.points, judgement.decide_with(samples).verdicts, strict=True)
+    verdict_without_each_point = judgement.decide_with(samples).verdicts
+    verdicts = zip(first.points, verdict_without_each_point, strict=True)
     return {point: verdict for point, verdict in verdicts if verdict != judgement.verdict}
 
 
@@ -335,7 +344,8 @@ def wide_margin_notes(
         margin = comparison.margin
         are_fractions = all(catalog.value_range(cell.measure) == (0, 1) for cell in comparison.cells)
         is_wide = WIDE_MARGIN <= margin < 1
-        if are_fractions and comparison.relation in "<>" and is_wide and abs(data.estimate) < margin / 5:
+        is_directional = comparison.relation in "<>"
+        if are_fractions and is_directional and is_wide and abs(data.estimate) < margin / 5:
             yield (
                 Note(
                     "wide_margin",

@@ -77,15 +77,17 @@ def compare(
     if require and not predict:
         remedy = 'Say what must be supported, as in --predict "new > old - 0.01".'
         raise InputError("--require needs a prediction.", remedy, code="require_needs_prediction")
-    given = {name: value for name, value in flags.items() if value not in (None, [], ())}
-    options = {name: _parse_flag(name, value) for name, value in given.items()}
+    passed_flags = {name: value for name, value in flags.items() if value not in (None, [], ())}
+    options = {name: _parse_flag(name, value) for name, value in passed_flags.items()}
     # Add the flags that are not keys of a plan, so that error messages can quote the whole command.
     non_plan_flags = {"require": require, "pdf": pdf, "save": save}
-    given |= {"predict": predict or []} | {name: [str(value)] for name, value in non_plan_flags.items() if value}
-    given |= {name: True for name, is_set in {"json": json, "latex": latex, "markdown": markdown}.items() if is_set}
+    passed_flags |= {"predict": predict or []} | {name: [str(value)] for name, value in non_plan_flags.items() if value}
+    passed_flags |= {
+        name: True for name, is_set in {"json": json, "latex": latex, "markdown": markdown}.items() if is_set
+    }
     if lower_is_better is not None:
-        given["lower_is_better" if lower_is_better else "higher_is_better"] = True
-    call = CompareCall(options, command=_rebuild_command(results, given))
+        passed_flags["lower_is_better" if lower_is_better else "higher_is_better"] = True
+    call = CompareCall(options, command=_rebuild_command(results, passed_flags))
     result = run_comparison(results, predict or (), call, lower_is_better=lower_is_better, pdf=pdf, save=save)
     if json:
         gate.print_json(result.verdicts, result.warnings)
@@ -107,21 +109,21 @@ def compare(
     gate.enforce_requirement(require, result.verdicts)
 
 
-def _parse_flag(name: str, given: bool | list[str]) -> Any:
+def _parse_flag(name: str, flag_value: bool | list[str]) -> Any:
     """Convert the texts that a flag was given to the value that a plan would have. The plan's reader validates it."""
-    if isinstance(given, bool):
-        return given
+    if isinstance(flag_value, bool):
+        return flag_value
     option = get_compare_options()[name]
     takes_only_mappings = option.accepts_mapping and len(option.types) == 1
-    if takes_only_mappings or (option.accepts_mapping and "=" in given[0]):
-        return _parse_mapping(name, given)
+    if takes_only_mappings or (option.accepts_mapping and "=" in flag_value[0]):
+        return _parse_mapping(name, flag_value)
     if option.accepts_list:
         parse_item = str if tuple[str, ...] in option.types else _parse_number
-        items = [parse_item(item.strip()) for text in given for item in text.split(",")]
+        items = [parse_item(item.strip()) for text in flag_value for item in text.split(",")]
         return items[0] if len(items) == 1 else items
-    if len(given) > 1:
+    if len(flag_value) > 1:
         raise InputError(f"{to_flag(name)} is given more than once.", "Give it once.", code="option_given_twice")
-    return given[0] if option.types == (str,) else _parse_number(given[0])
+    return flag_value[0] if option.types == (str,) else _parse_number(flag_value[0])
 
 
 def _parse_mapping(name: str, texts: Sequence[str]) -> dict[str, Any]:
@@ -158,11 +160,11 @@ def _parse_number(text: str) -> int | float | str:
 def _rebuild_command(results: Sequence[str], flags: dict[str, bool | list[str]]) -> str:
     """Return the command that was run. An error message can then suggest it again with the missing flags added."""
     words = ["hypotest", "compare", *results]
-    for name, given in flags.items():
-        if isinstance(given, bool):
-            words.append(to_flag(name) if given else _negated_flag(name))
+    for name, flag_value in flags.items():
+        if isinstance(flag_value, bool):
+            words.append(to_flag(name) if flag_value else _negated_flag(name))
         else:
-            words += [word for text in given for word in (to_flag(name), text)]
+            words += [word for text in flag_value for word in (to_flag(name), text)]
     return shlex.join(words)
 
 
@@ -189,11 +191,11 @@ def _choose_metavar(option: CompareOption) -> str:
     if option.accepts_list:
         return "LIST"
     names: list[str] = []
-    for kind in option.types:
-        if typing.get_origin(kind) is Literal:
-            names += map(str, typing.get_args(kind))
+    for value_type in option.types:
+        if typing.get_origin(value_type) is Literal:
+            names += map(str, typing.get_args(value_type))
         else:
-            names.append({str: "TEXT", int: "N", float: "X"}.get(kind, "KEY=VALUE"))
+            names.append({str: "TEXT", int: "N", float: "X"}.get(value_type, "KEY=VALUE"))
     return "|".join(names)
 
 

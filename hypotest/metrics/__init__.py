@@ -67,4 +67,8 @@ METRIC_SCALES = {
     "pass_at_k": MetricScale((0.0, 1.0), 1),
     "pass_all_k": MetricScale((0.0, 1.0), 1),
 }
-"""The scale of each metric, by the name of its function. A weighted mean has the scale of its scores."""
+"""The scale of each metric that can be computed from a table, by the name of its function.
+
+A weighted mean is not listed, because it has the scale of its scores. `macro_auroc` and `mean_iou` are not listed,
+because only the measures of networks use them.
+"""

@@ -87,7 +87,7 @@ def build_swap_conditions(network: Network) -> dict[str, Condition]:
     return {
         "global": UnchangedCondition(),  # It keeps the running statistics from training, which cover all classes.
         **swaps,
-        **{site: replace(_SAME_CLASS_SWAP, layers=(site,)) for site in network.norm_layer_names},
+        **{layer_name: replace(_SAME_CLASS_SWAP, layers=(layer_name,)) for layer_name in network.norm_layer_names},
     }
 
 
@@ -98,17 +98,18 @@ def benchmark_swaps(network: Network, data: Dataset) -> SwapBenchmark:
     so their accuracies must agree. The script runs first, because hypotest tunes the memory allocator, which would
     affect the script's time.
     """
-    base_model = IntervenedModel(network, data, seed=0)
+    unmodified_model = IntervenedModel(network, data, seed=0)
     conditions = list(build_swap_conditions(network).values())
     with use_tf32(False):
         baseline_timing = time_baseline_swaps(network, data, conditions)
+    request = _SAME_CLASS_SWAP.statistics_request  # Says which statistics to estimate, and how. All swaps share it.
     with compute_settings(threads=None, device=data.device):
         statistics_seconds, class_statistics = time_call(
-            data.device, lambda: estimate_statistics(base_model, _SAME_CLASS_SWAP.statistics_request)
+            data.device, lambda: estimate_statistics(unmodified_model, request)
         )
     conditions_seconds, accuracies = time_call(
         data.device,
-        lambda: compute_accuracies(base_model, conditions, {_SAME_CLASS_SWAP.statistics_request: class_statistics}),
+        lambda: compute_accuracies(unmodified_model, conditions, {request: class_statistics}),
     )
     hypotest_timing = SwapTiming(statistics_seconds, conditions_seconds, accuracies)
     return SwapBenchmark(baseline_timing, hypotest_timing, len(data.splits["test"]))
@@ -125,12 +126,13 @@ def time_baseline_swaps(network: Network, data: Dataset, conditions: list[Condit
         data.device, lambda: baselines.estimate_class_statistics(model, train_images, indices_by_class)
     )
 
-    def accuracy(swap: Condition) -> float:
-        if not isinstance(swap, Swap):
+    def accuracy(condition: Condition) -> float:
+        if not isinstance(condition, Swap):
             return baselines.compute_accuracy(model, test_images, test.labels)
-        rows = assign_statistics_rows(swap, data, seed, test)  # For each image, the class whose statistics it gets.
+        # For each image, this is the class whose statistics it gets.
+        rows = assign_statistics_rows(condition, data, seed, test)
         return baselines.compute_accuracy(
-            model, test_images, test.labels, rows, class_statistics, swap.layers, swap.only
+            model, test_images, test.labels, rows, class_statistics, condition.layers, condition.only
         )
 
     conditions_seconds, accuracies = time_call(data.device, lambda: list(map(accuracy, conditions)))

@@ -2,6 +2,8 @@
 
 A hypothesis is confirmatory only if it was locked, as it now stands, before its results could be seen. Hypotheses are
 compared across plan versions by their *definitions*, which are canonical forms that do not depend on names or wording.
+A definition's `prediction` is such a form too, so it serves here as the key that identifies a hypothesis.
+
 `compute_run_statuses` applies the general rule from `hypotest.registration.status`, and also makes a hypothesis
 exploratory if:
 
@@ -29,7 +31,7 @@ from hypotest.runner.commands.retries import describe_retries
 from hypotest.spec.formatting import format_count, format_list, format_timestamp
 from hypotest.spec.notes import Note
 
-DefinitionsFn = Callable[[PlanVersion, RunEntry | None], Sequence[HypothesisDefinition]]
+DefinitionsGetter = Callable[[PlanVersion, RunEntry | None], Sequence[HypothesisDefinition]]
 """A function that returns the definitions of a plan version's hypotheses.
 
 Paths in the plan refer to the files as the given run read them, or as the latest run did if the run is None.
@@ -39,7 +41,7 @@ Paths in the plan refer to the files as the given run read them, or as the lates
 def compute_run_statuses(
     lock: Lock,
     seen_results: Sequence[SeenResults],
-    define: DefinitionsFn,
+    get_definitions: DefinitionsGetter,
     judged_run: RunEntry | None,
     notes: Sequence[Note],
 ) -> Statuses:
@@ -48,56 +50,66 @@ def compute_run_statuses(
     Args:
         lock: The study's lock.
         seen_results: Each occasion on which results could be seen, with the hypotheses that were locked at that time.
-        define: A function that returns the definitions of a plan version's hypotheses.
+        get_definitions: A function that returns the definitions of a plan version's hypotheses.
         judged_run: The run being judged, or None for the latest. The plan's paths refer to the files that it read.
         notes: Source-specific notes to add to the result.
 
     Returns:
         The statuses, along with the withdrawn hypotheses and notes for the report.
     """
-    current = define(lock.versions[-1], judged_run)
+    current_definitions = get_definitions(lock.versions[-1], judged_run)
     # Controls are late if they were added after the hypothesis's results could be seen.
     late_controls = find_late_controls(
-        current, (definition for seen in seen_results for definition in seen.definitions)
+        current_definitions, (definition for seen in seen_results for definition in seen.definitions)
     )
-    seen_elsewhere = _predictions_seen_by_other_plans(lock, define, judged_run)
-    mixed_inputs = _predictions_with_mixed_inputs(lock, define, judged_run)
-    reruns = _find_reruns(lock, define, current)
+    seen_elsewhere = _predictions_seen_by_other_plans(lock, get_definitions, judged_run)
+    mixed_inputs = _predictions_with_mixed_inputs(lock, get_definitions, judged_run)
+    reruns = _find_reruns(lock, get_definitions, current_definitions)
     with_changed_verdict = {
         definition.prediction
-        for definition in current
+        for definition in current_definitions
         if definition.name in reruns and reruns[definition.name].changes_verdict
     }
-    notes = [*_rerun_notes(lock, reruns), *_history_notes(lock, current, seen_elsewhere, mixed_inputs), *notes]
+    notes = [
+        *_rerun_notes(lock, reruns),
+        *_history_notes(lock, current_definitions, seen_elsewhere, mixed_inputs),
+        *notes,
+    ]
     # If the runs no longer test a hypothesis as it was registered, pair its prediction with the tag "altered". The
     # pair equals no registered prediction, so the hypothesis becomes exploratory and its registered form is withdrawn.
     altered = mixed_inputs | with_changed_verdict
-    current = [
+    current_definitions = [
         replace(definition, prediction=(definition.prediction, "altered"))
         if definition.prediction in altered
         else definition
-        for definition in current
+        for definition in current_definitions
     ]
     # Include the tagged form too, so that a prediction whose results another plan saw never counts as confirmatory.
     known_before = seen_elsewhere | {(prediction, "altered") for prediction in seen_elsewhere}
-    statuses = replace(compute_statuses(current, seen_results, notes, known_before), late_controls=late_controls)
+    statuses = replace(
+        compute_statuses(current_definitions, seen_results, notes, known_before), late_controls=late_controls
+    )
     # A hypothesis is retrospective if its author has declared that its result was known beforehand.
     return with_known_results(statuses, lock)
 
 
-def _predictions_seen_by_other_plans(lock: Lock, define: DefinitionsFn, judged_run: RunEntry | None) -> set[Hashable]:
+def _predictions_seen_by_other_plans(
+    lock: Lock, get_definitions: DefinitionsGetter, judged_run: RunEntry | None
+) -> set[Hashable]:
     """Return the predictions whose trials another plan had already run when the prediction was first locked."""
-    seen_when_locked: dict[Hashable, bool] = {}
+    was_seen_by_prediction: dict[Hashable, bool] = {}
     if any(version.hypotheses_run_by_other_plans for version in lock.versions):
         for version in lock.versions:
-            for definition in define(version, judged_run):
-                seen_when_locked.setdefault(
+            for definition in get_definitions(version, judged_run):
+                was_seen_by_prediction.setdefault(
                     definition.prediction, definition.name in version.hypotheses_run_by_other_plans
                 )
-    return {prediction for prediction, was_seen in seen_when_locked.items() if was_seen}
+    return {prediction for prediction, was_seen in was_seen_by_prediction.items() if was_seen}
 
 
-def _predictions_with_mixed_inputs(lock: Lock, define: DefinitionsFn, judged_run: RunEntry | None) -> set[Hashable]:
+def _predictions_with_mixed_inputs(
+    lock: Lock, get_definitions: DefinitionsGetter, judged_run: RunEntry | None
+) -> set[Hashable]:
     """Return the predictions whose runs come from both before and after an input change that no replay checked."""
     mixed = set[Hashable]()
     for version in lock.versions:
@@ -105,30 +117,33 @@ def _predictions_with_mixed_inputs(lock: Lock, define: DefinitionsFn, judged_run
         if version.kept_runs and version.kept_runs.hypotheses_with_old_and_new_runs:
             mixed |= {
                 definition.prediction
-                for definition in define(version, judged_run)
+                for definition in get_definitions(version, judged_run)
                 if definition.name in version.kept_runs.hypotheses_with_old_and_new_runs
             }
     return mixed
 
 
-def _find_reruns(lock: Lock, define: DefinitionsFn, current: Sequence[HypothesisDefinition]) -> dict[str, Rerun]:
-    """Return the rerun of each hypothesis whose trials were run again and gave different values."""
+def _find_reruns(
+    lock: Lock, get_definitions: DefinitionsGetter, current_definitions: Sequence[HypothesisDefinition]
+) -> dict[str, Rerun]:
+    """Return the rerun of each hypothesis whose trials were run again and gave different values, by its name."""
     verdict_entries = lock.entries_of_type(VerdictsEntry)
     # If all recorded verdicts rest on the same trial values, no rerun has changed anything.
     distinct_hashes = {frozenset(verdict.values_digest for verdict in entry.verdicts) for entry in verdict_entries}
     if len(distinct_hashes) < 2:
         return {}
-    history: dict[Hashable, list[PastVerdict]] = defaultdict(list)
+    verdicts_by_prediction: dict[Hashable, list[PastVerdict]] = defaultdict(list)
     for entry in verdict_entries:
         definitions_by_name = {
-            definition.name: definition for definition in define(lock.version_of(entry), lock.find_run(entry.run))
+            definition.name: definition
+            for definition in get_definitions(lock.version_of(entry), lock.find_run(entry.run))
         }
         for verdict in entry.verdicts:
             if verdict.name in definitions_by_name:
-                history[definitions_by_name[verdict.name].prediction].append(PastVerdict(entry, verdict))
+                verdicts_by_prediction[definitions_by_name[verdict.name].prediction].append(PastVerdict(entry, verdict))
     reruns = {}
-    for definition in current:
-        rerun = find_rerun(history[definition.prediction])
+    for definition in current_definitions:
+        rerun = find_rerun(verdicts_by_prediction[definition.prediction])
         if rerun:
             reruns[definition.name] = rerun
     return reruns
@@ -136,7 +151,7 @@ def _find_reruns(lock: Lock, define: DefinitionsFn, current: Sequence[Hypothesis
 
 def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
     """Yield a note for the report if the study's trials were run more than once."""
-    runs = [run for run in lock.runs_with_results if run.kind == "run"]
+    non_pilot_runs = [run for run in lock.runs_with_results if run.kind == "run"]
     if reruns:
         rerun = next(iter(reruns.values()))
         first_run = lock.find_run(rerun.first.entry.run)
@@ -149,33 +164,36 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
                 f"These are the trials of {first_time}. A rerun on {later_time} gave different values for {names}.",
             )
             return
-        changed = [name for name, rerun in reruns.items() if rerun.changes_verdict]
-        history = f"This is a rerun, made on {later_time}. "
-        history += f"The same trials were first made on {first_time}, with different values. "
-        if changed:
-            consequence = f"The verdict on {format_list(changed, 4)} differs from the first one, so it is exploratory."
-            yield Note("rerun_changed_verdict", history + consequence)
+        changed_names = [name for name, rerun in reruns.items() if rerun.changes_verdict]
+        rerun_text = f"This is a rerun, made on {later_time}. "
+        rerun_text += f"The same trials were first made on {first_time}, with different values. "
+        if changed_names:
+            consequence = (
+                f"The verdict on {format_list(changed_names, 4)} differs from the first one, so it is exploratory."
+            )
+            yield Note("rerun_changed_verdict", rerun_text + consequence)
         else:
-            yield Note("rerun_same_verdicts", history + "The verdicts did not change.")
+            yield Note("rerun_same_verdicts", rerun_text + "The verdicts did not change.")
         return
-    rerun_entry = next((run for run in runs if run.is_rerun), None)
+    rerun_entry = next((run for run in non_pilot_runs if run.is_rerun), None)
     if rerun_entry:
         earlier_entries = (
             entry for entry in lock.entries[: lock.entries.index(rerun_entry)] if isinstance(entry, VerdictsEntry)
         )
+        # A recorded verdict is complete if every trial that it needs was there.
         has_recorded_values = any(verdict.is_complete for entry in earlier_entries for verdict in entry.verdicts)
         if not has_recorded_values:
             yield Note(
                 "rerun_not_comparable",
                 f"This is a rerun, made on {format_timestamp(rerun_entry.time)} without the stored runs from "
-                f"{format_timestamp(runs[0].time)}. The lock does not record their values, "
+                f"{format_timestamp(non_pilot_runs[0].time)}. The lock does not record their values, "
                 "so the two cannot be compared.",
             )
 
 
 def _history_notes(
     lock: Lock,
-    current: Sequence[HypothesisDefinition],
+    current_definitions: Sequence[HypothesisDefinition],
     seen_elsewhere: Container[Hashable],
     mixed_inputs: Container[Hashable],
 ) -> Iterator[Note]:
@@ -186,7 +204,7 @@ def _history_notes(
             "Some trials were already in the cache, from an earlier run that this lock does not record. "
             "Hypotheses that use them are exploratory.",
         )
-    names = [definition.name for definition in current if definition.prediction in seen_elsewhere]
+    names = [definition.name for definition in current_definitions if definition.prediction in seen_elsewhere]
     if names:
         yield Note(
             "seen_by_other_plan",
@@ -202,7 +220,7 @@ def _history_notes(
                 f"change to {changed}, without a replay. That the change does not affect them is the author’s "
                 "statement, and has not been checked.",
             )
-    names = [definition.name for definition in current if definition.prediction in mixed_inputs]
+    names = [definition.name for definition in current_definitions if definition.prediction in mixed_inputs]
     if names:
         yield Note(
             "mixed_inputs",

@@ -4,13 +4,13 @@ A prediction consists of comparisons, and a comparison of one or two one-sided t
 tests both `a - b > -m` and `a - b < m`. Nothing here is corrected for other hypotheses or for looks; the module
 `decision` does that.
 
-Every number is an array with one entry per data set, so that a power analysis can test thousands of simulated data sets
-at once.
+Every number is an array with one entry per study, so that a power analysis can test thousands of simulated studies at
+once. A real verdict has a single entry.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,7 +39,7 @@ class StatisticalEvidence(NamedTuple):
     deciding_p: FloatArray
 
     def where(self, mask: BoolArray, other: "StatisticalEvidence") -> "StatisticalEvidence":
-        """Return this evidence in the data sets where `mask` is true, and `other` elsewhere."""
+        """Return this evidence in the studies where `mask` is true, and `other` elsewhere."""
         return StatisticalEvidence(
             *(np.where(mask, value, other_value) for value, other_value in zip(self, other, strict=True))
         )
@@ -121,7 +121,7 @@ class PredictionEvidence(NamedTuple):
     refuting_index: IndexArray = _FIRST_INDEX
 
     def where(self, mask: BoolArray, other: "PredictionEvidence") -> "PredictionEvidence":
-        """Return this evidence in the data sets where `mask` is true, and `other` elsewhere."""
+        """Return this evidence in the studies where `mask` is true, and `other` elsewhere."""
         return PredictionEvidence(
             self.support.where(mask, other.support),
             self.negation.where(mask, other.negation),
@@ -130,7 +130,7 @@ class PredictionEvidence(NamedTuple):
         )
 
     def without_invalid(self, is_invalid: BoolArray) -> "PredictionEvidence":
-        """Return a copy that has no evidence in the data sets where the hypothesis is invalid."""
+        """Return a copy that has no evidence in the studies where the hypothesis is invalid."""
         return PredictionEvidence().where(is_invalid, self)
 
 
@@ -145,8 +145,10 @@ def combine_comparisons(comparisons: Sequence[TestedComparison]) -> PredictionEv
         refutations += [(evidence, index) for evidence in comparison.refutations]
     if not refutations:
         return PredictionEvidence(support, weakest_index=weakest)
-    negation, best = _any_of([evidence for evidence, _ in refutations])
-    return PredictionEvidence(support, negation, weakest, np.take([index for _, index in refutations], best))
+    negation, strongest_refutation = _any_of([evidence for evidence, _ in refutations])
+    return PredictionEvidence(
+        support, negation, weakest, np.take([index for _, index in refutations], strongest_refutation)
+    )
 
 
 def _all_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, IndexArray]:
@@ -160,7 +162,7 @@ def _all_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, 
     # A statement has p = 1 and no posterior if its differences are all equal and do not support it. `fmin` would skip
     # that statement and report the others' posterior, so the combination is given no evidence instead.
     has_unsupported_statement = ((stacked.p == 1) & np.isnan(stacked.posterior)).any(axis=0)
-    return NO_EVIDENCE.where(has_unsupported_statement, combined), _extreme_index(stacked, sign=-1)
+    return NO_EVIDENCE.where(has_unsupported_statement, combined), _index_of_statement(stacked, "weakest")
 
 
 def _any_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, IndexArray]:
@@ -170,7 +172,7 @@ def _any_of(parts: Sequence[StatisticalEvidence]) -> tuple[StatisticalEvidence, 
     the strongest statement.
     """
     stacked = _stack(parts)
-    strongest = _extreme_index(stacked, sign=1)
+    strongest = _index_of_statement(stacked, "strongest")
     combined = StatisticalEvidence(
         p=np.minimum(1.0, stacked.p.min(axis=0) * len(parts)),
         log10_p=np.minimum(0.0, stacked.log10_p.min(axis=0) + math.log10(len(parts))),
@@ -187,12 +189,13 @@ def _stack(parts: Sequence[StatisticalEvidence]) -> StatisticalEvidence:
     return StatisticalEvidence(*np.swapaxes(by_statement, 0, 1))
 
 
-def _extreme_index(stacked: StatisticalEvidence, sign: int) -> IndexArray:
-    """Return the index of the strongest (`sign` 1) or weakest (-1) statement, by `deciding_p` and then by `p`.
+def _index_of_statement(stacked: StatisticalEvidence, which: Literal["strongest", "weakest"]) -> IndexArray:
+    """Return the index of the strongest or the weakest statement, by `deciding_p` and then by `p`.
 
     Exact tests often tie. The posterior then breaks the tie, so that the order of the statements does not matter.
     """
     negated_posterior = -np.where(np.isnan(stacked.posterior), 1.0, stacked.posterior)
     # `lexsort` sorts by the last key first. Rounding keeps round-off from breaking a tie.
     keys = negated_posterior, stacked.log10_p.round(11), np.log10(np.maximum(stacked.deciding_p, 1e-300)).round(11)
+    sign = 1 if which == "strongest" else -1
     return np.asarray(np.lexsort([sign * key for key in keys], axis=0)[0])

@@ -74,7 +74,8 @@ class SkewAllowance(NamedTuple):
         """
         if self.setting != "auto":
             return np.full(np.broadcast(n, adverse_skewness, levels).shape, self.setting)
-        floor = 3 - (n if runs_per_group is None else runs_per_group) / 5
+        sample_size = n if runs_per_group is None else runs_per_group
+        floor = 3 - sample_size / 5  # This is 2 for a size of five, and 1 for a size of ten.
         if self.grows_at_small_levels:
             clipped_levels = np.clip(levels, _FLOOR_RISES_UNTIL, _FLOOR_RISES_FROM)
             floor = floor + np.log(_FLOOR_RISES_FROM / clipped_levels) / np.log(_FLOOR_RISES_FROM / _FLOOR_RISES_UNTIL)
@@ -96,6 +97,7 @@ class SkewCriticalValues(NamedTuple):
         """Interpolate the table for a component's sample size and observed skewness in each study.
 
         The interpolation between sample sizes is linear in 1 / sqrt(n), which is how the skewness of a mean scales.
+        `side` is 1 to test that the mean is above a boundary, or -1 to test that it is below.
         """
         sample_sizes, tables = _load_tables()
         # These have one row for each study, or a single row if all studies share the value.
@@ -105,7 +107,7 @@ class SkewCriticalValues(NamedTuple):
         if allowance.grows_at_small_levels and len(n) == 1:
             student, tables = _add_breakpoints_to_tables(n.item())
         else:
-            student = tables[0, 0]
+            student = tables[0, 0]  # Without skewness, the critical values are Student's.
         levels = special.stdtr(n - 1, -np.sinh(student))  # The significance level of each grid point.
         skewness = allowance.assumed_skewness(n, adverse_skewness, levels, runs_per_group)
         size_position = np.interp(n**-0.5, sample_sizes**-0.5, np.arange(len(sample_sizes)))
@@ -127,18 +129,21 @@ def _as_column(values: FloatArray | float) -> FloatArray:
 
 
 def _interpolate_table(
-    tables: FloatArray, size_position: FloatArray, skewness_position: FloatArray, column: NDArray[np.intp]
+    tables: FloatArray, size_position: FloatArray, skewness_position: FloatArray, level_index: NDArray[np.intp]
 ) -> FloatArray:
     """Look up `tables` at fractional positions along its first two axes, by bilinear interpolation."""
-    size = np.minimum(size_position.astype(int), tables.shape[0] - 2)
-    row = np.minimum(skewness_position.astype(int), tables.shape[1] - 2)
+    size_index = np.minimum(size_position.astype(int), tables.shape[0] - 2)
+    skewness_index = np.minimum(skewness_position.astype(int), tables.shape[1] - 2)
 
-    def at_size(size: NDArray[np.intp]) -> FloatArray:
-        below, above = tables[size, row, column], tables[size, row + 1, column]
-        return np.asarray(below + (skewness_position - row) * (above - below))
+    def at_size(size_index: NDArray[np.intp]) -> FloatArray:
+        below, above = (
+            tables[size_index, skewness_index, level_index],
+            tables[size_index, skewness_index + 1, level_index],
+        )
+        return np.asarray(below + (skewness_position - skewness_index) * (above - below))
 
-    first, second = at_size(size), at_size(size + 1)
-    return np.asarray(first + (size_position - size) * (second - first))
+    at_lower_index, at_upper_index = at_size(size_index), at_size(size_index + 1)
+    return np.asarray(at_lower_index + (size_position - size_index) * (at_upper_index - at_lower_index))
 
 
 def _interpolate(t: FloatArray, x_grid: FloatArray, y_grid: FloatArray) -> FloatArray:
@@ -205,18 +210,18 @@ _FAST_SEARCH = _Search(lowest=0.0, highest=10.0, tolerance=5e-3)
 class _ScaledComponent(NamedTuple):
     """A variance component with one entry per study, divided by the `HalfWidth`'s scale."""
 
-    errors: FloatArray
+    standard_errors: FloatArray
     df: FloatArray
-    skew: SkewCriticalValues | None
-    is_approximate: bool
+    skew_table: SkewCriticalValues | None
+    uses_approximate_t: bool
 
     def width(self, levels: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
         """Return critical value * standard error, for the studies with the given indices."""
-        critical_value = _approximate_critical_t if self.is_approximate else critical_t
+        critical_value = _approximate_critical_t if self.uses_approximate_t else critical_t
         t = critical_value(levels, self.df[studies])
-        if self.skew:
-            t = SkewCriticalValues(*(values[studies] for values in self.skew)).to_skewed(t)
-        return t * self.errors[studies]
+        if self.skew_table:
+            t = SkewCriticalValues(*(values[studies] for values in self.skew_table)).to_skewed(t)
+        return t * self.standard_errors[studies]
 
 
 def _approximate_critical_t(levels: FloatArray, df: FloatArray | float) -> FloatArray:
@@ -260,14 +265,15 @@ class HalfWidth:
         for component in sample.components:
             if not component.standard_errors.any():
                 continue
-            errors = self._flatten(component.standard_errors) / self._scale
+            standard_errors = self._flatten(component.standard_errors) / self._scale
+            # The table of skewed critical values is indexed by the number of observations, `n_units`.
             df = self._flatten(component.n_units - 1 if skew else component.df)
-            critical_values = None
+            skew_table = None
             if skew:
                 component = component._replace(skewness=self._flatten(component.skewness))
-                critical_values = SkewCriticalValues.from_table(component, side, skew)
-            is_approximate = sample.is_simulated and np.ndim(component.df) == 0
-            self._components.append(_ScaledComponent(errors, df, critical_values, is_approximate))
+                skew_table = SkewCriticalValues.from_table(component, side, skew)
+            uses_approximate_t = sample.is_simulated and np.ndim(component.df) == 0
+            self._components.append(_ScaledComponent(standard_errors, df, skew_table, uses_approximate_t))
 
     def at_level(self, level: float) -> FloatArray:
         """Return each study's half-width at a one-sided significance level."""
@@ -283,7 +289,9 @@ class HalfWidth:
             scaled = np.clip(self._flatten(distances) / self._scale, -MAX_T, MAX_T)
         if len(self._components) == 1 and not self._rare_allowance:
             (component,) = self._components
-            p, log10_p = t_test(component.skew.to_student(scaled) if component.skew else scaled, component.df)
+            p, log10_p = t_test(
+                component.skew_table.to_student(scaled) if component.skew_table else scaled, component.df
+            )
         else:
             z_scores = np.full(len(scaled), self._search.lowest)
             studies = np.flatnonzero(compute_where)
@@ -295,7 +303,7 @@ class HalfWidth:
     def _solve_z_scores(self, targets: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
         """Find the z-scores at which arcsinh(scaled half-width) equals `targets`, clipped to the search range."""
 
-        def excess(z_scores: FloatArray, targets: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
+        def width_minus_target(z_scores: FloatArray, targets: FloatArray, studies: NDArray[np.intp]) -> FloatArray:
             return np.arcsinh(self._scaled_width(special.ndtr(-z_scores), studies.astype(np.intp))) - targets
 
         low, high, tolerance = self._search
@@ -304,12 +312,17 @@ class HalfWidth:
             # p-values that a report stores do not use it.
             with suppress(ValueError):  # The root is outside the range.
                 z_score = optimize.brentq(
-                    lambda z_score: excess(np.array([z_score]), targets, studies).item(), low, high, xtol=tolerance
+                    lambda z_score: width_minus_target(np.array([z_score]), targets, studies).item(),
+                    low,
+                    high,
+                    xtol=tolerance,
                 )
                 return np.array([z_score])
-        root = elementwise.find_root(excess, (low, high), args=(targets, studies), tolerances={"xatol": tolerance})
-        _, excess_at_high = root.f_bracket
-        nearest_end = np.where(excess_at_high < 0, high, low)
+        root = elementwise.find_root(
+            width_minus_target, (low, high), args=(targets, studies), tolerances={"xatol": tolerance}
+        )
+        _, value_at_high = root.f_bracket
+        nearest_end = np.where(value_at_high < 0, high, low)
         return np.where(root.success, root.x, nearest_end)
 
     def _scaled_width(self, levels: FloatArray, studies: NDArray[np.intp]) -> FloatArray:

@@ -44,6 +44,7 @@ def wilcoxon_test(distances: FloatArray, tolerance: float) -> SignFlipPValues:
     distances = _merge_ties(distances, tolerance)
     doubled_ranks = 2 * scipy.stats.rankdata(np.abs(distances))
     if len(distances) > MAX_RANKS_FOR_CONVOLUTION:
+        # The sums are integers, so with a tolerance of 0.5 only equal sums are ties.
         return _enumerate_signs(np.copysign(doubled_ranks, distances), tolerance=0.5)
     probabilities = rank_sum_distribution(doubled_ranks.astype(int))
     observed = int(doubled_ranks[distances > 0].sum())
@@ -60,16 +61,17 @@ def _merge_ties(distances: FloatArray, tolerance: float) -> FloatArray:
     for i in range(1, len(magnitudes)):
         if magnitudes[i] - magnitudes[i - 1] <= tolerance:
             magnitudes[i] = magnitudes[i - 1]
-    tied: FloatArray = np.copysign(magnitudes, distances)
-    return tied
+    merged: FloatArray = np.copysign(magnitudes, distances)
+    return merged
 
 
 def rank_sum_distribution(ranks: Iterable[int]) -> FloatArray:
     """Return the probability of each sum 0, 1, 2, ... when each rank is included with probability 1/2."""
     probabilities = np.ones(1)
     for rank in ranks:
-        gap = np.zeros(rank)
-        probabilities = (np.concatenate([probabilities, gap]) + np.concatenate([gap, probabilities])) / 2
+        padding = np.zeros(rank)
+        # Leaving the rank out keeps each sum, and including it shifts each sum up by `rank`.
+        probabilities = (np.concatenate([probabilities, padding]) + np.concatenate([padding, probabilities])) / 2
     return probabilities
 
 
@@ -172,6 +174,7 @@ def permutation_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatAr
     n = distances.shape[1]
     # A 0/1 matrix with one column for each non-empty subset of the differences.
     subsets = (np.arange(1, 2**n) >> np.arange(n)[:, None]) & 1
-    chunks = np.array_split(distances, 1 + len(distances) // 256)
+    chunks = np.array_split(distances, 1 + len(distances) // 256)  # About 256 samples at a time, to limit memory.
     n_larger_sums = np.concatenate([((chunk @ subsets) < 0).sum(axis=1) for chunk in chunks])
+    # Of the 2^n sign assignments, the observed one counts towards both p-values.
     return (1 + n_larger_sums) / 2**n, (2**n - n_larger_sums) / 2**n

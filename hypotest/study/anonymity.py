@@ -48,12 +48,12 @@ def anonymize_lock(workspace: Workspace, source: Source) -> Lock:
             unsalted hash of an environment variable, whose value could be guessed.
     """
 
-    def properties_under(lock: Lock) -> object:
+    def cell_count_and_statuses_under(lock: Lock) -> object:
         design = source.planned_design(lock.versions[-1]) if isinstance(source, ExecutableSource) else None
-        return _essential_properties(design, source.compute_statuses(lock))
+        return _cell_count_and_statuses(design, source.compute_statuses(lock))
 
     anonymous = _withhold_private_texts(workspace)
-    if properties_under(anonymous) != properties_under(workspace.lock):
+    if cell_count_and_statuses_under(anonymous) != cell_count_and_statuses_under(workspace.lock):
         raise _changed_results_error(workspace)
     return anonymous
 
@@ -68,7 +68,7 @@ def anonymize_run(workspace: Workspace, original: JudgedRun) -> JudgedRun:
 
     measurements = original.measurements
     anonymous = JudgedRun.from_lock(original.source, _withhold_private_texts(workspace), measurements)
-    if _essential_properties(anonymous.design, anonymous.statuses) != _essential_properties(
+    if _cell_count_and_statuses(anonymous.design, anonymous.statuses) != _cell_count_and_statuses(
         original.design, original.statuses
     ):
         raise _changed_results_error(workspace)
@@ -92,10 +92,11 @@ def _withhold_private_texts(workspace: Workspace) -> Lock:
     return workspace.lock.anonymize()
 
 
-def _essential_properties(design: Design | None, statuses: Statuses) -> object:
+def _cell_count_and_statuses(design: Design | None, statuses: Statuses) -> object:
     """Return the properties of a study that must be the same in its anonymous copy."""
     cell_count = len(design.cells) if design else None
-    return cell_count, list(statuses.status.values()), len(statuses.withdrawn)
+    status_by_hypothesis = statuses.status
+    return cell_count, list(status_by_hypothesis.values()), len(statuses.withdrawn)
 
 
 def _changed_results_error(workspace: Workspace) -> InputError:
@@ -130,7 +131,7 @@ def _scrub_manifest(measurements: "Measurements", workspace: Workspace) -> "Meas
                 record,
                 data_notes=tuple(map(scrub, record.data_notes)),
                 network_warnings=scrub_notes(record.network_warnings),
-                hub_commit="",
+                hub_commit="",  # The commit hash would identify the model's repository on the Hugging Face Hub.
             )
             for name, record in manifest.models.items()
         },
@@ -158,15 +159,17 @@ def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[No
     combined_text = re.sub(
         r"\\u([0-9a-f]{4})|\\.", lambda match: chr(int(match[1], 16)) if match[1] else " ", "\n".join(texts)
     )
-    paths = [text for text in _private_plan_texts(workspace) if is_file_name(text)]
-    if leaks := dict.fromkeys(re.findall("|".join([ADDRESS_PATTERN, *whole_word_patterns(paths)]), combined_text)):
+    private_paths = [text for text in _private_texts_except_observed(workspace) if is_file_name(text)]
+    if leaks := dict.fromkeys(
+        re.findall("|".join([ADDRESS_PATTERN, *whole_word_patterns(private_paths)]), combined_text)
+    ):
         problem = (
             f"this study cannot be made anonymous: its lock has {format_list(map(repr, leaks), max_items=5)} "
             "in a place that cannot be hidden, such as the name of an entry."
         )
         remedy = "Nothing was written. Replace that text, save the plan under a new name, and run that."
         raise InputError(problem, remedy, code="private_text_exposed", file=workspace.lock_path)
-    names = format_list(
+    quoted_names = format_list(
         dict.fromkeys(
             f'"{name}"' for name in re.findall(build_identity_pattern(workspace.byline.authors), combined_text)
         ),
@@ -174,13 +177,13 @@ def check_anonymity(files: Mapping[str, bytes], workspace: Workspace) -> list[No
     )
     warning = Note(
         "identifying_names",
-        f"An anonymous report still prints the names of the plan's entries and classes. These contain {names}, "
+        f"An anonymous report still prints the names of the plan's entries and classes. These contain {quoted_names}, "
         "which may identify you.",
     )
-    return [warning] if names else []
+    return [warning] if quoted_names else []
 
 
-def _private_plan_texts(workspace: Workspace) -> list[str]:
+def _private_texts_except_observed(workspace: Workspace) -> list[str]:
     """Return the lock's private texts, except for the names of inputs that runs were observed to use.
 
     Such a name, say that of a script, becomes private only when a run is seen to use it. The plan's title or hypotheses
@@ -205,7 +208,7 @@ def _private_text_patterns(workspace: Workspace) -> Iterator[str]:
 
     A path may appear as written, as its file name alone, or expanded, and it may be part of a longer path.
     """
-    for text in (*_private_plan_texts(workspace), *filter(is_file_name, workspace.lock.private_texts)):
+    for text in (*_private_texts_except_observed(workspace), *filter(is_file_name, workspace.lock.private_texts)):
         forms = {text, PureWindowsPath(text).name}
         for folder in (workspace.path.parent, workspace.path.parent.resolve()):
             with suppress(InputError, OSError):

@@ -24,7 +24,7 @@ def find_missing_libraries() -> list[str]:
 
 
 def read_reported_looks(workspace: Workspace, design: Design) -> dict[int, int]:
-    """Read from the last `verdict.json` how many seeds or examples each hypothesis needs.
+    """Read from the last `verdict.json` how many seeds or examples each hypothesis needs for its interim analyses.
 
     Returns:
         A mapping from the index of each hypothesis to the size of its next look, or of its last look if it has
@@ -65,8 +65,8 @@ def build_trials_only_error(
             " The run stopped at the next look (interim analysis). If the report asks for more trials, copy "
             f"{workspace.analysis_folder} back to this machine, and run the plan again."
         )
-    lines = [str(runs)] if runs else []
-    message = "\n".join([*lines, summary, instructions])
+    run_count_lines = [str(runs)] if runs else []
+    message = "\n".join([*run_count_lines, summary, instructions])
     return (
         RunError(message, code="runs_failed") if runs and runs.failed else TrialsOnly(message, code="missing_library")
     )

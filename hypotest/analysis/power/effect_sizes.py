@@ -1,4 +1,7 @@
-"""Derive the true effect that a power simulation assumes, from the author's expectation or from a pilot."""
+"""Derive the true effect that a power simulation assumes, from the author's expectation or from a pilot.
+
+In this module, an effect is the distribution of a comparison's differences: their true mean and their noise.
+"""
 
 import dataclasses
 import math
@@ -90,21 +93,21 @@ def effect_from_expectation(
         return AssumedEffect(mean, run_noise=(NoiseModel(expectation.spread),))
     noise = [NoiseModel(expectation.spread * weight) for weight in comparison.run_group_weights]
     effect = _effect_over_runs(comparison, mean, noise)
-    component = None
     if not all(cell in example_counts for cell in comparison.cells):
         return effect
+    example_component = None
     if expectation.example_spread and comparison.max_seeds > 1:
         n_examples = min(example_counts[cell] for cell in comparison.cells)
         n_blocks = min(n_examples, DEFAULT_BLOCK_COUNT)
         # Each block is one observation, so `stds` is the standard deviation of the mean over one block's examples.
-        component = make_component(
+        example_component = make_component(
             n_blocks,
             stds=np.array(expectation.example_spread * math.sqrt(n_blocks / n_examples)),
             skewness=np.array(0.0),
         )
     return dataclasses.replace(
         effect,
-        example_component=component,
+        example_component=example_component,
         is_test_set_known=False,
         rare_allowance=predict_rare_allowance(comparison, example_counts, catalog),
     )
@@ -155,20 +158,21 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     effect = _effect_over_runs(comparison, mean, noise)
     if not all(cell in pilot.blocks for cell in comparison.cells):
         return effect
-    examples = compute_example_variation(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)
+    variation = compute_example_variation(comparison, {cell: pilot.blocks[cell] for cell in comparison.cells}, catalog)
     # The residuals say how far each block of examples is from its seed's difference. Of the two counts of blocks, the
     # first sets the degrees of freedom, and the second sets the skew allowance.
     sample = add_example_variance(
         summarize_paired(group_differences[0].values, group_differences[0].tolerance),
-        examples.residuals,
-        examples.n_independent_blocks,
-        examples.n_effective_blocks,
+        variation.residuals,
+        variation.n_independent_blocks,
+        variation.n_effective_blocks,
     )
     example_component = sample.components[-1]  # This is the one that `add_example_variance` added.
-    return dataclasses.replace(effect, example_component=example_component, rare_allowance=examples.rare_allowance)
+    return dataclasses.replace(effect, example_component=example_component, rare_allowance=variation.rare_allowance)
 
 
 def _fit_noise(sample: Differences) -> NoiseModel:
+    """Return the noise of a pilot's differences. The loadings are their deviations from the mean, with norm 1."""
     if sample.all_equal:
         return NoiseModel(0.0)
     return NoiseModel(sample.std, loadings=(sample.values - sample.mean) / (sample.std * math.sqrt(sample.n - 1)))
@@ -177,12 +181,13 @@ def _fit_noise(sample: Differences) -> NoiseModel:
 def control_pass_probability(control: Comparison, effect: AssumedEffect, n: int) -> float:
     """Return the probability that a control passes with `n` seeds.
 
-    A comparison with a constant must hold in every seed. Any other comparison must hold on the mean.
+    A comparison of paired runs with a constant must hold in every seed. Any other comparison must hold on the mean.
     """
-    every_seed = control.is_against_constant and not control.independent_groups
-    std = math.hypot(*(noise.std for noise in effect.run_noise)) / (1 if every_seed else math.sqrt(n))
+    is_paired_by_seed = not control.independent_groups
+    must_hold_in_every_seed = control.is_against_constant and is_paired_by_seed
+    std = math.hypot(*(noise.std for noise in effect.run_noise)) / (1 if must_hold_in_every_seed else math.sqrt(n))
     distances = np.array([test.predicted_sign * (effect.mean - test.boundary) for test in control.one_sided_tests])
     probabilities = special.ndtr(distances / std) if std else distances > 0
     # For "~" both inequalities must hold, which has probability P(first) + P(second) - 1.
     pass_probability = float(probabilities.sum()) - (1 if control.relation == "~" else 0)
-    return min(1.0, max(0.0, pass_probability)) ** (n if every_seed else 1)
+    return min(1.0, max(0.0, pass_probability)) ** (n if must_hold_in_every_seed else 1)

@@ -71,14 +71,16 @@ def load_dataset(
     """
     hub_options = options.hub_options or {}
     # `labels_of` names the Hugging Face model whose class names or tokens the labels refer to, if there is one.
-    model = HubRepository(options.labels_of, resolve_path, hub_options.get("labels_of")) if options.labels_of else None
-    if model:
-        require_supported_model(model, options)
+    hub_model = (
+        HubRepository(options.labels_of, resolve_path, hub_options.get("labels_of")) if options.labels_of else None
+    )
+    if hub_model:
+        require_supported_model(hub_model, options)
     with ExitStack() as exit_stack:  # Keeps archives open and generators seeded until the images are decoded.
         if options.text and options.path and options.tokenizer:
             tokenizer = HubRepository(options.tokenizer, resolve_path, hub_options.get("tokenizer"))
             raw = text.read_text_table(
-                resolve_path(options.path), options, tokenizer, are_prompts=bool(model and model.is_causal)
+                resolve_path(options.path), options, tokenizer, are_prompts=bool(hub_model and hub_model.is_causal)
             )
         elif options.function:
             exit_stack.enter_context(seed_global_generators())
@@ -90,14 +92,14 @@ def load_dataset(
             raw = RawDataset(RawSplit("digits", *train), RawSplit("digits", *test))
         else:
             raw = read_path(downloads.fetch_dataset(str(options.built_in_name), on_status), options, exit_stack)
-        return build_dataset(raw, options, device, on_status, model)
+        return build_dataset(raw, options, device, on_status, hub_model)
 
 
-def require_supported_model(model: HubRepository, options: DataOptions) -> None:
+def require_supported_model(hub_model: HubRepository, options: DataOptions) -> None:
     """Raise `InputError` unless the model to whose outputs the labels refer can predict the data's targets."""
-    model.reject_encoder_decoder_generator()  # It must be a classifier or a causal language model.
-    if model.is_causal:
-        require_target_type(ONLY_CLASSES, options.targets, f"the language model {model.reference}")
+    hub_model.reject_encoder_decoder_generator()  # It must be a classifier or a causal language model.
+    if hub_model.is_causal:
+        require_target_type(ONLY_CLASSES, options.targets, f"the language model {hub_model.reference}")
 
 
 def describe_missing_data(options: DataOptions, resolve_path: PathResolver) -> str | None:
@@ -115,15 +117,15 @@ def build_dataset(
     options: DataOptions,
     device: torch.device,
     on_status: StatusCallback,
-    model: HubRepository | None = None,
+    hub_model: HubRepository | None = None,
     *,
     is_for_scoring_only: bool = False,
 ) -> Dataset:
     """Turn a reader's result into a `Dataset`: split it if necessary, check the labels and convert the inputs.
 
-    `model` is the Hugging Face model whose outputs the labels refer to, if there is one. With `is_for_scoring_only`,
-    the data may have a single example or a single class. That is enough to compute a network's score, although it is
-    too little for training or for a statistical test.
+    `hub_model` is the Hugging Face model whose outputs the labels refer to, if there is one. With
+    `is_for_scoring_only`, the data may have a single example or a single class. That is enough to compute a network's
+    score, although it is too little for training or for a statistical test.
     """
     if options.cluster and raw.train.cluster_names is None:
         raise InputError(
@@ -137,8 +139,8 @@ def build_dataset(
     target_type = get_target_type(options.targets)
     has_classes = target_type is CLASS_TARGETS
     records = raw.records  # Set if the examples are dicts of tensors. The splits then hold their ids as `images`.
-    vocabulary_size = model.config.get_text_config().vocab_size if model and model.is_causal else 0
-    num_outputs = vocabulary_size
+    vocabulary_size = hub_model.config.get_text_config().vocab_size if hub_model and hub_model.is_causal else 0
+    num_outputs = vocabulary_size  # A lower limit. The data's own number of outputs is used if it is larger.
     # The test split is "given" by the data, "drawn" here at random, or a copy of the training split ("same"). "none"
     # means that the data is not split, and all of it is tested.
     test_split_type: TestSplitType = "given"
@@ -164,16 +166,16 @@ def build_dataset(
         train, test = raw.train, raw.test
     class_names = next((note.names for note in notes if isinstance(note, ClassNamesNote)), ())
     # ImageNet's WordNet ids need no matching, because their sorted order is already that of the model's outputs.
-    if model and class_names and not all(re.fullmatch(r"n\d{8}", name) for name in class_names):
-        id_to_label = model.config.id2label
-        output_indices = np.array(match_model_outputs(model.reference, id_to_label, class_names))
+    if hub_model and class_names and not all(re.fullmatch(r"n\d{8}", name) for name in class_names):
+        id_to_label = hub_model.config.id2label
+        output_indices = np.array(match_model_outputs(hub_model.reference, id_to_label, class_names))
         train, test = (replace(raw_split, labels=output_indices[raw_split.labels]) for raw_split in (train, test))
         notes = [note for note in notes if not isinstance(note, ClassNamesNote)]
         notes.append(Note("classes_matched_by_name", "The classes are matched to the model's outputs by their names."))
         class_names = tuple(id_to_label[output] for output in sorted(id_to_label))
         num_outputs = len(id_to_label)
     if not is_for_scoring_only:
-        _validate_labels(train, test, notes, needs_two_classes=has_classes and not model)
+        _validate_labels(train, test, notes, needs_two_classes=has_classes and not hub_model)
     elif has_classes:  # Even if all labels are 0, a network's single output must be read as the logit of class 1.
         num_outputs = max(num_outputs, 2)
     value_kind: ValueKind
@@ -215,6 +217,7 @@ def build_dataset(
             for name, raw_split in (("train", train), ("test", test))
         },
         has_predefined_splits=raw.test is not None,
+        # If a reader could not tell whether pixels run from 0 to 255, its note says whether they were divided by 255.
         pixel_scale=next((note.scale for note in notes if isinstance(note, UnknownScaleNote)), "known"),
         digest=digest,
         num_outputs=max(num_outputs, data.num_outputs),
@@ -222,7 +225,8 @@ def build_dataset(
         test_split_type=test_split_type,
         class_names=class_names,
         records=records,
-        # For texts, this hash covers all columns of their table, because a condition may tokenise any of them.
+        # For texts, this hash covers all columns of their table, because a condition may tokenise any of them. For
+        # any type of data, it also covers the clusters.
         table_digest=_add_clusters_to_hash(records.hash_text_table() if records else "", train, test),
         has_integer_inputs=isinstance(train.images, np.ndarray) and train.images.dtype.kind in "iu",
         vocabulary_size=vocabulary_size,
@@ -252,7 +256,7 @@ def _split_train_test(
     """
     generator = np.random.RandomState(0)  # NumPy guarantees that this generator's stream never changes.
 
-    def draw(labels: NDArray[np.int64]) -> NDArray[np.bool_]:
+    def draw_test_mask(labels: NDArray[np.int64]) -> NDArray[np.bool_]:
         is_drawn = np.zeros(len(labels), dtype=bool)
         for label in np.unique(labels):
             positions = np.flatnonzero(labels == label)
@@ -261,7 +265,7 @@ def _split_train_test(
         return is_drawn
 
     strata = all_data.labels if by_class else np.zeros(len(all_data.labels), dtype=np.int64)
-    is_test = apply_to_whole_clusters(draw, strata, all_data.cluster_names)
+    is_test = apply_to_whole_clusters(draw_test_mask, strata, all_data.cluster_names)
     in_clusters = "" if all_data.cluster_names is None else ", drawn in whole clusters"
     sample = "a fixed, stratified random sample" if by_class else "a fixed random sample"
     notes.append(

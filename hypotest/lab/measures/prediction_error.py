@@ -42,7 +42,7 @@ def _build_error_scorer(
             errors = errors[:, [measure.target]]
         is_squared_error = measure.measure == "mse"
         losses = errors.square() if is_squared_error else errors.abs()
-        return mask_non_finite(losses.mean(1), outputs)
+        return mask_non_finite(losses.mean(1), outputs)  # The score is NaN where an output is not finite.
 
     return score
 
@@ -58,4 +58,4 @@ def _validate_prediction_error(measure: PredictionError, model_context: ModelCon
             code="unknown_target",
             where=("target",),
         )
-    return ()
+    return ()  # There are no notes or flaws to report.

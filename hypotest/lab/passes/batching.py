@@ -14,25 +14,25 @@ T = TypeVar("T")
 
 
 def map_in_batches(
-    network: Network, index: torch.Tensor, process_batch: Callable[[torch.Tensor], T], split_view: SplitView
+    network: Network, positions: torch.Tensor, process_batch: Callable[[torch.Tensor], T], split_view: SplitView
 ) -> Iterator[tuple[torch.Tensor, T]]:
-    """Yield each batch of `index`, a tensor of indices into `split_view`, with the result of `process_batch` on it.
+    """Yield each batch of the `positions` in `split_view`, with the result of `process_batch` on it.
 
     If memory runs out, the network's batch size is halved and the batch is retried. So use this only where an example's
     outputs do not depend on its batch. The batch sizes for training and for estimating statistics are set by the plan
     instead.
 
-    If the examples are sequences, those at `index` must all have the same length.
+    If the examples are sequences, those at `positions` must all have the same length.
     """
     tokens_per_example = 1
     if network.input_format.is_ragged:  # The examples vary in length, so `batch_size` counts tokens, not examples.
-        first_example = split_view.pixels(index[:1])
+        first_example = split_view.pixels(positions[:1])  # `pixels` returns inputs of any type, here a text.
         text_length = network.count_tokens(first_example) or 1
         # An example counts for more than its text's length if tokens, such as those of an answer, are appended to it.
         tokens_per_example = count_batch_tokens(network, split_view, text_length)
     start = 0
-    while start < len(index):
-        batch = index[start : start + max(1, network.batch_size // tokens_per_example)]
+    while start < len(positions):
+        batch = positions[start : start + max(1, network.batch_size // tokens_per_example)]
         try:
             result = process_batch(batch)
         except Exception as error:

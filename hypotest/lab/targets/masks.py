@@ -63,17 +63,19 @@ class MaskTargets(TargetType):
 class _PixelLogitExtractor(LogitExtractor):
     """Extracts the logits of each pixel, and enlarges them to the size of the image if they are smaller."""
 
-    _return_remedy = (
+    _wrong_output_remedy = (
         "Use a segmentation network, and make its forward return only the logits, with the shape (examples, classes, "
         "height, width). Their height and width must be those of the image, or those divided by a whole number."
     )
 
-    def __init__(self, trace: ForwardTrace, batch_shape: tuple[int, ...], classes: int | None, name: str) -> None:
+    def __init__(
+        self, trace: ForwardTrace, batch_shape: tuple[int, ...], n_classes: int | None, network_name: str
+    ) -> None:
         batch_size, _, height, width = batch_shape
-        self._size = height, width
-        super().__init__(trace, batch_size, classes, name)
+        self._image_size = height, width
+        super().__init__(trace, batch_size, n_classes, network_name)
         logit_height, logit_width = super().logits(trace.output, batch_size).shape[2:]
-        if (logit_height, logit_width) != self._size:
+        if (logit_height, logit_width) != self._image_size:
             text = (
                 f"Its logits of {logit_height}×{logit_width} pixels are enlarged to the masks' {height}×{width} by "
                 "bilinear interpolation, without aligning the corners."
@@ -82,9 +84,9 @@ class _PixelLogitExtractor(LogitExtractor):
 
     def logits(self, output: object, batch_size: int, training: bool = False) -> torch.Tensor:
         logits = super().logits(output, batch_size, training)
-        if logits.shape[2:] == self._size:
+        if logits.shape[2:] == self._image_size:
             return logits
-        return functional.interpolate(logits, self._size, mode="bilinear", align_corners=False)
+        return functional.interpolate(logits, self._image_size, mode="bilinear", align_corners=False)
 
     def _find_tensors(self, output: object) -> list[torch.Tensor]:
         # torchvision's segmentation models return the logits under "out", and those of an auxiliary head under "aux".
@@ -93,11 +95,15 @@ class _PixelLogitExtractor(LogitExtractor):
     def _reshape(self, tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
         if tensor.dim() == 3:  # There is one logit for each pixel.
             tensor = tensor[:, None]
-        is_usable = tensor.dim() == 4 and len(tensor) == batch_size and _covers_image(tensor.shape[2:], self._size)
+        is_usable = (
+            tensor.dim() == 4
+            and len(tensor) == batch_size
+            and _is_image_size_over_stride(tensor.shape[2:], self._image_size)
+        )
         return tensor if is_usable else None
 
 
-def _covers_image(output_size: Sequence[int], image_size: Sequence[int]) -> bool:
+def _is_image_size_over_stride(output_size: Sequence[int], image_size: Sequence[int]) -> bool:
     """Return whether the output's size is the image's size divided by one whole stride, rounded either way.
 
     Unpadded convolutions give other sizes. Their outputs describe only the middle of the image, so stretching them

@@ -57,7 +57,7 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
         look_mean = look.estimates[result.deciding]
         if look_bounds and look_mean is not None:
             low, high = look_bounds
-            sizes.append(look.n)
+            sizes.append(look.n)  # Its number of seeds, examples or clusters.
             means.append(effect.convert(look_mean))
             intervals.append(
                 effect.convert_interval((-np.inf if low is None else low, np.inf if high is None else high))
@@ -69,8 +69,8 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     axes.axhline(0, color=MUTED, linewidth=0.5)
     for threshold in effect.thresholds:
         axes.axhline(threshold, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
-    for n, (lower, upper) in zip(sizes, intervals, strict=True):
-        axes.vlines(n, max(scale.low, lower), min(scale.high, upper), INK, linewidth=1.1)
+    for size, (lower, upper) in zip(sizes, intervals, strict=True):
+        axes.vlines(size, max(scale.low, lower), min(scale.high, upper), INK, linewidth=1.1)
     axes.plot(sizes, means, "D-", color=INK, linewidth=0.5, markersize=3)
     # The title says whether the axis shows values of the measure or differences between them.
     axes.set_title(
@@ -88,10 +88,12 @@ def _draw_p_values(axes: Axes, result: HypothesisResult, boundaries: StoppingBou
         ("negation", _log10([look.p_negation_skew for look in result.looks]), _log10(boundaries.negation)),
     ]
     plotted_values = [0.0]
-    for (name, p_values, levels), (colour, marker, _), dashes in zip(curves, LINE_STYLES, ("--", ":"), strict=False):
-        axes.plot(sizes, p_values, marker=marker, color=colour, linewidth=1, markersize=3.5, label=name)
-        axes.plot(boundaries.sizes, levels, dashes, color=colour, linewidth=0.8, label="its boundary")
-        plotted_values += [*p_values, *levels]
+    for (name, log10_p_values, log10_levels), (colour, marker, _), dashes in zip(
+        curves, LINE_STYLES, ("--", ":"), strict=False
+    ):
+        axes.plot(sizes, log10_p_values, marker=marker, color=colour, linewidth=1, markersize=3.5, label=name)
+        axes.plot(boundaries.sizes, log10_levels, dashes, color=colour, linewidth=0.8, label="its boundary")
+        plotted_values += [*log10_p_values, *log10_levels]
     scale = AxisScale(plotted_values)
     axes.set_ylim(scale.low, scale.high)
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))

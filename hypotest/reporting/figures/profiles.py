@@ -21,7 +21,7 @@ def draw_profiles(profiles: PerformanceProfiles, score_label: str) -> str:
         axes = figure.add_axes((0.08, 0.19, 0.64, 0.78))
         lines = []
         for index, shares in enumerate(profiles.shares.values()):
-            colour, _marker, _dashes = LINE_STYLES[index % len(LINE_STYLES)]
+            colour, *_ = LINE_STYLES[index % len(LINE_STYLES)]
             dashes = _DASHES[index % len(_DASHES)]  # So that methods that share a colour still differ.
             lines += axes.plot(profiles.thresholds, shares, color=colour, linestyle=dashes, linewidth=1)
         axes.set(xlim=(profiles.thresholds[0], profiles.thresholds[-1]), xlabel=score_label[:_MAX_AXIS_LABEL_LENGTH])

@@ -1,7 +1,7 @@
 """The first page's table for a small study: each claim with its prediction and finding in words, and a plot.
 
 An `Effect` is a comparison in the form that the report prints: its first term minus its second, or its only term if the
-other side is a plain number.
+other side is a plain number. The module `claims` puts an effect's prediction and finding into words.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -70,7 +70,7 @@ def _build_entry(
     scales: Mapping[Hashable, AxisScale],
     caveats: Sequence[str],
 ) -> ReportBlock:
-    """Return one hypothesis's entry, which has a row for each comparison."""
+    """Return one hypothesis's entry: its heading ("head"), a row for each comparison, its notes and its verdict."""
     effects = _list_effects(result)
     remarks: list[InlineText] = []
     if len(effects) < len(result.comparisons):
@@ -87,8 +87,8 @@ def _build_entry(
     # The status is printed under the verdict, and an early stop among the remarks.
     caveat_text = "; ".join(text for text in caveats if text not in (result.status, STOPPED_EARLY))
     verdict_lines: list[InlineText] = [verdict_badge(result.verdict), faint(result.status)]
-    if p := sentences.format_corrected_p(result, analysis):
-        verdict_lines.append(format_equation("p", p))
+    if p_text := sentences.format_corrected_p(result, analysis):
+        verdict_lines.append(format_equation("p", p_text))
     if is_borderline(result):
         verdict_lines.append(caveat("borderline"))
     return {
@@ -107,7 +107,8 @@ def _build_row(
     if effect.is_measured:
         scale = scales[get_scale_key(effect)]
         formula = claims.name_effect(effect)  # Such as "same − wrong".
-        is_short_difference = effect.second and len(formula) <= _MAX_AXIS_LABEL_LENGTH
+        is_difference = effect.second is not None
+        is_short_difference = is_difference and len(formula) <= _MAX_AXIS_LABEL_LENGTH
         axis_label = (
             formula
             if is_short_difference

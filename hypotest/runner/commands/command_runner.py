@@ -49,25 +49,26 @@ class CommandRunner:
     def __init__(self, workspace: Workspace, version: PlanVersion, tracker: InputTracker) -> None:
         self._workspace = workspace
         self._recorder = tracker.recorder  # Keeps the journal of the inputs that each run used.
+        # `setup` holds the settings from which a worker builds its own recorder, including the store's folder.
         self._store = RunStore(tracker.recorder.setup.store)
         self.recipes_by_job = {
             Job(model, seed): RunRecipe(
                 command=command,
                 seed=seed,
-                output_path=output,
+                output_path=output_path,
                 folder=Path(tracker.project.plan_folder),
                 revision=version.command_revisions[model],
                 declared=tracker.declared_inputs(model, seed),  # The inputs that the plan lists or excludes.
                 # Only a command that was locked before format 3 has a recipe in the older form.
                 legacy_recipe=workspace.lock.migration.recipes.get(version.command_revisions[model]),
             )
-            for model, (command, output, seeds) in version.plan.all_commands.items()
+            for model, (command, output_path, seeds) in version.plan.all_commands.items()
             for seed in seeds
         }
         self.started_jobs: set[Job] = set()
         """The runs that this process has started, or waited for."""
         self._finished_by_key: dict[str, CommandAttempt] = {}
-        self._failures_shown: set[str] = set()
+        self._shown_failure_patterns: set[str] = set()
         if workspace.execution and self.recipes_by_job:
             self._validate_execution(workspace.execution)
 
@@ -127,9 +128,9 @@ class CommandRunner:
 
         def is_pending(job: Job) -> bool:
             """Return whether a run is unfinished, and has not already failed during this invocation."""
-            return not self.find_finished(job) and ended_before_this_invocation.issuperset(
-                self._ended_attempt_names(job)
-            )
+            if self.find_finished(job):
+                return False
+            return all(name in ended_before_this_invocation for name in self._ended_attempt_names(job))
 
         pending = dict.fromkeys(sorted(filter(is_pending, unique_jobs), key=lambda job: (job.seed, job.model)))
         if not pending:
@@ -190,21 +191,25 @@ class CommandRunner:
         if attempt is None:
             return ""
         if self.find_finished(job):
-            failure = "did not write this value"
+            what_went_wrong = "did not write this value"
         else:
-            failure = attempt.record.failure or "wrote results that were modified afterwards"
+            what_went_wrong = attempt.record.failure or "wrote results that were modified afterwards"
         log = f"trials/*/store/{attempt.log.relative_to(self._store.folder).as_posix()}"
-        text = f'The command of "{job.model}" {failure} for seed {job.seed}; its log is {log}.'
+        text = f'The command of "{job.model}" {what_went_wrong} for seed {job.seed}; its log is {log}.'
         return Note("command_gave_no_value", text)
 
-    def all_failed_without_results(self, version: str) -> bool:
+    def all_failed_without_results(self, version_hash: str) -> bool:
         """Return whether commands were started under the plan version with this hash, and all failed without result."""
         attempts = (attempt for recipe in self.recipes_by_job.values() for attempt in self._store.attempts(recipe))
-        # An attempt may have shown results to the author unless its command failed by itself, before giving any.
-        gave_results = [
-            attempt.record.may_have_shown_results for attempt in attempts if attempt.record.version == version
+        # This has one flag for each attempt. It is false only if the command failed by itself, before giving a result.
+        may_have_shown_results = [
+            attempt.record.may_have_shown_results for attempt in attempts if attempt.record.version == version_hash
         ]
-        return bool(gave_results) and not any(gave_results) and not any(map(self.find_finished, self.recipes_by_job))
+        return (
+            bool(may_have_shown_results)
+            and not any(may_have_shown_results)
+            and not any(map(self.find_finished, self.recipes_by_job))
+        )
 
     def find_runs_from_other_locks(self, lock: Lock) -> set[Job]:
         """Return the runs that have stored results from a plan version which is not in this lock."""
@@ -216,7 +221,7 @@ class CommandRunner:
             if attempt.record.version not in known_hashes and attempt.record.may_have_shown_results
         }
 
-    def find_unrecorded_attempts(self, lock: Lock, version: str) -> Iterator[entries.AttemptsEntry]:
+    def find_unrecorded_attempts(self, lock: Lock, version_hash: str) -> Iterator[entries.AttemptsEntry]:
         """Yield one lock entry for the attempts that are missing from the lock or have changed, if there are any."""
         recorded_failures = {
             attempt.name: attempt.failure
@@ -237,7 +242,7 @@ class CommandRunner:
                         name=record.name, recipe_digest=short_digest, model=model, seed=seed, failure=record.failure
                     )
         if unrecorded:
-            yield entries.AttemptsEntry(version=version, attempts=tuple(unrecorded.values()))
+            yield entries.AttemptsEntry(version=version_hash, attempts=tuple(unrecorded.values()))
 
     @cached_property
     def _attempts_ended_earlier(self) -> set[str]:
@@ -261,11 +266,13 @@ class CommandRunner:
         if not stale:
             return
         project = self._recorder.state.project
-        for declared in {recipe.declared for recipe in self.recipes_by_job.values()}:
+        for declared_inputs in {recipe.declared for recipe in self.recipes_by_job.values()}:
             # A file that the plan lists as an input, or excludes from the inputs, is not treated as a cache.
-            listed = declared.listed_files(project)
+            listed = declared_inputs.listed_files(project)
             unlisted = (path for path in stale if path not in listed)
-            stale = {path: stale[path] for path in unlisted if not declared.excludes(project.portable_name(path))}
+            stale = {
+                path: stale[path] for path in unlisted if not declared_inputs.excludes(project.portable_name(path))
+            }
         if stale:
             raise stale_files_error({project.portable_name(path): cause for path, cause in stale.items()})
 
@@ -275,8 +282,8 @@ class CommandRunner:
         last_line = "".join(lines[-1:]).replace(str(attempt.folder), "")
         # Numbers and memory addresses differ between runs that fail for the same reason.
         failure_pattern = attempt.record.failure + re.sub(r"0x[0-9a-f]+|[\d.]+", "", last_line)
-        if failure_pattern not in self._failures_shown:
-            self._failures_shown.add(failure_pattern)
+        if failure_pattern not in self._shown_failure_patterns:
+            self._shown_failure_patterns.add(failure_pattern)
             quoted = "".join(f"\n  {line}" for line in lines)
             log = f"Its log, {attempt.log}, ends with:{quoted}" if lines else f"Its log, {attempt.log}, is empty."
             progress.warn(Note("command_failed", f"The command of {job} {attempt.record.failure}. {log}"))
@@ -310,6 +317,7 @@ class CommandRunner:
         default_threads = (
             slurm.DEFAULT_THREADS if execution.slurm else max(1, count_usable_cores() // (execution.workers or 1))
         )
+        # A variable such as OMP_NUM_THREADS gets the value of --threads, or else keeps the one that the user set.
         thread_variables = {
             name: str(execution.threads) if execution.threads else os.environ.get(name) for name in _THREAD_VARIABLES
         }

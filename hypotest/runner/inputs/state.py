@@ -1,6 +1,7 @@
 """Compute the current hash of each input, and compare a run's record with those hashes.
 
-The hashes of files are cached by their size and modification times, so that unchanged data is read only once.
+A file's *fingerprint* is its signature (its size and modification times) together with its hash. Fingerprints are
+cached, so that unchanged data is read only once.
 
 An `InputKey` identifies an input by its kind and its name.
 Besides a "file", "variable", "program" or "package", an input's kind can be:
@@ -117,8 +118,10 @@ class InputState:
     def find_differences(self, record: InputRecord, *, strict: bool = False) -> list[InputDifference]:
         """Return the inputs whose current hashes differ from those in the record.
 
-        Files that the runs themselves write may have been rewritten or deleted. That counts as a change only if
-        `strict` is true. Callers set it to decide whether a finished run can be reused under a new revision.
+        Args:
+            record: The hash of each input that a run used.
+            strict: Whether it counts as a change if a file that the runs themselves write was rewritten or deleted.
+                Callers set this to decide whether a finished run can be reused under a new revision.
         """
         differences = []
         for key, recorded in record.items():
@@ -153,6 +156,7 @@ class InputState:
         return self.project.portable_name(install_folder) or "."  # The name of the plan's own folder is empty.
 
     def which(self, program: str) -> str | None:
+        """Return the path of a program on the PATH with which runs are started, or None if it is not there."""
         return shutil.which(program, path=self.environment.get("PATH"))
 
     def _compute_digest(self, key: InputKey) -> str | None:
@@ -186,7 +190,11 @@ class InputState:
             return self.fingerprints.digest(path)
 
     def _missing_file_digest(self, key: InputKey, path: str) -> str | None:
-        """Return `MISSING` if an absent file was deleted, or None if it may just be on another machine."""
+        """Return `MISSING` if an absent file was deleted, or None if it may just be on another machine.
+
+        It counts as deleted if it belongs to the project, or if its folder exists here. For a name that starts with a
+        variable, the folder that the variable names must exist.
+        """
         if key.name.startswith("${"):
             variable, _, _ = key.name.removeprefix("${").partition("}")  # The name is "${VARIABLE}/...".
             return MISSING if os.path.exists(self.environment[variable]) else None
@@ -196,6 +204,7 @@ class InputState:
         path = self.which(key.name)
         if path is None:
             return None
+        # System files and the files of environments are not tracked, which means that they cannot be inputs.
         if key.kind == "program" and not self.project.is_tracked_path(os.path.realpath(path)):
             return SYSTEM_PROGRAM
         digest = self.fingerprints.digest(path)
@@ -292,7 +301,7 @@ class FingerprintCache:
         self._project_folder = project_folder
         self._taken_earlier = dict(earlier_fingerprints or {})
         self._taken_by_this_process: dict[str, Fingerprint] = {}
-        self._is_saved = True
+        self._is_cache_file_current = True
 
     def digest(self, path: str) -> str | None:
         """Return the hash of the file as it is now, or None if there is no such file."""
@@ -322,15 +331,15 @@ class FingerprintCache:
         _size, _mtime, ctime = expected_signature.split(":")
         if int(ctime) < time.time_ns() - _MIN_AGE_NANOSECONDS:
             self._cached_on_disk[path] = expected_signature, digest
-            self._is_saved = False
+            self._is_cache_file_current = False
         return digest
 
     def save(self) -> None:
-        if not self._is_saved:
+        if not self._is_cache_file_current:
             latest = dict(list(self._cached_on_disk.items())[-_MAX_SAVED_FILES:])
             with suppress(RunError):  # Without a writable cache, the files are simply read again.
                 write_atomically(self._cache_file, json.dumps(latest).encode())
-            self._is_saved = True
+            self._is_cache_file_current = True
 
     @cached_property
     def _cache_file(self) -> Path:

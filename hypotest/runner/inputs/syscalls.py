@@ -31,31 +31,31 @@ class _Syscall(NamedTuple):
     aarch64: int | None
     action: str
     """One of "open", "open_how" (an open whose flags are in a struct), "write", "rename", "execute" and "stat"."""
-    folder_index: int | None
-    """The index of the descriptor that a relative path starts from. None means the working directory."""
+    dirfd_index: int | None
+    """The index of the argument `dirfd`, where a relative path starts. None means the working directory."""
     path_index: int
     flags_index: int | None = None
 
 
 # The numbers are from the kernel's asm/unistd_64.h and asm-generic/unistd.h.
 _SYSCALLS = (
-    _Syscall("open", x86_64=2, aarch64=None, action="open", folder_index=None, path_index=0, flags_index=1),
-    _Syscall("openat", x86_64=257, aarch64=56, action="open", folder_index=0, path_index=1, flags_index=2),
-    _Syscall("openat2", x86_64=437, aarch64=437, action="open_how", folder_index=0, path_index=1, flags_index=2),
-    _Syscall("creat", x86_64=85, aarch64=None, action="write", folder_index=None, path_index=0),
-    _Syscall("unlink", x86_64=87, aarch64=None, action="write", folder_index=None, path_index=0),
-    _Syscall("unlinkat", x86_64=263, aarch64=35, action="write", folder_index=0, path_index=1),
-    _Syscall("rename", x86_64=82, aarch64=None, action="rename", folder_index=None, path_index=0),
-    _Syscall("renameat", x86_64=264, aarch64=38, action="rename", folder_index=0, path_index=1),
-    _Syscall("renameat2", x86_64=316, aarch64=276, action="rename", folder_index=0, path_index=1),
-    _Syscall("execve", x86_64=59, aarch64=221, action="execute", folder_index=None, path_index=0),
-    _Syscall("execveat", x86_64=322, aarch64=281, action="execute", folder_index=0, path_index=1),
-    _Syscall("stat", x86_64=4, aarch64=None, action="stat", folder_index=None, path_index=0),
-    _Syscall("access", x86_64=21, aarch64=None, action="stat", folder_index=None, path_index=0),
-    _Syscall("newfstatat", x86_64=262, aarch64=79, action="stat", folder_index=0, path_index=1, flags_index=3),
-    _Syscall("statx", x86_64=332, aarch64=291, action="stat", folder_index=0, path_index=1, flags_index=2),
-    _Syscall("faccessat", x86_64=269, aarch64=48, action="stat", folder_index=0, path_index=1),
-    _Syscall("faccessat2", x86_64=439, aarch64=439, action="stat", folder_index=0, path_index=1),
+    _Syscall("open", x86_64=2, aarch64=None, action="open", dirfd_index=None, path_index=0, flags_index=1),
+    _Syscall("openat", x86_64=257, aarch64=56, action="open", dirfd_index=0, path_index=1, flags_index=2),
+    _Syscall("openat2", x86_64=437, aarch64=437, action="open_how", dirfd_index=0, path_index=1, flags_index=2),
+    _Syscall("creat", x86_64=85, aarch64=None, action="write", dirfd_index=None, path_index=0),
+    _Syscall("unlink", x86_64=87, aarch64=None, action="write", dirfd_index=None, path_index=0),
+    _Syscall("unlinkat", x86_64=263, aarch64=35, action="write", dirfd_index=0, path_index=1),
+    _Syscall("rename", x86_64=82, aarch64=None, action="rename", dirfd_index=None, path_index=0),
+    _Syscall("renameat", x86_64=264, aarch64=38, action="rename", dirfd_index=0, path_index=1),
+    _Syscall("renameat2", x86_64=316, aarch64=276, action="rename", dirfd_index=0, path_index=1),
+    _Syscall("execve", x86_64=59, aarch64=221, action="execute", dirfd_index=None, path_index=0),
+    _Syscall("execveat", x86_64=322, aarch64=281, action="execute", dirfd_index=0, path_index=1),
+    _Syscall("stat", x86_64=4, aarch64=None, action="stat", dirfd_index=None, path_index=0),
+    _Syscall("access", x86_64=21, aarch64=None, action="stat", dirfd_index=None, path_index=0),
+    _Syscall("newfstatat", x86_64=262, aarch64=79, action="stat", dirfd_index=0, path_index=1, flags_index=3),
+    _Syscall("statx", x86_64=332, aarch64=291, action="stat", dirfd_index=0, path_index=1, flags_index=2),
+    _Syscall("faccessat", x86_64=269, aarch64=48, action="stat", dirfd_index=0, path_index=1),
+    _Syscall("faccessat2", x86_64=439, aarch64=439, action="stat", dirfd_index=0, path_index=1),
 )
 
 
@@ -116,15 +116,16 @@ def _build_filter_program() -> bytes:
 def _install_filter() -> int:
     """Install the filter on the calling thread and its future children. Return the listener descriptor, or -1."""
     libc = ctypes.CDLL(None, use_errno=True)
-    code = _build_filter_program()
-    program = ctypes.create_string_buffer(code)
-    header = struct.pack("HP", len(code) // 8, ctypes.addressof(program))  # struct sock_fprog
+    program_bytes = _build_filter_program()
+    program_buffer = ctypes.create_string_buffer(program_bytes)
+    # This struct holds the number of instructions, of eight bytes each, and their address.
+    sock_fprog = struct.pack("HP", len(program_bytes) // 8, ctypes.addressof(program_buffer))
     # Without SPEC_ALLOW, some kernels restrict speculative execution in the process, which slows it down.
     required = _FLAG_NEW_LISTENER | _FLAG_SPEC_ALLOW
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     for flags in (required | _FLAG_WAIT_KILLABLE_RECV, required):  # WAIT_KILLABLE_RECV needs Linux 5.19.
         listener: int = libc.syscall(
-            _ARCHITECTURES[platform.machine()].seccomp_syscall, _SET_MODE_FILTER, flags, header
+            _ARCHITECTURES[platform.machine()].seccomp_syscall, _SET_MODE_FILTER, flags, sock_fprog
         )
         if listener >= 0:
             break
@@ -176,7 +177,7 @@ class _NotificationHandler:
         self._remote_iovec = (ctypes.c_size_t * 2)()
         self._calls = _syscalls_by_number()
         self._is_git_by_thread: dict[int, bool] = {}
-        self._checked_paths: set[bytes] = set()
+        self._paths_seen_by_stat: set[bytes] = set()
         self._seen_packages: set[tuple[bytes, ...]] = set()
 
     def serve(self) -> None:
@@ -195,9 +196,11 @@ class _NotificationHandler:
                 if any(flags & select.POLLHUP for _, flags in poll.poll(0)):
                     return
                 continue
-            identifier, thread, _flags, number, _architecture, _pointer, *arguments = _NOTIFICATION.unpack(notification)
+            identifier, thread_id, _flags, number, _architecture, _pointer, *arguments = _NOTIFICATION.unpack(
+                notification
+            )
             try:
-                self._record(thread, self._calls[number], arguments)
+                self._record(thread_id, self._calls[number], arguments)
             except (FileNotFoundError, ProcessLookupError):
                 pass  # The process has just been killed, or its call is about to fail.
             except OSError:
@@ -208,14 +211,14 @@ class _NotificationHandler:
             except OSError:  # The caller was interrupted meanwhile.
                 continue
 
-    def _record(self, thread: int, call: _Syscall, arguments: list[int]) -> None:
+    def _record(self, thread_id: int, call: _Syscall, arguments: list[int]) -> None:
         """Read a system call's arguments from the calling thread's memory, and pass the call to the recorder."""
-        raw_path = self._read_string(thread, arguments[call.path_index])
+        raw_path = self._read_string(thread_id, arguments[call.path_index])
         # Most calls of a short run are Python's imports, which test the same folders again and again.
         if raw_path.startswith(b"/") and call.action == "stat":
-            if raw_path in self._checked_paths or b"/site-packages/" in raw_path:
+            if raw_path in self._paths_seen_by_stat or b"/site-packages/" in raw_path:
                 return
-            self._checked_paths.add(raw_path)
+            self._paths_seen_by_stat.add(raw_path)
         elif raw_path.startswith(b"/") and call.action == "open" and b"/site-packages/" in raw_path:
             environment, _, path_in_packages = raw_path.partition(b"/site-packages/")
             # One file is enough to show that a package was used. The first two parts of the path identify the package,
@@ -224,11 +227,13 @@ class _NotificationHandler:
             if package in self._seen_packages:
                 return
             self._seen_packages.add(package)
-        path = self._resolve_path(thread, None if call.folder_index is None else arguments[call.folder_index], raw_path)
+        path = self._resolve_path(
+            thread_id, None if call.dirfd_index is None else arguments[call.dirfd_index], raw_path
+        )
         if call.action == "execute":
-            self._is_git_by_thread.pop(thread, None)
-        # Whether the thread is git is not cached during an execute call, as it is about to become another program.
-        if not path or self._is_git_process(thread, cache_answer=call.action != "execute"):
+            self._is_git_by_thread.pop(thread_id, None)
+        # An execute call is about to turn the thread into another program, so do not cache whether it is git.
+        if not path or self._is_git_process(thread_id, cache_answer=call.action != "execute"):
             return
         if call.action == "stat":
             self._recorder.on_existence_check(path)
@@ -237,50 +242,50 @@ class _NotificationHandler:
         elif call.action in ("write", "rename"):
             self._recorder.on_write(path)
             if call.action == "rename":
-                # The arguments are rename(old, new), or renameat(old_folder, old, new_folder, new).
-                new_folder = None if call.folder_index is None else arguments[2]
-                new_path = self._read_string(thread, arguments[1 if call.folder_index is None else 3])
-                self._recorder.on_write(self._resolve_path(thread, new_folder, new_path))
+                # The arguments are rename(old, new), or renameat(old_dirfd, old, new_dirfd, new).
+                new_dirfd = None if call.dirfd_index is None else arguments[2]
+                new_path = self._read_string(thread_id, arguments[1 if call.dirfd_index is None else 3])
+                self._recorder.on_write(self._resolve_path(thread_id, new_dirfd, new_path))
         else:
             assert call.flags_index is not None  # The remaining calls open a file, and they all take flags.
             flags = arguments[call.flags_index]
             if call.action == "open_how":  # The argument points to a struct whose first eight bytes are the flags.
-                flags = int.from_bytes(self._read_memory(thread, flags, 8), "little")
+                flags = int.from_bytes(self._read_memory(thread_id, flags, 8), "little")
             if not flags & (_O_PATH | _O_TMPFILE):
                 self._recorder.on_open(path, flags)
 
-    def _is_git_process(self, thread: int, cache_answer: bool) -> bool:
+    def _is_git_process(self, thread_id: int, cache_answer: bool) -> bool:
         """Return whether the thread belongs to git, whose reads are ignored.
 
         Experiment loggers call `git status` and `git diff`, which read the whole repository but affect no result.
         """
-        is_git = self._is_git_by_thread.get(thread)
+        is_git = self._is_git_by_thread.get(thread_id)
         if is_git is None:
-            is_git = os.path.basename(os.readlink(f"/proc/{thread}/exe")) == "git"
+            is_git = os.path.basename(os.readlink(f"/proc/{thread_id}/exe")) == "git"
             if cache_answer:
-                self._is_git_by_thread[thread] = is_git
+                self._is_git_by_thread[thread_id] = is_git
         return is_git
 
-    def _read_string(self, thread: int, address: int) -> bytes:
+    def _read_string(self, thread_id: int, address: int) -> bytes:
         # Most paths are short. The first read stops at the end of the page, because the next page may not be mapped.
         bytes_left_in_page = _PAGE_BYTES - address % _PAGE_BYTES
-        text = self._read_memory(thread, address, min(256, bytes_left_in_page))
+        text = self._read_memory(thread_id, address, min(256, bytes_left_in_page))
         if b"\0" not in text:
-            text = self._read_memory(thread, address, _PAGE_BYTES)
+            text = self._read_memory(thread_id, address, _PAGE_BYTES)
         return text.partition(b"\0")[0]
 
-    def _resolve_path(self, thread: int, folder: int | None, raw_path: bytes) -> str:
+    def _resolve_path(self, thread_id: int, dirfd: int | None, raw_path: bytes) -> str:
         path = os.fsdecode(raw_path)
         if path and not path.startswith("/"):
-            descriptor = _AT_FDCWD if folder is None else ctypes.c_int(folder).value
+            descriptor = _AT_FDCWD if dirfd is None else ctypes.c_int(dirfd).value
             start = "cwd" if descriptor == _AT_FDCWD else f"fd/{descriptor}"
-            path = f"{os.readlink(f'/proc/{thread}/{start}')}/{path}"
+            path = f"{os.readlink(f'/proc/{thread_id}/{start}')}/{path}"
         needs_normalising = "/." in path or "//" in path or path.endswith("/")
         return events.absolute_path(path) if needs_normalising else path
 
-    def _read_memory(self, thread: int, address: int, size: int) -> bytes:
+    def _read_memory(self, thread_id: int, address: int, size: int) -> bytes:
         self._remote_iovec[0], self._remote_iovec[1] = address, size  # An iovec is a buffer's address and size.
-        count = self._libc.process_vm_readv(thread, self._local_iovec, 1, self._remote_iovec, 1, 0)
+        count = self._libc.process_vm_readv(thread_id, self._local_iovec, 1, self._remote_iovec, 1, 0)
         if count < 0:
             error = ctypes.get_errno()
             if error != errno.EFAULT:  # With a bad address the traced call fails too, so nothing is missed.

@@ -56,10 +56,10 @@ class SplitResolver:
             ).at(*where)
         selection = self._selections[split_name]
         splits_in_progress = (*splits_in_progress, split_name)
-        parent = self._resolve(selection.of, ("splits", split_name, "of"), splits_in_progress)
+        canonical_parent = self._resolve(selection.of, ("splits", split_name, "of"), splits_in_progress)
         if selection.without:
             left_out = self._resolve(selection.without, ("splits", split_name, "without"), splits_in_progress)
-            train_or_test, _ = parse_canonical_split(parent)
+            train_or_test, _ = parse_canonical_split(canonical_parent)
             left_out_train_or_test, left_out_selections = parse_canonical_split(left_out)
             if left_out_train_or_test != train_or_test:
                 problem = (
@@ -71,16 +71,21 @@ class SplitResolver:
             # If the left-out split consists of whole classes, use a class filter instead. Leaving out a split of
             # class 3 then gives the same canonical name as `except: [3]`, so the two share their stored results.
             if len(left_out_selections) == 1 and (left_out_selections[0].classes or left_out_selections[0].except_):
-                removed = left_out_selections[0]
-                complement = SplitSelection(of=parent, classes=removed.except_, except_=removed.classes)
-                parent = complement.canonical_name(parent)
+                class_selection = left_out_selections[0]
+                other_classes = SplitSelection(
+                    of=canonical_parent, classes=class_selection.except_, except_=class_selection.classes
+                )
+                canonical_parent = other_classes.canonical_name(canonical_parent)
                 left_out = ""
             selection = replace(selection, without=left_out or None)
-        return selection.canonical_name(parent)
+        return selection.canonical_name(canonical_parent)
 
-    def name_of(self, definition: str) -> str:
-        """Return the plan's name for the split whose canonical name is `definition`, for use in messages.
+    def name_of(self, canonical_name: str) -> str:
+        """Return the plan's name for the split with this canonical name, for use in messages.
 
         Return an empty string if the split has no name, such as one that a measure's `class` option selects.
         """
-        return next((name for name, other in self.definitions.items() if other == definition), "")
+        return next(
+            (name for name, other_canonical_name in self.definitions.items() if other_canonical_name == canonical_name),
+            "",
+        )

@@ -46,6 +46,7 @@ class Temperature(Step):
         class_count: int,
         has_missing_values: bool,
     ) -> Iterator[Note]:
+        """Yield a note for the report if some of this step's trials on one model have no value."""
         if has_missing_values:
             yield Note(
                 "no_best_temperature",

@@ -54,7 +54,8 @@ class Relearning(Measure):
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy in which both splits have their canonical names."""
-        return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
+        key_path = ("fit",)  # An unknown split is reported at this key of the plan.
+        return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, *key_path))
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
         """Estimate the cost, where one unit is a forward pass of one example.

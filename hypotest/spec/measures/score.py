@@ -42,7 +42,7 @@ class OutputScore(Measure):
             "The mean natural logarithm of the probability of the correct answer. It is the negative of nll."
         ),
     }
-    is_random = False
+    is_random = False  # The value for a given network does not depend on the seed.
     uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     reads_outputs = True  # The measure needs the network's ordinary outputs on its split.
     scores_examples_independently = True
@@ -64,6 +64,7 @@ class OutputScore(Measure):
 
     @property
     def uses_choices(self) -> bool:
+        """Whether the measure is taken among the `choices` of a language model's data, if the data has any."""
         return self.measure in ("accuracy", "confidence")
 
     @property
@@ -72,7 +73,7 @@ class OutputScore(Measure):
 
     @property
     def value_range(self) -> ValueRange | None:
-        return (0.0, 1.0) if self.has_chance_level else None
+        return (0.0, 1.0) if self.measure in ("accuracy", "confidence") else None
 
     @property
     def better_direction(self) -> int:

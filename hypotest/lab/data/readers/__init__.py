@@ -63,22 +63,22 @@ def read_path(path: Path, options: DataOptions, exit_stack: ExitStack) -> RawDat
                 "Check the path. A relative path starts at the folder that contains the plan.",
                 code="file_not_found",
             )
-        head = b""
+        first_bytes = b""
         if not path.is_dir():
             with path.open("rb") as file:
-                head = file.read(SIGNATURE_BYTES)
-    if detect_format(head) == "parquet" or (head and path.suffix.lower() == ".parquet"):
+                first_bytes = file.read(SIGNATURE_BYTES)
+    if detect_format(first_bytes) == "parquet" or (first_bytes and path.suffix.lower() == ".parquet"):
         return parquet.read_parquet([path], path, options)
     if not path.is_dir():
-        _require_archive(path, head)
+        _require_archive(path, first_bytes)
     return _read_tree(open_tree(path, exit_stack), options, exit_stack)
 
 
-def _require_archive(path: Path, head: bytes) -> None:
-    """Raise an `InputError` that says what the file is instead, unless its first bytes (`head`) are an archive's."""
-    file_format = detect_format(head)
-    if not head or file_format in ("lfs_pointer", "html"):
-        problem = "a web page or a Git LFS pointer, not the data itself" if head else "empty"
+def _require_archive(path: Path, first_bytes: bytes) -> None:
+    """Raise an `InputError` that says what the file is instead, unless its first bytes are an archive's."""
+    file_format = detect_format(first_bytes)
+    if not first_bytes or file_format in ("lfs_pointer", "html"):
+        problem = "a web page or a Git LFS pointer, not the data itself" if first_bytes else "empty"
         raise InputError(f"{path} is {problem}.", DOWNLOAD_AGAIN_HINT, code="empty_or_placeholder_file")
     is_cifar_batch = "_batch" in path.name
     if idx.is_idx_name(path.name) or is_cifar_batch or file_format in ("matlab", "npy"):
@@ -114,7 +114,8 @@ def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> R
     for find_folders, reader in _PUBLISHED_LAYOUTS:
         for candidate in find_folders(tree):
             reader_by_folder[candidate] = reader
-    folder = tree.get_single_folder(list(reader_by_folder))  # None if there is none. Several are an error.
+    # This is the folder that has a well-known data set's layout, or None. Several such folders are an error.
+    folder = tree.get_single_folder(list(reader_by_folder))
     if folder is not None:
         _require_class_targets(tree, options)
         takes_label_option = reader_by_folder[folder] is cifar.read_cifar  # CIFAR-100 has fine and coarse labels.
@@ -130,17 +131,17 @@ def _read_tree(tree: FileTree, options: DataOptions, exit_stack: ExitStack) -> R
     numpy_files = [name for name in tree.files if name.suffix.lower() in (".npy", ".npz")]
     # Parquet or NumPy files next to class folders are usually metadata. They are read as the data only if they hold
     # the images, or if the plan names one of their columns.
-    has_classes = folders.has_class_folders(tree) and not (options.image or options.label)
+    prefers_class_folders = folders.has_class_folders(tree) and not (options.image or options.label)
     if parquet_files and not tree.is_archive:
-        has_other_data = has_classes or bool(numpy_files)
+        has_other_data = prefers_class_folders or bool(numpy_files)
         if not has_other_data or any(map(parquet.has_image_column, parquet_files)):
             return parquet.read_parquet(parquet_files, tree.path, options)
-    if numpy_files and (not has_classes or npz.has_training_arrays(tree, numpy_files)):
+    if numpy_files and (not prefers_class_folders or npz.has_training_arrays(tree, numpy_files)):
         return npz.read_numpy(tree, numpy_files, options)
     archives = [name for name in tree.files if name.name.lower().endswith(_ARCHIVE_SUFFIXES)]
-    if len(archives) == 1 and not (has_classes or tree.is_archive):
+    if len(archives) == 1 and not (prefers_class_folders or tree.is_archive):
         return read_path(tree.path / archives[0], options, exit_stack)
-    if (any(map(folders.has_image_suffix, tree.files)) and not parquet_files) or has_classes:
+    if (any(map(folders.has_image_suffix, tree.files)) and not parquet_files) or prefers_class_folders:
         if options.targets == "masks":
             return mask_folders.read_mask_folders(tree, options)
         _require_class_targets(tree, options)

@@ -63,14 +63,16 @@ class CorruptedFile:
                 file=self.path,
             )
         # Pair the k-th test image of each class with the k-th image of that class in the file.
-        rank_by_class = np.argsort(np.argsort(test_labels, kind="stable"))
-        return np.argsort(self.labels, kind="stable")[rank_by_class]
+        positions_when_sorted_by_class = np.argsort(np.argsort(test_labels, kind="stable"))
+        return np.argsort(self.labels, kind="stable")[positions_when_sorted_by_class]
 
     def get_split(self, severity: int, data: Dataset) -> Split:
         """Return the images of one severity (1 to 5) as a replacement for the data's test split."""
-        images, order = self.images[severity - 1], self.find_matching_positions(data)
+        images, file_positions = self.images[severity - 1], self.find_matching_positions(data)
         return Split(
-            "test", np.ascontiguousarray(images if order is None else images[order]), data.splits["test"].labels
+            "test",
+            np.ascontiguousarray(images if file_positions is None else images[file_positions]),
+            data.splits["test"].labels,
         )
 
 

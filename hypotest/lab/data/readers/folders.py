@@ -63,13 +63,14 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     # The first is the training split, or all of the data if it has no splits.
     classes_parent, training_images_by_class = layout[splits[0]]
     for split in splits[1:]:
-        folder, split_classes = layout[split]
-        unknown_classes = split_classes.keys() - training_images_by_class.keys()
+        folder, split_images_by_class = layout[split]
+        unknown_classes = split_images_by_class.keys() - training_images_by_class.keys()
         if unknown_classes:
-            label = min(unknown_classes)
-            remedy = suggest_choices(label, sorted(training_images_by_class), "The training split has the classes")
+            class_name = min(unknown_classes)
+            remedy = suggest_choices(class_name, sorted(training_images_by_class), "The training split has the classes")
             raise InputError(
-                f'{tree.get_location(folder)} has the class "{label}", which does not occur in the training split.',
+                f'{tree.get_location(folder)} has the class "{class_name}", '
+                "which does not occur in the training split.",
                 remedy,
                 code="class_not_in_training",
             )
@@ -79,8 +80,8 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     empty_classes = sorted(
         {folder.name for folder in tree.folders if folder.parent == classes_parent and folder not in non_empty_folders}
     )
-    classes = sorted([*training_images_by_class, *empty_classes])
-    notes.append(build_class_names_note(classes))
+    class_names = sorted([*training_images_by_class, *empty_classes])
+    notes.append(build_class_names_note(class_names))
     if empty_classes:
         notes.append(
             Note(
@@ -103,33 +104,42 @@ def read_image_folders(tree: FileTree, options: DataOptions) -> RawDataset:
         )
     raw_splits = []
     for split in splits:
-        folder, split_classes = layout[split]
-        labelled = [(name, label) for label in sorted(split_classes) for name in split_classes[label]]
-        raw_splits.append(build_raw_split(tree, folder, labelled, classes))
+        folder, split_images_by_class = layout[split]
+        files_with_classes = [
+            (name, class_name)
+            for class_name in sorted(split_images_by_class)
+            for name in split_images_by_class[class_name]
+        ]
+        raw_splits.append(build_raw_split(tree, folder, files_with_classes, class_names))
     return RawDataset.from_splits(raw_splits, notes)
 
 
 def group_by_subfolder(image_files: Sequence[TreePath], folder: TreePath) -> ImagesByClass:
     """Group the images below `folder`, at any depth, by the immediate subfolder that contains them."""
-    classes: ImagesByClass = {}
+    images_by_class: ImagesByClass = {}
     depth = len(folder.parts)
     for name in image_files:
         if name.parts[:depth] == folder.parts and len(name.parts) > depth + 1:
-            classes.setdefault(name.parts[depth], []).append(name)
-    return {label: sorted(names, key=lambda name: (str(name.parent), name.name)) for label, names in classes.items()}
+            images_by_class.setdefault(name.parts[depth], []).append(name)
+    return {
+        class_name: sorted(names, key=lambda name: (str(name.parent), name.name))
+        for class_name, names in images_by_class.items()
+    }
 
 
 def build_raw_split(
-    tree: FileTree, folder: TreePath, labelled: Sequence[tuple[TreePath, str]], classes: Sequence[str]
+    tree: FileTree, folder: TreePath, files_with_classes: Sequence[tuple[TreePath, str]], class_names: Sequence[str]
 ) -> RawSplit:
-    """Build a split from pairs of an image file and a class name. `classes` lists the names in label order."""
+    """Build a split from pairs of an image file and a class name. `class_names` lists the names in label order."""
 
     def iter_images() -> Iterator[RawImage]:
-        return (RawImage(tree.get_location(name), tree.read(name)) for name, _ in labelled)
+        return (RawImage(tree.get_location(name), tree.read(name)) for name, _ in files_with_classes)
 
-    numbers = {label: number for number, label in enumerate(classes)}
+    label_by_class_name = {class_name: number for number, class_name in enumerate(class_names)}
     return RawSplit(
-        tree.get_location(folder), iter_images, np.array([numbers[label] for _, label in labelled], dtype=np.int64)
+        tree.get_location(folder),
+        iter_images,
+        np.array([label_by_class_name[class_name] for _, class_name in files_with_classes], dtype=np.int64),
     )
 
 
@@ -147,8 +157,8 @@ def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, _Cl
     # `infer_split` returns the split that a name mentions, such as "train" for "train_images". If the name mentions
     # none, it returns `NO_SPLIT`, which is falsy.
     split_folders = {folder for folder in _get_ancestor_folders(image_files) if infer_split(folder.name)}
-    classes_parent, classes = _skip_wrapper_folders(image_files, TreePath())
-    class_first_layout = _detect_class_first_layout(classes_parent, classes)
+    classes_parent, images_by_class = _skip_wrapper_folders(image_files, TreePath())
+    class_first_layout = _detect_class_first_layout(classes_parent, images_by_class)
     if class_first_layout:
         return class_first_layout
     # "train" can also be a class of vehicles, so a folder counts as a split only if it has class folders inside.
@@ -157,7 +167,7 @@ def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, _Cl
         labelled_splits = _find_labelled_splits(tree, image_files, folders_at_depth)
         if labelled_splits:
             return _choose_folder_per_split(tree, labelled_splits)
-    if len(classes) < 2 or _are_splits(classes) or all(map(infer_split, classes)):
+    if len(images_by_class) < 2 or _names_several_splits(images_by_class) or all(map(infer_split, images_by_class)):
         raise InputError(
             f"the images in {tree.get_location(classes_parent)} are not sorted into class folders.",
             _LAYOUT_HINT,
@@ -165,7 +175,7 @@ def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, _Cl
         )
     # There are no split folders, but the data's own folder may be named for a split.
     split = infer_split(tree.path.name) if _is_split_word(tree.path.name) else NO_SPLIT
-    return {split: _ClassFolders(classes_parent, classes)}
+    return {split: _ClassFolders(classes_parent, images_by_class)}
 
 
 def _find_labelled_splits(
@@ -179,12 +189,12 @@ def _find_labelled_splits(
     candidates = {}
     for folder in split_folders:
         contents = _skip_wrapper_folders(image_files, folder)
-        if not _are_splits(contents.images_by_class):
+        if not _names_several_splits(contents.images_by_class):
             candidates[folder] = contents
     with_several_classes = [folder for folder, contents in candidates.items() if len(contents.images_by_class) > 1]
     # This is the parent that those folders share, or None if there are none. It raises if their parents differ.
     data_folder = tree.get_single_folder([folder.parent for folder in with_several_classes])
-    class_names = {label for folder in with_several_classes for label in candidates[folder].images_by_class}
+    class_names = {class_name for folder in with_several_classes for class_name in candidates[folder].images_by_class}
     # A split whose only subfolder is not one of these classes, such as test/unknown/, holds unlabelled images.
     return {
         folder: contents
@@ -198,7 +208,7 @@ def _get_ancestor_folders(files: list[TreePath]) -> set[TreePath]:
     return {folder for parent in {name.parent for name in files} for folder in (parent, *parent.parents)}
 
 
-def _are_splits(names: Iterable[str]) -> bool:
+def _names_several_splits(names: Iterable[str]) -> bool:
     """Return whether the names include those of at least two different splits."""
     return len({infer_split(name) for name in names if _is_split_word(name)}) > 1
 
@@ -213,28 +223,30 @@ def _skip_wrapper_folders(image_files: list[TreePath], folder: TreePath) -> _Cla
 
     In train/images/cat/1.png, for example, "images" is a wrapper if it is the only folder in "train".
     """
-    classes = group_by_subfolder(image_files, folder)
-    if len(classes) == 1:
-        subfolder, inner_files = next(iter(classes.items()))
+    images_by_class = group_by_subfolder(image_files, folder)
+    if len(images_by_class) == 1:
+        subfolder, inner_files = next(iter(images_by_class.items()))
         inner = _skip_wrapper_folders(inner_files, folder / subfolder)
         if len(inner.images_by_class) > 1:
             return inner
-    return _ClassFolders(folder, classes)
+    return _ClassFolders(folder, images_by_class)
 
 
-def _detect_class_first_layout(classes_parent: TreePath, classes: ImagesByClass) -> dict[str, _ClassFolders]:
+def _detect_class_first_layout(classes_parent: TreePath, images_by_class: ImagesByClass) -> dict[str, _ClassFolders]:
     """Return the splits if the layout is CLASS/SPLIT/IMAGE, and otherwise an empty dict."""
     layout: dict[str, _ClassFolders] = {}
-    for label, names in classes.items():
+    for class_name, names in images_by_class.items():
         for name in names:
             if (
                 len(name.parts) != len(classes_parent.parts) + 3  # CLASS, SPLIT and IMAGE.
                 or not _is_split_word(name.parent.name)
-                or _is_split_word(label)
+                or _is_split_word(class_name)
             ):
                 return {}
-            _, split_classes = layout.setdefault(infer_split(name.parent.name), _ClassFolders(classes_parent, {}))
-            split_classes.setdefault(label, []).append(name)
+            _, split_images_by_class = layout.setdefault(
+                infer_split(name.parent.name), _ClassFolders(classes_parent, {})
+            )
+            split_images_by_class.setdefault(class_name, []).append(name)
     return layout
 
 

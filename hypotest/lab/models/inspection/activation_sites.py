@@ -51,12 +51,14 @@ def list_submodules(module: nn.Module) -> tuple[ModuleInfo, ...]:
     layers = {
         name: layer
         for name, layer in module.named_modules()
+        # Containers such as `nn.ModuleList` do not define `forward`, so they cannot be called.
         if name and not is_torchscript(layer) and type(layer).forward is not nn.Module.forward
     }
     head_counts = {name: count_attention_heads(layer) for name, layer in layers.items()}
     attention_names = [name for name, count in head_counts.items() if count]
     for name in attention_names:
-        if any(other != name and is_within(other, [name]) for other in attention_names):
+        has_inner_attention = any(other != name and is_within(other, [name]) for other in attention_names)
+        if has_inner_attention:
             head_counts[name] = 0
     return tuple(ModuleInfo(name, type(layer).__name__, head_counts[name]) for name, layer in layers.items())
 
@@ -80,7 +82,8 @@ def find_hook_layer(site: ActivationSite, inner_module: nn.Module) -> tuple[nn.M
     The second value is false if the tensor is the layer's output. It is true for attention heads that are the input of
     the returned projection layer, or an intermediate result of a returned `nn.MultiheadAttention`.
 
-    `inner_module` is the module in which the site's layer name is looked up.
+    `inner_module` is the module in which the site's layer name is looked up. It is the network's module, or the
+    original module inside it if a `modify` step has wrapped that.
     """
     try:
         layer = inner_module.get_submodule(site.layer)
@@ -103,15 +106,15 @@ def hook_activation(site: ActivationSite, inner_module: nn.Module, transform: Ac
     If a layer returns several tensors, the first floating-point one is replaced. If a site is hooked twice, the later
     transform receives the result of the earlier one.
     """
-    layer, is_before_output = find_hook_layer(site, inner_module)
+    layer, is_input_or_intermediate = find_hook_layer(site, inner_module)
 
-    def at_output(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def transform_output(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return _transform_first_tensor(forward(*args, **kwargs), transform, site)
 
-    def at_input(_: nn.Module, args: Any, kwargs: Any) -> Any:
+    def transform_input(_: nn.Module, args: Any, kwargs: Any) -> Any:
         return _transform_first_tensor((args, kwargs), transform, site)
 
-    def before_projection(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def transform_heads_before_projection(forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Expose the heads of `nn.MultiheadAttention`, which uses its projection's weights without calling it.
 
         With an identity matrix as the projection, the layer returns the heads. The real projection is applied here.
@@ -125,13 +128,13 @@ def hook_activation(site: ActivationSite, inner_module: nn.Module, transform: Ac
             output = forward(*args, **kwargs)
         return _transform_first_tensor(output, lambda heads: functional.linear(transform(heads), weight, bias), site)
 
-    if is_before_output and not isinstance(layer, nn.MultiheadAttention):
+    if is_input_or_intermediate and not isinstance(layer, nn.MultiheadAttention):
         # A pre-hook is used so that two transforms of one site run in the order in which they were added. With
         # `wrap_forward`, the later wrapper would be the outer one, and would see the input first.
-        with layer.register_forward_pre_hook(at_input, with_kwargs=True):
+        with layer.register_forward_pre_hook(transform_input, with_kwargs=True):
             yield
     else:
-        with wrap_forward(layer, before_projection if is_before_output else at_output):
+        with wrap_forward(layer, transform_heads_before_projection if is_input_or_intermediate else transform_output):
             yield
 
 

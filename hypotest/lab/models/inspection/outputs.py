@@ -30,8 +30,8 @@ class OutputExtractor(ABC):
 
     n_outputs: int
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, network_name: str) -> None:
+        self._name = network_name
         self.flaws: list[Flaw] = []
         self.notes: list[Note] = []
 
@@ -48,30 +48,28 @@ class LogitExtractor(OutputExtractor):
     Args:
         trace: The record of a forward pass in eval mode.
         batch_size: The number of examples in that pass.
-        classes: The number of classes in the data, or None. With None, an output that is a single tensor may have any
-            shape. If it cannot be reshaped to (examples, outputs), it is passed on unchanged.
+        n_classes: The number of classes in the data, or None. With None, an output that is a single tensor may have
+            any shape. If it cannot be reshaped to (examples, outputs), it is passed on unchanged.
         name: The network's name, for messages.
 
     Attributes:
         output_form: Whether the outputs are logits, probabilities, or one logit or probability for two classes.
     """
 
-    _return_remedy = "Make forward return only the logits, with the shape (examples, classes)."
+    _wrong_output_remedy = "Make forward return only the logits, with the shape (examples, classes)."
 
-    def __init__(self, trace: ForwardTrace, batch_size: int, classes: int | None, name: str) -> None:
-        super().__init__(name)
-        self._returns_output_unchanged = classes is None and isinstance(trace.output, torch.Tensor)
+    def __init__(self, trace: ForwardTrace, batch_size: int, n_classes: int | None, network_name: str) -> None:
+        super().__init__(network_name)
+        allows_any_shape = n_classes is None and isinstance(trace.output, torch.Tensor)
         tensors = self._find_tensors(trace.output)
         self._n_tensors = len(tensors)
-        self._logits_position = (
-            0 if self._returns_output_unchanged else self._locate_logits(tensors, batch_size, classes)
-        )
+        self._logits_position = 0 if allows_any_shape else self._locate_logits(tensors, batch_size, n_classes)
         matrix = self._reshape(tensors[self._logits_position], batch_size)
-        self._returns_output_unchanged &= matrix is None
+        self._returns_output_unchanged = allows_any_shape and matrix is None
         self.n_outputs = 0 if matrix is None else matrix.shape[1]
         self.output_form: Literal["logits", "softmax", "one logit", "one probability"] = "logits"
         if matrix is not None:
-            self._detect_output_form(matrix, trace, classes)
+            self._detect_output_form(matrix, trace, n_classes)
 
     def logits(self, output: object, batch_size: int, training: bool = False) -> torch.Tensor:
         """Return the logits in a batch's output. Probabilities are converted, and a binary score becomes two logits."""
@@ -90,7 +88,7 @@ class LogitExtractor(OutputExtractor):
                 f"{self._name} returns {describe_shapes(tensors)} for {format_count(batch_size, 'example')}, "
                 "and hypotest cannot find the logits in that output."
             )
-            raise InputError(problem, self._return_remedy, code="logits_not_found")
+            raise InputError(problem, self._wrong_output_remedy, code="logits_not_found")
         if self.output_form == "logits":
             return matrix
         # Some networks return probabilities in eval mode but logits in train mode.
@@ -109,7 +107,7 @@ class LogitExtractor(OutputExtractor):
         """Return the tensor with the examples along axis 0 and the classes along axis 1, or None if it cannot be."""
         return as_matrix(tensor, batch_size)
 
-    def _locate_logits(self, tensors: list[torch.Tensor], batch_size: int, classes: int | None) -> int:
+    def _locate_logits(self, tensors: list[torch.Tensor], batch_size: int, n_classes: int | None) -> int:
         """Return the index of the logits among the tensors, or raise an `InputError` if that is ambiguous."""
         matrices = {}
         for position, tensor in enumerate(tensors):
@@ -118,7 +116,7 @@ class LogitExtractor(OutputExtractor):
                 matrices[position] = matrix
         if len(matrices) > 1:
             matrices = {
-                position: matrix for position, matrix in matrices.items() if matrix.shape[1] == classes
+                position: matrix for position, matrix in matrices.items() if matrix.shape[1] == n_classes
             } or matrices
         if len(matrices) == 2:  # The module may return logits together with their softmax or log-softmax.
             (first_position, first), (second_position, second) = matrices.items()
@@ -135,9 +133,9 @@ class LogitExtractor(OutputExtractor):
         problem = (
             f"{self._name} returns {describe_shapes(tensors)} for {format_count(batch_size, 'example')}, and {reason}."
         )
-        raise InputError(problem, self._return_remedy, code=code)
+        raise InputError(problem, self._wrong_output_remedy, code=code)
 
-    def _detect_output_form(self, matrix: torch.Tensor, trace: ForwardTrace, classes: int | None) -> None:
+    def _detect_output_form(self, matrix: torch.Tensor, trace: ForwardTrace, n_classes: int | None) -> None:
         """Set `output_form` from the outputs and the operations that produced them, and check the number of outputs."""
 
         def output_equals(result: torch.Tensor | None) -> bool:
@@ -145,8 +143,9 @@ class LogitExtractor(OutputExtractor):
 
         # With two classes, a single output may be a logit or a probability. It is accepted only if the operation that
         # produced it tells which: a sigmoid gives a probability, and a linear layer or convolution gives a logit.
-        if self.n_outputs == 1 and classes == 2:
-            if not any(map(output_equals, (trace.last_sigmoid, *trace.affine_results))):
+        if self.n_outputs == 1 and n_classes == 2:
+            linear_and_conv_outputs = trace.affine_results
+            if not any(map(output_equals, (trace.last_sigmoid, *linear_and_conv_outputs))):
                 raise InputError(
                     f"{self._name} has 1 output for two classes, and hypotest cannot tell whether it is a logit or a "
                     "probability, because it does not come directly from a linear layer, a convolution or a sigmoid.",
@@ -154,11 +153,11 @@ class LogitExtractor(OutputExtractor):
                     code="too_few_outputs",
                 )
             self.output_form = "one probability" if output_equals(trace.last_sigmoid) else "one logit"
-        elif classes is not None and self.n_outputs < classes:
+        elif n_classes is not None and self.n_outputs < n_classes:
             raise InputError(
                 f"{self._name} has {format_count(self.n_outputs, 'output')}, "
-                f"but the data's labels run from 0 to {classes - 1}.",
-                f"Give its last layer {classes} outputs, or number the labels from 0 without gaps.",
+                f"but the data's labels run from 0 to {n_classes - 1}.",
+                f"Give its last layer {n_classes} outputs, or number the labels from 0 without gaps.",
                 code="too_few_outputs",
             )
         elif self.n_outputs > 1 and bool(_are_probabilities(matrix)):

@@ -39,14 +39,14 @@ _STORAGE_DTYPES = {
 class _LazyStorage:
     """The bytes of a torch storage, which are read when a tensor first needs them."""
 
-    def __init__(self, class_name: str, read: Callable[[], bytes]) -> None:
+    def __init__(self, class_name: str, read_bytes: Callable[[], bytes]) -> None:
         self.dtype = _STORAGE_DTYPES.get(class_name.rpartition(".")[2].removesuffix("Storage"))
-        self._read = read
+        self._read_bytes = read_bytes
         self._bytes: torch.Tensor | None = None
 
     def tensor(self, offset: int, size: Any, stride: Any, dtype: torch.dtype) -> torch.Tensor:
         if self._bytes is None:
-            content = bytearray(self._read())
+            content = bytearray(self._read_bytes())
             self._bytes = torch.frombuffer(content, dtype=torch.uint8) if content else None
         flat = torch.empty(0, dtype=dtype) if self._bytes is None else self._bytes.view(dtype)
         return flat.as_strided(size, stride, offset)  # This raises if the tensor reaches outside the storage.
@@ -58,26 +58,28 @@ class _TorchUnpickler(InertUnpickler):
     Args:
         file: The pickle.
         global_names: A set to which the name of each class and function in the pickle is added.
-        read: Returns the bytes of a storage, given its key. It is None for a pickle that should have no storages.
+        read_storage: Returns a storage's bytes, given its key. It is None for a pickle that should have no storages.
     """
 
-    def __init__(self, file: IO[bytes], global_names: set[str], read: Callable[[str], bytes] | None = None) -> None:
+    def __init__(
+        self, file: IO[bytes], global_names: set[str], read_storage: Callable[[str], bytes] | None = None
+    ) -> None:
         super().__init__(file, on_global=global_names.add, encoding="utf-8")
         self.storages: dict[str, _LazyStorage] = {}
-        self._read = read
+        self._read_storage = read_storage
 
     def persistent_load(self, pid: Any) -> object:
         if pid[0] == "module":  # The legacy format stores a module class together with its source code.
             _, module_class, *_ = pid
             return module_class
-        read = self._read
+        read_storage = self._read_storage
         # A storage's id is ("storage", class, key, device, size). The legacy format adds a sixth item, which is None
         # unless the storage is a view of another.
         _, storage_class, key, *_ = pid
         is_view = len(pid) > 5 and pid[5] is not None
-        if read is None or is_view:
+        if read_storage is None or is_view:
             raise pickle.UnpicklingError("a storage of an unknown form")
-        return self.storages.setdefault(key, _LazyStorage(storage_class.name, lambda: read(key)))
+        return self.storages.setdefault(key, _LazyStorage(storage_class.name, lambda: read_storage(key)))
 
 
 def read_without_executing(path: Path) -> tuple[Any, set[str]]:
@@ -96,19 +98,19 @@ def read_without_executing(path: Path) -> tuple[Any, set[str]]:
         with zipfile.ZipFile(file) as archive:
             root_folder = archive.namelist()[0].partition("/")[0]
 
-            def read(name: str) -> bytes:
+            def read_member(name: str) -> bytes:
                 member = archive.getinfo(f"{root_folder}/{name}")
                 # torch can be told to omit checksums. Without the attribute, zipfile skips its check.
                 if not member.CRC:
                     del member.CRC
                 return archive.read(member)
 
-            if f"{root_folder}/byteorder" in archive.namelist() and read("byteorder") != b"little":
+            if f"{root_folder}/byteorder" in archive.namelist() and read_member("byteorder") != b"little":
                 raise pickle.UnpicklingError("big-endian tensors")
-            content = _TorchUnpickler(
-                io.BytesIO(read("data.pkl")), global_names, lambda key: read(f"data/{key}")
+            unpickled = _TorchUnpickler(
+                io.BytesIO(read_member("data.pkl")), global_names, lambda key: read_member(f"data/{key}")
             ).load()
-            return _InertObjectConverter(global_names)(content), global_names
+            return _InertObjectConverter(global_names)(unpickled), global_names
 
 
 def _read_legacy(file: IO[bytes], global_names: set[str]) -> Any:
@@ -117,19 +119,19 @@ def _read_legacy(file: IO[bytes], global_names: set[str]) -> Any:
     if type(first) is not int or first != _LEGACY_MAGIC:
         return first
     _version, _system = _TorchUnpickler(file, global_names).load(), _TorchUnpickler(file, global_names).load()
-    contents: dict[str, bytes] = {}
-    reader = _TorchUnpickler(file, global_names, contents.__getitem__)
-    content = reader.load()
+    bytes_by_storage_key: dict[str, bytes] = {}
+    reader = _TorchUnpickler(file, global_names, bytes_by_storage_key.__getitem__)
+    unpickled = reader.load()
     storage_keys = _TorchUnpickler(file, global_names).load()  # The storages follow in this order.
     for key in storage_keys:
         dtype = reader.storages[key].dtype
         if dtype is None:
             raise pickle.UnpicklingError("a storage of an unknown type")
         size = int.from_bytes(file.read(8), "little") * dtype.itemsize
-        contents[key] = file.read(size)
-        if len(contents[key]) != size:
+        bytes_by_storage_key[key] = file.read(size)
+        if len(bytes_by_storage_key[key]) != size:
             raise EOFError
-    return content
+    return unpickled
 
 
 class _InertObjectConverter:
@@ -156,6 +158,7 @@ class _InertObjectConverter:
                 return self(value.args[0])
             if value.name == "torch._tensor._rebuild_from_type_v2":
                 rebuild, _tensor_class, rebuild_args, *_ = value.args
+                # `rebuild` is a placeholder too. Calling it runs no code, and only records the arguments.
                 return self(rebuild(*rebuild_args))
             if value.name.startswith("torch._utils._rebuild_tensor"):
                 return self._to_tensor(value)
@@ -201,6 +204,7 @@ class _InertObjectConverter:
 
 
 def _get_dict_items(value: InertObject | dict[Any, Any]) -> dict[Any, Any]:
+    """Return a dict as it is, or the items that the pickle assigned to a placeholder for a mapping."""
     if isinstance(value, dict):
         return value
     if value.name == "collections.OrderedDict" and value.args:  # Python 2 pickled the items as an argument.

@@ -2,6 +2,8 @@
 
 One training run can serve several models, because a model may be an earlier epoch of another. The weights are therefore
 stored after each epoch that some model needs. Wherever this module names such an epoch, None means the last one.
+A model's option `snapshot_epoch` is the epoch whose weights it takes. It is unrelated to the *resume snapshot*, which
+is the training state from which an interrupted run continues.
 
 The `version_hash` that many methods take is the hash of the plan's version, which is recorded with whatever is stored.
 """
@@ -76,6 +78,7 @@ class NetworkWeights:
         # The steps of the condition under which the model is trained, such as an attack.
         self._training_steps = () if base else inputs.catalog.training_steps(model)
         self._source_models = self.source_models_for(self._training_steps)
+        # This is set if the user's own command trained the origin model and wrote its weights.
         checkpoint = inputs.command_checkpoints.get((self._origin_model, seed))
         key_parts = list(inputs.catalog.architecture_key(model))
         # If a command that writes checkpoints was locked by an earlier release, its results are stored under keys with
@@ -100,10 +103,10 @@ class NetworkWeights:
         """
         return self._base is not None and self.digest == self._base.digest
 
-    def source_models_for(self, step_list: Iterable[Step]) -> SourceModels:
+    def source_models_for(self, steps: Iterable[Step]) -> SourceModels:
         """Return the source models on which these steps compute attacks or derived data for this network."""
         make_weights = functools.partial(NetworkWeights, inputs=self._inputs, store=self._store)
-        return SourceModels(step_list, self._seed, self._inputs, make_weights)
+        return SourceModels(steps, self._seed, self._inputs, make_weights)
 
     def put(
         self, key: str | None, tensors: Mapping[str, torch.Tensor], version_hash: str, replace: bool = False
@@ -120,7 +123,7 @@ class NetworkWeights:
             self.digest = None
         stored = self._store.get(self._weights_key())
         if stored:
-            self._record_stored(stored)
+            self._set_attributes_from(stored)
 
     def remaining_costs(self, split_sizes: Mapping[str, int]) -> CostsByKey:
         """Return the costs of the remaining training or unlearning. Source models are counted separately.
@@ -140,6 +143,7 @@ class NetworkWeights:
         # A white-box attack is made anew on each batch, and so is part of the training cost.
         one_time_steps = tuple(step for step in self._training_steps if not step.is_white_box)
         training_cost = training_cost_per_image(options, self._training_steps) * epochs * split_sizes[options.split]
+        # Only white-box attacks depend on the attacked network, so these costs need no key for it.
         one_time_costs = attack_costs(one_time_steps, [options.split], split_sizes, self._seed, network_key=None)
         return one_time_costs | {(self.key_parts, options, self._training_steps): training_cost}
 
@@ -152,10 +156,9 @@ class NetworkWeights:
             stored = (
                 self._derive(self._base, version_hash, progress) if self._base else self._train(version_hash, progress)
             )
-        # `snapshot_epoch` is the earlier epoch whose weights this model takes, or None for the end of training.
         if not self._base and self._options.snapshot_epoch is None:
             self._store.discard(str(self._resume_snapshot_key()))  # The finished run needs no resuming.
-        self._record_stored(stored)
+        self._set_attributes_from(stored)
         return self._inputs.create_network(self._requesting_model, self._seed, stored.tensors)
 
     @property
@@ -174,28 +177,30 @@ class NetworkWeights:
 
     def _resume_snapshot_key(self) -> str | None:
         """Return the store key of the snapshot from which an interrupted training run resumes."""
-        return self._training_key("training")
+        return self._training_key(key_prefix="training")
 
-    def _training_key(self, kind: str, epoch: int | None = None) -> str | None:
+    def _training_key(self, key_prefix: str, epoch: int | None = None) -> str | None:
         """Return a store key for this training run, or None while one of its source models has no weights.
 
-        `kind` is "weights" for the weights after `epoch` (by default the last), or "training" for the snapshot
-        from which an interrupted run resumes.
+        `key_prefix` is "weights" for the weights after `epoch` (by default the last), or "training" for the resume
+        snapshot.
         """
-        initial_weights = self._inputs.initial_weights.get(self._requesting_model)
-        source_parts = self._source_models.key_parts(self._training_steps)
+        initial_fingerprint = self._inputs.initial_weights.get(self._requesting_model)
+        source_model_parts = self._source_models.key_parts(self._training_steps)
         extra_parts: list[object] = []
-        if initial_weights:
-            extra_parts.append(initial_weights.digest)
+        if initial_fingerprint:
+            extra_parts.append(initial_fingerprint.digest)
         if self._training_steps:
-            extra_parts += [self._inputs.catalog.condition_key(self._training_steps), source_parts]
+            extra_parts += [self._inputs.catalog.condition_key(self._training_steps), source_model_parts]
         if epoch is not None:
             extra_parts += ["epoch", epoch]
         return (
-            None if source_parts is None else compute_store_key(kind, self.key_parts, self._options.train, *extra_parts)
+            None
+            if source_model_parts is None
+            else compute_store_key(key_prefix, self.key_parts, self._options.train, *extra_parts)
         )
 
-    def _record_stored(self, stored: Artifact) -> None:
+    def _set_attributes_from(self, stored: Artifact) -> None:
         self.digest = stored.digest
         self.device_name = stored.device
         self.diverged = any(tensor.isnan().any() for tensor in stored.tensors.values())
@@ -239,7 +244,7 @@ class NetworkWeights:
         assert options
         weights_by_epoch: dict[int | None, Artifact] = {}
         cost_per_image = training_cost_per_image(options, self._training_steps)
-        name = f"{self._origin_model}, seed {self._seed}"
+        origin_label = f"{self._origin_model}, seed {self._seed}"
 
         def advance_progress(n_images: int) -> None:
             progress.advance(cost_per_image * n_images)
@@ -262,23 +267,25 @@ class NetworkWeights:
             epoch is not None and epoch < completed_epochs(snapshot.tensors) for epoch in missing_epochs
         )
         resume_state = snapshot.tensors if snapshot and not snapshot_is_too_late else None
-        progress_label = f"{name}: training" + (
+        progress_label = f"{origin_label}: training" + (
             f", from epoch {completed_epochs(resume_state) + 1}" if resume_state else ""
         )
         progress.begin(progress_label)
         network = self._inputs.create_network(self._requesting_model, self._seed)
         # A replica is an independent repetition of the training under the same seed, so it needs a seed of its own.
-        seed = derive_replica_seed(self._seed, self._options.replica)
+        training_seed = derive_replica_seed(self._seed, self._options.replica)
         # This raises if a user-defined network now gets other initial weights than when the study's run began.
         self._inputs.check_initial_weights(self._requesting_model)
-        key = self._resume_snapshot_key()
+        resume_snapshot_key = self._resume_snapshot_key()
         device = describe_device(self._data.device)
-        assert key
+        assert resume_snapshot_key
         # Through this object, the training steps reach the source models and the images that are already stored.
-        services = StoreBackedServices(self._source_models, self._data, self._store, version_hash, progress, name)
+        services = StoreBackedServices(
+            self._source_models, self._data, self._store, version_hash, progress, origin_label
+        )
         user_code = self._inputs.cache.user_code
         with (
-            explain_out_of_memory(name, advise_smaller_batch_for="training"),
+            explain_out_of_memory(origin_label, advise_smaller_batch_for="training"),
             locate_errors_at("models", self._origin_model),
         ):
             unmodified = IntervenedModel(network, self._data, self._seed)
@@ -290,18 +297,18 @@ class NetworkWeights:
             )
             if self._training_steps:  # Making the training images may have changed the progress message.
                 progress.begin(progress_label)
-            with self._store.background_writer(key, version_hash, device) as save_snapshot:
+            with self._store.background_writer(resume_snapshot_key, version_hash, device) as save_snapshot:
                 train(
                     network,
                     images,
                     options,
-                    seed,
-                    advance_progress,
-                    resume_state,
-                    save_snapshot,
-                    warn,
-                    attack,
-                    on_epoch_end,
+                    training_seed,
+                    on_progress=advance_progress,
+                    resume=resume_state,
+                    save_snapshot=save_snapshot,
+                    warn=warn,
+                    attack=attack,
+                    on_epoch=on_epoch_end,
                 )
         return weights_by_epoch
 

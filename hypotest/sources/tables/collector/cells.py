@@ -5,6 +5,7 @@ known, `LabelledSheet.select_entries` picks out its entries.
 
 An entry is the text at one row and column. In a wide table, `layout.wide_role` says whether each measure or each
 condition has its own column. In a long table it is None, and all values are in one column.
+`layout.value_columns` maps each of those measures or conditions to the id of its column.
 """
 
 import dataclasses
@@ -72,9 +73,11 @@ class LabelledSheet(NamedTuple):
             cell.condition if layout.wide_role == "condition" else self.table_name_by_measure.get(cell.measure)
             for cell in design.cells
         )
-        read_columns = {layout.value_columns.get(name or "") for name in value_column_names}
+        used_column_ids = {layout.value_columns.get(name or "") for name in value_column_names}
         unused_columns = {
-            column: header for column, header in layout.columns_without_role.items() if column not in read_columns
+            column_id: header
+            for column_id, header in layout.columns_without_role.items()
+            if column_id not in used_column_ids
         }
         entries = entries.join(planned_runs, on=planned_runs.columns, how="semi")
         return SelectedEntries(self.sheet, self.plan.table, entries, unused_columns), unplanned_entries
@@ -93,15 +96,15 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
     Raises:
         InputError: If a column is missing, or if a row may be a result but does not say of which trial.
     """
-    mentioned = find_mentioned_names(plan)
-    layout = detect_layout(sheet, plan, mentioned)
+    names_in_plan = find_mentioned_names(plan)
+    layout = detect_layout(sheet, plan, names_in_plan)
     if plan.table and plan.table.task:
         # The table has results on several tasks, so each model is renamed to `method[task]`.
         layout = dataclasses.replace(layout, rows=name_models_by_task(sheet, layout.rows, plan))
-    layout = _apply_plan_spelling(layout, plan, mentioned)
+    layout = _apply_plan_spelling(layout, plan, names_in_plan)
     table_has_seeds = layout.seed_location is not None
-    rows, unlabelled = _split_labelled(layout.rows if table_has_seeds else _number_runs(layout.rows))
-    unlabelled_row_count = _count_skippable_rows(sheet, unlabelled, plan, mentioned, layout)
+    rows, unlabelled = _split_labelled(layout.rows if table_has_seeds else _assign_seeds_by_position(layout.rows))
+    unlabelled_row_count = _check_and_count_unlabelled_rows(sheet, unlabelled, plan, names_in_plan, layout)
     if rows.is_empty():
         problem = "no row identifies a trial. Every row lacks a seed, or the name of its model, condition or measure."
         raise InputError(
@@ -115,22 +118,23 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
     return LabelledSheet(plan, sheet, layout, rows, unlabelled_row_count, table_measures, table_name_by_measure)
 
 
-def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNames) -> TableLayout:
+def _apply_plan_spelling(layout: TableLayout, plan: Plan, names_in_plan: MentionedNames) -> TableLayout:
     """Return the layout with names in the plan's spelling. "original_spelling" keeps the table's own."""
     method_task_names = model_names_for_listed_tasks(plan)  # A name `method[task]` for each task that the plan lists.
     # A term without a `model.` prefix, such as `a` in `a < net.b`, may name either a condition or a model.
-    plan_names = {
-        "model": {*plan.table_models, *mentioned.models, *mentioned.terms_without_model, *method_task_names},
-        "condition": mentioned.conditions | mentioned.terms_without_model,
-        "measure": mentioned.measures | {options.main_column or name for name, options in plan.table_measures.items()},
+    plan_names_by_role = {
+        "model": {*plan.table_models, *names_in_plan.models, *names_in_plan.terms_without_model, *method_task_names},
+        "condition": names_in_plan.conditions | names_in_plan.terms_without_model,
+        "measure": names_in_plan.measures
+        | {options.main_column or name for name, options in plan.table_measures.items()},
     }
     roles_in_rows = [role for role in CELL_COLUMNS if role != layout.wide_role]
     rows = layout.rows.with_columns(original_spelling=pl.concat_str(roles_in_rows, separator=" ", ignore_nulls=True))
     for role in roles_in_rows:
         rows = rows.with_columns(
-            pl.col(role).replace(canonical_spellings(rows[role].drop_nulls().unique(), plan_names[role]))
+            pl.col(role).replace(canonical_spellings(rows[role].drop_nulls().unique(), plan_names_by_role[role]))
         )
-    spellings = canonical_spellings(layout.value_columns, plan_names[layout.wide_role or "measure"])
+    spellings = canonical_spellings(layout.value_columns, plan_names_by_role[layout.wide_role or "measure"])
     # If two columns would get the same name, keep the table's spellings.
     if len(set(spellings.values())) < len(spellings):
         spellings = {name: name for name in spellings}
@@ -140,19 +144,19 @@ def _apply_plan_spelling(layout: TableLayout, plan: Plan, mentioned: MentionedNa
 
 def _split_labelled(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Split the rows into those that have every name and a valid seed, which becomes an integer, and the rest."""
-    seeds = numerals.parse_seeds(rows["seed"].unique())
+    seed_by_text = numerals.parse_seeds(rows["seed"].unique())
     has_names = [pl.col(role) != "" for role in ("model", "measure") if role in rows.columns]
     if "condition" in rows.columns:
         has_names.append(pl.col("condition").is_not_null())
-    is_labelled = pl.all_horizontal(pl.col("seed").is_in(list(seeds)), *has_names)
+    is_labelled = pl.all_horizontal(pl.col("seed").is_in(list(seed_by_text)), *has_names)
     labelled = rows.filter(is_labelled).with_columns(
-        pl.col("seed").replace_strict(seeds, default=None, return_dtype=pl.Int64)
+        pl.col("seed").replace_strict(seed_by_text, default=None, return_dtype=pl.Int64)
     )
     return labelled, rows.filter(~is_labelled)
 
 
-def _count_skippable_rows(
-    sheet: Sheet, rows: pl.DataFrame, plan: Plan, mentioned: MentionedNames, layout: TableLayout
+def _check_and_count_unlabelled_rows(
+    sheet: Sheet, unlabelled: pl.DataFrame, plan: Plan, names_in_plan: MentionedNames, layout: TableLayout
 ) -> int:
     """Check that the rows without complete labels can be skipped safely, and return their number.
 
@@ -160,10 +164,10 @@ def _count_skippable_rows(
     exception is a row with a missing label when the plan lists its seeds: if the row was needed, the trial shows as
     missing.
     """
-    # In `rows`, the sheet's own columns are named by their position: "0", "1" and so on.
-    sheet_columns = [str(index) for index in range(len(sheet.header)) if str(index) in rows.columns]
-    models = _relevant_models(rows["model"].unique(), mentioned, layout)
-    for row in rows.filter(pl.col("model").is_in(models)).iter_rows(named=True):
+    # In `unlabelled`, the sheet's own columns are named by their position: "0", "1" and so on.
+    sheet_columns = [str(index) for index in range(len(sheet.header)) if str(index) in unlabelled.columns]
+    models = _relevant_models(unlabelled["model"].unique(), names_in_plan, layout)
+    for row in unlabelled.filter(pl.col("model").is_in(models)).iter_rows(named=True):
         # A table with seeds in its headers was reshaped to one row per value, which removed the sheet's own columns.
         if sheet_columns:
             texts = [row[column] for column in sheet_columns if row[column]]
@@ -201,16 +205,16 @@ def _count_skippable_rows(
             raise sheet.error_at_line(
                 row[LINE_COLUMN], f"this row has no {' and no '.join(missing_roles)}.", remedy, code="row_missing_label"
             )
-    return rows[LINE_COLUMN].n_unique()
+    return unlabelled[LINE_COLUMN].n_unique()
 
 
-def _relevant_models(models: Iterable[str], mentioned: MentionedNames, layout: TableLayout) -> list[str]:
+def _relevant_models(models: Iterable[str], names_in_plan: MentionedNames, layout: TableLayout) -> list[str]:
     """Return the `models` that the plan may refer to, by name or by family.
 
     The empty name always counts. If the plan names no models, every model counts.
     """
     has_conditions = layout.wide_role == "condition" or (layout.rows["condition"] != NO_CONDITION).any()
-    plan_models = mentioned.models if has_conditions else mentioned.terms_without_model
+    plan_models = names_in_plan.models if has_conditions else names_in_plan.terms_without_model
     return [
         model for model in models if not plan_models or not model or {model, strip_sweep_label(model)} & plan_models
     ]
@@ -225,12 +229,12 @@ def _map_measures_to_table_names(sheet: Sheet, table_measures: list[str], plan: 
             metric_name = plan.table_measures[name].measure  # The plan's key `measure` names a metric, as in "f1".
             if metric_name:
                 remedy = suggest_choices(table_name, filter(None, sheet.header), "Its columns are")
-                key = plan.table_measures[name].main_column_option_name
+                option_name = plan.table_measures[name].main_column_option_name
                 raise InputError(
-                    f'{sheet.path} has no column "{table_name}" for the "{key}" of "{name}".',
+                    f'{sheet.path} has no column "{table_name}" for the "{option_name}" of "{name}".',
                     remedy,
                     code="unknown_column",
-                ).at("measures", strip_sweep_label(name), key)
+                ).at("measures", strip_sweep_label(name), option_name)
             remedy = suggest_choices(table_name, table_measures, "Its measures are")
             raise InputError(f'{sheet.path} has no measure "{table_name}".', remedy, code="unknown_column").at(
                 "measures", name, "column"
@@ -267,7 +271,7 @@ def _design_entries(
     return joined.drop("measure").rename({"measure_in_plan": "measure"}).sort(LINE_COLUMN, *CELL_COLUMNS, "seed")
 
 
-def _number_runs(rows: pl.DataFrame) -> pl.DataFrame:
+def _assign_seeds_by_position(rows: pl.DataFrame) -> pl.DataFrame:
     """Give rows without seeds a seed: their position among the rows with the same model, condition and measure."""
     return rows.with_columns(
         seed=pl.int_range(pl.len()).over(role for role in CELL_COLUMNS if role in rows).cast(pl.String)

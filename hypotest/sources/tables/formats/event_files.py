@@ -97,35 +97,37 @@ def _require_no_damage(path: Path, bytes_read: int) -> None:
         return
     length, checksum = _RECORD_HEADER.unpack(header)
     is_incomplete = bytes_read + length + _RECORD_OVERHEAD_BYTES > path.stat().st_size
-    if not (is_incomplete and checksum == masked_crc32c(struct.pack("<Q", length))):
+    is_harmless = is_incomplete and checksum == masked_crc32c(struct.pack("<Q", length))  # The length is intact.
+    if not is_harmless:
         problem = f"this event file is damaged or compressed, and cannot be read beyond byte {bytes_read:,}."
         remedy = "Copy the file again, as the run wrote it."
         raise InputError(problem, remedy, code="damaged_event_file", file=path)
 
 
-def drop_abandoned_steps(logs: Mapping[int, EventFileScalars]) -> dict[int, EventFileScalars]:
+def drop_abandoned_steps(event_files: Mapping[int, EventFileScalars]) -> dict[int, EventFileScalars]:
     """Drop the scalars that a run logged after the checkpoint from which it was later resumed.
 
-    `logs` holds the files by their indices, oldest first. A later file in the same folder resumes a tag if it starts
-    that tag at a later step. A file that starts from the beginning is another attempt, and replaces nothing.
+    `event_files` holds the files by their indices, oldest first. A later file in the same folder resumes a tag if it
+    starts that tag at a later step. A file that starts from the beginning is another attempt, and replaces nothing.
     """
-    kept_logs = {}
+    kept_files = {}
     later_first_steps: dict[Hashable, list[int]] = {}
-    for index, log in reversed(list(logs.items())):
-        run = log.file.path.parent, *log.file.captures.values()
-        first_steps = {scalar.tag: scalar.step for scalar in reversed(log.scalars)}
+    for index, event_file in reversed(list(event_files.items())):
+        # The files of one run have the same folder, and the same text for each `{name}` in the plan's path pattern.
+        run_key = event_file.file.path.parent, *event_file.file.captures.values()
+        first_steps = {scalar.tag: scalar.step for scalar in reversed(event_file.scalars)}
         resumed_at = {}
         for tag, first_step in first_steps.items():
-            later_steps = later_first_steps.setdefault((run, tag), [])
+            later_steps = later_first_steps.setdefault((run_key, tag), [])
             resumed_at[tag] = min((step for step in later_steps if step > first_step), default=np.inf)
             later_steps.append(first_step)
-        kept_logs[index] = EventFileScalars(
-            log.file, [scalar for scalar in log.scalars if scalar.step < resumed_at[scalar.tag]]
+        kept_files[index] = EventFileScalars(
+            event_file.file, [scalar for scalar in event_file.scalars if scalar.step < resumed_at[scalar.tag]]
         )
-    return dict(reversed(kept_logs.items()))
+    return dict(reversed(kept_files.items()))
 
 
-def event_log_to_sheet(log: EventFileScalars, options: ReadOptions) -> Sheet:
+def event_log_to_sheet(event_file: EventFileScalars, options: ReadOptions) -> Sheet:
     """Return a sheet whose rows are in the order of their steps.
 
     The tags that the plan names share one row at each step, so that a validation score can select a test score. The
@@ -133,11 +135,11 @@ def event_log_to_sheet(log: EventFileScalars, options: ReadOptions) -> Sheet:
     now and then. In the same rows as the results, they would be mistaken for hyperparameters that differ between the
     rows of one run. A tag that is logged twice at one step gets a further row.
     """
-    tags = list(dict.fromkeys(scalar.tag for scalar in log.scalars))
+    tags = list(dict.fromkeys(scalar.tag for scalar in event_file.scalars))
     is_named_in_plan = {tag: options.matches(tag) for tag in tags}
     occurrences = Counter[tuple[str, int]]()
     rows: dict[tuple[int, bool, int], dict[str, str]] = {}
-    for tag, step, value in log.scalars:
+    for tag, step, value in event_file.scalars:
         occurrences[tag, step] += 1
         rows.setdefault((step, is_named_in_plan[tag], occurrences[tag, step]), {})[tag] = value
     keys = sorted(rows)
@@ -147,4 +149,4 @@ def event_log_to_sheet(log: EventFileScalars, options: ReadOptions) -> Sheet:
     )
     # A tag that is itself called "step" is renamed, so that it does not clash with the column of steps.
     header = ["step", *("step tag" if tag == "step" else tag for tag in tags)]
-    return make_sheet(log.file.path, header, data)
+    return make_sheet(event_file.file.path, header, data)
