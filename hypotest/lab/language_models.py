@@ -65,9 +65,9 @@ def validate_answers_for_cell(
                 code="ablation_without_effect",
             )
         step_subject = f'the step "{step.yaml_key}"'
-        if step.changes == "outputs":  # A temperature is fitted to the labels.
+        if step.modified_part == "outputs":  # A temperature is fitted to the labels.
             require_single_token_answers(data, step_subject, "Remove this step.")
-        if scored_tokens and (step.changes == "labels" or isinstance(step, AdaptationStep)):
+        if scored_tokens and (step.modified_part == "labels" or isinstance(step, AdaptationStep)):
             raise InputError(
                 f"{step_subject} acts only on the token that follows each prompt, but {subject} scores more than that.",
                 "Remove this step.",

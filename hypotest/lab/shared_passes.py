@@ -147,7 +147,7 @@ def _should_score_per_batch(condition: Condition, unmodified_model: IntervenedMo
     """
     data = unmodified_model.data
     has_large_outputs = bool(data.vocabulary_size) or data.target_type.is_per_pixel
-    return has_large_outputs or any(step.changes == "activations" for step in steps(condition))
+    return has_large_outputs or any(step.modified_part == "activations" for step in steps(condition))
 
 
 def _shared_prefix(condition: Condition) -> tuple[Step, ...]:
@@ -156,7 +156,7 @@ def _shared_prefix(condition: Condition) -> tuple[Step, ...]:
     The remaining steps replace only statistics, activations or outputs, which may differ within one shared pass.
     """
     prefix = list(steps(condition))
-    while prefix and prefix[-1].changes in ("statistics", "outputs", "activations"):
+    while prefix and prefix[-1].modified_part in ("statistics", "outputs", "activations"):
         prefix.pop()
     return tuple(prefix)
 

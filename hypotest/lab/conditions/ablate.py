@@ -96,7 +96,7 @@ class _AblationEdit:
         # Earlier ablations are switched off while the replacements are computed, so they need not be in the cache key
         # below. The exception is an ablation that came before another kind of step, such as a swap or an attack, since
         # it has changed that step's result.
-        while earlier_steps and earlier_steps[-1].changes == "activations":
+        while earlier_steps and earlier_steps[-1].modified_part == "activations":
             earlier_steps = earlier_steps[:-1]
         self.replacement_key: Hashable = (
             step.ablate,  # "zero", "mean", "resample" or "patch".

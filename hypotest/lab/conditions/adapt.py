@@ -260,9 +260,9 @@ def _validate_adaptation(step: AdaptationStep, model_context: ModelContext, usag
             "Move the adaptation to the end of the list of steps.",
             code="step_after_adaptation",
         )
-    # A step's `changes` says what it modifies. A swap changes "statistics", and a temperature changes "outputs".
+    # A swap modifies the "statistics", and a temperature the "outputs".
     if any(
-        earlier_step.changes in ("statistics", "outputs") or isinstance(earlier_step, AdaptationStep)
+        earlier_step.modified_part in ("statistics", "outputs") or isinstance(earlier_step, AdaptationStep)
         for earlier_step in usage.earlier_steps
     ):
         raise InputError(
@@ -273,7 +273,7 @@ def _validate_adaptation(step: AdaptationStep, model_context: ModelContext, usag
         )
     records = model_context.data.records  # Set if the examples are dicts of tensors, such as tokenised texts.
     lengths_may_differ = records and records.is_ragged
-    follows_ablation = any(earlier_step.changes == "activations" for earlier_step in usage.earlier_steps)
+    follows_ablation = any(earlier_step.modified_part == "activations" for earlier_step in usage.earlier_steps)
     if lengths_may_differ and follows_ablation:
         raise InputError(
             "test-time adaptation cannot follow an ablation when the inputs are sequences that may differ in length.",

@@ -70,7 +70,7 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
     splits = list(usage.splits)
     for later_step in usage.later_steps:
         splits.extend(later_step.splits)
-    images_were_changed = any(other.changes != "labels" for other in steps_affecting_inputs(usage.earlier_steps))
+    images_were_changed = any(other.modified_part != "labels" for other in steps_affecting_inputs(usage.earlier_steps))
     if images_were_changed:
         raise InputError(
             "this corruption reads its images from files, so it would discard the changes that an earlier step has "

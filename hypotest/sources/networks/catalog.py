@@ -304,9 +304,10 @@ class NetworkCatalog(Catalog):
             cell_steps.append(step)
         if cell.condition.startswith(CLEAN_ACCURACY_PREFIX):
             # Clean accuracy is measured without attacks and corruptions, and with the true labels.
-            cell_steps = [step for step in cell_steps if not step.tests_robustness and step.changes != "labels"]
+            cell_steps = [step for step in cell_steps if not step.tests_robustness and step.modified_part != "labels"]
         if measure.trains_network and any(
-            step.reads_label or isinstance(step, AdaptationStep) or step.changes == "activations" for step in cell_steps
+            step.reads_label or isinstance(step, AdaptationStep) or step.modified_part == "activations"
+            for step in cell_steps
         ):
             problem = (
                 f'measure "{cell.measure}" trains a copy of the network, which is not possible under condition '
@@ -315,7 +316,7 @@ class NetworkCatalog(Catalog):
             remedy = "Use a condition that has no label-dependent step (such as a class swap), ablation or adaptation."
             raise InputError(problem, remedy, code="measure_needs_one_network").at("conditions", condition_name)
         # "batch" means that the measure normalises by each batch's own statistics.
-        if measure.norm_statistics_used == "batch" and any(step.changes == "statistics" for step in cell_steps):
+        if measure.norm_statistics_used == "batch" and any(step.modified_part == "statistics" for step in cell_steps):
             problem = (
                 f'measure "{cell.measure}" trains with batch statistics, so the swap in condition "{condition_name}" '
                 "would have no effect."
@@ -324,7 +325,7 @@ class NetworkCatalog(Catalog):
             raise InputError(problem, remedy, code="measure_ignores_swap").at("conditions", condition_name)
         # "given" means that the measure uses the statistics that the condition gives the network.
         if measure.norm_statistics_used in ("batch", "given") and any(
-            step.changes == "activations" for step in cell_steps
+            step.modified_part == "activations" for step in cell_steps
         ):
             problem = f'measure "{cell.measure}" cannot be computed under the ablation in condition "{condition_name}".'
             remedy = "Use this measure under a condition that has no ablation."
@@ -334,7 +335,7 @@ class NetworkCatalog(Catalog):
             # sees the scaled outputs.
             last_attack = max((position for position, step in enumerate(cell_steps) if step.is_white_box), default=0)
             cell_steps = cell_steps[:last_attack] + [
-                step for step in cell_steps[last_attack:] if step.changes != "outputs"
+                step for step in cell_steps[last_attack:] if step.modified_part != "outputs"
             ]
         return tuple(cell_steps)
 

@@ -233,5 +233,5 @@ def _is_shuffled_before_label_use(cell_steps: tuple[Step, ...]) -> bool:
         if isinstance(step, Shuffle):
             return not images_depend_on_label
         # A swap of statistics leaves the images as they are.
-        images_depend_on_label |= step.reads_label and step.changes != "statistics"
+        images_depend_on_label |= step.reads_label and step.modified_part != "statistics"
     return False

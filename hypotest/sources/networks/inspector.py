@@ -153,7 +153,7 @@ class NetworkInspector(Inspector):
             # Drift is the distance of a norm layer's statistics under the condition from its stored statistics.
             drifts_by_layer = self.lookup.detail_values(cell, LAYER_DRIFT_DETAIL, result.seeds)
         except MissingTrialsError:
-            condition_modifies_network = any(step.changes == "network" for step in self._catalog.steps(cell))
+            condition_modifies_network = any(step.modified_part == "network" for step in self._catalog.steps(cell))
             if not condition_modifies_network:
                 raise
             return replace(

@@ -415,7 +415,7 @@ def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDer
     statistics_are_replaced = isinstance(first_step, Swap) and first_step.replaces_all_statistics(layers)
     # A later step that modifies the network, its activations or its statistics might use the original statistics.
     statistics_are_replaced &= not any(
-        step.changes in ("network", "activations", "statistics") for step in cell_steps[1:]
+        step.modified_part in ("network", "activations", "statistics") for step in cell_steps[1:]
     )
     measure = catalog.measure(cell)
     # A measure can still see the network's own statistics, directly or under a second condition.

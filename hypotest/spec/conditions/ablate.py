@@ -135,7 +135,7 @@ class Ablate(Step):
     """
 
     yaml_key = "ablate"
-    changes = "activations"
+    modified_part = "activations"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
     methods_paragraph = (
         "The replacement activations come from forward passes in which none of the condition's other ablations is "

@@ -24,7 +24,7 @@ class AdaptationStep(Step):
     )
 
     yaml_key = "adapt"
-    changes = "network"  # What the step modifies.
+    modified_part = "network"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
     is_user_facing: ClassVar[bool] = False  # A plan can use only the subclasses.
     methods_paragraph = (

@@ -209,7 +209,7 @@ class Attack(InputOptimizationStep):
                 accept_name="weak_attack",
                 only_inflates_scores=True,
             )
-        if self.towards and not any(step.changes == "labels" for step in earlier_steps):
+        if self.towards and not any(step.modified_part == "labels" for step in earlier_steps):
             problem = f'Under "{condition_name}", a targeted attack aims at the true label, so it helps the network.'
             yield Flaw(
                 problem,

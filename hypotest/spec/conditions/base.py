@@ -30,7 +30,7 @@ class Step(Kind):
     for each network. A subclass may override a property with a constant.
     """
 
-    changes: ClassVar[StepTarget]
+    modified_part: ClassVar[StepTarget]
     """What the step modifies. A step that modifies the "network" gets a copy of it. All others share one network."""
     needs_dry_run: ClassVar[bool] = False
     """Whether the step is tried on a few examples before the plan is locked. User-defined steps are always tried."""
@@ -50,7 +50,7 @@ class Step(Kind):
     @property
     def target_types(self) -> tuple[TargetTypeName, ...]:
         """By default, a step needs classes if it reads or changes the labels, or changes the logits."""
-        needs_classes = self.reads_label or self.changes in ("labels", "outputs")
+        needs_classes = self.reads_label or self.modified_part in ("labels", "outputs")
         return ONLY_CLASSES if needs_classes else ANY_TARGET_TYPE
 
     @property
@@ -83,7 +83,7 @@ class Step(Kind):
     @property
     def acts_on_network(self) -> bool:
         """Whether the step acts on the network, leaving the images and labels unchanged."""
-        return self.changes not in ("images", "labels")
+        return self.modified_part not in ("images", "labels")
 
     @property
     def is_white_box(self) -> bool:
@@ -130,7 +130,7 @@ class InputOptimizationStep(Step):
     """Base class of the steps that generate images by following a network's gradient with respect to the pixels."""
 
     yaml_key = "attack"  # The key with which a plan writes such a step.
-    changes = "images"
+    modified_part = "images"
     tests_robustness = True
 
     source: str | None
@@ -192,4 +192,4 @@ def steps_affecting_statistics(request: StatisticsRequest, earlier: tuple[Step, 
     # a `sample` (class or sham statistics) uses unchanged training images, and another data set is also left unchanged.
     uses_changed_images = request.sample and not request.sample.data
     input_steps = steps_affecting_inputs(earlier) if uses_changed_images else ()
-    return tuple(step for step in earlier if step.changes in ("network", "activations") or step in input_steps)
+    return tuple(step for step in earlier if step.modified_part in ("network", "activations") or step in input_steps)

@@ -30,7 +30,7 @@ class Corruption(ExtraDataStep):
     )
 
     yaml_key = "corruption"
-    changes = "images"  # What the step modifies.
+    modified_part = "images"
     tests_robustness = True  # The accuracy without this step is then recorded too.
     extra_data_keys = ("path",)  # The options that name data which the step reads besides the model's own.
 

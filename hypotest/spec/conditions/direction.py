@@ -52,7 +52,7 @@ class DirectionStep(ExtraDataStep):
     is_sweep_member: bool = internal_option(False)
     """Whether the step is a member of a sweep, which may include sites that the outputs do not depend on."""
 
-    changes = "activations"
+    modified_part = "activations"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
     is_user_facing = False  # A plan can use only the subclasses.
     methods_paragraph = (

@@ -36,7 +36,7 @@ class MatchedControl(Step):
     )
 
     yaml_key = "like"
-    changes = "activations"
+    modified_part = "activations"
     # This text goes into the section of the report that describes the methods.
     methods_paragraph = (
         "Unless a matched control names the layers to draw from, it draws heads from all attention layers, channels "

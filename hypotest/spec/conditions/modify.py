@@ -16,7 +16,7 @@ class Modify(Step):
     options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
 
     yaml_key = "modify"
-    changes = "network"
+    modified_part = "network"
     is_custom = True
 
     def describe(self) -> InlineText:

@@ -21,7 +21,7 @@ class Relabel(Step):
     )
 
     yaml_key = "relabel"
-    changes = "labels"  # This says what the step modifies.
+    modified_part = "labels"
 
     @property
     def is_random(self) -> bool:

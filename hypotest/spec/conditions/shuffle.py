@@ -19,7 +19,7 @@ class Shuffle(Step):
     shuffle: Literal["images"] = option("What is permuted. The value is images for any type of example")
 
     yaml_key = "shuffle"
-    changes = "images"  # The step modifies the inputs, and leaves the network as it is.
+    modified_part = "images"
 
     def describe(self) -> str:
         return "The images are randomly permuted, while the labels stay in place."

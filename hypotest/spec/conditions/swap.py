@@ -87,7 +87,7 @@ class Swap(ExtraDataStep):
     )
 
     yaml_key = "swap"
-    changes = "statistics"
+    modified_part = "statistics"
     extra_data_keys = ("swap", "data")  # The keys under which the step may name another data set to estimate on.
 
     def __post_init__(self) -> None:

@@ -26,7 +26,7 @@ class Temperature(Step):
     temperature: HeldOutSplit = option("The held-out split on which the temperature is fitted, as {from: SPLIT}")
 
     yaml_key = "temperature"
-    changes = "outputs"  # The step modifies the network's outputs, and not its inputs or weights.
+    modified_part = "outputs"
     is_random = False
 
     @property

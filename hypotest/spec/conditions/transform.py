@@ -17,7 +17,7 @@ class Transform(Step):
     label: bool = option("Whether the function also receives the example's true label", False)
 
     yaml_key = "transform"  # The key that selects this kind of step in a plan.
-    changes = "images"  # What the step modifies.
+    modified_part = "images"
     is_custom = True  # The value under `yaml_key` names a user-defined function.
 
     @property

@@ -130,7 +130,7 @@ class ResourceCache:
         The dict is empty if no step of the plan changes activations.
         """
         plan_steps = [step for condition in plan.conditions.values() for step in steps(condition)]
-        if not any(step.changes == "activations" for step in plan_steps):
+        if not any(step.modified_part == "activations" for step in plan_steps):
             return {}
         # Both ablations and steps that add or remove a direction select sites.
         site_selections = list_site_selections(plan_steps)

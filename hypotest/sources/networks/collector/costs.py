@@ -53,6 +53,7 @@ def measurement_costs(
     """Return the costs of a measure under a condition, without attacks and the estimation of BatchNorm statistics."""
     costs: CostsByKey = {}
     for position, step in enumerate(step_list):
-        if step.changes == "outputs":  # Such a step, like temperature scaling, is fitted in one pass over its splits.
+        # A step that modifies the outputs, like temperature scaling, is fitted in one pass over its splits.
+        if step.modified_part == "outputs":
             costs[position] = sum(split_sizes[split] for split in step.splits)
     return costs | measure.estimate_costs(split_sizes, n_classes)
