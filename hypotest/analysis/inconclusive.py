@@ -21,7 +21,7 @@ MAX_ADVISED_SEEDS = 1000
 
 def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
     """Yield the reason for an inconclusive verdict, then what would decide it, and then a plain t test's result."""
-    hypothesis = judgement.tested
+    hypothesis = judgement.tested  # Its `data` holds the measured values of each comparison, by the comparison's index.
     for index, data in hypothesis.data.items():
         comparison, sample = hypothesis.claim.comparisons[index], data.sample
         is_on_boundary = any(sample.sign_relative_to(test.boundary) == 0 for test in comparison.one_sided_tests)
@@ -34,19 +34,19 @@ def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
             return
     reason = describe_unmet_threshold(judgement.family, judgement.position)
     if reason.code == "blocked_by_skew":
-        reason = _name_other_allowance(judgement) or reason
+        reason = _describe_blocking_bias_or_example_noise(judgement) or reason
     yield reason
     yield _advise_sample_size(judgement)
-    # A plain t test uses only the first variance component, that of the differences, and needs it to be nonzero.
-    # It cannot use a run that diverged.
+    # A plain t test is described only if no run diverged, and if the differences vary once the uncertainty from the
+    # choice of test examples is left out.
     if all(
         data.sample.without_example_variance.standard_errors and not data.diverged for data in hypothesis.data.values()
     ):
         yield _describe_plain_t_test(judgement)
 
 
-def _name_other_allowance(judgement: Judgement) -> Note | None:
-    """Return the reason for an inconclusive verdict, if an allowance other than that for skew may be the cause."""
+def _describe_blocking_bias_or_example_noise(judgement: Judgement) -> Note | None:
+    """Return the reason for an inconclusive verdict, if bias or example noise may be the cause instead of skew."""
     # `max_bias` is how far a measure's bias on a finite test set may have lowered and raised the estimate.
     if any(any(data.max_bias) for data in judgement.tested.data.values()):
         return Note(
@@ -107,7 +107,7 @@ def describe_unmet_threshold(family: HypothesisFamily, position: int) -> Note:
 def _describe_plain_t_test(judgement: Judgement) -> Note:
     """Return a sentence with the p-value of a one-sided t test on the differences, with none of the corrections."""
     analysis = judgement.rule.options
-    # The first component is the variation between seeds, or between examples if there is a single run.
+    # These samples keep only the variation between seeds, or between examples if there is a single run.
     samples = {index: data.sample.without_example_variance for index, data in judgement.tested.data.items()}
     # Test the hypothesis again, with these samples in place of its own and without the skew allowance.
     evidence = judgement.tested.evidence_with(samples, judgement.rule.assuming_normality())
@@ -157,14 +157,14 @@ def _advise_sample_size(judgement: Judgement) -> Note:
     if is_by_task:
         noun = "tasks"
     # The sign test looks only at how often each side wins.
-    similar = "the same share of wins" if analysis.test == "sign" else "the same mean and spread"
+    assumption_phrase = "the same share of wins" if analysis.test == "sign" else "the same mean and spread"
     if find_verdict_with(MAX_ADVISED_SEEDS) != "inconclusive":
-        seeds = find_min_sample_size(lambda n: find_verdict_with(n) != "inconclusive", MAX_ADVISED_SEEDS)
-        assert seeds
-        outcome = "support" if find_verdict_with(seeds) == "supported" else "refute"
+        size_needed = find_min_sample_size(lambda n: find_verdict_with(n) != "inconclusive", MAX_ADVISED_SEEDS)
+        assert size_needed
+        outcome = "support" if find_verdict_with(size_needed) == "supported" else "refute"
         return Note(
             "more_tasks_needed" if is_by_task else "more_seeds_needed",
-            f"A new study of about {seeds:,} {noun} with {similar} would {outcome} it.",
+            f"A new study of about {size_needed:,} {noun} with {assumption_phrase} would {outcome} it.",
         )
     includes_example_variance = any(data.example_variation for data in data_by_index.values())
     if includes_example_variance:
@@ -173,7 +173,8 @@ def _advise_sample_size(judgement: Judgement) -> Note:
         )
     return Note(
         "too_close_to_decide",
-        f"Even {MAX_ADVISED_SEEDS:,} {noun} with {similar} would not decide it; that takes a different margin.",
+        f"Even {MAX_ADVISED_SEEDS:,} {noun} with {assumption_phrase} would not decide it; that takes a different "
+        "margin.",
     )
 
 

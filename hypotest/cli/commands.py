@@ -84,7 +84,7 @@ def _print_version(is_requested: bool) -> None:
 
 
 @app.callback()
-def options(
+def _global_options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
     """Preregistered hypothesis tests for neural networks: from a YAML plan to a verdict PDF."""
@@ -356,12 +356,12 @@ def reproduce(
 
     # What the author's functions print must not end up in the JSON.
     with _handle_errors(), redirect_stdout(sys.stderr), ExitStack() as stack:
-        listeners = []  # `confirm` adds the progress bar's callback, as the only item.
+        progress_callbacks = []  # `confirm` adds the progress bar's callback, as the only item.
 
         def confirm(preview: study.ReproductionPreview) -> bool:
             is_agreed = preview_and_confirm(preview, yes=yes)
             if is_agreed:  # The progress bar starts only now, because it would overwrite the question.
-                listeners.append(stack.enter_context(show_progress()))
+                progress_callbacks.append(stack.enter_context(show_progress()))
             return is_agreed
 
         reproduction = study.reproduce(
@@ -373,7 +373,7 @@ def reproduce(
             device=device,
             workers=workers,
             threads=threads,
-            progress=lambda update: listeners[0](update),
+            progress=lambda update: progress_callbacks[0](update),
         )
     if json:
         typer.echo(reproduction.to_json())
@@ -479,8 +479,10 @@ def _handle_errors() -> Iterator[None]:
         raise typer.Exit(130) from None  # The shell's convention for Ctrl-C: 128 + SIGINT.
 
 
-# Most parameters of `compare` are generated, so it has a module of its own.
-app.command()(_handle_errors()(compare))
+# Most parameters of `compare` are generated, so it has a module of its own. The context manager `_handle_errors` is
+# used as a decorator here.
+_compare_with_error_handling = _handle_errors()(compare)
+app.command()(_compare_with_error_handling)
 
 
 def main() -> None:

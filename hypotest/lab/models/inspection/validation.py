@@ -39,10 +39,10 @@ def reject_scaled_token_ids(module: nn.Module, raw_inputs: torch.Tensor, inputs:
     def check(layer: nn.Module, args: tuple[Any, ...]) -> None:
         if not args or args[0].numel() != inputs.numel():
             return
-        ids = args[0].reshape(len(inputs), -1)
-        are_truncated_inputs = (ids == inputs.flatten(1).long()).all()
+        embedded_ids = args[0].reshape(len(inputs), -1)
+        are_truncated_inputs = (embedded_ids == inputs.flatten(1).long()).all()
         raw_inputs_are_integers = (raw_inputs == raw_inputs.round()).all()
-        vary_by_example = (ids != ids[0]).any()
+        vary_by_example = (embedded_ids != embedded_ids[0]).any()
         if bool(are_truncated_inputs | (raw_inputs_are_integers & vary_by_example)):
             raise InputError(
                 f"{name} expects token ids, but its inputs have been scaled or normalised as if they were pixels.",
@@ -81,12 +81,12 @@ def check_uses_running_statistics(trace: ForwardTrace, batch_size: int, name: st
     Inspecting the calls also finds a layer that does not yet affect the outputs, such as one in a branch whose scale
     starts at zero.
     """
-    for norm in trace.norm_calls:  # These are the calls of torch's batch norm function.
+    for batch_norm_call in trace.norm_calls:
         # Weight standardisation also calls batch norm, but passes the weights as a batch of one.
-        if norm.arguments.get("training") and len(norm.arguments["input"]) == batch_size:
+        if batch_norm_call.arguments.get("training") and len(batch_norm_call.arguments["input"]) == batch_size:
             location = (
-                f'the layer "{norm.enclosing_call.name}" of {name}'
-                if norm.enclosing_call and norm.enclosing_call.name
+                f'the layer "{batch_norm_call.enclosing_call.name}" of {name}'
+                if batch_norm_call.enclosing_call and batch_norm_call.enclosing_call.name
                 else name
             )
             raise InputError(
