@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import hypotest
-from hypotest.plan.formats import CURRENT_FORMAT
+from hypotest.spec.format_history import CURRENT_FORMAT, KNOWN_FORMATS
 from tests.sources.networks.studies import write_plan
 from tests.study.results import text_of
 
@@ -57,7 +57,16 @@ def test_each_stored_format_has_its_own_version_in_the_changelog():
     changelog = (ROOT / "CHANGELOG.md").read_text("utf-8")
     releases = re.findall(r"(?ms)^## (\S+)$.*?are written in format (\d+)", changelog)
     assert releases[0] == (hypotest.__version__, str(CURRENT_FORMAT))
-    assert {int(stored_format) for _, stored_format in releases} == set(range(1, CURRENT_FORMAT + 1))
+    assert {int(stored_format) for _, stored_format in releases} == set(KNOWN_FORMATS)
+
+
+def test_no_code_compares_a_format_with_a_number():
+    comparisons = [
+        f"{file.relative_to(ROOT)}: {match[0]}"
+        for file in (ROOT / "hypotest").rglob("*.py")
+        for match in re.finditer(r'format("\])? *(<|>|[<>=!]=) *\d', file.read_text("utf-8"))
+    ]
+    assert comparisons == [], "Ask spec/format_history.py for a feature of the format instead."
 
 
 @pytest.fixture

@@ -8,7 +8,6 @@ import functools
 from collections.abc import Collection, Iterator
 from importlib.metadata import version
 
-from hypotest.analysis.applicable_checks import ALL_CHECKS, ApplicableChecks
 from hypotest.analysis.early_checks import EarlyChecks
 from hypotest.analysis.effects import add_subjects
 from hypotest.analysis.hypothesis_result import build_hypothesis_result
@@ -22,6 +21,7 @@ from hypotest.plan.catalog import Cell
 from hypotest.plan.design import collect_cells
 from hypotest.plan.task_scales import unequal_task_level_notes
 from hypotest.registration.status import Statuses
+from hypotest.spec.format_history import ALL_CHECKS, ApplicableChecks
 from hypotest.spec.notes import Note
 from hypotest.stats import mcmc
 from hypotest.version import __version__

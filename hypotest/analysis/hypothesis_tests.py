@@ -11,7 +11,6 @@ from typing import Literal
 
 import numpy as np
 
-from hypotest.analysis.applicable_checks import ApplicableChecks
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.pairing import differences_with_round_off, evaluate_linear, pair_comparison, values_by_run_group
@@ -20,6 +19,7 @@ from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.design import Comparison, ResolvedHypothesis
 from hypotest.registration.status import GIVEN_CONTROL_NAME
 from hypotest.spec.analysis import AnalysisOptions
+from hypotest.spec.format_history import ApplicableChecks
 from hypotest.spec.formatting import format_list, format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.stats.evidence import PredictionEvidence, TestedComparison, combine_comparisons

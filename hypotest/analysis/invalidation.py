@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hypotest.analysis.applicable_checks import ApplicableChecks
 from hypotest.analysis.hypothesis_tests import TestedHypothesis
 from hypotest.analysis.inspector import Inspector
 from hypotest.plan.catalog import Catalog
@@ -19,6 +18,7 @@ from hypotest.plan.design import Comparison, Design
 from hypotest.plan.flaws import FlawIndex, find_comparison_flaws
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.format_history import ApplicableChecks
 from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
 from hypotest.stats.decision import HypothesisDecision

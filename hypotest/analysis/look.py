@@ -10,12 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from hypotest.analysis.applicable_checks import ApplicableChecks
 from hypotest.analysis.hypothesis_tests import ComparisonCheck, HypothesisTester, TestedHypothesis
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.invalidation import InvalidationChecker
 from hypotest.registration.status import Statuses
 from hypotest.spec.analysis import Verdict
+from hypotest.spec.format_history import ApplicableChecks
 from hypotest.spec.notes import Note
 from hypotest.stats.decision import HypothesisDecision, HypothesisFamily, SequentialDesign
 from hypotest.stats.evidence import PredictionEvidence

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hypotest.analysis.applicable_checks import ALL_CHECKS
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.look import Look
 from hypotest.analysis.power.feasibility import build_sequential_design
@@ -27,6 +26,7 @@ from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Hypothesis
 from hypotest.registration.status import Statuses
 from hypotest.spec.errors import InputError
+from hypotest.spec.format_history import ALL_CHECKS
 from hypotest.spec.tables import LOWER_IS_BETTER, has_word
 from hypotest.stats.differences import FloatArray
 from hypotest.trials.example_looks import read_scored_looks

@@ -2,6 +2,7 @@
 
 A locked plan must keep its meaning when a later release changes a default. This module writes the defaults of the
 plan's format into it as explicit values, so the rest of the code sees an ordinary plan.
+`spec/format_history.py` says which format has which defaults.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,15 +16,13 @@ from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
+from hypotest.spec.format_history import CURRENT_FORMAT as CURRENT_FORMAT
+from hypotest.spec.format_history import features_of
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.options import format_1_defaults
 from hypotest.spec.tables import BestRowRule, TableOptions, is_score_column
 
 T = TypeVar("T")
-
-CURRENT_FORMAT = 3
-"""The format of the lock entries, manifests and reports that this release writes."""
-
 
 _FORMAT_1_ANALYSIS_DEFAULTS = {"examples": "fixed", "skew": 0, "round_off": 1e-6}
 """In format 1, claims are about the test set alone, there is no skew allowance, and ties have a fixed tolerance."""
@@ -31,7 +30,9 @@ _FORMAT_1_ANALYSIS_DEFAULTS = {"examples": "fixed", "skew": 0, "round_off": 1e-6
 
 def fill_analysis_defaults(section: Mapping[str, Any], format: int) -> dict[str, Any]:
     """Return the raw `analysis` section of a plan, with the defaults of format 1 filled in if that is its format."""
-    return (_FORMAT_1_ANALYSIS_DEFAULTS if format == 1 else {}) | dict(section)
+    if features_of(format).has_current_analysis_defaults:
+        return dict(section)
+    return _FORMAT_1_ANALYSIS_DEFAULTS | dict(section)
 
 
 def fill_unlearning_defaults(plan: Plan, written_models: Mapping[str, Mapping[str, Any]], format: int) -> Plan:
@@ -45,7 +46,7 @@ def fill_unlearning_defaults(plan: Plan, written_models: Mapping[str, Mapping[st
     Returns:
         The plan with the defaults of that format.
     """
-    if format > 1:
+    if features_of(format).has_current_unlearning_defaults:
         return plan
     models = dict(plan.models)
     for name, model in plan.models.items():
@@ -75,9 +76,10 @@ def apply_format_defaults(plan: Plan, format: int) -> Plan:
     Raises:
         InputError: If, from format 3 on, a table's `order` names a score column.
     """
-    if format >= 2:
-        plan = _map_options(plan, _with_defaults_of_format_2)
-    if format >= 3:
+    features = features_of(format)
+    if features.clamps_margin_loss:
+        plan = _map_options(plan, _with_clamped_margin_loss)
+    if features.has_current_option_meanings:
         _reject_order_by_score(plan)
         return _map_options(plan, _with_defaults_of_format_3)
     return upgrade_plan(plan, format)
@@ -85,10 +87,12 @@ def apply_format_defaults(plan: Plan, format: int) -> Plan:
 
 def upgrade_plan(plan: Plan, format: int) -> Plan:
     """Express a plan of the given format in the current format, without changing its meaning."""
-    return plan if format >= 3 else _map_options(plan, _upgrade_from_format_2)
+    if features_of(format).has_current_option_meanings:
+        return plan
+    return _map_options(plan, _upgrade_from_format_2)
 
 
-def _with_defaults_of_format_2(options: Any) -> Any:
+def _with_clamped_margin_loss(options: Any) -> Any:
     if isinstance(options, Attack) and options.loss == "cw_margin" and options.confidence is None:
         # `confidence` is Carlini and Wagner's kappa, at which the loss is clamped. Format 1 does not clamp by default.
         return replace(options, confidence=0.0)

@@ -8,12 +8,12 @@ change. docs/reference/file-formats.md gives the format.
 from dataclasses import dataclass, field
 from typing import Literal, get_args, get_type_hints
 
-from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import InputChange, KeptRuns, LockedInput, TableInventory
 from hypotest.registration.user_code import CodeFile
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.conditions.network_structure import ModuleInfo
+from hypotest.spec.format_history import CURRENT_FORMAT, FormatFeatures, features_of
 from hypotest.spec.options import stored_as
 
 
@@ -58,6 +58,11 @@ class PlanVersion:
     format: int = CURRENT_FORMAT
     time: str = ""
     hash: str = ""
+
+    @property
+    def format_features(self) -> FormatFeatures:
+        """What the format in which this version was locked has or lacks."""
+        return features_of(self.format)
 
     @property
     def all_revisions(self) -> list[str]:

@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from hypotest.files import decode_text, read_limited, write_atomically
-from hypotest.plan.formats import CURRENT_FORMAT, fill_analysis_defaults, upgrade_plan
+from hypotest.plan.formats import fill_analysis_defaults, upgrade_plan
 from hypotest.plan.schema import get_type_adapter
 from hypotest.plan.timestamp_seeds import has_placeholder_seeds, with_first_seed
 from hypotest.registration.anonymization import PrivateTexts
@@ -43,6 +43,7 @@ from hypotest.registration.entries import (
 from hypotest.registration.inputs import DROPPED, InputKey, LockedInput
 from hypotest.registration.migration import LockMigration
 from hypotest.spec.errors import InputError, RunError
+from hypotest.spec.format_history import CURRENT_FORMAT, KNOWN_FORMATS
 from hypotest.spec.options import to_plan_dict
 from hypotest.version import __version__
 
@@ -320,7 +321,7 @@ class Lock:
                     "the lock's hash chain is broken at this line: an earlier entry was changed, moved or removed.",
                     code="lock_chain_broken",
                 )
-            if entry_fields["format"] not in range(1, CURRENT_FORMAT + 1):
+            if entry_fields["format"] not in KNOWN_FORMATS:
                 raise line_error(
                     f"this lock has format {entry_fields['format']}, and this release of hypotest reads only "
                     f"formats 1 to {CURRENT_FORMAT}.",

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from hypotest.registration.inputs import DROPPED, MISSING, InputKey
 from hypotest.registration.user_code import hash_content, parse_python
+from hypotest.spec.format_history import features_of
 
 JsonObject = dict[str, Any]
 
@@ -56,7 +57,7 @@ class LockMigration:
 
     def upgrade(self, entry: JsonObject) -> JsonObject:
         """Return an entry's values in the current format."""
-        if entry["format"] >= 3:
+        if features_of(entry["format"]).observes_inputs:
             return entry
         if entry["kind"] == "reads":  # This older kind of entry lists the files that the plan's Python files read.
             inputs = []

@@ -18,7 +18,7 @@ from hypotest.analysis.effects import add_subjects
 from hypotest.analysis.results import Verdicts
 from hypotest.files import decode_text
 from hypotest.plan.design import Design
-from hypotest.plan.formats import CURRENT_FORMAT, apply_format_defaults, fill_analysis_defaults
+from hypotest.plan.formats import apply_format_defaults, fill_analysis_defaults
 from hypotest.plan.pilots import get_pilot_seeds, to_pilot_plan
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_byline, load_plan
@@ -33,6 +33,7 @@ from hypotest.reporting.pdf.reader import PdfContents, open_pdf, read_pdf
 from hypotest.reporting.pdf.typesetting import check_fonts, render_pdf
 from hypotest.reporting.sections.registration import build_registration_pages
 from hypotest.spec.errors import InputError
+from hypotest.spec.format_history import CURRENT_FORMAT, KNOWN_FORMATS
 from hypotest.spec.notes import Note
 from hypotest.spec.options import stored_as, to_non_default_dict, to_plan_dict
 from hypotest.trials.measurements import MANIFEST_FILE
@@ -77,6 +78,11 @@ class PrintRecord:
     hypotest: str
     build_hash: str = field(metadata=stored_as("edition"))
     pages: tuple[str, ...]
+
+    @property
+    def has_older_format(self) -> bool:
+        """Whether the report was written in an earlier format than the one that this release writes."""
+        return self.format < CURRENT_FORMAT
 
 
 class RenderedPdf(NamedTuple):
@@ -232,7 +238,7 @@ def find_attachment_problems(pdf: PdfContents) -> list[Note]:
 def parse_print_record(files: Mapping[str, bytes]) -> PrintRecord:
     """Parse a report's `printed.json`. Raise `InputError` if this release does not know its format."""
     format = json.loads(files[PRINT_RECORD_ATTACHMENT])["format"]
-    if format not in range(1, CURRENT_FORMAT + 1):
+    if format not in KNOWN_FORMATS:
         raise InputError(
             f"this report has format {format}. Install the later release that wrote it.",
             code="newer_format",

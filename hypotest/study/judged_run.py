@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from hypotest.plan.design import Design
-from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.registration.entries import RunEntry
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
 from hypotest.sources.base import Source
+from hypotest.spec.format_history import ALL_CHECKS, ApplicableChecks
 
 if TYPE_CHECKING:
     from hypotest.analysis.results import Verdicts
@@ -56,16 +56,15 @@ class JudgedRun:
         return self.source.compute_statuses(self.lock, self.entry)
 
     def compute_verdicts(
-        self, *, fit_robustness_models: bool, format: int = CURRENT_FORMAT, statuses: Statuses | None = None
+        self, *, fit_robustness_models: bool, checks: ApplicableChecks = ALL_CHECKS, statuses: Statuses | None = None
     ) -> "Verdicts":
         """Judge the trials.
 
         Args:
             fit_robustness_models: Whether to fit the Student-t and hierarchical models, which never affect a verdict.
-            format: The format whose checks for flaws apply. It is lowered only to recompute an older report.
+            checks: The checks that apply. Some are left out only to recompute an older report.
             statuses: The status of each hypothesis, such as confirmatory. By default, this release's rules decide it.
         """
-        from hypotest.analysis.applicable_checks import checks_for_format
         from hypotest.analysis.evaluation import compute_verdicts
 
         inspector = self.source.make_inspector(self.design, self.measurements)
@@ -73,5 +72,5 @@ class JudgedRun:
             inspector,
             statuses or self.statuses,
             fit_robustness_models=fit_robustness_models,
-            checks=checks_for_format(format),
+            checks=checks,
         )

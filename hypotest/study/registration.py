@@ -268,8 +268,8 @@ def amend(
         prepared = validate_design(workspace, prepare_study(workspace, keep_runs=keep_runs))
         version = dataclasses.replace(prepared.version, kind="amend", reason=" ".join(reason.split()))
         # Until there are results, it is unknown which files the runs read, so an edit to any file counts as a change.
-        # The snapshot, which locks have had since format 3, holds a hash of each small file in the project.
-        has_snapshot = locked_version.format >= 3
+        # The snapshot holds a hash of each small file in the project.
+        has_snapshot = locked_version.format_features.has_snapshot
         has_edited_files = (
             has_snapshot and locked_version.snapshot != version.snapshot and not workspace.lock.has_results
         )

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hypotest.files import decode_text, write_all_atomically
-from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import REPORT_FILE, VERDICTS_FILE, PathLike, Workspace
 from hypotest.sources import get_source
@@ -98,10 +97,9 @@ def export(
     attached_files = attachments.get_report_attachments(open_pdf(path, hash_images=False), path)
     context = _read_context(attached_files, path)
     # The print record is the attachment that says how the report was written, including its format version.
-    report_format = attachments.parse_print_record(attached_files).format
-    is_older = report_format < CURRENT_FORMAT
+    print_record = attachments.parse_print_record(attached_files)
     # This release may decide some hypotheses differently than the one that wrote the report.
-    outdated_verdicts = find_outdated_verdicts(context) if is_older else []
+    outdated_verdicts = find_outdated_verdicts(context) if print_record.has_older_format else []
     if workspace:
         with workspace.file.locate_errors():
             _require_latest(workspace, context, path, outdated_verdicts)

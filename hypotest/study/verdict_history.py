@@ -14,6 +14,7 @@ from hypotest.registration.entries import RecordedVerdict, RunEntry, VerdictsEnt
 from hypotest.registration.lock import Lock
 from hypotest.registration.workspace import MANIFEST_FILE, REPORT_FILE, VERDICTS_FILE, Workspace
 from hypotest.spec.errors import InputError
+from hypotest.spec.format_history import features_of
 from hypotest.spec.notes import Note
 from hypotest.study import output_folders
 
@@ -36,12 +37,13 @@ def record_verdicts(workspace: Workspace, run: RunEntry, verdicts: "Verdicts") -
 
 
 def record_legacy_verdicts(workspace: Workspace) -> None:
-    """Copy the verdicts of an existing report into a lock whose format is older than 3.
+    """Copy the verdicts of an existing report into a lock whose format did not record verdicts.
 
-    Those formats did not record verdicts, so the report is the only place that has them.
+    The report is then the only place that has them.
     """
     report = workspace.analysis_folder / REPORT_FILE
-    if workspace.lock.format >= 3 or workspace.lock.entries_of_type(VerdictsEntry) or not report.is_file():
+    format_records_verdicts = features_of(workspace.lock.format).records_verdicts
+    if format_records_verdicts or workspace.lock.entries_of_type(VerdictsEntry) or not report.is_file():
         return
 
     from hypotest.reporting.attachments import LOCK_ATTACHMENT

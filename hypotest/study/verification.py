@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hypotest.files import decode_text, write_atomically
-from hypotest.plan.formats import CURRENT_FORMAT, with_current_defaults
+from hypotest.plan.formats import with_current_defaults
 from hypotest.registration.changes import diff_plans
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import Statuses
@@ -24,6 +24,7 @@ from hypotest.sources.networks.legacy_status import compute_statuses_ignoring_sp
 from hypotest.sources.networks.source import NetworkSource
 from hypotest.sources.tables.status import compute_statuses_from_lock_order
 from hypotest.spec.errors import InputError
+from hypotest.spec.format_history import CURRENT_FORMAT, FormatFeatures, features_of
 from hypotest.spec.formatting import format_count, format_list, format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.study.attached_code import (
@@ -251,15 +252,12 @@ def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_v
         )
 
 
-def _statuses_in_format(judged: JudgedRun, format: int) -> Statuses:
-    """Return the statuses under the rules of the release that wrote a report of this format.
-
-    Format 1 had another rule for tables. Before format 3, a network's trial did not count as seen when it had been run
-    on an overlapping split.
-    """
-    if format < 3 and isinstance(judged.source, NetworkSource) and judged.entry.kind == "run":
+def _statuses_in_format(judged: JudgedRun, features: FormatFeatures) -> Statuses:
+    """Return the statuses under the rules of the release that wrote a report with these features."""
+    is_network_run = isinstance(judged.source, NetworkSource) and judged.entry.kind == "run"
+    if is_network_run and not features.overlapping_splits_are_seen:
         return compute_statuses_ignoring_split_overlap(judged.lock, judged.entry)
-    if format == 1 and judged.design.plan.table:
+    if judged.design.plan.table and not features.tables_need_fixed_sample_size:
         run_entry = judged.entry  # The lock's entry for the run that produced the trials.
         return compute_statuses_from_lock_order(judged.lock, run_entry)
     return judged.statuses
@@ -371,10 +369,10 @@ class _ReportVerifier:
         judged = JudgedRun.from_lock(source, lock, measurements)
         design = judged.design
         reported_json = self._attachments[VERDICTS_FILE]
-        is_older_format = print_record.format < CURRENT_FORMAT and not same_release
-        report_format = print_record.format if is_older_format else CURRENT_FORMAT
-        statuses = _statuses_in_format(judged, report_format)
-        self.verdicts = judged.compute_verdicts(fit_robustness_models=False, format=report_format, statuses=statuses)
+        is_older_format = print_record.has_older_format and not same_release
+        features = features_of(print_record.format if is_older_format else CURRENT_FORMAT)
+        statuses = _statuses_in_format(judged, features)
+        self.verdicts = judged.compute_verdicts(fit_robustness_models=False, checks=features.checks, statuses=statuses)
         # `code.listed` describes every locked source file, whether or not it is attached.
         context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
         if not any(step.problems for step in self.steps):
@@ -395,7 +393,7 @@ class _ReportVerifier:
 
         self._stage = "pages"
         context = dataclasses.replace(context, verdicts=attachments.parse_verdicts(reported_json, design))
-        if lock.format == 1 and not problems:  # Plans of format 1 were locked under an earlier default decision rule.
+        if not features_of(lock.format).has_current_analysis_defaults and not problems:
             self.notes += _compare_with_default_rule(judged, statuses, context.verdicts)
         if is_older_format and not problems:
             self.outdated_notes = find_outdated_verdicts(context)

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.format_history import CURRENT_FORMAT
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.spec.options import stored_as

@@ -19,11 +19,11 @@ import polars as pl
 
 from hypotest.files import write_all_atomically
 from hypotest.plan.catalog import Cell
-from hypotest.plan.formats import CURRENT_FORMAT
 from hypotest.plan.schema import get_type_adapter
 from hypotest.registration.workspace import TRIAL_FILES
 from hypotest.spec.errors import InputError
 from hypotest.spec.flaws import Flaw
+from hypotest.spec.format_history import CURRENT_FORMAT
 from hypotest.spec.notes import Note
 from hypotest.trials.manifest import Manifest, format_model_warnings
 from hypotest.trials.migration import migrate_manifest

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from hypotest.plan.formats import CURRENT_FORMAT
+from hypotest.spec.format_history import CURRENT_FORMAT, KNOWN_FORMATS, features_of
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.trials.stored_notes import note_from_uncoded_text, note_to_json
 
@@ -59,15 +59,21 @@ _SPELLINGS_IN_BRACKETS = re.compile(r'(?<=") \(.*\)(?=, and only one of them cou
 def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     """Return a parsed manifest in the current format. A manifest of an unknown format is returned unchanged."""
     stored_format = manifest.get("format", 1)
-    if stored_format not in (1, 2):
+    if stored_format not in KNOWN_FORMATS:
         return manifest
-    if stored_format == 1:
+    features = features_of(stored_format)
+    if not features.separates_flaws:
         manifest = _separate_flaws(manifest)
+    if not features.notes_have_codes:
+        _add_codes_to_warnings(manifest)
+    return manifest | {"format": CURRENT_FORMAT}
+
+
+def _add_codes_to_warnings(manifest: dict[str, Any]) -> None:
     for model_entry in manifest.get("models", {}).values():
         model_entry[_MODEL_WARNINGS_KEY] = _add_codes(model_entry.get(_MODEL_WARNINGS_KEY, ()))
     if table := manifest.get("table"):
         table["warnings"] = _add_codes(table.get("warnings", ()))
-    return manifest | {"format": CURRENT_FORMAT}
 
 
 def _add_codes(texts: Iterable[str]) -> list[dict[str, str]]:

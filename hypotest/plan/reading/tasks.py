@@ -8,6 +8,7 @@ from typing import Any
 from hypotest.plan.patterns import capture_names
 from hypotest.plan.schema import Plan
 from hypotest.spec.errors import InputError
+from hypotest.spec.format_history import features_of
 from hypotest.spec.formatting import strip_sweep_label
 
 _COLUMN_ROLES_BESIDES_TASK = ("model", "condition", "measure", "seed", "example", "cluster", "value")
@@ -22,8 +23,8 @@ def fill_task_defaults(values: dict[str, Any], format: int) -> dict[str, Any]:
     analysis = values.get("analysis") or {}
     if not isinstance(table, dict) or not isinstance(analysis, dict):
         return values
-    # Up to format 2, the placeholder {task} had no special meaning.
-    if format >= 3 and not table.get("task") and _captures_task(table, values.get("measures")):
+    has_task_placeholder = features_of(format).has_task_placeholder
+    if has_task_placeholder and not table.get("task") and _captures_task(table, values.get("measures")):
         table = table | {"task": "task"}
     if not table.get("task"):
         return values

@@ -68,13 +68,13 @@ def list_input_limitations(context: ReportContext) -> Iterator[str]:
     """Yield caveats on what the recorded inputs do not cover, for the "Scope and limits" section."""
     lock = context.lock
     revisions = context.version.all_revisions
-    legacy_revisions = {
+    unobserved_revisions = {
         revision
         for version in lock.entries_of_type(PlanVersion)
-        if version.format < 3  # hypotest has observed the inputs of runs only since format 3.
+        if not version.format_features.observes_inputs
         for revision in version.all_revisions
     }
-    if legacy_revisions.intersection(revisions):
+    if unobserved_revisions.intersection(revisions):
         yield (
             "An earlier release locked the author’s code, and did not observe its runs. The data, environment and "
             "packages of those runs may be missing from the inputs under Methods."

@@ -220,7 +220,8 @@ class RevisionChooser:
             return {}
         # The lock's list of inputs is incomplete in two cases. Format 1 did not record what functions read. And if the
         # data was missing when the plan was locked, not all functions could be tried out.
-        has_incomplete_inputs = locked_version.format == 1 or locked_version.locked_without_data
+        records_reads = locked_version.format_features.records_function_reads
+        has_incomplete_inputs = not records_reads or locked_version.locked_without_data
         if has_incomplete_inputs or diff_plans(locked_version.plan, self._plan):
             return {}
         known_names = {key.name for key in self._detector.known_keys(revision)}

@@ -160,7 +160,7 @@ class _FileFinder:
         # A plan has revisions only if it runs commands or Python files of the author.
         if self._folder and version.all_revisions:
             self.files.folders = sorted(path.name for path in self._folder.iterdir() if _is_ordinary_folder(path))
-            if version.format < 3:
+            if not version.format_features.observes_inputs:
                 self._add_unobserved_files(self._folder)
 
     def _add_attachments(self) -> None:

@@ -68,7 +68,7 @@ class VerifiedReport:
         for run in lock.runs:
             ends = [entry.time for entry in lock.entries_of_type(VerdictsEntry) if entry.run == run.hash]
             # The kind is "run" or "pilot".
-            if ends and run.kind == self.judged.entry.kind and lock.version_of(run).format >= 3:
+            if ends and run.kind == self.judged.entry.kind and lock.version_of(run).format_features.records_verdicts:
                 with suppress(ValueError, TypeError):
                     durations.append(
                         (datetime.fromisoformat(ends[0]) - datetime.fromisoformat(run.time)).total_seconds()

@@ -272,7 +272,7 @@ def _compare_environments(reported: Measurements, rerun: Measurements) -> Iterat
 
 def _find_new_inputs(report: VerifiedReport, rerun_lock: Lock) -> Iterator[Note]:
     """Note the files that the reviewer's runs read, although the author's lock does not list them."""
-    if report.version.format < 3:
+    if not report.version.format_features.observes_inputs:
         return
     locked = report.judged.lock.inputs_of(report.version.all_revisions)
     folders = tuple(key.name.removeprefix("./") for key in locked if key.kind == "files")
