@@ -34,7 +34,7 @@ from hypotest.trials.measurements import CELL_COLUMNS, Measurements
 
 MAX_TESTED_METHODS = 30
 """A column with more methods than this has too many pairs to test, so only its best score is highlighted."""
-_COST_WORDS = rf"{LOWER_IS_BETTER}|ece|brier|time|runtime|seconds|latency|regret"
+_LOWER_IS_BETTER_WORDS = rf"{LOWER_IS_BETTER}|ece|brier|time|runtime|seconds|latency|regret"
 """A regular expression for words that name a measure whose lowest value is the best."""
 
 InspectorFactory = Callable[[Design, Measurements], Inspector]
@@ -117,9 +117,9 @@ class _ColumnGroup(NamedTuple):
     condition: str
 
 
-def names_a_cost(measure: str) -> bool:
+def name_implies_lower_is_better(measure: str) -> bool:
     """Return whether a measure's name, such as `val_loss`, says that lower values are better."""
-    return has_word(measure, _COST_WORDS)
+    return has_word(measure, _LOWER_IS_BETTER_WORDS)
 
 
 def build_results_table(
@@ -139,7 +139,7 @@ def build_results_table(
     columns: list[ScoreColumn] = []
     friedman_tests = []
     for group, cells_by_task in groups.items():
-        is_lower_better = lower_is_better.get(group.measure, names_a_cost(group.measure))
+        is_lower_better = lower_is_better.get(group.measure, name_implies_lower_is_better(group.measure))
         prefix = [group.measure if has_several_measures else "", group.condition]
         task_columns = [
             builder.build_column(", ".join(filter(None, [*prefix, task])) or group.measure, cells, is_lower_better)
@@ -158,7 +158,7 @@ def build_results_table(
     return ResultsTable(tuple(methods), tuple(columns), tuple(friedman_tests), design.plan.analysis.alpha, normalised)
 
 
-def write_term(model: str, condition: str) -> str:
+def format_prediction_term(model: str, condition: str) -> str:
     """Return how a prediction refers to a model under a condition, which may be empty."""
     return ".".join(quote_name(name) for name in (model, condition) if name)
 
@@ -171,19 +171,21 @@ def _without_task(cell: Cell, task: str) -> Cell:
 def _arrange_cells(design: Design) -> dict[_ColumnGroup, dict[str, dict[str, Cell]]]:
     """Return the cells of the hypotheses by group of columns, task and method. Without tasks, the task is ""."""
     comparisons = [comparison for claim in design.hypotheses for comparison in claim.comparisons]
-    averaged_tasks = {cell: task for comparison in comparisons for cell, task in comparison.task_of.items()}
-    tasks = {
-        cell: averaged_tasks.get(cell) or design.catalog.task_of(cell.model) or ""
+    task_by_averaged_cell = {cell: task for comparison in comparisons for cell, task in comparison.task_of.items()}
+    task_by_cell = {
+        cell: task_by_averaged_cell.get(cell) or design.catalog.task_of(cell.model) or ""
         for cell in collect_cells(comparisons)
     }
-    families = {cell: _without_task(cell, task) for cell, task in tasks.items()}
-    has_several_models = len({family.model for family in families.values()}) > 1
-    has_several_conditions = len({family.condition for family in families.values()}) > 1
+    cells_without_task = {cell: _without_task(cell, task) for cell, task in task_by_cell.items()}
+    has_several_models = len({taskless.model for taskless in cells_without_task.values()}) > 1
+    has_several_conditions = len({taskless.condition for taskless in cells_without_task.values()}) > 1
     groups: dict[_ColumnGroup, dict[str, dict[str, Cell]]] = {}
-    for cell, family in families.items():
-        method = family.model if has_several_models else family.condition or family.model
-        group = _ColumnGroup(family.measure, family.condition if has_several_models and has_several_conditions else "")
-        groups.setdefault(group, {}).setdefault(tasks[cell], {})[method] = cell
+    for cell, taskless in cells_without_task.items():
+        method = taskless.model if has_several_models else taskless.condition or taskless.model
+        group = _ColumnGroup(
+            taskless.measure, taskless.condition if has_several_models and has_several_conditions else ""
+        )
+        groups.setdefault(group, {}).setdefault(task_by_cell[cell], {})[method] = cell
     return groups
 
 
@@ -208,7 +210,7 @@ class _ColumnBuilder:
         """Return the column of one task, from each method's cell."""
         measure = next(iter(cells.values())).measure
         scores = {method: self._summarize(cell) for method, cell in cells.items()}
-        terms = {method: write_term(cell.model, cell.condition) for method, cell in cells.items()}
+        terms = {method: format_prediction_term(cell.model, cell.condition) for method, cell in cells.items()}
         column = ScoreColumn(heading, measure, scores, lower_is_better, is_tested=False)
         return self._highlight(column, terms, set(cells.values()))
 
@@ -229,8 +231,8 @@ class _ColumnBuilder:
                 else:
                     mean = np.mean([runs.mean() for runs in runs_by_task])
                 scores[method] = MethodScore(float(mean), std=None, n_runs=len(all_runs), n_missing=0)
-                family = _without_task(cell, first_task)
-                terms[method] = f"mean({write_term(family.model, family.condition)})"
+                taskless = _without_task(cell, first_task)
+                terms[method] = f"mean({format_prediction_term(taskless.model, taskless.condition)})"
         column = ScoreColumn(
             heading=heading_prefix + ("geometric mean" if is_logarithmic else "mean"),
             measure=columns[0].measure.removesuffix(f"[{first_task}]"),
@@ -289,7 +291,7 @@ class _ColumnBuilder:
             str(number): Hypothesis(predict=(f"{terms[a]} != {terms[b]}",), measure=(measure,), accept=accepted)
             for number, (a, b) in enumerate(pairs)
         }
-        # The pairs are tested once, without looks. `spending` must then have its default value.
+        # The pairs are tested once, without looks. The alpha-spending function must then be the default, "pocock".
         analysis = dataclasses.replace(plan.analysis, correction="holm", looks=(), spending="pocock")
         plan_of_pairs = dataclasses.replace(plan, hypotheses=hypotheses, controls={}, show={}, analysis=analysis)
         try:
@@ -301,6 +303,7 @@ class _ColumnBuilder:
         # These hypotheses were written after their results existed, so they are retrospective.
         statuses = Statuses(dict.fromkeys(hypotheses, "retrospective"))
         schedule = build_sequential_design(design, statuses)
+        # Judge all pairs at a single, final look, with every check for flaws turned on.
         look = Look(self._make_inspector(design, self._measurements), ALL_CHECKS, schedule.looks[-1])
         verdicts = [judgement.verdict for judgement in look.judge(range(len(pairs)), schedule, statuses).values()]
         if "invalid" in verdicts:

@@ -42,13 +42,19 @@ class PlanVersion:
     kept_runs: KeptRuns | None = None
     """Set if this amendment keeps finished runs although their inputs have changed."""
     snapshot: tuple[str, ...] | None = None
-    """Salted hashes of the project's small files. If a later run reads one, they show whether it was edited since."""
+    """Salted hashes of the project's small files.
+
+    If a later run reads one of these files, its hash shows whether it was edited after this version was locked.
+    """
     hypotheses_run_by_other_plans: tuple[str, ...] = field(default=(), metadata=stored_as("seen_beside"))
     """The hypotheses whose trials had all been run already by another plan in the same folder."""
     table_absent: bool = False
     """Whether the plan reads a table of results, and no table had existed yet for this or any earlier version."""
     similar_table_digests: tuple[str, ...] = field(default=(), metadata=stored_as("other_tables"))
-    """If the table was absent, the hashes of similarly named files. They show if one is later used as the table."""
+    """If the table was absent, the hashes of the files whose names are similar to the table's.
+
+    If one of those files is later used as the table, its hash reveals that the results existed before the plan.
+    """
     models_with_existing_weights: tuple[str, ...] | None = field(default=None, metadata=stored_as("checkpoints"))
     """The models whose weights existed already. It is None in format 1, which did not record this."""
     locked_without_data: bool = field(default=False, metadata=stored_as("unchecked"))

@@ -93,14 +93,19 @@ def find_changed_inputs(lock: Lock, before: PlanVersion, after: PlanVersion) -> 
     files. They count only if a later version records their change.
     """
     # An amendment that keeps runs also keeps their revision, and gives it new hashes. The old hashes must therefore be
-    # read from the lock as it was until the version after `before`.
-    start = lock.entries.index(before) + 1
-    end = next(
-        (index for index in range(start, len(lock.entries)) if isinstance(lock.entries[index], PlanVersion)), None
+    # read only from the entries that precede the first version after `before`.
+    first_index_after = lock.entries.index(before) + 1
+    next_version_index = next(
+        (
+            index
+            for index in range(first_index_after, len(lock.entries))
+            if isinstance(lock.entries[index], PlanVersion)
+        ),
+        None,
     )
     old_inputs = {
         item.key: item
-        for entry in lock.entries[:end]
+        for entry in lock.entries[:next_version_index]
         if isinstance(entry, PlanVersion | ObservedInputsEntry)
         for item in entry.inputs
         if not set(item.revisions).isdisjoint(before.all_revisions)
@@ -111,7 +116,7 @@ def find_changed_inputs(lock: Lock, before: PlanVersion, after: PlanVersion) -> 
         for key in sorted(old_inputs.keys() & new_inputs.keys())
         if old_inputs[key].digest not in (new_inputs[key].digest, DROPPED) and key.kind != "files"
     )
-    later_versions = [version for version in lock.entries[start:] if isinstance(version, PlanVersion)]
+    later_versions = [version for version in lock.entries[first_index_after:] if isinstance(version, PlanVersion)]
     return changes + tuple(
         change for version in later_versions for change in version.input_changes if change.kind == "files"
     )
@@ -140,8 +145,13 @@ def _get_displayed_inputs(lock: Lock, version: PlanVersion) -> list[LockedInput]
     """
     inputs = lock.inputs_of(version.all_revisions).values()
     displayed = filter(_is_displayed, inputs)
-    # Single files come last: first data, then source code.
-    return sorted(displayed, key=lambda item: (item.kind not in _KIND_LABELS, item.key.is_source_code, item.name))
+
+    def sort_key(item: LockedInput) -> tuple[bool, bool, str]:
+        """Put single files last: first data, then source code."""
+        is_single_file = item.kind not in _KIND_LABELS
+        return is_single_file, item.key.is_source_code, item.name
+
+    return sorted(displayed, key=sort_key)
 
 
 def build_commands_section(version: PlanVersion) -> Iterator[ReportBlock]:
@@ -163,11 +173,12 @@ def build_code_section(context: ReportContext) -> Iterator[ReportBlock]:
         return
     yield from build_inputs_section(context.lock, context.version)
     yield heading("Code", 2)
-    if not context.code:  # It lists the source files only if the plan asks to attach them.
+    source_files = context.code  # This is empty unless the plan sets `attach_code`.
+    if not source_files:
         yield caption("The author’s code is not attached. Ask the author for it to see what it did.")
         return
     not_attached = faint("not attached")
-    files = dict.fromkeys((file.path, file.digest[:12], file.attachment) for file in context.code)
+    files = dict.fromkeys((file.path, file.digest[:12], file.attachment) for file in source_files)
     yield table(
         [("Source file", 42), ("Hash", 16), ("Attached as", 42)],
         (

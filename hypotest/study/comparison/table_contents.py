@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from hypotest.analysis.results_table import write_term
+from hypotest.analysis.results_table import format_prediction_term
 from hypotest.plan.names import natural_sort_key
 from hypotest.plan.predictions.mentions import find_mentioned_names
 from hypotest.plan.schema import Plan
@@ -40,7 +40,7 @@ def predict_that_all_pairs_differ(plan: Plan, folder: Path) -> list[str]:
     has_tasks = bool(plan.table and plan.table.task)
     # Write each method as a term of a prediction: `model`, `condition` or `model.condition`.
     methods = {
-        write_term(strip_sweep_label(model) if has_tasks else model, condition)
+        format_prediction_term(strip_sweep_label(model) if has_tasks else model, condition)
         for model, condition in rows.select("model", "condition").unique().iter_rows()
     }
     if len(methods) < 2:

@@ -73,7 +73,7 @@ class NormLayers:
 
     def __init__(self, layers: Mapping[str, nn.Module], trace: ForwardTrace) -> None:
         self.layers = layers
-        used = [
+        names_in_trace = [
             *trace.layer_names_in_order,
             *(
                 name
@@ -81,7 +81,7 @@ class NormLayers:
                 if name in trace.layers_with_statistics_read_directly or is_torchscript(layers[name])
             ),
         ]
-        self.used_names = tuple(dict.fromkeys(name for name in used if name in layers))
+        self.used_names = tuple(dict.fromkeys(name for name in names_in_trace if name in layers))
         self.unused_names = tuple(name for name in layers if name not in self.used_names)
         self.swap_obstacles: list[SwapObstacle] = []
         self._info: dict[str, NormLayerInfo] = {}
@@ -182,7 +182,7 @@ class NormLayers:
                 code="layer_calls_vary",
             )
 
-        def count(name: str, _: torch.Tensor) -> None:
+        def mark_as_run(name: str, _: torch.Tensor) -> None:
             if name not in not_yet_run:
                 raise_calls_vary(name)
             del not_yet_run[name]
@@ -191,7 +191,7 @@ class NormLayers:
         with ExitStack() as stack:
             for name in self.unused_names:
                 stack.enter_context(wrap_forward(self.layers[name], functools.partial(raise_calls_vary, name)))
-            with self.hook_inputs(count):
+            with self.hook_inputs(mark_as_run):
                 yield
         if not_yet_run:
             raise_calls_vary(next(iter(not_yet_run)))
@@ -231,17 +231,17 @@ class NormLayers:
         """Return a layer's eps and channel axis, or the reason why its statistics cannot be swapped."""
         layer = self.layers[name]
         calls = [call for call in trace.calls if call.layer is layer]
-        norm_calls = [norm for norm in trace.norm_calls if norm.layer_name == name]
+        norm_calls = [norm_call for norm_call in trace.norm_calls if norm_call.layer_name == name]
         if is_torchscript(layer):
             return SwapObstacle(
                 "is a TorchScript module, which does not support hooks.",
                 "Return the original module, without applying torch.jit.script or torch.jit.trace.",
                 code="norm_layer_is_torchscript",
             )
-        count = max(len(calls), len(norm_calls))
-        if count > 1:
+        n_calls = max(len(calls), len(norm_calls))
+        if n_calls > 1:
             return SwapObstacle(
-                f"runs {count} times in one forward pass, so it has no single set of statistics.",
+                f"runs {n_calls} times in one forward pass, so it has no single set of statistics.",
                 _SEPARATE_LAYERS_REMEDY,
                 code="norm_layer_reused",
             )
@@ -259,9 +259,11 @@ class NormLayers:
                 code="instance_norm_not_swappable",
             )
         if norm_calls:
-            is_standard = len(calls) == 1 and norm_calls[0].enclosing_call is calls[0] and _has_torch_forward(layer)
+            normalises_first_argument = (
+                len(calls) == 1 and norm_calls[0].enclosing_call is calls[0] and _has_torch_forward(layer)
+            )
             return NormLayerInfo(
-                float(norm_calls[0].arguments.get("eps", 1e-5)), channel_axis=1 if is_standard else None
+                float(norm_calls[0].arguments.get("eps", 1e-5)), channel_axis=1 if normalises_first_argument else None
             )
         if not calls:
             return SwapObstacle(
@@ -282,9 +284,9 @@ class NormLayers:
     def _find_hidden_statistics(self, trace: ForwardTrace) -> Iterator[SwapObstacle]:
         """Yield an obstacle for each layer with statistics that a swap would silently leave unchanged."""
         calls_with_statistics = [
-            norm.enclosing_call
-            for norm in trace.norm_calls
-            if norm.layer_name is None and norm.arguments.get("running_mean") is not None
+            norm_call.enclosing_call
+            for norm_call in trace.norm_calls
+            if norm_call.layer_name is None and norm_call.arguments.get("running_mean") is not None
         ]
         calls_with_statistics += [
             call for call in trace.calls if any(map(_LOOKS_LIKE_STATISTICS.fullmatch, call.layer._buffers))
@@ -323,15 +325,15 @@ def _acts_as_norm(call: LayerCall, axis: int) -> bool:
     """
     layer = call.layer
     inputs = first_tensor(call.args, call.kwargs)
-    stored: torch.Tensor = getattr(layer, STATISTIC_BUFFERS["mean"])
-    if inputs is None or inputs.dim() < 2 or stored.shape != (inputs.shape[axis],):
+    running_mean: torch.Tensor = getattr(layer, STATISTIC_BUFFERS["mean"])
+    if inputs is None or inputs.dim() < 2 or running_mean.shape != (inputs.shape[axis],):
         return False
     generator = make_generator(0, "self-check")
     standardised = torch.randn(inputs.movedim(axis, -1).shape, generator=generator).to(inputs.device)
     outputs = []
     # The variances are large, so that an eps that the layer does not declare has little effect.
     for magnitude in (10, 100):
-        mean, variance = (magnitude * (1 + torch.rand(2, len(stored), generator=generator))).to(inputs.device)
+        mean, variance = (magnitude * (1 + torch.rand(2, len(running_mean), generator=generator))).to(inputs.device)
         shifted_inputs = (
             (mean + (variance + _get_declared_eps(layer)).sqrt() * standardised).movedim(-1, axis).contiguous()
         )
