@@ -114,12 +114,12 @@ class Verification:
 
     @property
     def problems(self) -> tuple[Note, ...]:
-        """The problems that were found in all steps."""
+        """The problems that were found in all stages."""
         return tuple(problem for step in self.steps for problem in step.problems)
 
     @property
     def passed(self) -> bool:
-        """Whether no step found a problem."""
+        """Whether no stage found a problem."""
         return not self.problems
 
 
@@ -230,7 +230,8 @@ def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
 def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_verdicts: "Verdicts") -> Iterator[Note]:
     """Yield a note for each verdict that would differ under the current default decision rule.
 
-    A plan keeps the rule that it was locked with, so these notes only inform the reader.
+    A plan keeps the rule that it was locked with, so these notes only inform the reader. A further note
+    says so if the current rule needs scores for individual examples, which the report does not have.
     """
     analysis = judged.design.plan.analysis
     plan = dataclasses.replace(judged.design.plan, analysis=with_current_defaults(analysis))
@@ -252,7 +253,7 @@ def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_v
         )
 
 
-def _statuses_in_format(judged: JudgedRun, features: FormatFeatures) -> Statuses:
+def _compute_statuses_under_format(judged: JudgedRun, features: FormatFeatures) -> Statuses:
     """Return the statuses under the rules of the release that wrote a report with these features."""
     is_network_run = isinstance(judged.source, NetworkSource) and judged.entry.kind == "run"
     if is_network_run and not features.overlapping_splits_are_seen:
@@ -287,7 +288,7 @@ class _ReportVerifier:
 
     def fail(self, problem: Note) -> None:
         """Record the current stage as failed."""
-        self._finish_step(success_message="", problems=[problem])
+        self._finish_stage(success_message="", problems=[problem])
 
     def run(self) -> None:
         """Run all stages, stopping early if a failure makes the later stages impossible."""
@@ -297,7 +298,7 @@ class _ReportVerifier:
         from hypotest.trials.measurements import Measurements
 
         if problems := attachments.find_attachment_problems(self._pdf):
-            return self._finish_step(success_message="", problems=problems)
+            return self._finish_stage(success_message="", problems=problems)
         # This attachment says which format and build of hypotest wrote the PDF, and holds the text of its pages.
         print_record = attachments.parse_print_record(self._attachments)
         build_hash = print_record.build_hash
@@ -306,7 +307,9 @@ class _ReportVerifier:
 
         self._stage = "lock"
         lock = Lock(decode_text(self._attachments[attachments.LOCK_ATTACHMENT]), attachments.LOCK_ATTACHMENT)
-        self._finish_step(f"Its {format_count(len(lock.entries), 'entry', 'entries')} form an unbroken hash chain.", [])
+        self._finish_stage(
+            f"Its {format_count(len(lock.entries), 'entry', 'entries')} form an unbroken hash chain.", []
+        )
 
         if lock.is_anonymous:
             self.notes.append(
@@ -329,7 +332,7 @@ class _ReportVerifier:
             return None
 
         self._stage = "trials"
-        measurements = Measurements.from_files(self._attachments, Path())
+        measurements = Measurements.from_files(self._attachments, folder=Path())
         run = lock.find_run(measurements.manifest.run_entry_hash)
         if run is None:
             return self.fail(
@@ -340,7 +343,7 @@ class _ReportVerifier:
         problems = _find_altered_trials(measurements) or [
             Note("trials_differ_from_lock", text) for text in source.find_altered_trials(measurements, lock, run)
         ]
-        self._finish_step(f"All {len(measurements.trials):,} trials are unchanged since the run.", problems)
+        self._finish_stage(f"All {len(measurements.trials):,} trials are unchanged since the run.", problems)
 
         self._stage = "plan"
         plan, byline = attachments.parse_attached_plan(self._attachments[attachments.PLAN_ATTACHMENT], lock, version)
@@ -348,13 +351,13 @@ class _ReportVerifier:
             Note("plan_differs_from_lock", f"The attached plan differs from the locked one in {change}")
             for change in diff_plans(version.plan, plan)
         ]
-        self._finish_step(f"The attached plan matches the locked version {version.hash[:16]}.", problems)
+        self._finish_stage(f"The attached plan matches the locked version {version.hash[:16]}.", problems)
 
         code = read_attached_code(self._attachments)
         if code.files:
             self._stage = "code"
             problems = list(find_code_mismatches(code, lock, version))
-            self._finish_step(
+            self._finish_stage(
                 "Each attached file matches its locked version, apart from comments. No code was run.", problems
             )
             if unattached := [file.path for file in code.listed if not file.attachment]:
@@ -371,7 +374,7 @@ class _ReportVerifier:
         reported_json = self._attachments[VERDICTS_FILE]
         is_older_format = print_record.has_older_format and not same_release
         features = features_of(print_record.format if is_older_format else CURRENT_FORMAT)
-        statuses = _statuses_in_format(judged, features)
+        statuses = _compute_statuses_under_format(judged, features)
         self.verdicts = judged.compute_verdicts(fit_robustness_models=False, checks=features.checks, statuses=statuses)
         # `code.listed` describes every locked source file, whether or not it is attached.
         context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
@@ -383,7 +386,7 @@ class _ReportVerifier:
             json.loads(reported_json), json.loads(self.verdicts.to_json()), same_release=same_release
         )
         problems = [Note("verdicts_differ", text) for text in differences]
-        self._finish_step("Every recomputed verdict, status and statistic matches the report.", problems)
+        self._finish_stage("Every recomputed verdict, status and statistic matches the report.", problems)
         self.notes.append(
             Note(
                 "sampled_models_skipped",
@@ -436,7 +439,7 @@ class _ReportVerifier:
                 f"Only {format_noun_list('version', signed_versions)} was signed{seeds_clause}. "
                 f"The verdicts are about version {judged_version}, which has no timestamp."
             )
-        self._finish_step(conclusion, problems)
+        self._finish_stage(conclusion, problems)
         return not problems
 
     def _check_pages(self, context: "ReportContext", recorded_text: tuple[str, ...], other_release: str | None) -> None:
@@ -460,8 +463,8 @@ class _ReportVerifier:
         actual_pages = self._pdf.pages
         expected_pdf = render_pdf(context.verdicts.title, blocks, attachments={})
         expected_pages = read_pdf(expected_pdf, name="the regenerated report").pages
-        text = [page.text for page in actual_pages]
-        problems = list(proofreading.find_text_differences(text, [page.text for page in expected_pages]))
+        page_texts = [page.text for page in actual_pages]
+        problems = list(proofreading.find_text_differences(page_texts, [page.text for page in expected_pages]))
         if annotated_pages := [number for number, page in enumerate(actual_pages, 1) if page.annotations]:
             self.notes.append(
                 Note(
@@ -519,31 +522,33 @@ class _ReportVerifier:
                     Note("more_page_differences", f"In total, the pages differ in {len(problems)} places.")
                 )
             problems = [
-                *proofreading.find_text_differences(text, recorded_text),
-                *proofreading.find_missing_results(text, context.verdicts),
+                *proofreading.find_text_differences(page_texts, recorded_text),
+                *proofreading.find_missing_results(page_texts, context.verdicts),
             ]
-            return self._finish_step(
+            return self._finish_stage(
                 "The pages show every recomputed verdict, estimate and corrected p-value.", problems
             )
-        return self._finish_step(
+        return self._finish_stage(
             f"All {len(actual_pages)} pages match, word for word, those regenerated from the attachments.", problems
         )
 
-    def _finish_step(self, success_message: str, problems: list[Note]) -> None:
+    def _finish_stage(self, success_message: str, problems: list[Note]) -> None:
         """Record the outcome of the current stage. `success_message` is shown only if there are no problems."""
         self.steps.append(VerificationStep(self._stage, success_message, tuple(problems)))
 
 
-def _render_clean_copy(judged: JudgedRun, context: "ReportContext", plan: bytes, code: AttachedCode) -> bytes:
+def _render_clean_copy(
+    judged: JudgedRun, context: "ReportContext", plan_file_content: bytes, code: AttachedCode
+) -> bytes:
     """Render the report as this release judges its trials, using neither the author's pages nor `verdict.json`."""
     from hypotest.reporting.attachments import render_verdict_pdf
 
     verdicts = judged.compute_verdicts(fit_robustness_models=False)
-    lock, plan, _ = redact_credentials(context.lock, plan, "plan.lock")
+    lock, plan_file_content, _ = redact_credentials(context.lock, plan_file_content, lock_path="plan.lock")
     code = drop_files_with_credentials(code)
     design = judged.source.design_for_run(lock, judged.entry)
     context = dataclasses.replace(context, lock=lock, design=design, verdicts=verdicts, code=code.listed)
-    return render_verdict_pdf(context, plan, code.files).content
+    return render_verdict_pdf(context, plan_file_content, code.files).content
 
 
 def _find_altered_trials(measurements: "Measurements") -> list[Note]:
