@@ -35,29 +35,31 @@ def reject_credentials_in_plan(workspace: Workspace) -> None:
     require_no_credentials(decode_text(workspace.file.content), workspace.path, _PLAN_CREDENTIAL_REMEDY)
 
 
-def redact_credentials(lock: Lock, plan: bytes, lock_path: object) -> RedactedPlan:
+def redact_credentials(lock: Lock, plan_content: bytes, lock_path: object) -> RedactedPlan:
     """Replace each credential in a lock and its plan file with a placeholder, so that both can be attached to a PDF.
 
     Args:
         lock: The study's lock.
-        plan: The contents of the plan file.
+        plan_content: The contents of the plan file.
         lock_path: The path of the lock, for the error message.
 
     Raises:
         InputError: If a credential is in a part of the lock that cannot be changed without breaking its hash chain.
     """
-    text = decode_text(plan)
+    plan_text = decode_text(plan_content)
     locked_texts = [
         json.dumps([to_plan_dict(version.plan), version.reason]) for version in lock.entries_of_type(PlanVersion)
     ]
     # `private_texts` are the paths and other texts that the lock file holds outside its hash chain. The chain has only
     # their salted hashes, so they can be removed without breaking it.
-    texts = [text, *lock.private_texts, *dict.fromkeys(locked_texts)]
-    secrets = list({credential.value for searched_text in texts for credential in find_credentials(searched_text)})
-    if not secrets:
-        return RedactedPlan(lock, plan, ())
-    redacted_lock = lock.redact(secrets)
-    if redact_secrets(redacted_lock.text, secrets) != redacted_lock.text:
+    texts = [plan_text, *lock.private_texts, *dict.fromkeys(locked_texts)]
+    credential_values = list(
+        {credential.value for searched_text in texts for credential in find_credentials(searched_text)}
+    )
+    if not credential_values:
+        return RedactedPlan(lock, plan_content, ())
+    redacted_lock = lock.redact(credential_values)
+    if redact_secrets(redacted_lock.text, credential_values) != redacted_lock.text:
         problem = (
             "this lock contains a credential in a title, a hypothesis or the reason for an amendment, from which it "
             "cannot be removed."
@@ -73,4 +75,4 @@ def redact_credentials(lock: Lock, plan: bytes, lock_path: object) -> RedactedPl
         "The plan or its lock contains a credential. The PDF shows a placeholder instead, but the original files still "
         "contain the credential.",
     )
-    return RedactedPlan(redacted_lock, redact_secrets(text, secrets).encode(), (warning,))
+    return RedactedPlan(redacted_lock, redact_secrets(plan_text, credential_values).encode(), (warning,))

@@ -160,23 +160,24 @@ def register(
             code="anonymous_needs_pdf",
         )
     workspace = Workspace(plan, out=None)
-    timestamper = make_timestamper(timestamp)
+    request_timestamp = make_timestamper(timestamp)
     with workspace.file.locate_errors():
+        # `prepared.version` below is the entry that would record the plan and its inputs in the lock.
         workspace.require_unchanged()  # Compare the plan's text with the lock.
         prepared = prepare_study(workspace)
         workspace.require_unchanged(prepared.version)  # Compare the inputs too, now that they are known.
         prepared = validate_design(workspace, prepared)
-        if not timestamper:
+        if not request_timestamp:
             require_timestamp_for_seeds(workspace, command="register")
         with workspace.exclusive_lock_access():
-            workspace.require_unchanged(prepared.version)
+            workspace.require_unchanged(prepared.version)  # Another process may have locked the plan meanwhile.
             is_new = not workspace.lock.versions
             if is_new:
-                workspace.append(prepared.version, timestamper)
-            elif timestamper:
-                timestamp_entry = timestamper(workspace.lock)
+                workspace.append(prepared.version, request_timestamp)
+            elif request_timestamp:
+                timestamp_entry = request_timestamp(workspace.lock)
                 workspace.append(timestamp_entry)
-        registration = _build_registration(workspace, prepared, is_new=is_new, is_timestamped=bool(timestamper))
+        registration = _build_registration(workspace, prepared, is_new=is_new, is_timestamped=bool(request_timestamp))
         registration = dataclasses.replace(registration, predictions=describe_predictions(prepared.design))
     return _write_plan_pdf(registration, workspace, prepared.source, anonymous) if pdf else registration
 
@@ -239,7 +240,7 @@ def amend(
         )
     execution = ExecutionOptions(device=device, workers=workers, threads=threads, slurm=executor) if keep_runs else None
     workspace = Workspace(plan, out, progress, execution)
-    timestamper = make_timestamper(timestamp)
+    request_timestamp = make_timestamper(timestamp)
     if not reason.strip():
         raise InputError(
             "an amendment needs a reason.",
@@ -264,28 +265,28 @@ def amend(
             file=plan,
         )
     with workspace.file.locate_errors():
-        locked_version = workspace.lock.versions[-1]
+        last_locked_version = workspace.lock.versions[-1]
         prepared = validate_design(workspace, prepare_study(workspace, keep_runs=keep_runs))
         version = dataclasses.replace(prepared.version, kind="amend", reason=" ".join(reason.split()))
         # Until there are results, it is unknown which files the runs read, so an edit to any file counts as a change.
         # The snapshot holds a hash of each small file in the project.
-        has_snapshot = locked_version.format_features.has_snapshot
+        has_snapshot = last_locked_version.format_features.has_snapshot
         has_edited_files = (
-            has_snapshot and locked_version.snapshot != version.snapshot and not workspace.lock.has_results
+            has_snapshot and last_locked_version.snapshot != version.snapshot and not workspace.lock.has_results
         )
         if not (workspace.changes_since_lock(version) or has_edited_files):
             remedy = (
                 "Edit and save the plan first. Changes to comments, to layout, and to files that no run has read do "
                 "not count."
             )
-            if keep_runs and locked_version.input_changes and not locked_version.kept_runs:
+            if keep_runs and last_locked_version.input_changes and not last_locked_version.kept_runs:
                 remedy = (
                     "The last amendment already recorded the change, without --keep-runs. If you have not run the "
                     "study since, you can still keep the runs: undo your edit and amend the plan, then make the edit "
                     "again and amend it with --keep-runs. The report will list all three amendments."
                 )
             raise InputError("this plan is the same as its locked version.", remedy, code="plan_unchanged", file=plan)
-        if not timestamper:
+        if not request_timestamp:
             require_timestamp_for_seeds(workspace, command='amend --reason "..."')
         replayed_inputs: dict[str, InputRecord] = {}
         # A plan is executable if it runs commands or networks, as opposed to reading a table.
@@ -294,22 +295,22 @@ def amend(
             version = dataclasses.replace(version, kept_runs=kept_runs)
         # Exclusive access to the lock file is taken only now, because the replay may take a long time.
         with workspace.exclusive_lock_access():
-            if workspace.lock.versions[-1].hash != locked_version.hash:
+            if workspace.lock.versions[-1].hash != last_locked_version.hash:
                 raise RunError(
                     f"{workspace.lock_path} was amended by another process just now. Run the command again.",
                     code="concurrent_amendment",
                 )
-            workspace.append(version, timestamper)
+            workspace.append(version, request_timestamp)
             if isinstance(prepared, ExecutablePlan):
                 input_changes.finish_amendment(workspace, prepared, replayed_inputs)
         # The changes are shown to the user without credentials. Only the lock is needed, so no plan file is passed.
-        redacted_lock = redact_credentials(workspace.lock, plan=b"", lock_path=workspace.lock_path).lock
+        redacted_lock = redact_credentials(workspace.lock, plan_content=b"", lock_path=workspace.lock_path).lock
         previous_version, new_version = redacted_lock.versions[-2:]
-        changed = tuple(diff_versions(previous_version, new_version))
+        changes = tuple(diff_versions(previous_version, new_version))
         # The changed inputs are locked now, so they are no longer differences from the lock.
         prepared = dataclasses.replace(prepared, version=dataclasses.replace(prepared.version, input_changes=()))
-        registration = _build_registration(workspace, prepared, is_new=True, is_timestamped=bool(timestamper))
-        return dataclasses.replace(registration, changes=changed, kept_runs=version.kept_runs)
+        registration = _build_registration(workspace, prepared, is_new=True, is_timestamped=bool(request_timestamp))
+        return dataclasses.replace(registration, changes=changes, kept_runs=version.kept_runs)
 
 
 def _build_registration(
@@ -351,12 +352,14 @@ def _write_plan_pdf(registration: Registration, workspace: Workspace, source: So
             code="unrelated_pdf_exists",
             file=target,
         )
-    lock, plan, credential_warnings = redact_credentials(workspace.lock, workspace.file.content, workspace.lock_path)
+    lock, plan_content, credential_warnings = redact_credentials(
+        workspace.lock, workspace.file.content, workspace.lock_path
+    )
     byline = workspace.byline  # The authors, and the plan's other settings for publishing.
     if anonymous:
         lock = anonymize_lock(workspace, source)
         byline = byline.anonymized()
-    rendered = attachments.render_registration_pdf(lock, byline, source.report_wording(), plan)
+    rendered = attachments.render_registration_pdf(lock, byline, source.report_wording(), plan_content)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []
     warnings = (*registration.warnings, *credential_warnings, *rendered.warnings, *anonymity_warnings)
     write_atomically(target, rendered.content)
