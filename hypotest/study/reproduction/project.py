@@ -54,11 +54,11 @@ class ProjectFiles:
     def fingerprint(self) -> str:
         """A hash that changes if any of the files does."""
         stats = {name: path.stat() for name, path in self.copied.items() if name not in self.locked_digests}
-        unlocked = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()]
-        return hashlib.sha256(repr((self.attached, self.locked_digests, sorted(unlocked))).encode()).hexdigest()
+        file_signatures = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats.items()]
+        return hashlib.sha256(repr((self.attached, self.locked_digests, sorted(file_signatures))).encode()).hexdigest()
 
-    def nested_plan_folder(self, top: Path, original: Path | None) -> Path:
-        """Return a folder for the plan that is deep enough under `top` for every name to stay within `top`.
+    def nested_plan_folder(self, root_folder: Path, original: Path | None) -> Path:
+        """Return a folder for the plan that is so deep under `root_folder` that no file's name leads out of it.
 
         For example, "../../data.csv" needs a depth of two. The folders are named after the last parts of `original`,
         which is the plan's folder in the author's project. Any further ones are called "plan".
@@ -66,7 +66,7 @@ class ProjectFiles:
         depth = max((PurePosixPath(name).parts.count("..") for name in (*self.attached, *self.copied)), default=0)
         original_parts = original.parts[1:] if original else ()
         parts = [*["plan"] * depth, *original_parts]
-        return top.joinpath(*parts[len(parts) - depth :])
+        return root_folder.joinpath(*parts[len(parts) - depth :])
 
     def write(self, plan_folder: Path) -> None:
         """Write the files around a plan folder that comes from `nested_plan_folder`."""
@@ -117,9 +117,9 @@ def _relative_name(name: str) -> str | None:
     return PurePosixPath(os.path.normpath(name).replace(os.sep, "/")).as_posix()
 
 
-def _walk_files(top: Path) -> Iterator[Path]:
+def _walk_files(root_folder: Path) -> Iterator[Path]:
     """Yield the files under a folder, except in hidden folders, Python environments and the outputs of studies."""
-    for folder, subfolders, names in os.walk(top):
+    for folder, subfolders, names in os.walk(root_folder):
         subfolders[:] = sorted(name for name in subfolders if _is_ordinary_folder(Path(folder, name)))
         yield from filter(Path.is_file, (Path(folder, name) for name in sorted(names)))
 
@@ -136,9 +136,9 @@ class _FileFinder:
         self.files = ProjectFiles()
         self.problems: list[str] = []
         self._report = report
-        self._folder = report.plan_folder
-        self._lock = report.judged.lock
-        self._seen_names: set[str] = set()
+        self._plan_folder = report.plan_folder
+        self._lock = report.judged.lock  # `judged` holds the author's trials, with their lock and design.
+        self._handled_names: set[str] = set()  # The names that are already in the listing or among the problems.
 
     def find_all(self) -> None:
         version = self._report.version
@@ -158,10 +158,10 @@ class _FileFinder:
         if version.plan.models:
             self._add_data_and_checkpoints()
         # A plan has revisions only if it runs commands or Python files of the author.
-        if self._folder and version.all_revisions:
-            self.files.folders = sorted(path.name for path in self._folder.iterdir() if _is_ordinary_folder(path))
+        if self._plan_folder and version.all_revisions:
+            self.files.folders = sorted(path.name for path in self._plan_folder.iterdir() if _is_ordinary_folder(path))
             if not version.format_features.observes_inputs:
-                self._add_unobserved_files(self._folder)
+                self._add_unobserved_files(self._plan_folder)
 
     def _add_attachments(self) -> None:
         """Add the attached source files, which `verify` has checked. Only relative paths are ever written."""
@@ -182,18 +182,21 @@ class _FileFinder:
                 text = f"The project's {key.name} differs from the lock, so the attached version is used instead."
                 self.files.notes.append(Note("attachment_preferred", text))
         elif not matches:
-            self._seen_names.add(name or key.name)
+            self._handled_names.add(name or key.name)
             self.problems.append(f"{key.label} {'differs from its hash in the lock' if digest else 'is missing'}.")
         else:
             assert path
             self.files.locked_digests[name or key.name] = locked_digest
             for file in paths:
                 file_name = key.name if file == path else _name_of_other_file(key.name, path.resolve(), file)
-                self._copy(file_name, file)
+                self._add_to_copied(file_name, file)
                 self._add_to_listing(file_name, "matches the lock")
 
     def _hash_input(self, key: InputKey, path: Path) -> tuple[str | None, list[Path]]:
-        """Return the hash of an input, and the files that it covers. Older locks hash a file with its imports."""
+        """Return the hash of an input, and the files that it covers. Older locks hash a file with its imports.
+
+        If the file cannot be read or parsed, the result is its plain hash, or None, with no files.
+        """
         try:
             if key.kind != "imports":
                 return hash_dotenv(str(path)) if key.kind == "dotenv" else hash_file(path), [path]
@@ -212,10 +215,10 @@ class _FileFinder:
         digests = {
             InputKey("file", file_name): str(hash_file(path))
             for file_name, path in paths.items()
-            if file_name not in self._seen_names
+            if file_name not in self._handled_names
         }
         for key in digests:
-            self._copy(key.name, paths[key.name])
+            self._add_to_copied(key.name, paths[key.name])
         if self._matches(hash_folder_contents(digests), locked_digest):
             self._add_to_listing(name, "matches the lock")
             return
@@ -251,45 +254,49 @@ class _FileFinder:
 
     def _add_without_hash_check(self, name: str, check_status: str) -> None:
         """Add a file or folder that the plan names, unless it was added already."""
-        if (_relative_name(name) or name) in self._seen_names:
+        if (_relative_name(name) or name) in self._handled_names:
             return
         path = self._locate(name)
         if not path or not path.exists():
-            self._seen_names.add(_relative_name(name) or name)
+            self._handled_names.add(_relative_name(name) or name)
             self.problems.append(f"{name} is missing.")
             return
         if path.is_dir():
             for file in _walk_files(path):
-                self._copy(f"{name}/{file.relative_to(path).as_posix()}", file)
+                self._add_to_copied(f"{name}/{file.relative_to(path).as_posix()}", file)
         elif path.is_file():
-            self._copy(name, path)
+            self._add_to_copied(name, path)
         self._add_to_listing(name, check_status)
 
     def _add_unobserved_files(self, folder: Path) -> None:
         """Add all other files, because a lock before format 3 may not list everything that the runs used."""
-        unlocked = []
+        unchecked_names = []
         for path in _walk_files(folder):
             name = path.relative_to(folder).as_posix()
             is_plan_or_lock = path.suffix in (".yaml", ".yml", ".lock") and path.with_suffix(".lock").exists()
-            if name in self._seen_names or name in self.files.copied or is_plan_or_lock:
+            if name in self._handled_names or name in self.files.copied or is_plan_or_lock:
                 continue
-            unlocked.append(name)
-            self._copy(name, path)
+            unchecked_names.append(name)
+            self._add_to_copied(name, path)
             if name.lower().endswith(SOURCE_SUFFIXES):
                 self._add_to_listing(name, "not in the lock")
-        if unlocked:
+        if unchecked_names:
             text = (
                 "This report's release did not observe which files the runs read, so these were copied without being "
-                f"checked: {format_list(unlocked, 5)}. Make sure that the code reads no saved results from them."
+                f"checked: {format_list(unchecked_names, 5)}. Make sure that the code reads no saved results from them."
             )
             self.files.notes.append(Note("files_not_locked", text))
 
     def _locate(self, name: str) -> Path | None:
-        """Return where a path from the lock is on this machine, or None if that needs a project or a variable."""
-        if self._folder is None and _relative_name(name):
+        """Return the absolute path on this machine for a path from the lock.
+
+        The result is None if the path is relative and no project was given, or if it cannot be resolved, for example
+        because it uses an environment variable that is not set.
+        """
+        if self._plan_folder is None and _relative_name(name):
             return None
         try:
-            path = resolve_path(name, self._folder or Path())
+            path = resolve_path(name, self._plan_folder or Path())
         except InputError:
             return None
         return path if path.is_absolute() else None
@@ -297,16 +304,16 @@ class _FileFinder:
     def _matches(self, digest: str | None, locked_digest: str) -> bool:
         return digest is not None and locked_digest in (digest, salt_digest(digest, self._lock.salt))
 
-    def _copy(self, name: str, path: Path) -> None:
-        """Plan to copy a file. A file whose path is not relative is read where it is."""
+    def _add_to_copied(self, name: str, path: Path) -> None:
+        """Add a file to those that will be copied. A file whose path is not relative is read where it is."""
         relative_name = _relative_name(name)
         if relative_name and relative_name not in self.files.attached:
             self.files.copied[relative_name] = path
 
     def _add_to_listing(self, name: str, check_status: str) -> None:
         name = _relative_name(name) or name
-        if name not in self._seen_names:
-            self._seen_names.add(name)
+        if name not in self._handled_names:
+            self._handled_names.add(name)
             self.files.listing.append(f"{name} ({check_status})")
 
 
