@@ -57,13 +57,15 @@ class InvalidationChecker:
             *find_comparison_flaws(self._design),
             *inspector.flaws(),
         )
+        # A report of an earlier format is checked only for the flaws that its release looked for.
         self.flaws = FlawIndex(flaw for flaw in all_flaws if checks.looks_for(flaw))
 
     def review(self, tested: TestedHypothesis, verdict: Verdict, redecide: DecideWithSamples) -> FlawReview:
         """Sort the flaws that affect a hypothesis into reasons for invalidity and notes.
 
         Args:
-            tested: The hypothesis with its data and test results.
+            tested: The hypothesis with its test results. Its `data` holds the differences of each measured comparison,
+                by the comparison's index.
             verdict: The verdict that the hypothesis would get if there were no flaws.
             redecide: Decides the hypothesis on other samples, to show whether duplicate seeds matter.
         """
@@ -103,7 +105,8 @@ class InvalidationChecker:
         estimates = [(comparisons[index], tested.data[index].estimate) for index in deciding]
         for flaw in self.flaws.affecting_hypothesis(tested.claim):
             could_cause_verdict = not flaw.only_inflates_scores or any(
-                could_favour(flaw, comparison, estimate, verdict, catalog) for comparison, estimate in estimates
+                could_bias_towards_verdict(flaw, comparison, estimate, verdict, catalog)
+                for comparison, estimate in estimates
             )
             yield flaw, could_cause_verdict
         for index, data in tested.data.items():
@@ -123,43 +126,47 @@ class InvalidationChecker:
         if "identical_seeds" in self._design.plan.accepted_flaws(tested.claim.hypothesis):
             return  # The copies have already been removed from the hypothesis's samples.
         comparisons = tested.claim.comparisons
-        distinct_positions = {}
-        copies = []
+        distinct_positions = {}  # For each comparison and run group, the positions of the seeds that are not copies.
+        groups_with_copies = []
         only_one_distinct = True
         for index, data in tested.data.items():
             if data.is_one_network or data.is_by_task:
                 continue
-            checked = comparisons[index]
+            without_diverged = comparisons[index]
             if data.diverged:
                 # Seeds whose runs diverged were left out of the data. `points` lists the seeds that remain.
-                checked = replace(checked, seeds=data.points)
-            distinct_positions[index] = self._inspector.distinct_seed_positions_by_group(checked)
-            for positions, group in zip(distinct_positions[index], checked.run_groups, strict=True):
+                without_diverged = replace(without_diverged, seeds=data.points)
+            distinct_positions[index] = self._inspector.distinct_seed_positions_by_group(without_diverged)
+            for positions, group in zip(distinct_positions[index], without_diverged.run_groups, strict=True):
                 if len(positions) != 1:
                     only_one_distinct = False
                 if len(positions) < len(group.seeds):
-                    copies.append(_CopiedSeeds(index, group, n_distinct=len(positions)))
-        if not copies:
+                    groups_with_copies.append(_CopiedSeeds(index, group, n_distinct=len(positions)))
+        if not groups_with_copies:
             return
-        indices = dict.fromkeys(entry.comparison_index for entry in copies)
+        indices = dict.fromkeys(entry.comparison_index for entry in groups_with_copies)
         samples = {index: tested.data[index].summarize_subset(distinct_positions[index]) for index in indices}
         verdict_without_copies = redecide(samples).verdict
         invalidates = only_one_distinct or (verdict_without_copies != verdict and verdict != "inconclusive")
-        worst = min(copies, key=lambda entry: entry.n_distinct)
-        comparison = comparisons[worst.comparison_index]
-        seeds = f"the {len(worst.group.seeds):,} seeds"
+        fewest_distinct = min(groups_with_copies, key=lambda entry: entry.n_distinct)
+        comparison = comparisons[fewest_distinct.comparison_index]
+        seeds_phrase = f"the {len(fewest_distinct.group.seeds):,} seeds"
         # An unpaired comparison has several independent groups of runs, so the message says which one has the copies.
         if comparison.independent_groups:
-            model, condition, _measure = worst.group.cells[0]
-            seeds += f' of "{model}.{condition}"' if condition else f' of "{model}"'
-        count = (
-            "are copies of one result" if worst.n_distinct == 1 else f"hold only {worst.n_distinct:,} different results"
+            model, condition, _measure = fewest_distinct.group.cells[0]
+            seeds_phrase += f' of "{model}.{condition}"' if condition else f' of "{model}"'
+        finding = (
+            "are copies of one result"
+            if fewest_distinct.n_distinct == 1
+            else f"hold only {fewest_distinct.n_distinct:,} different results"
         )
-        problem = f'In "{comparison.label}" {seeds} {count}.'
+        problem = f'In "{comparison.label}" {seeds_phrase} {finding}.'
         yield Flaw(problem, self._inspector.duplicate_seeds_remedy, accept_name="identical_seeds"), invalidates
 
 
-def could_favour(flaw: Flaw, comparison: Comparison, estimate: float, verdict: Verdict, catalog: Catalog) -> bool:
+def could_bias_towards_verdict(
+    flaw: Flaw, comparison: Comparison, estimate: float, verdict: Verdict, catalog: Catalog
+) -> bool:
     """Return whether a flaw that makes its trials look better could bias the comparison towards `verdict`."""
     if not any(cell in flaw.cells for cell in comparison.cells):
         return False
