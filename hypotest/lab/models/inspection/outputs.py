@@ -50,7 +50,7 @@ class LogitExtractor(OutputExtractor):
         batch_size: The number of examples in that pass.
         n_classes: The number of classes in the data, or None. With None, an output that is a single tensor may have
             any shape. If it cannot be reshaped to (examples, outputs), it is passed on unchanged.
-        name: The network's name, for messages.
+        network_name: The network's name, for messages.
 
     Attributes:
         output_form: Whether the outputs are logits, probabilities, or one logit or probability for two classes.
