@@ -52,11 +52,12 @@ def build_comparison_result(
 ) -> ComparisonResult:
     """Return the full result of a comparison that was measured and tested."""
     analysis, sample = data.analysis, data.sample
-    support = to_evidence_result(tested.support)
+    evidence_for_prediction = to_evidence_result(tested.support)
     left, right = (
         SideResult(
             label=side.label,
             constant=not side.weights,
+            # With `is_by_task`, the side has one value for each task of a benchmark, instead of each seed.
             mean=math.fsum(values / len(values)) if data.is_by_task else data.side_mean(side),
             values=tuple(values.tolist()),
         )
@@ -66,9 +67,9 @@ def build_comparison_result(
     half_width = float(HalfWidth(sample).at_level(0.025))  # 2.5% in each tail gives a 95% interval.
     # Effect sizes and the test against zero are the conventional ones, which use only the variance between
     # the differences themselves, and none that is added for the choice of examples.
-    conventional = sample.without_example_variance
-    t = _t_statistic(conventional, boundary=0)
-    effective_size = float(conventional.effective_n)
+    conventional_sample = sample.without_example_variance
+    t = _t_statistic(conventional_sample, boundary=0)
+    effective_size = float(conventional_sample.effective_n)
     is_sign_test = analysis.test == "sign"  # Its posterior does not use the Cauchy prior.
     return dataclasses.replace(
         # The sample leaves out the seeds or tasks at which a run diverged, but the reported size includes them.
@@ -82,13 +83,13 @@ def build_comparison_result(
         uncertainty=_uncertainty(data),
         # Cohen's d_z is the mean difference divided by the standard deviation of the differences.
         dz=None if t is None else t / math.sqrt(effective_size),
-        dz_ci=None if t is None else cohens_dz_interval(t, float(conventional.df), effective_size),
-        p=support.p,
-        p_skew=support.p_skew,  # The p-value with the skew allowance.
-        posterior_probability=support.posterior,
+        dz_ci=None if t is None else cohens_dz_interval(t, float(conventional_sample.df), effective_size),
+        p=evidence_for_prediction.p,
+        p_skew=evidence_for_prediction.p_skew,  # The p-value with the skew allowance.
+        posterior_probability=evidence_for_prediction.posterior,
         # "links" is the stored name of a comparison's one-sided tests.
         links=tuple(_one_sided_result(one_sided, sample) for one_sided in tested.one_sided_results),
-        against_zero=run_two_sided_test(conventional, analysis.prior_scale),
+        against_zero=run_two_sided_test(conventional_sample, analysis.prior_scale),
         prior_curve=None if t is None or is_sign_test else _prior_curve(comparison, sample, analysis.prior_scale),
         signs=_count_signs(comparison, data) if is_sign_test else None,
         bias=_bias_to_report(comparison, data.max_bias),
@@ -146,6 +147,7 @@ def run_two_sided_test(sample: SampleSummary, prior_scale: float) -> TwoSidedTes
         p=min(1.0, 2 * p),
         log10_p=min(0.0, log10_p + math.log10(2)),
         log10_bf10=factors.log_two_sided / math.log(10),
+        # The one-sided Bayes factors, for a mean difference below zero and above zero.
         log10_bf_less=factors.log_less / math.log(10),
         log10_bf_greater=factors.log_greater / math.log(10),
     )
@@ -165,6 +167,7 @@ def _one_sided_result(tested: OneSidedEvidence, sample: SampleSummary) -> OneSid
         side=side,
         boundary=boundary,
         t=_t_statistic(sample, boundary),
+        # "forward" and "reverse" are the stored names of the evidence for the two sides of the boundary.
         forward=to_evidence_result(tested.predicted_side),
         reverse=to_evidence_result(tested.opposite_side),
         exact=tested.exact,  # False if a sign-flip test sampled its sign assignments instead of enumerating them.
@@ -190,14 +193,14 @@ def _uncertainty(data: ComparisonData) -> UncertaintyBreakdown | None:
 def _prior_curve(comparison: Comparison, sample: SampleSummary, prior_scale: float) -> PriorCurve:
     """Return the Bayes factor against zero and the comparison's posterior probability at each prior scale."""
     scales = tuple(sorted({*PRIOR_SCALES, prior_scale}))
-    conventional = sample.without_example_variance
+    conventional_sample = sample.without_example_variance
     # "!=" holds if either of its one-sided tests does. The other relations need all of theirs.
     combine = max if comparison.relation == "!=" else min
     t_statistics = [test.predicted_sign * sample.t_statistic(test.boundary) for test in comparison.one_sided_tests]
     return PriorCurve(
         scales=scales,
         log10_bf10=tuple(
-            _bayes_factors(conventional, conventional.t_statistic(0), scale).log_two_sided / math.log(10)
+            _bayes_factors(conventional_sample, conventional_sample.t_statistic(0), scale).log_two_sided / math.log(10)
             for scale in scales
         ),
         posterior_probability=tuple(

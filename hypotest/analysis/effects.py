@@ -57,18 +57,18 @@ def _find_subject(comparison: Comparison, catalog: Catalog) -> ComparisonSubject
     # of this repetition, and a label that names whichever of the two varies. The label is empty if neither does.
     scope = comparison.scope
     is_repeated_over_models = scope.model is not None and scope.label not in ("", scope.measure)
-    scales = {catalog.task_scale(measure) for measure in measures}
+    task_scales = {catalog.task_scale(measure) for measure in measures}
     # A logarithm, a normalised score or a probability of improvement is no longer a share of the examples.
-    keeps_unit = scales <= {None, "none"} and all(
+    keeps_unit_of_measure = task_scales <= {None, "none"} and all(
         average.statistic != "improvement" for average in comparison.task_averages
     )
     return ComparisonSubject(
         measures=measures,
         model=scope.model if is_repeated_over_models else None,
-        is_proportion=keeps_unit and all(_is_proportion(measure, catalog) for measure in measures),
+        is_proportion=keeps_unit_of_measure and all(_is_proportion(measure, catalog) for measure in measures),
         left=_find_side_subject(comparison.left),
         right=_find_side_subject(comparison.right),
-        task_scale=scales.pop() if len(scales) == 1 else None,
+        task_scale=task_scales.pop() if len(task_scales) == 1 else None,
     )
 
 
@@ -160,7 +160,7 @@ class Effect:
         assert result.subject
         self.result = result
         self.what_is_compared = result.subject
-        self._scale = 100 if self.what_is_compared.is_proportion else 1
+        self._unit_factor = 100 if self.what_is_compared.is_proportion else 1
         # `constant` is a flag here. It is true for a side that is a plain number, such as the 0.95 in `a > 0.95`.
         left_is_constant, right_is_constant = result.left.constant, result.right.constant
         self.sides_are_exchanged = left_is_constant and not right_is_constant
@@ -173,19 +173,19 @@ class Effect:
         self._offset = self.first.subject.offset - other.subject.offset
         self.relation = _REVERSED_RELATION[result.relation] if self.sides_are_exchanged else result.relation
         boundaries = {test.boundary for test in one_sided_tests_for(result.relation, result.margin)}
-        self.thresholds = sorted(map(self.convert, boundaries))
+        self.thresholds = sorted(map(self.convert_difference, boundaries))
 
     def _to_term(self, side: SideResult, subject: SideSubject) -> EffectTerm:
-        mean = None if side.mean is None else self._scale * _subtract(side.mean, subject.offset)
-        return EffectTerm(subject, mean, tuple(self._scale * (value - subject.offset) for value in side.values))
+        mean = None if side.mean is None else self._unit_factor * _subtract(side.mean, subject.offset)
+        return EffectTerm(subject, mean, tuple(self._unit_factor * (value - subject.offset) for value in side.values))
 
-    def convert(self, difference: float) -> float:
+    def convert_difference(self, difference: float) -> float:
         """Convert a value of `left - right` to the value of the effect."""
-        return self._scale * _subtract(-difference if self.sides_are_exchanged else difference, self._offset)
+        return self._unit_factor * _subtract(-difference if self.sides_are_exchanged else difference, self._offset)
 
     def convert_interval(self, interval: Interval) -> Interval:
         """Convert an interval of `left - right` to an interval of the effect."""
-        low, high = sorted(map(self.convert, interval))
+        low, high = sorted(map(self.convert_difference, interval))
         return low, high
 
     @property
@@ -217,7 +217,7 @@ class Effect:
     @property
     def estimate(self) -> float:
         mean, _bounds = get_mean_and_bounds(self.result)
-        return self.convert(mean)
+        return self.convert_difference(mean)
 
     @property
     def bounds(self) -> Interval:
@@ -246,12 +246,12 @@ class Effect:
 def build_planned_effect(comparison: Comparison, design: Design) -> Effect:
     """Return the effect of a comparison that has not been measured, which is enough to state its prediction."""
     subject = _find_subject(comparison, design.catalog)
-    rule = design.plan.analysis.tasks
+    task_rule = design.plan.analysis.tasks  # "sampled" or "fixed", if the claims are over tasks.
     benchmark = None
-    if rule and comparison.tasks:
+    if task_rule and comparison.tasks:
         statistics = tuple(dict.fromkeys(average.statistic for average in comparison.task_averages))
         benchmark = BenchmarkResult(
-            rule=rule, statistics=statistics, scale=subject.task_scale, n_tasks=len(comparison.tasks)
+            rule=task_rule, statistics=statistics, scale=subject.task_scale, n_tasks=len(comparison.tasks)
         )
     left, right = (
         SideResult(label=side.label, constant=not side.weights) for side in (comparison.left, comparison.right)

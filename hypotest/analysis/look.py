@@ -48,20 +48,22 @@ class Look:
         self.invalidation = InvalidationChecker(self.inspector, checks)
 
     def judge(
-        self, positions: Collection[int], schedule: SequentialDesign, statuses: Statuses
+        self, hypothesis_indices: Collection[int], sequential_design: SequentialDesign, statuses: Statuses
     ) -> dict[int, "Judgement"]:
-        """Judge the hypotheses at `positions` in the design, and record the verdicts in the schedule of looks."""
+        """Judge the design's hypotheses at these indices, and record the verdicts in `sequential_design`."""
         claims = self.inspector.design.hypotheses
         # For each hypothesis, these are the controls that were added after its trials could have been seen.
         late_controls = statuses.late_controls
-        tested = {i: self.tester.test(claims[i], late_controls.get(claims[i].name, ())) for i in positions}
-        notes: dict[int, tuple[Note, ...]] = dict.fromkeys(positions, ())
+        tested = {i: self.tester.test(claims[i], late_controls.get(claims[i].name, ())) for i in hypothesis_indices}
+        notes: dict[int, tuple[Note, ...]] = dict.fromkeys(hypothesis_indices, ())
 
         def judge_family() -> tuple[HypothesisFamily, dict[int, Judgement]]:
             # A hypothesis that is not judged at this look gets an empty `PredictionEvidence`, with p = 1.
             evidence = [tested[i].evidence if i in tested else PredictionEvidence() for i in range(len(claims))]
-            family = schedule.family_at_look(self.size, evidence)
-            return family, {i: Judgement(self, schedule, family, i, tested[i], notes[i]) for i in positions}
+            family = sequential_design.family_at_look(self.size, evidence)
+            return family, {
+                i: Judgement(self, sequential_design, family, i, tested[i], notes[i]) for i in hypothesis_indices
+            }
 
         # Whether a flaw matters depends on the verdict, so first judge without flaws. Invalidating a hypothesis can
         # only raise the others' corrected p-values, so one pass is enough.
@@ -76,7 +78,7 @@ class Look:
             notes[i] = review.notes
         family, judgements = judge_family()
         invalid = [np.array(i in tested and bool(tested[i].invalid_reasons)) for i in range(len(claims))]
-        schedule.record_look(self.size, family, family.decisions, invalid)
+        sequential_design.record_look(self.size, family, family.decisions, invalid)
         return judgements
 
 
@@ -103,7 +105,7 @@ class Judgement:
 
     Attributes:
         look: The look at which the hypothesis was judged.
-        sequential_design: The plan's schedule of looks.
+        sequential_design: The plan's looks, and how the significance level is divided among them.
         family: All hypotheses at this look, corrected together.
         position: The index of this hypothesis in the family.
         tested: The hypothesis's data and uncorrected test results.
@@ -145,6 +147,7 @@ class Judgement:
 
         `samples` holds the replacement data by the index of its comparison. The other hypotheses stay as they are.
         """
+        # Only the verdict is needed for a hypothetical sample, so a p-value that cannot pass is not computed in full.
         hypothetical = {index: dataclasses.replace(sample, is_hypothetical=True) for index, sample in samples.items()}
         evidence = self.tested.evidence_with(hypothetical, self.rule)
         return self.family.decide_with(
@@ -154,11 +157,12 @@ class Judgement:
     @cached_property
     def significance_levels(self) -> tuple[float, float]:
         """The levels that this look's uncorrected p-value must be below to support and to refute the prediction."""
-        spending = self.sequential_design.alpha_spending(self.position)
-        support, negation = (
-            spending.nominal_level(self.look.size, level) for level in self.family.significance_levels(self.position)
+        alpha_spending = self.sequential_design.alpha_spending(self.position)
+        support_level, refutation_level = (
+            alpha_spending.nominal_level(self.look.size, level)
+            for level in self.family.significance_levels(self.position)
         )
-        return support, negation
+        return support_level, refutation_level
 
     @cached_property
     def bounds(self) -> dict[int, DecisionBounds]:

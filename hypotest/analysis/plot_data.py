@@ -25,8 +25,8 @@ def compute_paired_effects(effect: Effect) -> list[float]:
     if is_unpaired:
         return []
     pairs = zip(comparison.left.values, comparison.right.values, strict=True)
-    # `convert` turns left minus right into the effect as the report states it, whose sign or offset may differ.
-    return [effect.convert(difference=left - right) for left, right in pairs]
+    # Left minus right is converted to the effect as the report states it, whose sign or offset may differ.
+    return [effect.convert_difference(left - right) for left, right in pairs]
 
 
 def compute_task_effects(effect: Effect) -> list[float]:
@@ -37,7 +37,7 @@ def compute_task_effects(effect: Effect) -> list[float]:
     # paired differences of the other tasks.
     if not benchmark.tasks:
         return compute_paired_effects(effect)
-    return [effect.convert(task.estimate) for task in benchmark.tasks]
+    return [effect.convert_difference(task.estimate) for task in benchmark.tasks]
 
 
 def is_tested_over_examples(comparison: ComparisonResult, analysis: AnalysisOptions) -> bool:

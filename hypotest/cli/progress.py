@@ -50,8 +50,10 @@ def show_progress() -> Iterator[ProgressListener]:
         text = update.task  # A description of the work in progress.
         phase, _, _ = text.partition(":")  # The phase of "Decoding: 2 of 3" is "Decoding".
         if update.fraction is not None:
-            about = "up to" if update.may_stop_early else "about"
-            time_left = "" if update.seconds_left is None else f", {about} {format_duration(update.seconds_left)} left"
+            qualifier = "up to" if update.may_stop_early else "about"
+            time_left = (
+                "" if update.seconds_left is None else f", {qualifier} {format_duration(update.seconds_left)} left"
+            )
             text = f"Trials {update.fraction:.0%}{time_left}: {update.task}"
             phase = "Trials"
         if console.is_interactive:

@@ -71,7 +71,7 @@ class InMemoryRepository(HubRepository):
         batch = {key: tensor.to(device) for key, tensor in encoded.items()}
         remedy = f"Its forward method must accept {' and '.join(batch)}, as keyword arguments or as one dict."
         with torch.no_grad(), report_user_errors("the module, given a batch of tokenised texts,", remedy):
-            output = InputFormat().call(self._module, batch)  # This runs a forward pass.
+            output = InputFormat().call_module(self._module, batch)
         logits: Any = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
         has_token_axis = isinstance(logits, torch.Tensor) and logits.dim() == 3
         return int(logits.shape[-1]) if has_token_axis and logits.shape[-1] >= self._tokenizer.vocab_size else 0

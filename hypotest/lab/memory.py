@@ -10,8 +10,8 @@ import torch
 
 from hypotest.spec.errors import RunError
 
-# Parameter numbers for mallopt, from malloc.h.
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+# The numbers, from malloc.h, that tell mallopt which of its parameters to set.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MEBIBYTE = 2**20
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED")
 """Matches the messages of failed allocations. The last two patterns are status codes of cuBLAS, cuDNN and others."""
@@ -41,12 +41,12 @@ def keep_freed_memory() -> Iterator[None]:
     if libc is None or not hasattr(libc, "gnu_get_libc_version"):
         yield
         return
-    libc.mallopt(_MMAP_THRESHOLD, 32 * _MEBIBYTE)
-    libc.mallopt(_TRIM_THRESHOLD, 1024 * _MEBIBYTE)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 * _MEBIBYTE)
+    libc.mallopt(_M_TRIM_THRESHOLD, 1024 * _MEBIBYTE)
     try:
         yield
     finally:
-        libc.mallopt(_TRIM_THRESHOLD, 64 * _MEBIBYTE)
+        libc.mallopt(_M_TRIM_THRESHOLD, 64 * _MEBIBYTE)
         libc.malloc_trim(0)
 
 

@@ -87,6 +87,8 @@ def ratio_result(
 ) -> MetricResult:
     """Return the result of the metric transform(sum(totals) / sum(weights)).
 
+    `totals` and `weights` have one entry for each example, such as a text's summed loss and its number of tokens.
+
     A few heavy examples can outweigh the rest, so examples and blocks are counted by Kish's effective sample size.
 
     `rare_change` sets the allowance for rare examples. It is how far the value would move if every example were of a
@@ -100,12 +102,12 @@ def ratio_result(
             divide(example_blocks.leave_one_out_sums(totals), example_blocks.leave_one_out_sums(weights))
         )
     # `rare_count` is the effective number of examples, which the allowance for rare examples needs.
-    limits = SampleLimits(
+    sample_limits = SampleLimits(
         effective_blocks=_kish_count(example_blocks.sum(weights)),
         rare_count=_kish_count(weights),
         rare_change=rare_change,
     )
-    return example_blocks.jackknife_result(value, leave_one_out, limits)
+    return example_blocks.jackknife_result(value, leave_one_out, sample_limits)
 
 
 def range_width_if_binary(scores: Floats, value_range: tuple[float, float] | None = None) -> float:

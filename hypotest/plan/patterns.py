@@ -168,8 +168,8 @@ def match_captures(
         best_length = max(map(mentioned_length, parses))
         candidates = [parse for parse in parses if mentioned_length(parse) == best_length]
         # The parse that captures the most text leaves the least to `*`.
-        best, *rivals = sorted(candidates, key=lambda parse: -len("".join(parse.values())))
-        ambiguous_names = {name for parse in rivals for name in parse if parse[name] != best[name]}
+        best_parse, *other_parses = sorted(candidates, key=lambda parse: -len("".join(parse.values())))
+        ambiguous_names = {name for parse in other_parses for name in parse if parse[name] != best_parse[name]}
         is_ambiguous = len(ambiguous_names) > 1 or "seed" in ambiguous_names
         # If other texts contain names from the plan and this one has none, the plan does not use this text.
         may_be_used = best_length > 0 or not any_text_has_plan_name
@@ -179,11 +179,11 @@ def match_captures(
                 "in only one way."
             )
             problem = (
-                f'"{text}" matches the pattern "{pattern}" in more than one way: with {_format_parse(best)}, or with '
-                f"{_format_parse(rivals[0])}."
+                f'"{text}" matches the pattern "{pattern}" in more than one way: with {_format_parse(best_parse)}, '
+                f"or with {_format_parse(other_parses[0])}."
             )
             raise InputError(problem, remedy, code="ambiguous_pattern")
-        captures_by_text[text] = best
+        captures_by_text[text] = best_parse
     return captures_by_text
 
 

@@ -33,7 +33,10 @@ WITHDRAWAL_EFFECT_PHRASE = (
 )
 """What a hypothesis still does after an amendment has withdrawn it."""
 _FEW_BLOCKS = 90
-"""With a single run, the number of blocks of examples is mentioned if it is below this."""
+"""With a single run, the number of blocks of examples is mentioned if it is below this.
+
+The report calls these blocks "groups".
+"""
 
 
 def summarize_verdicts(verdicts: Verdicts) -> str:
@@ -49,6 +52,7 @@ def _count_verdicts(hypotheses: Iterable[HypothesisResult]) -> str:
 def summarize_first_claim(verdicts: Verdicts) -> str:
     """Give the verdict on the plan's first claim, or return "" if the count of all verdicts already tells it.
 
+    The first claim is the first entry under `hypotheses`, with all of its members if it has a sweep.
     Authors usually put their main claim first, and a count over all hypotheses can hide what became of it.
     """
     name = strip_sweep_label(verdicts.hypotheses[0].name)
@@ -149,12 +153,14 @@ def describe_majority_caveat(hypothesis: HypothesisResult) -> str:
 def _count_tasks(benchmark: BenchmarkResult, analysis: AnalysisOptions) -> str:
     """Count a benchmark's tasks and runs, as in `8 tasks with 3 seeds each`."""
     tasks = format_count(benchmark.n_tasks, "task")
-    counts = [len(runs) for method in benchmark.methods for runs in method.scores]
-    counts = counts or [task.n_runs for task in benchmark.tasks]
-    if not counts:  # A trial is missing.
+    run_counts = [len(runs) for method in benchmark.methods for runs in method.scores]
+    run_counts = run_counts or [task.n_runs for task in benchmark.tasks]
+    if not run_counts:  # A trial is missing.
         return tasks
-    fewest = "" if min(counts) == max(counts) else f"{min(counts):,} to "
-    return f"{tasks} with {fewest}{_count_units(max(counts), analysis)}{' each' if benchmark.n_tasks > 1 else ''}"
+    range_start = "" if min(run_counts) == max(run_counts) else f"{min(run_counts):,} to "
+    return (
+        f"{tasks} with {range_start}{_count_units(max(run_counts), analysis)}{' each' if benchmark.n_tasks > 1 else ''}"
+    )
 
 
 def _count_units(n: int, analysis: AnalysisOptions) -> str:
@@ -186,6 +192,7 @@ def describe_sample(result: ComparisonResult, analysis: AnalysisOptions) -> str:
 
 def describe_samples(hypotheses: Iterable[HypothesisResult], analysis: AnalysisOptions) -> list[str]:
     """Return the distinct samples of the hypotheses' deciding comparisons."""
+    # `deciding` is the index of the deciding comparison.
     comparisons = (hypothesis.comparisons[hypothesis.deciding] for hypothesis in hypotheses)
     return list(dict.fromkeys(describe_sample(comparison, analysis) for comparison in comparisons))
 
@@ -197,6 +204,7 @@ def format_corrected_p(hypothesis: HypothesisResult, analysis: AnalysisOptions) 
 
 def get_look_unit(hypothesis: HypothesisResult) -> str:
     """Return what the hypothesis's looks count: "seeds", "examples" or "clusters"."""
+    # `example_looks` describes the planned looks if they are over examples, and is None otherwise.
     return f"{hypothesis.example_looks.unit}s" if hypothesis.example_looks else "seeds"
 
 
@@ -209,7 +217,7 @@ def has_stopped_early(hypothesis: HypothesisResult, max_seeds: int) -> bool:
     return (
         bool(hypothesis.looks)
         and hypothesis.looks[-1].n < _get_max_size(hypothesis, max_seeds)
-        and not hypothesis.next_look
+        and not hypothesis.next_look  # This is the size of the look that an undecided hypothesis is waiting for.
         and hypothesis.verdict != "invalid"
         and (bool(hypothesis.example_looks) or any(comparison.n > 1 for comparison in hypothesis.comparisons))
     )
@@ -250,11 +258,11 @@ def group_sentences(sentences_by_name: Mapping[str, Sequence[str]]) -> list[tupl
     A sentence that more than two hypotheses share gets a line of its own. The others stay together with their
     hypothesis.
     """
-    counts = Counter(sentence for texts in sentences_by_name.values() for sentence in texts if sentence)
+    counts = Counter(sentence for sentences in sentences_by_name.values() for sentence in sentences if sentence)
     names_by_line: dict[str, list[str]] = {sentence: [] for sentence, count in counts.items() if count > 2}
-    for name, texts in sentences_by_name.items():
-        shared = [sentence for sentence in texts if counts[sentence] > 2]
-        own = " ".join(sentence for sentence in texts if sentence and sentence not in shared)
+    for name, sentences in sentences_by_name.items():
+        shared = [sentence for sentence in sentences if counts[sentence] > 2]
+        own = " ".join(sentence for sentence in sentences if sentence and sentence not in shared)
         for line in filter(None, (*shared, own)):
             names_by_line.setdefault(line, []).append(name)
     return [(names, line) for line, names in names_by_line.items()]

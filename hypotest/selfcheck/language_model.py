@@ -97,13 +97,13 @@ def _make_row(number: int) -> dict[str, Any]:
     octal_digits = f"{number * 7919 + 4096:06o}"
     prompt_length = 4 + number % 3
     prompt = "".join(_LETTERS[int(digit)] for digit in octal_digits[-prompt_length:])
-    answer, foil = f" {prompt[:2]}", f" {prompt[-1]}"
+    answer, wrong_answer = f" {prompt[:2]}", f" {prompt[-1]}"
     other_letter = _LETTERS[_LETTERS.index(prompt[1]) - 1]  # It differs from the answer's second letter.
     return {
         "prompt": prompt,
         "reversed": prompt[::-1],
         "answer": answer,
-        "foil": foil,
+        "foil": wrong_answer,
         "choices": [answer, f" {prompt[0]}{other_letter}", " hhh"],
         "position": number % 4,
     }
@@ -118,6 +118,7 @@ def build_language_model(device: torch.device, choices: bool = False) -> Interve
     )
     rows = [LocatedRow("prompts", number + 1, _make_row(number)) for number in range(_NUM_PROMPTS)]
     repository = _TinyRepository()
+    # `NO_SPLIT` marks rows that are not yet assigned to the training or the test split.
     raw = read_text_rows({NO_SPLIT: rows}, "prompts", options, repository, are_prompts=True)
     # `no_status` is a callback that ignores progress messages.
     data = build_dataset(raw, options, device, no_status, repository)

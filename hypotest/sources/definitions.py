@@ -73,8 +73,8 @@ def build_definitions(
 
     controls = [
         (comparison, comparison_key(comparison), name)
-        for name, control in design.controls.items()
-        for comparison in control
+        for name, control_comparisons in design.controls.items()
+        for comparison in control_comparisons
     ]
     return [
         define_hypothesis(

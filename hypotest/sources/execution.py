@@ -54,7 +54,7 @@ class ReplayResult:
 
 
 def replay_commands(
-    commands: CommandRunner, jobs: Sequence[Job], workspace: Workspace, folder: Path
+    command_runner: CommandRunner, jobs: Sequence[Job], workspace: Workspace, folder: Path
 ) -> tuple[CommandRunner, ReplayResult]:
     """Run the commands of `jobs` again, in a temporary store in `folder`.
 
@@ -62,14 +62,14 @@ def replay_commands(
         The command runner for the temporary store, and a result in which each failed run counts as a difference. The
             caller compares the values of the runs that succeeded.
     """
-    replay_runner = commands.with_store(folder)
+    replay_runner = command_runner.with_store(folder)
     result = ReplayResult(set(jobs))
     if jobs:
         latest_version = workspace.lock.versions[-1]
         replay_runner.run(jobs, latest_version.hash)
     for job in jobs:
         if replay_runner.find_finished(job):
-            revision = commands.recipes_by_job[job].revision
+            revision = command_runner.recipes_by_job[job].revision
             result.inputs_by_revision.setdefault(revision, {}).update(replay_runner.inputs_of(job))
         else:
             attempt = replay_runner.last_attempt(job)
@@ -85,7 +85,7 @@ class ExecutablePlan(PreparedPlan):
         source: The source that prepared the plan.
         design: The plan resolved into cells, which is always known for these sources.
         tracker: Records the inputs that the runs use, and detects changes to them.
-        commands: Executes the plan's commands, if it has any.
+        commands: The runner that executes the plan's commands, if it has any.
     """
 
     source: "ExecutableSource"

@@ -56,7 +56,7 @@ def _get_cache_path(model_key: str) -> Path:
     """Return the cache file for a model on this processor, with these versions of Python and the libraries."""
     from numba.core.registry import cpu_target
 
-    processor = cpu_target.target_context.codegen().magic_tuple()
+    processor = cpu_target.target_context.codegen().magic_tuple()  # The platform, and the CPU's name and features.
     versions = [version(library) for library in COMPILER_LIBRARIES]
     key = hashlib.sha256(repr((model_key, sys.version, processor, versions)).encode()).hexdigest()
     return get_cache_folder() / "compiled" / f"{key[:32]}.bin"
@@ -103,7 +103,7 @@ def _deserialize_model(model: Any, code: dict[str, tuple[Any, str]]) -> Any:
     from numba.core.runtime import rtsys
 
     context = cpu_target.target_context
-    rtsys.initialize(context)
+    rtsys.initialize(context)  # Start Numba's runtime system, which the compiled code calls to manage memory.
     functions = {}
     for name, (content, symbol) in code.items():
         library = context.codegen().unserialize_library(content)

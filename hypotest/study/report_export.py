@@ -104,19 +104,22 @@ def export(
         with workspace.file.locate_errors():
             _require_latest(workspace, context, path, outdated_verdicts)
     folder = Path(to).expanduser() if to is not None else path.parent / "export"
-    pictures = exports.collect_figures(context)  # Each has its SVG, and in `file` a file name without an extension.
-    figures = {folder / "figures" / f"{picture.file}.svg": picture.svg.encode() for picture in pictures}
-    figures |= {file.with_suffix(".pdf"): typesetting.svg_to_pdf(svg) for file, svg in figures.items()}
-    warnings = *outdated_verdicts, *typesetting.check_fonts(pictures)
-    result = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figures)), warnings)
-    summary = exports.build_summary(context, pictures)
-    texts = {result.latex: render_latex(summary), result.markdown: render_markdown(summary)}
-    results = _build_results_table(context, [lower_is_better] if isinstance(lower_is_better, str) else lower_is_better)
-    texts[result.results_latex] = results_table.render_results_as_latex(results)
-    texts[result.results_markdown] = results_table.render_results_as_markdown(results)
+    # Each figure has its SVG, and in `file` a file name without an extension.
+    report_figures = exports.collect_figures(context)
+    figure_files = {folder / "figures" / f"{figure.file}.svg": figure.svg.encode() for figure in report_figures}
+    figure_files |= {file.with_suffix(".pdf"): typesetting.svg_to_pdf(svg) for file, svg in figure_files.items()}
+    warnings = *outdated_verdicts, *typesetting.check_fonts(report_figures)
+    exported = Export(folder / "verdicts.tex", folder / "summary.md", tuple(sorted(figure_files)), warnings)
+    summary = exports.build_summary(context, report_figures)
+    texts = {exported.latex: render_latex(summary), exported.markdown: render_markdown(summary)}
+    table_of_results = _build_results_table(
+        context, [lower_is_better] if isinstance(lower_is_better, str) else lower_is_better
+    )
+    texts[exported.results_latex] = results_table.render_results_as_latex(table_of_results)
+    texts[exported.results_markdown] = results_table.render_results_as_markdown(table_of_results)
     study_hash = context.lock.entries[0].hash  # The lock's first entry never changes, so it identifies the study.
-    _write_export(figures | {file: text.encode() for file, text in texts.items()}, folder, study_hash)
-    return result
+    _write_export(figure_files | {file: text.encode() for file, text in texts.items()}, folder, study_hash)
+    return exported
 
 
 def _build_results_table(context: "ReportContext", lower_is_better: Sequence[str]) -> "ResultsTable":
@@ -143,10 +146,10 @@ def _read_context(files: dict[str, bytes], path: Path) -> "ReportContext":
         lock = Lock(decode_text(files[LOCK_ATTACHMENT]), LOCK_ATTACHMENT)
         measurements = Measurements.from_files(files, Path())
         run = next(run for run in lock.runs if run.hash == measurements.manifest.run_entry_hash)
-        source = get_source(lock.version_for_judging(run).plan)
-        design = source.design_for_run(lock, run)
+        trial_source = get_source(lock.version_for_judging(run).plan)
+        design = trial_source.design_for_run(lock, run)
         return ReportContext(
-            lock, design, measurements, parse_verdicts(files[VERDICTS_FILE], design), source.report_wording()
+            lock, design, measurements, parse_verdicts(files[VERDICTS_FILE], design), trial_source.report_wording()
         )
     except (InputError, LookupError, ValueError, StopIteration):
         raise InputError(
@@ -166,8 +169,8 @@ def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, 
     is_latest = bool(
         run and context.version.hash == workspace.lock.versions[-1].hash and context.lock.find_run(runs[-1].hash)
     )
-    source = get_source(workspace.plan)
-    if not (run and is_latest) or source.is_outdated(workspace, run) or outdated_verdicts:
+    trial_source = get_source(workspace.plan)
+    if not (run and is_latest) or trial_source.is_outdated(workspace, run) or outdated_verdicts:
         remedy = 'Run "hypotest report" on the plan first. To export the old report anyway, give the path of its PDF.'
         raise InputError(
             "this report is outdated: the plan, the lock, the table or the decision rule has changed since.",
@@ -175,7 +178,7 @@ def _require_latest(workspace: Workspace, context: "ReportContext", path: Path, 
             code="outdated_report",
             file=path,
         )
-    source.recheck_files(workspace, run)  # This raises if the study's files have changed since the run.
+    trial_source.recheck_files(workspace, run)  # This raises if the study's files have changed since the run.
 
 
 def _write_export(contents: Mapping[Path, bytes], folder: Path, study_hash: str) -> None:

@@ -81,12 +81,13 @@ def _get_stopping_settings(design: Design) -> object:
 
 
 def rename_measurements(
-    measurements: Measurements, design: Design, cells: Mapping[Cell, Cell], models: Mapping[str, str]
+    measurements: Measurements, design: Design, stored_cells: Mapping[Cell, Cell], stored_model_names: Mapping[str, str]
 ) -> Measurements:
     """Return the trials of `design` under its names.
 
-    `cells` and `models` map each of the design's names to the name under which the trials are stored. The manifest's
-    hashes are recomputed only if the stored trials still match the old hashes, so that renaming cannot hide an edit.
+    `stored_cells` and `stored_model_names` map each of the design's cells and models to the one under which its trials
+    are stored. The manifest's hashes are recomputed only if the stored trials still match the old hashes, so that
+    renaming cannot hide an edit.
     """
     new_columns = {f"new {column}": column for column in CELL_COLUMNS}
     schema = {
@@ -94,14 +95,16 @@ def rename_measurements(
         **dict.fromkeys(new_columns, pl.String()),
     }
     # Each row holds a trial's stored cell, its seed and its new cell.
-    names = pl.DataFrame([(*cells[cell], seed, *cell) for cell, seed in design.trials()], schema=schema, orient="row")
+    renaming_table = pl.DataFrame(
+        [(*stored_cells[cell], seed, *cell) for cell, seed in design.trials()], schema=schema, orient="row"
+    )
 
     def rename(table: pl.DataFrame) -> pl.DataFrame:
-        joined = names.join(table, on=[*CELL_COLUMNS, "seed"], maintain_order="left_right")
+        joined = renaming_table.join(table, on=[*CELL_COLUMNS, "seed"], maintain_order="left_right")
         return joined.drop(CELL_COLUMNS).rename(new_columns).select(table.columns)
 
     new_cells_by_stored_cell = defaultdict(list)
-    for cell, stored_cell in cells.items():
+    for cell, stored_cell in stored_cells.items():
         new_cells_by_stored_cell[stored_cell].append(cell)
     manifest = measurements.manifest
     manifest = dataclasses.replace(
@@ -118,7 +121,9 @@ def rename_measurements(
             new_cell for cell in manifest.cells_with_duplicates for new_cell in new_cells_by_stored_cell[Cell(*cell)]
         ),
         models={
-            name: manifest.models[stored_name] for name, stored_name in models.items() if stored_name in manifest.models
+            name: manifest.models[stored_name]
+            for name, stored_name in stored_model_names.items()
+            if stored_name in manifest.models
         },
         flaws=tuple(
             dataclasses.replace(
@@ -131,6 +136,6 @@ def rename_measurements(
     )
     # The details are the values by class, confidence bin or layer, and the counts from which flaws are detected.
     optional_tables = measurements.example_scores, measurements.details, measurements.block_sums
-    examples, details, blocks = (None if table is None else rename(table) for table in optional_tables)
-    result = Measurements(rename(measurements.trials), examples, manifest, details, blocks)
+    example_scores, details, block_sums = (None if table is None else rename(table) for table in optional_tables)
+    result = Measurements(rename(measurements.trials), example_scores, manifest, details, block_sums)
     return result.with_hashes() if measurements.is_intact else result

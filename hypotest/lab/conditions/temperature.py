@@ -27,7 +27,7 @@ def apply_temperature(
     step: Temperature, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
     """Fit a temperature on the step's split, and return the model with its logits divided by it."""
-    split = step.temperature.from_
+    split = step.temperature.from_  # The plan writes this as `temperature: {from: SPLIT}`.
     temperature_cache = {} if context.temperatures is None else context.temperatures
     key = (*earlier_steps, step)
     if key not in temperature_cache:
@@ -70,11 +70,11 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
     into two new splits, which `SPLIT_TEST_SET_REMEDY` calls "tune" and "held".
     """
     fit_examples = model_context.view(step.temperature.from_)
-    train = model_context.train  # The training options, or None if the network is not trained here.
+    train_options = model_context.train  # None if hypotest does not train the network.
     scored_split = usage.splits[0]
     excluded_splits = {f'that "{usage.measure}" is scored on': scored_split}
-    if train:
-        excluded_splits[f'that model "{model_context.model}" is trained on'] = train.split
+    if train_options:
+        excluded_splits[f'that model "{model_context.model}" is trained on'] = train_options.split
     for description, split in excluded_splits.items():
         num_shared = fit_examples.count_shared_examples(model_context.view(split))
         if num_shared:
@@ -86,7 +86,7 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
                 code="temperature_split_overlap",
             )
     is_fitted_on_training_data = fit_examples.whole_split.name == "train"  # The split is all or part of train.
-    if not train and is_fitted_on_training_data:
+    if not train_options and is_fitted_on_training_data:
         problem = "A temperature is fitted on training images, which the network may have seen."
         yield Flaw(
             f'Model "{model_context.model}": {problem}',

@@ -14,20 +14,21 @@ def resize_image(image: "Image", size: tuple[int, ...], options: DataOptions) ->
 
     width, height = image.size
     target_height, target_width = size
+    # `resize` is "stretch", the length of the shorter side before cropping, or None to just cover `size`.
     if options.resize == "stretch":
-        scaled = target_width, target_height
+        scaled_size = target_width, target_height
     else:
         min_height, min_width = (options.resize, options.resize) if options.resize else size
         # Keep the aspect ratio, and scale the image so that it just covers the minimum width and height.
         if min_width * height >= min_height * width:
-            scaled = min_width, min_width * height // width
+            scaled_size = min_width, min_width * height // width
         else:
-            scaled = min_height * width // height, min_height
-    if scaled != image.size:
-        image = image.resize(scaled, Resampling[options.interpolation.upper()])
-    scaled_width, scaled_height = scaled
+            scaled_size = min_height * width // height, min_height
+    if scaled_size != image.size:
+        image = image.resize(scaled_size, Resampling[options.interpolation.upper()])
+    scaled_width, scaled_height = scaled_size
     left, top = round((scaled_width - target_width) / 2), round((scaled_height - target_height) / 2)
-    if scaled == (target_width, target_height):
+    if scaled_size == (target_width, target_height):
         return image
     return image.crop((left, top, left + target_width, top + target_height))
 

@@ -28,7 +28,7 @@ def _compute_ece(
     measure: Ece, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
     split_view = intervened_model.view(measure.split)
-    blocks = assign_blocks(split_view)
+    block_of_example = assign_blocks(split_view)
     is_multiple_choice = get_scored_tokens(measure, intervened_model.data) is not None
     if is_multiple_choice:
         log_probabilities, labels = score_choices(intervened_model, measure.split, on_progress)
@@ -36,16 +36,20 @@ def _compute_ece(
         outputs = log_probabilities.clamp(min=torch.finfo(log_probabilities.dtype).min)
     else:
         outputs, labels = intervened_model.outputs(measure.split, on_progress), split_view.labels
-    bins_by_block = compute_reliability_bins(outputs, labels, measure.bins, blocks)
-    bins = bins_by_block.sum(0)
-    value = compute_calibration_error(bins)
-    leave_one_out = compute_calibration_error(bins - bins_by_block)
+    bin_sums_by_block = compute_reliability_bins(outputs, labels, measure.bins, block_of_example)
+    bin_sums = bin_sums_by_block.sum(0)
+    value = compute_calibration_error(bin_sums)
+    leave_one_out = compute_calibration_error(bin_sums - bin_sums_by_block)
     # "blocks" holds the jackknife's result, from which the analysis computes the standard error.
-    return {"value": value, "bins": bins, "blocks": jackknife(value, lambda block: leave_one_out[block], blocks)}
+    return {
+        "value": value,
+        "bins": bin_sums,
+        "blocks": jackknife(value, lambda block: leave_one_out[block], block_of_example),
+    }
 
 
 def compute_reliability_bins(
-    outputs: torch.Tensor, labels: torch.Tensor, num_bins: int, blocks: torch.Tensor
+    outputs: torch.Tensor, labels: torch.Tensor, num_bins: int, block_of_example: torch.Tensor
 ) -> torch.Tensor:
     """Return the sums behind a reliability diagram, with shape (blocks, bins, 3).
 
@@ -60,11 +64,11 @@ def compute_reliability_bins(
     bin_indices = torch.bucketize(confidence, torch.arange(1, num_bins, dtype=torch.float64) / num_bins)
     columns = torch.stack([torch.ones_like(correct), confidence, correct], dim=1)
     sums = columns.new_zeros(DEFAULT_BLOCK_COUNT * num_bins, 3)  # One row for each pair of a block and a bin.
-    sums.index_add_(0, blocks * num_bins + bin_indices, columns)
+    sums.index_add_(0, block_of_example * num_bins + bin_indices, columns)
     return sums.view(DEFAULT_BLOCK_COUNT, num_bins, 3)
 
 
-def compute_calibration_error(bins: torch.Tensor) -> torch.Tensor:
+def compute_calibration_error(bin_sums: torch.Tensor) -> torch.Tensor:
     """Return the mean gap between confidence and accuracy over the bins, weighted by their numbers of images."""
-    count, confidence, correct = bins.unbind(-1)
-    return (confidence - correct).abs().sum(-1) / count.sum(-1)
+    counts, confidence_sums, correct_counts = bin_sums.unbind(-1)
+    return (confidence_sums - correct_counts).abs().sum(-1) / counts.sum(-1)

@@ -35,15 +35,15 @@ def compute_scores(
     intervened_model: IntervenedModel, measure: OutputScore, on_progress: ProgressCallback = no_progress
 ) -> torch.Tensor:
     """Return the score of each example in the measure's split."""
-    scored = get_scored_tokens(measure, intervened_model.data)
-    if scored is None:
+    scored_tokens = get_scored_tokens(measure, intervened_model.data)
+    if scored_tokens is None:  # The network's ordinary outputs are enough, as for a classifier or one-token answers.
         return compute_example_scores(measure, intervened_model, on_progress)
-    if scored.kind == "choices":
-        log_probabilities, correct = score_choices(intervened_model, measure.split, on_progress)
-        is_correct = log_probabilities.argmax(1) == correct
-        log_likelihood = log_probabilities.log_softmax(1).gather(1, correct[:, None])[:, 0]
+    if scored_tokens.kind == "choices":
+        log_probabilities, correct_choices = score_choices(intervened_model, measure.split, on_progress)
+        is_correct = log_probabilities.argmax(1) == correct_choices
+        log_likelihood = log_probabilities.log_softmax(1).gather(1, correct_choices[:, None])[:, 0]
     else:
-        token_scores = get_token_scores(intervened_model, measure.split, scored, on_progress)
+        token_scores = get_token_scores(intervened_model, measure.split, scored_tokens, on_progress)
         # Both tensors have the shape (examples, sequences), and the only sequence here is the correct answer.
         # `is_most_likely` is 1 if each of its tokens has the largest logit at its position.
         is_correct = token_scores.is_most_likely[:, 0] == 1

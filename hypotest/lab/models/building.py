@@ -330,7 +330,7 @@ def _materialise_lazy_layers(module: nn.Module, model: ModelOptions, data: Datas
     description = f"{model.architecture}, given inputs of shape {tuple(probes.shape)},"
     with torch.no_grad(), seed_global_generators(seed, "initial lazy weights"), report_user_errors(description):
         module.cpu().eval()
-        InputFormat().call(module, data.records.collate(probes) if data.records else probes.clone())
+        InputFormat().call_module(module, data.records.collate(probes) if data.records else probes.clone())
     still_lazy = [name for name, tensor in module.state_dict(keep_vars=True).items() if nn.parameter.is_lazy(tensor)]
     if still_lazy:
         raise InputError(

@@ -42,7 +42,7 @@ class InputFormat:
         """Whether the outputs can be differentiated with respect to the inputs."""
         return not (self.records or self.as_integers)
 
-    def call(
+    def call_module(
         self, module: Any, inputs: ModuleInputs, signature_from: nn.Module | None = None, n_positions: int = 0
     ) -> object:
         """Call the module on a batch, and return its output.
@@ -64,9 +64,9 @@ class InputFormat:
         if isinstance(inputs, torch.Tensor):
             output = module(inputs, **extra_kwargs)
         else:
-            kinds = {parameter.kind for parameter in parameters.values()}
-            has_var_keyword = inspect.Parameter.VAR_KEYWORD in kinds
-            has_only_var_keyword = has_var_keyword and len(kinds) == 1
+            parameter_kinds = {parameter.kind for parameter in parameters.values()}
+            has_var_keyword = inspect.Parameter.VAR_KEYWORD in parameter_kinds
+            has_only_var_keyword = has_var_keyword and len(parameter_kinds) == 1
             some_key_is_a_parameter = bool(inputs.keys() & parameters.keys())
             # `forward(**kwargs)` and `forward(input_ids, **kwargs)` take all keys as keyword arguments, whereas
             # `forward(batch, **kwargs)` expects one dict.

@@ -187,7 +187,7 @@ class Network:
 
     def _compute_token_logits(self, texts: torch.Tensor, inputs: ModuleInputs, n_positions: int) -> torch.Tensor:
         with self.planned_precision(), self._report_module_errors(texts):
-            logits = self.input_format.call(self.module, inputs, n_positions=n_positions)
+            logits = self.input_format.call_module(self.module, inputs, n_positions=n_positions)
         shape = len(texts), n_positions, self.n_outputs
         extractor = self._logit_extractor
         are_logits = isinstance(extractor, LogitExtractor) and extractor.output_form == "logits"  # Not probabilities.
@@ -215,7 +215,8 @@ class Network:
 
         def logits(batch: torch.Tensor) -> torch.Tensor:
             return self._logit_extractor.logits(
-                self.input_format.call(replacement, self.prepare_inputs(batch), signature_from=self.module), len(batch)
+                self.input_format.call_module(replacement, self.prepare_inputs(batch), signature_from=self.module),
+                len(batch),
             )
 
         return self._run_grouped_by_length(logits, images)
@@ -415,7 +416,7 @@ class Network:
         try:
             # This raises an error if an embedding layer receives token ids that were normalised like pixels.
             with validation.reject_scaled_token_ids(self.module, self._probes, inputs, name):
-                return ForwardTrace(self.module, layers, inputs, self.input_format.call)
+                return ForwardTrace(self.module, layers, inputs, self.input_format.call_module)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
             if not self.input_format.allows_integers or self.input_format.as_integers or is_out_of_memory(error):
                 raise
@@ -427,7 +428,7 @@ class Network:
         probes = self._probes
         outputs = self._logit_extractor.logits(trace.output, len(probes)).clone()
         second_trace = ForwardTrace(
-            self.module, self.norm_layers.layers, self.prepare_inputs(probes), self.input_format.call
+            self.module, self.norm_layers.layers, self.prepare_inputs(probes), self.input_format.call_module
         )
         validation.check_parameters_registered(trace, second_trace, name)
         validation.check_uses_running_statistics(trace, len(probes), name)
@@ -509,7 +510,7 @@ class Network:
                 stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
                 torch.backends.cudnn.enabled = False  # cuDNN's recurrent layers have no backward pass in eval mode.
             with self.planned_precision(), nullcontext() if self.is_built_in else self._report_module_errors(images):
-                output = self.input_format.call(self.module, self.prepare_inputs(images, channels_last))
+                output = self.input_format.call_module(self.module, self.prepare_inputs(images, channels_last))
         return self._logit_extractor.logits(output, len(images), training=self.module.training)
 
     def _compute_features(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:

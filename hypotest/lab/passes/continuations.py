@@ -4,7 +4,8 @@ An answer of n tokens is scored in one pass over its prompt followed by the answ
 the last n positions then predict the answer. A `ContinuedView` carries the appended tokens through the code that
 batches and edits ordinary passes.
 
-Edits treat the appended tokens in one of two ways:
+An *edit* is a change to a layer's activations during the pass, such as an ablation or a patch. Edits treat the appended
+tokens in one of two ways:
 
 - An edit that names token positions sees only the prompt. So `last` is still the last token of the prompt.
 - Any other edit acts on all tokens. If it takes activations from another text, that text gets the same appended tokens.
@@ -54,12 +55,15 @@ def prepare_forward_pass(
 ) -> Callable[[], torch.Tensor]:
     """Fetch the inputs of the examples at `index`, and return a function that computes their logits.
 
+    `swapped_statistics` are the running statistics that replace those of the norm layers in an ordinary pass.
+
     For a `ContinuedView`, the logits have the shape (examples, positions, vocabulary).
     """
     inputs = split_view.pixels(index)  # `pixels` returns the inputs of any type of example, including texts.
     if not isinstance(split_view, ContinuedView):
         return lambda: network(inputs, swapped_statistics)
-    num_predictions = split_view.count_predictions(network.count_tokens(inputs) or 1)
+    text_length = network.count_tokens(inputs) or 1  # The count is None unless the examples can differ in length.
+    num_predictions = split_view.count_predictions(text_length)
     return lambda: network.predict_tokens(inputs, split_view.appended_tokens[index], num_predictions)
 
 

@@ -62,7 +62,7 @@ def train(
                 functools.partial(_weight_gradient, network, split)
             )
     trainer = _Trainer(network, split, options, seed, on_progress, attack)
-    initially_finite = finite_tensor_names(module)
+    initially_finite_names = finite_tensor_names(module)
     first_epoch = trainer.snapshotter.restore(resume) if resume else 0
     if not on_epoch(first_epoch):
         return
@@ -72,7 +72,7 @@ def train(
             trainer.run_epoch(epoch)
             trainer.optimizer.zero_grad()
         module.eval()
-        if fill_nan_if_diverged(module, initially_finite):
+        if fill_nan_if_diverged(module, initially_finite_names):
             # Further training would leave the weights NaN, so report the remaining epochs as done without running them.
             for n_epochs in range(epoch + 1, options.epochs + 1):
                 if not on_epoch(n_epochs):
@@ -156,7 +156,7 @@ class _Trainer:
                 self.optimizer.zero_grad()
                 self._loss(images, targets, iteration).backward()
                 if options.clip:
-                    torch.nn.utils.clip_grad_norm_(self._network.module.parameters(), options.clip)
+                    torch.nn.utils.clip_grad_norm_(self._network.module.parameters(), max_norm=options.clip)
                 self.optimizer.step()
                 self._on_progress(len(index))
 

@@ -32,8 +32,8 @@ class UnlearningContext:
     """A network that is being unlearned, together with its forget and retain sets.
 
     The method's `norm_mode` says whether the norm layers are in train or eval mode. All other layers stay in eval mode,
-    so dropout is off. The `purpose` argument of the batching methods names the random stream that shuffles and augments
-    the batches.
+    so dropout is off. The `purpose` argument of the batching methods, such as "forget" or "retain", is a label from
+    which the random numbers for shuffling and augmentation are derived, together with the seed.
     """
 
     def __init__(

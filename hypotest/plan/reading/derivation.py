@@ -80,10 +80,10 @@ def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, ent
             where=("from",),
         )
     if operation == "apply":
-        applied = validate_options(
+        apply_options = validate_options(
             CustomDerivation, {key: entry[key] for key in operation_keys if key in entry}, entry_phrase
         )
-        return DerivedEntry(base=entry["from"], unlearn=None, seeds=seeds, apply=applied)
+        return DerivedEntry(base=entry["from"], unlearn=None, seeds=seeds, apply=apply_options)
     if operation == "epoch":
         snapshot = validate_options(_SnapshotOptions, {"epoch": entry["epoch"]}, entry_phrase)
         return DerivedEntry(base=entry["from"], unlearn=None, seeds=seeds, epoch=snapshot.epoch)
@@ -113,7 +113,7 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
                 f'model "{name}" is derived from itself.',
                 'Name another model under "from".',
                 code="circular_derivation",
-            ).at(*where, "from")
+            ).at(*where, "from")  # `at` gives the error its key path.
         base = resolve_entry(base_name, (*descendants, name))
         seeds = entry.seeds or base.seeds
         missing_seeds = sorted(set(seeds) - set(base.seeds))
@@ -151,7 +151,7 @@ def _find_obstacle_to_snapshot(base: ModelOptions, epoch: int) -> tuple[str, str
 
 
 def _read_unlearning_method(entry: Any, entry_phrase: str) -> UnlearningMethod:
-    name = require_mapping(entry, keys=None, entry_phrase=entry_phrase).get("method")
+    name = require_mapping(entry, keys=None, entry_phrase=entry_phrase).get("method")  # Any keys are allowed.
     if isinstance(name, str) and (name in METHODS_BY_NAME or ".py" in name):
         return validate_options(METHODS_BY_NAME.get(name, CustomMethod), entry, entry_phrase)
     remedy = suggest_choices(name, METHODS_BY_NAME, "The methods are") + " For your own method, write file.py:function."

@@ -39,7 +39,10 @@ _HISTOGRAM_BINS = 21
 def build_comparison_figure(
     comparison: ComparisonResult, analysis: AnalysisOptions, example_differences: FloatArray | None
 ) -> blocks.ReportBlock:
-    """Return the figure of a comparison with its alternative text. See `draw_comparison` for `example_differences`."""
+    """Return the figure of a comparison with its alternative text.
+
+    `example_differences` holds a single network's difference on each example or block, if the test used those.
+    """
     benchmark = comparison.benchmark
     is_unpaired = bool(comparison.runs)  # Only unpaired comparisons count the runs of each side.
     if benchmark and benchmark.tasks and is_unpaired:  # The runs on fixed tasks form no pairs that could be drawn.
@@ -57,13 +60,13 @@ def build_comparison_figure(
     return blocks.figure(draw_comparison(comparison, noun, example_differences), description)
 
 
-def draw_comparison(comparison: ComparisonResult, unit_name: str, example_differences: FloatArray | None = None) -> str:
+def draw_comparison(comparison: ComparisonResult, unit_name: str, histogram_values: FloatArray | None = None) -> str:
     """Draw a comparison, and return the figure as SVG.
 
     Args:
         comparison: The comparison's result.
         unit_name: What each value represents, such as "seed".
-        example_differences: A single network's differences per example or block, if the test used those, or the
+        histogram_values: A single network's differences per example or block, if the test used those, or the
             differences on fixed tasks. The left panel is then a histogram.
     """
     effect = Effect(comparison)
@@ -73,11 +76,11 @@ def draw_comparison(comparison: ComparisonResult, unit_name: str, example_differ
         for axes in figure.axes:  # Clear what the previous figure drew on the shared axes.
             for artist in (*axes.lines, *axes.patches):
                 artist.remove()
-        if example_differences is None:
+        if histogram_values is None:
             _draw_terms(left_panel, effect, unit_name)
         else:
-            _draw_histogram(left_panel, effect, example_differences, unit_name)
-        _draw_effect(right_panel, effect, compute_paired_effects(effect) if example_differences is None else [])
+            _draw_histogram(left_panel, effect, histogram_values, unit_name)
+        _draw_effect(right_panel, effect, compute_paired_effects(effect) if histogram_values is None else [])
         for axes, (left, width) in zip(figure.axes, _PANELS, strict=True):
             _make_room_for_tick_labels(axes, left, width)
         return to_svg(figure)
@@ -92,18 +95,18 @@ def _canvas() -> Figure:
     return figure
 
 
-def compute_histogram(example_differences: FloatArray) -> tuple[FloatArray, NDArray[np.intp], float]:
+def compute_histogram(differences: FloatArray) -> tuple[FloatArray, NDArray[np.intp], float]:
     """Return the centres, counts and width of a histogram's bars. Up to five distinct values get one bar each."""
-    values, counts = np.unique(example_differences.astype(np.float32), return_counts=True)
+    values, counts = np.unique(differences.astype(np.float32), return_counts=True)
     if len(values) <= 5:
         return values.astype(float), counts, 0.5 * float(np.diff(values).min() if len(values) > 1 else 1)
-    counts, edges = np.histogram(example_differences, _HISTOGRAM_BINS)
+    counts, edges = np.histogram(differences, _HISTOGRAM_BINS)
     return (edges[1:] + edges[:-1]) / 2, counts, float(edges[1] - edges[0])
 
 
-def _draw_histogram(axes: Axes, effect: Effect, example_differences: FloatArray, unit_name: str) -> None:
-    # `convert` turns a value of `left - right` into a value of the effect, in the unit that the report prints.
-    centres, counts, width = compute_histogram(np.vectorize(effect.convert)(example_differences))
+def _draw_histogram(axes: Axes, effect: Effect, differences: FloatArray, unit_name: str) -> None:
+    # The differences are values of `left - right`. The histogram shows them as values of the effect.
+    centres, counts, width = compute_histogram(np.vectorize(effect.convert_difference)(differences))
     for centre, count in zip(centres, counts, strict=True):
         axes.add_patch(Rectangle((centre - width / 2, 0), width, count, color=ACCENT, linewidth=0))
     scale = AxisScale([centres[0] - width / 2, centres[-1] + width / 2], padding=0.05)
@@ -170,7 +173,7 @@ def _draw_terms(axes: Axes, effect: Effect, unit_name: str) -> None:
 
 
 def _draw_effect(axes: Axes, effect: Effect, values: list[float]) -> None:
-    """Draw the effect in each seed, and its mean and bounds, over the shaded range in which the prediction holds."""
+    """Draw the effect's individual values, estimate and bounds over the shaded range where the prediction holds."""
     # Besides the values, the axis has to include the effect's thresholds, estimate and bounds.
     scale = AxisScale([*values, *get_required_axis_values(effect)])
     for low, high in effect.get_predicted_ranges(scale.low, scale.high):

@@ -58,7 +58,7 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
         if look_bounds and look_mean is not None:
             low, high = look_bounds
             sizes.append(look.n)  # Its number of seeds, examples or clusters.
-            means.append(effect.convert(look_mean))
+            means.append(effect.convert_difference(look_mean))
             intervals.append(
                 effect.convert_interval((-np.inf if low is None else low, np.inf if high is None else high))
             )

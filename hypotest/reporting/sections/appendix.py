@@ -260,7 +260,9 @@ def _format_robust_fit(fit: RobustFit | None, effect: Effect) -> InlineText:
 def _convert_posterior(posterior: PosteriorSummary, effect: Effect) -> PosteriorSummary:
     """Convert the posterior of a comparison's `left - right` to the scale that the report prints, such as percent."""
     return replace(
-        posterior, median=effect.convert(posterior.median), interval=effect.convert_interval(posterior.interval)
+        posterior,
+        median=effect.convert_difference(posterior.median),
+        interval=effect.convert_interval(posterior.interval),
     )
 
 
@@ -295,7 +297,7 @@ def _build_hierarchical_table(
     effect = effects[0]  # The comparisons differ only in their model.
     posteriors = [_convert_posterior(summary, effect) for summary in (*fit.models.values(), fit.mean, fit.new_model)]
     # `fit.spread` is the standard deviation of the effects. Subtracting `convert(0)` removes the conversion's offset.
-    std_between_models = abs(effect.convert(fit.spread) - effect.convert(0))
+    std_between_models = abs(effect.convert_difference(fit.spread) - effect.convert_difference(0))
     dots = [*map(compute_paired_effects, effects), [], []]  # The average and the new model have no seeds.
     names: list[InlineText] = [*map(code_span, fit.models), strong("The average model"), strong("A new model")]
     values = (*(x for posterior in posteriors for x in posterior.interval), *(x for row in dots for x in row))
@@ -363,7 +365,7 @@ def _format_fit_over_tasks(fit: HierarchicalFit, effect: Effect, analysis: Analy
         return [spanning_cell(faint(reason), columns=4)]
     # In a fit over tasks, `new_model` holds the predictive distribution for a new task.
     posteriors = (_convert_posterior(summary, effect) for summary in (fit.mean, fit.new_model))
-    std_between_tasks = abs(effect.convert(fit.spread) - effect.convert(0))
+    std_between_tasks = abs(effect.convert_difference(fit.spread) - effect.convert_difference(0))
     return [
         *(format_with_interval(posterior.median, posterior.interval) for posterior in posteriors),
         format_probability(fit.new_model.probability, analysis.posterior),

@@ -39,7 +39,7 @@ class _ForestPlot(NamedTuple):
     def get_row(self, task_name: str) -> tuple[float, Interval | None]:
         """Return the effect on one task and its confidence interval, in the unit that the report prints."""
         task = self.tasks[task_name]
-        return self.effect.convert(task.estimate), self.effect.convert_interval(task.ci) if task.ci else None
+        return self.effect.convert_difference(task.estimate), self.effect.convert_interval(task.ci) if task.ci else None
 
 
 def build_benchmarks_section(context: ReportContext) -> Iterator[ReportBlock]:

@@ -30,26 +30,29 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
     """Describe the strongest evidence that the version of the plan that was judged is older than the first results."""
     lock = context.lock
     run = context.first_run
-    results_began = context.wording.first_results_event  # A clause such as "the first trials started".
+    results_began_clause = context.wording.first_results_event  # For example, "the first trials started".
     if all(result.status == "retrospective" for result in context.verdicts):
         return [strong("None. "), "The results are older than the plan."]
     judged_hash = context.version.hash  # Timestamps and runs hold such a hash in their `version` attribute.
     stamps_before_results = [stamp for stamp in lock.timestamps if lock.precedes_results(stamp)]
-    pairs = zip(context.verdicts, context.design.hypotheses, strict=True)
+    results_and_claims = zip(context.verdicts, context.design.hypotheses, strict=True)
     # How each hypothesis used seeds derived from a timestamp: "run" if hypotest applied them itself, "reported" if the
     # author only reports having used them, and "none" if they were not used or did not affect the values.
-    seedings = {result.name: _classify_seeding(result, claim, context) for result, claim in pairs}
+    seeding_by_hypothesis = {
+        result.name: _classify_seeding(result, claim, context) for result, claim in results_and_claims
+    }
     # Only a timestamp from which the seeds were derived records a `first_seed`.
     seed_stamp = next((stamp for stamp in lock.timestamps if stamp.first_seed), None)
-    seeds_prove_nothing = set(seedings.values()) == {"none"}
+    seeds_prove_nothing = set(seeding_by_hypothesis.values()) == {"none"}
     if seed_stamp and seed_stamp.version == judged_hash and not seeds_prove_nothing:
         text = f"{_describe_signature(seed_stamp, lock)}, and the seeds follow from that signature. "
-        if "reported" in seedings.values():
+        if "reported" in seeding_by_hypothesis.values():
             text += "The author reports the seeds, and nothing here shows that the runs used them."
         else:
             text += "If hypotest verify trusts that authority, their trials cannot have run before then."
-        if uncovered := [name for name, seeding in seedings.items() if seeding == "none"]:
-            text += f" This does not cover {format_list(uncovered, 4)}, where those seeds make no visible difference."
+        if names_not_covered := [name for name, seeding in seeding_by_hypothesis.items() if seeding == "none"]:
+            text += f" This does not cover {format_list(names_not_covered, 4)}, "
+            text += "where those seeds make no visible difference."
         return [strong("Seeds from a timestamp. "), text]
     known_seeds_remark = ""
     if seed_stamp and seed_stamp.version != judged_hash:
@@ -67,17 +70,19 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
             known_seeds_remark,
         ]
     late_remark = (
-        f" A timestamp was taken only after {results_began}."
+        f" A timestamp was taken only after {results_began_clause}."
         if len(stamps_before_results) < len(lock.timestamps)
         else ""
     )
     committed_version = f"version {lock.version_number_of(run)}" if len(lock.versions) > 1 else "the lock"
-    commit = (
-        f"Git commit {format_commit(run.commit)} held {committed_version} when {results_began}" if run.commit else ""
+    commit_clause = (
+        f"Git commit {format_commit(run.commit)} held {committed_version} when {results_began_clause}"
+        if run.commit
+        else ""
     )
-    if commit and run.version == judged_hash:
-        return [strong("A commit. "), f"{commit}; check when it was published.", late_remark, known_seeds_remark]
-    earlier_evidence = _describe_signature(stamps_before_results[-1], lock) if stamps_before_results else commit
+    if commit_clause and run.version == judged_hash:
+        return [strong("A commit. "), f"{commit_clause}; check when it was published.", late_remark, known_seeds_remark]
+    earlier_evidence = _describe_signature(stamps_before_results[-1], lock) if stamps_before_results else commit_clause
     if earlier_evidence:
         amendments = format_count(
             len(lock.versions) - lock.version_number_of(stamps_before_results[-1] if stamps_before_results else run),
@@ -90,7 +95,7 @@ def _describe_strongest_evidence(context: ReportContext) -> list[InlineText]:
             known_seeds_remark,
             late_remark,
         ]
-    return [strong("None. "), f"No timestamp or git commit held the lock when {results_began}.", late_remark]
+    return [strong("None. "), f"No timestamp or git commit held the lock when {results_began_clause}.", late_remark]
 
 
 def _classify_seeding(result: HypothesisResult, claim: ResolvedHypothesis, context: ReportContext) -> Seeding:
@@ -109,6 +114,7 @@ def _classify_seeding(result: HypothesisResult, claim: ResolvedHypothesis, conte
         {
             design.catalog.seeding(cell)
             for cell in comparison.cells
+            # The seeds that are derived from a timestamp are `first_seed`, `first_seed + 1`, and so on.
             if are_consecutive_from(first_seed, design.seeds_of(cell))
         }
         for comparison in claim.comparisons

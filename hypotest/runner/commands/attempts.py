@@ -62,11 +62,13 @@ class RunRecipe:
     def key(self) -> str:
         """The store key of the folder that holds this run's attempts.
 
-        The key does not depend on the inputs. Each attempt's record says which inputs that attempt had.
+        Except with a legacy recipe, the key does not depend on the inputs. Each attempt's record says which inputs that
+        attempt had.
         """
         external_path = self.output_path if self.external_output else None
         legacy = self.legacy_recipe
         if legacy:
+            # `contents` holds the hashes of the command's files and variables.
             return compute_store_key("runs", legacy.command, legacy.options, self.seed, legacy.contents, external_path)
         return compute_store_key("runs", hash_command(self.command), self.seed, external_path)
 

@@ -125,9 +125,9 @@ def analyze_events(log: Sequence[Event], context: RunContext, state: InputState)
     Returns:
         The run's input record, and the files that it wrote.
     """
-    observed = _RecordBuilder(log, context, state).build()
-    state.fingerprints.save()  # Save the cache of file hashes.
-    return observed
+    observation = _RecordBuilder(log, context, state).build()
+    state.hash_cache.save()
+    return observation
 
 
 def build_declared_record(declared: DeclaredInputs, state: InputState) -> InputRecord:
@@ -163,7 +163,7 @@ def find_writer_inputs(writer: WriterRun, context: RunContext, state: InputState
     """Return the inputs of a run that wrote a file.
 
     A command that is still going, or was killed, has recorded only the inputs that were known at its start. The rest
-    are read from its event log, which by now holds everything that the file can depend on.
+    are read from its event log. The file has already been written, so whatever it depends on is in the log by now.
     """
     record = state.output_history.records.get(writer.record_id) or {}
     if writer.is_finished or not writer.event_log or writer.name in context.runs_being_analysed:
@@ -173,8 +173,9 @@ def find_writer_inputs(writer: WriterRun, context: RunContext, state: InputState
     except OSError:  # The run has just ended and removed its log.
         return state.output_history.records.get(state.output_history.reload(writer).record_id) or {}
     writer_context = RunContext(
+        # Of the entries under the writer's `inputs` key, only the exclusions, such as "!log.txt", are needed here.
         declared=DeclaredInputs(listed_entries=tuple(writer.exclusions)),
-        start_time_ns=int(writer.time * 1e9),
+        start_time_ns=int(writer.time * 1e9),  # For an unfinished run, `time` is when it started, in seconds.
         command_digests=context.command_digests,
         small_files=context.small_files,
         history_entry=writer,
@@ -432,8 +433,8 @@ class _RecordBuilder:
 
     def _add_file(self, path: str, signatures: list[str], *, is_declared: bool) -> None:
         """Add a file that the run read, with the hash that the file had when it was read."""
-        hash_cache = self._state.fingerprints
-        observed = self._observation
+        hash_cache = self._state.hash_cache
+        observation = self._observation
         digests = {
             hash_cache.digest_for_signature(path, signature or events.file_signature(path)) for signature in signatures
         }
@@ -447,14 +448,15 @@ class _RecordBuilder:
         elif digest is None and not os.path.exists(path):
             return
         elif path in self._written and path in self._context.small_files:
-            observed.edited_in_place.append(path)
+            observation.edited_in_place.append(path)
         for name in self._names_of(path):
             if writer:  # An input of the kind "output" is a file that another run wrote.
-                observed.record[InputKey("output", name)] = digest or UNKNOWN_DIGEST
+                observation.record[InputKey("output", name)] = digest or UNKNOWN_DIGEST
             elif digest and is_dotenv(path) and os.path.exists(path):
-                observed.record[InputKey("dotenv", name)] = hash_dotenv(path)
+                # A `.env` file is hashed without its comments and credentials, so that an API key may be replaced.
+                observation.record[InputKey("dotenv", name)] = hash_dotenv(path)
             else:
-                observed.record[InputKey("file", name)] = digest or UNKNOWN_DIGEST
+                observation.record[InputKey("file", name)] = digest or UNKNOWN_DIGEST
 
     def _find_earlier_writer(self, path: str, signatures: list[str]) -> WriterRun | None:
         """Return the other run that wrote the content which this run read, if there is one."""
@@ -499,23 +501,23 @@ class _RecordBuilder:
         A run that listed a folder and read its CSV files would also have read a new CSV file, so the names that match
         `*.csv` are an input.
         """
-        patterns: dict[str, set[str]] = defaultdict(set)
+        patterns_by_folder: dict[str, set[str]] = defaultdict(set)
         for path in self._reads:
             folder, name = os.path.split(path)
-            patterns[folder].add(f"*{os.path.splitext(name)[1]}")
-        for folder in list(patterns):
-            patterns[os.path.dirname(folder)].add("*/")  # This pattern matches the subfolders.
-        callers = defaultdict(set)
+            patterns_by_folder[folder].add(f"*{os.path.splitext(name)[1]}")
+        for folder in list(patterns_by_folder):
+            patterns_by_folder[os.path.dirname(folder)].add("*/")  # This pattern matches the subfolders.
+        callers_by_folder = defaultdict(set)
         for folder, caller_file in self._other_events[events.LIST]:
-            callers[folder].add(caller_file)
-        for folder in (callers.keys() | self._fully_used_folders) & patterns.keys():
+            callers_by_folder[folder].add(caller_file)
+        for folder in (callers_by_folder.keys() | self._fully_used_folders) & patterns_by_folder.keys():
             is_listed_by_user = folder in self._fully_used_folders or any(
-                self._is_users_code(caller_file) for caller_file in callers[folder] if caller_file
+                self._is_users_code(caller_file) for caller_file in callers_by_folder[folder] if caller_file
             )
-            may_be_import_folder = "*.py" in patterns[folder] or is_within(self._project.plan_folder, folder)
+            may_be_import_folder = "*.py" in patterns_by_folder[folder] or is_within(self._project.plan_folder, folder)
             if may_be_import_folder and not is_listed_by_user:
                 continue  # Python itself lists every folder that it imports from.
-            for pattern in patterns[folder]:
+            for pattern in patterns_by_folder[folder]:
                 if not self._may_match_outputs(folder, pattern):
                     for name in self._names_of(os.path.join(folder, pattern.rstrip("/"))):
                         trailing_slash = "/" if pattern.endswith("/") else ""

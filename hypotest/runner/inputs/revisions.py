@@ -129,7 +129,7 @@ class RevisionChooser:
             if reused_file:
                 digest = reused_file.digest
             else:
-                hash_cache = self._state.fingerprints
+                hash_cache = self._state.hash_cache
                 digest = str(hash_cache.digest(str(path.resolve())))
                 # Identical files in two folders may import different modules, so their hashes must differ.
                 if digest in (file.digest for file in code_files):

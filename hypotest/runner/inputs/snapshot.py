@@ -25,7 +25,7 @@ class ProjectSnapshot:
     @cached_property
     def fingerprints(self) -> dict[str, Fingerprint]:
         """The file signature and the hash of each small file in the project, by path."""
-        hash_cache = self._state.fingerprints
+        hash_cache = self._state.hash_cache
         by_path = {path: hash_cache.fingerprint(path) for path in self._project.small_files}
         return {path: fingerprint for path, fingerprint in by_path.items() if fingerprint}
 

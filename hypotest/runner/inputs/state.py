@@ -94,7 +94,7 @@ class InputState:
         self, project: Project, environment: Mapping[str, str], fingerprints: dict[str, Fingerprint] | None = None
     ) -> None:
         self.project, self.environment = project, dict(environment)
-        self.fingerprints = FingerprintCache(project.top_folder, fingerprints)
+        self.hash_cache = FingerprintCache(project.top_folder, fingerprints)
         self.packages = InstalledPackages()
         self.output_history = OutputHistory(project)
         """The record of which run wrote which file."""
@@ -176,18 +176,18 @@ class InputState:
             # A file's signature is "size:mtime:ctime". It is empty if the path does not exist, and is FOLDER or
             # SPECIAL for anything but a regular file.
             is_absent = file_signature(path) in ("", FOLDER, SPECIAL) or file_signature(path).startswith("0:")
-            return MISSING if is_absent else self.fingerprints.digest(path)
+            return MISSING if is_absent else self.hash_cache.digest(path)
         return self._file_digest(key, path) or self._missing_file_digest(key, path)
 
     def _file_digest(self, key: InputKey, path: str) -> str | None:
         if key.kind in ("file", "output"):
-            return self.fingerprints.digest(path)
+            return self.hash_cache.digest(path)
         try:
             return hash_with_imports(Path(path)) if key.kind == "imports" else hash_dotenv(path)
         except OSError:
             return None
         except InputError:  # It is no longer valid Python.
-            return self.fingerprints.digest(path)
+            return self.hash_cache.digest(path)
 
     def _missing_file_digest(self, key: InputKey, path: str) -> str | None:
         """Return `MISSING` if an absent file was deleted, or None if it may just be on another machine.
@@ -207,7 +207,7 @@ class InputState:
         # System files and the files of environments are not tracked, which means that they cannot be inputs.
         if key.kind == "program" and not self.project.is_tracked_path(os.path.realpath(path)):
             return SYSTEM_PROGRAM
-        digest = self.fingerprints.digest(path)
+        digest = self.hash_cache.digest(path)
         # A Python environment's program is recorded as a package, with a short hash in place of a version.
         return digest[:12] if digest and key.installed_in == IN_ENVIRONMENT_BIN else digest
 

@@ -140,7 +140,7 @@ class InputTracker:
         self.recorder.setup = dataclasses.replace(
             self.recorder.setup, revisions=tuple(version.all_revisions), small_files=self._snapshot.fingerprints
         )
-        self.state.fingerprints.save()  # Cache each file's signature and hash, so that it need not be hashed again.
+        self.state.hash_cache.save()
         return version
 
     def known_input_files(self, version: PlanVersion) -> tuple[str, ...]:

@@ -27,7 +27,8 @@ class CommandInspector(TableInspector):
         """Yield the flaws that any table of results can have, and then those of models that ignore their seed.
 
         A model is reported if all its seeds give the same result while another model's results vary. The analysis would
-        otherwise take that model's results to be free of noise.
+        otherwise take that model's results to be free of noise. This applies only to a model whose command includes
+        {seed}, and that has at least `MIN_IDENTICAL_RUNS` seeds.
         """
         yield from super().flaws()
         for claim in self.design.hypotheses:

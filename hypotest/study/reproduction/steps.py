@@ -114,7 +114,7 @@ def _run_again(
     from hypotest.study.reproduction.rerun import choose_seeds, draw_seeds, list_reported_seeds, make_runs
 
     # `report.judged` holds the author's trials, with the lock and the design under which they were judged.
-    plan, design, reported = report.version.plan, report.judged.design, report.judged.measurements
+    plan, design, reported_measurements = report.version.plan, report.judged.design, report.judged.measurements
     if plan.models and not importlib.util.find_spec("torch"):
         problem = "Reproducing this report needs PyTorch, which the light installation does not include."
         raise RunError(f"{problem} {_FULL_INSTALLATION}", code="missing_library")
@@ -124,9 +124,9 @@ def _run_again(
     if not any(reported_seeds.values()):
         raise InputError("This report has no trials to reproduce.", "Ask for a finished study.", code="no_trials")
     files = find_project_files(report)
-    # `draw.order` is a random order of the seeds. It is saved in `draw.folder`, so that a reproduction can resume.
-    draw = draw_seeds(report, files, execution.device, out)
-    seeds = choose_seeds(design, reported_seeds, draw.order, n_seeds)
+    # The seeds are put in a random order, which is saved in `seed_draw.folder` so that a reproduction can resume.
+    seed_draw = draw_seeds(report, files, execution.device, out)
+    seeds = choose_seeds(design, reported_seeds, seed_draw.order, n_seeds)
     trials = [(cell, seed) for cell, cell_seeds in seeds.items() for seed in cell_seeds]
     commands = tuple(map(make_printable, _list_commands(plan)))
     functions = tuple(map(make_printable, _list_functions(plan)))
@@ -136,7 +136,7 @@ def _run_again(
         n_runs=len({(cell.model, seed) for cell, seed in trials}),
         n_reported_runs=len({(cell.model, seed) for cell in reported_seeds for seed in reported_seeds[cell]}),
         author_seconds=report.author_seconds,
-        author_device=reported.manifest.device,
+        author_device=reported_measurements.manifest.device,
         commands=commands,
         functions=functions,
         files=tuple(map(make_printable, files.listing)),  # A line of text for each of the author's files or folders.
@@ -145,22 +145,22 @@ def _run_again(
     )
     require_consent(preview)
 
-    rerun = make_runs(report, files, draw, seeds, execution, listener)
-    result = compare_trials(design, reported, rerun.measurements, trials, allows_noise=True)
+    rerun = make_runs(report, files, seed_draw, seeds, execution, listener)
+    result = compare_trials(design, reported_measurements, rerun.measurements, trials, allows_noise=True)
     is_complete = seeds == reported_seeds
     verdicts = _compare_verdicts(report, rerun.measurements) if is_complete else ()
     reasons = list(result.reasons)
     notes = [*preview.notes, *rerun.notes, *result.notes]
-    # This is a note that names the runs which differ, provided that at least half of all runs repeated exactly.
-    if exceptional_runs := describe_exceptional_runs(result.trials):
-        notes.append(exceptional_runs)
+    # The runs that differ are named only if at least half of all runs repeated exactly.
+    if differing_runs_note := describe_exceptional_runs(result.trials):
+        notes.append(differing_runs_note)
     # If most runs repeat exactly, a changed verdict cannot be put down to noise, and makes the outcome "different".
     if are_mostly_repeated(result.trials) and result.outcome == "consistent":
         reasons += _describe_changed_verdicts(verdicts)
     if reasons and len(preview.seeds) == 1 and not is_complete:
         text = "One seed cannot tell a forged value from a run that collapsed by chance. Confirm this with --runs 3."
         notes.append(Note("single_seed_checked", text))
-    if missing := reported.manifest.missing_trials:
+    if missing := reported_measurements.manifest.missing_trials:
         text = f"The report lacks {format_count(len(missing), 'trial')}, which the rerun left out too."
         notes.append(Note("missing_trials_skipped", text))
     return dataclasses.replace(
@@ -171,7 +171,7 @@ def _run_again(
         seeds=preview.seeds,
         is_complete=is_complete,
         runs=rerun.counts,
-        folder=draw.folder,
+        folder=seed_draw.folder,
         notes=tuple(notes),
     )
 
@@ -212,6 +212,7 @@ def _list_functions(plan: Plan) -> list[str]:
     """Return the plan's Python functions, and references such as `hf:NAME` that another library loads."""
     names = [function for _, function, _ in iter_plan_functions(plan)]
     for model in plan.models.values():
+        # `labels_of` names the pretrained model whose tokens or class names the labels refer to.
         references = (model.architecture, model.data.tokenizer, model.data.labels_of)
         names += [name for name in references if name and ":" in name and not is_function_reference(name)]
     return list(dict.fromkeys(names))
@@ -219,18 +220,21 @@ def _list_functions(plan: Plan) -> list[str]:
 
 def _compare_verdicts(report: "VerifiedReport", rerun: "Measurements") -> tuple[ReproducedVerdict, ...]:
     """Judge the reviewer's trials under the author's lock. Trials that the author lacks stay missing."""
-    reported = report.judged.measurements.manifest
+    reported_manifest = report.judged.measurements.manifest
     manifest = dataclasses.replace(
         rerun.manifest,
-        expected_trials=reported.expected_trials,
-        missing_trials=(*reported.missing_trials, *rerun.manifest.missing_trials),
+        expected_trials=reported_manifest.expected_trials,
+        missing_trials=(*reported_manifest.missing_trials, *rerun.manifest.missing_trials),
     )
     judged = dataclasses.replace(
         report.judged, measurements=dataclasses.replace(rerun, manifest=manifest).with_hashes()
     )
+    # The robustness models are the Student-t and hierarchical fits, which never affect a verdict.
     return tuple(
-        ReproducedVerdict(hypothesis=before.name, reported=before.verdict, rerun=now.verdict)
-        for before, now in zip(report.verdicts, judged.compute_verdicts(fit_robustness_models=False), strict=True)
+        ReproducedVerdict(hypothesis=reported_result.name, reported=reported_result.verdict, rerun=rerun_result.verdict)
+        for reported_result, rerun_result in zip(
+            report.verdicts, judged.compute_verdicts(fit_robustness_models=False), strict=True
+        )
     )
 
 

@@ -19,14 +19,14 @@ _ANNOTATIONS_REMEDY = (
 
 def find_tiny_imagenet_folders(tree: FileTree) -> list[TreePath]:
     """Return the folders that contain val/val_annotations.txt."""
-    return [name.parent.parent for name in tree.files if name.parts[-2:] == ("val", _ANNOTATIONS_FILE)]
+    return [path.parent.parent for path in tree.files if path.parts[-2:] == ("val", _ANNOTATIONS_FILE)]
 
 
 def read_tiny_imagenet(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDataset:
     """Read the training split, and the validation split as the test split, since the test images have no labels."""
-    image_files = [name for name in tree.files if has_image_suffix(name)]
-    train = group_by_subfolder(image_files, folder / "train")
-    if not train:
+    image_files = [path for path in tree.files if has_image_suffix(path)]
+    train_paths_by_class = group_by_subfolder(image_files, folder / "train")
+    if not train_paths_by_class:
         raise InputError(
             f"{tree.get_location(folder / 'train')} has no class folders.",
             "Unpack the whole archive again.",
@@ -34,44 +34,46 @@ def read_tiny_imagenet(tree: FileTree, folder: TreePath, options: DataOptions) -
         )
     # People often sort the validation images into class folders, so they are looked for anywhere below val/.
     annotations = folder / "val" / _ANNOTATIONS_FILE
-    validation_files = {}
-    for name in image_files:
-        if name.is_relative_to(annotations.parent):
-            validation_files[name.name] = name
-    test: dict[str, tuple[TreePath, str]] = {}
-    for number, line in enumerate(decode_text(tree.read(annotations)).splitlines(), 1):
+    validation_paths_by_name = {}
+    for path in image_files:
+        if path.is_relative_to(annotations.parent):
+            validation_paths_by_name[path.name] = path
+    test_examples_by_name: dict[str, tuple[TreePath, str]] = {}
+    for line_number, line in enumerate(decode_text(tree.read(annotations)).splitlines(), 1):
         fields = re.findall(r"[^\s,;\"']+", line)
-        file = fields[0] if fields else ""
+        file_name = fields[0] if fields else ""
         label = fields[1] if len(fields) > 1 else ""
-        is_header = not test and not has_image_suffix(TreePath(file))
-        if not file or is_header:
+        is_header = not test_examples_by_name and not has_image_suffix(TreePath(file_name))
+        if not file_name or is_header:
             continue
-        location = f"{tree.get_location(annotations)}:{number}"
-        if file not in validation_files:
+        location = f"{tree.get_location(annotations)}:{line_number}"
+        if file_name not in validation_paths_by_name:
             raise InputError(
-                f"{location}: the image {file} does not exist.", _ANNOTATIONS_REMEDY, code="annotated_image_missing"
+                f"{location}: the image {file_name} does not exist.",
+                _ANNOTATIONS_REMEDY,
+                code="annotated_image_missing",
             )
-        if label not in train:
+        if label not in train_paths_by_class:
             raise InputError(
                 f'{location}: "{label}" is not a class of the training split.',
                 _ANNOTATIONS_REMEDY,
                 code="class_not_in_training",
             )
-        _, first_label = test.setdefault(file, (validation_files[file], label))
+        _, first_label = test_examples_by_name.setdefault(file_name, (validation_paths_by_name[file_name], label))
         if first_label != label:
             raise InputError(
-                f"{location}: {file} is listed earlier with a different class.",
+                f"{location}: {file_name} is listed earlier with a different class.",
                 _ANNOTATIONS_REMEDY,
                 code="conflicting_labels",
             )
-    unlisted = sorted(validation_files.keys() - test.keys())
+    unlisted = sorted(validation_paths_by_name.keys() - test_examples_by_name.keys())
     if unlisted:
         raise InputError(
             f"{tree.get_location(annotations)} gives no class for {unlisted[0]}.",
             _ANNOTATIONS_REMEDY,
             code="image_without_label",
         )
-    classes = sorted(train)
+    classes = sorted(train_paths_by_class)
     notes = [
         Note(
             "test_images_unlabelled",
@@ -83,7 +85,17 @@ def read_tiny_imagenet(tree: FileTree, folder: TreePath, options: DataOptions) -
         ),
     ]
     return RawDataset(
-        build_raw_split(tree, folder / "train", [(name, label) for label in classes for name in train[label]], classes),
-        build_raw_split(tree, annotations.parent, [test[file] for file in sorted(test)], classes),
+        build_raw_split(
+            tree,
+            folder / "train",
+            [(path, label) for label in classes for path in train_paths_by_class[label]],
+            classes,
+        ),
+        build_raw_split(
+            tree,
+            annotations.parent,
+            [test_examples_by_name[file_name] for file_name in sorted(test_examples_by_name)],
+            classes,
+        ),
         notes,
     )

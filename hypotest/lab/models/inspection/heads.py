@@ -14,12 +14,12 @@ class FeatureLayer(NamedTuple):
     """The layer whose input is taken as the features."""
 
     layer: nn.Module
-    averages_positions: bool
-    """Whether to average the input over positions. This applies to a 1x1 convolution that scores every position."""
+    averages_over_space: bool
+    """Whether to average the input over its spatial axes. This applies if the head is a 1x1 convolution."""
 
     def features(self, inputs: torch.Tensor, batch_size: int) -> torch.Tensor:
         """Return the layer's input as (examples, features). The result is a copy, since the layer may work in place."""
-        return inputs.flatten(2).mean(2) if self.averages_positions else inputs.reshape(batch_size, -1).clone()
+        return inputs.flatten(2).mean(2) if self.averages_over_space else inputs.reshape(batch_size, -1).clone()
 
 
 def get_named_layer(module: nn.Module, name: str) -> nn.Module:
@@ -60,7 +60,7 @@ def find_feature_layer(
         return f'the input of "{calls[0].name}" is not a tensor with one row for each example.'
     is_head = bool(head_calls) and layer is head_calls[-1].layer
     is_1x1_convolution = set(getattr(layer, "kernel_size", ())) == {1}
-    return FeatureLayer(layer, averages_positions=is_head and is_1x1_convolution)
+    return FeatureLayer(layer, averages_over_space=is_head and is_1x1_convolution)
 
 
 def _could_produce_logits(call: LayerCall, batch_size: int, n_outputs: int) -> bool:

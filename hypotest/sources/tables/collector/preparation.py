@@ -55,20 +55,22 @@ def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
             workspace=workspace,
             version=version,
             design=table.design,
+            # The author-only warnings stay out of the report.
             warnings=(*table.measurements.warnings(), *table.author_only_warnings),
             flaws=table.measurements.manifest.flaws,
             # A mean over tasks is flawed if the size of the values differs greatly between the tasks.
-            # Predicted flaws prevent the plan from being locked. After that, they count only if the trials show them.
+            # A predicted flaw prevents the plan from being locked. Once the plan is locked, such a flaw counts only if
+            # the analysis finds it in the trials.
             predicted_flaws=tuple(find_unequal_task_levels(table.design, trial_values)),
             table=table,
             predates_lock=files.table_predates_lock(pattern, table_files, workspace.lock),
         )
     # The results may already exist under a similar file name. Record the hashes of such files, so that it is noticed
     # if one of them is later moved to the table's path.
-    similar = files.find_similar_tables(pattern)
-    version = dataclasses.replace(version, similar_table_digests=tuple(filter(None, map(hash_file, similar))))
+    similar_files = files.find_similar_tables(pattern)
+    version = dataclasses.replace(version, similar_table_digests=tuple(filter(None, map(hash_file, similar_files))))
     design = None
-    warnings = [files.missing_table_warning(pattern, similar)]
+    warnings = [files.missing_table_warning(pattern, similar_files)]
     try:
         with workspace.file.locate_errors():
             design = resolve_design(plan, TableCatalog(plan, inventory_from_plan(plan)))

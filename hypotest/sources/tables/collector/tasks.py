@@ -31,11 +31,14 @@ class BenchmarkModels(NamedTuple):
 
 
 def name_models_by_task(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> pl.DataFrame:
-    """Replace the method in the column "model" by `method[task]`. A row that lacks either gets an empty name."""
+    """Replace the method in the column "model" by `method[task]`. A row that lacks either gets an empty name.
+
+    The new column "lacks_task" marks the rows that have a method but no task.
+    """
     plan_methods = set(map(normalize_text, _methods_in_plan(plan)))
     for method in rows["model"].unique(maintain_order=True):
-        family = strip_sweep_label(method)
-        if family != method and normalize_text(family) in plan_methods:
+        name_without_label = strip_sweep_label(method)
+        if name_without_label != method and normalize_text(name_without_label) in plan_methods:
             raise sheet.error_at_line(
                 rows.filter(model=method)[LINE_COLUMN][0],
                 f'the model "{method}" has a label in square brackets, but when the option "task" is set, the '
@@ -70,23 +73,23 @@ def find_benchmark_models(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> Bench
     table_methods = list(dict.fromkeys(map(strip_sweep_label, table_models)))
     used_methods = _methods_in_plan(plan).intersection(table_methods) or set(table_methods)
     table_tasks = set(map(label_of, table_models))
-    summaries = _find_summary_names(table_tasks)
+    summary_names = _find_summary_names(table_tasks)
     tasks = list(plan.table.tasks)
     if not plan.lists_tasks:
         used_models = [model for model in table_models if strip_sweep_label(model) in used_methods]
-        used_models = [model for model in used_models if label_of(model) not in summaries]
+        used_models = [model for model in used_models if label_of(model) not in summary_names]
         _reject_possible_averages(sheet, rows, used_models)
         tasks = sorted(set(map(label_of, used_models)), key=natural_sort_key)
     models = models_on_tasks(list(plan.table_models) or table_methods, tasks)
 
-    left_out = table_tasks - set(map(label_of, models))
+    left_out_tasks = table_tasks - set(map(label_of, models))
     notes = []
-    if left_out & summaries:
-        names = format_list(f'"{name}"' for name in sorted(left_out & summaries))
+    if left_out_tasks & summary_names:
+        names = format_list(f'"{name}"' for name in sorted(left_out_tasks & summary_names))
         notes.append(Note("summary_tasks_dropped", f"These seem to summarise the tasks, and were left out: {names}."))
-    if left_out - summaries:
+    if left_out_tasks - summary_names:
         reason = "that the plan does not list" if plan.lists_tasks else "for which the plan's models have no rows"
-        count = format_count(len(left_out - summaries), "task")
+        count = format_count(len(left_out_tasks - summary_names), "task")
         notes.append(Note("unused_tasks", f"The table also has {count} {reason}. Those results were not used."))
     return BenchmarkModels(models, notes)
 
@@ -94,6 +97,7 @@ def find_benchmark_models(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> Bench
 def tasks_as_examples_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[Note]:
     """Yield a note if the examples seem to be data sets with several runs each, for which `task` has more power."""
     table = plan.table
+    # `table.example` names the column that identifies the examples, as in `dataset` or `{dataset}`.
     if not table or table.task or not table.example or not is_task_column(table.example.strip("{}")):
         return
     if rows["seed"].n_unique() > 1 and rows["example"].n_unique() <= _MAX_EXAMPLES_THAT_MAY_BE_TASKS:

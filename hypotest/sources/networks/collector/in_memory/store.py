@@ -13,7 +13,7 @@ class InMemoryStore(TensorStore):
     """Keeps the statistics and scores of one call of `hypotest.measure`."""
 
     def __init__(self) -> None:
-        super().__init__(Path())
+        super().__init__(Path())  # The base class requires a folder, but nothing is stored there.
         self._artifacts: dict[str | None, Artifact] = {}
 
     def get(self, key: str | None) -> Artifact | None:

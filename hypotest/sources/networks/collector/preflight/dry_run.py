@@ -39,7 +39,7 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
         A flaw for each function that registers a hook that never runs.
 
     Raises:
-        InputError: If a function fails, or returns something that the plan cannot use.
+        InputError: If a function fails or returns something that the plan cannot use, or if an ablation has no effect.
     """
     catalog = inputs.catalog
     design = inputs.design
@@ -47,6 +47,7 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
     first_uses_by_model: dict[str, dict[Step | Measure, tuple[Cell, str]]] = {}
     for cell in design.cells:
         measure = catalog.measure(cell)
+        # Unlike `steps`, this includes the steps of the conditions that the cell's condition or measure refers to.
         cell_steps = catalog.all_steps(cell)
         condition_name = catalog.condition_name_in_plan(cell)
         if any(isinstance(step, Modify) for step in cell_steps):
@@ -78,21 +79,24 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
     for model, first_uses in first_uses_by_model.items():
         unmodified_model = _load_unmodified(model, inputs)
         # Perplexity scores the logits at all tokens of a text, whereas other measures use only the prediction of the
-        # next token. A step that is used with both types of measure gets the stricter check: it must affect the latter.
+        # next token. A step that is used with both types of measure gets the stricter check, which requires it to
+        # affect the prediction of the next token.
         next_token_steps = {
             step
             for cell in design.cells
             if cell.model == model and not _scores_all_tokens(cell, inputs)
             for step in catalog.all_steps(cell)
         }
-        for options, (cell, condition_name) in first_uses.items():
-            predicts_text = _scores_all_tokens(cell, inputs) and options not in next_token_steps
-            changed_model = _try_step_or_measure(options, cell, condition_name, unmodified_model, inputs, predicts_text)
+        for step_or_measure, (cell, condition_name) in first_uses.items():
+            scores_all_tokens = _scores_all_tokens(cell, inputs) and step_or_measure not in next_token_steps
+            changed_model = _try_step_or_measure(
+                step_or_measure, cell, condition_name, unmodified_model, inputs, scores_all_tokens
+            )
             if changed_model.network.n_unused_hooks:
                 cells = (
                     other_cell
                     for other_cell in design.cells
-                    if other_cell.model == model and options in catalog.steps(other_cell)
+                    if other_cell.model == model and step_or_measure in catalog.steps(other_cell)
                 )
                 flaws.append(make_unused_hook_flaw(condition_name, tuple(cells)))
         _require_effect_in_sweeps(model, first_uses, unmodified_model, inputs)
@@ -113,9 +117,9 @@ def _require_effect_in_sweeps(
                     members_by_sweep[catalog.condition_name_in_plan(cell), _scores_all_tokens(cell, inputs)].append(
                         step
                     )
-        for (condition_name, predicts_text), members in members_by_sweep.items():
+        for (condition_name, scores_all_tokens), members in members_by_sweep.items():
             with locate_errors_under("conditions", condition_name):
-                require_effect(members, unmodified_model, predicts_text)
+                require_effect(members, unmodified_model, scores_all_tokens)
 
 
 def _scores_all_tokens(cell: Cell, inputs: CheckedInputs) -> bool:
@@ -164,28 +168,28 @@ def _load_unmodified(model: str, inputs: CheckedInputs) -> IntervenedModel:
 
 
 def _try_step_or_measure(
-    options: Step | Measure,
+    step_or_measure: Step | Measure,
     cell: Cell,
     condition_name: str,
     unmodified_model: IntervenedModel,
     inputs: CheckedInputs,
-    predicts_text: bool,
+    scores_all_tokens: bool,
 ) -> IntervenedModel:
     """Apply a step, or take a measure on a few images. Return the model with the step applied, if any."""
     user_code = inputs.cache.user_code
-    if isinstance(options, Step):
+    if isinstance(step_or_measure, Step):
         with locate_errors_under("conditions", condition_name), torch.no_grad():
-            context = StepContext(user_code, load_direction=inputs.load_direction, predicts_text=predicts_text)
-            return dry_run_step(options, unmodified_model, context)
+            context = StepContext(user_code, load_direction=inputs.load_direction, predicts_text=scores_all_tokens)
+            return dry_run_step(step_or_measure, unmodified_model, context)
     n_images = max(DRY_RUN_IMAGES, 4 * len(unmodified_model.data.classes))
     fraction = min(1.0, n_images / inputs.count_examples(cell))
     fraction = math.ceil(fraction * 1e6) / 1e6  # Round up to six decimals.
     # The name of a split that holds this fraction of the examples in the measure's own split.
-    small_split = SplitSelection(of=options.split, part=(0, fraction)).canonical_name(options.split)
+    small_split = SplitSelection(of=step_or_measure.split, part=(0, fraction)).canonical_name(step_or_measure.split)
     with locate_errors_under("measures", cell.measure):
-        outcome = take_measure(unmodified_model, replace(options, split=small_split), user_code)
+        outcome = take_measure(unmodified_model, replace(step_or_measure, split=small_split), user_code)
         if "scores" not in outcome and _needs_scores(cell.measure, inputs):
-            problem = f"{options.measure} returns a single number, but the plan needs a score for each example."
+            problem = f"{step_or_measure.measure} returns a single number, but the plan needs a score for each example."
             raise InputError(
                 problem,
                 "Make the function return one score for each example. The scores are needed to test a single network, "
