@@ -40,7 +40,8 @@ def compute_verdicts(
         inspector: The source's inspector, which holds the design and its measurements.
         statuses: Each hypothesis's status and history, according to the lock.
         fit_robustness_models: Whether to fit the Student-t and hierarchical models, which never affect a verdict.
-        checks: The checks to apply. Only `verify` leaves some out, to recompute a report of an earlier release.
+        checks: The rules to apply that can make a verdict invalid, such as the search for flaws. Only `verify` leaves
+            some out, to recompute a report of an earlier release.
 
     Returns:
         The contents of verdict.json. Missing trials and flaws give invalid verdicts rather than errors.
@@ -56,7 +57,7 @@ def find_pending_looks(inspector: Inspector, statuses: Statuses) -> dict[int, in
         statuses: Each hypothesis's status and history, according to the lock.
 
     Returns:
-        The number of seeds or examples that each such look needs, by the hypothesis's position in the design.
+        The number of seeds or examples that each such look needs, by the hypothesis's index in the design.
     """
     return _Evaluator(inspector, statuses, ALL_CHECKS).pending_looks
 
@@ -77,7 +78,7 @@ class _Evaluator:
         self._inspector = inspector
         self._design = inspector.design
         self._statuses = statuses
-        self._checks = checks
+        self._applicable_checks = checks
         self._inspector_at = functools.cache(inspector.at_look)
         self._get_look = functools.cache(self._make_look)
         counts_examples = self._design.looks_count_examples
@@ -87,30 +88,31 @@ class _Evaluator:
         claims = self._design.hypotheses
         # Under looks over examples, `scored_looks` says how much of its split each cell has been scored on.
         split_sizes = {cell: progress.split_size for cell, progress in inspector.lookup.scored_looks.items()}
-        budgets = list_budgets(self._design, split_sizes)  # The size of each hypothesis's last look.
-        sequential = build_sequential_design(self._design, statuses, budgets)
+        last_look_sizes = list_budgets(self._design, split_sizes)
+        sequential_design = build_sequential_design(self._design, statuses, last_look_sizes)
         # The looks at which controls and shown terms are reported. Their splits may be larger than any hypothesis's.
-        self._look_sizes = self._design.plan.analysis.look_schedule(max([*budgets, *split_sizes.values()]))
+        self._look_sizes = self._design.plan.analysis.look_schedule(max([*last_look_sizes, *split_sizes.values()]))
         self._histories: list[dict[int, Judgement]] = [{} for _ in claims]
         """Each hypothesis's judgements, by the number of seeds or examples that they used."""
         self.pending_looks: dict[int, int] = {}
+        """By index, the size of the next look of each undecided hypothesis whose trials for it have not run."""
 
         undecided = list(range(len(claims)))
-        for size in sequential.looks:
-            due = [position for position in undecided if sequential.is_judged_at(position, size)]
-            for position in due:
+        for size in sequential_design.looks:
+            due = [index for index in undecided if sequential_design.is_judged_at(index, size)]
+            for index in due:
                 # A hypothesis's first look is always judged, so trials that are missing there make it invalid.
-                cells = self._design.cells_for_look(claims[position])
-                if self._histories[position] and not inspector.lookup.has_reached(cells, size):
-                    self.pending_looks[position] = min(size, budgets[position])
-            due = [position for position in due if position not in self.pending_looks]
+                cells = self._design.cells_for_look(claims[index])
+                if self._histories[index] and not inspector.lookup.has_reached(cells, size):
+                    self.pending_looks[index] = min(size, last_look_sizes[index])
+            due = [index for index in due if index not in self.pending_looks]
             if due:
-                for position, judgement in self._get_look(size).judge(due, sequential, statuses).items():
-                    self._histories[position][judgement.size] = judgement
+                for index, judgement in self._get_look(size).judge(due, sequential_design, statuses).items():
+                    self._histories[index][judgement.size] = judgement
             undecided = [
-                position
-                for position in undecided
-                if position not in self.pending_looks and not sequential.outcomes[position].is_final
+                index
+                for index in undecided
+                if index not in self.pending_looks and not sequential_design.outcomes[index].is_final
             ]
 
     def verdicts(self, fit_robustness_models: bool) -> Verdicts:
@@ -140,7 +142,7 @@ class _Evaluator:
 
     def _make_look(self, size: int) -> Look:
         check_comparison = self._early_checks.check if self._early_checks else None
-        return Look(self._inspector_at(size), self._checks, size, check_comparison)
+        return Look(self._inspector_at(size), self._applicable_checks, size, check_comparison)
 
     def _latest_look(self, cells: Collection[Cell]) -> Look:
         """Return the last look that these cells have reached, or else the first look."""
@@ -151,18 +153,18 @@ class _Evaluator:
         design = self._design
         expected_size = self._inspector.lookup.expected_sample_size
         # The number of differences, for the hypotheses that are tested over the plan's unit or over tasks.
-        sizes = {
+        difference_counts = {
             claim.name: min(map(expected_size, claim.comparisons))
             for claim in design.hypotheses
             if design.sampling_unit(claim) in (design.plan.analysis.unit, "task")
         }
-        impossible_verdicts = find_impossible_verdicts(design, self._statuses, sizes, example_counts={})
-        for position, claim in enumerate(design.hypotheses):
-            history = list(self._histories[position].values())
-            notes = [*impossible_verdicts[position].values(), *self._later_control_failures(history[-1])]
+        impossible_verdicts = find_impossible_verdicts(design, self._statuses, difference_counts, example_counts={})
+        for index, claim in enumerate(design.hypotheses):
+            history = list(self._histories[index].values())
+            notes = [*impossible_verdicts[index].values(), *self._later_control_failures(history[-1])]
             status = self._statuses.status[claim.name]
             result = build_hypothesis_result(
-                history, status, self.pending_looks.get(position), notes, fit_robustness_models
+                history, status, self.pending_looks.get(index), notes, fit_robustness_models
             )
             # `registered` is the original verdict of a hypothesis that was later altered or whose runs were repeated.
             yield dataclasses.replace(result, registered=self._statuses.registered_verdict(claim.name))
@@ -182,16 +184,18 @@ class _Evaluator:
                     )
 
     def _control_result(self, name: str) -> ControlResult:
-        checks = []
+        check_results = []
         warnings: list[Note] = []
         for index, comparison in enumerate(self._design.controls[name]):
             look = self._latest_look(comparison.cells)
-            checks.append(look.tester.control_checks[name][index])
+            check_results.append(look.tester.control_checks[name][index])
             study_flaws = look.invalidation.flaws
             warnings += (flaw.to_note(flaw.problem) for flaw in study_flaws.affecting(comparison.cells))
             warnings += look.inspector.cell_notes(comparison.cells)
-        passed = all(check.passed for check in checks)
-        return ControlResult(name=name, passed=passed, checks=tuple(checks), warnings=tuple(dict.fromkeys(warnings)))
+        passed = all(check.passed for check in check_results)
+        return ControlResult(
+            name=name, passed=passed, checks=tuple(check_results), warnings=tuple(dict.fromkeys(warnings))
+        )
 
     def _shown_terms(self, name: str) -> Iterator[ShownTerm]:
         show, catalog = self._design.shows[name], self._design.catalog

@@ -21,8 +21,8 @@ from hypotest.trials.measurements import Measurements
 def compute_paired_effects(effect: Effect) -> list[float]:
     """Return the effect in each seed, fold, class or sampled task. Unpaired runs have no such values."""
     comparison = effect.result
-    is_unpaired = bool(comparison.runs)  # `runs` holds the sizes of the independent groups, and is empty if paired.
-    if is_unpaired:
+    unpaired_group_sizes = comparison.runs
+    if unpaired_group_sizes:
         return []
     pairs = zip(comparison.left.values, comparison.right.values, strict=True)
     # Left minus right is converted to the effect as the report states it, whose sign or offset may differ.
@@ -52,12 +52,12 @@ class ExampleDifferenceLookup:
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         self._design = design
-        self._lookup_at = functools.cache(
-            lambda size: TrialLookup(design.at_look(size) if size else design, measurements)
+        self._get_trials_at_look = functools.cache(
+            lambda look_size: TrialLookup(design.at_look(look_size) if look_size else design, measurements)
         )
 
     def find(self, hypothesis: HypothesisResult, claim: ResolvedHypothesis, index: int) -> FloatArray | None:
-        """Return the differences that a hypothesis's comparison was tested on.
+        """Return the differences on which the hypothesis's comparison with this `index` was tested.
 
         The result is None if the test was not over examples, or if trials are missing.
         """
@@ -66,13 +66,13 @@ class ExampleDifferenceLookup:
         looks_count_examples = hypothesis.example_looks is not None
         look_size = hypothesis.looks[-1].n if looks_count_examples else None
         try:
-            paired = pair_comparison(self._lookup_at(look_size), claim.comparisons[index])
+            paired = pair_comparison(self._get_trials_at_look(look_size), claim.comparisons[index])
         except MissingTrialsError:
             return None
         is_over_blocks = bool(paired.example_variation)
         # In a test over blocks of examples there is only one distinct network, and any further seeds repeat its values.
-        differences = (paired.first_seed_only() if is_over_blocks else paired).sample
-        return differences.values
+        summary_of_differences = (paired.first_seed_only() if is_over_blocks else paired).sample
+        return summary_of_differences.values
 
 
 class StoppingBoundaries(NamedTuple):

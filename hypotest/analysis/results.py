@@ -52,7 +52,7 @@ def _attach_codes(result: object, notes_field: str, codes_field: str) -> None:
 
 @dataclass(frozen=True)
 class EvidenceResult:
-    """The p-value and the posterior probability of one statement.
+    """The p-value and the posterior probability of one statement, such as that a mean is above a boundary.
 
     `p_skew` is the p-value with the skew allowance. `posterior` is None if all differences are equal, in which case the
     p-value decides alone.
@@ -101,7 +101,10 @@ class TwoSidedTestResult:
 
 @dataclass(frozen=True, kw_only=True)
 class PriorCurve:
-    """A prior sensitivity analysis: the Bayes factor against zero and the posterior probability at each scale."""
+    """A prior sensitivity analysis, which repeats the Bayesian test with each of several `scales` of the prior.
+
+    For each scale, it holds the Bayes factor against zero and the posterior probability that the comparison holds.
+    """
 
     scales: tuple[float, ...]
     log10_bf10: tuple[float, ...]
@@ -125,7 +128,8 @@ class RobustFit:
         skipped: The reason why no fit was made, if so.
         location: The posterior of the typical difference.
         diagnostics: The convergence diagnostics in a report of format 1 or 2, whose fits were made by MCMC.
-        disagrees: Whether this model and the normal model clearly fall on different sides of the posterior threshold.
+        disagrees: Whether the posterior probability of the prediction, or of its negation, is clearly above the plan's
+            threshold under one model and below it under the other. The two are this model and the verdict's normal one.
     """
 
     skipped: str | None = None
@@ -312,7 +316,7 @@ class ComparisonResult:
         by_construction: Whether the trials cancel out, as in `a - a`, so that the difference is fixed whatever is
             measured.
         subject: What is compared. Files of earlier releases lack it, and `effects.add_subjects` fills it in.
-        n: The number of differences. For unpaired runs, it is the size of the smallest set.
+        n: The number of differences. For unpaired runs, it is the size of the smallest run group.
         points: The seed, class label or task index of each entry of `left.values` and `right.values`. Under
             `unit: example`, the examples are too many to list, so an entry is the mean over one class.
         estimate: The mean of `left - right`, or its median under the sign test.
@@ -320,7 +324,7 @@ class ComparisonResult:
         bounds: The confidence bounds that agree with the verdict, at the hypothesis's corrected significance levels. An
             infinite bound is None.
         uncertainty: The breakdown of the standard error, or None if sampling examples does not contribute to it.
-        runs: If the runs are not paired by seed, the number of runs in each independent set.
+        runs: If the runs are not paired by seed, the number of runs in each run group.
         dz: Cohen's d_z, the standardised mean difference.
         dz_ci: The 95% confidence interval of `dz`.
         p: The uncorrected p-value.
@@ -530,7 +534,7 @@ class HypothesisResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ClassResult:
-    """A shown term's mean over the seeds, on the examples of one class."""
+    """The mean over the seeds of one term of a `show` entry, on the examples of the class `label`."""
 
     label: int
     mean: float
@@ -539,7 +543,7 @@ class ClassResult:
 
 @dataclass(frozen=True, kw_only=True)
 class LayerResult:
-    """How far one normalisation layer's running statistics are from a reference, averaged over the seeds."""
+    """How far a normalisation layer's statistics under a condition are from its stored ones, averaged over seeds."""
 
     name: str
     mean: float

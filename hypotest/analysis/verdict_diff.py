@@ -33,14 +33,14 @@ def diff_verdicts(stated: Any, recomputed: Any, *, same_release: bool) -> list[s
         One sentence per difference. Differences in a verdict or a status come first.
     """
     differences = _JsonDiffer(same_release).differences(stated, recomputed, path=(), key="")
-    important: list[str] = []
+    in_verdict_or_status: list[str] = []
     others: list[str] = []
     for key, text in differences:
         if key in ("verdict", "status"):
-            important.append(text)
+            in_verdict_or_status.append(text)
         else:
             others.append(text)
-    return important + others
+    return in_verdict_or_status + others
 
 
 class _JsonDiffer:
@@ -71,7 +71,8 @@ class _JsonDiffer:
                 item_path = _item_path(path, key, index, recomputed_item)
                 yield from self.differences(stated_item, recomputed_item, item_path, key)
         elif not _values_agree(stated, recomputed, key):
-            where = ", ".join(path if key not in _ITEM_NOUNS else (*path, key))
+            # The name of a list such as "hypotheses" is not in `path`, but is needed if the whole list differs.
+            where = ", ".join((*path, key) if key in _ITEM_NOUNS else path)
             yield (
                 key,
                 f"{where}: the report has {_format_value(stated)}, but it recomputes as {_format_value(recomputed)}.",

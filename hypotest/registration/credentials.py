@@ -52,6 +52,7 @@ _TOKENIZER_TOKEN_NAME = re.compile(
     r"(?:^|_)(?:[be]os|eo[td]|pad|unk|mask|cls|sep|start|stop|end|special|image|max|min|num|n|first|last|next|new|per|"
     r"target|answer|prompt|label|trigger|placeholder|instance|class|yes|no|use)_(?:\w+_)?token$|^token$"
 )
+"""Matches names such as `pad_token`, and a plain `token`, which in ML code usually mean a piece of a text."""
 
 
 class Credential(NamedTuple):
@@ -74,9 +75,9 @@ def find_credentials(text: str, *, is_code: bool = False) -> list[Credential]:
         Credential(match[0], match.start()) for match in _KNOWN_KEY_FORMAT.finditer(text) if _looks_random(match[0])
     }
     for match in _CREDENTIAL_IN_URL.finditer(text):
-        group = match.lastindex or 0  # Each alternative of the pattern has one group, which holds the secret.
-        if not _is_placeholder(match[group]):
-            credentials.add(Credential(match[group], match.start(group)))
+        secret_group = match.lastindex or 0  # Each alternative of the pattern has one group, which holds the secret.
+        if not _is_placeholder(match[secret_group]):
+            credentials.add(Credential(match[secret_group], match.start(secret_group)))
     for match in _CREDENTIAL_IN_HEADER.finditer(text):
         if _looks_random(match[1]) and re.search(r"\d", match[1]):
             credentials.add(Credential(match[1], match.start(1)))
@@ -91,7 +92,7 @@ def is_credential_name(variable: str) -> bool:
 
 
 def redact_secrets(text: str, secrets: list[str]) -> str:
-    """Return the text with a placeholder for each of the secrets."""
+    """Return the text with a placeholder for each of these secrets. For unknown ones, use `mask_credentials`."""
     for secret in sorted(secrets, key=len, reverse=True):
         text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", CREDENTIAL_PLACEHOLDER, text)
     return text
@@ -135,10 +136,12 @@ def _find_assigned_credentials(text: str, is_code: bool) -> Iterator[Credential]
         if is_credential_name(name):
             # An ordinary word after such a name is usually prose, as in "The secret: nothing", or a column's name.
             # It can be a secret only if it is in quotes, or follows an environment variable or a flag.
-            is_literal = bool(match["quote"]) or name.isupper() or name.startswith("-")
+            is_quoted_or_in_command = bool(match["quote"]) or name.isupper() or name.startswith("-")
             is_password = "passw" in normalised and len(value) >= 4
             is_long_and_not_an_identifier = len(value) >= 16 and not re.fullmatch(r"[A-Z_]+|[a-z_]+", value)
-            is_secret = _looks_random(value) or (is_literal and (is_password or is_long_and_not_an_identifier))
+            is_secret = _looks_random(value) or (
+                is_quoted_or_in_command and (is_password or is_long_and_not_an_identifier)
+            )
         else:  # A name such as `key` has harmless uses too, so the value must be clearly a generated one.
             is_secret = len(value) >= 20 and _looks_random(value) and bool(re.search(r"[A-Za-z0-9]{16}", value))
         if is_secret:
@@ -160,6 +163,8 @@ def _looks_random(value: str) -> bool:
 
 def _is_placeholder(value: str) -> bool:
     """Return whether the value only refers to a credential: a variable, a template, a path, or an example."""
-    references = r"^(?:[$<{%*~-]|\.{0,2}/|[a-z]+://)|[{<]|\.(?:txt|json|ya?ml|pem|key|env)$|\.\.\.|x{5}"
-    examples = r"your|example|dummy|changeme|placeholder|^(?:none|null|empty|true|false|pass(?:word)?|token)$"
-    return CREDENTIAL_PLACEHOLDER in value or bool(re.search(f"{references}|{examples}", value, re.IGNORECASE))
+    variable_template_or_path = r"^(?:[$<{%*~-]|\.{0,2}/|[a-z]+://)|[{<]|\.(?:txt|json|ya?ml|pem|key|env)$|\.\.\.|x{5}"
+    example_words = r"your|example|dummy|changeme|placeholder|^(?:none|null|empty|true|false|pass(?:word)?|token)$"
+    return CREDENTIAL_PLACEHOLDER in value or bool(
+        re.search(f"{variable_template_or_path}|{example_words}", value, re.IGNORECASE)
+    )

@@ -59,7 +59,9 @@ class Workspace:
     ) -> None:
         self.execution = execution
         self.path = Path(plan).expanduser()
+        """The path of the plan file."""
         self.file = PlanFile(self.path, unsaved_text.encode() if unsaved_text else None)
+        """The plan file's contents as written, with the line of each key. `self.plan` is the validated plan."""
         self.lock_path = (Path(out or ".", self.path.name) if unsaved_text else self.path).with_suffix(".lock")
         self.lock = Lock.read(self.lock_path)
         self.plan = self.read_plan()
@@ -89,6 +91,7 @@ class Workspace:
 
     @property
     def will_run(self) -> bool:
+        """Whether the workspace was opened to run trials, as opposed to only checking or reading the study."""
         return self.execution is not None
 
     @property
@@ -99,10 +102,10 @@ class Workspace:
             return str(out)
         return Path(os.path.relpath(out, self.path.parent.resolve())).as_posix()
 
-    def output_files(self, folder: str) -> list[Path]:
-        """Return the paths of the report and trial files. `folder` is `PILOT_FOLDER` for a pilot, and otherwise ""."""
-        reports = (self.analysis_folder / folder / name for name in (REPORT_FILE, VERDICTS_FILE))
-        return [*reports, *(self.trials_folder / folder / name for name in TRIAL_FILES)]
+    def output_files(self, subfolder: str) -> list[Path]:
+        """Return the paths of the report and trial files. `subfolder` is `PILOT_FOLDER` for a pilot, or else ""."""
+        reports = (self.analysis_folder / subfolder / name for name in (REPORT_FILE, VERDICTS_FILE))
+        return [*reports, *(self.trials_folder / subfolder / name for name in TRIAL_FILES)]
 
     @contextmanager
     def redirect_progress(self, listener: ProgressListener) -> Iterator[None]:
@@ -181,7 +184,10 @@ class Workspace:
         return InputError(problem, remedy, code="inputs_changed_since_lock", file=self.path)
 
     def append(self, entry: LockEntry, request_timestamp: Callable[[Lock], TimestampEntry] | None = None) -> None:
-        """Append an entry to the lock, with the texts that could identify the author replaced by hashes."""
+        """Append an entry to the lock, with the texts that could identify the author replaced by hashes.
+
+        `request_timestamp` takes the lock with the new entry and returns a timestamp, which is saved together with it.
+        """
         private_patterns = []
         if not self.file.values.get("title"):  # The default title is the file's name, which is private.
             private_patterns.append(f"^{re.escape(self.plan.title)}$")
@@ -191,9 +197,10 @@ class Workspace:
     def record_run(self, run: RunEntry) -> RunEntry:
         """Append a run to the lock and return its entry. A run that resumes an earlier run reuses that entry."""
         for earlier in reversed(self.lock.runs_with_results):
-            has_same_inputs = (earlier.version, earlier.inputs, earlier.table) == (run.version, run.inputs, run.table)
-            # A new entry is needed if the store holds trials that no run in this lock has made.
-            if has_same_inputs and not run.unrecorded_trials and not run.is_rerun:
+            has_same_data = (earlier.inputs, earlier.table) == (run.inputs, run.table)
+            # A new entry is needed if the store holds trials that no run in this lock has made (`unrecorded_trials`),
+            # or if the run starts from nothing because the earlier run's store is gone (`is_rerun`).
+            if earlier.version == run.version and has_same_data and not run.unrecorded_trials and not run.is_rerun:
                 return earlier
         commit = _find_first_commit(self.lock_path, run.version)
         self.append(dataclasses.replace(run, commit=commit))

@@ -1,4 +1,4 @@
-"""Name and define the tasks of a benchmark, and the averages over them."""
+"""Write the report's definitions of a benchmark's tasks and averages, and shorten its lists of models."""
 
 from collections.abc import Iterable
 
@@ -35,14 +35,14 @@ def shorten_model_list(models: Iterable[str], design: Design) -> list[str]:
     tasks, those eight names are replaced by `ours (on 8 tasks)`.
     """
     comparisons = [comparison for claim in design.hypotheses for comparison in claim.comparisons]
-    task_of = {cell.model: task for comparison in comparisons for cell, task in comparison.task_of.items()}
-    n_tasks = len(set(task_of.values()))
+    task_by_model = {cell.model: task for comparison in comparisons for cell, task in comparison.task_of.items()}
+    n_tasks = len(set(task_by_model.values()))
 
     def strip_task(model: str) -> str:
-        return model.replace(f"[{task_of[model]}]", "") if model in task_of else model
+        return model.replace(f"[{task_by_model[model]}]", "") if model in task_by_model else model
 
     names = []
     for members in group_by(models, strip_task):
-        has_all_tasks = len(members) == n_tasks > 1 and all(model in task_of for model in members)
+        has_all_tasks = n_tasks > 1 and len(members) == n_tasks and all(model in task_by_model for model in members)
         names += [f"{strip_task(members[0])} (on {n_tasks:,} tasks)"] if has_all_tasks else members
     return names

@@ -1,4 +1,4 @@
-"""Word the answer of `hypotest compare`, as text for a terminal and as HTML for a notebook."""
+"""Write the answer of `hypotest compare`, as text for a terminal and as HTML for a notebook."""
 
 import math
 import textwrap
@@ -101,7 +101,7 @@ def _list_details(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> It
     if effect.is_measured and hypothesis.verdict != "invalid":
         yield f"Found: {render_plain_text(claims.describe_finding_with_sample(effect, analysis))}."
         yield f"Estimate: {_describe_estimate(hypothesis, analysis)}."
-        yield f"Smallest effect: {_describe_smallest_effect(effect)}."
+        yield f"Smallest effect: {_describe_what_support_takes(effect)}."
     yield from hypothesis.reasons
 
 
@@ -124,7 +124,7 @@ def _describe_pair(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> s
     return f"{_describe_estimate(hypothesis, analysis)}: {outcome}."
 
 
-def _describe_smallest_effect(effect: Effect) -> str:
+def _describe_what_support_takes(effect: Effect) -> str:
     """Say which estimates would have been supported, with the same sample size and the same noise.
 
     A prediction is supported if a confidence bound lies beyond its threshold. For example, if the prediction is `a > b`
@@ -135,19 +135,20 @@ def _describe_smallest_effect(effect: Effect) -> str:
     # The thresholds are the values at which the prediction starts or stops holding, in ascending order.
     lowest, highest = effect.thresholds[0], effect.thresholds[-1]
 
-    def format_limit(value: float) -> str:
+    def format_with_unit(value: float) -> str:
         unit = get_unit(effect, is_value_of_measure=effect.is_value_of_measure)
         return format_fixed(value, choose_effect_decimals(effect)) + unit
 
     if effect.relation == "~":
-        limit = (to_lower_bound + to_upper_bound) / 2
-        requirement = f"a margin above {format_limit(limit)}, even if the sides are equal"
+        # Both bounds of an equivalence must lie within the margin, so it has to exceed half of their distance.
+        required_value = (to_lower_bound + to_upper_bound) / 2
+        requirement = f"a margin above {format_with_unit(required_value)}, even if the sides are equal"
     elif effect.relation == ">" or (effect.relation == "!=" and effect.estimate >= (lowest + highest) / 2):
-        limit = highest + to_lower_bound
-        requirement = f"an estimate above {format_limit(limit)}"
+        required_value = highest + to_lower_bound
+        requirement = f"an estimate above {format_with_unit(required_value)}"
     else:
-        limit = lowest - to_upper_bound
-        requirement = f"an estimate below {format_limit(limit)}"
-    if not math.isfinite(limit):
+        required_value = lowest - to_upper_bound
+        requirement = f"an estimate below {format_with_unit(required_value)}"
+    if not math.isfinite(required_value):
         return "this sample is too small to support the prediction, however large the effect is"
     return f"with this sample size and noise, support takes {requirement}"

@@ -30,15 +30,15 @@ def build_results_blocks(results: ResultsTable, highlighting: str = "Bold") -> l
 
 def render_results_as_text(results: ResultsTable) -> str:
     """Return the table in aligned columns, with an asterisk in place of bold type."""
-    scores, explanation = build_results_blocks(results, highlighting="An asterisk")
+    table_block, caption_block = build_results_blocks(results, highlighting="An asterisk")
     asterisk_after_bold = {"strong": ("", " *")}  # The text to put before and after a bold span.
     grid = [
         [render_inline(entry, escape=str, styles=asterisk_after_bold) for entry in row]
-        for row in (scores["headings"], *scores["body"])
+        for row in (table_block["headings"], *table_block["body"])
     ]
     widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
     lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in grid]
-    return "\n".join([*lines, "", render_plain_text(explanation["body"])])
+    return "\n".join([*lines, "", render_plain_text(caption_block["body"])])
 
 
 def render_results_as_markdown(results: ResultsTable) -> str:
@@ -69,10 +69,14 @@ def _format_score(score: MethodScore | None, column: ScoreColumn) -> InlineText:
 
 
 def _choose_column_decimals(column: ScoreColumn) -> int:
-    """Return the decimals that show two digits of the median standard deviation, or else four of the largest mean."""
+    """Return the decimals that show two digits of the median standard deviation, or else four of the largest mean.
+
+    The result is at most two more than the mean alone would get.
+    """
     stds = sorted(score.std for score in column.scores.values() if score.std)
     largest_mean = max(abs(score.mean or 0.0) for score in column.scores.values())
     median_std = stds[len(stds) // 2] if stds else 0.0
+    # `choose_decimals` shows two digits of the half-width of `ci`, so pass an interval with the right half-width.
     decimals_for_std = choose_decimals(largest_mean, ci=(-median_std, median_std))
     decimals_for_mean = choose_decimals(largest_mean, ci=None)
     # Runs that differ only by round-off must not fill the table with digits.
@@ -83,17 +87,19 @@ def _explain(results: ResultsTable, highlighting: str) -> Iterator[str]:
     """Yield the sentences of the caption."""
     columns = [column for column in results.columns if column.scores]
     measures = format_list(dict.fromkeys(column.measure for column in columns))
-    counts = [score.n_runs for column in columns if not column.is_average for score in column.scores.values()]
-    if max(counts) > 1:
-        fewest = "" if min(counts) == max(counts) else f"{min(counts):,} to "
-        yield f"Mean ± standard deviation of {measures} over {fewest}{max(counts):,} runs."
+    run_counts = [score.n_runs for column in columns if not column.is_average for score in column.scores.values()]
+    if max(run_counts) > 1:
+        range_start = "" if min(run_counts) == max(run_counts) else f"{min(run_counts):,} to "
+        yield f"Mean ± standard deviation of {measures} over {range_start}{max(run_counts):,} runs."
     else:
         yield f"The values of {measures} in one run of each method."
     if results.normalised_measures:
         yield f"The values of {format_list(results.normalised_measures)} are normalised for each task."
-    ranked = [column for column in columns if any(score.is_highlighted for score in column.scores.values())]
-    if ranked:
-        yield from _explain_highlighting(ranked, highlighting, results.alpha)
+    highlighted_columns = [
+        column for column in columns if any(score.is_highlighted for score in column.scores.values())
+    ]
+    if highlighted_columns:
+        yield from _explain_highlighting(highlighted_columns, highlighting, results.alpha)
     for test in results.friedman_tests:
         yield (
             f"Friedman’s test of the methods’ ranks in {test.measure} across the tasks gives Q = "

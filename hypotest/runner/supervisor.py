@@ -31,6 +31,7 @@ GRACE_SECONDS = 3
 _PR_SET_CHILD_SUBREAPER = 36  # This prctl option makes orphaned descendants children of this process.
 _STDIN, _STDOUT = 0, 1
 INTERRUPTED = "was interrupted"
+"""The failure that is reported if the supervisor gets SIGTERM, or hypotest exits, while the command is running."""
 
 
 class SupervisorSettings(NamedTuple):
@@ -127,8 +128,8 @@ def _start(settings: SupervisorSettings, arguments: list[str]) -> "subprocess.Po
 
 def _run(settings: SupervisorSettings, arguments: list[str]) -> str:
     """Run the command to its end. Return how it failed, or an empty string after a success."""
-    done = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: done.set())
+    stop_waiting = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop_waiting.set())
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
@@ -136,16 +137,16 @@ def _run(settings: SupervisorSettings, arguments: list[str]) -> str:
     except OSError as error:
         return f"could not be started ({error.strerror})"
 
-    def set_done_after(blocking_call: Callable[[], object]) -> None:
+    def stop_waiting_after(blocking_call: Callable[[], object]) -> None:
         blocking_call()
-        done.set()
+        stop_waiting.set()
 
     copier = threading.Thread(target=_copy_output, args=(process.stdout, settings.log, settings.log_limit), daemon=True)
     copier.start()
     # Stop waiting when the command exits, or when standard input closes because hypotest has exited.
     for blocking_call in (process.wait, lambda: os.read(_STDIN, 1)):
-        threading.Thread(target=set_done_after, args=(blocking_call,), daemon=True).start()
-    ended_before_timeout = done.wait(min(settings.timeout, threading.TIMEOUT_MAX) or None)
+        threading.Thread(target=stop_waiting_after, args=(blocking_call,), daemon=True).start()
+    ended_before_timeout = stop_waiting.wait(min(settings.timeout, threading.TIMEOUT_MAX) or None)
     status = process.returncode
     terminate_processes(lambda: psutil.Process().children(recursive=True))
     copier.join(GRACE_SECONDS)

@@ -331,19 +331,22 @@ class TableMeasure(Options):
     def _check_metric_options(self) -> None:
         """Raise an error if an option does not apply to the measure's metric, or if one that it needs is absent."""
         # An empty `values` mapping counts as not given.
-        given = [key for key, value in non_default_fields(self).items() if value != {}]
-        selecting_key = next((key for key in ("measure", "pass_at", "pass_all", "weight") if key in given), None)
-        allowed = self.metric.options if self.metric else ("column", "values", "scale", "range", "missing")
-        for key in given:
-            if key in (*allowed, selecting_key, "task_scale", "has_task_in_headers"):
+        keys_in_plan = [key for key, value in non_default_fields(self).items() if value != {}]
+        # Each of these keys makes the measure a metric, instead of the plain mean of a column.
+        metric_selector = next(
+            (key for key in ("measure", "pass_at", "pass_all", "weight") if key in keys_in_plan), None
+        )
+        allowed_keys = self.metric.options if self.metric else ("column", "values", "scale", "range", "missing")
+        for key in keys_in_plan:
+            if key in (*allowed_keys, metric_selector, "task_scale", "has_task_in_headers"):
                 continue
-            if selecting_key:
-                problem = f'"{key}" cannot be combined with "{selecting_key}: {getattr(self, selecting_key)}".'
-                remedy = f'Remove "{key}". This metric takes the options {format_list(allowed)}.'
+            if metric_selector:
+                problem = f'"{key}" cannot be combined with "{metric_selector}: {getattr(self, metric_selector)}".'
+                remedy = f'Remove "{key}". This metric takes the options {format_list(allowed_keys)}.'
             else:
                 problem = f'"{key}" needs "measure", which is not set.'
-                example = next(name for name, metric in TABLE_METRICS.items() if key in metric.options)
-                remedy = f'Name the metric to compute, as in "measure: {example}".'
+                suitable_metric = next(name for name, metric in TABLE_METRICS.items() if key in metric.options)
+                remedy = f'Name the metric to compute, as in "measure: {suitable_metric}".'
             raise InputError(problem, remedy, code="option_not_for_metric", where=(key,))
         if self.counts_attempts and self.missing not in (None, 0, 1):
             problem = f'"missing" is {self.missing:g}, but an attempt must either succeed or fail.'

@@ -24,7 +24,7 @@ _POINTS_PER_AXIS = (96, 24, 16)
 _INITIAL_RANGES = ((-7.0, 7.0), (-6.0, 7.0), (-5.0, 5.5))
 _NEGLIGIBLE_LOG_DENSITY = 12
 """A grid point is negligible if its log density is this far below the maximum."""
-_MARGIN_IN_STEPS = 2
+_PADDING_IN_GRID_POINTS = 2
 _MAX_REFINEMENTS = 25
 _BIN_WIDTH = 0.02
 """Values are merged into bins of this width on the asinh scale, so that a large sample takes little more time."""
@@ -41,10 +41,10 @@ def compute_location_quantiles(values: FloatArray) -> FloatArray:
     log_density = _compute_log_density(axes, bin_means, bin_counts)
     # The larger the sample, the narrower its posterior. So move and shrink the grid until the posterior fills it.
     for _ in range(_MAX_REFINEMENTS):
-        indices_by_axis = np.nonzero(log_density > log_density.max() - _NEGLIGIBLE_LOG_DENSITY)
-        if all(map(_fills_axis, axes, indices_by_axis)):
+        non_negligible_indices = np.nonzero(log_density > log_density.max() - _NEGLIGIBLE_LOG_DENSITY)
+        if all(map(_fills_axis, axes, non_negligible_indices)):
             break
-        axes = list(map(_fit_axis_to_posterior, axes, indices_by_axis))
+        axes = list(map(_fit_axis_to_posterior, axes, non_negligible_indices))
         log_density = _compute_log_density(axes, bin_means, bin_counts)
 
     marginal_density = np.exp(log_density - log_density.max()).sum(axis=(1, 2))
@@ -72,10 +72,10 @@ def _compute_log_density(axes: list[FloatArray], bin_means: FloatArray, bin_coun
     df_prior = 2 * log_excess_df - 0.1 * (df - 1)
 
     log_normaliser = special.gammaln((df + 1) / 2) - special.gammaln(df / 2) - np.log(math.pi * df) / 2 - log_scale
-    inverse_spread = np.exp(-2 * log_scale) / df
+    residual_weight = np.exp(-2 * log_scale) / df  # This is 1 / (scale² df), from the Student-t density.
     sum_of_logs = np.zeros(_POINTS_PER_AXIS)
     for value, count in zip(np.clip(bin_means, -1e100, 1e100), bin_counts, strict=True):  # The square must be finite.
-        sum_of_logs += count * np.log1p((value - location) ** 2 * inverse_spread)
+        sum_of_logs += count * np.log1p((value - location) ** 2 * residual_weight)
     log_likelihood = bin_counts.sum() * log_normaliser - (df + 1) / 2 * sum_of_logs
     log_density: FloatArray = location_prior + scale_prior + df_prior + log_likelihood
     return log_density
@@ -88,6 +88,6 @@ def _fills_axis(axis: FloatArray, indices: np.ndarray) -> bool:
 
 
 def _fit_axis_to_posterior(axis: FloatArray, indices: np.ndarray) -> FloatArray:
-    """Return an axis with the same number of points, which spans those at `indices` and a margin on each side."""
-    margin = _MARGIN_IN_STEPS * (axis[1] - axis[0])
-    return np.linspace(axis[indices.min()] - margin, axis[indices.max()] + margin, len(axis))
+    """Return an axis with the same number of points, which spans those at `indices` with padding on each side."""
+    padding = _PADDING_IN_GRID_POINTS * (axis[1] - axis[0])
+    return np.linspace(axis[indices.min()] - padding, axis[indices.max()] + padding, len(axis))

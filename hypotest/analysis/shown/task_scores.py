@@ -59,21 +59,22 @@ class BenchmarkScores:
 
     def summarize(self, method: str, task: str) -> ScoreSummary:
         """Summarise a method's runs on a task. Logarithms are converted back to the measured values."""
-        scores = self._get_scores(method, task)
+        scores = self._get_scores_in_report_units(method, task)
         if self.task_scale == "log":
             scores = np.exp(scores)
         return ScoreSummary(float(scores.mean()), float(scores.std(ddof=1)) if len(scores) > 1 else None)
 
     def average_over_tasks(self, method: str) -> float:
         """Return a method's mean over the tasks, or its geometric mean on a log scale."""
-        mean = np.mean([self._get_scores(method, task).mean() for task in self.tasks])
+        mean = np.mean([self._get_scores_in_report_units(method, task).mean() for task in self.tasks])
         return float(np.exp(mean) if self.task_scale == "log" else mean)
 
     def compute_profiles(self, methods: Sequence[str]) -> PerformanceProfiles:
         """Return the performance profiles of some methods, on the scale on which they were tested."""
-        scores = {method: [self._get_scores(method, task) for task in self.tasks] for method in methods}
+        scores = {method: [self._get_scores_in_report_units(method, task) for task in self.tasks] for method in methods}
         pooled = np.concatenate([runs for by_task in scores.values() for runs in by_task])
         lower_quartile, upper_quartile = np.quantile(pooled, [0.25, 0.75])
+        # If the quartiles are equal, no score counts as extreme.
         fence_distance = _OUTER_FENCE_IQRS * (upper_quartile - lower_quartile) or np.inf
         inliers = pooled[(pooled >= lower_quartile - fence_distance) & (pooled <= upper_quartile + fence_distance)]
         padding = 0.02 * (np.ptp(inliers) or abs(inliers[0]) or 1.0)
@@ -84,7 +85,7 @@ class BenchmarkScores:
         }
         return PerformanceProfiles(thresholds, shares, omits_extremes=len(inliers) < len(pooled))
 
-    def _get_scores(self, method: str, task: str) -> FloatArray:
+    def _get_scores_in_report_units(self, method: str, task: str) -> FloatArray:
         return np.multiply(self.runs[method][task], 100.0 if self.is_proportion else 1.0)
 
 
@@ -102,8 +103,8 @@ def collect_benchmark_scores(
         assert comparison.subject  # It describes what is compared, such as the measures and their units.
         tasks = [task.name for task in comparison.benchmark.tasks]
         for method in comparison.benchmark.methods:
-            empty = BenchmarkScores(method.measure, tasks, task_scales[method.measure])
-            scores = collected.setdefault((frozenset(tasks), method.measure), empty)
+            scores_without_runs = BenchmarkScores(method.measure, tasks, task_scales[method.measure])
+            scores = collected.setdefault((frozenset(tasks), method.measure), scores_without_runs)
             scores.is_proportion |= comparison.subject.is_proportion
             runs = dict(zip(tasks, method.scores, strict=True))
             # A hypothesis that stopped at an early look has only the first of a method's runs.

@@ -12,14 +12,14 @@ from hypotest.spec.notes import Note
 
 
 def read_choices(
-    texts: TextRecords, option: str | tuple[str, ...], label_column: str
+    texts: TextRecords, choices_in_plan: str | tuple[str, ...], label_column: str
 ) -> tuple[list[list[str]], list[str], Note]:
     """Read each row's choices and its correct answer.
 
     Args:
         texts: The table.
-        option: The plan's `choices`. It is a column that holds a list in each row, a list of columns that hold one
-            choice each, or a list of the answers themselves.
+        choices_in_plan: The plan's `choices`. It is a column that holds a list in each row, a list of columns that hold
+            one choice each, or a list of the answers themselves.
         label_column: The column that holds the correct choice, as its text or as its position.
 
     Returns:
@@ -30,37 +30,37 @@ def read_choices(
     """
     labels = [entry_to_text(entry) for entry in texts.get_column(label_column)]
     # A list in the plan names columns if the table has them all, unless the labels show that it lists the answers.
-    all_are_columns = set(option) <= set(texts.columns)
-    contains_all_labels = {label.strip() for label in labels} <= set(option)
-    if isinstance(option, str):
-        source = f'those in the column "{option}"'
-        entries = texts.get_column(option)
-        choices = [_parse_list(entry, option, texts.get_location(row)) for row, entry in enumerate(entries)]
+    all_are_columns = set(choices_in_plan) <= set(texts.columns)
+    contains_all_labels = {label.strip() for label in labels} <= set(choices_in_plan)
+    if isinstance(choices_in_plan, str):
+        choices_phrase = f'those in the column "{choices_in_plan}"'
+        entries = texts.get_column(choices_in_plan)
+        choices = [_parse_list(entry, choices_in_plan, texts.get_location(row)) for row, entry in enumerate(entries)]
     elif all_are_columns and not contains_all_labels:
-        source = f"those in the columns {_quote(option)}"
-        rows = zip(*map(texts.get_column, option), strict=True)
+        choices_phrase = f"those in the columns {_quote(choices_in_plan)}"
+        rows = zip(*map(texts.get_column, choices_in_plan), strict=True)
         # A row with fewer choices leaves some of the columns empty.
         choices = [[text for text in map(entry_to_text, row) if text] for row in rows]
     else:
-        source = _quote(option)
-        choices = [list(option)] * len(labels)
+        choices_phrase = _quote(choices_in_plan)
+        choices = [list(choices_in_plan)] * len(labels)
 
     # Each row's correct choice if the label is its text, and if the label is its position. "" means no match.
-    by_text = list(map(_find_by_text, labels, choices))
-    by_position = list(map(_find_by_position, labels, choices))
-    if all(by_text) and all(by_position) and by_text != by_position:
+    answers_by_text = list(map(_find_by_text, labels, choices))
+    answers_by_position = list(map(_find_by_position, labels, choices))
+    if all(answers_by_text) and all(answers_by_position) and answers_by_text != answers_by_position:
         raise InputError(
             f'the numbers in the column "{label_column}" could be the correct choices themselves, or their positions.',
             'Write each label exactly as its choice is written, including any leading space, as in " 2".',
             code="ambiguous_choice_labels",
         )
-    if all(by_text):
-        return choices, by_text, Note("answers_among_choices", f"The choices are {source}.")
-    if all(by_position):
-        text = f"The choices are {source}, and the label is the position of the correct one, counted from 0."
-        return choices, by_position, Note("answers_among_choices", text)
+    if all(answers_by_text):
+        return choices, answers_by_text, Note("answers_among_choices", f"The choices are {choices_phrase}.")
+    if all(answers_by_position):
+        text = f"The choices are {choices_phrase}, and the label is the position of the correct one, counted from 0."
+        return choices, answers_by_position, Note("answers_among_choices", text)
     # Of the two ways to read the labels, take the one that fits more rows, and report the first row that it fails on.
-    best_fitting_answers = max(by_text, by_position, key=lambda answers: sum(map(bool, answers)))
+    best_fitting_answers = max(answers_by_text, answers_by_position, key=lambda answers: sum(map(bool, answers)))
     row = best_fitting_answers.index("")
     raise InputError(
         f'{texts.get_location(row)}: the label "{labels[row]}" is not one of the choices, which are '

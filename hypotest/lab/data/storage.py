@@ -36,14 +36,14 @@ def build_cache_write_error(reason: object) -> RunError:
     )
 
 
-def concatenate_bytes(pieces: Iterable[bytes], size: int = 0) -> NDArray[np.uint8]:
+def concatenate_bytes(pieces: Iterable[bytes], n_bytes: int = 0) -> NDArray[np.uint8]:
     """Concatenate byte strings into one uint8 array, which spills to a temporary file if it is large.
 
-    `size` is the total number of bytes, if it is known in advance.
+    `n_bytes` is the total number of bytes, if it is known in advance.
     """
     pieces = iter(pieces)
     buffer = bytearray()
-    if size <= MAX_IN_MEMORY_BYTES:
+    if n_bytes <= MAX_IN_MEMORY_BYTES:
         for piece in pieces:
             buffer += piece
             if len(buffer) > MAX_IN_MEMORY_BYTES:
@@ -52,7 +52,7 @@ def concatenate_bytes(pieces: Iterable[bytes], size: int = 0) -> NDArray[np.uint
             return np.frombuffer(buffer, np.uint8)
     with ExitStack() as stack:
         with _translate_write_errors():  # The file has no name, so it disappears however the process ends.
-            file = stack.enter_context(tempfile.TemporaryFile(dir=_prepare_cache_folder(size), buffering=0))
+            file = stack.enter_context(tempfile.TemporaryFile(dir=_prepare_cache_folder(n_bytes), buffering=0))
         _write(file, [buffer])
         del buffer
         _write(file, pieces)
@@ -74,17 +74,17 @@ def load_or_cache_array(
     otherwise be read as different images. If the cache cannot be written, a small array is built in memory instead.
     """
     path = get_cache_folder() / "decoded" / f"{key}.bin"
-    size = math.prod(shape) * dtype.itemsize
-    if _is_intact(path, size):
+    n_bytes = math.prod(shape) * dtype.itemsize
+    if _is_intact(path, n_bytes):
         return np.memmap(path, dtype, "r", shape=shape)
     # Concurrent processes each write their own file. The bytes are the same, so either may replace the other's.
     temporary_path = make_temporary_path(path)
     try:
         with _translate_write_errors():
-            _prepare_cache_folder(size)
+            _prepare_cache_folder(n_bytes)
             file = temporary_path.open("x+b", buffering=0)
     except RunError:
-        if size > MAX_IN_MEMORY_BYTES:
+        if n_bytes > MAX_IN_MEMORY_BYTES:
             raise
         return concatenate_arrays(arrays, shape, dtype)
     try:
@@ -93,7 +93,7 @@ def load_or_cache_array(
             with _translate_write_errors():
                 os.fsync(file.fileno())
         with _translate_write_errors():
-            if not _is_intact(path, size):
+            if not _is_intact(path, n_bytes):
                 temporary_path.replace(path)
     finally:
         temporary_path.unlink(missing_ok=True)
@@ -108,28 +108,32 @@ def _append_checksum(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield checksum.to_bytes(_CHECKSUM_BYTES)
 
 
-def _is_intact(path: Path, size: int) -> bool:
-    """Return whether the file holds exactly `size` bytes followed by their checksum."""
+def _is_intact(path: Path, n_bytes: int) -> bool:
+    """Return whether the file holds exactly `n_bytes` of data followed by their checksum."""
     try:
         with path.open("rb") as file:
             checksum = 0
-            for start in range(0, size, _READ_BYTES):
-                checksum = zlib.crc32(file.read(min(_READ_BYTES, size - start)), checksum)
+            for start in range(0, n_bytes, _READ_BYTES):
+                checksum = zlib.crc32(file.read(min(_READ_BYTES, n_bytes - start)), checksum)
             # Reading one byte more shows whether anything follows the checksum.
             return file.read(_CHECKSUM_BYTES + 1) == checksum.to_bytes(_CHECKSUM_BYTES)
     except OSError:
         return False
 
 
-def _prepare_cache_folder(size: int) -> Path:
-    """Create the folder for decoded data, remove old temporary files, and return it if it has `size` bytes free."""
+def _prepare_cache_folder(n_bytes: int) -> Path:
+    """Create and return the folder for decoded data, and remove old temporary files from it.
+
+    Raises:
+        RunError: If the disk has fewer than `n_bytes` free.
+    """
     folder = get_cache_folder() / "decoded"
     folder.mkdir(parents=True, exist_ok=True)
     remove_abandoned_temporaries(folder)
     free_bytes = shutil.disk_usage(folder).free
-    if free_bytes < size:
+    if free_bytes < n_bytes:
         raise build_cache_write_error(
-            f"the data needs {size / 1e9:.1f} GB, but only {free_bytes / 1e9:.1f} GB are free"
+            f"the data needs {n_bytes / 1e9:.1f} GB, but only {free_bytes / 1e9:.1f} GB are free"
         )
     return folder
 

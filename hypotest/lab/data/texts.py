@@ -144,9 +144,9 @@ class TextRecords(TensorRecords):
     def _tokenize_columns(self, columns: tuple[str, ...]) -> int:
         """Tokenise a column, or a pair of columns, unless that has been done, and return its first record id."""
         if columns not in self._first_id_by_columns:
-            rows = self._encode(list(map(self._get_model_texts, columns)), self._options.truncate)
-            for (file, line), row in zip(self._row_locations, rows, strict=True):
-                length = len(row[TOKENS_KEY])
+            records = self._encode(list(map(self._get_model_texts, columns)), self._options.truncate)
+            for (file, line), record in zip(self._row_locations, records, strict=True):
+                length = len(record[TOKENS_KEY])
                 if not 0 < length <= self._max_length:
                     remedy = "Change the text."
                     if not self._options.chat:
@@ -160,7 +160,8 @@ class TextRecords(TensorRecords):
                         remedy,
                         code="invalid_text_length",
                     )
-            self._first_id_by_columns[columns] = int(self.add(rows, self._row_locations)[0])
+            new_record_ids = self.add(records, self._row_locations)
+            self._first_id_by_columns[columns] = int(new_record_ids[0])
         return self._first_id_by_columns[columns]
 
     def _get_model_texts(self, column: str) -> list[str]:
@@ -183,7 +184,10 @@ class TextRecords(TensorRecords):
         return self._validate_texts(texts, column)
 
     def _validate_texts(self, texts: list[str], column: str, allow_whitespace: bool = False) -> list[str]:
-        """Return the texts of a column. Raise `InputError` for an empty text or an unpaired surrogate."""
+        """Return the texts of a column. Raise `InputError` for an empty text or an unpaired surrogate.
+
+        A text that is only whitespace counts as empty, unless `allow_whitespace` is set.
+        """
         for (file, line), text in zip(self._row_locations, texts, strict=True):
             if not (text if allow_whitespace else text.strip()):
                 raise InputError(
@@ -202,7 +206,7 @@ class TextRecords(TensorRecords):
 
     def _encode(self, columns: list[list[str]], max_length: int | None = None) -> list[dict[str, NDArray[np.int64]]]:
         """Tokenise one list of texts, or two lists as pairs, and return a record for each row."""
-        rows = []
+        records = []
         for start in range(0, len(columns[0]), _TOKENIZER_BATCH_SIZE):
             with self._repository.use_transformers():
                 texts = (column[start : start + _TOKENIZER_BATCH_SIZE] for column in columns)
@@ -216,13 +220,13 @@ class TextRecords(TensorRecords):
             keys = [key for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in encoded]
             for sequences in zip(*(encoded[key] for key in keys), strict=True):
                 trimmed = slice(None) if self._options.chat else self._trim_doubled_special_tokens(sequences[0])
-                rows.append(
+                records.append(
                     {
                         key: np.array(sequence[trimmed], dtype=np.int64)
                         for key, sequence in zip(keys, sequences, strict=True)
                     }
                 )
-        return rows
+        return records
 
     def _trim_doubled_special_tokens(self, tokens: list[int]) -> slice:
         """Return the slice that drops a start or end token which the tokenizer added to a text that already had it.

@@ -54,7 +54,7 @@ class Edit(Protocol):
 
     @property
     def has_token_positions(self) -> bool:
-        """Whether the edit acts only at certain token positions. These never include the tokens of an answer."""
+        """Whether the edit acts only at certain token positions. These are in the prompt, never in its answer."""
 
     def make_hooks(self, batch: EditBatch) -> Mapping[ActivationSite, SiteHook]:
         """Return the hook for each site.
@@ -133,6 +133,9 @@ def apply_hooks(
 def apply_edits(
     network: Network, edits: Sequence[Edit], split_view: SplitView, index: torch.Tensor
 ) -> AbstractContextManager[None]:
-    """Return a context in which passes over the examples at `index` are edited. Creating it may run the network."""
+    """Return a context in which forward passes over one batch are edited. Creating it may run the network.
+
+    `index` holds the indices of the batch's examples in `split_view`.
+    """
     hooks = collect_hooks(edits, EditBatch(split_view, index, edits))
     return apply_hooks(network, hooks, get_site_layouts(network, [site for site, _ in hooks]))

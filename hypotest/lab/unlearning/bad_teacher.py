@@ -47,9 +47,10 @@ def _iter_batches_with_outputs(
     If the plan sets `retain_share`, the fraction of each batch that comes from the retain set, both pass through the
     network as one batch, and so share their batch statistics.
     """
-    if options.retain_share:  # This loop never ends, so the code below it runs only without `retain_share`.
+    if options.retain_share:
         for (pixels, _), num_forget in context.iter_mixed_batches(options.retain_share):
             yield pixels[:num_forget], pixels[num_forget:], context.compute_outputs(pixels)
+        return
     # `purpose` names the random stream that shuffles and augments the batches.
     forget_batches = context.iter_batches(context.forget_set, purpose="forget")
     retain_batches = context.iter_batches(context.retain_set, purpose="retain")

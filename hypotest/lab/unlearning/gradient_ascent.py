@@ -13,6 +13,7 @@ from hypotest.spec.unlearning.gradient_ascent import GradientAscent
 @apply_unlearning.register
 def run_gradient_ascent(options: GradientAscent, context: UnlearningContext) -> None:
     """Take SGD steps that increase the loss on the forget set."""
-    batches = context.iter_batches(context.forget_set, "forget")  # The label selects the random stream for shuffling.
+    # `purpose` names the random stream that shuffles and augments the batches.
+    batches = context.iter_batches(context.forget_set, purpose="forget")
     for batch in itertools.islice(batches, options.steps):
         context.take_sgd_step(-context.compute_loss(batch), options.lr)

@@ -18,7 +18,7 @@ from hypotest.spec.formatting import format_count, format_list
 def assign_seeds(
     comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog, quote: SourceExcerpt
 ) -> Comparison:
-    """Return the comparison with its seeds filled in. `quote` locates the comparison for error messages.
+    """Return the comparison with its seeds filled in. `quote` is its text, for error messages to show.
 
     Under `paired: false`, the cells are also split into run groups, which are independent of each other. Each group
     becomes a comparison of its own in `comparison.independent_groups`, and holds that group's part of the difference.
@@ -32,17 +32,21 @@ def assign_seeds(
     if len(run_groups) == 1:
         return replace(comparison, seeds=resolve_shared_seeds(comparison.cells, analysis, catalog, quote))
     _check_no_partial_overlap(list(run_groups.values()), catalog, quote)
-    unpaired = []
-    for position, group_weights in enumerate(run_groups.values()):
+    group_comparisons = []
+    for group_index, group_weights in enumerate(run_groups.values()):
         # The first group carries the constant, so that it is counted once.
-        constant = comparison.difference.constant if position == 0 else 0.0
+        constant = comparison.difference.constant if group_index == 0 else 0.0
         left = LinearCombination(comparison.left.label, group_weights, constant)
         seeds = resolve_shared_seeds(list(group_weights), analysis, catalog, quote)
-        unpaired.append(replace(comparison, left=left, right=LinearCombination(comparison.right.label), seeds=seeds))
+        group_comparisons.append(
+            replace(comparison, left=left, right=LinearCombination(comparison.right.label), seeds=seeds)
+        )
     # The comparison gets the seeds of its smallest group. A group with a single run is treated as a constant, so it
     # is chosen only if every group has a single run.
-    smallest_group_seeds = min((group.seeds for group in unpaired), key=lambda seeds: (len(seeds) == 1, len(seeds)))
-    return replace(comparison, seeds=smallest_group_seeds, independent_groups=tuple(unpaired))
+    smallest_group_seeds = min(
+        (group.seeds for group in group_comparisons), key=lambda seeds: (len(seeds) == 1, len(seeds))
+    )
+    return replace(comparison, seeds=smallest_group_seeds, independent_groups=tuple(group_comparisons))
 
 
 def _check_no_partial_overlap(
@@ -100,7 +104,8 @@ def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: C
     """Check that a hypothesis's comparison has enough runs, a valid unit and, in a cross-validation, all folds."""
     for run_group in comparison.independent_groups:
         model = run_group.cells[0].model
-        # A group with a single run is treated as a constant, which is right only for one fixed, finished network.
+        # A group with a single run is treated as a constant. That is right only if the model's weights are the same
+        # for every seed, as for a pretrained network.
         # `max_seeds` is the number of seeds in the comparison's largest run group.
         is_single_run_against_several = len(run_group.seeds) < 2 <= comparison.max_seeds
         if is_single_run_against_several and not catalog.is_single_network(model):

@@ -68,11 +68,11 @@ def build_hypotheses_section(
     """Yield a subsection for each hypothesis or sweep. `note_groups` are the numbered notes that they refer to."""
     analysis = context.verdicts.analysis
     example_differences = ExampleDifferenceLookup(context.design, context.measurements)
-    all_members = [
+    all_hypotheses = [
         JudgedHypothesis(result, claim)
         for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True)
     ]
-    groups = itertools.groupby(all_members, lambda member: strip_sweep_label(member.result.name))
+    groups = itertools.groupby(all_hypotheses, lambda member: strip_sweep_label(member.result.name))
     subsections = [(name, list(group)) for name, group in groups]
     with_figures = sum(len(members) == 1 for _, members in subsections) <= MAX_HYPOTHESES_WITH_FIGURES
     yield heading("Hypotheses")
@@ -99,7 +99,7 @@ def _build_statements(
 ) -> ReportBlock:
     """List the null hypothesis, alternative and prediction. Text that several members share appears once."""
 
-    def merge(texts: Iterable[str], style: Callable[[str], InlineText] = str) -> InlineText:
+    def list_distinct_texts(texts: Iterable[str], style: Callable[[str], InlineText] = str) -> InlineText:
         """Return each distinct text, labelled with the names of its members unless all members share it."""
         names_by_text: dict[str, list[str]] = defaultdict(list)
         for member, text in zip(members, texts, strict=True):
@@ -125,10 +125,10 @@ def _build_statements(
     measures = format_list(dict.fromkeys(cell.measure for cell in cells))
     margins = format_list(dict.fromkeys(format_number(result.margin) for result in results))
     margin = f", with margin {margins}" if margins != "0" else ""
-    prediction = merge(("; ".join(result.predict) for result in results), code_span)
+    prediction = list_distinct_texts(("; ".join(result.predict) for result in results), code_span)
     rows: list[tuple[InlineText, InlineText]] = [
-        ("Null", merge(result.null for result in results)),
-        ("Alternative", merge(result.alternative for result in results)),
+        ("Null", list_distinct_texts(result.null for result in results)),
+        ("Alternative", list_distinct_texts(result.alternative for result in results)),
         ("Prediction", [prediction, f"{margin}. Measure: {measures}. Model: {models}."]),
     ]
     predictions = [
@@ -270,7 +270,7 @@ def _build_sweep_table(members: Sequence[JudgedHypothesis], analysis: AnalysisOp
 
 
 def _format_posterior(posterior: float | None, analysis: AnalysisOptions) -> str:
-    return "none" if posterior is None else format_probability(posterior, analysis.posterior)
+    return "none" if posterior is None else format_probability(posterior, threshold=analysis.posterior)
 
 
 def _build_interval_plots(
@@ -282,7 +282,7 @@ def _build_interval_plots(
     """
 
     def get_dots(effect: Effect) -> list[float]:
-        """Return the effect in each seed or class, to be drawn as dots. Single examples would be too many to draw."""
+        """Return the effect in each seed or class, to be drawn as dots. Examples would be too many to draw."""
         return [] if is_tested_over_examples(effect.result, analysis) else compute_paired_effects(effect)
 
     effects = [Effect(comparison) for member in members for comparison in member.result.comparisons]
@@ -346,8 +346,8 @@ def _build_heatmaps(
             label_without_member = comparison_result.label.replace(f"[{get_member_label(cell.condition)}]", "")
             effect = Effect(comparison_result)
             key = label_without_member, claims.label_axis(effect, is_value_of_measure=effect.is_value_of_measure)
-            is_decided = holds_by_bounds(comparison_result) is not None
-            tiles_by_key[key][cell] = Tile(effect.estimate, is_significant=is_decided)
+            clearly_holds_or_fails = holds_by_bounds(comparison_result) is not None
+            tiles_by_key[key][cell] = Tile(effect.estimate, is_significant=clearly_holds_or_fails)
     for (label, axis_label), tiles in tiles_by_key.items():
         if len(tiles) <= 3:
             continue

@@ -71,11 +71,11 @@ class ChangeDetector:
 
         The entry of a run that failed without any result is left out once the lock has a later version of the plan.
         """
-        latest_version = self._journal.version_hashes[-1:]  # This list is empty if nothing is locked.
+        latest_hash_if_any = self._journal.version_hashes[-1:]
         return [
             entry
             for entry in self._journal.current_entries(revision)
-            if entry.may_have_shown_results or entry.version_hash in latest_version
+            if entry.may_have_shown_results or entry.version_hash in latest_hash_if_any
         ]
 
     def digests_match(self, recorded: str, current: str | None) -> bool:

@@ -40,15 +40,15 @@ class DeclaredInputs:
     @classmethod
     def from_command(cls, command: CommandOptions, seed: int, plan: Plan, plan_folder: str) -> "DeclaredInputs":
         """Return the inputs of the command's run with this seed."""
-        words = command.build_argv(seed, _OUT_PLACEHOLDER)
-        input_arguments = (word for word in map(expand_argument, words) if _OUT_PLACEHOLDER not in word)
-        possible_paths = (path for word in input_arguments for path in extract_paths(word))
+        arguments = command.build_argv(seed, _OUT_PLACEHOLDER)
+        input_arguments = (argument for argument in map(expand_argument, arguments) if _OUT_PLACEHOLDER not in argument)
+        possible_paths = (path for argument in input_arguments for path in extract_paths(argument))
         listed = (*command.code, *command.inputs, *plan.inputs)
         paths = dict.fromkeys(os.path.normpath(os.path.join(plan_folder, path)) for path in possible_paths)
         return cls(
             argument_paths=tuple(filter(os.path.exists, paths)),
             listed_entries=listed,
-            variables=_find_variable_names([mask_credentials(" ".join(words)), *listed]),
+            variables=_find_variable_names([mask_credentials(" ".join(arguments)), *listed]),
         )
 
     @classmethod
@@ -102,9 +102,12 @@ class DeclaredInputs:
         return files
 
 
-def extract_paths(word: str) -> Iterator[str]:
-    """Yield the path that an argument may contain, as in `--config=a.yaml`, `@arguments.txt` or `nets.py:build`."""
-    value = word.split("=", 1)[1] if re.match(r"[-+\w.]+=", word) else word
+def extract_paths(argument: str) -> Iterator[str]:
+    """Yield the part of a command's argument that may be a path, or nothing if that part is empty.
+
+    For example, `--config=a.yaml`, `@arguments.txt` and `nets.py:build` give `a.yaml`, `arguments.txt` and `nets.py`.
+    """
+    value = argument.split("=", 1)[1] if re.match(r"[-+\w.]+=", argument) else argument
     if value:
         yield re.sub(r"^@|(?<=\.py):[\w.]+$", "", value)
 

@@ -64,10 +64,10 @@ class Project:
         """The git repository that holds the plan, or else the plan's folder."""
         self._excluded_folders = {_HYPOTEST_FOLDER, *(str(folder.resolve()) for folder in output_folders)}
         self._home = os.path.realpath(os.path.expanduser("~"))
-        self._is_ignored_cache: dict[str, bool] = {}
+        self._is_tool_or_system_cache: dict[str, bool] = {}
         """For each folder, whether it belongs to the system, a tool or hypotest, so that no file in it is an input."""
         self._is_skipped_cache = {self.top_folder: False}
-        """For each folder, whether a search of the project skips it: it is ignored, or holds a study's outputs."""
+        """For each folder, whether a search of the project skips it. It may be a tool's, or hold a study's outputs."""
         self._name_prefixes: dict[str, str] = {}
         """For each folder, the prefix of its files' portable names."""
 
@@ -81,7 +81,7 @@ class Project:
     def is_tracked_path(self, path: str) -> bool:
         """Return whether a file can be an input. System files, environments and tools' state files cannot."""
         folder, name = os.path.split(path)
-        if self._is_ignored(folder) or _TOOL_FILE.fullmatch(name):
+        if self._is_tool_or_system_folder(folder) or _TOOL_FILE.fullmatch(name):
             return False
         if name in ("token", "stored_tokens") and os.path.basename(folder) == "huggingface":
             return False
@@ -89,7 +89,7 @@ class Project:
 
     def may_hold_inputs(self, folder: str) -> bool:
         """Return whether an ordinary file in this folder could be an input."""
-        return self.is_tracked_path(os.path.join(folder, "file"))
+        return self.is_tracked_path(os.path.join(folder, "any_ordinary_name"))
 
     def is_users_file(self, path: str) -> bool:
         """Return whether a file can be an input, and is also neither a plan nor the output of a study."""
@@ -185,7 +185,7 @@ class Project:
         return self._is_skipped_cache[folder]
 
     def _is_skipped_in_searches(self, folder: str) -> bool:
-        if self._is_ignored(folder) or folder.endswith(("node_modules", ".dist-info")):
+        if self._is_tool_or_system_folder(folder) or folder.endswith(("node_modules", ".dist-info")):
             return True
         is_study_output = any(os.path.exists(os.path.join(folder, name)) for name in _STUDY_OUTPUT_MARKERS)
         return is_study_output and not is_within(self.plan_folder, folder)
@@ -196,12 +196,12 @@ class Project:
             return True
         return path.endswith((".yaml", ".yml", ".pdf")) and os.path.exists(f"{os.path.splitext(path)[0]}.lock")
 
-    def _is_ignored(self, folder: str) -> bool:
-        if folder not in self._is_ignored_cache:
-            self._is_ignored_cache[folder] = self._compute_is_ignored(folder)
-        return self._is_ignored_cache[folder]
+    def _is_tool_or_system_folder(self, folder: str) -> bool:
+        if folder not in self._is_tool_or_system_cache:
+            self._is_tool_or_system_cache[folder] = self._compute_is_tool_or_system_folder(folder)
+        return self._is_tool_or_system_cache[folder]
 
-    def _compute_is_ignored(self, folder: str) -> bool:
+    def _compute_is_tool_or_system_folder(self, folder: str) -> bool:
         parent, name = os.path.split(folder)
         # These are the folders from the project's top folder down to the plan's folder.
         leads_to_plan = is_within(self.plan_folder, folder) and self.contains(folder)
@@ -213,10 +213,11 @@ class Project:
             return True
         if not self.contains(folder) and _SYSTEM_PATH.match(folder + os.sep):
             return True
-        # A folder is ignored if its parent is, unless the parent is a system folder: /dev/shm may hold the user's data.
+        # A folder otherwise gets its parent's result. That is not so if the parent is a system folder, because some
+        # of their subfolders, such as /dev/shm, may hold the user's data.
         if parent == folder or _SYSTEM_PATH.match(parent + os.sep):
             return False
-        return self._is_ignored(parent)
+        return self._is_tool_or_system_folder(parent)
 
     @cached_property
     def _cache_folder(self) -> str:

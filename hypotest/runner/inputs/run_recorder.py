@@ -69,6 +69,7 @@ class RunRecorder:
             name: value for name, value in {**os.environ, **setup.variable_overrides}.items() if value is not None
         }
         self.state = state or InputState(Project(setup.plan_path, setup.output_folders), environment, setup.small_files)
+        """Gives the hash that each input has now on this machine."""
         self.journal = Journal(setup.store, list(setup.revisions_by_version))
 
     def make_context(self, declared: DeclaredInputs, start_time_ns: int) -> RunContext:
@@ -158,18 +159,18 @@ class RunRecorder:
             path = self.state.path_of(key)
             if not path or not os.path.isfile(path):
                 continue
-            writer = history.writer_of_content(path)
+            writing_run = history.writer_of_content(path)
             # Skip a file that has been changed by hand since, or a file of the user's that a run read and rewrote.
-            if not writer or history.is_edited_in_place(path):
+            if not writing_run or history.is_edited_in_place(path):
                 continue
-            if writer.name not in cause_by_writer:
-                writer_inputs = find_writer_inputs(
-                    writer, self.make_context(DeclaredInputs(), start_time_ns=0), self.state
+            if writing_run.name not in cause_by_writer:
+                # `find_writer_inputs` takes the declared inputs and the start time from the writer, not from here.
+                placeholder_context = self.make_context(DeclaredInputs(), start_time_ns=0)
+                writer_inputs = find_writer_inputs(writing_run, placeholder_context, self.state)
+                cause_by_writer[writing_run.name] = find_staleness_cause(
+                    writing_run, writer_inputs, self.setup.command_digests, self.state
                 )
-                cause_by_writer[writer.name] = find_staleness_cause(
-                    writer, writer_inputs, self.setup.command_digests, self.state
-                )
-            cause = cause_by_writer[writer.name]
+            cause = cause_by_writer[writing_run.name]
             if cause:
                 stale[path] = cause
         return dict(sorted(stale.items()))

@@ -75,7 +75,7 @@ def definitions_from_plan(plan: Plan) -> Iterator[HypothesisDefinition]:
 
 
 def plan_rows_key(plan: Plan) -> Hashable:
-    """Return the `table_rows_key` of the plan's table."""
+    """Return a key for the rows that the plan reads from its table (see `table_rows_key`)."""
     assert plan.table
     return table_rows_key(plan.table)
 
@@ -102,11 +102,18 @@ def measure_column_key(measure: str, plan: Plan) -> tuple[str, *tuple[Hashable, 
     """Return the column that a measure reads, followed by the options that convert its text to values."""
     options = plan.table_measures.get(measure, TableMeasure())
     task_scale = options.task_scale or "none"
-    conversion = options.scale, frozenset(options.values.items()), options.missing, task_scale
+    conversion_options = options.scale, frozenset(options.values.items()), options.missing, task_scale
     # The option `measure` names a metric such as F1, if the measure is computed from predictions.
-    metric = options.measure, options.label_column, options.positive, options.weight, options.pass_at, options.pass_all
+    metric_options = (
+        options.measure,
+        options.label_column,
+        options.positive,
+        options.weight,
+        options.pass_at,
+        options.pass_all,
+    )
     # `main_column` holds the scores or predictions. It is None if that column has the measure's own name.
-    return options.main_column or measure, *conversion, metric
+    return options.main_column or measure, *conversion_options, metric_options
 
 
 def _parse_comparisons(
@@ -153,7 +160,7 @@ class _ExpressionKeyBuilder:
             case grammar.NumberNode():
                 return node.value
             case grammar.TermNode():
-                return self._term_key(node), self._measure_key(measure) if measure else measure
+                return self._term_key(node), (self._measure_key(measure) if measure else measure)
             case grammar.CallNode() if grammar.is_function(node.function.text, has_tasks=has_tasks):
                 return node.function.text, *(self.build(argument, measure) for argument in node.arguments)
             case grammar.CallNode():  # Any other function is the name of a measure, as in `accuracy(x)`.
@@ -180,7 +187,7 @@ class _ExpressionKeyBuilder:
     def _measure_key(self, name: str) -> Hashable:
         """Return the key of a measure or a family of measures, based on the columns that it reads."""
         plan = self._plan
-        declared = lookup_name(name, plan.table_measures)
+        declared_by_label = lookup_name(name, plan.table_measures)
         # The name `acc` normally selects all columns such as `acc[a]` and `acc[b]`. A column that the plan declares as
         # a measure with another name is no longer selected, so such columns are part of the key.
         renamed_columns = {
@@ -188,8 +195,8 @@ class _ExpressionKeyBuilder:
             for options in plan.table_measures.values()
             if options.main_column and options.main_column != name and strip_sweep_label(options.main_column) == name
         }
-        measures_by_label = declared or {None: name}  # An undeclared measure has no sweep label.
+        measures_by_label = declared_by_label or {None: name}  # An undeclared measure has no sweep label.
         column_keys = frozenset(
             (label, measure_column_key(measure, plan)) for label, measure in measures_by_label.items()
         )
-        return column_keys, frozenset(() if declared else renamed_columns)
+        return column_keys, frozenset(() if declared_by_label else renamed_columns)

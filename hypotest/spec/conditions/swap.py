@@ -181,7 +181,7 @@ class Swap(ExtraDataStep):
 
         Args:
             structure: The layers of the network.
-            label: The label of the sweep member to return, if the swap has a sweep.
+            label: The label of the sweep member to return, which is a layer's name, if the swap has a sweep.
             earlier: The resolved steps that precede this one in the condition.
 
         Returns:
@@ -223,7 +223,10 @@ class Swap(ExtraDataStep):
         return self.layers == tuple(layers) and self.only is None and self.blend == 0
 
     def subsumes(self, other: Step) -> bool:
-        """Return whether this swap does at least everything that `other` does."""
+        """Return whether `other` is a swap of the same statistics that goes no further than this one.
+
+        This swap must cover its layers, replace the means and variances that it replaces, and have no larger `blend`.
+        """
         if not isinstance(other, Swap) or self.swap != other.swap:
             return False
         covers_layers = set(self.layers or ()) >= set(other.layers or ())
@@ -237,15 +240,16 @@ class Swap(ExtraDataStep):
         class_count: int,
         has_missing_values: bool,
     ) -> Iterator[Note]:
+        """Yield a note if the moving average sees too few batches to forget its initial value."""
         if self.estimator != "ema":
             return
-        images = self.statistics_request.images_per_estimate(split_sizes, class_count)
-        initial_weight = (1 - EMA_MOMENTUM) ** math.ceil(images / self.statistics_request.batch)
+        n_images = self.statistics_request.images_per_estimate(split_sizes, class_count)
+        initial_weight = (1 - EMA_MOMENTUM) ** math.ceil(n_images / self.statistics_request.batch)
         if initial_weight > MAX_INITIAL_EMA_WEIGHT:
             yield Note(
                 "moving_average_unconverged",
                 f'Under "{condition_name}", the moving average of model "{model_name}" is estimated on only about '
-                f"{images:,} images, so {initial_weight:.0%} of each statistic is still its initial value (0 for a "
+                f"{n_images:,} images, so {initial_weight:.0%} of each statistic is still its initial value (0 for a "
                 "mean, 1 for a variance).",
             )
 

@@ -78,7 +78,7 @@ class Measure(Kind):
     trains_network: ClassVar[bool] = False
     """Whether the measure trains a copy of the network.
 
-    Such a measure cannot be taken under a label-dependent step, an ablation or test-time adaptation.
+    Such a measure cannot be taken under an ablation, test-time adaptation, or a step that uses each example's label.
     """
     uses_input_gradient: ClassVar[bool] = False
     """Whether the measure takes gradients with respect to the input.
@@ -86,9 +86,10 @@ class Measure(Kind):
     Such a measure is about robustness, so the accuracy on unperturbed images is recorded with it.
     """
     stores_sample_limits: ClassVar[bool] = False
-    """Whether the value is stored with numbers that say how little the test examples can show (`SampleLimits`).
+    """Whether the value is stored with numbers that limit the precision that the test examples allow (`SampleLimits`).
 
-    One such number is the size of the smaller class. The analysis uses them in the uncertainty from sampling examples.
+    For example, an AUROC is imprecise if the smaller class has few examples, so the size of that class is stored. The
+    analysis uses these numbers in the uncertainty from sampling examples.
     """
     recorded_breakdown: ClassVar[Literal["bins", "layers"] | None] = None
     """The detailed results that are stored with the value for a figure: one per confidence bin, or one per layer."""
@@ -153,7 +154,7 @@ class Measure(Kind):
     @property
     def better_direction(self) -> int:
         """The direction of improvement: 1 if higher is better, -1 if lower is better, and 0 if it is unknown."""
-        return 1 if self.has_chance_level else 0
+        return 1 if self.has_chance_level else 0  # Accuracy and confidence, for example, have a chance level.
 
     @property
     def treats_outputs_as_logits(self) -> bool:
@@ -172,7 +173,7 @@ class Measure(Kind):
 
     @property
     def probe_key(self) -> Hashable | None:
-        """A key for the classifier that the measure fits under each condition, or None if it fits none.
+        """A key for the classifier (the probe) that the measure fits under each condition, or None if it fits none.
 
         Such a classifier can learn the label from a condition that depends on the label. The check for label leaks uses
         this key to find a control that fits the same classifier.
@@ -194,7 +195,8 @@ class Measure(Kind):
         The result contains no name that the plan chose, so it can identify a trial in the store. It has no `task_scale`
         either, which only the analysis applies. A subclass with further options naming a split must extend this method.
         """
-        split = self._restrict_to_class(resolve_split(self.split, "split"))
+        key_for_errors = "split"
+        split = self._restrict_to_class(resolve_split(self.split, key_for_errors))
         return replace(self, split=split, class_=None, task_scale=None)
 
     def resolve_layers(self, layers: Sequence[str], measure_name: str, model_name: str) -> Self:

@@ -24,7 +24,7 @@ class ClassOffset(Measure):
     is_mean_of_scores = False
     is_random = False  # For a fixed network, the value does not depend on the seed.
     ignores_temperature = True  # Temperature scaling of the logits does not change the value.
-    norm_statistics_used = "given"  # The measure uses the statistics that the condition puts in place.
+    norm_statistics_used = "given"  # These are the running statistics in effect under the condition, after any swap.
 
     def resolve_layers(self, layers: Sequence[str], measure_name: str, model_name: str) -> Self:
         names_unknown_layer = self.layer is not None and self.layer not in layers

@@ -59,13 +59,14 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
     splits, notes = choose_splits(files_by_split, data_path, options)
     for split in splits:
         validate_shards(files_by_split[split], split)
-    # Each file's column of labels, as (location for messages, entries). `read` returns an array for each.
-    columns = [
+    # Each file's column of labels, as (location for messages, entries). `read` returns an array for each, and
+    # appends to `notes` whatever it assumes about the labels.
+    label_columns = [
         (f'{file}, column "{label_column}"', _iter_targets(file, label_column))
         for split in splits
         for file in files_by_split[split]
     ]
-    labels_per_file = iter(target_type.read(columns, notes))
+    labels_per_file = iter(target_type.read(label_columns, notes))
     raw_splits = []
     for split in splits:
         split_files = files_by_split[split]
@@ -98,9 +99,9 @@ def group_files_by_split(files: list[Path], data_path: Path) -> dict[str, list[P
     """
     files_by_split: dict[str, list[Path]] = {}
     for file in sorted(files):
-        names = reversed(file.relative_to(data_path).parts or (file.name,))
-        splits_per_name = (find_split_names(name) for name in names)
-        splits = next((mentioned for mentioned in splits_per_name if mentioned), [NO_SPLIT])
+        names_from_file_upwards = reversed(file.relative_to(data_path).parts or (file.name,))
+        splits_in_each_name = (find_split_names(name) for name in names_from_file_upwards)
+        splits = next((mentioned for mentioned in splits_in_each_name if mentioned), [NO_SPLIT])
         if len(splits) > 1 and len(files) > 1:
             raise InputError(
                 f"the path {file} mentions more than one split.",
@@ -116,9 +117,9 @@ def _read_cluster_names(file: Path, column: str) -> ClusterNames:
     return parse_cluster_names(_iter_column(file, column), column, lambda position: f"{file}, row {position + 1}")
 
 
-def _is_unlabelled(file: Path, label: str) -> bool:
+def _is_unlabelled(file: Path, label_column: str) -> bool:
     """Return whether the file has no labels. Hugging Face marks withheld labels with -1."""
-    return not _has_column(file, label) or all(entry in (None, -1) for entry in _iter_column(file, label))
+    return not _has_column(file, label_column) or all(entry in (None, -1) for entry in _iter_column(file, label_column))
 
 
 def validate_shards(files: list[Path], split: str) -> None:
@@ -171,9 +172,9 @@ def _open_parquet(file: Path) -> Iterator[Any]:
 
 def _can_hold_images_by_column(file: Path) -> dict[str, bool]:
     """Return, for each column name, whether the column can hold images: bytes, either alone or in a struct."""
-    with _open_parquet(file) as table:
+    with _open_parquet(file) as parquet_file:
         can_hold_images = {}
-        for column in table.schema_arrow:
+        for column in parquet_file.schema_arrow:
             outer_type, _, _ = str(column.type).partition("<")  # For example "struct" in "struct<bytes: binary>".
             field_names = [column.type.field(index).name for index in range(column.type.num_fields)]
             can_hold_images[column.name] = "binary" in outer_type or "bytes" in field_names
@@ -181,14 +182,14 @@ def _can_hold_images_by_column(file: Path) -> dict[str, bool]:
 
 
 def _has_column(file: Path, column: str) -> bool:
-    with _open_parquet(file) as table:
-        return column in table.schema_arrow.names
+    with _open_parquet(file) as parquet_file:
+        return column in parquet_file.schema_arrow.names
 
 
 def read_rows(file: Path) -> list[dict[str, Any]]:
     """Return all rows of the file as dicts."""
-    with _open_parquet(file) as table:
-        return list(table.read().to_pylist())
+    with _open_parquet(file) as parquet_file:
+        return list(parquet_file.read().to_pylist())
 
 
 def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[Any]:
@@ -198,21 +199,21 @@ def _iter_column(file: Path, column: str, batch_size: int = 4096) -> Iterator[An
             "Give all files of a data set the same columns.",
             code="unknown_column",
         )
-    with _open_parquet(file) as table:
-        for rows in table.iter_batches(batch_size, columns=[column], use_threads=False):
+    with _open_parquet(file) as parquet_file:
+        for rows in parquet_file.iter_batches(batch_size, columns=[column], use_threads=False):
             yield from rows.column(column).to_pylist()
 
 
 def _choose_mask_column(file: Path, requested: str | None) -> str:
     """Return the column that holds the masks, as image files or as nested lists."""
-    columns = _can_hold_images_by_column(file)
+    can_hold_images = _can_hold_images_by_column(file)
     # A data set may have a class for the whole image too, so a column of labels counts only if it holds images.
-    image_label_names = [name for name in _LABEL_COLUMNS if columns.get(name)]
+    image_label_names = [name for name in _LABEL_COLUMNS if can_hold_images.get(name)]
     usual_names = (requested,) if requested else (*MASK_NAMES, *image_label_names)
-    candidates = [name for name in usual_names if name in columns]
+    candidates = [name for name in usual_names if name in can_hold_images]
     if len(candidates) != 1:
         raise InputError(
-            f"cannot tell which column of {file} holds the masks. It has the columns {format_list(columns)}.",
+            f"cannot tell which column of {file} holds the masks. It has the columns {format_list(can_hold_images)}.",
             "Name one of these columns in the plan with data: {path: ..., label: COLUMN}.",
             code="ambiguous_column",
         )
@@ -225,9 +226,9 @@ def _choose_column(file: Path, requested: str | None, option_name: str, excluded
     It is the column that the plan requests. Otherwise it is the only suitable column or, for labels, one with a usual
     name. The column `excluded` is never chosen.
     """
-    columns = _can_hold_images_by_column(file)
+    can_hold_images = _can_hold_images_by_column(file)
     candidates = [
-        name for name, is_image in columns.items() if is_image == (option_name == "image") and name != excluded
+        name for name, is_image in can_hold_images.items() if is_image == (option_name == "image") and name != excluded
     ]
     if requested is None and option_name == "label":
         usual_columns = [name for usual_name in _LABEL_COLUMNS for name in candidates if name.lower() == usual_name]
@@ -251,7 +252,8 @@ def _choose_column(file: Path, requested: str | None, option_name: str, excluded
             'or load it with data: {function: "my_data.py:load"}.'
         )
     raise InputError(
-        f"cannot tell which column of {file} holds the {option_name}s. It has the columns {format_list(columns)}.",
+        f"cannot tell which column of {file} holds the {option_name}s. It has the columns "
+        f"{format_list(can_hold_images)}.",
         remedy,
         code="ambiguous_column",
     )

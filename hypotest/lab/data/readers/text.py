@@ -54,13 +54,15 @@ class LocatedRow(NamedTuple):
     values: dict[str, Any]
 
 
-def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, are_prompts: bool) -> RawDataset:
+def read_text_table(
+    path: Path, options: DataOptions, tokenizer_repository: HubRepository, are_prompts: bool
+) -> RawDataset:
     """Read and tokenise a table of texts.
 
     Args:
         path: One file, or a folder of files that are named for their splits.
         options: The plan's data options, which name the columns.
-        tokenizer: The repository from which to load the tokenizer.
+        tokenizer_repository: The repository from which to load the tokenizer.
         are_prompts: Whether the texts are for a language model. Any labels are then answers instead of classes.
 
     Returns:
@@ -78,7 +80,7 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
         for file in files:
             for line, row in _read_rows(file, first_text_column):
                 # If the name of the file gives no split, a column called "split" may give one for each row.
-                row_split = split or infer_split(str(row.get("split", "")))
+                row_split = infer_split(str(row.get("split", ""))) if split == NO_SPLIT else split
                 rows_by_split.setdefault(row_split, []).append(LocatedRow(str(file), line, row))
     if not rows_by_split:
         raise InputError(f"{path} has no rows.", "Check that the file is complete.", code="empty_data")
@@ -90,24 +92,25 @@ def read_text_table(path: Path, options: DataOptions, tokenizer: HubRepository, 
             'Put "train", "validation" or "test" in the name of each file, or in a column called "split".',
             code="row_without_split",
         )
-    return read_text_rows(rows_by_split, path, options, tokenizer, are_prompts)
+    return read_text_rows(rows_by_split, path, options, tokenizer_repository, are_prompts)
 
 
 def read_text_rows(
     rows_by_split: dict[str, list[LocatedRow]],
     path: Path | str,
     options: DataOptions,
-    tokenizer: HubRepository,
+    tokenizer_repository: HubRepository,
     are_prompts: bool,
 ) -> RawDataset:
     """Do the work of `read_text_table` for rows that have been parsed. Messages say that they come from `path`."""
     first_row = next(iter(rows_by_split.values()))[0]
     label_column = _choose_label_column(first_row.file, first_row.values, options, are_prompts)
-    has_test_labels = any(
+    # A row is usable if it has a label, or needs none. Hugging Face marks withheld labels with -1.
+    has_usable_test_rows = any(
         label_column is None or test_row.values.get(label_column) not in (None, "", -1, "-1")
         for test_row in rows_by_split.get("test", ())
     )
-    if "validation" in rows_by_split and not has_test_labels:
+    if "validation" in rows_by_split and not has_usable_test_rows:
         rows_by_split.pop("test", None)  # The test labels are withheld, so the validation split is used.
     # `splits` names the training and the test split, or else a single split that will be divided later.
     splits, notes = choose_splits(rows_by_split, path, options)
@@ -116,11 +119,11 @@ def read_text_rows(
     locations = [(located_row.file, located_row.line) for located_row in located_rows]
     texts: TextRecords
     if are_prompts:
-        texts = PromptRecords(rows, locations, options, tokenizer, label_column)
+        texts = PromptRecords(rows, locations, options, tokenizer_repository, label_column)
         labels, flaws = texts.labels, texts.flaws
     else:
         assert label_column
-        texts, flaws = TextRecords(rows, locations, options, tokenizer, are_prompts=False), []
+        texts, flaws = TextRecords(rows, locations, options, tokenizer_repository, are_prompts=False), []
         (labels,) = get_target_type(options.targets).read(
             [(str(path), map(parse_label_entry, texts.get_column(label_column)))], notes, texts.get_location
         )
@@ -188,8 +191,8 @@ def _choose_label_column(file: str, row: dict[str, Any], options: DataOptions, a
     return options.label or candidates[0]
 
 
-def _read_rows(file: Path, column: str) -> NumberedRows:
-    """Read one file, which may be gzipped. `column` is the text column, which helps to detect a CSV delimiter."""
+def _read_rows(file: Path, text_column: str) -> NumberedRows:
+    """Read one file, which may be gzipped. The name of the text column helps to detect a CSV delimiter."""
     with translate_read_errors(file):
         content = read_unpacked(file, MAX_TABLE_BYTES, "a table of texts", _TOO_LARGE_HINT)
     file_format = detect_format(content)
@@ -201,7 +204,7 @@ def _read_rows(file: Path, column: str) -> NumberedRows:
     if starts_with_json_object(text):
         return list(_parse_json(file, text))
     with unlimited_csv_field_size():
-        return list(_parse_delimited(file, text, column))
+        return list(_parse_delimited(file, text, text_column))
 
 
 def _parse_json(file: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -222,8 +225,8 @@ def _parse_json(file: Path, text: str) -> Iterator[tuple[int, dict[str, Any]]]:
         raise InputError(problem, "Correct the line, or export the file again.", code="invalid_json") from None
 
 
-def _parse_delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield the numbered rows of a CSV or TSV file. The delimiter is the one with which the header contains `column`.
+def _parse_delimited(file: Path, text: str, text_column: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield the numbered rows of a CSV or TSV file. The delimiter is one that gives a header with `text_column`.
 
     A space after a delimiter is kept, because " Paris" and "Paris" are different tokens. If the header itself has
     spaces after its delimiters, they are assumed to be formatting and are removed from every row.
@@ -231,13 +234,15 @@ def _parse_delimited(file: Path, text: str, column: str) -> Iterator[tuple[int, 
     text = re.sub(r"\Asep=.(?=\n)", "", text)  # Excel may declare the delimiter in a first line.
     header_line = text.lstrip("\n").partition("\n")[0]
     # Prefer a delimiter that yields the text column, and then the one that yields the most columns.
-    header = find_csv_header([header_line[:10_000]], lambda fields: (column in map(str.strip, fields), len(fields)))
+    header = find_csv_header(
+        [header_line[:10_000]], lambda fields: (text_column in map(str.strip, fields), len(fields))
+    )
     delimiter = header.delimiter
     names = [name.strip() for name in header.names]
-    if column not in names:
+    if text_column not in names:
         raise InputError(
-            f'{file} has no column "{column}".',
-            suggest_choices(column, names, "The columns in its first line are"),
+            f'{file} has no column "{text_column}".',
+            suggest_choices(text_column, names, "The columns in its first line are"),
             code="unknown_column",
         )
     duplicates = [name for name in names if name and names.count(name) > 1]

@@ -1,6 +1,7 @@
 """Find the weights in a checkpoint file, however a training script has nested them, without running its code.
 
-A path may have the form `FILE#PART`, where `PART` selects one of several state dicts in the file.
+A path may have the form `FILE#PART`, where `PART` selects one of several state dicts in the file. The "key" of
+a state dict is the dotted path of dict keys that leads to it, such as "model.state_dict", or "" at the top level.
 """
 
 import argparse
@@ -36,7 +37,7 @@ Of the names that start with a capital letter, only those with a P match, so tha
 """
 
 
-class _FormatError(NamedTuple):
+class _ErrorParts(NamedTuple):
     """The parts of the error for a file that is not a checkpoint. `problem` follows the file's path."""
 
     code: str
@@ -44,16 +45,16 @@ class _FormatError(NamedTuple):
     remedy: str
 
 
-_COMPRESSED_ERROR = _FormatError(
+_COMPRESSED_ERROR = _ErrorParts(
     "checkpoint_is_compressed", "is compressed.", "Decompress it, and give the path of the resulting checkpoint."
 )
-_WRONG_FORMAT_ERRORS: dict[FileFormat, _FormatError] = {
-    "lfs_pointer": _FormatError(
+_WRONG_FORMAT_ERRORS: dict[FileFormat, _ErrorParts] = {
+    "lfs_pointer": _ErrorParts(
         "checkpoint_is_lfs_pointer",
         "is a Git LFS pointer, not the checkpoint itself.",
         'Download the checkpoint with "git lfs pull".',
     ),
-    "html": _FormatError(
+    "html": _ErrorParts(
         "checkpoint_is_web_page", "is a web page, not a checkpoint.", "Download the file that the page links to."
     ),
     "gzip": _COMPRESSED_ERROR,
@@ -99,37 +100,40 @@ def read_checkpoint(path: Path) -> Checkpoint:
     if key is None:
         key = _find_only_key(file, state_dicts)
     checkpoint = Checkpoint(strip_common_prefixes(state_dicts[key]))
-    unused = [
+    unused_keys = [
         other_key
         for other_key, other_weights in state_dicts.items()
         if other_key != key and _are_other_weights_of_same_network(other_weights, state_dicts[key])
     ]
-    if unused:
+    if unused_keys:
         code = "checkpoint_has_other_weights"
-        choice = f"To choose explicitly, give the checkpoint as {file.name}#{key} or {file.name}#{unused[0]}."
-    else:
-        unused = [
+        advice = f"To choose explicitly, give the checkpoint as {file.name}#{key} or {file.name}#{unused_keys[0]}."
+    else:  # Look for a moving average of the weights that is not stored as a state dict, but as a list, for example.
+        unused_keys = [
             average_key
             for average_key in _find_moving_average_keys(content)
             if not any(state_dict_key.startswith(average_key) for state_dict_key in state_dicts)
         ]
         code = "checkpoint_has_averaged_weights"
-        choice = _APPLY_AVERAGE_REMEDY
-    if unused:
-        text = f'The weights under "{key}" in {file.name} were used, not those under {format_list(unused, 3)}. {choice}'
+        advice = _APPLY_AVERAGE_REMEDY
+    if unused_keys:
+        unused_list = format_list(unused_keys, 3)
+        text = f'The weights under "{key}" in {file.name} were used, not those under {unused_list}. {advice}'
         checkpoint.warnings = (Note(code, text),)
     return checkpoint
 
 
-def strip_common_prefixes(named: Mapping[str, Any]) -> dict[str, Any]:
+def strip_common_prefixes(state_dict: Mapping[str, Any]) -> dict[str, Any]:
     """Remove the wrapper prefixes that all keys share, so that "module.model.fc.weight" becomes "fc.weight"."""
-    named = dict(named)
-    while named:
-        prefix = next((prefix for prefix in _WRAPPER_PREFIXES if all(name.startswith(prefix) for name in named)), None)
+    state_dict = dict(state_dict)
+    while state_dict:
+        prefix = next(
+            (prefix for prefix in _WRAPPER_PREFIXES if all(name.startswith(prefix) for name in state_dict)), None
+        )
         if prefix is None:
             break
-        named = {name.removeprefix(prefix): value for name, value in named.items()}
-    return named
+        state_dict = {name.removeprefix(prefix): value for name, value in state_dict.items()}
+    return state_dict
 
 
 def select_prefix(weights: Weights, prefix: str) -> Weights:
@@ -227,9 +231,9 @@ def _unpickle(path: Path) -> Any:
 
 def _numpy_scalar_globals() -> list[Any]:
     """Return the globals needed to unpickle NumPy scalars, which many scripts use to save their best accuracy."""
-    scalar = np.float64(0).__reduce__()[0]
+    rebuild_scalar = np.float64(0).__reduce__()[0]  # NumPy's private function, which pickle calls.
     dtype_classes = [type(np.dtype(name)) for name in ("float32", "float64", "int32", "int64")]
-    return [scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, *dtype_classes]
+    return [rebuild_scalar, (rebuild_scalar, "numpy.core.multiarray.scalar"), np.dtype, *dtype_classes]
 
 
 def _find_state_dicts(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, Weights]]:
@@ -239,16 +243,16 @@ def _find_state_dicts(content: Any, keys: tuple[str, ...] = ()) -> Iterator[tupl
     """
     if not isinstance(content, Mapping) or len(keys) > _MAX_NESTING_DEPTH:
         return
-    named = {name: value for name, value in content.items() if isinstance(name, str)}
-    tensors = {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}
+    values_by_name = {name: value for name, value in content.items() if isinstance(name, str)}
+    tensors = {name: value for name, value in values_by_name.items() if isinstance(value, torch.Tensor)}
     # Some scripts save the epoch or an accuracy in the same dict as the weights. A dict with such other values counts
     # as a state dict only if it has a tensor that is named like a layer's, such as "fc.weight". A dict whose only
     # tensor is a loss or a random state does not count.
     has_layer_tensor = any("." in name and tensor.dim() for name, tensor in tensors.items())
     if tensors and (len(tensors) == len(content) or has_layer_tensor):
         yield ".".join(keys), tensors
-    for name in named:
-        yield from _find_state_dicts(named[name], (*keys, name))
+    for name in values_by_name:
+        yield from _find_state_dicts(values_by_name[name], (*keys, name))
 
 
 def _find_conventional_key(content: Any, state_dicts: dict[str, Weights]) -> str | None:
@@ -289,18 +293,20 @@ def _select_part(file: Path, part: str, state_dicts: dict[str, Weights], convent
     nested_keys = [key for key in state_dicts if key.startswith(f"{part}.")]
     if len(nested_keys) == 1:
         return state_dicts[nested_keys[0]]
-    # Otherwise `part` must select tensors by a prefix of their names. List the (state dict's key, prefix) pairs to try.
-    prefixes = [(key, part.removeprefix(f"{key}.")) for key in state_dicts if part.startswith(f"{key}.")]
+    # Otherwise `part` must select tensors by a prefix of their names.
+    keys_and_prefixes = [(key, part.removeprefix(f"{key}.")) for key in state_dicts if part.startswith(f"{key}.")]
     if conventional_key is not None:
-        prefixes.append((conventional_key, part))
+        keys_and_prefixes.append((conventional_key, part))
     elif len(state_dicts) == 1:
-        prefixes += [(key, part) for key in state_dicts]
-    for key, prefix in prefixes:
+        keys_and_prefixes += [(key, part) for key in state_dicts]
+    for key, prefix in keys_and_prefixes:
         for weights in (state_dicts[key], strip_common_prefixes(state_dicts[key])):
             selected = select_prefix(weights, f"{prefix}.")
             if selected:
                 return selected
-    top_level_names = [name.partition(".")[0] for key, _ in prefixes for name in state_dicts[key] if "." in name]
+    top_level_names = [
+        name.partition(".")[0] for key, _ in keys_and_prefixes for name in state_dicts[key] if "." in name
+    ]
     raise InputError(
         f'{file} contains no weights under "{part}".',
         suggest_choices(part, filter(None, [*sorted(state_dicts), *top_level_names]), "The available parts are"),
@@ -316,8 +322,10 @@ def _are_other_weights_of_same_network(other: Weights, chosen: Weights) -> bool:
 
 def _find_moving_average_keys(content: Mapping[Any, Any]) -> list[str]:
     """Return the keys, such as "model_ema", that seem to hold a moving average of the weights as a dict or a list."""
-    named = [name for name, value in content.items() if isinstance(name, str) and isinstance(value, Mapping | list)]
-    return [name for name in named if content[name] and {"ema", "swa"} & set(name.lower().split("_"))]
+    container_keys = [
+        name for name, value in content.items() if isinstance(name, str) and isinstance(value, Mapping | list)
+    ]
+    return [name for name in container_keys if content[name] and {"ema", "swa"} & set(name.lower().split("_"))]
 
 
 def have_same_values(first: Weights, second: Weights) -> bool:

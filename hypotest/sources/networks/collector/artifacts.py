@@ -16,6 +16,9 @@ from hypotest.lab.hashing import hash_tensors
 from hypotest.runner.store import Store
 from hypotest.sources.networks.collector.provenance import CodeProvenance
 
+_CHECKSUM_KEY = "seal"
+"""The key under which a file's metadata holds its `_metadata_checksum`."""
+
 
 class Artifact(NamedTuple):
     """A set of tensors in the store.
@@ -68,7 +71,7 @@ class TensorStore(Store):
             with safe_open(self._path(key), framework="pt") as file:
                 tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
                 metadata = file.metadata() or {}
-            checksum = metadata.pop("seal", None)  # See `_metadata_checksum`.
+            checksum = metadata.pop(_CHECKSUM_KEY, None)
             libraries = metadata.pop("libraries", "null")
             journal_entries = json.loads(metadata.pop("inputs", "{}"))
             # Format 2 stored the hashes of the files that the code had read, instead of journal entries.
@@ -91,6 +94,8 @@ class TensorStore(Store):
         self, key: str, tensors: Mapping[str, torch.Tensor], version: str, device: str = "", *, replace: bool = False
     ) -> Artifact:
         """Store the tensors and return the stored artifact.
+
+        `version` is the hash of the plan's version under which the tensors were computed.
 
         Unless `replace` is set, a valid artifact that another process stored first is kept and returned instead.
         """
@@ -144,7 +149,7 @@ class TensorStore(Store):
             "digest": artifact.digest,
             "version": version,
             "device": device,
-            "seal": _metadata_checksum(artifact),
+            _CHECKSUM_KEY: _metadata_checksum(artifact),
         }
         content = save(cpu_tensors, metadata | provenance_metadata)
         if not replace:

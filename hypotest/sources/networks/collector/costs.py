@@ -27,33 +27,33 @@ def training_cost_per_image(train: TrainOptions, training_steps: tuple[Step, ...
 
 
 def attack_costs(
-    step_list: tuple[Step, ...], splits: Iterable[str], split_sizes: Mapping[str, int], seed: int, network_key: Hashable
+    steps: tuple[Step, ...], splits: Iterable[str], split_sizes: Mapping[str, int], seed: int, network_key: Hashable
 ) -> CostsByKey:
     """Return the costs of the attacks among these steps.
 
-    A `InputOptimizationStep` is an attack, or another step that optimises images by their gradients. A white-box attack
-    has to be made for each network, so its key includes `network_key`. Images that are made on a source model are
-    shared by all networks, so their key does not.
+    An `InputOptimizationStep` is an attack, or another step that optimises images by their gradients. A white-box
+    attack has to be made for each network, so its key includes `network_key`. Images that are made on a source model
+    are shared by all networks, so their key does not.
     """
     costs: CostsByKey = {}
-    for position, step in enumerate(step_list, 1):
+    for step_count, step in enumerate(steps, 1):
         if isinstance(step, InputOptimizationStep):
-            image_steps = steps_affecting_inputs(step_list[:position])
-            network_if_not_shared = network_key if any(earlier.is_white_box for earlier in image_steps) else None
+            input_steps_so_far = steps_affecting_inputs(steps[:step_count])
+            network_if_not_shared = network_key if any(earlier.is_white_box for earlier in input_steps_so_far) else None
             costs |= {
-                (image_steps, split, seed, network_if_not_shared): step.cost_per_image * split_sizes[split]
+                (input_steps_so_far, split, seed, network_if_not_shared): step.cost_per_image * split_sizes[split]
                 for split in splits
             }
     return costs
 
 
 def measurement_costs(
-    step_list: tuple[Step, ...], measure: Measure, split_sizes: Mapping[str, int], n_classes: int
+    steps: tuple[Step, ...], measure: Measure, split_sizes: Mapping[str, int], n_classes: int
 ) -> CostsByKey:
     """Return the costs of a measure under a condition, without attacks and the estimation of BatchNorm statistics."""
     costs: CostsByKey = {}
-    for position, step in enumerate(step_list):
+    for step_index, step in enumerate(steps):
         # A step that modifies the outputs, like temperature scaling, is fitted in one pass over its splits.
         if step.modified_part == "outputs":
-            costs[position] = sum(split_sizes[split] for split in step.splits)
+            costs[step_index] = sum(split_sizes[split] for split in step.splits)
     return costs | measure.estimate_costs(split_sizes, n_classes)

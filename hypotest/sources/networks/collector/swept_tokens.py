@@ -33,18 +33,18 @@ def find_swept_tokens(model: str, inputs: CheckedInputs) -> Iterator[SweptTokens
     for (condition, measure), cells in cells_by_sweep.items():
         split = catalog.measure(cells[0]).split
         record_ids = get_record_ids(inputs.model_contexts[model], split, catalog.steps(cells[0]))
-        token_lists = list(map(texts.get_tokens, record_ids.tolist()))
+        token_ids_by_text = list(map(texts.get_tokens, record_ids.tolist()))
         sites_and_positions = (split_position_label(get_member_label(cell.condition)) for cell in cells)
         positions = dict.fromkeys(position for _site, position in sites_and_positions)
         yield SweptTokens(
             condition=condition,
             measure=measure,
-            tokens={position: _decode_token(texts, token_lists[0], position) for position in positions},
+            tokens={position: _decode_token(texts, token_ids_by_text[0], position) for position in positions},
             varying_positions=tuple(
-                position for position in positions if len({tokens[position] for tokens in token_lists}) > 1
+                position for position in positions if len({token_ids[position] for token_ids in token_ids_by_text}) > 1
             ),
-            shortest=min(map(len, token_lists)),
-            longest=max(map(len, token_lists)),
+            shortest=min(map(len, token_ids_by_text)),
+            longest=max(map(len, token_ids_by_text)),
         )
 
 

@@ -114,8 +114,8 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Not
     """Remove the "examples" that summarise the others, such as an average row, and return a note on them.
 
     Among many examples, one called "mean" or "all" may be a real example. It then counts as a summary only if it comes
-    last or recurs across the clusters. Rows such as "std" or "max" are removed only if there is also an average or a
-    total, since a real table of summaries would have one.
+    last or recurs across the clusters. Rows such as "std" or "max" are removed only if there is also a row for an
+    average or a total. Without one, they are probably real examples that happen to have such names.
     """
     first_rows = (
         entries.filter(pl.col("example") != "")
@@ -133,10 +133,10 @@ def drop_summary_examples(entries: pl.DataFrame) -> tuple[pl.DataFrame, list[Not
         average_labels += _find_average_labels(entries, first_rows)
     is_summary = label.is_in([*average_labels, *filter(numerals.is_summary_label, labels)])
     if not has_few_examples:
-        is_last = pl.col(LINE_COLUMN) >= pl.col(LINE_COLUMN).filter(~is_summary).max()
+        follows_all_real_examples = pl.col(LINE_COLUMN) >= pl.col(LINE_COLUMN).filter(~is_summary).max()
         # The label appears again in at least half of the clusters.
         recurs_in_clusters = 2 * (pl.len().over(label) - 1) >= pl.col("cluster").n_unique()
-        is_summary &= is_last | recurs_in_clusters
+        is_summary &= follows_all_real_examples | recurs_in_clusters
     summaries = first_rows.filter(is_summary)
     if not summaries["label"].is_in(average_labels).any():
         return entries, []
@@ -196,7 +196,7 @@ def aggregate_examples(
     examples_in_table: pl.DataFrame,
     design: Design,
     planned_counts: Mapping[str, Collection[int]],
-    cells_with_blocks: Collection[Cell],
+    cells_with_block_sums: Collection[Cell],
     duplicates: DuplicateExamples,
 ) -> AggregatedExamples:
     """Compute each trial's mean score or metric, and the block sums that resampling needs.
@@ -208,19 +208,19 @@ def aggregate_examples(
         design: The design.
         planned_counts: The numbers of examples that the plan permits for each model. If the plan gives none, every
             example in `examples_in_table` must have a value.
-        cells_with_blocks: The cells for which block sums are kept.
+        cells_with_block_sums: The cells for which block sums are kept.
         duplicates: The examples that repeat another example's text.
     """
     # Replace the names of examples and units by integer ids.
-    names = (
+    example_names = (
         examples_in_table.select("example", "cluster").unique("example").sort("example").with_row_index("example_id")
     )
-    original = pl.col("example").replace(duplicates.original_by_duplicate)
-    unit = pl.when(pl.col("cluster") == "").then(original).otherwise("cluster")
-    unit_of_example = names.select(unit.rank("dense")).to_series().to_numpy().astype(np.int64)
-    scores = scores.join(names.select("example", "example_id"), on="example").drop("example", "cluster")
+    original_example = pl.col("example").replace(duplicates.original_by_duplicate)
+    unit_name = pl.when(pl.col("cluster") == "").then(original_example).otherwise("cluster")
+    unit_of_example = example_names.select(unit_name.rank("dense")).to_series().to_numpy().astype(np.int64)
+    scores = scores.join(example_names.select("example", "example_id"), on="example").drop("example", "cluster")
     cell_scores = {Cell(*key): rows for key, rows in scores.partition_by(CELL_COLUMNS, as_dict=True).items()}
-    examples_in_table = examples_in_table.join(names.select("example", "example_id"), on="example").select(
+    examples_in_table = examples_in_table.join(example_names.select("example", "example_id"), on="example").select(
         *CELL_COLUMNS, "example_id"
     )
     # Unless the plan fixes the number of examples, a row without a value also counts as an example of its cell.
@@ -240,12 +240,12 @@ def aggregate_examples(
             compared_groups.append(group)
     groups_within_tasks = [group for cells in compared_groups for group in split_by_task(cells, design)]
     required_examples = _union_of_examples(examples_by_cell, _paired_groups(groups_within_tasks, examples_by_cell))
-    block_examples = _union_of_examples(examples_by_cell, compared_groups)
+    examples_to_divide_into_blocks = _union_of_examples(examples_by_cell, compared_groups)
 
     result = AggregatedExamples()
     max_blocks = design.catalog.block_count
     # For each group of compared cells, this holds its units and the block of each unit. The cells of a group share one
-    # array object in `block_examples`, so Python's `id()` of that array identifies the group.
+    # array object in `examples_to_divide_into_blocks`, so Python's `id()` of that array identifies the group.
     block_assignments: dict[int, tuple[ExampleIds, ExampleIds]] = {}
     for cell in sorted(cell_scores):
         example_ids = required_examples[cell]
@@ -259,7 +259,7 @@ def aggregate_examples(
             result.missing_trials += [MissingTrial(*cell, seed, f"It is scored on {problem}.") for seed in seeds]
             continue
 
-        shared_examples = block_examples[cell]
+        shared_examples = examples_to_divide_into_blocks[cell]
         if id(shared_examples) not in block_assignments:
             shared_units = _sorted_unique(unit_of_example[shared_examples])
             block_assignments[id(shared_examples)] = shared_units, example_block_indices(len(shared_units), max_blocks)
@@ -268,12 +268,12 @@ def aggregate_examples(
         block_ids, block_indices = np.unique(block_of_example, return_inverse=True)
 
         options = design.plan.table_measures.get(cell.measure, TableMeasure())
-        names_hash = hashlib.sha256(names[example_ids].select("example", "cluster").write_csv().encode())
+        names_hash = hashlib.sha256(example_names[example_ids].select("example", "cluster").write_csv().encode())
         by_seed = cell_scores[cell].sort("example_id").partition_by("seed", as_dict=True)
         for seed in seeds:
             rows = by_seed[(seed,)]
             if len(rows) < len(example_ids):
-                missing = names["example"].gather(np.setdiff1d(example_ids, rows["example_id"].to_numpy()))
+                missing = example_names["example"].gather(np.setdiff1d(example_ids, rows["example_id"].to_numpy()))
                 reason = f"lacks {len(missing):,} of the {len(example_ids):,} examples: {format_list(missing, 3)}."
                 has_several_seeds = len(design.seeds_of(cell)) > 1
                 cause = f"Seed {seed} {reason}" if has_several_seeds else f"It {reason}"
@@ -297,7 +297,7 @@ def aggregate_examples(
                     trial_hash.update(metric_trials.encode_inputs(options, rows))
             result.trials.append((*trial, value))
             result.trial_hashes[*cell, seed] = trial_hash.hexdigest()[:8]
-            if cell in cells_with_blocks:
+            if cell in cells_with_block_sums:
                 result.block_sums.append(
                     _trial_frame(BLOCK_SUMS_SCHEMA, trial, block_sums, block_ids, np.bincount(block_indices))
                 )
@@ -327,6 +327,7 @@ def _record_metric(
         cause = "The metric is undefined, for example because a prediction is not finite or all predictions are equal."
         result.missing_trials.append(MissingTrial(*cell, seed, cause))
     unused_index = 0  # Other rows of the details table use the index to number a class, bin or layer.
+    # `limits` holds the numbers that limit the metric's precision, such as the size of the smaller class.
     for name, number in metric.limits._asdict().items():
         result.details.append((cell.model, seed, cell.condition, cell.measure, float(number), name, unused_index))
     return metric
@@ -382,17 +383,17 @@ def _paired_groups(
     }
     for cells in compared_groups:
         by_examples: dict[int, list[Cell]] = defaultdict(list)
-        by_label: dict[Cell, list[Cell]] = defaultdict(list)
+        by_sweep_label: dict[Cell, list[Cell]] = defaultdict(list)
         for cell in cells:
             by_examples[example_set[cell]].append(cell)
-            # Reduce the model to its label, such as "[mnli]".
-            by_label[cell._replace(model=cell.model.removeprefix(strip_sweep_label(cell.model)))].append(cell)
+            # Reduce the model to its sweep label, such as "[mnli]".
+            by_sweep_label[cell._replace(model=cell.model.removeprefix(strip_sweep_label(cell.model)))].append(cell)
         representatives = [group[0] for group in by_examples.values()]
         for first, second in itertools.combinations(representatives, 2):
             if np.isin(examples_by_cell[first], examples_by_cell[second]).any():
                 yield first, second
         yield from by_examples.values()
-        yield from by_label.values()
+        yield from by_sweep_label.values()
 
 
 def _union_of_examples(
@@ -440,7 +441,7 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
     """
     has_clusters = any((selection.entries["cluster"] != "").any() for selection in selections)
     is_accepted = all("repeated_examples" in plan.accepted_flaws(hypothesis) for hypothesis in plan.hypotheses.values())
-    if not plan.has_examples or has_clusters or is_accepted or not any(map(_may_have_texts, selections)):
+    if not plan.has_examples or has_clusters or is_accepted or not any(map(_may_have_example_texts, selections)):
         return DuplicateExamples({})
     example_rows = _example_attributes(selections)
     headers = [header for header in example_rows.columns if header != "example"]
@@ -448,7 +449,7 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
         header
         for header in headers
         if _TEXT_HEADER.search(split_camel_case(header))
-        and _median(example_rows[header].str.len_chars()) >= _MIN_TEXT_LENGTH
+        and _median_or_zero(example_rows[header].str.len_chars()) >= _MIN_TEXT_LENGTH
     ]
     if not text_headers:
         text_headers = [header for header in headers if _looks_like_example_text(header, example_rows[header])]
@@ -470,7 +471,7 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
     return DuplicateExamples(dict(duplicates.iter_rows()), note)
 
 
-def _may_have_texts(selection: SelectedEntries) -> bool:
+def _may_have_example_texts(selection: SelectedEntries) -> bool:
     """Return whether any unused column could hold the examples' texts. This is much faster than comparing them."""
     sentence = rf"(?:\S+\s+){{{_MIN_SENTENCE_WORDS - 1}}}\S"
     return any(
@@ -506,8 +507,8 @@ def _is_constant_per_example(rows: pl.DataFrame) -> bool:
     example_count = pairs["example"].n_unique()
     inconsistent_count = example_count - pairs["example"].is_unique().sum()
     tolerance = max(1, example_count // 100)
-    has_enough_examples = tolerance < example_count / 2
-    return has_enough_examples and inconsistent_count <= tolerance
+    tolerance_is_a_minority = tolerance < example_count / 2
+    return tolerance_is_a_minority and inconsistent_count <= tolerance
 
 
 def _looks_like_example_text(header: str, entries: pl.Series) -> bool:
@@ -515,9 +516,9 @@ def _looks_like_example_text(header: str, entries: pl.Series) -> bool:
     has_other_purpose = bool(DATASET_OR_MODEL_HEADER.search(split_camel_case(header))) or has_word(
         header, f"{_CATEGORY_WORDS}|{_DISTINGUISHING_WORDS}"
     )
-    return not has_other_purpose and _median(entries.str.count_matches(r"\S+")) >= _MIN_SENTENCE_WORDS
+    return not has_other_purpose and _median_or_zero(entries.str.count_matches(r"\S+")) >= _MIN_SENTENCE_WORDS
 
 
-def _median(numbers: pl.Series) -> float:
+def _median_or_zero(numbers: pl.Series) -> float:
     median = numbers.median()
     return median if isinstance(median, float) else 0.0

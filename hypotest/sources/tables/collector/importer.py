@@ -84,15 +84,19 @@ def import_table(
         ).at("table", "path")
     # A pattern such as {model}.json also matches configuration files, and models that the plan does not use.
     captured_models = (file.captures.get("model") for file in files)
-    plan_models = {name for name in captured_models if name and is_in_plan(strip_sweep_label(name).strip())}
+    planned_models_with_files = {
+        name for name in captured_models if name and is_in_plan(strip_sweep_label(name).strip())
+    }
     author_warnings = []
 
     def should_skip(file: FileMatch, error: InputError) -> bool:
-        """Return whether an unreadable file may be left out."""
-        # If the file may not be left out, the reader raises the error, so this warning is never shown.
+        """Return whether an unreadable file may be left out, and record a warning that it was.
+
+        If the result is false, the reader raises `error`. The import then ends, and the warning is never shown.
+        """
         text = f"{file.path} belongs to no model of the plan, and was skipped: {error.problem}"
         author_warnings.append(Note("file_skipped", text))
-        return bool(plan_models) and file.captures.get("model") not in plan_models
+        return bool(planned_models_with_files) and file.captures.get("model") not in planned_models_with_files
 
     with locate_errors_under("table"):
         options = read_options_for(plan, find_mentioned_names(plan))
@@ -129,7 +133,7 @@ def build_trials(
     labelled_sheets: Sequence[LabelledSheet],
     design: Design,
     inventory: TableInventory,
-    cells_with_blocks: Collection[Cell],
+    cells_with_block_sums: Collection[Cell],
     notes: Collection[Note],
 ) -> ImportedTable:
     """Build the trials of a design from one or more labelled sheets.
@@ -138,7 +142,7 @@ def build_trials(
         labelled_sheets: The sheets. No two of them hold the same model.
         design: The design whose trials are needed.
         inventory: The names that the design uses.
-        cells_with_blocks: The cells for which block sums of the examples are kept.
+        cells_with_block_sums: The cells for which block sums of the examples are kept.
         notes: Notes to include among the manifest's warnings.
 
     Returns:
@@ -162,10 +166,10 @@ def build_trials(
         selections.append(selection._replace(entries=entries))
         # The plan may state the number of examples. It may also list the examples to keep, in the table's `where`
         # filter, which fixes their number too. `required_values` holds such lists by column.
-        counts = table.examples or [
+        permitted_counts = table.examples or [
             len(values) for column, values in table.required_values.items() if column == (table.example or "example")
         ]
-        planned_example_counts |= dict.fromkeys(entries["model"].unique(), tuple(counts))
+        planned_example_counts |= dict.fromkeys(entries["model"].unique(), tuple(permitted_counts))
         warnings += [
             *summary_notes,
             *labelled.sheet.notes,
@@ -180,9 +184,10 @@ def build_trials(
         flaws += diagnostics.find_dependent_seeds(table, plan, entries)
         if not has_seeds:
             flaws += diagnostics.find_non_run_rows(labelled.sheet, entries, selection.unused_columns, plan)
-            uses_first_runs |= bool(len(entries_of_other_seeds))
+            has_more_runs_than_planned = not entries_of_other_seeds.is_empty()
+            uses_first_runs |= has_more_runs_than_planned
 
-    scores, merged_count, value_notes, value_flaws, failed_trials = parse_scores(selections, plan)
+    scores, merged_row_count, value_notes, value_flaws, failed_trials = parse_scores(selections, plan)
     scores = task_scales.normalise_scores(scores, selections, plan)
     has_example = pl.col("example") != ""
     example_scores = scores.filter(has_example)
@@ -190,49 +195,50 @@ def build_trials(
         selection.entries.filter(has_example).select(*CELL_COLUMNS, "example", "cluster") for selection in selections
     )
     duplicates = examples.find_duplicate_examples(selections, plan)
+    sheet_for_messages = selections[-1].sheet  # The sheets share one list of files, so any of them can name a line.
     aggregated = examples.aggregate_examples(
-        selections[-1].sheet,
+        sheet_for_messages,
         example_scores,
         examples_in_table,
         design,
         planned_example_counts,
-        cells_with_blocks,
+        cells_with_block_sums,
         duplicates,
     )
     flaws += aggregated.flaws.values()
     # Runs that are compared should give each example the same true label and the same weight.
-    for finding in shared_labels.check_shared_labels(selections[-1].sheet, example_scores, design):
+    for finding in shared_labels.check_shared_labels(sheet_for_messages, example_scores, design):
         if isinstance(finding, Flaw):
             flaws.append(finding)
         else:
             warnings.append(finding)
     trials = scores.filter(~has_example).select(TRIALS_SCHEMA.names()).cast(TRIALS_SCHEMA)
     trials = trials.vstack(pl.DataFrame(aggregated.trials, TRIALS_SCHEMA, orient="row")).sort(TRIAL_COLUMNS)
-    task_scales.require_positive_under_log(selections[-1].sheet, trials, scores, plan)
+    task_scales.require_positive_under_log(sheet_for_messages, trials, scores, plan)
     if not all(labelled.layout.seed_location for labelled in labelled_sheets):
         flaws += diagnostics.find_sorted_runs(trials, uses_first_runs)
 
-    record = TableRecord(
+    table_record = TableRecord(
         n_files=len(labelled_sheets[-1].sheet.files) or 1,
         n_rows=sum(labelled.sheet.row_count_in_files or len(labelled.sheet.data) for labelled in labelled_sheets),
         n_filtered_rows=sum(labelled.layout.filtered_row_count for labelled in labelled_sheets),
         n_unlabelled_rows=sum(labelled.unlabelled_row_count for labelled in labelled_sheets),
-        n_merged_rows=merged_count,
+        n_merged_rows=merged_row_count,
         warnings=(*aggregated.notes, *value_notes, *warnings),
     )
     manifest = Manifest(
         run_entry_hash="",  # The hash of the run's lock entry is filled in later.
         expected_trials=design.expected_trials,
-        table=record,
+        table=table_record,
         flaws=(*value_flaws, *flaws),
         missing_trials=(*failed_trials, *aggregated.missing_trials),
         cells_with_duplicates=tuple(aggregated.cells_with_duplicates),
     )
     # `unit_scores` has the mean score of each example or cluster, for the first seed.
-    example_values = pl.concat(aggregated.unit_scores) if aggregated.unit_scores else None
+    unit_scores = pl.concat(aggregated.unit_scores) if aggregated.unit_scores else None
     block_sums = pl.concat(aggregated.block_sums) if aggregated.block_sums else None
     details = pl.DataFrame(aggregated.details, DETAILS_SCHEMA, orient="row") if aggregated.details else None
-    measurements = Measurements(trials, example_values, manifest, details, block_sums).with_hashes()
+    measurements = Measurements(trials, unit_scores, manifest, details, block_sums).with_hashes()
     inventory = dataclasses.replace(
         plausibility.add_measure_ranges(inventory, plan, scores, example_scores),
         digest=measurements.digest,

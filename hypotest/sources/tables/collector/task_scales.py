@@ -18,7 +18,7 @@ from hypotest.spec.tables import TableMeasure
 from hypotest.spec.task_scale import ReferenceScores
 from hypotest.trials.measurements import TRIAL_COLUMNS, format_trial_name
 
-_TASK_KEY = ["task", "condition"]
+_TASK_AND_CONDITION = ["task", "condition"]
 """Rows that agree in these columns must have the same reference scores."""
 
 
@@ -39,7 +39,9 @@ def normalise_scores(scores: pl.DataFrame, selections: Sequence[SelectedEntries]
         for key, reference in (("low", references.low), ("high", references.high)):
             if isinstance(reference, str):
                 by_task = _read_reference_scores(selections, name, reference, options)
-                rows = rows.join(by_task.rename({"reference": key}), on=_TASK_KEY, how="left", maintain_order="left")
+                rows = rows.join(
+                    by_task.rename({"reference": key}), on=_TASK_AND_CONDITION, how="left", maintain_order="left"
+                )
                 _reject_missing_reference(sheet, rows.filter(pl.col(key).is_null()), reference)
             else:
                 rows = rows.with_columns(pl.lit(reference).alias(key))
@@ -53,10 +55,12 @@ def normalise_scores(scores: pl.DataFrame, selections: Sequence[SelectedEntries]
 
 def require_positive_under_log(sheet: Sheet, trials: pl.DataFrame, scores: pl.DataFrame, plan: Plan) -> None:
     """Raise an error if a trial has no logarithm. `scores` gives the lines that the trials come from."""
-    logged_measures = [name for name, options in plan.table_measures.items() if options.task_scale == "log"]
-    refused = trials.filter(pl.col("measure").is_in(logged_measures), pl.col("value").is_finite(), pl.col("value") <= 0)
-    if not refused.is_empty():
-        row = refused.row(0, named=True)
+    log_scale_measures = [name for name, options in plan.table_measures.items() if options.task_scale == "log"]
+    non_positive = trials.filter(
+        pl.col("measure").is_in(log_scale_measures), pl.col("value").is_finite(), pl.col("value") <= 0
+    )
+    if not non_positive.is_empty():
+        row = non_positive.row(0, named=True)
         raise sheet.error_at_line(
             scores.filter(**{key: row[key] for key in TRIAL_COLUMNS})[LINE_COLUMN][0],
             f'{format_trial_name(row)} is {row["value"]:g}, but "task_scale: log" needs values above 0.',
@@ -96,7 +100,7 @@ def _read_reference_scores(
         else:
             parts.append(parse_column(sheet, table, entries, column, options.scale))
     rows = _add_tasks(pl.concat(parts)).filter(pl.col("reference").is_finite()).sort(LINE_COLUMN)
-    rows = rows.with_columns(pl.col("reference", LINE_COLUMN).first().over(_TASK_KEY).name.prefix("first_"))
+    rows = rows.with_columns(pl.col("reference", LINE_COLUMN).first().over(_TASK_AND_CONDITION).name.prefix("first_"))
     differing = rows.filter(pl.col("reference") != pl.col("first_reference"))
     if not differing.is_empty():
         row = differing.row(0, named=True)
@@ -108,7 +112,7 @@ def _read_reference_scores(
             'The "low" and "high" of a task must be the same for all its models and seeds. Correct one of the two.',
             code="reference_score_varies",
         )
-    return rows.select(*_TASK_KEY, "reference").unique()
+    return rows.select(*_TASK_AND_CONDITION, "reference").unique()
 
 
 def _reject_missing_reference(sheet: Sheet, rows: pl.DataFrame, header: str) -> None:

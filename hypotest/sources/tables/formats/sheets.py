@@ -121,16 +121,19 @@ class Sheet:
         )
 
     def describe_line(self, line: object) -> str:
-        """Describe a line for a message, as in "line 3 of the table"."""
+        """Describe a line for a message, as in "line 3 of the table".
+
+        `line` is a value of `LINE_COLUMN`. It is typed as `object` to accept the result of `Series.min`.
+        """
         assert isinstance(line, int)
         file_index, line = self._locate(line)
         return f"line {line} of {self.files[file_index].relative_path if self.files else 'the table'}"
 
     def describe_lines(self, lines: Iterable[int], limit: int = 8) -> str:
         """Describe up to `limit` lines for a message, or at most three if each needs a file name."""
-        if self.original_lines is not None:  # Name each line of the file once, however many steps it has.
-            steps = self.original_lines.filter(pl.col(LINE_COLUMN).is_in(list(lines)))
-            lines = steps.unique("original", keep="first", maintain_order=True)[LINE_COLUMN]
+        if self.original_lines is not None:  # Name each line of the file once, however many rows it became.
+            curve_steps = self.original_lines.filter(pl.col(LINE_COLUMN).is_in(list(lines)))
+            lines = curve_steps.unique("original", keep="first", maintain_order=True)[LINE_COLUMN]
         if self.files:
             return format_list(map(self.describe_line, lines), min(limit, 3))
         return format_noun_list("line", [self._locate(line)[1] for line in lines], limit)
@@ -154,8 +157,8 @@ class ReadOptions:
             column for each of them, and entries if it has one row for each value.
         rows: The list in a JSON document, or the folder in an archive, that holds the rows.
         sheet: The name of the worksheet to read, or a pattern of names.
-        line: The pattern of the lines that are rows, if the files are text logs.
-        beside: The path of each file's settings, relative to that file's folder.
+        line: If the files are text logs, the pattern of the lines that are rows, such as "step {step} loss {loss}".
+        beside: The path, relative to each file of results, of a YAML or JSON file whose keys become further columns.
         curve_columns: The columns of results in which a list of numbers stands for one row per step.
         ranking_column: The column that decides which of a run's rows is used.
         takes_last_row: Whether the plan uses the last row of each run.
@@ -233,7 +236,10 @@ def strip_blanks(data: pl.DataFrame) -> pl.DataFrame:
 
 
 def make_sheet(path: Path, header: Sequence[str], data: pl.DataFrame, delimiter: str = "") -> Sheet:
-    """Build a sheet, or raise `NoRowsError`. A sheet without a delimiter is assumed to have typed numbers."""
+    """Build a sheet, or raise `NoRowsError`.
+
+    Without a delimiter, the file's format is assumed to store numbers as numbers instead of as text, as Parquet does.
+    """
     if data.is_empty():
         raise NoRowsError("this table has no rows.", "Export the results again.", code="no_rows", file=path)
     names = tuple(name.strip(WHITESPACE) for name in header)
