@@ -76,7 +76,7 @@ class DeclaredInputs:
 
     def argument_files(self, project: Project) -> list[str]:
         """Return the files among the arguments, apart from system files, Python environments and tools' state files."""
-        return [path for path in self.argument_paths if os.path.isfile(path) and project.is_tracked_path(path)]
+        return [path for path in self.argument_paths if os.path.isfile(path) and project.can_be_input(path)]
 
     def argument_folders(self, project: Project) -> list[str]:
         """Return the folders among the arguments, except for the plan's folder and its parents.

@@ -212,7 +212,7 @@ class FunctionObserver:
         state = self.recorder.state
         with self._unobserved():
             is_python_file = kind == events.READ and path.endswith(".py")
-            if kind in (events.READ, events.LIST) and detail and state.project.is_tracked_path(path):
+            if kind in (events.READ, events.LIST) and detail and state.project.can_be_input(path):
                 if is_python_file and state.packages.find_owners(path) is None:  # It belongs to no installed package.
                     self._user_modules.add(path)
                     self._signatures.setdefault(path, detail)

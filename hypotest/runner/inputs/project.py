@@ -78,7 +78,7 @@ class Project:
     def contains(self, path: str) -> bool:
         return is_within(path, self.top_folder)
 
-    def is_tracked_path(self, path: str) -> bool:
+    def can_be_input(self, path: str) -> bool:
         """Return whether a file can be an input. System files, environments and tools' state files cannot."""
         folder, name = os.path.split(path)
         if self._is_tool_or_system_folder(folder) or _TOOL_FILE.fullmatch(name):
@@ -89,12 +89,12 @@ class Project:
 
     def may_hold_inputs(self, folder: str) -> bool:
         """Return whether an ordinary file in this folder could be an input."""
-        return self.is_tracked_path(os.path.join(folder, "any_ordinary_name"))
+        return self.can_be_input(os.path.join(folder, "any_ordinary_name"))
 
     def is_users_file(self, path: str) -> bool:
         """Return whether a file can be an input, and is also neither a plan nor the output of a study."""
         is_skipped = self.contains(path) and self._is_in_skipped_folder(os.path.dirname(path))
-        return self.is_tracked_path(path) and not is_skipped and not self._is_plan(path)
+        return self.can_be_input(path) and not is_skipped and not self._is_plan(path)
 
     def is_in_environment(self, program: str) -> bool:
         """Return whether a program is installed in a virtual or conda environment."""
@@ -135,7 +135,7 @@ class Project:
         for folder in self.folders_under(top):
             with suppress(OSError), os.scandir(folder) as entries:
                 paths = sorted(entry.path for entry in entries if entry.is_file())
-                yield from (path for path in paths if self.is_tracked_path(path) and not self._is_plan(path))
+                yield from (path for path in paths if self.can_be_input(path) and not self._is_plan(path))
 
     def folders_under(self, top: str) -> Iterator[str]:
         """Yield `top` and the folders under it that may hold inputs, in breadth-first order."""

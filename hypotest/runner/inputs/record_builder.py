@@ -239,11 +239,10 @@ class _RecordBuilder:
         if not self._is_before_run:
             self._add_argument_folders()
             self._add_whole_project_if_untraced()
-        # `is_tracked_path` is false for files of the system and of environments, and for the state files of tools.
         self._reads = {
             path: signatures
             for path, signatures in self._reads.items()
-            if (path in declared_files or self._project.is_tracked_path(path)) and not self._is_excluded(path)
+            if (path in declared_files or self._project.can_be_input(path)) and not self._is_excluded(path)
         }
         variables = self._find_variables()
         for path, signatures in self._reads.items():
@@ -274,7 +273,7 @@ class _RecordBuilder:
         A file that no longer exists is left out as a temporary file, unless the run had read it before writing to it.
         """
         for path in sorted(self._written):
-            if self._project.is_tracked_path(path) and not _DOWNLOAD_CACHE.search(path):
+            if self._project.can_be_input(path) and not _DOWNLOAD_CACHE.search(path):
                 if os.path.isdir(path):
                     yield from self._project.files_under(path)
                 elif os.path.isfile(path) or path in self._reads:
@@ -350,7 +349,7 @@ class _RecordBuilder:
 
     def _has_outputs_under(self, folder: str, suffix: str = "") -> bool:
         written = (path for path in self._written if is_within(path, folder) and path.endswith(suffix))
-        return any(map(self._project.is_tracked_path, written)) or self._state.output_history.has_outputs_under(
+        return any(map(self._project.can_be_input, written)) or self._state.output_history.has_outputs_under(
             folder, suffix
         )
 
@@ -416,7 +415,7 @@ class _RecordBuilder:
             return not self._context.in_process
         path = os.path.join(self._project.plan_folder, file)
         is_real_file = file[0] != "<"  # Python gives code without a file a name such as "<frozen os>".
-        return is_real_file and self._project.is_tracked_path(path) and self._state.packages.find_owners(path) is None
+        return is_real_file and self._project.can_be_input(path) and self._state.packages.find_owners(path) is None
 
     def _names_of(self, path: str) -> list[str]:
         """Return the names under which a file is recorded.
@@ -490,7 +489,7 @@ class _RecordBuilder:
             is_in_known_folder = self._project.contains(path) or any(
                 is_within(path, folder) for folder in self._variable_by_path
             )
-            if not is_in_known_folder or not self._project.is_tracked_path(path) or self._is_own_output(path):
+            if not is_in_known_folder or not self._project.can_be_input(path) or self._is_own_output(path):
                 continue
             if self._state.packages.find_owners(path) is None and not self._is_excluded(path):
                 self._observation.record.update({InputKey("absence", name): MISSING for name in self._names_of(path)})

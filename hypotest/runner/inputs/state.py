@@ -205,7 +205,7 @@ class InputState:
         if path is None:
             return None
         # System files and the files of environments are not tracked, which means that they cannot be inputs.
-        if key.kind == "program" and not self.project.is_tracked_path(os.path.realpath(path)):
+        if key.kind == "program" and not self.project.can_be_input(os.path.realpath(path)):
             return SYSTEM_PROGRAM
         digest = self.hash_cache.digest(path)
         # A Python environment's program is recorded as a package, with a short hash in place of a version.
