@@ -27,14 +27,14 @@ from hypotest.plan.schema import Hypothesis
 from hypotest.registration.status import Statuses
 from hypotest.spec.errors import InputError
 from hypotest.spec.format_history import ALL_CHECKS
-from hypotest.spec.tables import LOWER_IS_BETTER, has_word
+from hypotest.spec.tables import LOWER_IS_BETTER_WORDS, has_word
 from hypotest.stats.differences import FloatArray
 from hypotest.trials.example_looks import read_scored_looks
 from hypotest.trials.measurements import CELL_COLUMNS, Measurements
 
 MAX_TESTED_METHODS = 30
 """A column with more methods than this has too many pairs to test, so only its best score is highlighted."""
-_LOWER_IS_BETTER_WORDS = rf"{LOWER_IS_BETTER}|ece|brier|time|runtime|seconds|latency|regret"
+_LOWER_IS_BETTER_WORDS = rf"{LOWER_IS_BETTER_WORDS}|ece|brier|time|runtime|seconds|latency|regret"
 """A regular expression for words that name a measure whose lowest value is the best."""
 
 InspectorFactory = Callable[[Design, Measurements], Inspector]
