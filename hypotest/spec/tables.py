@@ -21,8 +21,8 @@ ACCURACY_WORDS = r"acc|accuracy|top ?[15]|f1|auc|auroc|precision|recall|map|m?io
 """A regular expression for words in the name of an accuracy-like measure, which is a fraction or a percentage."""
 # Regular expressions for the words in a column's name that show which direction of its values is better.
 LOWER_IS_BETTER_WORDS = r"loss|nll|err|error|perplexity|ppl|r?mse|mae|wer|cer|fid"
-HIGHER_IS_BETTER = r"acc|accuracy|f1|auc|auroc|bleu|rouge|reward|m?iou|dice"
-_SCORE_WORDS = rf"{LOWER_IS_BETTER_WORDS}|{HIGHER_IS_BETTER}|val|valid|validation|dev|score"
+HIGHER_IS_BETTER_WORDS = r"acc|accuracy|f1|auc|auroc|bleu|rouge|reward|m?iou|dice"
+_SCORE_WORDS = rf"{LOWER_IS_BETTER_WORDS}|{HIGHER_IS_BETTER_WORDS}|val|valid|validation|dev|score"
 _PROGRESS_PATTERN = re.compile(r"(?<![a-z])(epoch|step|iter|iteration|round|update)s?$", re.IGNORECASE)
 _TASK_PATTERN = re.compile(
     r"(?<![a-z])(data[ _]?set|task|env|environment|game|benchmark|corpus)s?([ _.-]?(name|id))?$", re.IGNORECASE

@@ -37,7 +37,7 @@ from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import format_list
 from hypotest.spec.notes import Note
 from hypotest.spec.tables import (
-    HIGHER_IS_BETTER,
+    HIGHER_IS_BETTER_WORDS,
     LOWER_IS_BETTER_WORDS,
     BestRowRule,
     TableOptions,
@@ -319,7 +319,7 @@ def _check_best_direction(rows: pl.DataFrame, best: BestRowRule) -> Iterator[Fla
     A negated loss, as scikit-learn writes it, is correctly maximised.
     """
     lower_is_better = has_word(best.column, LOWER_IS_BETTER_WORDS)
-    higher_is_better = has_word(best.column, HIGHER_IS_BETTER)
+    higher_is_better = has_word(best.column, HIGHER_IS_BETTER_WORDS)
     is_negated = (
         has_word(best.column, "neg|negative") or (rows["ranking_entry"].cast(pl.Float64, strict=False) < 0).any()
     )
