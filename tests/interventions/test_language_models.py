@@ -271,7 +271,7 @@ def test_accuracy_among_choices_is_another_trial_than_accuracy_over_the_vocabula
     entries |= {"analysis": {}, "hypotheses": {"h": claim("intact > 0", model=["m", "two"], measure="accuracy")}}
     inputs = prepared(write(tmp_path, {}, named("accuracy"), show={}, **entries)).inputs
     hashes = {model.data.content_key: inputs.data[name].digest for name, model in inputs.design.plan.models.items()}
-    catalog = inputs.catalog.with_content_hashes(hashes)
+    catalog = inputs.catalog.with_hashes(inputs.catalog.hashes.with_files(hashes))
     for measure, num_trials in (("accuracy", 2), ("log_probability", 1)):
         assert len({catalog.trial_identity(Cell(model, "intact", measure), 0) for model in ("m", "two")}) == num_trials
 

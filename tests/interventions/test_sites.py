@@ -13,6 +13,7 @@ import torch
 import hypotest
 from hypotest.lab.data.readers.digits import read_digits
 from hypotest.reporting.sections.sweep_maps import _format_token
+from hypotest.sources.networks.keys import procedure_key
 from tests.checks import codes, find_note, raises
 from tests.interventions.studies import close, on_texts, prepared, rows, scores, tiny, write, write_rows
 from tests.interventions.test_transformers import ByHand
@@ -252,7 +253,7 @@ def test_a_trial_is_the_same_however_its_ablation_is_written(tmp_path):
         "single": {"ablate": "zero", "layers": "transformer.h.1", "position": "last"},
     }
     design = prepared(write(tmp_path, conditions, **on_texts("gpt2"))).design
-    keys = {cell.condition: design.catalog.procedure_key(cell) for cell in design.cells}
+    keys = {cell.condition: procedure_key(design.catalog, cell) for cell in design.cells}
     assert keys["circuit"] == keys["listed"] != keys["single"] == keys["grid[transformer.h.1, -1]"]
 
 

@@ -9,8 +9,8 @@ from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.sources.networks.flaws import find_design_flaws, find_identical_seed_flaws
+from hypotest.sources.networks.identity import IdentifyingCatalog
 from hypotest.sources.networks.inspector import find_scope_notes
-from hypotest.sources.networks.status import IdentifyingCatalog
 from hypotest.sources.tables.catalog import TableCatalog, inventory_from_plan
 from hypotest.spec.errors import InputError
 

@@ -5,9 +5,11 @@ Start with `source.NetworkSource`, which is what the rest of hypotest calls. The
 Resolving a plan:
     catalog: Maps the names in a plan to options, with the help of `conditions` and `splits`.
     files: Lists the data and checkpoints that a plan names.
+    keys: Describes architectures, conditions and measures without those names, for use in keys.
 
 Tracking a study over time:
-    status: Decides when two trials are the same measurement, and which hypotheses are confirmatory.
+    identity: Decides when two trials are the same measurement.
+    status: Decides which hypotheses are confirmatory.
     staleness: Checks that stored trials still match the files on disk.
 
 Checking and reporting:

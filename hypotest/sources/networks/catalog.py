@@ -14,6 +14,7 @@ import copy
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 from hypotest.plan.catalog import Catalog, Cell, LayerSweep, Seeding
 from hypotest.plan.design import Design
@@ -23,12 +24,11 @@ from hypotest.registration.user_code import CodeFile, replace_paths_with_digests
 from hypotest.sources.networks.conditions import ConditionResolver, ResolvedCondition
 from hypotest.sources.networks.splits import SplitResolver
 from hypotest.spec.analysis import TaskScaleName
-from hypotest.spec.conditions import Condition, condition_from_steps, steps
+from hypotest.spec.conditions import Condition, steps
 from hypotest.spec.conditions.ablation import ResolvedAblation, walk_steps
 from hypotest.spec.conditions.adapt import AdaptationStep
 from hypotest.spec.conditions.attack import Attack
-from hypotest.spec.conditions.base import ExtraDataStep, InputOptimizationStep, Step, source_models
-from hypotest.spec.conditions.direction import StepWithMatchedControl
+from hypotest.spec.conditions.base import InputOptimizationStep, Step, source_models
 from hypotest.spec.conditions.match_features import MatchFeatures
 from hypotest.spec.conditions.network_structure import ModuleInfo, NetworkStructure
 from hypotest.spec.conditions.shuffle import Shuffle
@@ -41,9 +41,8 @@ from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.measures.base import Measure, ValueRange
 from hypotest.spec.measures.score import OutputScore
-from hypotest.spec.models import ModelOptions, weights_key
+from hypotest.spec.models import ModelOptions
 from hypotest.spec.notes import Note
-from hypotest.spec.options import HashableArguments
 from hypotest.spec.splits import WHOLE_SPLITS, parse_canonical_split
 from hypotest.spec.unlearning.base import UnlearningMethod
 
@@ -52,6 +51,36 @@ LayersByModel = Mapping[str, Sequence[str]]
 
 CLEAN_ACCURACY_PREFIX = "`"
 """The prefix of the condition and measure of a clean accuracy cell. No name in a plan can start with it."""
+
+
+class ContentHashes(NamedTuple):
+    """The hashes that identify a plan's files and commands in keys, instead of their paths.
+
+    A file that was moved then counts as the same file, and a file that was overwritten does not.
+
+    Attributes:
+        files: The hashes of the datasets and checkpoints that runs have read. Each is stored under a key made from the
+            options that name the file (`DataOptions.content_key` or `weights_key`).
+        code: For the path of each of the user's Python files, its hash, plus a suffix that changes when the inputs that
+            it reads are amended.
+        command_revisions: For each model that has a command, a hash that identifies the command and its inputs.
+    """
+
+    files: Mapping[Hashable, str]
+    code: Mapping[str, str]
+    command_revisions: Mapping[str, str]
+
+    def data_hash(self, data: DataOptions) -> str | None:
+        """Return the hash of a dataset's contents, or None if no run has read it."""
+        return self.files.get(data.content_key)
+
+    def identify_file(self, key: Hashable) -> Hashable:
+        """Return the hash of a file's contents if a run has read it, and otherwise `key` itself."""
+        return self.files.get(key, key)
+
+    def with_files(self, file_hashes: Mapping[Hashable, str]) -> Self:
+        """Return a copy that also has these hashes of files."""
+        return self._replace(files={**self.files, **file_hashes})
 
 
 class NetworkCatalog(Catalog):
@@ -63,10 +92,7 @@ class NetworkCatalog(Catalog):
     Args:
         plan: The plan.
         layers: The names of each model's norm layers.
-        file_hashes: The hashes of the datasets and checkpoints that runs have read. Each is stored under a key made
-            from the options that name the file (`DataOptions.content_key` or `weights_key`). If a file's hash is known,
-            it identifies the file instead of its path. A file that was moved then counts as the same file, and a file
-            that was overwritten does not.
+        file_hashes: The hashes of the datasets and checkpoints that runs have read (see `ContentHashes.files`).
         code_files: The user's Python files.
         command_revisions: For each model that has a command, a hash that identifies the command and its inputs.
         modules_by_model: Each model's modules, which are needed to resolve ablations.
@@ -88,10 +114,8 @@ class NetworkCatalog(Catalog):
         self.plan = plan
         self.layers = layers
         self.splits = SplitResolver(plan.splits)
-        self._file_hashes = file_hashes or {}
-        # A Python file is identified by its hash, plus a suffix that changes when the inputs that it reads are amended.
-        self._code_hashes = {file.path: file.full_revision for file in code_files}
-        self._command_revisions = command_revisions or {}
+        code_hashes = {file.path: file.full_revision for file in code_files}
+        self.hashes = ContentHashes(file_hashes or {}, code_hashes, command_revisions or {})
         # A measure or sweep in the plan hides a built-in measure of the same name. The exception is a sweep called
         # "accuracy" over the train and test splits. In existing locks with such a sweep, "accuracy" without a label
         # means the built-in measure.
@@ -109,7 +133,6 @@ class NetworkCatalog(Catalog):
         }
         self._task_scales = {name: options.task_scale for name, options in measures.items() if options.task_scale}
         self.model_options = {name: self._resolve_model(name, model) for name, model in plan.models.items()}
-        self.auxiliary_data = find_auxiliary_data(plan)
         self.models = NameIndex(plan.models)
         self.measures = NameIndex(self.measure_options)
         # For each measure, add a hidden measure of the accuracy on the same split, for use in clean accuracy cells.
@@ -195,7 +218,7 @@ class NetworkCatalog(Catalog):
         The paths of the user's Python files in them are replaced by the hashes of those files.
         """
         derivations = (self.model_options[name].derivation for name in reversed(self.model_and_bases(model)))
-        return [replace_paths_with_digests(method, self._code_hashes) for method in derivations if method]
+        return [replace_paths_with_digests(method, self.hashes.code) for method in derivations if method]
 
     def training_steps(self, model: str) -> tuple[Step, ...]:
         """Return the steps that are applied to the images and labels on which the model's origin is trained."""
@@ -213,13 +236,6 @@ class NetworkCatalog(Catalog):
             ordered += self.with_training_sources(source_models(self.training_steps(model)))
             ordered.append(model)
         return tuple(dict.fromkeys(ordered))
-
-    def source_feature_layers(self, step_list: Iterable[Step]) -> Iterator[tuple[str, str | None]]:
-        """Yield each step's source model, with its feature layer if the step uses the features and otherwise None."""
-        for step in step_list:
-            if isinstance(step, InputOptimizationStep) and step.source:
-                uses_features = isinstance(step, MatchFeatures)
-                yield step.source, self.model_options[step.source].features if uses_features else None
 
     def seed_of_source(self, source: str, seed: int) -> int:
         """Return the seed of the source model's network on which the images for `seed` are made.
@@ -274,9 +290,6 @@ class NetworkCatalog(Catalog):
                     names.update(resolved.referenced_names)
         return names
 
-    def condition(self, cell: Cell) -> Condition:
-        return condition_from_steps(self.steps(cell))
-
     def steps_as_written(self, cell: Cell) -> tuple[Step, ...]:
         """Return the steps of a cell's condition as the plan writes them."""
         return steps(self.plan.conditions[self.condition_name_in_plan(cell)])
@@ -305,31 +318,7 @@ class NetworkCatalog(Catalog):
         if cell.condition.startswith(CLEAN_ACCURACY_PREFIX):
             # Clean accuracy is measured without attacks and corruptions, and with the true labels.
             cell_steps = [step for step in cell_steps if not step.tests_robustness and step.modified_part != "labels"]
-        if measure.trains_network and any(
-            step.reads_label or isinstance(step, AdaptationStep) or step.modified_part == "activations"
-            for step in cell_steps
-        ):
-            problem = (
-                f'measure "{cell.measure}" trains a copy of the network, which is not possible under condition '
-                f'"{condition_name}".'
-            )
-            remedy = "Use a condition that has no label-dependent step (such as a class swap), ablation or adaptation."
-            raise InputError(problem, remedy, code="measure_needs_one_network").at("conditions", condition_name)
-        # "batch" means that the measure normalises by each batch's own statistics.
-        if measure.norm_statistics_used == "batch" and any(step.modified_part == "statistics" for step in cell_steps):
-            problem = (
-                f'measure "{cell.measure}" trains with batch statistics, so the swap in condition "{condition_name}" '
-                "would have no effect."
-            )
-            remedy = "Use this measure under a condition that has no swap."
-            raise InputError(problem, remedy, code="measure_ignores_swap").at("conditions", condition_name)
-        # "given" means that the measure uses the statistics that the condition gives the network.
-        if measure.norm_statistics_used in ("batch", "given") and any(
-            step.modified_part == "activations" for step in cell_steps
-        ):
-            problem = f'measure "{cell.measure}" cannot be computed under the ablation in condition "{condition_name}".'
-            remedy = "Use this measure under a condition that has no ablation."
-            raise InputError(problem, remedy, code="measure_under_ablation").at("conditions", condition_name)
+        _check_measure_fits_steps(cell.measure, measure, condition_name, cell_steps)
         if measure.ignores_temperature:
             # Temperature scaling cannot change this measure directly. It is kept only before a white-box attack, which
             # sees the scaled outputs.
@@ -394,81 +383,12 @@ class NetworkCatalog(Catalog):
         if (data.tokenizer or data.labels_of) and is_selected_by_index:
             # The split is a whole one or lists its examples by index, so it has the same rows under any encoding.
             return replace(data, tokenizer=None, labels_of=None, truncate=None, chat=False).content_key, split
-        return self.file_identity(data.content_key), split
+        return self.hashes.identify_file(data.content_key), split
 
-    def architecture_key(self, model: str) -> tuple[object, ...]:
-        """Return the options that determine a model's module, apart from its weights."""
-        options = replace_paths_with_digests(self.model_options[model], self._code_hashes)
-        # Options at their defaults are left out, so that stored work keeps its keys when an option is added.
-        key: list[object] = [options.architecture, options.norm]
-        if options.width != 1 or options.options:
-            key += [options.width, options.options]
-        if options.pretrained:  # A pretrained network brings its own input normalisation.
-            key.append("pretrained")
-        # `replica` numbers independent copies of a model, which get other initial weights from the same seed.
-        replica_and_tf32 = {name: getattr(options, name) for name in ("replica", "tf32") if getattr(options, name)}
-        other_options = HashableArguments(options.architecture_tweaks | replica_and_tf32)
-        if other_options:
-            key.append(other_options)
-        return tuple(key)
-
-    def procedure_key(self, cell: Cell, split: str | None = None) -> tuple[object, ...]:
-        """Return the part of a trial's key that says what is done to the network and what is measured.
-
-        It holds the cell's condition and measure, followed by the model's feature layer if the measure can use one.
-
-        User code is identified by its hash, and the names of source models are removed. If `split` is given, the key
-        is that of the same measure on this split.
-        """
-        measure = self.measure(cell).without_reporting_options()
-        measure = replace(measure, split=split or measure.split)
-        measure = measure.with_reference_steps(steps(self.condition_key(measure.reference_steps)))
-        feature_layer = self.model_options[cell.model].features if measure.reads_features or measure.is_custom else None
-        return (
-            self.condition_key(self.steps(cell)),
-            replace_paths_with_digests(measure, self._code_hashes),
-            *([feature_layer] if feature_layer else []),
-        )
-
-    def condition_key(self, step_list: Iterable[Step]) -> Condition:
-        """Return the steps as one condition, with files identified by hash and source models' names removed."""
-        return condition_from_steps(tuple(map(self._step_key, step_list)))
-
-    def data_hash(self, data: DataOptions) -> str | None:
-        """Return the hash of a dataset's contents, or None if no run has read it."""
-        return self._file_hashes.get(data.content_key)
-
-    def file_identity(self, key: Hashable) -> Hashable:
-        """Return the hash of a file's contents if a run has read it, and otherwise `key` itself."""
-        return self._file_hashes.get(key, key)
-
-    def weights_provenance_key(self, model: str, seed: int) -> Hashable:
-        """Return a key for where a network's weights come from: its training options, a checkpoint or a command.
-
-        The key of a command includes the command's revision, unless this catalog is from `ignoring_code_changes`.
-        """
-        options = self.model_options[model]
-        if not options.command:
-            return self.file_identity(weights_key(options, seed))
-        revision = self._command_revisions.get(self.origin_model(model))
-        return ("command", seed, revision, options.checkpoint) if revision else ("command", seed)
-
-    def auxiliary_data_for(self, cells: Iterable[Cell]) -> Iterator[tuple[str, ExtraDataStep, DataOptions]]:
-        """Yield the key, step and options of each dataset that these cells' conditions read besides the models' own."""
-        if not self.auxiliary_data:
-            return
-        condition_names = self.used_condition_names(cells)
-        for key, data in self.auxiliary_data.items():
-            condition_name, _, step_index = key.rpartition("/")  # See `find_auxiliary_data` for the form of the key.
-            if condition_name in condition_names:
-                step = steps(self.plan.conditions[condition_name])[int(step_index)]
-                assert isinstance(step, ExtraDataStep)
-                yield key, step, data
-
-    def with_content_hashes(self, file_hashes: Mapping[Hashable, str]) -> "NetworkCatalog":
-        """Return a copy of the catalog that also knows these hashes of files."""
+    def with_hashes(self, hashes: ContentHashes) -> Self:
+        """Return a copy of the catalog that identifies files by other hashes."""
         updated = copy.copy(self)
-        updated._file_hashes = {**self._file_hashes, **file_hashes}
+        updated.hashes = hashes
         return updated
 
     def too_few_seeds_remedy(self, model: str) -> str:
@@ -526,15 +446,6 @@ class NetworkCatalog(Catalog):
         """Return the label of a figure's axis along which the option `key` is swept."""
         return "blend: the weight on the network's own statistics" if key == "blend" else key
 
-    def ignoring_code_changes(self) -> "NetworkCatalog":
-        """Return a catalog that identifies Python files by their paths instead of their contents."""
-        if not self._code_hashes and not self._command_revisions:
-            return self
-        by_path = copy.copy(self)
-        by_path._code_hashes = {}
-        by_path._command_revisions = {}
-        return by_path
-
     def task_scale(self, measure: str) -> TaskScaleName | None:
         return self._task_scales.get(measure)
 
@@ -579,20 +490,6 @@ class NetworkCatalog(Catalog):
         """Return a function that resolves split names, and reports errors at this location in the plan."""
         return lambda split, *keys: self.splits.resolve(split, *key_path, *keys)
 
-    def _step_key(self, step: Step) -> Step:
-        """Return the step with its files identified by hash, and without the name of its source model."""
-        if isinstance(step, ExtraDataStep):
-            step = step.with_data_hash(self.data_hash)
-        if isinstance(step, StepWithMatchedControl):
-            step = step.canonical_form()
-        if isinstance(step, ResolvedAblation) and step.patch_from_steps:
-            # Activation patching takes its activations from another condition, whose steps need the same treatment.
-            step = step.with_patch_from_steps(steps(self.condition_key(step.patch_from_steps)))
-        if isinstance(step, InputOptimizationStep) and step.source:
-            # A fixed placeholder keeps the source model's name out of the key.
-            step = step.with_source("source")
-        return replace_paths_with_digests(step, self._code_hashes)
-
     def _resolve_model(self, name: str, model: ModelOptions) -> ModelOptions:
         """Return the model's options with split names resolved, and without the name of its training condition."""
         if model.unlearn:
@@ -631,11 +528,32 @@ def _check_swap_layer_names(condition_name: str, condition: Condition, layers: S
             step.check_layer_names(condition_name, layers, model_label)
 
 
-def find_auxiliary_data(plan: Plan) -> dict[str, DataOptions]:
-    """Return the datasets that conditions read besides the models' own, keyed by `CONDITION/STEP_INDEX`."""
-    datasets = {}
-    for name, condition in plan.conditions.items():
-        for position, step in enumerate(steps(condition)):
-            if isinstance(step, ExtraDataStep) and step.extra_data:
-                datasets[f"{name}/{position}"] = step.extra_data
-    return datasets
+def _check_measure_fits_steps(
+    measure_name: str, measure: Measure, condition_name: str, cell_steps: Sequence[Step]
+) -> None:
+    """Raise an `InputError` if the measure cannot be computed under a condition with these steps."""
+    if measure.trains_network and any(
+        step.reads_label or isinstance(step, AdaptationStep) or step.modified_part == "activations"
+        for step in cell_steps
+    ):
+        problem = (
+            f'measure "{measure_name}" trains a copy of the network, which is not possible under condition '
+            f'"{condition_name}".'
+        )
+        remedy = "Use a condition that has no label-dependent step (such as a class swap), ablation or adaptation."
+        raise InputError(problem, remedy, code="measure_needs_one_network").at("conditions", condition_name)
+    # "batch" means that the measure normalises by each batch's own statistics.
+    if measure.norm_statistics_used == "batch" and any(step.modified_part == "statistics" for step in cell_steps):
+        problem = (
+            f'measure "{measure_name}" trains with batch statistics, so the swap in condition "{condition_name}" '
+            "would have no effect."
+        )
+        remedy = "Use this measure under a condition that has no swap."
+        raise InputError(problem, remedy, code="measure_ignores_swap").at("conditions", condition_name)
+    # "given" means that the measure uses the statistics that the condition gives the network.
+    if measure.norm_statistics_used in ("batch", "given") and any(
+        step.modified_part == "activations" for step in cell_steps
+    ):
+        problem = f'measure "{measure_name}" cannot be computed under the ablation in condition "{condition_name}".'
+        remedy = "Use this measure under a condition that has no ablation."
+        raise InputError(problem, remedy, code="measure_under_ablation").at("conditions", condition_name)

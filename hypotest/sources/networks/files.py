@@ -1,11 +1,15 @@
 """List the datasets and checkpoints that a design names, and check whether they exist."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.paths import resolve_path
-from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.plan.schema import Plan
+from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
+from hypotest.spec.conditions import steps
+from hypotest.spec.conditions.base import ExtraDataStep
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
@@ -37,9 +41,35 @@ def list_datasets(design: Design) -> list[DataOptions]:
     For a condition that reads corrupted images, such as CIFAR-10-C, the dataset is the folder that holds their files.
     """
     datasets = [design.plan.models[name].data for name in design.models]
-    for _, step, data in get_network_catalog(design).auxiliary_data_for(design.cells):
+    for _, step, data in auxiliary_data_for(get_network_catalog(design), design.cells):
         datasets.append(DataOptions(path=step.path) if isinstance(step, Corruption) else data)
     return datasets
+
+
+def find_auxiliary_data(plan: Plan) -> dict[str, DataOptions]:
+    """Return the datasets that conditions read besides the models' own, keyed by `CONDITION/STEP_INDEX`."""
+    datasets = {}
+    for name, condition in plan.conditions.items():
+        for position, step in enumerate(steps(condition)):
+            if isinstance(step, ExtraDataStep) and step.extra_data:
+                datasets[f"{name}/{position}"] = step.extra_data
+    return datasets
+
+
+def auxiliary_data_for(
+    catalog: NetworkCatalog, cells: Iterable[Cell]
+) -> Iterator[tuple[str, ExtraDataStep, DataOptions]]:
+    """Yield the key, step and options of each dataset that these cells' conditions read besides the models' own."""
+    auxiliary_data = find_auxiliary_data(catalog.plan)
+    if not auxiliary_data:
+        return
+    condition_names = catalog.used_condition_names(cells)
+    for key, data in auxiliary_data.items():
+        condition_name, _, step_index = key.rpartition("/")  # See `find_auxiliary_data` for the form of the key.
+        if condition_name in condition_names:
+            step = steps(catalog.plan.conditions[condition_name])[int(step_index)]
+            assert isinstance(step, ExtraDataStep)
+            yield key, step, data
 
 
 def file_exists(plan_path: str, folder: Path) -> bool:

@@ -29,6 +29,7 @@ from hypotest.sources.networks.flaws import (
     make_unused_hook_flaw,
     match_leak_controls,
 )
+from hypotest.sources.networks.keys import architecture_key
 from hypotest.sources.networks.missing_controls import find_missing_control_notes
 from hypotest.spec import trial_diagnostics
 from hypotest.spec.conditions.attack import Attack
@@ -240,9 +241,8 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
         source_model = step.source
         if not source_model or catalog.origin_model(source_model) == catalog.origin_model(model):
             continue
-        if catalog.plan.models[model].train and catalog.architecture_key(source_model) == catalog.architecture_key(
-            model
-        ):
+        has_same_architecture = architecture_key(catalog, source_model) == architecture_key(catalog, model)
+        if catalog.plan.models[model].train and has_same_architecture:
             yield Note(
                 "source_shares_initial_weights",
                 f'Model "{model}" has the same initial weights as its source model "{source_model}", which may make '

@@ -1,11 +1,7 @@
 """Decide the status of each hypothesis of a network plan from the order of versions and runs in the lock.
 
-A hypothesis is confirmatory only if it was locked before any of its trials could be seen. Trials are compared by keys
-that identify a trial by what it computes, regardless of the names in the plan, so renaming a condition or moving a file
-does not make a trial count as unseen.
-
-Such a key is also called the trial's identity. Two trials with equal keys are the same measurement. The keys are also
-used to detect a comparison whose two sides are the same trials, so that no result could change its outcome.
+A hypothesis is confirmatory only if it was locked before any of its trials could be seen. Trials are compared by their
+keys from `identity`, so renaming a condition or moving a file does not make a trial count as unseen.
 
 A run that tests robustness also measures each model's accuracy without attack or corruption. Those clean accuracies
 count as seen too.
@@ -24,16 +20,20 @@ from hypotest.registration.entries import InputDigests, PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import HypothesisDefinition, SeenResults, Statuses
 from hypotest.sources.definitions import build_definitions
-from hypotest.sources.networks.catalog import NetworkCatalog, find_auxiliary_data, get_network_catalog
+from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.sources.networks.files import auxiliary_data_for, find_auxiliary_data
+from hypotest.sources.networks.identity import (
+    IdentifyingCatalog,
+    identity_ignoring_classes,
+    identity_ignoring_examples,
+    identity_on_split,
+    ignoring_code_changes,
+)
 from hypotest.sources.status import compute_run_statuses
-from hypotest.spec.conditions.base import Step
-from hypotest.spec.conditions.swap import Swap
-from hypotest.spec.custom_derivation import CustomDerivation
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.models import weights_key
 from hypotest.spec.notes import Note
-from hypotest.spec.splits import drop_class_filters, parse_canonical_split, splits_may_overlap
-from hypotest.spec.unlearning.base import UnlearningMethod
+from hypotest.spec.splits import drop_class_filters, splits_may_overlap
 
 RevealedKeysRule = Callable[[Design, Collection[str]], frozenset[Hashable]]
 """Returns the keys of the trials that a run reveals, given its design and the splits that any version scores."""
@@ -165,7 +165,7 @@ def find_trials_seen_in(
     if not seen_keys:
         return set()
     design = get_design()
-    catalogs = get_network_catalog(design), get_network_catalog(design).ignoring_code_changes()
+    catalogs = get_network_catalog(design), ignoring_code_changes(get_network_catalog(design))
     return {
         trial for trial in design.trials() if any(catalog.trial_identity(*trial) in seen_keys for catalog in catalogs)
     }
@@ -238,7 +238,7 @@ def _input_file_keys(design: Design) -> Iterator[Hashable]:
             yield from (weights_key(model, seed) for seed in model.seeds)
     yield from (
         data.content_key
-        for _, _, data in get_network_catalog(design).auxiliary_data_for(design.cells)
+        for _, _, data in auxiliary_data_for(get_network_catalog(design), design.cells)
         if not data.built_in_name
     )
 
@@ -289,8 +289,8 @@ def _keys_revealed_by_run(design: Design, other_splits: Collection[str]) -> froz
         ]
 
     keys_on_other_splits = frozenset(
-        _trial_key(catalog, split, cell, seed)
-        for catalog in {exact_catalog, exact_catalog.ignoring_code_changes()}
+        identity_on_split(catalog, split, cell, seed)
+        for catalog in {exact_catalog, ignoring_code_changes(exact_catalog)}
         for cell, seed in design.trials(cells)
         for split in find_overlapping(catalog.measure(cell).split, cell in by_class)
     )
@@ -307,7 +307,7 @@ def seen_trial_keys(
     """
     keys: set[Hashable] = set()
     exact_catalog = get_network_catalog(design)
-    for catalog in {exact_catalog, exact_catalog.ignoring_code_changes()}:
+    for catalog in {exact_catalog, ignoring_code_changes(exact_catalog)}:
         for make_key, chosen_cells in (
             (type(catalog).trial_identity, cells),
             (identity_ignoring_classes, by_class),
@@ -332,93 +332,3 @@ def _content_hashes(plan: Plan, digests_by_model: Mapping[str, InputDigests]) ->
         file_hashes.update({auxiliary[key].content_key: digest for key, digest in inputs.auxiliary_data.items()})
         file_hashes.update({weights_key(models[name], seed): digest for seed, digest in inputs.weights.items()})
     return file_hashes
-
-
-class IdentifyingCatalog(NetworkCatalog):
-    """A `NetworkCatalog` that can also compute the identity of a trial."""
-
-    def trial_identity(self, cell: Cell, seed: int) -> Hashable:
-        return _trial_key(self, self.measure(cell).split, cell, seed)
-
-
-def identity_ignoring_classes(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
-    """Return a key that is equal for trials that differ only in which classes they score."""
-    return "by class", _trial_key(catalog, drop_class_filters(catalog.measure(cell).split), cell, seed)
-
-
-def identity_ignoring_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -> Hashable:
-    """Return a key that is equal for trials that differ only in which training, or which test, examples they score."""
-    train_or_test, _ = parse_canonical_split(catalog.measure(cell).split)
-    return "by example", _trial_key(catalog, train_or_test, cell, seed)
-
-
-@functools.lru_cache(2**14)  # A trial's key is needed for each hypothesis and control that uses it.
-def _trial_key(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hashable:
-    """Return the identity that a trial would have if it were scored on `split`."""
-    # The procedure is what is done to the network and what is measured. The list `feature_layer` is empty unless the
-    # measure can use the model's features.
-    condition, measure, *feature_layer = catalog.procedure_key(cell)
-    measure = replace(measure, split=split)  # type: ignore[type-var]
-    methods = catalog.derivation_methods(cell.model)
-    source_keys = _source_model_keys(catalog, catalog.steps(cell), seed)
-    while methods and _has_no_effect(catalog, methods[-1], cell):
-        methods.pop()
-    data_options = catalog.model_options[cell.model].data
-    data = catalog.file_identity(data_options.content_key)
-    if data_options.choices and catalog.measure(cell).uses_choices:  # The hash of the data does not cover its choices.
-        data = data, data_options.choices
-    return _weights_identity(catalog, cell.model, methods, seed), data, condition, measure, *feature_layer, *source_keys
-
-
-def _weights_identity(
-    catalog: NetworkCatalog, name: str, methods: Sequence[UnlearningMethod | CustomDerivation], seed: int
-) -> Hashable:
-    """Return a key for the weights that result from applying `methods` to the model's origin."""
-    model = catalog.model_options[name]
-    training_steps = catalog.training_steps(name)
-    training = (
-        catalog.condition_key(training_steps),
-        *_source_model_keys(catalog, training_steps, seed),
-        model.snapshot_epoch,
-    )
-    derivation = (tuple(methods), seed) if methods else ()
-    return (
-        catalog.architecture_key(name),
-        model.data.normalize,
-        catalog.weights_provenance_key(name, seed),
-        training,
-        *derivation,
-    )
-
-
-def _source_model_keys(catalog: NetworkCatalog, step_list: Sequence[Step], seed: int) -> Iterator[Hashable]:
-    """Yield a key for each source model on whose network these steps make images."""
-    for name, feature_layer in catalog.source_feature_layers(step_list):
-        weights = _weights_identity(catalog, name, catalog.derivation_methods(name), catalog.seed_of_source(name, seed))
-        yield weights, catalog.file_identity(catalog.model_options[name].data.content_key), feature_layer
-
-
-def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDerivation, cell: Cell) -> bool:
-    """Return whether a derivation method cannot affect the cell's value.
-
-    This is possible only for a placebo, which is an unlearning method that changes no weights. A placebo may still
-    update the running statistics of norm layers. So it has no effect only if it leaves those alone too, or if the
-    cell's condition replaces all of them before they are used.
-    """
-    if not (isinstance(method, UnlearningMethod) and method.is_placebo):
-        return False
-    if method.repair_steps:  # The method is followed by fine-tuning on the retain set, which changes the weights.
-        return False
-    cell_steps = catalog.steps(cell)
-    layers = catalog.layers[cell.model]
-    first_step = cell_steps[0] if cell_steps else None
-    statistics_are_replaced = isinstance(first_step, Swap) and first_step.replaces_all_statistics(layers)
-    # A later step that modifies the network, its activations or its statistics might use the original statistics.
-    statistics_are_replaced &= not any(
-        step.modified_part in ("network", "activations", "statistics") for step in cell_steps[1:]
-    )
-    measure = catalog.measure(cell)
-    # A measure can still see the network's own statistics, directly or under a second condition.
-    reads_own_statistics = measure.norm_statistics_used == "stored" or measure.compares_conditions
-    leaves_statistics_unchanged = method.norm_mode == "eval" or not layers
-    return leaves_statistics_unchanged or (statistics_are_replaced and not reads_own_statistics)

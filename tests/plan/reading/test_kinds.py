@@ -10,7 +10,7 @@ from hypotest.plan.flaws import reject_unaccepted_flaws
 from hypotest.registration.changes import diff_plans
 from hypotest.registration.lock import Lock
 from hypotest.sources.networks.flaws import find_design_flaws
-from hypotest.spec.conditions import ComposedCondition, steps
+from hypotest.spec.conditions import ComposedCondition
 from hypotest.spec.conditions.shuffle import Shuffle
 from hypotest.spec.conditions.swap import Swap
 from tests.checks import raises, states
@@ -52,7 +52,7 @@ def test_a_list_with_a_family_is_a_family():
     catalog = design(plan_with_splits(conditions=families)).catalog
 
     def steps_of(name):
-        return steps(catalog.condition(Cell("bn", name, "accuracy")))
+        return catalog.steps(Cell("bn", name, "accuracy"))
 
     assert [steps_of(name)[1].blend for name in ("a[0]", "a[0.5]", "c")] == [0, 0.5, 0.5]
     assert [[step.layers for step in steps_of(f"b[{layer}]")] for layer in LAYERS] == [[LAYERS, (x,)] for x in LAYERS]
@@ -227,7 +227,7 @@ def test_adding_a_range_to_a_measure_does_not_make_its_trials_unseen(tmp_path):
 
 def test_a_full_blend_undoes_an_earlier_swap_and_is_otherwise_nothing():
     catalog = design(plan_with_splits(conditions={"b": {"swap": "sham", "blend": 1}, "both": ["wrong", "b"]})).catalog
-    assert [len(steps(catalog.condition(Cell("bn", name, "accuracy")))) for name in ("b", "both")] == [0, 2]
+    assert [len(catalog.steps(Cell("bn", name, "accuracy"))) for name in ("b", "both")] == [0, 2]
 
 
 @pytest.mark.parametrize(("sweep", "cells"), [({"class": [0, 1]}, 4), ({"split": ["train", "test"]}, 2)])

@@ -92,7 +92,7 @@ def test_in_a_table_plan_any_key_labels_the_models():
 )
 def test_layer_sweeps(sweep, layers, expected):
     catalog = design(lab("s > 0", conditions={"s": {"swap": "sham", "sweep": sweep, "layers": layers}})).catalog
-    swapped_layers = {name: catalog.condition(Cell("bn", name, "accuracy")).layers for name in catalog.conditions("bn")}
+    swapped_layers = {name: catalog.steps(Cell("bn", name, "accuracy"))[0].layers for name in catalog.conditions("bn")}
     assert swapped_layers == {f"s[{label}]": tuple(LAYERS[i] for i in indices) for label, indices in expected.items()}
 
 

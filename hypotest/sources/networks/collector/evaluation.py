@@ -41,7 +41,8 @@ from hypotest.sources.networks.collector.example_parts import LookCache, SplitPa
 from hypotest.sources.networks.collector.inputs import NetworkInputs
 from hypotest.sources.networks.collector.source_images import StoreBackedServices
 from hypotest.sources.networks.collector.weights import NetworkWeights
-from hypotest.spec.conditions import Condition, steps
+from hypotest.sources.networks.keys import condition_key, procedure_key
+from hypotest.spec.conditions import Condition, condition_from_steps, steps
 from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.base import Step, steps_affecting_statistics
 from hypotest.spec.conditions.statistics import StatisticsRequest
@@ -418,15 +419,15 @@ class NetworkEvaluation:
             for train_or_test, _ in map(parse_canonical_split, part.splits)
         )
         duplicates_marker = ["copies"] if has_duplicates else []
-        condition_and_measure = self._catalog.procedure_key(cell, part.split)
+        condition_and_measure = procedure_key(self._catalog, cell, part.split)
         return self._store_key("scores", self._catalog.steps(cell), *condition_and_measure, *duplicates_marker)
 
     def _statistics_key(self, request: StatisticsRequest, earlier_steps: tuple[Step, ...]) -> str | None:
         if request.sample:
-            request = replace(request, sample=request.sample.with_data_hash(self._catalog.data_hash))
+            request = replace(request, sample=request.sample.with_data_hash(self._catalog.hashes.data_hash))
         # `condition_key` replaces the paths in the steps by the hashes of those files, and removes the names of source
         # models. That keeps those paths and names out of the store key.
-        steps_without_names = steps(self._catalog.condition_key(earlier_steps))
+        steps_without_names = steps(condition_key(self._catalog, earlier_steps))
         return self._store_key("statistics", earlier_steps, request, *steps_without_names)
 
     def _refresh_scores(self) -> None:
@@ -471,7 +472,7 @@ class NetworkEvaluation:
         missing = defaultdict(list)
         for cell in self._required_cells:
             if cell not in self.trials or cell in self._cells_lacking_block_sums:
-                missing[self._catalog.condition(cell)].append(cell)
+                missing[condition_from_steps(self._catalog.steps(cell))].append(cell)
         return missing
 
     def _get_statistics(

@@ -18,6 +18,7 @@ from hypotest.registration.entries import InputDigests
 from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
 from hypotest.sources.networks.collector.cache import ResourceCache
 from hypotest.sources.networks.collector.weight_records import CommandCheckpoint, InitialWeights
+from hypotest.sources.networks.files import find_auxiliary_data
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.data import HUB_PREFIX, DataOptions
 from hypotest.spec.errors import RunError, locate_errors_under
@@ -71,13 +72,13 @@ class NetworkInputs:
 
         An auxiliary dataset is one that a condition reads besides the model's own.
         """
-        options_by_key = self._catalog.auxiliary_data
+        options_by_key = find_auxiliary_data(self._catalog.plan)
         # A dataset's `content_key` is made of those of its options that decide which examples and labels are read.
         digest_by_options = {}
         for model_hashes in self.hashes.values():
             for key, digest in model_hashes.auxiliary_data.items():
                 digest_by_options[options_by_key[key].content_key] = digest
-        return self._catalog.with_content_hashes(digest_by_options)
+        return self._catalog.with_hashes(self._catalog.hashes.with_files(digest_by_options))
 
     def load_auxiliary_data(self, options: DataOptions) -> Dataset:
         """Return a dataset that a condition reads besides the model's own."""
@@ -99,7 +100,7 @@ class NetworkInputs:
         return vector
 
     def _require_unchanged(self, options: DataOptions, digest: str) -> None:
-        if digest != self.catalog.data_hash(options):
+        if digest != self.catalog.hashes.data_hash(options):
             data_name = options.title
             raise RunError(
                 f"The data {data_name} changed during the run. Run the command again when the data is final.",

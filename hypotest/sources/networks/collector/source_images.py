@@ -16,6 +16,7 @@ from hypotest.lab.runner_services import AttackResult
 from hypotest.runner.store import compute_store_key
 from hypotest.sources.networks.collector.artifacts import TensorStore
 from hypotest.sources.networks.collector.inputs import NetworkInputs
+from hypotest.sources.networks.keys import condition_key, source_feature_layers
 from hypotest.spec.conditions.base import Step, source_models
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.progress import ProgressReporter
@@ -76,7 +77,7 @@ class SourceModels:
     def key_parts(self, step_list: Iterable[Step]) -> list[object] | None:
         """Return what identifies these steps' source models in a store key, or None if one has no weights yet."""
         # The feature layer is the one whose activations a step matches. It is None for an ordinary attack.
-        used = [(self.weights[name], layer) for name, layer in self.inputs.catalog.source_feature_layers(step_list)]
+        used = [(self.weights[name], layer) for name, layer in source_feature_layers(self.inputs.catalog, step_list)]
         if not all(weights.digest for weights, _ in used):
             return None
         return [(weights.key_parts, weights.digest, feature_layer) for weights, feature_layer in used]
@@ -115,7 +116,7 @@ class StoreBackedServices:
 
         def current_key() -> str:
             key_parts = (
-                self.source_models.inputs.catalog.condition_key(image_steps),
+                condition_key(self.source_models.inputs.catalog, image_steps),
                 self.source_models.key_parts(image_steps),
             )
             return compute_store_key(

@@ -30,6 +30,7 @@ from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
 from hypotest.sources.networks.collector.costs import attack_costs, training_cost_per_image
 from hypotest.sources.networks.collector.inputs import NetworkInputs
 from hypotest.sources.networks.collector.source_images import SourceModels, StoreBackedServices
+from hypotest.sources.networks.keys import architecture_key, condition_key
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import locate_errors_at
 from hypotest.spec.formatting import strip_sweep_label
@@ -80,7 +81,7 @@ class NetworkWeights:
         self._source_models = self.source_models_for(self._training_steps)
         # This is set if the user's own command trained the origin model and wrote its weights.
         checkpoint = inputs.command_checkpoints.get((self._origin_model, seed))
-        key_parts = list(inputs.catalog.architecture_key(model))
+        key_parts = list(architecture_key(inputs.catalog, model))
         # If a command that writes checkpoints was locked by an earlier release, its results are stored under keys with
         # some extra values. These must still be added for the results to be found.
         if checkpoint and checkpoint.legacy_key_parts:
@@ -191,7 +192,7 @@ class NetworkWeights:
         if initial_fingerprint:
             extra_parts.append(initial_fingerprint.digest)
         if self._training_steps:
-            extra_parts += [self._inputs.catalog.condition_key(self._training_steps), source_model_parts]
+            extra_parts += [condition_key(self._inputs.catalog, self._training_steps), source_model_parts]
         if epoch is not None:
             extra_parts += ["epoch", epoch]
         return (

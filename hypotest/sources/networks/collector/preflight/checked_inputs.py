@@ -31,6 +31,7 @@ from hypotest.sources.networks.collector.inputs import NetworkInputs, fingerprin
 from hypotest.sources.networks.collector.preflight import model_context
 from hypotest.sources.networks.collector.preflight.model_context import ModelDataContext
 from hypotest.sources.networks.collector.weight_records import CommandCheckpoint
+from hypotest.sources.networks.files import auxiliary_data_for
 from hypotest.sources.networks.flaws import reject_too_small_margins
 from hypotest.sources.networks.target_types import check_target_types
 from hypotest.spec.conditions import steps
@@ -335,7 +336,7 @@ class CheckedInputs(NetworkInputs):
         Their hashes are returned under keys of the form "CONDITION/STEP_INDEX".
         """
         digests = {}
-        for key, step, _ in self._catalog.auxiliary_data_for(self._cells_by_model[name]):
+        for key, step, _ in auxiliary_data_for(self._catalog, self._cells_by_model[name]):
             condition, _, _step_index = key.rpartition("/")
             with locate_errors_under("conditions", condition, *step.extra_data_keys):
                 digests[key] = hash_extra_data(step, self.model_contexts[name])
