@@ -37,8 +37,8 @@ def fingerprint_weights(network: Network) -> InitialWeights:
     for tensor in state.values():
         values = tensor.cpu().flatten().double().nan_to_num(nan=0, posinf=0, neginf=0)
         norm = values.norm() + 1e-6
-        direction = torch.arange(len(values)).double().square().sin()  # sin(i²) looks random, and needs no seed.
-        projections.append(float(values @ direction / norm + norm.log()))
+        fixed_vector = torch.arange(len(values)).double().square().sin()  # sin(i²) looks random without a seed.
+        projections.append(float(values @ fixed_vector / norm + norm.log()))
     return InitialWeights(hash_tensors(state), tuple(projections))
 
 
@@ -58,6 +58,7 @@ class NetworkInputs:
     ) -> None:
         self.design = design
         self._catalog = get_network_catalog(design)
+        """Unlike `catalog`, this identifies auxiliary datasets by their paths, so it needs no hashes."""
         self.cache = cache
         self.hashes = digests
         """The hashes of each model's data and checkpoints when the run began."""
@@ -74,11 +75,11 @@ class NetworkInputs:
         """
         options_by_key = find_auxiliary_data(self._catalog.plan)
         # A dataset's `content_key` is made of those of its options that decide which examples and labels are read.
-        digest_by_options = {}
+        digest_by_content_key = {}
         for model_hashes in self.hashes.values():
             for key, digest in model_hashes.auxiliary_data.items():
-                digest_by_options[options_by_key[key].content_key] = digest
-        return self._catalog.with_hashes(self._catalog.hashes.with_files(digest_by_options))
+                digest_by_content_key[options_by_key[key].content_key] = digest
+        return self._catalog.with_hashes(self._catalog.hashes.with_files(digest_by_content_key))
 
     def load_auxiliary_data(self, options: DataOptions) -> Dataset:
         """Return a dataset that a condition reads besides the model's own."""
@@ -96,6 +97,7 @@ class NetworkInputs:
     def load_direction(self, path: str) -> torch.Tensor:
         """Return the vector in a file that a step names."""
         vector = self.cache.load_direction(path)
+        # The catalog keeps the hash of a direction's file among those of the auxiliary datasets.
         self._require_unchanged(DataOptions(path=path), hash_direction(vector))
         return vector
 
