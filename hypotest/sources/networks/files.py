@@ -26,7 +26,10 @@ def find_missing_files(design: Design, folder: Path) -> Iterator[str]:
 
 
 def list_input_paths(design: Design) -> list[str]:
-    """Return the paths of the design's datasets and checkpoints, as the plan writes them."""
+    """Return the paths of the design's datasets and checkpoints, as the plan writes them.
+
+    A checkpoint that a model's command writes is left out.
+    """
     models = [design.plan.models[name] for name in design.models]
     paths = [data.path for data in list_datasets(design) if data.path]
     for model in models:

@@ -62,22 +62,24 @@ class NetworkInspector(Inspector):
         catalog = self._catalog
         seeds = comparison.seeds
         models = sorted({name for cell in comparison.cells for name in (cell.model, *catalog.source_models(cell))})
-        blocks = filter(None, (self.lookup.block_sums(cell, seeds) for cell in comparison.cells))
-        trials = (self.lookup.values_or_nan(cell, seeds) for cell in comparison.cells)
+        block_sums_by_cell = filter(None, (self.lookup.block_sums(cell, seeds) for cell in comparison.cells))
+        trial_values_by_cell = (self.lookup.values_or_nan(cell, seeds) for cell in comparison.cells)
         # Each seed gets one row. It holds the seed's trial values, followed by the influence of each block of examples,
         # which is that block's contribution to the sampling error of a trial's value.
         # Two seeds with equal means but different scores on the examples therefore have different rows.
-        values = np.column_stack([*trials, *(cell_blocks.influences() for cell_blocks in blocks)])
+        values = np.column_stack(
+            [*trial_values_by_cell, *(block_sums.influences() for block_sums in block_sums_by_cell)]
+        )
         tolerance = FLOAT32_ROUND_OFF * np.abs(values).max()
         distinct_by_weights: dict[Hashable, list[int]] = defaultdict(list)
         for position, seed in enumerate(seeds):
             # `seed_of_source` is `seed` itself, unless the model is a single checkpoint that serves every seed.
-            weights = tuple(
+            weight_digests = tuple(
                 self._model_records[name].weight_digests.get(catalog.seed_of_source(name, seed)) for name in models
             )
-            is_close = np.abs(values[distinct_by_weights[weights]] - values[position]) <= tolerance
+            is_close = np.abs(values[distinct_by_weights[weight_digests]] - values[position]) <= tolerance
             if not is_close.all(axis=1).any():
-                distinct_by_weights[weights].append(position)
+                distinct_by_weights[weight_digests].append(position)
         return sorted(position for positions in distinct_by_weights.values() for position in positions)
 
     def flaws(self) -> Iterator[Flaw]:
@@ -112,6 +114,7 @@ class NetworkInspector(Inspector):
                     f'"{comparison.label}" are the same computation.',
                     "Check that the function changes something that the network uses. A transform must return its "
                     "result.",
+                    # A plan can allow this flaw with `accept: [idle_condition]`.
                     accept_name="idle_condition",
                 )
 
@@ -131,12 +134,12 @@ class NetworkInspector(Inspector):
     def cell_notes(self, cells: Sequence[Cell]) -> list[Note]:
         notes: list[Note] = []
         for cell in cells:
-            record = self._model_records[cell.model]
-            name = strip_sweep_label(cell.condition)
+            model_record = self._model_records[cell.model]
+            condition_name = strip_sweep_label(cell.condition)
             has_missing_values = not np.isfinite(self.lookup.values_or_nan(cell, self._catalog.seeds(cell.model))).all()
             for step in self._catalog.steps(cell):
                 step_notes = step.find_notes(
-                    name, cell.model, record.example_counts, record.n_classes, has_missing_values
+                    condition_name, cell.model, model_record.example_counts, model_record.n_classes, has_missing_values
                 )
                 notes += (self._with_example_noun(cell, note) for note in step_notes)
         notes += robustness.find_vanished_gradients(cells, self._catalog, self.lookup, self.measurements.manifest)
@@ -198,7 +201,7 @@ class NetworkInspector(Inspector):
                     "Compare the probe with this control, instead of with a condition that cannot leak the label.",
                     accept_name="label_leak",
                     cells=tuple(cells),
-                    only_inflates_scores=True,  # A leak can only raise the score.
+                    only_inflates_scores=True,
                     # The leak inflates the control too, so a comparison that subtracts it is unbiased.
                     cells_with_same_bias=(control,),
                 )
