@@ -74,7 +74,7 @@ def _find_tests_without_example_scores(claim: ResolvedHypothesis, design: Design
     cells = collect_cells([comparison for comparison in claim.comparisons if comparison.task_rule != "sampled"])
     for cell in cells:
         options = design.plan.table_measures.get(cell.measure)
-        if options and not options.is_plain_mean and cell in design.cells_with_example_scores:
+        if options and not options.is_mean_of_examples and cell in design.cells_with_example_scores:
             yield Flaw(
                 f'With one run, "test: {design.plan.analysis.test}" compares the scores of single examples, but '
                 f'"{cell.measure}" is not a plain mean of such scores.',

@@ -20,14 +20,14 @@ class TableMetric(NamedTuple):
         options: The options that the measure may have, apart from `task_scale` and the one that selects the metric.
         predictions: What the measure's main column holds.
         labels: What its column of labels holds, or None if it has none.
-        is_plain_mean: Whether the value is the unweighted mean of one score for each example.
+        is_mean_of_examples: Whether the value is the unweighted mean of one score for each example.
     """
 
     title: str
     options: tuple[str, ...]
     predictions: EntryType = "number"
     labels: EntryType | None = None
-    is_plain_mean: bool = False
+    is_mean_of_examples: bool = False
 
 
 # The tuples below list names of options. "values" gives the number that each word in a column stands for, as in
@@ -38,7 +38,7 @@ _PASS_AT_K_OPTIONS = ("column", "values", "missing")
 
 TABLE_METRICS = {
     "accuracy": TableMetric(
-        "accuracy", (*_PREDICTION_AND_LABEL, "values"), predictions="class", labels="class", is_plain_mean=True
+        "accuracy", (*_PREDICTION_AND_LABEL, "values"), predictions="class", labels="class", is_mean_of_examples=True
     ),
     "f1": TableMetric("F1 score", (*_PREDICTION_AND_LABEL, "values", "positive"), predictions="class", labels="class"),
     "macro_f1": TableMetric(
@@ -54,7 +54,7 @@ TABLE_METRICS = {
     "wer": TableMetric("corpus word error rate", _PREDICTION_AND_LABEL, predictions="text", labels="text"),
     "perplexity": TableMetric("perplexity", ("log_likelihood", "weight", "scale")),
     "weighted_mean": TableMetric("weighted mean", ("column", "values", "scale", "range", "missing")),
-    "pass_at_k": TableMetric("chance that any attempt succeeds", _PASS_AT_K_OPTIONS, is_plain_mean=True),
-    "pass_all_k": TableMetric("chance that every attempt succeeds", _PASS_AT_K_OPTIONS, is_plain_mean=True),
+    "pass_at_k": TableMetric("chance that any attempt succeeds", _PASS_AT_K_OPTIONS, is_mean_of_examples=True),
+    "pass_all_k": TableMetric("chance that every attempt succeeds", _PASS_AT_K_OPTIONS, is_mean_of_examples=True),
 }
 """Every metric, by the name of its function in `hypotest.metrics`."""

@@ -373,18 +373,18 @@ class TableMeasure(Options):
         return TABLE_METRICS[self.metric_name] if self.metric_name else None
 
     @property
-    def is_plain_mean(self) -> bool:
+    def is_mean_of_examples(self) -> bool:
         """Whether a trial's value is the unweighted mean of one score for each example.
 
         An example's score may come from several rows, as under pass@k.
         """
-        return self.metric is None or self.metric.is_plain_mean
+        return self.metric is None or self.metric.is_mean_of_examples
 
     @property
     def is_mean_of_rows(self) -> bool:
         """Whether each row has a score of its own, and a trial's value is simply the mean of those scores.
 
-        Unlike `is_plain_mean`, this is false for pass@k.
+        Unlike `is_mean_of_examples`, this is false for pass@k.
         """
         return self.metric_name in (None, "accuracy")
 

@@ -301,8 +301,11 @@ def aggregate_examples(
                 result.block_sums.append(
                     _trial_frame(BLOCK_SUMS_SCHEMA, trial, block_sums, block_ids, np.bincount(block_indices))
                 )
-            # Unlike `is_mean_of_rows`, `is_plain_mean` includes pass@k, which scores an example from several rows.
-            if options.is_plain_mean and cell in design.cells_with_example_scores and seed == design.seeds_of(cell)[0]:
+            if (
+                options.is_mean_of_examples
+                and cell in design.cells_with_example_scores
+                and seed == design.seeds_of(cell)[0]
+            ):
                 unit_sizes = np.bincount(unit_indices)
                 unit_means = np.bincount(unit_indices, values) / unit_sizes
                 result.unit_scores.append(_trial_frame(EXAMPLES_SCHEMA, trial, unit_means, units, unit_sizes))

@@ -68,7 +68,7 @@ def add_measure_ranges(
 
     def is_binary(name: str) -> bool:
         # Only an unweighted mean of per-example scores can be binary. A metric such as F1 cannot.
-        if not plan.table_measures.get(name, TableMeasure()).is_plain_mean:
+        if not plan.table_measures.get(name, TableMeasure()).is_mean_of_examples:
             return False
         values = pl.Series() if example_scores is None else example_scores.filter(measure=name)["value"]
         return not values.is_empty() and any(values.is_in([0.0, maximum]).all() for maximum in (1.0, 100.0))
