@@ -34,7 +34,7 @@ from hypotest.trials.measurements import CELL_COLUMNS, Measurements
 
 MAX_TESTED_METHODS = 30
 """A column with more methods than this has too many pairs to test, so only its best score is highlighted."""
-_LOWER_IS_BETTER_WORDS = rf"{LOWER_IS_BETTER_WORDS}|ece|brier|time|runtime|seconds|latency|regret"
+_MINIMISED_MEASURE_WORDS = rf"{LOWER_IS_BETTER_WORDS}|ece|brier|time|runtime|seconds|latency|regret"
 """A regular expression for words that name a measure whose lowest value is the best."""
 
 InspectorFactory = Callable[[Design, Measurements], Inspector]
@@ -119,7 +119,7 @@ class _ColumnGroup(NamedTuple):
 
 def name_implies_lower_is_better(measure: str) -> bool:
     """Return whether a measure's name, such as `val_loss`, says that lower values are better."""
-    return has_word(measure, _LOWER_IS_BETTER_WORDS)
+    return has_word(measure, _MINIMISED_MEASURE_WORDS)
 
 
 def build_results_table(
