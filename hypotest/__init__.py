@@ -4,6 +4,11 @@
     result.verdicts["asymmetry"].verdict
 
 The names below are the public interface. Each is imported at its first use, which keeps `hypotest --help` quick.
+
+To read the source, start at `study`, which defines the public functions and calls the other packages in turn. `plan`
+reads the plan, whose options are defined in `spec`, and `registration` locks it. One of the `sources` produces the
+`trials`, with the help of `runner` and, for PyTorch networks, of `lab`. `analysis` judges them by the decision rule in
+`stats`, and `reporting` writes the report. docs/development.md lists all packages and the order of their imports.
 """
 
 import importlib

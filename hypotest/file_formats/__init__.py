@@ -1,6 +1,6 @@
 """Parsers for the file formats that are common to tables of results, data sets and checkpoints.
 
-They need only the standard library.
+They need only the standard library, and each can be read on its own.
 
 - `signatures` identifies a file's format from its first bytes, and decompresses gzip.
 - `text_tables` finds the header and the delimiter of CSV, and splits a stream of JSON values.

@@ -12,6 +12,7 @@ The lock:
 
 Conclusions that are drawn from a lock:
     `status` decides which hypotheses are confirmatory.
+    `known_results` makes a hypothesis retrospective if any version said that its result was known.
     `recorded_verdicts` looks up the verdicts of earlier runs.
     `changes` lists the differences between two versions.
 

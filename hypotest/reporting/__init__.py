@@ -7,7 +7,9 @@ that `hypotest verify` needs. Start reading at `pages`.
 
 - `sections` has a module for each part of the report, and `figures` draws the plots.
 - `claims` states predictions and findings in words. `numbers`, `sentences`, `decision_rule` and `notes` format numbers
-  and compose the other text.
+  and compose the other text. `benchmark_names` and `benchmark_rule` do so for claims over the tasks of a benchmark.
+- `predictions` words a plan's predictions before it runs, and `quick_answer` words the answer of `hypotest compare`.
+  `results_table` lays out the table of methods by tasks.
 - `exports` builds a summary from the same kinds of blocks, which `markup` renders as LaTeX, Markdown and HTML.
 - `grouping` has helpers that split results over rows and figures. `shared_sentences` keeps the Methods
   section from repeating a sentence that applies to several entries.

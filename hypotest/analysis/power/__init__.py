@@ -4,4 +4,6 @@
 - `draws` simulates results that have those effects.
 - `simulation` judges the simulated results, to estimate each verdict's probability and the required sample size.
 - `feasibility` finds the verdicts that no results could produce, for example because there are too few seeds.
+
+Start at `simulation`.
 """

@@ -13,7 +13,9 @@ number the classes. `masks` converts segmentation masks, and `downloads` fetches
 
 Second, `loading` turns the raw data into a `Dataset`. It uses `arrays` for numeric arrays and `decoding` for image
 files, and both of these use `resizing`. `storage` keeps large results in memory-mapped files. Examples that are dicts
-of tensors, such as tokenised texts, are held by `records` and `texts`.
+of tensors, such as tokenised texts, are held by `records` and `texts`. For a language model, `prompts` joins each text
+to its answer, `choices` reads the options of multiple-choice questions, and `chat` applies the chat template.
+`clusters` groups the examples that are not independent.
 
 Whatever is inferred about the data along the way is recorded as a note, which the report shows.
 """

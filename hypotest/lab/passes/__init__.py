@@ -4,13 +4,14 @@
 
 - `grouped`, the reference method, which batches together the examples that get the same statistics;
 - `mixed`, which gives each example in a batch its own statistics, and is first checked against `grouped`;
-- `mixed` with layer reuse, which computes early layers once for several conditions, and is first checked against
+- `mixed` with `layer_reuse`, which computes early layers once for several conditions, and is first checked against
   `mixed` alone.
 
 The choice between `grouped` and `mixed` depends only on the condition itself, and layer reuse is bit-exact. So no
 result depends on which other conditions ran with it.
 
-Conditions that edit activations (see `edits`) go through `ablations` instead. All methods use `batching`.
+Conditions that edit activations (see `edits`) go through `ablations` instead. `continuations` scores the several
+tokens of a language model's answer. All methods use `batching`.
 """
 
 from collections.abc import Sequence

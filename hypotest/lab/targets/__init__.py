@@ -3,6 +3,8 @@
 A `TargetType` (defined in `base`) says how targets are read and checked, which outputs a network must give, what the
 loss is, and how augmentation moves the targets. Other code asks `Dataset.target_type` or `Network.target_type`, and
 does not test which type it has. `hypotest.spec.targets` has each type's default measure and its wording.
+
+Start with `base`. The modules `classes`, `numbers` and `masks` each implement one type.
 """
 
 from hypotest.lab.targets.base import TargetType

@@ -11,6 +11,7 @@ The other modules each read one part of a plan:
 - `dependencies.py` resolves the references between models and conditions.
 - `commands.py` reads commands.
 - `results.py` reads the sections of a plan whose results come from a table or from the files that a command writes.
+- `tasks.py` fills in the defaults of a plan whose table has tasks.
 
 Throughout the package, error messages refer to the entry that is being read by a phrase that the caller passes in, such
 as `model "bn"`.

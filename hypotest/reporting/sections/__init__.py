@@ -1,11 +1,12 @@
 """The sections of a report. Each module turns results into report blocks.
 
-`hypotest.reporting.pages` puts the sections in this order:
+Start at `hypotest.reporting.pages`, which puts the sections in this order:
 
 - `summary` lays out the first page. `headline` draws its figure. `claims_table` lists the verdicts, or `overview` does
   so in less space. `trust` and `date_evidence` say how far the verdicts can be trusted.
 - `hypotheses`, `benchmarks` and `controls` give the detailed results.
 - `show` presents descriptive results, with the help of `show_terms` and `across_models`.
+- `sweep_maps` lays out a sweep over attention heads or token positions, for a hypothesis or a `show` entry.
 - `inputs` lists the commands, inputs and source files of the author's code, in the Methods section.
 - `history` has the registration history, the limitations and the provenance.
 - `appendix` has supplementary statistics.

@@ -2,9 +2,10 @@
 
 Start with `base.py`, which defines `Step` and the base classes that several kinds share. Most other modules define one
 kind of step and are discovered automatically. Their torch implementations are under `lab/conditions`, in files of the
-same names. Four modules support them: `network_structure.py` describes a network's layers, `ablation.py` resolves an
-ablation against those layers, `statistics.py` describes where replacement normalisation statistics come from, and
-`direction.py` has the base class of the two steps that add a direction to activations or project it out of them.
+same names. Five modules support them: `network_structure.py` describes a network's layers, `ablation.py` resolves an
+ablation against those layers, `statistics.py` describes where replacement normalisation statistics come from,
+`positions.py` describes the tokens at which a step acts, and `direction.py` has the base class of the two steps that
+add a direction to activations or project it out of them.
 """
 
 from dataclasses import dataclass

@@ -1,7 +1,8 @@
 """Options of the unlearning methods, which derive a model from a base model by making it forget some data.
 
-`base.py` defines `UnlearningMethod` and the options that all methods share. Every other module defines one method and
-is discovered automatically. The torch implementations are under `lab/unlearning`, in files of the same names.
+Start with `base.py`, which defines `UnlearningMethod` and the options that all methods share. Every other module
+defines one method and is discovered automatically. The torch implementations are under `lab/unlearning`, in files of
+the same names.
 """
 
 from typing import TYPE_CHECKING

@@ -3,7 +3,7 @@
 Start with `read_path` below, which chooses among `cifar`, `idx`, `svhn`, `tiny_imagenet`, `parquet`, `npz`,
 `folders` and `mask_folders`. Each returns a `RawDataset`. `load_dataset` calls `text`, `function` and `digits`
 directly, since the plan asks for them explicitly. `corrupted` reads the files of corrupted test images that a condition
-may use.
+may use, and `in_memory` reads the Python objects that are passed to `hypotest.measure`.
 """
 
 from collections.abc import Callable

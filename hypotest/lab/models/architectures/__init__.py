@@ -1,10 +1,11 @@
 """The built-in architectures. Each ends in global average pooling and a layer named `linear`.
 
-`build_architecture` maps an architecture's name to a class in `cifar_resnet`, `resnet`, `wide_resnet` or `vgg`. Those
-classes create their layers through `layers.LayerFactory`, which applies the plan's choice of norm, activation and
-width. `layers` also has the alternative schemes for initial weights.
+Start with `build_architecture` below, which maps an architecture's name to a class in `cifar_resnet`, `resnet`,
+`wide_resnet` or `vgg`. Those classes create their layers through `layers.LayerFactory`, which applies the plan's choice
+of norm, activation and width. `layers` also has the alternative schemes for initial weights.
 
 Lock files record the class name of each layer, and checkpoints use the attribute names, so both must stay stable.
+This is why two of the modules each have a class called `Block`.
 """
 
 from collections.abc import Callable

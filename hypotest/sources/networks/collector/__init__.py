@@ -12,6 +12,7 @@ Running:
     command_checkpoints: Collects the checkpoints that the user's training commands write.
     assignment: Holds what a worker process needs in order to run its jobs.
     weight_records: Defines the hashes that identify initial weights and checkpoints made by the user's code.
+    in_memory: Runs the trials of `hypotest.measure`, whose module and data are Python objects.
 
 Inputs:
     cache: Reads each dataset and Python file once.
@@ -24,6 +25,8 @@ Stored work:
 
 Results:
     tabulation: Turns finished evaluations into the tables that the analysis reads.
+    model_records: Describes each model's data and weights for the manifest.
+    swept_tokens: Records which tokens a sweep over positions covered.
     costs: Estimates the remaining work.
     versions: Lists the versions of the libraries in use.
 """

@@ -12,7 +12,7 @@ runs these stages:
    runs, and `repeats` to reduce several rows for one trial to a single value. `task_scales` then normalises them.
    For a metric such as F1, `predictions` reads the classes or texts, and `shared_labels` compares the runs' labels.
 5. `examples` aggregates per-example scores into trials, and into a sum for each block of examples. It calls
-   `metric_trials` for a measure that is not simply the mean of its rows.
+   `metric_trials` for a measure that is not simply the mean of its rows. `attempts` checks the rows for pass@k.
 6. `diagnostics` reports rows that were left out or may have been misread.
 
 `preparation` wraps the result in the `PreparedPlan` interface.
