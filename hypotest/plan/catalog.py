@@ -171,17 +171,9 @@ class Catalog(ABC):
         """Return the notes on a cell that the author should see before the run."""
         return ()
 
-    def true_label_notes(self, cells: Iterable[Cell]) -> list[Note]:
-        """Return a note if the condition of any of these cells uses the true label, and otherwise an empty list."""
-        return []
-
     def layer_sweep(self, cell: Cell) -> LayerSweep | None:
         """Return the sweep over layers, heads or channels that the cell's condition belongs to, if any."""
         return None
-
-    def axis_label(self, key: str) -> str:
-        """Return the axis label for a figure that sweeps the option `key`."""
-        return key
 
     def model_and_bases(self, model: str) -> tuple[str, ...]:
         """Return the model followed by the models that it is derived from, starting with its direct base."""
@@ -198,10 +190,6 @@ class Catalog(ABC):
     def task_of(self, model: str) -> str | None:
         """Return the task on which the model was trained, if a table's `task` column says so."""
         return None
-
-    def is_snapshot(self, model: str) -> bool:
-        """Return whether the model's networks are saved during its base's training, and so cost nothing extra."""
-        return False
 
     def seeds_are_declared(self, model: str) -> bool:
         """Return whether the plan lists the model's seeds. If not, they are whichever seeds the table contains."""

@@ -15,6 +15,7 @@ from hypotest.registration.lock import Lock
 from hypotest.registration.status import Status
 from hypotest.reporting.blocks import ReportBlock
 from hypotest.spec.formatting import InlineText
+from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements
 
 
@@ -115,6 +116,14 @@ class SourceWording(ABC):
     def describe_amendment_timing(self, lock: Lock, version: PlanVersion) -> str:
         """Return a phrase that says whether an amendment came before or after results could be seen."""
         return f"{'before any' if lock.precedes_results(version) else 'after'} trials had run"
+
+    def axis_label(self, key: str) -> str:
+        """Return the axis label for a figure that sweeps the option `key`."""
+        return key
+
+    def true_label_notes(self, context: ReportContext, cells: Iterable[Cell]) -> list[Note]:
+        """Return a note if the condition of any of these cells uses the true label, and otherwise an empty list."""
+        return []
 
     def list_limitations(self, context: ReportContext) -> Iterable[str]:
         """Return the source's own items for the "Scope and limits" section."""

@@ -94,7 +94,9 @@ def collect_note_groups(context: ReportContext) -> list[list[HypothesisNote]]:
     single note that covers all those conditions.
     """
     design = context.design
-    label_notes = {note for claim in design.hypotheses for note in design.catalog.true_label_notes(claim.cells)}
+    label_notes = {
+        note for claim in design.hypotheses for note in context.wording.true_label_notes(context, claim.cells)
+    }
     notes = [
         HypothesisNote(hypothesis, note)
         for hypothesis, claim in zip(context.verdicts, design.hypotheses, strict=True)

@@ -258,6 +258,11 @@ class ModelOptions(Options):
         }
 
     @property
+    def is_snapshot(self) -> bool:
+        """Whether the model's networks are saved during its base's training, and so need no training of their own."""
+        return bool(self.from_) and not self.derivation
+
+    @property
     def snapshot_epoch(self) -> int | None:
         """The epoch after which the weights are taken, or None if they are taken at the end of training."""
         return None if self.train and self.epoch == self.train.epochs else self.epoch

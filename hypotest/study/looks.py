@@ -114,6 +114,7 @@ def extend_budget(design: Design, budget: Budget, next_looks: Mapping[int, int])
     for cell, seeds in next_budget.items():
         for model in design.catalog.dependency_models(cell):
             seeds_per_model[model] = max(seeds_per_model[model], seeds)
+    snapshots = {name for name, options in design.plan.models.items() if options.is_snapshot}
     # A series is one group of cells that a `show` describes together.
     for series in (series for show in design.shows.values() for series in show):
         if design.looks_count_examples:
@@ -122,7 +123,7 @@ def extend_budget(design: Design, budget: Budget, next_looks: Mapping[int, int])
             models = (model for cell in series.cells for model in design.catalog.dependency_models(cell))
             # A model that is an earlier epoch of another is saved while that one trains. It needs no training of its
             # own, so it does not limit the number of seeds.
-            size = min(seeds_per_model[model] for model in models if not design.catalog.is_snapshot(model))
+            size = min(seeds_per_model[model] for model in models if model not in snapshots)
         next_budget |= {cell: max(next_budget[cell], size) for cell in series.cells}
     return next_budget
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from hypotest.analysis.interpretation import depends_on_failed_control
 from hypotest.analysis.results import SeriesResult
-from hypotest.plan.catalog import Catalog, LayerSweep
+from hypotest.plan.catalog import LayerSweep
 from hypotest.plan.numbers import try_parse_number
 from hypotest.reporting.blocks import (
     ReportBlock,
@@ -26,7 +26,7 @@ from hypotest.reporting.blocks import (
     strong,
     table,
 )
-from hypotest.reporting.context import ReportContext
+from hypotest.reporting.context import ReportContext, SourceWording
 from hypotest.reporting.figures import charts
 from hypotest.reporting.figures.charts import ChartLine, ChartPoint, YAxisSettings
 from hypotest.reporting.figures.forest import AxisScale
@@ -114,7 +114,7 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     ]
     yield from _build_layer_figures(charted_sweeps, unswept_terms)
     yield from _build_curve_figures(
-        [term for term in plotted_sweeps if term.is_numeric], unswept_terms, context.design.catalog
+        [term for term in plotted_sweeps if term.is_numeric], unswept_terms, context.wording
     )
     yield from _build_class_figures(terms, context.measurements.manifest)
     yield from _build_reliability_diagrams(terms)
@@ -222,14 +222,14 @@ def _build_layer_figures(terms: Sequence[TermDisplay], unswept_terms: Sequence[T
 
 
 def _build_curve_figures(
-    terms: Sequence[TermDisplay], unswept_terms: Sequence[TermDisplay], catalog: Catalog
+    terms: Sequence[TermDisplay], unswept_terms: Sequence[TermDisplay], wording: SourceWording
 ) -> Iterator[ReportBlock]:
     """Yield charts of the terms that sweep over a numeric option."""
     for group in group_by(terms, lambda term: (term.labels, term.scale_key, term.swept_options), charts.MAX_LINES):
         lines = [_build_line(term, [float(try_parse_number(label)) for label in term.labels]) for term in group]
         swept_options = format_list(group[0].swept_options, 3)
         y_axis = _build_y_axis(group, unswept_terms, all_terms=terms)
-        chart = charts.draw_curve_chart(lines, catalog.axis_label(swept_options), y_axis)
+        chart = charts.draw_curve_chart(lines, wording.axis_label(swept_options), y_axis)
         yield figure(chart, f"{format_list(term.name for term in group)} over {swept_options}.")
 
 

@@ -224,7 +224,7 @@ def _build_warning_parts(
     texts: list[InlineText] = [
         *context.verdicts.warnings,
         # This warns of conditions that use each example's true label, and so may leak it.
-        *design.catalog.true_label_notes(cell for claim in design.hypotheses for cell in claim.cells),
+        *context.wording.true_label_notes(context, (cell for claim in design.hypotheses for cell in claim.cells)),
         *(
             notes.describe_note_briefly(group, number, context.verdicts.analysis)
             for number, group in enumerate(note_groups, 1)

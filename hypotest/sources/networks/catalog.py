@@ -207,11 +207,6 @@ class NetworkCatalog(Catalog):
         """Return the trained or loaded model from which `model` is derived, or `model` itself if it is not derived."""
         return self.model_and_bases(model)[-1]
 
-    def is_snapshot(self, model: str) -> bool:
-        """Return whether the model's networks are saved during its base's training."""
-        options = self.plan.models[model]
-        return bool(options.from_) and not options.derivation
-
     def derivation_methods(self, model: str) -> list[UnlearningMethod | CustomDerivation]:
         """Return the unlearning methods and functions that derive the model, in the order in which they are applied.
 
@@ -417,23 +412,6 @@ class NetworkCatalog(Catalog):
                 "model it is therefore a white-box attack, and says nothing about transfer.",
             )
 
-    def true_label_notes(self, cells: Iterable[Cell]) -> list[Note]:
-        """Return a warning if the cells' conditions use each example's true label."""
-        # A step's `label_dependence_phrase` says what the label determines, such as "its statistics".
-        label_steps = [(cell, step) for cell in cells for step in self.steps(cell) if step.label_dependence_phrase]
-        if not label_steps:
-            return []
-        names = format_list(dict.fromkeys(f'"{strip_sweep_label(cell.condition)}"' for cell, _ in label_steps))
-        chosen_aspects = {step.label_dependence_phrase for _, step in label_steps}
-        aspect = "what is done to it" if len(chosen_aspects) > 1 else chosen_aspects.pop()
-        return [
-            Note(
-                "label_dependent_condition",
-                f"Under {names}, each image's true label determines {aspect}. "
-                "A deployed system would not know the label, and the label may leak into the outputs.",
-            )
-        ]
-
     def layer_sweep(self, cell: Cell) -> LayerSweep | None:
         resolved = self._resolved_condition(cell)
         return LayerSweep(resolved.name_in_plan, *resolved.sweep) if resolved.sweep else None
@@ -441,10 +419,6 @@ class NetworkCatalog(Catalog):
     def has_matched_control(self, cell: Cell) -> bool:
         """Return whether a matched control, `{like: CONDITION}`, could be built for the cell's condition and model."""
         return self._resolver_by_model[cell.model].has_matched_control(strip_sweep_label(cell.condition))
-
-    def axis_label(self, key: str) -> str:
-        """Return the label of a figure's axis along which the option `key` is swept."""
-        return "blend: the weight on the network's own statistics" if key == "blend" else key
 
     def task_scale(self, measure: str) -> TaskScaleName | None:
         return self._task_scales.get(measure)

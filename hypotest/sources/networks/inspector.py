@@ -9,7 +9,7 @@ checkpoint. Unlike a flaw, a note never invalidates the verdict.
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -253,9 +253,27 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
             )
 
 
+def find_true_label_notes(cells: Iterable[Cell], catalog: NetworkCatalog) -> list[Note]:
+    """Return a warning if the cells' conditions use each example's true label."""
+    # A step's `label_dependence_phrase` says what the label determines, such as "its statistics".
+    label_steps = [(cell, step) for cell in cells for step in catalog.steps(cell) if step.label_dependence_phrase]
+    if not label_steps:
+        return []
+    names = format_list(dict.fromkeys(f'"{strip_sweep_label(cell.condition)}"' for cell, _ in label_steps))
+    chosen_aspects = {step.label_dependence_phrase for _, step in label_steps}
+    aspect = "what is done to it" if len(chosen_aspects) > 1 else chosen_aspects.pop()
+    return [
+        Note(
+            "label_dependent_condition",
+            f"Under {names}, each image's true label determines {aspect}. "
+            "A deployed system would not know the label, and the label may leak into the outputs.",
+        )
+    ]
+
+
 def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iterator[Note]:
     """Yield notes on conditions that use the true label, on the limits of attacks, and on shared checkpoints."""
-    yield from catalog.true_label_notes(claim.cells)
+    yield from find_true_label_notes(claim.cells, catalog)
     yield from (note for cell in claim.cells for note in _attack_notes(cell, catalog))
     single_checkpoint_models = dict.fromkeys(
         cell.model

@@ -10,7 +10,7 @@ A `ModelRecord` is what the manifest says about one model after a run, such as t
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import ClassVar
 
@@ -25,6 +25,7 @@ from hypotest.reporting.numbers import format_seeds
 from hypotest.reporting.sections.inputs import build_commands_section, list_input_limitations
 from hypotest.reporting.shared_sentences import extract_shared_sentences
 from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.sources.networks.inspector import find_true_label_notes
 from hypotest.sources.networks.name_definitions import (
     LANGUAGE_MODEL_NOUNS,
     UNCHANGED_NETWORK,
@@ -50,6 +51,7 @@ from hypotest.spec.formatting import (
 )
 from hypotest.spec.measures import BUILT_IN_MEASURES
 from hypotest.spec.models import ModelOptions, TrainOptions
+from hypotest.spec.notes import Note
 from hypotest.spec.options import to_non_default_dict
 from hypotest.spec.splits import SplitSelection
 from hypotest.spec.targets import TARGET_TYPES, TargetTypeName, reword_for_targets
@@ -72,6 +74,13 @@ class NetworkWording(SourceWording):
     run_event = "Trials started"  # The label of a run in the report's history table.
     first_results_event = "the first trials started"  # It completes sentences such as "... was locked after ...".
     scope_of_seeds = "new seeds, but on this test set only"  # What a verdict that rests on seeds generalises to.
+
+    def axis_label(self, key: str) -> str:
+        """Return the label of a figure's axis along which the option `key` is swept."""
+        return "blend: the weight on the network's own statistics" if key == "blend" else key
+
+    def true_label_notes(self, context: ReportContext, cells: Iterable[Cell]) -> list[Note]:
+        return find_true_label_notes(cells, get_network_catalog(context.design))
 
     def describe_study(self, context: ReportContext) -> str:
         # For each combination of data and way of obtaining the weights, an ordered set of the architectures.
@@ -99,7 +108,7 @@ class NetworkWording(SourceWording):
         models = context.measurements.manifest.models
         options = context.design.plan.models
         n_unlearned = sum(bool(options[name].unlearn) for name in models)
-        n_snapshots = sum(bool(options[name].from_ and not options[name].derivation) for name in models)
+        n_snapshots = sum(options[name].is_snapshot for name in models)
         models_phrase = format_count(len(models), "model")
         models_phrase += f", {n_unlearned} of them derived by unlearning" if n_unlearned else ""
         models_phrase += f", {n_snapshots} of them saved during the training of another" if n_snapshots else ""

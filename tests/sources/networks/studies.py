@@ -58,7 +58,7 @@ def count_work(monkeypatch):
 
     def count(module, name):
         function = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *args: calls.update([name]) or function(*args))
+        monkeypatch.setattr(module, name, lambda *args, **kwargs: calls.update([name]) or function(*args, **kwargs))
 
     count(weights, "train")
     count(weights, "unlearn")
