@@ -44,8 +44,8 @@ class PlanEntry(Options):
         "The model for terms that name none, or a list to repeat this for each; by default the only model", ()
     )
     measure: tuple[str, ...] = option(
-        "The measure to compare, or a list; by default the plan's only measure, or else accuracy (mse for "
-        "numbers, iou for masks)",
+        "The measure to compare, or a list; by default the plan's only measure outside show, or else accuracy "
+        "(mse for numbers, iou for masks)",
         (),
     )
 

@@ -161,6 +161,11 @@ class AnalysisOptions(Options):
         """Whether the bias that a measure such as the calibration error has on a finite test set is allowed for."""
         return self.rule_version >= 2
 
+    @property
+    def show_can_set_default_measure(self) -> bool:
+        """Whether a measure that only a `show` entry names can be the default for the hypotheses, as in older plans."""
+        return self.rule_version < 2
+
     def look_schedule(self, max_size: int) -> tuple[int, ...]:
         """Return the size of each look, for a hypothesis that has `max_size` seeds or examples in total."""
         interim_looks = [look for look in self.looks if look < max_size]

@@ -16,6 +16,7 @@ from hypotest.plan.formats import (
     fill_unlearning_defaults,
 )
 from hypotest.plan.predictions import grammar
+from hypotest.plan.predictions.default_measure import find_default_measure_candidates
 from hypotest.plan.predictions.grammar import prediction_error_context
 from hypotest.plan.reading import commands
 from hypotest.plan.reading.dependencies import resolve_source_models, resolve_training_conditions
@@ -98,7 +99,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         if plan.models:
             written_models = read_section(values, "models", models=(), build=lambda entry, entry_phrase: entry)
             plan = _adapt_analysis_to_clusters(fill_unlearning_defaults(plan, written_models, format))
-        return apply_format_defaults(_fill_default_model_and_measure(plan), format)
+        return _fill_default_model_and_measure(apply_format_defaults(plan, format))
 
 
 def load_byline(file: PlanFile) -> Byline:
@@ -376,20 +377,14 @@ def _adapt_analysis_to_clusters(plan: Plan) -> Plan:
 def _fill_default_model_and_measure(plan: Plan) -> Plan:
     """Fill in `model:` and `measure:` in the entries that omit them, if the plan has only one model or measure."""
     sections: dict[str, dict[str, Any]] = {name: getattr(plan, name) for name in ("controls", "hypotheses", "show")}
-    mentioned_measures: set[str] = set()
-    for entries in sections.values():
-        for entry in entries.values():
-            mentioned_measures.update(entry.measure)
-
     # `plan.table_measures` is the `measures` section of a plan that reads its results from files.
     if plan.table:  # The table has not been read yet, so it may hold further models and measures.
-        candidates = {"measure": set(plan.table_measures) | mentioned_measures} if plan.table_measures else {}
+        candidates = {"measure": find_default_measure_candidates(plan)} if plan.table_measures else {}
     elif plan.commands:
-        candidates = {"measure": (set(plan.table_measures) | mentioned_measures) or {"accuracy"}}
+        candidates = {"measure": find_default_measure_candidates(plan)}
     else:
-        default_measure = get_default_measure(model.data.targets for model in plan.models.values())
-        measures = (set(plan.measures) | mentioned_measures) or {default_measure}
-        candidates = {"model": set(plan.models), "measure": measures}
+        fallback = get_default_measure(model.data.targets for model in plan.models.values())
+        candidates = {"model": set(plan.models), "measure": find_default_measure_candidates(plan, fallback)}
     defaults = {key: tuple(names) for key, names in candidates.items() if len(names) == 1}
 
     def fill(entry: Any) -> Any:

@@ -7,6 +7,7 @@ from hypotest.metrics import METRIC_SCALES
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
 from hypotest.plan.design import Design
 from hypotest.plan.names import NameIndex, member_name
+from hypotest.plan.predictions.default_measure import find_default_measure_candidates
 from hypotest.plan.predictions.grammar import TASK_STATISTICS
 from hypotest.plan.predictions.mentions import MentionedNames, all_entries, find_mentioned_names
 from hypotest.plan.schema import Plan
@@ -149,16 +150,12 @@ class TableCatalog(Catalog):
     def default_measure(self) -> str | None:
         """The measure to use when a prediction names none, or None if that is ambiguous.
 
-        This is the table's only measure, or else the only measure that the plan names. If the plan names no measure, it
-        is accuracy.
+        This is the table's only measure, or else the one that follows from the plan.
         """
-        if len(self.measures) == 1:
+        # In a plan with commands, `measures` holds the names in the plan, and the runs may write further measures.
+        if len(self.measures) == 1 and not self.plan.commands:
             return next(iter(self.measures))
-        plan_measures = {
-            *self.plan.table_measures,
-            *(name for entry in all_entries(self.plan) for name in entry.measure),
-        }
-        preferred = {name.casefold() for name in plan_measures} or {"accuracy"}
+        preferred = {name.casefold() for name in find_default_measure_candidates(self.plan)}
         if len(preferred) > 1:
             return None
         candidates = [name for name in self.measures if name.casefold() in preferred]
