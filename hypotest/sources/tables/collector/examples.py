@@ -366,6 +366,7 @@ def split_by_task(cells: Sequence[Cell], design: Design) -> list[list[Cell]]:
     """Return the cells of each task. Every task has its own test set, although all may number their examples from 0."""
     cells_by_task = defaultdict(list)
     for cell in cells:
+        # `label_of` gives the sweep label, such as "mnli" for `ours[mnli]`.
         task = (label_of(cell.model) or label_of(cell.condition)) if design.plan.analysis.tasks else ""
         cells_by_task[task].append(cell)
     return list(cells_by_task.values())
