@@ -97,8 +97,8 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         _check_complete(plan)
         reject_task_scales_without_tasks(plan)
         if plan.models:
-            written_models = read_section(values, "models", models=(), build=lambda entry, entry_phrase: entry)
-            plan = _adapt_analysis_to_clusters(fill_unlearning_defaults(plan, written_models, format))
+            raw_model_entries = read_section(values, "models", models=(), build=lambda entry, entry_phrase: entry)
+            plan = _adapt_analysis_to_clusters(fill_unlearning_defaults(plan, raw_model_entries, format))
         return _fill_default_model_and_measure(apply_format_defaults(plan, format))
 
 
@@ -126,10 +126,13 @@ def load_byline(file: PlanFile) -> Byline:
 
 def _read_network_sections(values: dict[str, Any]) -> dict[str, Any]:
     """Return the fields of `Plan` for a plan in which hypotest measures the networks itself."""
-    shared = read_data_and_seeds(values, "the plan")
+    plan_defaults = read_data_and_seeds(values, "the plan")
     models = resolve_derived_models(
         read_section(
-            values, "models", models=(), build=lambda entry, entry_phrase: _read_model(entry, shared, entry_phrase)
+            values,
+            "models",
+            models=(),
+            build=lambda entry, entry_phrase: _read_model(entry, plan_defaults, entry_phrase),
         )
     )
     conditions = _read_conditions(values, models)
@@ -153,13 +156,13 @@ def _read_conditions(values: dict[str, Any], models: Collection[str]) -> dict[st
     """
     with locate_errors_under("conditions"):
         entries = require_mapping(values.get("conditions"), keys=None, entry_phrase='"conditions"')
-    lists = {name: entry for name, entry in entries.items() if isinstance(entry, list)}
-    for name in lists:
+    list_entries = {name: entry for name, entry in entries.items() if isinstance(entry, list)}
+    for name in list_entries:
         with locate_errors_under("conditions", name):
             check_entry_name(name, "conditions")
-    single_entries = {name: entry for name, entry in entries.items() if name not in lists}
+    single_entries = {name: entry for name, entry in entries.items() if name not in list_entries}
     single_conditions = read_section({"conditions": single_entries}, "conditions", models, read_condition)
-    conditions = resolve_condition_lists(resolve_source_models(single_conditions, list(models)), lists)
+    conditions = resolve_condition_lists(resolve_source_models(single_conditions, list(models)), list_entries)
     order = {name: position for position, name in enumerate(entries)}
     return dict(sorted(conditions.items(), key=lambda item: order[strip_sweep_label(item[0])]))
 
@@ -270,8 +273,10 @@ def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], entry_phra
         )
     if model.architecture.startswith(HUB_PREFIX):
         # Whether the network comes with a trained classification head, which fixes the order of the labels.
-        keeps_head = model.pretrained or bool(model.checkpoint and model.data.text)
-        data = model.data.with_hub_model_defaults(model.architecture, model.options, has_pretrained_head=keeps_head)
+        has_pretrained_head = model.pretrained or bool(model.checkpoint and model.data.text)
+        data = model.data.with_hub_model_defaults(
+            model.architecture, model.options, has_pretrained_head=has_pretrained_head
+        )
         return dataclasses.replace(model, data=data)
     if model.data.text and not model.data.tokenizer:
         problem = f"{entry_phrase} has text data, but no tokenizer."
@@ -305,12 +310,12 @@ def _nest_command_keys(entry: dict[str, Any], entry_phrase: str) -> dict[str, An
     }
 
 
-def _read_entries(values: dict[str, Any], section: str, models: Collection[str], kind: type[E]) -> dict[str, E]:
+def _read_entries(values: dict[str, Any], section: str, models: Collection[str], entry_class: type[E]) -> dict[str, E]:
     """Read the `controls`, `hypotheses` or `show` section, and normalise the spacing of its text and expressions."""
 
     def build(options: dict[str, Any], entry_phrase: str) -> E:
         prose = {key: " ".join(options[key].split()) for key in _PROSE_KEYS if isinstance(options.get(key), str)}
-        entry = validate_options(kind, options | prose, entry_phrase)
+        entry = validate_options(entry_class, options | prose, entry_phrase)
         expressions: dict[str, Any] = {}
         for key, value in vars(entry).items():
             if key in ("predict", "given", "terms"):
@@ -340,17 +345,17 @@ def _check_complete(plan: Plan) -> None:
     if plan.analysis.folds and plan.models:
         problem = '"folds" applies only to cross-validation results, but this plan trains every seed on one split.'
         raise InputError(problem, 'Remove "folds".', code="folds_without_table", where=("analysis", "folds"))
-    examples = {
+    sample_entries = {
         "models": "bn: {architecture: resnet8, train: {epochs: 8}}",
         "conditions": "global: {}",
         "hypotheses": 'a name with the key "predict" under it',
     }
-    for section, example in examples.items():
+    for section, sample_entry in sample_entries.items():
         is_required = section == "hypotheses" or not (plan.table or plan.commands)
         if is_required and not getattr(plan, section):
             raise InputError(
                 f"the plan has no {section}.",
-                f'Under "{section}:", add {example}.',
+                f'Under "{section}:", add {sample_entry}.',
                 code="missing_section",
                 where=(section,),
             )
