@@ -16,7 +16,6 @@ from hypotest.spec.conditions.ablate import Ablate
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
-from hypotest.spec.format_history import CURRENT_FORMAT as CURRENT_FORMAT
 from hypotest.spec.format_history import features_of
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.options import format_1_defaults

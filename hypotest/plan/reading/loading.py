@@ -10,7 +10,6 @@ from collections.abc import Collection
 from typing import Any, TypeVar
 
 from hypotest.plan.formats import (
-    CURRENT_FORMAT,
     apply_format_defaults,
     fill_analysis_defaults,
     fill_unlearning_defaults,
@@ -43,6 +42,7 @@ from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.conditions import Condition
 from hypotest.spec.data import HUB_PREFIX, DataOptions
 from hypotest.spec.errors import InputError, KeyPath, locate_errors_under
+from hypotest.spec.format_history import CURRENT_FORMAT
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.models import ARCHITECTURES, ModelOptions
 from hypotest.spec.splits import SplitSelection

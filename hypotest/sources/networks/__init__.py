@@ -5,18 +5,22 @@ Start with `source.NetworkSource`, which is what the rest of hypotest calls. The
 Resolving a plan:
     catalog: Maps the names in a plan to options, with the help of `conditions` and `splits`.
     files: Lists the data and checkpoints that a plan names.
+    target_types: Checks that what a plan does with a model suits the type of its targets.
     keys: Describes architectures, conditions and measures without those names, for use in keys.
 
 Tracking a study over time:
     identity: Decides when two trials are the same measurement.
     status: Decides which hypotheses are confirmatory.
+    legacy_status: Holds the rule of earlier releases, with which their reports are verified.
     staleness: Checks that stored trials still match the files on disk.
 
 Checking and reporting:
-    inspector: Finds flaws and notes for the analysis, using `flaws` and `robustness`.
+    inspector: Finds flaws and notes for the analysis, using `flaws`, `missing_controls` and `robustness`.
     wording: Writes the report's Methods section.
+    name_definitions: Defines the plan's names in a few words each, for the report's first page.
 
 Running:
     collector: Trains, loads and measures the networks. Only this subpackage imports torch, and the other modules import
         it lazily, so that a report can be verified without torch.
+    in_memory_objects: Holds the Python objects that pass between `hypotest.measure` and the collector.
 """
