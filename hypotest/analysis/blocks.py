@@ -68,7 +68,11 @@ class CellBlocks(NamedTuple):
 
     @property
     def used_mask(self) -> BoolArray:
-        """A mask of the blocks that have an example or a nonzero sum in any seed."""
+        """A mask of the blocks that have an example or a nonzero sum in any seed.
+
+        A block can have a sum although its size is 0 if the measure uses two sets of examples, as membership inference
+        does. The sizes then count only the smaller set.
+        """
         return np.asarray(((self.sizes > 0) | (self.sums != 0)).any(axis=0))
 
     @property
@@ -89,7 +93,10 @@ class CellBlocks(NamedTuple):
 
     @property
     def n_effective_blocks(self) -> int:
-        """The number of blocks that sets the skew allowance. Unequal weights in a metric lower it further."""
+        """The number of blocks that sets the skew allowance.
+
+        It is `n_independent_blocks`, or fewer if a metric gives the blocks unequal weights.
+        """
         if not self.limits:
             return self.n_independent_blocks
         return max(2, min(self.n_independent_blocks, round(self.limits.effective_blocks)))
@@ -106,10 +113,10 @@ class CellBlocks(NamedTuple):
             return None
         # The allowance shrinks with the number of observations. These are normally the examples. But if all clusters
         # score the same, what the test set lacks could be a whole cluster, so the observations are the clusters.
-        count = round(self.limits.rare_count) if self.limits else self.n_examples
+        n_observations = round(self.limits.rare_count) if self.limits else self.n_examples
         if self.is_clustered and self.is_constant:
-            count = min(count, self.n_effective_blocks) if self.limits else self.n_effective_blocks
-        return RareExampleAllowance(max_change, count)
+            n_observations = min(n_observations, self.n_effective_blocks) if self.limits else self.n_effective_blocks
+        return RareExampleAllowance(max_change, n_observations)
 
     def rare_allowance_of_logarithm(self) -> RareExampleAllowance | None:
         """Return the allowance for rare examples of a cell whose sums are on the scale `task_scale: log`.
@@ -133,7 +140,7 @@ class CellBlocks(NamedTuple):
         observed skewness already reflects unusual examples. `value_range` is the measure's range, if it is known.
         A metric states this change in its `limits`, because its pseudo-values do not show whether scores are binary.
         """
-        known_change = self.limits.rare_change if self.limits else self._binary_range(value_range)
+        known_change = self.limits.rare_change if self.limits else self._range_width_if_binary(value_range)
         if known_change:
             return known_change
         if not self.is_constant:
@@ -143,7 +150,7 @@ class CellBlocks(NamedTuple):
         low, high = value_range
         return high - low
 
-    def _binary_range(self, value_range: ValueRange | None) -> float | None:
+    def _range_width_if_binary(self, value_range: ValueRange | None) -> float | None:
         """Return the width of the range if all scores could be at its two ends, and otherwise None."""
         # Without a known range, binary scores could be fractions or percentages.
         candidate_ranges = [value_range] if value_range else [(0, 1), (0, 100)]
@@ -170,14 +177,18 @@ class CellBlocks(NamedTuple):
         A large cluster pulls the mean towards itself and so hides its own residual. Clusters therefore use the
         leave-one-out jackknife estimator, which gives the same result when all blocks have the same size.
         """
-        totals = self.sizes.sum(axis=1, keepdims=True)
-        n_used = self.used_mask.sum()
-        residuals = self.sums - self.sizes * (self.sums.sum(axis=1, keepdims=True) / totals)
+        n_examples_by_seed = self.sizes.sum(axis=1, keepdims=True)
+        n_used_blocks = self.used_mask.sum()
+        residuals = self.sums - self.sizes * (self.sums.sum(axis=1, keepdims=True) / n_examples_by_seed)
         if self.is_clustered:
-            shifts = residuals / (totals - self.sizes)
-            shifts = np.where(self.used_mask, shifts - shifts.sum(axis=1, keepdims=True) / n_used, 0.0)
-            return np.asarray(shifts * np.sqrt((n_used - 1) / n_used))
-        return np.asarray(residuals / totals * np.sqrt(n_used / (n_used - 1)))
+            leave_one_out_changes = residuals / (n_examples_by_seed - self.sizes)
+            leave_one_out_changes = np.where(
+                self.used_mask,
+                leave_one_out_changes - leave_one_out_changes.sum(axis=1, keepdims=True) / n_used_blocks,
+                0.0,
+            )
+            return np.asarray(leave_one_out_changes * np.sqrt((n_used_blocks - 1) / n_used_blocks))
+        return np.asarray(residuals / n_examples_by_seed * np.sqrt(n_used_blocks / (n_used_blocks - 1)))
 
 
 class ExampleVariation(NamedTuple):
@@ -186,10 +197,10 @@ class ExampleVariation(NamedTuple):
     Attributes:
         residuals: One array (seeds, blocks) for each group of runs that are paired by seed. There is one group unless
             the plan says `paired: false`. An entry is the block's pseudo-value minus that seed's difference.
-        n_blocks: The smallest number of blocks in any term.
-        n_independent_blocks: The smallest `CellBlocks.n_independent_blocks` of any term.
-        n_effective_blocks: The smallest `CellBlocks.n_effective_blocks` of any term.
-        n_examples: The smallest number of examples in any term.
+        n_blocks: The smallest number of blocks in any of the comparison's cells.
+        n_independent_blocks: The smallest `CellBlocks.n_independent_blocks` of any of these cells.
+        n_effective_blocks: The smallest `CellBlocks.n_effective_blocks` of any of these cells.
+        n_examples: The smallest number of examples in any of the comparison's cells.
         rare_allowance: The allowance for rare examples, if one applies.
     """
 
@@ -263,9 +274,12 @@ def combine_rare_allowances(
     if comparison.is_constant or not allowances:
         return None
     changes = np.array(
-        [comparison.difference.weights[cell] * rare.max_change / rare.n_examples for cell, rare in allowances.items()]
+        [
+            comparison.difference.weights[cell] * allowance.max_change / allowance.n_examples
+            for cell, allowance in allowances.items()
+        ]
     )
-    min_examples = min(rare.n_examples for rare in allowances.values())
+    min_examples = min(allowance.n_examples for allowance in allowances.values())
     largest_change = float(max(changes[changes > 0].sum(), -changes[changes < 0].sum()))
     return RareExampleAllowance(max_change=largest_change * min_examples, n_examples=min_examples)
 

@@ -20,9 +20,10 @@ _MAX_COMPARISONS = 3
 _MAX_REASONS = 4
 _VERDICT_WIDTH = 14
 _MAX_PROBLEMS = 8
-_MAX_WARNINGS = 5
+_MAX_HYPOTHESIS_NOTES = 5
+_STATUS_WIDTH = 14
 _OUTCOME_WIDTH = 9
-_STEP_NAME_WIDTH = 13
+_STAGE_NAME_WIDTH = 13
 
 
 def show_registration(registration: Registration) -> None:
@@ -41,10 +42,10 @@ def show_registration(registration: Registration) -> None:
     # `standing` holds the status of each hypothesis, and lists the hypotheses that amendments have withdrawn.
     statuses = registration.standing
     for name, status in statuses.status.items():
-        console.print(f"{status:<14}{name}")
+        console.print(f"{status:<{_STATUS_WIDTH}}{name}")
     for withdrawn in statuses.withdrawn:
         console.print(
-            f"{'withdrawn':<14}{sentences.name_withdrawn(withdrawn)}: "
+            f"{'withdrawn':<{_STATUS_WIDTH}}{sentences.name_withdrawn(withdrawn)}: "
             f"the report still lists it. It {sentences.WITHDRAWAL_EFFECT_PHRASE}."
         )
     print_warnings(console, (*statuses.notes, *registration.warnings))
@@ -79,30 +80,30 @@ def show_export(export: Export) -> None:
 
 
 def show_verification(verification: Verification) -> None:
-    """Print the outcome of each verification step, the timestamps, and the overall conclusion."""
+    """Print the outcome of each stage of a verification, the timestamps, and the overall conclusion."""
     console = make_console()
     if verification.verdicts:
         _show_verdicts(console, verification.verdicts)
         console.print()
-    for step in verification.steps:
-        outcome, style = ("DIFFERS", "bold red") if step.problems else ("ok", "green")
-        success_message = step.success_message
-        lines: list[str] = list(step.problems[:_MAX_PROBLEMS]) or [success_message]
-        n_omitted = len(step.problems) - _MAX_PROBLEMS
+    for stage in verification.steps:
+        outcome, style = ("DIFFERS", "bold red") if stage.problems else ("ok", "green")
+        success_message = stage.success_message
+        lines: list[str] = list(stage.problems[:_MAX_PROBLEMS]) or [success_message]
+        n_omitted = len(stage.problems) - _MAX_PROBLEMS
         if n_omitted > 0:
             lines.append(f"... and {n_omitted:,} more.")
         console.print(
             Text.assemble(
                 (f"{outcome:<{_OUTCOME_WIDTH}}", style),
-                f"{step.name:<{_STEP_NAME_WIDTH}}",
-                f"\n{'':{_OUTCOME_WIDTH + _STEP_NAME_WIDTH}}".join(lines),
+                f"{stage.name:<{_STAGE_NAME_WIDTH}}",
+                f"\n{'':{_OUTCOME_WIDTH + _STAGE_NAME_WIDTH}}".join(lines),
             )
         )
     for note in verification.notes:
         console.print(f"Note: {note}")
     for stamp in verification.timestamps:
         console.print(_describe_timestamp(stamp), style="" if stamp.is_trusted else "bold yellow")
-    if verification.copy:
+    if verification.copy:  # The path of the regenerated report, if one was requested.
         console.print(
             "Wrote a clean copy of the report, recomputed by this release. It omits the supplementary statistical "
             f"models, which decide no verdict: {verification.copy}"
@@ -111,10 +112,10 @@ def show_verification(verification: Verification) -> None:
         console.print("\nNot verified.", style="bold red")
         return
     if verification.outdated:
-        headline = (
+        conclusion = (
             "Outdated: the report was correct for the release that wrote it, but this release judges differently."
         )
-        console.print(f"\n{headline} See the notes above.", style="bold red")
+        console.print(f"\n{conclusion} See the notes above.", style="bold red")
     if not verification.complete:  # The pages could not be shown to look the same as regenerated ones.
         explanation = "the verdicts follow from the plan and trials, but the pages could not be checked in full"
         console.print(f"\nChecked only in part: {explanation}.", style="bold yellow")
@@ -124,8 +125,8 @@ def show_verification(verification: Verification) -> None:
     # If the plan derives its seeds from a timestamp's signature (`gives_seeds`), only that timestamp dates the plan.
     relevant_stamps = [stamp for stamp in judged_stamps if stamp.gives_seeds] or judged_stamps
     is_dated = any(stamp.is_trusted and stamp.precedes_runs for stamp in relevant_stamps)
-    unproven = "that this plan was the only one tried" if is_dated else "when the plan was written"
-    console.print(f"This does not show that the trials were really measured, or {unproven}.")
+    unproven_fact = "that this plan was the only one tried" if is_dated else "when the plan was written"
+    console.print(f"This does not show that the trials were really measured, or {unproven_fact}.")
 
 
 def _describe_timestamp(stamp: VerifiedTimestamp) -> str:
@@ -154,7 +155,7 @@ def _show_verdicts(console: Console, verdicts: Verdicts) -> None:
         console.print(f"{'withdrawn':<{_VERDICT_WIDTH}}{sentences.name_withdrawn(withdrawn)}: {explanation}")
     hypothesis_notes = list(dict.fromkeys(note for hypothesis in verdicts.hypotheses for note in hypothesis.warnings))
     first_of_each_kind = [group[0] for group in group_by(hypothesis_notes, lambda note: note.code)]
-    shown_notes: list[str] = list(first_of_each_kind[:_MAX_WARNINGS])
+    shown_notes: list[str] = list(first_of_each_kind[:_MAX_HYPOTHESIS_NOTES])
     n_omitted = len(hypothesis_notes) - len(shown_notes)
     if n_omitted:
         shown_notes.append(f"The report has {format_count(n_omitted, 'more note')}.")

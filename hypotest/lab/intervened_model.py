@@ -22,7 +22,7 @@ from hypotest.spec.errors import InputError
 
 T = TypeVar("T")
 
-_LOGITS_PER_CHUNK = 2**22
+_MAX_LOGITS_SCORED_AT_ONCE = 2**22
 
 ADAPTED_OUTPUTS_ONLY_MESSAGE = (
     "under test-time adaptation, only the network's outputs can be measured, "
@@ -105,6 +105,9 @@ class IntervenedModel:
         `cache_key` identifies the measure. If `compute_outputs` has already cached scores for it, they are returned.
         Otherwise the outputs are scored in chunks by the scorer that `make_scorer` returns. A scorer is a function of
         some examples' logits and of their indices in the split.
+
+        In segmentation, the outputs are too large to keep. Each batch is then scored during the pass through the split,
+        and the scores are cached.
         """
         if cache_key not in self._scores and self.data.target_type.is_per_pixel:
             compute_outputs([self], split, on_progress, {self: {cache_key: make_scorer()}})
@@ -112,7 +115,7 @@ class IntervenedModel:
             return self._scores[cache_key]
         outputs = self.outputs(split, on_progress)
         score = make_scorer()
-        examples_per_chunk = max(1, _LOGITS_PER_CHUNK // outputs[0].numel())
+        examples_per_chunk = max(1, _MAX_LOGITS_SCORED_AT_ONCE // outputs[0].numel())
         chunks = torch.arange(len(outputs), device=outputs.device).split(examples_per_chunk)
         return torch.cat([score(outputs[index], index) for index in chunks])
 

@@ -69,16 +69,16 @@ def run_conditions(
     # ordinary outputs lack. `scored_tokens` says which tokens, and `compute_token_scores` scores them in extra passes.
     conditions_by_scored_tokens = defaultdict(set)
     for condition, all_measures in (measures or {}).items():
-        condition_measures = []
+        measures_of_outputs = []
         for measure in all_measures:
             scored_tokens = get_scored_tokens(measure, unmodified_model.data)
             if scored_tokens:
                 conditions_by_scored_tokens[measure.split, scored_tokens].add(condition)
             else:
-                condition_measures.append(measure)
-        can_score_per_batch = all(measure.scores_examples_independently for measure in condition_measures)
+                measures_of_outputs.append(measure)
+        can_score_per_batch = all(measure.scores_examples_independently for measure in measures_of_outputs)
         if can_score_per_batch and _should_score_per_batch(condition, unmodified_model):
-            measures_scored_per_batch[condition] = condition_measures
+            measures_scored_per_batch[condition] = measures_of_outputs
 
     # This lets activation patching and the KL divergence run the same network under the condition that they refer to.
     unmodified_model = with_access_to_other_conditions(unmodified_model, context)
@@ -165,7 +165,7 @@ def _split_into_passes(
     model_after_prefix: IntervenedModel,
     conditions: Sequence[Condition],
     splits_by_condition: SplitsByCondition,
-    measures_scored_per_batch: Container[Condition],
+    conditions_scored_per_batch: Container[Condition],
 ) -> Iterator[list[Condition]]:
     """Yield groups of conditions that stay within `MAX_CONDITIONS_PER_PASS` and `MAX_PASS_BYTES`."""
     network = model_after_prefix.network
@@ -187,9 +187,10 @@ def _split_into_passes(
             n_rows = len(data.classes) if request.per_class else 1
             condition_bytes[request] = row_bytes * n_rows
         n_examples = sum(map(split_size, splits_by_condition[condition]))
-        # Each example takes its float32 outputs (or a few scores), and an int64 row number for each request.
+        # Each example takes its float32 outputs (or a few scores), and for each swap an int64 that says which
+        # row of the statistics it gets.
         floats_per_example = (
-            _ASSUMED_SCORES_PER_EXAMPLE if condition in measures_scored_per_batch else outputs_per_example
+            _ASSUMED_SCORES_PER_EXAMPLE if condition in conditions_scored_per_batch else outputs_per_example
         )
         condition_bytes[condition] = n_examples * (_FLOAT32_BYTES * floats_per_example + _INT64_BYTES * len(requests))
 

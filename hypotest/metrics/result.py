@@ -120,9 +120,9 @@ class Blocks:
         """Return, for each block, the sum of `values` over all the other blocks."""
         sums = self.sum(values)
         # Subtracting each block from the total would lose the other blocks to round-off if that block is huge.
-        before = np.concatenate([[0.0], np.cumsum(sums[:-1])])
-        after = np.concatenate([np.cumsum(sums[:0:-1])[::-1], [0.0]])
-        return np.asarray(before + after)
+        sum_of_earlier_blocks = np.concatenate([[0.0], np.cumsum(sums[:-1])])
+        sum_of_later_blocks = np.concatenate([np.cumsum(sums[:0:-1])[::-1], [0.0]])
+        return np.asarray(sum_of_earlier_blocks + sum_of_later_blocks)
 
     def limits(self, rare_change: float = 0.0, rare_count: float | None = None) -> SampleLimits:
         """Return the limits of a sample without weights. By default, a rare type could be among any of its examples."""
@@ -147,7 +147,7 @@ class Blocks:
         """
         if not math.isfinite(value):
             return self.undefined_result()
-        if not needs_uncertainty():
+        if not needs_uncertainty():  # Only the value is wanted, so the block sums stay NaN.
             return self.undefined_result()._replace(value=float(value))
         if not np.isfinite(leave_one_out).all():
             raise InputError(
@@ -156,11 +156,13 @@ class Blocks:
                 "Score more examples. Each class, and any variation or weight, must occur in at least two clusters.",
                 code="metric_rests_on_one_block",
             )
-        remaining = self.n_examples - self.sizes
-        changes = value - leave_one_out
+        n_examples_without_block = self.n_examples - self.sizes
+        leave_one_out_changes = value - leave_one_out
         # A block's residual is how far its sum is from `size * value`. The changes are centred so that the residuals
         # add up to zero, and the block sums therefore have `value` as their mean.
-        residuals = remaining * (changes - np.average(changes, weights=remaining))
+        residuals = n_examples_without_block * (
+            leave_one_out_changes - np.average(leave_one_out_changes, weights=n_examples_without_block)
+        )
         return MetricResult(float(value), self.numbers, self.sizes, self.sizes * value + residuals, limits)
 
 

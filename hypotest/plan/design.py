@@ -98,20 +98,22 @@ class LinearCombination:
     def cancels_out(self, catalog: Catalog) -> bool:
         """Return whether all trials cancel out, which leaves only the constant."""
         # Checking the first seed alone is cheap, and usually shows already that some trial remains.
-        return not (self.weights_by_identity(catalog, seeds=1) or self.weights_by_identity(catalog))
+        return not (self.weights_by_identity(catalog, n_seeds=1) or self.weights_by_identity(catalog))
 
-    def weights_by_identity(self, catalog: Catalog, seeds: int | None = None) -> dict[Hashable, float]:
+    def weights_by_identity(self, catalog: Catalog, n_seeds: int | None = None) -> dict[Hashable, float]:
         """Return the weights keyed by the identity of the trials, instead of by the plan's names for them.
 
         Cells that are the same measurement under different names are merged, and weights that cancel are dropped. If
-        `seeds` is given, only the trials of that many first seeds decide whether two cells are the same.
+        `n_seeds` is given, only the trials of that many first seeds decide whether two cells are the same.
         """
         weights: dict[Hashable, float] = {}
         for cell, weight in self.weights.items():
-            trials = tuple(catalog.trial_identity(cell, seed) for seed in catalog.seeds(cell.model)[:seeds])
-            weights[trials] = weights.get(trials, 0.0) + weight
+            trial_identities = tuple(catalog.trial_identity(cell, seed) for seed in catalog.seeds(cell.model)[:n_seeds])
+            weights[trial_identities] = weights.get(trial_identities, 0.0) + weight
         largest = max(map(abs, self.weights.values()), default=0.0)
-        return {trials: weight for trials, weight in weights.items() if abs(weight) > 1e-12 * largest}
+        return {
+            trial_identities: weight for trial_identities, weight in weights.items() if abs(weight) > 1e-12 * largest
+        }
 
 
 class TermScope(NamedTuple):
@@ -181,6 +183,7 @@ class Comparison:
         averages, difference = self.task_averages, self.difference
         if not averages or any(average.statistic != "improvement" for average in averages):
             return None
+        # The factor of each `improvement()`, such as 2 in `2 * improvement(a, b)`, is spread evenly over the tasks.
         factors = [difference.weights[average.cells[0]] * len(self.tasks) for average in averages]
         return (
             difference.constant + sum(factor for factor in factors if factor < 0),
@@ -212,12 +215,12 @@ class Comparison:
         """The number of seeds in the largest group of runs."""
         return max(len(group.seeds) for group in self.run_groups)
 
-    def with_first_seeds(self, seeds: int) -> "Comparison":
-        """Return the comparison restricted to its first `seeds` seeds."""
+    def with_first_seeds(self, n_seeds: int) -> "Comparison":
+        """Return the comparison restricted to its first `n_seeds` seeds."""
         return replace(
             self,
-            seeds=self.seeds[:seeds],
-            independent_groups=tuple(group.with_first_seeds(seeds) for group in self.independent_groups),
+            seeds=self.seeds[:n_seeds],
+            independent_groups=tuple(group.with_first_seeds(n_seeds) for group in self.independent_groups),
         )
 
     @property
@@ -364,11 +367,11 @@ class Design:
         """Return the design as seen by the look after `size` seeds or examples, with all later ones removed."""
         return replace(self, look_size=size) if self.looks_count_examples else self._with_first_seeds(size)
 
-    def _with_first_seeds(self, seeds: int) -> "Design":
+    def _with_first_seeds(self, n_seeds: int) -> "Design":
         def truncate(comparisons: Iterable[Comparison]) -> tuple[Comparison, ...]:
-            return tuple(comparison.with_first_seeds(seeds) for comparison in comparisons)
+            return tuple(comparison.with_first_seeds(n_seeds) for comparison in comparisons)
 
-        catalog = self.catalog.with_first_seeds(seeds)
+        catalog = self.catalog.with_first_seeds(n_seeds)
         claims = tuple(
             replace(claim, comparisons=truncate(claim.comparisons), given=truncate(claim.given))
             for claim in self.hypotheses
@@ -376,7 +379,7 @@ class Design:
         controls = {name: truncate(control) for name, control in self.controls.items()}
         shows = {}
         for name, show in self.shows.items():
-            shows[name] = tuple(replace(series, seeds=series.seeds[:seeds]) for series in show)
+            shows[name] = tuple(replace(series, seeds=series.seeds[:n_seeds]) for series in show)
         return Design(self.plan, catalog, claims, controls, shows)
 
     @property
@@ -414,6 +417,7 @@ class Design:
         groups = [comparison.cells for comparison in comparisons if comparison.task_rule != "sampled"]
         for show in self.shows.values():
             for series in show:
+                # With a single seed, the interval of a share (`share_of`) is computed from the blocks of examples.
                 if series.denominator and len(series.seeds) == 1:
                     groups.append(series.cells)
                 if self.has_example_interval(series):
@@ -423,8 +427,11 @@ class Design:
     def has_example_interval(self, series: ShownSeries) -> bool:
         """Return whether the interval of a shown term includes the sampling of examples.
 
-        It does for a term whose models have the same weights in every seed, such as one checkpoint, for a sweep over
-        attention heads or token positions, and for any sweep over layers or channels that is run with only one seed.
+        It does in three cases:
+
+        - The term's models have the same weights in every seed, as a single checkpoint does.
+        - The term is a sweep over attention heads or token positions.
+        - The term is a sweep over layers or channels, and has only one seed.
         """
         cells = series.value.weights
         sweeps = list(filter(None, map(self.catalog.layer_sweep, cells)))
@@ -514,24 +521,24 @@ class Design:
 
     def controls_for(self, claim: ResolvedHypothesis) -> list[Comparison]:
         """Return the comparisons of the controls whose failure would invalidate the hypothesis."""
-        positions: set[int] = set()
+        indices: set[int] = set()
         for comparison in claim.comparisons:
             for model in comparison.dependency_models:
-                positions.update(self._control_positions_by_model[model])
-        return [self._all_controls[position] for position in sorted(positions)]
+                indices.update(self._control_indices_by_model[model])
+        return [self._all_controls[index] for index in sorted(indices)]
 
     @cached_property
     def _all_controls(self) -> list[Comparison]:
         return [comparison for control in self.controls.values() for comparison in control]
 
     @cached_property
-    def _control_positions_by_model(self) -> dict[str, list[int]]:
+    def _control_indices_by_model(self) -> dict[str, list[int]]:
         """For each model, the indices in `_all_controls` of the comparisons that check it."""
-        positions: dict[str, list[int]] = defaultdict(list)
-        for position, comparison in enumerate(self._all_controls):
+        indices: dict[str, list[int]] = defaultdict(list)
+        for index, comparison in enumerate(self._all_controls):
             for model in comparison.checked_models:
-                positions[model].append(position)
-        return positions
+                indices[model].append(index)
+        return indices
 
     def notes_for(self, claim: ResolvedHypothesis) -> list[Note]:
         """Return the notes on a hypothesis that its author should see before the run.

@@ -84,6 +84,7 @@ class Expectation(Options):
 class Hypothesis(Control):
     """A claim to be tested: a prediction, with the null and the alternative that it decides between in words."""
 
+    # A hypothesis is not a control. It derives from `Control` to inherit the options `predict` and `margin`.
     null: str = option("The null hypothesis, in words; by default it is worded from the prediction", "")
     alternative: str = option("The alternative hypothesis, in words; by default it is worded from the prediction", "")
     given: tuple[str, ...] = option(
@@ -105,9 +106,9 @@ class Hypothesis(Control):
             return
         # A prediction with a syntax error is reported, with its line, when the plan is read.
         with suppress(InputError):
-            claim = put_into_words(self.predict, self.margin)
-            object.__setattr__(self, "null", self.null or f"It is not the case that {claim}.")
-            object.__setattr__(self, "alternative", self.alternative or f"{claim}.")
+            prediction_in_words = put_into_words(self.predict, self.margin)
+            object.__setattr__(self, "null", self.null or f"It is not the case that {prediction_in_words}.")
+            object.__setattr__(self, "alternative", self.alternative or f"{prediction_in_words}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,8 +152,8 @@ def _fill_format_1_defaults(model: Any) -> Any:
     method = model.get("unlearn") if isinstance(model, dict) else None
     if not isinstance(method, dict):
         return model
-    kind = METHODS_BY_NAME.get(str(method.get("method")), CustomMethod)
-    return model | {"unlearn": format_1_defaults(kind) | method}
+    method_class = METHODS_BY_NAME.get(str(method.get("method")), CustomMethod)
+    return model | {"unlearn": format_1_defaults(method_class) | method}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,19 +245,19 @@ class Plan(Options):
         """Whether a plan with a table fixes its sample size, so that the author cannot choose when to stop."""
         if self.table and self.table.examples:  # The plan states how many examples the table must contain.
             return True
-        fewest_seeds = self.seeds or min(
+        shortest_seed_list = self.seeds or min(
             (model.seeds or () for model in self.table_models.values()), key=len, default=()
         )
         # With a single seed the sample consists of the examples, and the plan has not fixed their number.
-        return self.lists_seeds and (len(fewest_seeds) > 1 or not self.has_examples)
+        return self.lists_seeds and (len(shortest_seed_list) > 1 or not self.has_examples)
 
     @property
     def lists_tasks(self) -> bool:
         """Whether a plan with a table names its tasks, under `table.tasks` or as the members of its sweeps."""
-        is_sweep_member = [strip_sweep_label(name) != name for name in self.table_models]
+        sweep_member_flags = [strip_sweep_label(name) != name for name in self.table_models]
         if self.table and self.table.task:
-            return bool(self.table.tasks) or (bool(is_sweep_member) and all(is_sweep_member))
-        return any(is_sweep_member) or any(strip_sweep_label(name) != name for name in self.table_measures)
+            return bool(self.table.tasks) or (bool(sweep_member_flags) and all(sweep_member_flags))
+        return any(sweep_member_flags) or any(strip_sweep_label(name) != name for name in self.table_measures)
 
     @property
     def looks_count_examples(self) -> bool:

@@ -52,7 +52,7 @@ _GENERIC_NAMES = {
     "main",
 }
 
-# The keys in a plan whose whole value is private.
+# The keys whose whole value is private, in the "plan", "code" and "commit" of a lock entry.
 _PRIVATE_KEYS = ("path", "checkpoint", "commit", "command", "code", "inputs")
 _PRIVATE_KEYS_BY_SECTION = {
     "inputs": ("name", "origin"),
@@ -84,18 +84,14 @@ def build_identity_pattern(authors: Iterable[str]) -> str:
         machine_names |= {socket.gethostname(), socket.gethostname().partition(".")[0]}
         machine_names.add(getpass.getuser())
     # Very short words would match everywhere. Lengths are in bytes, so that a short Chinese name still counts.
-    case_insensitive = {
+    names_matched_in_any_case = {
         word for word in names | machine_names if len(word.encode()) > 2 and word.lower() not in _GENERIC_NAMES
     }
     last_words = {name.split()[-1] for name in names}
     surnames = {word for word in last_words if len(word.rstrip(".").encode()) > 1}  # This leaves out initials.
     surnames |= {surname.upper() for surname in surnames if len(surname) > 2}
-    return "|".join(
-        [
-            f"(?i:{'|'.join([*_ADDRESS_PATTERNS, *whole_word_patterns(case_insensitive)])})",
-            *whole_word_patterns(surnames),
-        ]
-    )
+    case_insensitive_pattern = "|".join([*_ADDRESS_PATTERNS, *whole_word_patterns(names_matched_in_any_case)])
+    return "|".join([f"(?i:{case_insensitive_pattern})", *whole_word_patterns(surnames)])
 
 
 def whole_word_patterns(words: Iterable[str]) -> list[str]:
@@ -140,7 +136,7 @@ class PrivateTexts:
 
     def token_matches(self, token: str, text: str) -> bool:
         """Return whether a token is the salted hash of this text."""
-        return token in (self._token_with_suffix(text), self._plain_token(text))
+        return token in (self._token_keeping_seed_and_py(text), self._plain_token(text))
 
     def hide(self, entry: dict[str, Any], private_pattern: str) -> tuple[dict[str, Any], dict[str, str]]:
         """Return a copy of the entry with tokens in place of its private texts, and the text behind each token.
@@ -175,7 +171,7 @@ class PrivateTexts:
     def _plain_token(self, text: str) -> str:
         return f"sealed:{hashlib.sha256((self.salt + text).encode()).hexdigest()}"
 
-    def _token_with_suffix(self, text: str) -> str:
+    def _token_keeping_seed_and_py(self, text: str) -> str:
         """Return a token that keeps the `{seed}` placeholder and the `.py` suffix of the text.
 
         An anonymous plan must mean the same as the original. A checkpoint's path without `{seed}` means that all seeds
@@ -202,21 +198,21 @@ class PrivateTexts:
             return values
         section, key = keys[0], keys[-1]
         if values and key in _PRIVATE_KEYS_BY_SECTION.get(str(section), ()):
-            return self._add_token(self._token_with_suffix(values), values)
+            return self._add_token(self._token_keeping_seed_and_py(values), values)
         # If the plan had the wrong name for a column or file of results, an entry records the plan's name as "named"
         # and the actual name as "written". Column names are public, but paths, which start with {out}, are private.
         if keys in (("named",), ("written",)) and values.startswith("{out}"):
-            return self._add_token(self._token_with_suffix(values), values)
+            return self._add_token(self._token_keeping_seed_and_py(values), values)
         # The rules below apply only to these three sections. In the others, the keys include the names of models, and a
         # model that the user happened to call "path" must not be taken for a path.
         if section not in ("plan", "code", "commit"):
             return values
         if key in FUNCTION_KEYS and is_function_reference(values):  # The value is `file.py:function`.
             file, name = parse_function_reference(values)
-            return f"{self._add_token(self._token_with_suffix(file), file)}:{name}"
+            return f"{self._add_token(self._token_keeping_seed_and_py(file), file)}:{name}"
         if key in _HUB_KEYS and values.startswith(HUB_PREFIX) and "options" not in keys:
             owner, slash, name = values.removeprefix(HUB_PREFIX).rpartition("/")  # The owner is an account or a folder.
-            if not owner.strip("."):
+            if not owner.strip("."):  # There is no owner, as in "hf:gpt2", or it is just "." or "..".
                 return values
             return f"{HUB_PREFIX}{self._add_token(self._plain_token(owner), owner)}{slash}{name}"
         option_keys = keys[3:]  # The keys that follow plan.SECTION.NAME, such as plan.models.resnet.
@@ -226,7 +222,7 @@ class PrivateTexts:
         is_row_filter = is_table_filter or is_results_filter
         is_custom_option = "options" in option_keys or "hub_options" in option_keys
         if key in _PRIVATE_KEYS or keys == _SETTINGS_FILE_KEYS or is_row_filter or is_custom_option:
-            return self._add_token(self._token_with_suffix(values), values)
+            return self._add_token(self._token_keeping_seed_and_py(values), values)
         return values
 
     def _hide_sweep_labels(self, values: Any, private_texts: set[str]) -> Any:

@@ -90,9 +90,12 @@ class SourceWording(ABC):
     status_meanings: ClassVar[Mapping[Status, str]]
     """An explanation of each status, for the first page."""
     run_event: ClassVar[str]
-    """The phrase for the start of a run in the report's history table, which lists the lock's entries."""
+    """The phrase for the start of a run in the report's history table, such as "Trials started"."""
     first_results_event: ClassVar[str]
-    """A clause that names the moment from which results could be seen. It completes "when ..." or "after ..."."""
+    """A clause that names the moment from which results could be seen, such as "the first trials started".
+
+    It completes a sentence after "when" or "after".
+    """
 
     scope_of_seeds: ClassVar[str] = "new seeds, with whatever the runs hold fixed, such as their test set"
     """What a verdict applies to if its bounds include only the variation between seeds."""

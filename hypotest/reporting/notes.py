@@ -27,10 +27,10 @@ class HypothesisNote(NamedTuple):
 
 
 def _iter_notes(result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions) -> Iterator[Note]:
-    if predetermined := [comparison.label for comparison in result.comparisons if comparison.by_construction]:
+    if fixed_labels := [comparison.label for comparison in result.comparisons if comparison.by_construction]:
         yield Note(
             "by_construction",
-            f"Both sides of {format_list(predetermined, 6)} are the same computation, so the result is fixed by "
+            f"Both sides of {format_list(fixed_labels, 6)} are the same computation, so the result is fixed by "
             "construction. It tests nothing about the model.",
         )
     yield from result.warnings
@@ -44,14 +44,14 @@ def _sensitivity_notes(
 
     The analyses are leave-one-out, varying the prior's width, a Student-t model and a hierarchical model.
     """
-    for comparison, planned in zip(result.comparisons, claim.comparisons, strict=True):
-        noun = get_unit_name(analysis, comparison)
+    for comparison, planned_comparison in zip(result.comparisons, claim.comparisons, strict=True):
+        unit_name = get_unit_name(analysis, comparison)
         # For each seed (or other unit) whose removal changes the verdict, the verdict without it.
         verdict_without = comparison.leave_one_out or {}
         for units in group_by(verdict_without, verdict_without.get):
             # Tasks are stored by their position.
-            names = [planned.tasks[unit] if noun == "task" else str(unit) for unit in units]
-            omitted = format_noun_list(noun, names, 8, plural=UNIT_PLURALS[noun])
+            names = [planned_comparison.tasks[unit] if unit_name == "task" else str(unit) for unit in units]
+            omitted = format_noun_list(unit_name, names, 8, plural=UNIT_PLURALS[unit_name])
             if len(units) > 1:
                 omitted = f"any one of {omitted}"
             yield Note(
@@ -67,13 +67,14 @@ def _sensitivity_notes(
             f"{format_probability(lowest_posterior, analysis.posterior)}.",
         )
     # `robust` is the fit of the Student-t model, if there is one.
-    if labels := [
+    if disputed_labels := [
         comparison.label for comparison in result.comparisons if comparison.robust and comparison.robust.disagrees
     ]:
         yield Note(
             "robust_model_disagrees",
-            f"Outliers may drive {format_list(labels, 3)}: a Student-t model, which resists them, disagrees.",
+            f"Outliers may drive {format_list(disputed_labels, 3)}: a Student-t model, which resists them, disagrees.",
         )
+    # `hierarchical` holds the random-effects fits over the hypothesis's models, or over a benchmark's tasks.
     if any(fit.disagrees for fit in result.hierarchical):
         yield Note(
             "hierarchical_model_disagrees",
@@ -150,8 +151,9 @@ def _common_ending(texts: Sequence[str]) -> str:
 def describe_note_briefly(group: Sequence[HypothesisNote], number: int, analysis: AnalysisOptions) -> InlineText:
     """Quote one note of a group for the first page, preferably one on a supported or refuted hypothesis."""
     quoted = next((item for item in group if item.hypothesis.verdict in ("supported", "refuted")), group[0])
-    is_only_text = all(item.note == quoted.note for item in group)
-    if quoted.note.code == "leave_one_out_differs" and not is_only_text:  # No one text is true of all the verdicts.
+    all_have_same_text = all(item.note == quoted.note for item in group)
+    if quoted.note.code == "leave_one_out_differs" and not all_have_same_text:
+        # No single note is true of all these verdicts, so a general sentence takes its place.
         units = dict.fromkeys(
             get_unit_name(analysis, comparison)
             for item in group
@@ -160,7 +162,7 @@ def describe_note_briefly(group: Sequence[HypothesisNote], number: int, analysis
         )
         text = f"The verdict is borderline: leaving out a single {' or '.join(units)} can change it."
         return [strong(f"Note {number}: "), text]
-    label = f"Note {number}: " if is_only_text else f"Note {number} (example: {quoted.hypothesis.name}): "
+    label = f"Note {number}: " if all_have_same_text else f"Note {number} (example: {quoted.hypothesis.name}): "
     return [strong(label), quoted.note]
 
 

@@ -212,11 +212,11 @@ class ModelOptions(Options):
                 where=("architecture",),
             )
         if self.is_built_in:
-            is_set = {"options": bool(self.options), "pretrained": self.pretrained}
+            is_set_by_inapplicable_key = {"options": bool(self.options), "pretrained": self.pretrained}
         else:
-            is_set = {"norm": self.norm != "batch", "width": self.width != 1}
-            is_set |= dict.fromkeys(self.architecture_tweaks, True)
-        inapplicable_keys = [key for key in is_set if is_set[key]]
+            is_set_by_inapplicable_key = {"norm": self.norm != "batch", "width": self.width != 1}
+            is_set_by_inapplicable_key |= dict.fromkeys(self.architecture_tweaks, True)
+        inapplicable_keys = [key for key, is_set in is_set_by_inapplicable_key.items() if is_set]
         if inapplicable_keys:
             key = inapplicable_keys[0]
             problem = (
@@ -299,4 +299,5 @@ def weights_key(model: ModelOptions, seed: int) -> Hashable:
     )
     if model.command:
         weights_from = model.command.identity_key, model.checkpoint
-    return weights_from, None if model.seeds_share_weights else seed
+    seed_of_weights = None if model.seeds_share_weights else seed
+    return weights_from, seed_of_weights

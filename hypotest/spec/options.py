@@ -24,8 +24,8 @@ def stored_as(key: str) -> dict[str, str]:
     return {"alias": key}
 
 
-def _stored_name(declared: Field[Any]) -> str:
-    return str(declared.metadata.get("alias", declared.name))
+def _stored_name(dataclass_field: Field[Any]) -> str:
+    return str(dataclass_field.metadata.get("alias", dataclass_field.name))
 
 
 class HashableArguments(dict[str, Any]):
@@ -77,8 +77,8 @@ class Options:
 def to_plan_dict(options: Any) -> dict[str, Any]:
     """Convert a dataclass to nested dicts whose keys are those of plans and stored files."""
     return {
-        to_yaml_key(_stored_name(declared)): _to_plain_value(getattr(options, declared.name))
-        for declared in fields(options)
+        to_yaml_key(_stored_name(dataclass_field)): _to_plain_value(getattr(options, dataclass_field.name))
+        for dataclass_field in fields(options)
     }
 
 
@@ -98,9 +98,9 @@ def _to_plain_value(value: Any) -> Any:
 def format_1_defaults(options_class: Any) -> dict[str, Any]:
     """Return the original default of each option of a class whose default has changed, by YAML key."""
     return {
-        to_yaml_key(declared.name): declared.metadata["format_1_default"]
-        for declared in fields(options_class)
-        if "format_1_default" in declared.metadata
+        to_yaml_key(dataclass_field.name): dataclass_field.metadata["format_1_default"]
+        for dataclass_field in fields(options_class)
+        if "format_1_default" in dataclass_field.metadata
     }
 
 
@@ -111,10 +111,10 @@ def non_default_fields(options: Any) -> dict[str, Any]:
     keeps existing keys valid when a default changes.
     """
     changed = {}
-    for declared in fields(options):
-        value = getattr(options, declared.name)
-        if value != declared.metadata.get("format_1_default", declared.default):
-            changed[_stored_name(declared)] = value
+    for dataclass_field in fields(options):
+        value = getattr(options, dataclass_field.name)
+        if value != dataclass_field.metadata.get("format_1_default", dataclass_field.default):
+            changed[_stored_name(dataclass_field)] = value
     return changed
 
 
@@ -156,5 +156,5 @@ def internal_option(default: Any, *, stored_as: str | None = None) -> Any:
 
 
 def writable_fields(options_class: Any) -> list[Field[Any]]:
-    """Return the fields of an options class that a plan may write."""
+    """Return the fields of an options class that a plan can set, which are all but the internal options."""
     return [candidate for candidate in fields(options_class) if not candidate.metadata.get("internal")]

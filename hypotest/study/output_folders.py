@@ -20,7 +20,7 @@ _OWNER_FILE = Path("store", "study.json")
 """A git-ignored file under a study's trials folder, with the plan's path and the lock as of the latest run."""
 
 
-class _StoredRun(NamedTuple):
+class _ManifestSummary(NamedTuple):
     """The hash of the run that wrote a trials folder, and the model, condition, measure and seed of each trial."""
 
     run_hash: str
@@ -78,7 +78,7 @@ def has_store(workspace: Workspace) -> bool:
 
 def find_unrecorded_trials(workspace: Workspace) -> list[tuple[str, str, str, int]]:
     """Return the stored trials if they come from a run that is missing from the lock, or else an empty list."""
-    stored = _read_stored_run(workspace.trials_folder)
+    stored = _read_manifest_summary(workspace.trials_folder)
     return stored.trials if stored and not workspace.lock.find_run(stored.run_hash) else []
 
 
@@ -87,7 +87,7 @@ def back_up_unrecorded_report(workspace: Workspace) -> None:
 
     The report will be the only remaining record of that run, so the copy gets a name that no later report overwrites.
     """
-    stored = _read_stored_run(workspace.trials_folder)
+    stored = _read_manifest_summary(workspace.trials_folder)
     if stored and not workspace.lock.find_run(stored.run_hash) and (workspace.analysis_folder / REPORT_FILE).is_file():
         short_hash = "".join(filter(str.isalnum, stored.run_hash))[:8]
         name = f"verdict-{short_hash}.pdf"
@@ -122,11 +122,11 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
             code="folder_of_other_study",
         )
     attached_lock = None
-    for folder in (PILOT_FOLDER, ""):  # The pilot's subfolder, and then the study's own folder.
-        existing_files = [file for file in workspace.output_files(folder) if file.exists()]
-        stored = _read_stored_run(workspace.trials_folder / folder)
+    for subfolder in (PILOT_FOLDER, ""):  # The pilot's subfolder, and then the study's own folder.
+        existing_files = [file for file in workspace.output_files(subfolder) if file.exists()]
+        stored = _read_manifest_summary(workspace.trials_folder / subfolder)
         if existing_files and not (stored and workspace.lock.find_run(stored.run_hash)):
-            attached_lock = _read_attached_lock(workspace.analysis_folder / folder / REPORT_FILE)
+            attached_lock = _read_attached_lock(workspace.analysis_folder / subfolder / REPORT_FILE)
             if not (attached_lock and attached_lock.has_same_first_entry(workspace.lock)):
                 raise _ownership_error(
                     existing_files[0],
@@ -153,7 +153,7 @@ def _read_owner(workspace: Workspace) -> tuple[Path, Lock] | None:
     return None
 
 
-def _read_stored_run(folder: Path) -> _StoredRun | None:
+def _read_manifest_summary(folder: Path) -> _ManifestSummary | None:
     """Read the manifest in a trials folder. Return None if it is missing or damaged."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
@@ -166,7 +166,7 @@ def _read_stored_run(folder: Path) -> _StoredRun | None:
             for model, condition, measure, seeds in manifest["expected"]
             for seed in seeds
         )
-        return _StoredRun(manifest["run"], [trial for trial in expected if trial not in missing_trials])
+        return _ManifestSummary(manifest["run"], [trial for trial in expected if trial not in missing_trials])
     return None
 
 

@@ -36,7 +36,10 @@ _MIN_SAMPLE_SIZE = 2
 """The smallest sample that has a variance. It also stands in for a planned size that is not known."""
 
 EffectSource = Literal["given", "plan", "pilot"]
-"""Where the assumed effect comes from: the caller, the plan's `expect`, or a pilot."""
+"""Where the assumed effect comes from: the caller ("given"), the plan's `expect`, or a pilot.
+
+"given" here has nothing to do with a hypothesis's preconditions.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,7 +73,7 @@ class Power:
 def estimate_power(
     design: Design,
     statuses: Statuses,
-    sizes: Mapping[str, int],
+    planned_sizes: Mapping[str, int],
     override: Expectation | None = None,
     pilot: PilotData | None = None,
     example_counts: Mapping[Cell, int] | None = None,
@@ -83,7 +86,7 @@ def estimate_power(
     Args:
         design: The design to simulate.
         statuses: The hypotheses' statuses, which determine the families.
-        sizes: The number of differences of each hypothesis, by name, where it is known.
+        planned_sizes: The sample size (number of differences) of each hypothesis, by name, where it is known.
         override: An effect and spread to assume for all hypotheses.
         pilot: The results of the latest pilot.
         example_counts: The number of examples in each cell, where it is known.
@@ -93,19 +96,19 @@ def estimate_power(
     """
     analysis = design.plan.analysis
     simulator = _Simulator(
-        design, statuses, sizes, override, pilot or PilotData(values={}, blocks={}), example_counts or {}
+        design, statuses, planned_sizes, override, pilot or PilotData(values={}, blocks={}), example_counts or {}
     )
     planned_outcomes = simulator.outcomes()
     outcomes_at = functools.cache(simulator.outcomes)
     # A cross-validation can grow only by whole repetitions, each of which adds one difference for every fold.
     size_increment = 1 if analysis.tasks else analysis.folds or 1
 
-    def result(index: int, claim: ResolvedHypothesis) -> Power:
-        basis = simulator.effect_sources[claim.name]
-        n = sizes.get(claim.name)
+    def build_power(index: int, claim: ResolvedHypothesis) -> Power:
+        effect_source = simulator.effect_sources[claim.name]
+        n = planned_sizes.get(claim.name)
         unit = design.sampling_unit(claim)
         outcome = planned_outcomes[index]
-        if basis is None:
+        if effect_source is None:
             return Power(name=claim.name, basis=None, unit=unit, n=n)
 
         def is_enough(n_increments: int) -> bool:
@@ -114,15 +117,16 @@ def estimate_power(
         increments_needed = find_min_sample_size(
             is_enough, MAX_SAMPLE_SIZE[unit] // size_increment, min_size=1 if size_increment > 1 else _MIN_SAMPLE_SIZE
         )
-        needs_example_variance = basis != "pilot" and unit == "seed" and design.resamples_examples
+        needs_example_variance = effect_source != "pilot" and unit == "seed" and design.resamples_examples
         has_looks = bool(analysis.looks and n) and unit == simulator.look_unit
         return Power(
             name=claim.name,
-            basis=basis,
+            basis=effect_source,
             unit=unit,
             n=n,
             chances=_verdict_probabilities(outcome) if n else None,
             needed=None if increments_needed is None else increments_needed * size_increment,
+            # `outcome.size` holds the size of the look at which each simulated study stopped.
             expected=float(outcome.size.mean()) if has_looks else None,
             median_stop=int(np.quantile(outcome.size, 0.5, method="higher")) if has_looks else None,
             # An effect's `example_component` is its estimate of the variance from sampling examples.
@@ -130,31 +134,33 @@ def estimate_power(
             and not all(effect.example_component for effect in simulator.effects[claim.name]),
         )
 
-    return tuple(result(index, claim) for index, claim in enumerate(design.hypotheses))
+    return tuple(build_power(index, claim) for index, claim in enumerate(design.hypotheses))
 
 
 def _sample_examples_at_looks(
-    effect: AssumedEffect, split_size: int, sizes: Sequence[int], sampler: StudySampler
+    effect: AssumedEffect, split_size: int, look_sizes: Sequence[int], sampler: StudySampler
 ) -> Iterator[SampleSummary]:
-    """Yield one network's sample at each look over examples. `sizes` are the numbers of examples at the looks."""
-    noise = effect.run_noise[0]
+    """Yield one network's sample at each look over examples. `look_sizes` count the examples at each look."""
+    noise = effect.run_noise[0]  # `run_noise` has the noise between the seeds of each run group.
     if effect.example_component:
         # A pilot estimates two standard errors on the whole split: one from the choice of examples, which all its
         # networks share, and one between seeds. Part of the second may also come from sampling examples, so both are
         # combined, to be safe. Multiplying by sqrt(split_size) gives the standard deviation of a single example.
         standard_error = math.hypot(float(effect.example_component.standard_errors), noise.std)
         noise = NoiseModel(standard_error * math.sqrt(split_size))
-    samples = sampler.samples_at_looks(dataclasses.replace(effect, run_noise=(noise,), example_component=None), [sizes])
-    for size, sample in zip(sizes, samples, strict=True):
-        rare = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance else None
-        yield treat_as_block_means(dataclasses.replace(sample, rare_allowance=rare))
+    samples = sampler.samples_at_looks(
+        dataclasses.replace(effect, run_noise=(noise,), example_component=None), [look_sizes]
+    )
+    for size, sample in zip(look_sizes, samples, strict=True):
+        rare_allowance = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance else None
+        yield treat_as_block_means(dataclasses.replace(sample, rare_allowance=rare_allowance))
 
 
 def _verdict_probabilities(outcome: HypothesisOutcome) -> dict[Verdict, float]:
     return {
         "supported": float(outcome.supported.mean()),
         "refuted": float(outcome.refuted.mean()),
-        "inconclusive": float((~outcome.is_final).mean()),
+        "inconclusive": float((~outcome.is_final).mean()),  # The other three verdicts are final.
         "invalid": float(outcome.invalid.mean()),
     }
 
@@ -166,14 +172,14 @@ class _Simulator:
         self,
         design: Design,
         statuses: Statuses,
-        sizes: Mapping[str, int],
+        planned_sizes: Mapping[str, int],
         override: Expectation | None,
         pilot: PilotData,
         example_counts: Mapping[Cell, int],
     ) -> None:
         self._design = design
         self._statuses = statuses
-        self._sizes = sizes
+        self._planned_sizes = planned_sizes
         self._pilot = pilot
         self.look_unit = "example" if design.looks_count_examples else "seed"
         """What the plan's looks count."""
@@ -181,27 +187,27 @@ class _Simulator:
         """Each hypothesis's budget, which is the number of seeds or examples at its last look."""
         if design.looks_count_examples:
             budgets = zip(design.hypotheses, self._planned_budgets, strict=True)
-            self._planned_budgets = [sizes.get(claim.name, budget) for claim, budget in budgets]
+            self._planned_budgets = [planned_sizes.get(claim.name, budget) for claim, budget in budgets]
         self.effect_sources: dict[str, EffectSource | None] = {}
         self.effects: dict[str, list[AssumedEffect]] = {}
         for claim in design.hypotheses:
             expectation = override or claim.hypothesis.expect
-            basis: EffectSource
+            effect_source: EffectSource
             effects: list[AssumedEffect | None]
             if expectation:
-                basis = "given" if override else "plan"
+                effect_source = "given" if override else "plan"
                 effects = [
                     effect_sizes.effect_from_expectation(comparison, expectation, example_counts, design.catalog)
                     for comparison in claim.comparisons
                 ]
             else:
-                basis = "pilot"
+                effect_source = "pilot"
                 effects = [
                     effect_sizes.effect_from_pilot(comparison, pilot, design.catalog)
                     for comparison in claim.comparisons
                 ]
             is_complete = all(effects)
-            self.effect_sources[claim.name] = basis if is_complete else None
+            self.effect_sources[claim.name] = effect_source if is_complete else None
             self.effects[claim.name] = [effect for effect in effects if effect] if is_complete else []
 
     def outcomes(self, unit: SamplingUnit | None = None, n: int | None = None) -> list[HypothesisOutcome]:
@@ -217,11 +223,12 @@ class _Simulator:
         ]
         if analysis.looks:
             scale = max(budgets) / max(self._planned_budgets)
+            # Subtracting 1e-9 keeps round-off from raising a whole number to the next one.
             looks = sorted({max(_MIN_SAMPLE_SIZE, math.ceil(look * scale - 1e-9)) for look in analysis.looks})
             analysis = dataclasses.replace(analysis, looks=tuple(looks))
         sequential = build_sequential_design(design, self._statuses, budgets, analysis)
-        pilot_seeds = len(next(iter(self._pilot.values.values()), ()))
-        sampler = StudySampler(pilot_seeds, analysis)
+        n_pilot_seeds = len(next(iter(self._pilot.values.values()), ()))
+        sampler = StudySampler(n_pilot_seeds, analysis)
         per_hypothesis = (
             self._simulate_hypothesis(claim, size, sequential.looks, sequential.rule, sampler)
             for claim, size in zip(design.hypotheses, size_overrides, strict=True)
@@ -247,8 +254,8 @@ class _Simulator:
                 rule.test(next(samples), comparison.relation, comparison.margin)
                 for comparison, samples in sample_streams
             ]
-            seeds = 1 if self._design.looks_count_examples else min(look, n or claim.max_seeds)
-            is_invalid = self._simulate_control_failures(claim, seeds, sampler)
+            n_seeds = 1 if self._design.looks_count_examples else min(look, n or claim.max_seeds)
+            is_invalid = self._simulate_control_failures(claim, n_seeds, sampler)
             evidence = combine_comparisons(tested) if tested else PredictionEvidence()
             yield evidence, is_invalid
 
@@ -274,20 +281,23 @@ class _Simulator:
             budgets = (n if n and runs.max_seeds > 1 else runs.max_seeds for runs in comparison.run_groups)
             return sampler.samples_at_looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
         if self._design.looks_count_examples and unit == "example":
-            planned_size = self._sizes.get(claim.name, _MIN_SAMPLE_SIZE)
+            planned_size = self._planned_sizes.get(claim.name, _MIN_SAMPLE_SIZE)
             return _sample_examples_at_looks(
                 effect, planned_size, [min(look, n or planned_size) for look in looks], sampler
             )
         # One network is tested over its blocks, examples or classes, whose number is the same at every look.
-        size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._sizes.get(claim.name, _MIN_SAMPLE_SIZE)
-        rare = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance and unit == "example" else None
+        size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._planned_sizes.get(claim.name, _MIN_SAMPLE_SIZE)
+        rare_allowance = (
+            effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance and unit == "example" else None
+        )
         samples = sampler.samples_at_looks(
-            dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare_allowance=rare), [[size] * len(looks)]
+            dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare_allowance=rare_allowance),
+            [[size] * len(looks)],
         )
         # As in a real analysis, the skew allowance for examples is computed as for the means of blocks of them.
         return samples if unit == "class" else map(treat_as_block_means, samples)
 
-    def _simulate_control_failures(self, claim: ResolvedHypothesis, seeds: int, sampler: StudySampler) -> BoolArray:
+    def _simulate_control_failures(self, claim: ResolvedHypothesis, n_seeds: int, sampler: StudySampler) -> BoolArray:
         """Return a mask of the studies in which a control or a precondition of the hypothesis fails.
 
         Only a pilot shows how likely a failure is. Each control fails independently of everything else.
@@ -299,6 +309,7 @@ class _Simulator:
             # Without the pilot's block sums, the effect has no variance from sampling examples.
             effect = effect_sizes.effect_from_pilot(control, self._pilot._replace(blocks={}), self._design.catalog)
             if effect:
+                pass_probability = effect_sizes.control_pass_probability(control, effect, n_seeds)
                 # Keyed by the control's identity, the draws are the same for every hypothesis and look.
-                failed |= sampler.uniform(id(control)) >= effect_sizes.control_pass_probability(control, effect, seeds)
+                failed |= sampler.uniform(id(control)) >= pass_probability
         return failed

@@ -56,16 +56,16 @@ def apply_modification(
         )
     # Maps the name of each statistics buffer that the copy still has to its layer and to "mean" or "variance".
     remaining_buffers = {}
-    for site in network.norm_layer_names:
+    for layer_name in network.norm_layer_names:
         for statistic, buffer in STATISTIC_BUFFERS.items():
-            remaining_buffers[f"{site}.{buffer}"] = site, statistic
+            remaining_buffers[f"{layer_name}.{buffer}"] = layer_name, statistic
     substitutions = []  # The statistics of each earlier swap, limited to the remaining buffers.
     for substitution in intervened_model.substitutions:
         statistics = {name: values for name, values in substitution.statistics.items() if name in remaining_buffers}
         for name in statistics:
-            site, statistic = remaining_buffers[name]
-            original_value = intervened_model.network.norm_layers.get_statistic(site, statistic)
-            if tensors_differ(original_value, network.norm_layers.get_statistic(site, statistic)):
+            layer_name, statistic = remaining_buffers[name]
+            original_value = intervened_model.network.norm_layers.get_statistic(layer_name, statistic)
+            if tensors_differ(original_value, network.norm_layers.get_statistic(layer_name, statistic)):
                 raise InputError(
                     f'{step.modify} changes the buffer "{name}", but an earlier swap replaces that buffer and would '
                     "hide the change.",

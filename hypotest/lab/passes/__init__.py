@@ -73,7 +73,7 @@ def _run_by_fastest_method(
         if any(substitution_sets) and network.call_order.supports_mixed_batches:
             check = _FastMethodCheck(network, function, split_view)
             for set_index, substitutions in enumerate(substitution_sets):
-                outputs = check.run_if_correct(substitutions)
+                outputs = check.compute_verified_outputs(substitutions)
                 if outputs is not None:
                     probe_outputs[set_index] = outputs
             mixable_sets = [substitution_sets[set_index] for set_index in probe_outputs]
@@ -128,7 +128,7 @@ class _FastMethodCheck:
         probe_ids = torch.arange(N_PROBES).to(index.device)
         self._probe_view = SplitView(split_view.whole_split, ids=probe_ids, get_inputs=lambda _, ids: pixels[ids])
 
-    def run_if_correct(self, substitutions: SubstitutionSet) -> torch.Tensor | None:
+    def compute_verified_outputs(self, substitutions: SubstitutionSet) -> torch.Tensor | None:
         """Return the probes' outputs from `mixed` under one set of substitutions, or None if they are wrong."""
         network, function, split_view = self._network, self._function, self._probe_view
         if not substitutions:

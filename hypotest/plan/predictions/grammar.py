@@ -5,8 +5,10 @@ The parser uses recursive descent over this grammar:
 prediction = sum (("<" | ">" | "~" | "!=") sum)+
 sum        = product (("+" | "-") product)*
 product    = factor (("*" | "/") factor)*
-factor     = "-" factor | NUMBER | "(" sum ")" | name "(" sum ["," sum] ")" | name ["." name]
+factor     = ("-" | "+") factor | NUMBER | "(" sum ")" | name "(" sum ["," sum] ")" | name ["." name]
 name       = (WORD | "`" TEXT "`") ["[" LABEL "]"]
+
+The error messages here have no subject, as in "makes no comparison.". `prediction_error_context` adds it.
 """
 
 import math
@@ -82,7 +84,7 @@ class NameNode(SyntaxNode):
 
 @dataclass(frozen=True)
 class TermNode(SyntaxNode):
-    """A reference to a condition, written as `name` or `model.name`."""
+    """A reference to a condition or a model, written as `name`, or to a model's condition, as `model.name`."""
 
     model: NameNode | None
     name: NameNode
@@ -134,10 +136,10 @@ def parse_prediction(text: str) -> ParsedPrediction:
         InputError: If the text has a syntax error or contains no comparison.
     """
     parser = _Parser(text)
-    sides, relations = [parser.sum()], []
+    sides, relations = [parser.parse_sum()], []
     while parser.next_token.text in RELATIONS:
         relations.append(cast(Relation, parser.take().text))
-        sides.append(parser.sum())
+        sides.append(parser.parse_sum())
     parser.finish()
     if not relations:
         remedy = 'Use <, >, ~ or != to compare two terms, as in "same < wrong".'
@@ -152,7 +154,7 @@ def parse_expression(text: str) -> SyntaxNode:
         InputError: If the text has a syntax error.
     """
     parser = _Parser(text)
-    node = parser.sum()
+    node = parser.parse_sum()
     parser.finish()
     return node
 
@@ -212,7 +214,7 @@ class _Parser:
                 "backticks.",
             )
 
-    def sum(self) -> SyntaxNode:
+    def parse_sum(self) -> SyntaxNode:
         return self._operator_chain(("+", "-"), lambda: self._operator_chain(("*", "/"), self._factor))
 
     def _operator_chain(self, operators: tuple[str, str], operand: Callable[[], SyntaxNode]) -> SyntaxNode:
@@ -231,11 +233,11 @@ class _Parser:
                 f"is nested over {MAX_NESTING} levels deep.", "Write it with fewer brackets.", code="nested_too_deeply"
             )
         self._depth += 1
-        node = self._atom()
+        node = self._factor_without_depth_check()
         self._depth -= 1
         return node
 
-    def _atom(self) -> SyntaxNode:
+    def _factor_without_depth_check(self) -> SyntaxNode:
         token = self.next_token
         if token.text in ("-", "+"):
             self.take()
@@ -264,10 +266,10 @@ class _Parser:
     def _bracketed(self, allows_two: bool = False) -> tuple[tuple[SyntaxNode, ...], int]:
         """Parse `( sum )` or `( sum , sum )`. Return the inner nodes and the position after the closing bracket."""
         self.take()
-        inner = [self.sum()]
+        inner = [self.parse_sum()]
         if allows_two and self.next_token.text == ",":
             self.take()
-            inner.append(self.sum())
+            inner.append(self.parse_sum())
         if self.next_token.text != ")":
             raise self._unexpected_token('")"', "Close each bracket before the next comparison.")
         return tuple(inner), self.take().end

@@ -46,7 +46,8 @@ def _check_looks_over_seeds(design: Design) -> None:
     max_seed_count = max(claim.max_seeds for claim in claims)
     if analysis.looks[-1] > max_seed_count:
         remedy = 'Increase "seeds", or remove that look.'
-        if max_seed_count == 1 or analysis.looks[0] >= MIN_FIRST_LOOK:
+        looks_may_be_meant_as_examples = max_seed_count == 1 or analysis.looks[0] >= MIN_FIRST_LOOK
+        if looks_may_be_meant_as_examples:
             remedy += " Looks count examples only if hypotest scores the networks itself, and every model has one seed."
         problem = f"there is a look at {analysis.looks[-1]} seeds, but the plan has only {max_seed_count}."
         raise InputError(problem, remedy, code="look_beyond_budget").at("analysis", "looks")

@@ -20,7 +20,7 @@ def resolve_source_models(conditions: Mapping[str, Condition], models: Sequence[
     """Return the conditions with each `source` replaced by the exact name of its model.
 
     A condition may also be a list of other conditions. This function does not look inside such a list, so it must be
-    called before their steps are copied into it.
+    called while the list still holds their names, before each name is replaced by that condition's steps.
     """
     resolved = dict(conditions)
     for name, step in conditions.items():

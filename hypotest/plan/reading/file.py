@@ -47,6 +47,7 @@ _TEXT_KEYS = frozenset(
     | {"prediction", "positive", "log_likelihood"}
 )
 _CORE_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|merge|timestamp|value|yaml)")
+_HUNDRED_OPENING_BRACKETS = re.compile(r"[\[{](?:\s*[\[{]){99}")
 
 ERROR_IS_IN_KEY_NAME = "<key>"
 """Appended to an error's key path to say that the mistake is in the name of the last key, not in its value."""
@@ -168,7 +169,8 @@ class PlanFile:
     def _parse_nodes(self, text: str) -> Node:
         """Parse the text, which must be a single YAML document, and return its root node."""
         # Estimate the size and nesting first, because the parser would take many seconds on a file that is too large.
-        if text.count(",") + text.count("\n") > MAX_PLAN_VALUES or re.search(r"[\[{](?:\s*[\[{]){99}", text):
+        estimated_value_count = text.count(",") + text.count("\n")
+        if estimated_value_count > MAX_PLAN_VALUES or _HUNDRED_OPENING_BRACKETS.search(text):
             raise InputError(
                 _TOO_LARGE_MESSAGE,
                 "Check its brackets, or split the plan.",
@@ -178,7 +180,7 @@ class PlanFile:
             )
         try:
             with warnings.catch_warnings(action="ignore", category=ReusedAnchorWarning):
-                nodes = [node for node in YAML(typ="safe", pure=True).compose_all(text) if node.value != ""]
+                documents = [node for node in YAML(typ="safe", pure=True).compose_all(text) if node.value != ""]
         except MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except RecursionError:
@@ -196,7 +198,7 @@ class PlanFile:
                 file=self.path,
                 line=line,
             ) from None
-        if not nodes:
+        if not documents:
             raise InputError(
                 "the plan is empty.",
                 'Run "hypotest new NAME" to create an example plan.',
@@ -204,14 +206,14 @@ class PlanFile:
                 file=self.path,
                 line=1,
             )
-        if len(nodes) > 1:
+        if len(documents) > 1:
             raise self._error_at(
-                nodes[1],
+                documents[1],
                 "a second YAML document starts here.",
                 "Keep one plan in each file.",
                 code="several_yaml_documents",
             )
-        node: Node = nodes[0]
+        node: Node = documents[0]
         return node
 
     def _syntax_error(self, error: MarkedYAMLError) -> InputError:
@@ -261,6 +263,7 @@ class PlanFile:
     def _convert_scalar(self, node: ScalarNode, where: KeyPath) -> Any:
         """Convert a scalar to text, a number, a boolean or None, depending on its quoting and on its key."""
         if node.style:  # The scalar is quoted, or is a block of text.
+            # A decimal comma, as in "0,5", counts too. `try_parse_number` returns the text itself if it is no number.
             is_number = not isinstance(try_parse_number(node.value.replace(",", ".")), str)
             if is_number:
                 self.quoted_numbers.add(where)
@@ -419,27 +422,30 @@ def suggest_syntax_fix(line: str, parser_message: str) -> str:
     # "flow" is YAML's word for the inline {...} and [...] syntax.
     if "flow" in parser_message and re.search(r"""command: [^"'\[]*\{\w+\}""", line):
         return 'Inside {...}, the whole command needs quotes, as in command: "python train.py --seed {seed}".'
-    if pattern := re.search(r"(\w+):\s+(\{\w+\}(?:\{\w+\}|[^\s,}])+)", line):
-        return f"A path or pattern that starts with {{ needs quotes. {suggest_quoting(key=pattern[1], text=pattern[2])}"
+    if pattern_match := re.search(r"(\w+):\s+(\{\w+\}(?:\{\w+\}|[^\s,}])+)", line):
+        advice = suggest_quoting(key=pattern_match[1], text=pattern_match[2])
+        return f"A path or pattern that starts with {{ needs quotes. {advice}"
     if "\uff1a" in line and ":" not in line:
         return "This line has a full-width colon. Write an ordinary colon followed by a space."
-    prose = re.fullmatch(rf"\s*({'|'.join(PROSE_KEYS)}): +([^\w\s].*)", line)
-    if prose and "quoted" not in parser_message:
-        return f"Text that starts with a symbol needs quotes. {suggest_quoting(key=prose[1], text=prose[2])}"
+    prose_match = re.fullmatch(rf"\s*({'|'.join(PROSE_KEYS)}): +([^\w\s].*)", line)
+    if prose_match and "quoted" not in parser_message:
+        return (
+            f"Text that starts with a symbol needs quotes. {suggest_quoting(key=prose_match[1], text=prose_match[2])}"
+        )
     if "'`'" in parser_message:
         return 'A value that starts with a backtick needs quotes, as in predict: "`my name` < other".'
     if "alias" in parser_message:
         return "Define the anchor (&name) above its use. If this is text that starts with *, put it in quotes."
     if "flow" in parser_message:
-        text = re.search(rf"[{{\[,](?:\s*[\w.]+: )?\s*({_TEXT_WITH_BRACKETS})", line)
-        if text:
-            return f'Inside {{...}} or [...], text with square brackets needs quotes: "{text[1].strip()}".'
+        bracket_match = re.search(rf"[{{\[,](?:\s*[\w.]+: )?\s*({_TEXT_WITH_BRACKETS})", line)
+        if bracket_match:
+            return f'Inside {{...}} or [...], text with square brackets needs quotes: "{bracket_match[1].strip()}".'
         return "Close every { and [. Inside them, text that contains a bracket, comma or colon needs quotes."
     if "quoted" in parser_message:
         return "Close the quote that opens here."
     if "mapping values" in parser_message:
-        pair = re.fullmatch(r"\s*(\w+): +([^{\[\"'].*:(?: .*)?)", line)
-        if pair:
-            return f'Text that contains ": " needs quotes. {suggest_quoting(key=pair[1], text=pair[2])}'
+        colon_match = re.fullmatch(r"\s*(\w+): +([^{\[\"'].*:(?: .*)?)", line)
+        if colon_match:
+            return f'Text that contains ": " needs quotes. {suggest_quoting(key=colon_match[1], text=colon_match[2])}'
         return 'Text that contains ": " needs quotes. Otherwise, indent this line like the other keys of its level.'
     return 'Write "key: value" with a space after the colon, and indent all keys of one level equally.'

@@ -88,14 +88,14 @@ def open_pdf(path: Path, *, hash_images: bool = True) -> PdfContents:
 def _decompressed_size(compressed: memoryview, limit: int) -> int:
     """Return the decompressed size of a stream, stopping as soon as it exceeds `limit`.
 
-    The stream is decompressed in small steps, whereas PDFium would load all of it into memory at once.
+    The stream is decompressed in small chunks, whereas PDFium would load all of it into memory at once.
     """
     inflater = zlib.decompressobj()
     size = 0
-    step = 2**14
+    chunk_bytes = 2**14
     try:
-        for start in range(0, len(compressed), step):
-            size += len(inflater.decompress(compressed[start : start + step]))
+        for start in range(0, len(compressed), chunk_bytes):
+            size += len(inflater.decompress(compressed[start : start + chunk_bytes]))
             if inflater.eof or size > limit:
                 break
     except zlib.error:  # The stream is not compressed.
@@ -104,7 +104,10 @@ def _decompressed_size(compressed: memoryview, limit: int) -> int:
 
 
 def read_pdf(content: bytes, name: object, *, hash_images: bool = True) -> PdfContents:
-    """Parse a PDF from bytes, like `open_pdf` but without the size checks. `name` is used in error messages."""
+    """Parse a PDF from bytes, like `open_pdf` but without the size checks.
+
+    `name` is what error messages call the PDF. It is a path, or a phrase such as "the report".
+    """
     try:
         with _PDFIUM_LOCK:
             document = pdfium.PdfDocument(content)

@@ -40,6 +40,8 @@ STOPPED_EARLY = "stopped early"
 _VERDICT_ORDER = (*VERDICTS, "withdrawn")
 _NAME_COLUMNS = 2
 """The number of columns that identify a hypothesis: one for its claim, and one for its label in a sweep."""
+_RESULT_COLUMNS = 4
+"""The number of columns between those and the verdict: the means, the estimate, what is needed, and the p-value."""
 
 
 def describe_legend(verdicts: Verdicts, *, has_bold_bounds: bool = False) -> str:
@@ -67,18 +69,21 @@ def describe_legend(verdicts: Verdicts, *, has_bold_bounds: bool = False) -> str
 def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]], detail: Detail) -> list[ReportBlock]:
     """Return the table and its legend. `caveats` holds short qualifications of each hypothesis, by name."""
     analysis = verdicts.analysis
-    # Each sample is a phrase such as "10 seeds". The legend gives the most common one, and the rows give any others.
-    samples = Counter(sentences.describe_sample(result.comparisons[result.deciding], analysis) for result in verdicts)
-    ((usual_sample, _count),) = samples.most_common(1)
+    # Each hypothesis's sample is described by a phrase such as "10 seeds", which is that of its deciding comparison.
+    # The legend gives the most common phrase, and the rows give any others.
+    sample_phrase_counts = Counter(
+        sentences.describe_sample(result.comparisons[result.deciding], analysis) for result in verdicts
+    )
+    ((usual_sample, _count),) = sample_phrase_counts.most_common(1)
     rows: list[list[InlineText]] = []
     for members, is_continuation in _group_rows(verdicts):
         claim_detail = "prediction" if detail == "prose" and not rows else detail
-        claim = _describe_claim(members, analysis, claim_detail, is_continuation=is_continuation)
+        claim_text = _describe_claim(members, analysis, claim_detail, is_continuation=is_continuation)
         if (own_samples := sentences.describe_samples(members, analysis)) != [usual_sample]:
-            claim.append(faint(f" ({' or '.join(own_samples)})"))
+            claim_text.append(faint(f" ({' or '.join(own_samples)})"))
         remarks_by_name = {member.name: _format_remarks(member, caveats[member.name], detail) for member in members}
         if all(remarks == remarks_by_name[members[0].name] for remarks in remarks_by_name.values()):
-            claim.append(remarks_by_name[members[0].name])
+            claim_text.append(remarks_by_name[members[0].name])
             remarks_by_name = {}
         for hypothesis in members:
             remarks = remarks_by_name.get(hypothesis.name, "")
@@ -86,9 +91,9 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
             member_label = hypothesis.name.removeprefix(strip_sweep_label(hypothesis.name))[1:-1]
             name_cells: list[InlineText]
             if not member_label:
-                name_cells = [spanning_cell(claim, columns=_NAME_COLUMNS)]
+                name_cells = [spanning_cell(claim_text, columns=_NAME_COLUMNS)]
             elif hypothesis is members[0]:
-                name_cells = [spanning_cell(claim, rows=len(members)), [member_label, remarks]]
+                name_cells = [spanning_cell(claim_text, rows=len(members)), [member_label, remarks]]
             else:
                 name_cells = [[member_label, remarks]]
             rows.append([*name_cells, *_build_result_cells(hypothesis, analysis)])
@@ -97,18 +102,21 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
             strong(sentences.name_withdrawn(withdrawn)),
             f"  {sentences.describe_withdrawal(withdrawn, analysis)}",
         ]
-        rows.append([spanning_cell(text, columns=_NAME_COLUMNS + 4), verdict_badge("withdrawn") | {"small": True}])
+        rows.append(
+            [spanning_cell(text, columns=_NAME_COLUMNS + _RESULT_COLUMNS), verdict_badge("withdrawn") | {"small": True}]
+        )
 
     has_sweeps = any(strip_sweep_label(hypothesis.name) != hypothesis.name for hypothesis in verdicts)
     means_or_wins_heading = claims.name_means_or_wins_column(analysis)
-    # "Needs" heads the range in which the prediction needs the bounds to lie, such as "> 5".
+    # The column "Needs" says where the bounds must lie for the prediction to hold, such as "> 5".
     # Each column has a heading and a relative width. A width of 0 fits the column to its content.
     columns = [
         ("Claim", 80),
         ("For" if has_sweeps else "", 21),
         *((name, 0) for name in (means_or_wins_heading, "Estimate [bounds]", "Needs", "p-value", "Verdict")),
     ]
-    legend = f"Each result is over {usual_sample}{', unless its row says otherwise' if len(samples) > 1 else ''}. "
+    exception = ", unless its row says otherwise" if len(sample_phrase_counts) > 1 else ""
+    legend = f"Each result is over {usual_sample}{exception}. "
     if analysis.test != "sign":
         legend += "The estimate is the first mean minus the second. "
     if any(claims.compares_differences(claims.get_deciding_effect(hypothesis)) for hypothesis in verdicts):
@@ -118,7 +126,7 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
         legend += " If a claim has several comparisons, all must hold, and its row shows the least favourable."
     if detail in ("prose", "name"):
         legend += " The next section states every prediction."
-    if any(STOPPED_EARLY in words for words in caveats.values()):
+    if any(STOPPED_EARLY in hypothesis_caveats for hypothesis_caveats in caveats.values()):
         legend += " If a claim stopped early, at a planned look, its estimate tends to be too large."
     compact_style = {"tight": True, "dense": True}  # Smaller text and less spacing.
     return [table(columns, rows) | compact_style, caption(legend)]
@@ -131,12 +139,12 @@ def _group_rows(verdicts: Verdicts) -> Iterator[tuple[list[HypothesisResult], bo
     flag that is true if it belongs to the same sweep as the group before it.
     """
 
-    def get_prediction(hypothesis: HypothesisResult) -> object:
+    def grouping_key(hypothesis: HypothesisResult) -> object:
         prediction = claims.describe_prediction(claims.get_deciding_effect(hypothesis), verdicts.analysis)
         return prediction, len(hypothesis.comparisons)
 
     for _, sweep in itertools.groupby(verdicts, lambda result: (strip_sweep_label(result.name), result.alternative)):
-        for position, (_, members) in enumerate(itertools.groupby(sweep, get_prediction)):
+        for position, (_, members) in enumerate(itertools.groupby(sweep, grouping_key)):
             yield list(members), position > 0
 
 

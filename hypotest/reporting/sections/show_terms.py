@@ -69,12 +69,12 @@ class TermDisplay:
 
 
 def group_into_terms(
-    show: Sequence[SeriesResult], planned: Sequence[ShownSeries], design: Design
+    results: Sequence[SeriesResult], planned_series: Sequence[ShownSeries], design: Design
 ) -> Iterator[TermDisplay]:
     """Group a `show` entry's results into terms.
 
     A "series" is what one result describes: the values over seeds of one term, for one model, measure and sweep member.
-    `show` holds the results, and `planned` holds the design's definition of each one's series, in the same order.
+    `planned_series` holds the design's definition of each result's series, in the same order as `results`.
     """
     catalog = design.catalog
 
@@ -84,7 +84,7 @@ def group_into_terms(
         model_and_measure = series.scope
         return model_and_measure, series.term
 
-    for pairs in group_by(zip(show, planned, strict=True), term_key):
+    for pairs in group_by(zip(results, planned_series, strict=True), term_key):
         (_, first), (_, last) = pairs[0], pairs[-1]
         # A series' value is a weighted sum of cells, plus a constant.
         cells = list(first.value.weights)
@@ -93,8 +93,9 @@ def group_into_terms(
         scales = {cell.measure: catalog.task_scale(cell.measure) for cell in cells}
         measure = format_list(name_scaled_measure(name, scale) for name, scale in scales.items())
         is_rescaled = not set(scales.values()) <= {None, "none"}
-        is_measure_value = abs(sum(first.value.weights.values()) - 1) < 1e-9  # In a difference, the weights sum to 0.
-        is_single_cell = is_measure_value and len(cells) == 1 and not first.value.constant
+        # In a difference, the weights sum to 0 instead of 1.
+        is_value_of_measure = abs(sum(first.value.weights.values()) - 1) < 1e-9
+        is_single_cell = is_value_of_measure and len(cells) == 1 and not first.value.constant
         # The cells that change from the sweep's first member to its last. Their names end in the member's label, as in
         # `noise[0.1]`.
         varying_cells = [cell for cell in cells if cell not in last.value.weights]
@@ -106,9 +107,9 @@ def group_into_terms(
             name=f"{model_and_measure_label}: {first.term}" if model_and_measure_label else first.term,
             results=[result for result, _ in pairs],
             measure=measure,
-            is_value_of_measure=is_measure_value,
+            is_value_of_measure=is_value_of_measure,
             value_range=catalog.value_range(cells[0].measure) if is_single_cell and not is_rescaled else None,
-            scale_key=(is_measure_value, "share" if is_accuracy_like else measure),
+            scale_key=(is_value_of_measure, "share" if is_accuracy_like else measure),
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
             mapped_cells=_find_mapped_cells([series for _, series in pairs], design),
             swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),
@@ -154,8 +155,12 @@ def _find_swept_options(cells: Sequence[Cell], first: ShownSeries, last: ShownSe
                 entry = entries.get(family)
                 if isinstance(entry, MatchedControl):  # It has the members of the family that it matches.
                     family = entry.like
-                ends = [entries.get(f"{family}[{series.member}]") for series in (first, last)]
-                option = _find_differing_key(*map(to_plan_dict, ends)) if all(ends) else None
+                first_and_last_entries = [entries.get(f"{family}[{series.member}]") for series in (first, last)]
+                option = (
+                    _find_differing_key(*map(to_plan_dict, first_and_last_entries))
+                    if all(first_and_last_entries)
+                    else None
+                )
                 yield option or strip_sweep_label(name)
 
 

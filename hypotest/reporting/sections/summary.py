@@ -58,7 +58,7 @@ MAX_ROWS_ON_PAGE = 80
 """No overview with more rows than this fits on a page, so Typst need not spend time and memory on trying it."""
 MAX_WARNINGS = 3
 """The number of warnings and notes that the most compact layouts keep on the first page."""
-MIN_DEFINITIONS = 4
+MAX_DEFINITIONS_IN_MINIMAL_SETUP = 4
 """The number of names that the "minimal setup" defines. They are the first that the hypotheses compare."""
 MAX_SHARES = 4
 """If a `show` entry gives more percentages than this, they appear only in the entry's own section."""
@@ -127,15 +127,17 @@ def _list_layouts(*, has_chosen_figure: bool) -> Iterator[_Layout]:
     yield arrange("dense setup", "overview", overflow=["figure"])
     yield arrange("short setup", "overview", overflow=["other definitions", "figure"])
     yield arrange("short setup", "short overview", overflow=["other definitions", "figure"])
-    moved = ["all definitions", "figure"]
+    definitions_and_figure = ["all definitions", "figure"]
     for table in ("overview", "short overview"):
-        yield arrange("minimal setup", table, overflow=moved)
+        yield arrange("minimal setup", table, overflow=definitions_and_figure)
     for table in ("overview", "short overview", "prose overview", "bare overview"):
         if table == "prose overview":  # It states only the first claim's prediction, so only those names are needed.
-            yield arrange("first claim's setup", table, overflow=moved)
-        yield arrange("bare setup", table, overflow=moved)
-        yield arrange("bare setup", table, overflow=["later warnings", *moved], warnings="first warnings")
-    overflow = ["later warnings", "overview on next page", *moved]
+            yield arrange("first claim's setup", table, overflow=definitions_and_figure)
+        yield arrange("bare setup", table, overflow=definitions_and_figure)
+        yield arrange(
+            "bare setup", table, overflow=["later warnings", *definitions_and_figure], warnings="first warnings"
+        )
+    overflow = ["later warnings", "overview on next page", *definitions_and_figure]
     yield arrange("bare setup", "names", overflow=overflow, warnings="first warnings")
 
 
@@ -172,13 +174,13 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
             if task != comparison.tasks[0]
         }
         cells += [cell for cell in listed_cells if cell not in on_later_tasks]
-    # `wording` writes the text that depends on the source of the trials. `compared` holds the definitions of the
-    # conditions or models that the hypotheses compare, and `others` those of the remaining names, such as measures.
-    compared, others = context.wording.define_names(context, list(dict.fromkeys(cells)))
-    compared = {**define_benchmark_names(context.design), **compared}
-    everything = {**compared, **others}
+    # `wording` writes the text that depends on the source of the trials. It defines the conditions or models that the
+    # hypotheses compare separately from the other names, such as measures.
+    compared_definitions, other_definitions = context.wording.define_names(context, list(dict.fromkeys(cells)))
+    compared_definitions = {**define_benchmark_names(context.design), **compared_definitions}
+    all_definitions = {**compared_definitions, **other_definitions}
     first_cells = [cell for cell in context.design.hypotheses[0].cells if cell in cells]
-    of_first_claim = {
+    first_claim_definitions = {
         name: text for names in context.wording.define_names(context, first_cells) for name, text in names.items()
     }
     study = context.wording.describe_study(context)
@@ -194,18 +196,23 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
         return [heading("Names used on the first page", 2), definition_list(rows)] if rows else []
 
     return {
-        "setup": build_setup(multiline(*_format_definitions(everything)) if everything else "", style="dense"),
-        "dense setup": build_setup(_format_definitions(everything)),
-        "short setup": build_setup(_format_definitions(compared), " Page 2 defines more names." if others else ""),
+        "setup": build_setup(
+            multiline(*_format_definitions(all_definitions)) if all_definitions else "", style="dense"
+        ),
+        "dense setup": build_setup(_format_definitions(all_definitions)),
+        "short setup": build_setup(
+            _format_definitions(compared_definitions), " Page 2 defines more names." if other_definitions else ""
+        ),
         "minimal setup": build_setup(
-            _format_definitions(compared)[:MIN_DEFINITIONS], " Page 2 defines all names." if everything else ""
+            _format_definitions(compared_definitions)[:MAX_DEFINITIONS_IN_MINIMAL_SETUP],
+            " Page 2 defines all names." if all_definitions else "",
         ),
         "first claim's setup": build_setup(
-            _format_definitions(of_first_claim), " Page 2 defines all names." if everything else ""
+            _format_definitions(first_claim_definitions), " Page 2 defines all names." if all_definitions else ""
         ),
-        "bare setup": build_setup("", " Page 2 defines the names." if everything else ""),
-        "other definitions": build_overflow(others),
-        "all definitions": build_overflow(everything),
+        "bare setup": build_setup("", " Page 2 defines the names." if all_definitions else ""),
+        "other definitions": build_overflow(other_definitions),
+        "all definitions": build_overflow(all_definitions),
     }
 
 
@@ -244,13 +251,13 @@ def _collect_caveats(context: ReportContext, note_groups: Sequence[Sequence[Hypo
     """Return short qualifications for each hypothesis by name, such as its accepted flaws and note numbers."""
     verdicts = context.verdicts
     # A scope says how far a verdict generalises, as in "these trained models only".
-    scope = describe_scopes_briefly(verdicts)
+    scope_by_name = describe_scopes_briefly(verdicts)
     has_mixed_statuses = len({hypothesis.status for hypothesis in verdicts}) > 1
     caveats = {}
     for hypothesis, claim in zip(verdicts, context.design.hypotheses, strict=True):
-        words = [
+        phrases = [
             hypothesis.status if has_mixed_statuses and hypothesis.status != "confirmatory" else "",
-            f"applies to {scope[hypothesis.name]}" if scope[hypothesis.name] else "",
+            f"applies to {scope_by_name[hypothesis.name]}" if scope_by_name[hypothesis.name] else "",
             # The terms cancel out, so the result would be the same whatever was measured.
             "fixed by construction" if hypothesis.by_construction else "",
             sentences.describe_majority_caveat(hypothesis),
@@ -258,5 +265,5 @@ def _collect_caveats(context: ReportContext, note_groups: Sequence[Sequence[Hypo
             *(f"accepts {name}" for name in hypothesis.accepted),
             notes.refer_to_notes([hypothesis.name], note_groups),
         ]
-        caveats[hypothesis.name] = list(filter(None, words))
+        caveats[hypothesis.name] = list(filter(None, phrases))
     return caveats

@@ -54,7 +54,10 @@ def _get_position_sweep(cell: Cell, catalog: Catalog) -> LayerSweep | None:
 
 
 def draw_sweep_map(tiles: Mapping[Cell, Tile], measure: str, context: ReportContext, *, around_zero: bool) -> SweepMap:
-    """Draw one tile for each member of a sweep. `measure` and `around_zero` are as for `draw_heatmap`."""
+    """Draw one tile for each member of a sweep.
+
+    `measure` is the title. `around_zero` centres the colour scale on zero, which suits differences.
+    """
     first_cell = next(iter(tiles))
     sweep = _get_position_sweep(first_cell, context.design.catalog)  # This is None for a map of heads.
     # A tile's place is the label of its row, and the number of its head or position.
@@ -63,13 +66,13 @@ def draw_sweep_map(tiles: Mapping[Cell, Tile], measure: str, context: ReportCont
     if not sweep:
         row_labels.sort(key=int)
     # Negative positions count from the end of a text, so they come last: 0, 1, -2, -1.
-    numbers = sorted({number for _, number in places}, key=reading_order)
+    column_numbers = sorted({number for _, number in places}, key=reading_order)
     placed_tiles = {
-        (row_labels.index(row), numbers.index(number)): tile
+        (row_labels.index(row), column_numbers.index(number)): tile
         for (row, number), tile in zip(places, tiles.values(), strict=True)
     }
     rows = MapAxis("" if sweep else "attention layer", list(map(_shorten_row_label, row_labels)))
-    columns = MapAxis("position" if sweep else "head", list(map(format_number, numbers)))
+    columns = MapAxis("position" if sweep else "head", list(map(format_number, column_numbers)))
     noun, explanation = "head", ""
     if sweep:
         noun = "tile" if any(row_labels) else "position"
@@ -78,8 +81,8 @@ def draw_sweep_map(tiles: Mapping[Cell, Tile], measure: str, context: ReportCont
         # The run recorded which tokens were at the swept positions, for each condition and measure.
         for swept in model_record.swept_tokens:
             if (swept.condition, swept.measure) == (sweep.name, first_cell.measure):
-                columns = _label_with_tokens(numbers, swept)
-                explanation += _explain_tokens(numbers, swept, model_record.example_noun)
+                columns = _label_with_tokens(column_numbers, swept)
+                explanation += _explain_tokens(column_numbers, swept, model_record.example_noun)
     return SweepMap(draw_heatmap(placed_tiles, rows, columns, measure, around_zero=around_zero), noun, explanation)
 
 
@@ -95,7 +98,7 @@ def _explain_tokens(positions: list[int], swept: SweptTokens, example_noun: str)
         explanation += (
             f" The tokens are those of the first {example_noun}, in italics where other {example_noun}s have others."
         )
-    if swept.shortest != swept.longest:
+    if swept.shortest != swept.longest:  # The numbers of tokens in the shortest and the longest text.
         explanation += f" The {example_noun}s have {swept.shortest:,} to {swept.longest:,} tokens."
     if min(positions) < 0:
         explanation += " Negative positions count from the end."

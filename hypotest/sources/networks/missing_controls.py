@@ -13,12 +13,15 @@ from hypotest.spec.notes import Note
 
 
 def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Iterator[Note]:
-    """Yield a note if a hypothesis ablates particular sites and no hypothesis compares them with a matched control."""
+    """Yield a note if `claim` uses an ablation or a direction that no hypothesis compares with a matched control."""
     catalog = get_network_catalog(design)
 
-    def ablated_sites(cell: Cell, *, as_control: bool) -> set[tuple[str, StepWithMatchedControl]]:
-        """Return the sites that the cell ablates or, with `as_control`, those for which it is a matched control."""
-        model_sites = set()
+    def list_interventions(cell: Cell, *, as_control: bool) -> set[tuple[str, StepWithMatchedControl]]:
+        """Return the cell's ablations and direction steps, each as a pair of the cell's model and the step.
+
+        With `as_control`, return instead the steps for which the cell is a matched control.
+        """
+        interventions = set()
         for step in catalog.steps(cell):
             if not isinstance(step, StepWithMatchedControl):
                 continue
@@ -27,26 +30,31 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
             # `underlying_ablation` is the ablation that a control is matched to. For any other step it is the step.
             is_matched_control = step != step.underlying_ablation
             if is_matched_control == as_control:
-                model_sites.add((cell.model, step.underlying_ablation))
-        return model_sites
+                interventions.add((cell.model, step.underlying_ablation))
+        return interventions
 
-    sites_by_cell = {cell: ablated_sites(cell, as_control=False) for cell in claim.cells}
-    if not any(sites_by_cell.values()):
+    interventions_by_cell = {cell: list_interventions(cell, as_control=False) for cell in claim.cells}
+    if not any(interventions_by_cell.values()):
         return
     controlled: set[tuple[str, StepWithMatchedControl]] = set()
     for other_claim in design.hypotheses:
         for comparison in (*other_claim.comparisons, *other_claim.given):
-            targets = [ablated_sites(cell, as_control=False) for cell in comparison.cells]
-            controls = [ablated_sites(cell, as_control=True) for cell in comparison.cells]
-            controlled |= set().union(*targets) & set().union(*controls)
-    uncontrolled_cells = [cell for cell, sites in sites_by_cell.items() if not sites <= controlled]
+            tested = [list_interventions(cell, as_control=False) for cell in comparison.cells]
+            controls = [list_interventions(cell, as_control=True) for cell in comparison.cells]
+            controlled |= set().union(*tested) & set().union(*controls)
+    uncontrolled_cells = [
+        cell for cell, cell_interventions in interventions_by_cell.items() if not cell_interventions <= controlled
+    ]
     if not uncontrolled_cells:
         return
-    steps = {step for cell in uncontrolled_cells for _, step in sites_by_cell[cell] - controlled}
+    steps = {step for cell in uncontrolled_cells for _, step in interventions_by_cell[cell] - controlled}
     cell_by_name = {strip_sweep_label(cell.condition): cell for cell in uncontrolled_cells}
-    quoted = format_list((f'"{name}"' for name in cell_by_name), 4)
-    control = _describe_control(steps)
-    text = f"No hypothesis compares {quoted} with a matched control, so {control} might have the same effect."
+    quoted_names = format_list((f'"{name}"' for name in cell_by_name), 4)
+    control_phrase = _describe_control(steps)
+    text = (
+        f"No hypothesis compares {quoted_names} with a matched control, so {control_phrase} might have the same effect."
+    )
+    # This is the first of the conditions for which a matched control could be built, if there is one.
     name = next((name for name, cell in cell_by_name.items() if catalog.has_matched_control(cell)), None)
     if name and any(map(_may_lack_control_sites, steps)):
         text += f" If enough other sites affect the outputs, the condition {{like: {name}}} is such a control."

@@ -137,6 +137,7 @@ class Ablate(Step):
     yaml_key = "ablate"
     modified_part = "activations"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
+    # The report's Methods section prints this once if any condition has an ablation.
     methods_paragraph = (
         "The replacement activations come from forward passes in which none of the condition's other ablations is "
         "applied. An attention head is ablated at its output, before the outputs of the heads are merged."
@@ -186,14 +187,16 @@ class Ablate(Step):
     def _canonicalize_sweep(self) -> None:
         """Store a single keyword as a string, and a pair with "each_position" last."""
         keywords = sorted(set(self.sweep_keywords), key=lambda keyword: keyword == "each_position")
-        if not keywords or keywords[1:] not in ([], ["each_position"]):
+        is_single_keyword = len(keywords) == 1
+        is_pair_with_position = keywords[1:] == ["each_position"]
+        if not (is_single_keyword or is_pair_with_position):
             raise InputError(
                 f'"sweep" cannot be [{format_list(self.sweep_keywords)}].',
                 "Give one keyword, or pair one with each_position, as in sweep: [each_layer, each_position].",
                 code="invalid_sweep_values",
                 where=("sweep",),
             )
-        object.__setattr__(self, "sweep", keywords[0] if len(keywords) == 1 else tuple(keywords))
+        object.__setattr__(self, "sweep", keywords[0] if is_single_keyword else tuple(keywords))
 
     def _check_sites(self) -> None:
         """Check that the options say where to ablate, and that they do not contradict each other."""
@@ -245,6 +248,7 @@ class Ablate(Step):
 
     @property
     def splits(self) -> tuple[str, ...]:
+        """The split from which `mean` or `resample` takes the replacement activations, if either is used."""
         return (self.from_ or "train",) if self.ablate in ("mean", "resample") else ()
 
     @property
@@ -267,7 +271,7 @@ class Ablate(Step):
 
     @property
     def layer_sweep(self) -> SweepDescription | None:
-        """The description of the sweep, or None if there is no sweep."""
+        """The description of the sweep, whether it is over layers, heads, channels or positions. None without one."""
         if not self.sweep:
             return None
         # In the sweep's figure, the last noun runs along the axis. A sweep over a grid has one more noun, for the rows.

@@ -78,17 +78,17 @@ def list_reported_seeds(report: VerifiedReport) -> dict[Cell, tuple[int, ...]]:
 
 def draw_seeds(report: VerifiedReport, files: ProjectFiles, device: str, out: Path | None) -> SeedDraw:
     """Return the draw of an earlier call with the same report, files and device, or else a new, unsaved one."""
-    records = get_cache_folder() / "reproductions"
-    parent = out.resolve() if out else records
+    reproductions_folder = get_cache_folder() / "reproductions"
+    parent = out.resolve() if out else reproductions_folder
     key = hashlib.sha256(repr((report.digest, files.fingerprint, device, str(parent))).encode()).hexdigest()
-    record = records / f"{key[:32]}.json"
+    record_file = reproductions_folder / f"{key[:32]}.json"
     with suppress(OSError, ValueError, KeyError):
-        saved = json.loads(record.read_bytes())
+        saved = json.loads(record_file.read_bytes())
         if Path(saved["folder"]).is_dir():
-            return SeedDraw(tuple(saved["order"]), Path(saved["folder"]), record)
+            return SeedDraw(tuple(saved["order"]), Path(saved["folder"]), record_file)
     order = list({seed for seeds in list_reported_seeds(report).values() for seed in seeds})
     secrets.SystemRandom().shuffle(order)
-    return SeedDraw(tuple(order), parent / f"reproduction-{secrets.token_hex(6)}", record)
+    return SeedDraw(tuple(order), parent / f"reproduction-{secrets.token_hex(6)}", record_file)
 
 
 def choose_seeds(design: Design, reported: SeedsByCell, order: Sequence[int], n_seeds: int | None) -> SeedsByCell:
@@ -127,33 +127,33 @@ def make_runs(
     draw.save()
     mutex_file = draw.record.with_suffix(".busy")  # Keeps two processes from working in the same folder at once.
     with file_lock(mutex_file):
-        prepared = _prepare(report, files, draw.folder, execution, listener)
-        # The folder has its own lock. `prepared.version` is the version of the plan that would be locked now.
-        if prepared.workspace.changes_since_lock(prepared.version):
+        executable_plan = _prepare(report, files, draw.folder, execution, listener)
+        # The folder has its own lock. `executable_plan.version` is the plan's version that would be locked now.
+        if executable_plan.workspace.changes_since_lock(executable_plan.version):
             # The reviewer's environment has changed since the last call, for example by installing a package.
             (draw.folder / _READY_FILE).unlink()
-            prepared = _prepare(report, files, draw.folder, execution, listener)
-        workspace = prepared.workspace
+            executable_plan = _prepare(report, files, draw.folder, execution, listener)
+        workspace = executable_plan.workspace
         if not workspace.lock.versions:
-            workspace.append(prepared.version)
+            workspace.append(executable_plan.version)
         # `unrecorded_trials` would list stored trials that no run in this lock has made.
-        entry = prepared.make_run_entry(workspace.lock.versions[-1].hash, unrecorded_trials=())
-        _require_same_experiment(report, prepared.design, entry.inputs)
+        entry = executable_plan.make_run_entry(workspace.lock.versions[-1].hash, unrecorded_trials=())
+        _require_same_experiment(report, executable_plan.design, entry.inputs)
         entry = workspace.record_run(entry)
         try:
-            measurements = prepared.collect_trials(entry, _reported_budget(report, seeds))
+            measurements = executable_plan.collect_trials(entry, _choose_trial_budget(report, seeds))
         finally:
-            input_changes.record_inputs(workspace, prepared, entry)
+            input_changes.record_inputs(workspace, executable_plan, entry)
         save_measurements(measurements, workspace.trials_folder)
-    _require_no_failed_run(prepared, measurements, seeds)
+    _require_no_failed_run(executable_plan, measurements, seeds)
     notes = [
         *_compare_environments(report.judged.measurements, measurements),
         *_find_new_inputs(report, workspace.lock),
     ]
-    return RerunResult(measurements, prepared.run_counts(), notes)
+    return RerunResult(measurements, executable_plan.run_counts(), notes)
 
 
-def _reported_budget(report: VerifiedReport, seeds: SeedsByCell) -> TrialBudget:
+def _choose_trial_budget(report: VerifiedReport, seeds: SeedsByCell) -> TrialBudget:
     """Return the trials to collect for each cell, which are normally just the given seeds.
 
     If the looks are over examples, a cell instead gets the number of examples that the report scored for it.
@@ -201,9 +201,9 @@ def _prepare(
         (folder / _READY_FILE).touch()
     workspace = _LockedPlanWorkspace(report.version.plan, plan_path, folder, listener, execution)
     workspace.report_progress("Checking the plan and its files")
-    prepared = report.judged.source.prepare(workspace)
-    assert isinstance(prepared, ExecutablePlan)
-    return prepared
+    executable_plan = report.judged.source.prepare(workspace)
+    assert isinstance(executable_plan, ExecutablePlan)
+    return executable_plan
 
 
 def _require_same_experiment(report: VerifiedReport, design: Design, digests: Mapping[str, InputDigests]) -> None:
@@ -212,21 +212,29 @@ def _require_same_experiment(report: VerifiedReport, design: Design, digests: Ma
     if design.cell_set != report.judged.design.cell_set:
         differences.append("the layers of the networks")
     for model, actual in digests.items():
-        record = report.judged.measurements.manifest.models.get(model)
-        locked = report.judged.entry.inputs.get(model) or InputDigests(data=record.data_digest if record else "")
-        pairs = {
+        model_record = report.judged.measurements.manifest.models.get(model)
+        locked = report.judged.entry.inputs.get(model) or InputDigests(
+            data=model_record.data_digest if model_record else ""
+        )
+        locked_and_actual_hashes = {
             "data": (locked.data, actual.data),
             "table of texts": (locked.all_text_columns, actual.all_text_columns),
             "configuration": (locked.hub_config, actual.hub_config),
             **{
-                f"checkpoint for seed {seed}": (locked.weights.get(seed), hash) for seed, hash in actual.weights.items()
+                f"checkpoint for seed {seed}": (locked.weights.get(seed), digest)
+                for seed, digest in actual.weights.items()
             },
             **{
-                f"data for {key}": (locked.auxiliary_data.get(key), hash) for key, hash in actual.auxiliary_data.items()
+                f"data for {key}": (locked.auxiliary_data.get(key), digest)
+                for key, digest in actual.auxiliary_data.items()
             },
         }
         # Earlier formats lack some of these hashes.
-        differences += [f'the {name} of "{model}"' for name, (before, now) in pairs.items() if before and before != now]
+        differences += [
+            f'the {name} of "{model}"'
+            for name, (before, now) in locked_and_actual_hashes.items()
+            if before and before != now
+        ]
     if differences:
         raise InputError(
             f"The report cannot be reproduced, because these differ from the lock: {format_list(differences)}.",
@@ -235,14 +243,18 @@ def _require_same_experiment(report: VerifiedReport, design: Design, digests: Ma
         )
 
 
-def _require_no_failed_run(prepared: ExecutablePlan, measurements: Measurements, seeds: SeedsByCell) -> None:
+def _require_no_failed_run(executable_plan: ExecutablePlan, measurements: Measurements, seeds: SeedsByCell) -> None:
     """Raise `RunError` if a command failed. That says nothing about the author's numbers, so it is not an outcome."""
-    needed = {(model, seed) for cell in seeds for model in _models_behind(prepared, cell) for seed in seeds[cell]}
+    needed = {
+        (model, seed) for cell in seeds for model in _models_needed_for(executable_plan, cell) for seed in seeds[cell]
+    }
     failed = [
-        job for job in prepared.commands.recipes_by_job if job in needed and not prepared.commands.find_finished(job)
+        job
+        for job in executable_plan.commands.recipes_by_job
+        if job in needed and not executable_plan.commands.find_finished(job)
     ]
     if failed and measurements.manifest.missing_trials:
-        attempt = prepared.commands.last_attempt(failed[0])
+        attempt = executable_plan.commands.last_attempt(failed[0])
         log = f" The log of the first is {attempt.log}." if attempt else ""
         raise RunError(
             f"{format_count(len(failed), 'run')} failed on this machine, so the report was not compared.{log}\n"
@@ -252,8 +264,8 @@ def _require_no_failed_run(prepared: ExecutablePlan, measurements: Measurements,
         )
 
 
-def _models_behind(prepared: ExecutablePlan, cell: Cell) -> set[str]:
-    return {cell.model, *prepared.design.catalog.dependency_models(cell)}
+def _models_needed_for(executable_plan: ExecutablePlan, cell: Cell) -> set[str]:
+    return {cell.model, *executable_plan.design.catalog.dependency_models(cell)}
 
 
 def _compare_environments(reported: Measurements, rerun: Measurements) -> Iterator[Note]:
@@ -275,6 +287,7 @@ def _find_new_inputs(report: VerifiedReport, rerun_lock: Lock) -> Iterator[Note]
     if not report.version.format_features.observes_inputs:
         return
     locked = report.judged.lock.inputs_of(report.version.all_revisions)
+    # An input of the kind "files" stands for many files under one folder, and its name is that folder.
     folders = tuple(key.name.removeprefix("./") for key in locked if key.kind == "files")
     new_names = [
         key.name

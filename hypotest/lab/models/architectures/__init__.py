@@ -40,20 +40,20 @@ _BUILDERS: dict[str, Callable[[LayerFactory, int, int], nn.Module]] = {
 }
 
 
-def build_architecture(model: ModelOptions, channels: int, classes: int) -> nn.Module:
+def build_architecture(model: ModelOptions, n_input_channels: int, n_outputs: int) -> nn.Module:
     """Create a built-in architecture, with initial weights drawn from torch's global generator.
 
     Args:
         model: The model's options.
-        channels: The number of input channels.
-        classes: The number of outputs.
+        n_input_channels: The number of channels of an image.
+        n_outputs: The number of outputs, such as one for each class.
 
     Returns:
         The new module.
     """
     # `model.shortcuts` says whether residual blocks have skip connections.
     factory = LayerFactory(model.norm, model.width, model.depth, model.activation, model.shortcuts, model.init)
-    module = _BUILDERS[model.architecture](factory, channels, classes)
+    module = _BUILDERS[model.architecture](factory, n_input_channels, n_outputs)
     if model.init == "fixup":
         apply_fixup_init(module)
     elif model.init != "default":

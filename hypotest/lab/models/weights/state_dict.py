@@ -158,9 +158,9 @@ def _find_candidate_prefixes(weights: Weights, module_state: Weights) -> Iterato
 
     A prefix qualifies if the checkpoint has at least a third as many tensors under it as the module has.
     """
-    sizes = Counter(name[: dot.end()] for name in weights for dot in re.finditer(r"\.", name))
+    tensor_counts = Counter(name[: dot.end()] for name in weights for dot in re.finditer(r"\.", name))
     n_module_tensors = len({id(tensor) for tensor in module_state.values()})
-    return (prefix for prefix, size in sizes.items() if 3 * size >= n_module_tensors)
+    return (prefix for prefix, n_tensors in tensor_counts.items() if 3 * n_tensors >= n_module_tensors)
 
 
 def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) -> StateDictMatch:
@@ -174,7 +174,8 @@ def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) ->
     candidates = select_prefix(weights, prefix)
     unrelated = [name for name in weights if not name.startswith(prefix)]
     matches = []
-    # None leaves the names as they are. The empty tuple normalises them without removing any wrapper from their middle.
+    # The first round (None) compares the names as they are. The second (no wrappers) removes only prefixes that all
+    # names share, and unifies the spellings of weight_norm. The last two also remove wrappers from the middle of names.
     for ignored_wrappers in (None, (), _WRAPPER_NAMES, (*_WRAPPER_NAMES, "model")):
         module_names = _normalise_names(module_state, ignored_wrappers)
         saved_names = _normalise_names(candidates, ignored_wrappers)
@@ -248,13 +249,14 @@ def _check_unused_tensors(match: StateDictMatch, weights: Weights, checkpoint_pa
     """
     used = {(tensor.data_ptr(), tensor.shape) for tensor in match.tensors.values()}
     unused = [name for name in match.unrelated if (weights[name].data_ptr(), weights[name].shape) not in used]
-    layer_names = [
+    # A running mean or a weight matrix shows that there is a whole layer.
+    layer_tensor_names = [
         name
         for name in unused
         if name.endswith("running_mean") or (weights[name].dim() > 1 and "weight" in name.split(".")[-1])
     ]
     prefix = match.prefix.removesuffix(".")
-    other_layers = [name for name in layer_names if not _is_loss_or_metric(name.removeprefix(match.prefix))]
+    other_layers = [name for name in layer_tensor_names if not _is_loss_or_metric(name.removeprefix(match.prefix))]
     if other_layers:
         raise InputError(
             f'{checkpoint_path} contains this network under "{prefix}", but it also contains other layers: '
@@ -263,15 +265,15 @@ def _check_unused_tensors(match: StateDictMatch, weights: Weights, checkpoint_pa
             f"{_format_checkpoint_part(checkpoint_path, prefix)}. Otherwise, add them to the architecture.",
             code="checkpoint_has_other_layers",
         )
-    noteworthy = [
-        name for name in unused if name in layer_names or not _is_loss_or_metric(name.removeprefix(match.prefix))
+    names_to_report = [
+        name for name in unused if name in layer_tensor_names or not _is_loss_or_metric(name.removeprefix(match.prefix))
     ]
-    if not noteworthy:
+    if not names_to_report:
         return ()
     text = (
         f"{Path(str(checkpoint_path)).name} contains tensors that are not part of the network: "
-        f"{format_list(noteworthy, max_items=3)}. They are ignored, so any effect that they had in the training code "
-        "is missing here."
+        f"{format_list(names_to_report, max_items=3)}. They are ignored, so any effect that they had in the training "
+        "code is missing here."
     )
     return (Note("checkpoint_has_unused_tensors", text),)
 

@@ -53,7 +53,10 @@ def unused_seed_notes(unplanned_entries: pl.DataFrame, plan: Plan) -> Iterator[N
 
 
 def find_missing_models(rows: pl.DataFrame, design: Design) -> dict[Note, str]:
-    """Return a note for each model of the design that the table lacks, mapped to a hint on how it may be spelled."""
+    """Return notes on the first few models of the design that the table lacks.
+
+    Each note is mapped to a hint on how the table may spell that model.
+    """
     table_models = set(rows["model"].unique())
     unused_models = sorted(table_models - set(design.models))
     missing_models = [model for model in design.models if model not in table_models]
@@ -69,15 +72,15 @@ def find_missing_models(rows: pl.DataFrame, design: Design) -> dict[Note, str]:
 def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
     """Yield a note if the plan lists no seeds and its `where` filter removed whole seeds, reducing the sample size."""
     catalog = design.catalog
-    seeds = numerals.parse_seeds({seed for _, seed in layout.runs_removed_by_filter})
+    seed_by_text = numerals.parse_seeds({seed for _, seed in layout.runs_removed_by_filter})
     # `name_key` normalises a name, so that the table's spelling of a model matches the plan's.
     model_keys = {
         model: name_key(model) for model in {model for model, _ in layout.runs_removed_by_filter} if model is not None
     }
-    filtered_by_model = defaultdict(set)
+    filtered_seeds_by_model = defaultdict(set)
     for model, seed in layout.runs_removed_by_filter:
-        if seed in seeds:
-            filtered_by_model[None if model is None else model_keys[model]].add(seeds[seed])
+        if seed in seed_by_text:
+            filtered_seeds_by_model[None if model is None else model_keys[model]].add(seed_by_text[seed])
     descriptions = []
     for model in sorted(design.models):
         if catalog.seeds_are_declared(model):
@@ -85,7 +88,8 @@ def filtered_seed_notes(layout: TableLayout, design: Design) -> Iterator[Note]:
         # With tasks, the design calls a model `model[task]`, whereas the table has the task in another column.
         name_in_table = strip_sweep_label(model) if catalog.task_of(model) else model
         # The key None stands for every model, in a table without a model column.
-        lost_seeds = (filtered_by_model[None] | filtered_by_model[name_key(name_in_table)]) - {*catalog.seeds(model)}
+        filtered_seeds = filtered_seeds_by_model[None] | filtered_seeds_by_model[name_key(name_in_table)]
+        lost_seeds = filtered_seeds - {*catalog.seeds(model)}
         if lost_seeds:
             descriptions.append(f'{format_list(sorted(lost_seeds), 8)} of "{model}"')
     if descriptions:
@@ -125,6 +129,7 @@ def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame)
 def find_averages_counted_as_examples(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
     """Yield a flaw if an example is an lm-evaluation-harness task group, and so the mean of other examples."""
     # Each group has a column that lists its tasks, as the text "[a, b, c]".
+    # The columns of `sheet.data` are named "0", "1" and so on, in the order of `sheet.header`.
     group_tasks = {
         header.removeprefix(TASK_GROUP_PREFIX): {
             name for text in sheet.data[str(i)].unique() for name in text[1:-1].split(", ")
@@ -211,16 +216,18 @@ def find_misspelled_names(sheet: Sheet, rows: pl.DataFrame, design: Design, has_
         if role not in rows.columns:
             continue
         design_names = {getattr(cell, role) for cell in design.cells}
-        design_name_by_key = {bare_name(name, role): name for name in sorted(design_names) if bare_name(name, role)}
-        other_keys = [key for key in (*CELL_COLUMNS, "seed") if key != role and key in rows.columns]
+        design_name_by_bare_name = {
+            bare_name(name, role): name for name in sorted(design_names) if bare_name(name, role)
+        }
+        other_columns = [key for key in (*CELL_COLUMNS, "seed") if key != role and key in rows.columns]
         for name in sorted({*rows[role].unique()} - design_names):
-            design_name = design_name_by_key.get(bare_name(name, role))
+            design_name = design_name_by_bare_name.get(bare_name(name, role))
             if not design_name:
                 continue
             matching_rows = rows.filter(pl.col(role) == design_name)
             variant_rows = rows.filter(pl.col(role) == name)
-            lost_rows = variant_rows.join(matching_rows, on=other_keys, how="anti")
-            if len(lost_rows) and variant_rows.join(matching_rows, on=other_keys, how="semi").is_empty():
+            lost_rows = variant_rows.join(matching_rows, on=other_columns, how="anti")
+            if len(lost_rows) and variant_rows.join(matching_rows, on=other_columns, how="semi").is_empty():
                 yield Flaw(
                     f"On {sheet.describe_line(lost_rows[LINE_COLUMN].min())}, "
                     f'the name of the {role} differs from "{design_name}" only in punctuation or markup, '
@@ -270,6 +277,8 @@ def find_non_run_rows(
 
     Without seeds, every row would count as an independent run.
     """
+    # Plans that were locked under the first version of the decision rule may count tasks as runs.
+    rejects_tasks_as_runs = plan.analysis.rule_version >= 2
     column_text = pl.col("entry")  # `join_column` adds the column under this name.
     for column, header in unused_columns.items():
         rows = sheet.join_column(entries, column)
@@ -291,7 +300,7 @@ def find_non_run_rows(
                 unique_cells(summaries),
                 where=("table",),
             )
-        elif is_task_column(header) and len(rows) and plan.analysis.rule_version >= 2:  # Older plans allowed this.
+        elif is_task_column(header) and len(rows) and rejects_tasks_as_runs:
             yield Flaw(
                 f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',
                 f'If the models were trained on each of these, add task: "{header}" under "table", and compare them as '

@@ -4,8 +4,8 @@ A failure is a row whose value is empty or not finite. It makes its trial invali
 gives failures a score. An empty entry is not a failure if its row was written to record another quantity. In a training
 log, for example, most rows hold the loss and leave the test accuracy empty.
 
-An entry is the text at one row and column of the table. A score, identified by `SCORE_KEY`, is the value of one trial
-or of one example in a trial.
+An entry is the text at one row and column of the table. A score is the value of one trial, or of one example in a
+trial. `SCORE_KEY` lists the columns that identify it: model, condition, measure, seed and example.
 """
 
 from collections.abc import Iterator, Mapping
@@ -37,6 +37,7 @@ _UNFINISHED_STATES = (
 _FAILED_STATES = ("error", "failed")
 """States that mean "unfinished" only if they describe a whole run. For one example, "failed" may be a wrong answer."""
 _IS_FAILURE = ~pl.col("value").is_finite()
+"""This covers empty entries too, because the caller gives the value NaN to the rows from `find_failed_rows`."""
 _FILE_INDEX = pl.col(LINE_COLUMN) // LINES_PER_FILE
 """A row's line is stored as `file_index * LINES_PER_FILE + line_in_file`."""
 
@@ -68,11 +69,11 @@ def find_failed_rows(
     # A score may have several rows, some empty and some filled. The option `repeats` says how such rows are merged,
     # and an empty one is a failure only if it could be used. "mean" uses every row. "first" and "last" may pick the
     # empty row, except in a training log.
-    among_repeats = empty.join(filled, on=SCORE_KEY, how="semi")
+    with_filled_repeat = empty.join(filled, on=SCORE_KEY, how="semi")
     if table.repeats in ("first", "last") and not is_log:
-        among_repeats = _drop_rows_of_other_quantities(sheet, among_repeats, filled, unused_columns)
+        with_filled_repeat = _drop_rows_of_other_quantities(sheet, with_filled_repeat, filled, unused_columns)
     elif table.repeats != "mean":
-        among_repeats = among_repeats.clear()
+        with_filled_repeat = with_filled_repeat.clear()
 
     # If a score has no filled row, it is just absent. It becomes a failure only if `missing` can give it a score.
     # The exception is a measure with a column pattern such as `acc_{seed}` (it then has `roles_in_headers`), in a
@@ -84,19 +85,19 @@ def find_failed_rows(
         for name, options in plan.table_measures.items()
         if options.missing is not None and not (options.roles_in_headers and is_joined_from_files)
     ]
-    without_repeats = empty.join(filled, on=SCORE_KEY, how="anti").filter(
+    without_filled_repeat = empty.join(filled, on=SCORE_KEY, how="anti").filter(
         pl.col("measure").is_in(measures_with_missing_score)
     )
     # If a cell has no value at all, its column is probably misnamed, so its empty rows are not scored as failures.
-    without_repeats = without_repeats.join(filled, on=CELL_COLUMNS, how="semi")
+    without_filled_repeat = without_filled_repeat.join(filled, on=CELL_COLUMNS, how="semi")
     if table.repeats != "mean":
         # Keep one row for each score. In a log, several empty rows mean that the measure was never logged.
-        without_repeats = (
-            without_repeats.filter(pl.len().over(SCORE_KEY) == 1)
+        without_filled_repeat = (
+            without_filled_repeat.filter(pl.len().over(SCORE_KEY) == 1)
             if is_log
-            else without_repeats.unique(SCORE_KEY, maintain_order=True)
+            else without_filled_repeat.unique(SCORE_KEY, maintain_order=True)
         )
-    return pl.concat([among_repeats, without_repeats])
+    return pl.concat([with_filled_repeat, without_filled_repeat])
 
 
 def _drop_rows_of_other_quantities(
@@ -109,13 +110,13 @@ def _drop_rows_of_other_quantities(
     """
     filled_sheet_rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(filled[LINE_COLUMN].implode()))
     other_quantity_columns = [column for column in unused_columns if (filled_sheet_rows[column] == "").all()]
-    is_value = [
+    has_value_by_column = [
         pl.col(column).str.contains(f"{numerals.PLAIN_NUMBER}|^(?i:true|false)$") for column in other_quantity_columns
     ]
     # The `False` keeps the expression valid when there are no such columns.
-    other_lines = sheet.data.filter(pl.any_horizontal(False, *is_value))[LINE_COLUMN]
+    lines_of_other_quantities = sheet.data.filter(pl.any_horizontal(False, *has_value_by_column))[LINE_COLUMN]
     has_other_measure = pl.col(LINE_COLUMN).is_in(filled[LINE_COLUMN].implode())
-    return empty.filter(~pl.col(LINE_COLUMN).is_in(other_lines.implode()) & ~has_other_measure)
+    return empty.filter(~pl.col(LINE_COLUMN).is_in(lines_of_other_quantities.implode()) & ~has_other_measure)
 
 
 def skipped_empty_notes(empty: pl.DataFrame, filled: pl.DataFrame, unused_columns: Mapping[str, str]) -> Iterator[Note]:

@@ -78,11 +78,11 @@ def read_archive_rows(path: Path, archive: Archive, options: ReadOptions) -> Num
         for name in files:
             with handle_archive_errors(path):
                 text = archive.read(name).decode("utf-8-sig")
-            if text.lstrip().startswith("{"):
+            if text.lstrip().startswith("{"):  # A file that holds anything but an object, such as a list, is skipped.
                 yield from (record for _, record in parse_json_objects(path / name, text))
 
-    top_files = [name for name in names if "/" not in name]
-    last_value_by_key = {key: value for record in read_objects(top_files) for key, value in record}
+    top_level_files = [name for name in names if "/" not in name]
+    last_value_by_key = {key: value for record in read_objects(top_level_files) for key, value in record}
     shared_fields = JsonPairs(last_value_by_key.items())
     return enumerate(add_document_fields(path, read_objects(row_files), shared_fields, options), start=1)
 

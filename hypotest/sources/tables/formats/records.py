@@ -64,17 +64,20 @@ class JsonSheetBuilder:
         self._chunks = [pl.DataFrame(schema={LINE_COLUMN: pl.Int64})]
         self._lines: list[int] = []
         self._rows: list[dict[str, Any]] = []
-        self._nested_columns: set[str] = set()
+        self._kept_nested_keys: set[str] = set()
         self._unused_column_count = 0
         self._may_hold_curve = functools.cache(options.may_hold_curve)
 
     def add(self, path: Path, rows: NumberedObjects, line_offset: int) -> None:
         """Add the objects of one file. `line_offset` is added to their line numbers."""
-        for line, record in rows:
-            row = dict(record)
-            is_flat = len(row) == len(record) and {*map(type, row.values())} <= {str, type(None)}
+        for line, json_object in rows:
+            row = dict(json_object)
+            has_unique_keys = len(row) == len(json_object)
+            is_already_flat = has_unique_keys and {*map(type, row.values())} <= {str, type(None)}
             self._rows.append(
-                row if is_flat else flatten_object(path, line, record, self._should_keep, self._may_hold_curve)
+                row
+                if is_already_flat
+                else flatten_object(path, line, json_object, self._should_keep, self._may_hold_curve)
             )
             self._lines.append(line_offset + line)
             if len(self._rows) >= _MAX_BUFFERED_ROWS:
@@ -89,7 +92,7 @@ class JsonSheetBuilder:
 
     def _should_keep(self, name: str) -> bool:
         """Return whether a nested key gets a column, and count it against the limit if the plan does not name it."""
-        if name not in self._nested_columns:
+        if name not in self._kept_nested_keys:
             is_named_in_plan = self._options.matches(name)
             # lm-evaluation-harness lists the tasks of a benchmark such as MMLU under these keys, so they are all kept.
             lists_benchmark_tasks = name.startswith(TASK_GROUP_PREFIX)
@@ -97,7 +100,7 @@ class JsonSheetBuilder:
                 if self._unused_column_count >= MAX_UNUSED_NESTED_KEYS:
                     return False
                 self._unused_column_count += 1
-            self._nested_columns.add(name)
+            self._kept_nested_keys.add(name)
         return True
 
     def _flush(self) -> None:
@@ -112,7 +115,7 @@ class JsonSheetBuilder:
         self._lines, self._rows = [], []
 
 
-def extract_rows(path: Path, records: NumberedObjects, options: ReadOptions) -> NumberedObjects:
+def extract_rows(path: Path, json_objects: NumberedObjects, options: ReadOptions) -> NumberedObjects:
     """Return the rows of the table, given the top-level objects of a JSON file.
 
     Normally each object is a row. If `options.rows` names a list inside the objects, or if the file's only object is
@@ -121,22 +124,22 @@ def extract_rows(path: Path, records: NumberedObjects, options: ReadOptions) -> 
     if options.rows:
         row_lists = (
             add_document_fields(path, _get_nested_table(path, line, document, options.rows), document, options)
-            for line, document in records
+            for line, document in json_objects
         )
         return enumerate(itertools.chain.from_iterable(row_lists), 1)
-    first_records = list(itertools.islice(records, 2))
-    if len(first_records) == 1:
-        _, document = first_records[0]
+    first_objects = list(itertools.islice(json_objects, 2))
+    if len(first_objects) == 1:
+        _, document = first_objects[0]
         rows = object_to_rows(document)
         # An object such as {"acc": {"0": 0.9, "1": 0.8}} looks like a pandas data frame with two rows. But if the plan
         # has a column pattern that matches its keys, such as `acc.{seed}`, it is read as a single row.
         if rows and not _has_nested_key_matching_pattern(path, document, options):
             return enumerate(rows, 1)
-    return itertools.chain(first_records, records)
+    return itertools.chain(first_objects, json_objects)
 
 
 def _has_nested_key_matching_pattern(path: Path, document: JsonPairs, options: ReadOptions) -> bool:
-    fields = flatten_object(path, line=1, record=document, should_keep=options.matches_pattern)
+    fields = flatten_object(path, line=1, json_object=document, should_keep=options.matches_pattern)
     return any("." in name and options.matches_pattern(name) for name in fields)
 
 
@@ -160,7 +163,7 @@ def add_document_fields(
         )
         return (options.matches(name) or describes_run) and not result_matcher.matches(name)
 
-    document_fields = flatten_object(path, line=1, record=document, should_keep=applies_to_all_rows)
+    document_fields = flatten_object(path, line=1, json_object=document, should_keep=applies_to_all_rows)
     shared = [(name, value) for name, value in document_fields.items() if applies_to_all_rows(name)]
     for row in rows:
         row_fields = dict(row) if shared else {}
@@ -174,10 +177,10 @@ def add_document_fields(
 
 
 def find_nested_tables(
-    record: JsonPairs, prefix: str = "", nesting_depth: int = 0
+    json_object: JsonPairs, prefix: str = "", nesting_depth: int = 0
 ) -> Iterator[tuple[str, list[JsonPairs]]]:
     """Yield the dotted name and the rows of each list of objects, or object of columns, inside a document."""
-    for key, value in record:
+    for key, value in json_object:
         if isinstance(value, JsonPairs):
             if rows := object_to_rows(value):
                 yield prefix + key, rows
@@ -187,13 +190,13 @@ def find_nested_tables(
             yield prefix + key, value
 
 
-def _get_nested_table(path: Path, line: int, record: JsonPairs, name: str) -> list[JsonPairs]:
+def _get_nested_table(path: Path, line: int, json_object: JsonPairs, name: str) -> list[JsonPairs]:
     """Return the rows of the nested table called `name`, or raise an error that lists the alternatives."""
-    for table_name, rows in find_nested_tables(record):
+    for table_name, rows in find_nested_tables(json_object):
         if table_name == name:
             return rows
     remedy = suggest_choices(
-        name, (table_name for table_name, rows in find_nested_tables(record) if rows), "Its lists of rows are"
+        name, (table_name for table_name, rows in find_nested_tables(json_object) if rows), "Its lists of rows are"
     )
     raise InputError(
         f'this JSON document has no list of rows called "{name}".',
@@ -204,14 +207,14 @@ def _get_nested_table(path: Path, line: int, record: JsonPairs, name: str) -> li
     )
 
 
-def object_to_rows(record: JsonPairs) -> list[JsonPairs]:
+def object_to_rows(json_object: JsonPairs) -> list[JsonPairs]:
     """Return the rows of an object that represents a whole table, or an empty list for any other object.
 
     The object may hold lists of equal length, or be a pandas data frame with `orient="columns"` or `orient="index"`.
     The pandas index becomes a column with an empty name.
     """
-    names = [name for name, _ in record]
-    values = [value for _, value in record]
+    names = [name for name, _ in json_object]
+    values = [value for _, value in json_object]
     value_types = {type(value) for value in values}
     if value_types == {list} and len({len(value) for value in values}) == 1:
         return [JsonPairs(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
@@ -225,14 +228,14 @@ def object_to_rows(record: JsonPairs) -> list[JsonPairs]:
             JsonPairs([("", key), *zip(names, (column.get(key) for column in columns), strict=True)]) for key in index
         ]
     if all(map(str.isdigit, names)):  # {index: {column: value}}
-        return [JsonPairs([("", name), *fields]) for name, fields in record]
+        return [JsonPairs([("", name), *fields]) for name, fields in json_object]
     return []
 
 
 def flatten_object(
     path: Path,
     line: int,
-    record: JsonPairs,
+    json_object: JsonPairs,
     should_keep: Callable[[str], bool],
     may_hold_curve: Callable[[str], bool] = lambda name: False,
 ) -> dict[str, str | None]:
@@ -254,12 +257,12 @@ def flatten_object(
                     problem = f'this row has two different values for the key "{_replace_surrogates(name)}".'
                     raise InputError(problem, "Remove one of them.", code="duplicate_json_key", file=path, line=line)
 
-    add_fields(record, prefix="", nesting_depth=0)
+    add_fields(json_object, prefix="", nesting_depth=0)
     return row
 
 
 def _as_text(value: object, may_be_curve: bool) -> str:
-    """Convert a boolean or a list to text."""
+    """Convert a boolean or a list to text. A nested list becomes "[...]", as does a long one that cannot be a curve."""
     if not isinstance(value, list):
         return str(value)
     if may_be_curve and {*map(type, value)} <= {str, type(None)}:
@@ -281,12 +284,12 @@ def parse_json_objects(path: Path, text: str) -> NumberedObjects:
     """
     row_number = 0
     try:
-        for line, record in iter_json_values(text, _DECODER, _SEPARATOR):
-            if not isinstance(record, JsonPairs):
+        for line, json_object in iter_json_values(text, _DECODER, _SEPARATOR):
+            if not isinstance(json_object, JsonPairs):
                 remedy = 'Write one object on each line, as in {"seed": 0, "condition": "a", "value": 0.9}.'
                 raise InputError("this is not a JSON object.", remedy, code="not_a_json_object", file=path, line=line)
             row_number = line if line > row_number else row_number + 1
-            yield row_number, record
+            yield row_number, json_object
     except InvalidJsonError as error:
         problem = f"this is not valid JSON: {error.reason}."
         remedy = "Correct the line, or remove it if it was not written completely."

@@ -51,7 +51,7 @@ def read_settings(result_file: Path, beside: str, options: ReadOptions) -> Setti
     if len(documents) != 1 or not isinstance(documents[0], JsonPairs):
         problem = "this file does not hold a single mapping of keys to values."
         raise InputError(problem, _REMEDY, code="invalid_settings", file=path)
-    fields = flatten_object(path, line=1, record=documents[0], should_keep=lambda name: True)
+    fields = flatten_object(path, line=1, json_object=documents[0], should_keep=lambda name: True)
     settings = {key: (value or "").strip() for key, value in fields.items()}
     for key, value in settings.items():
         is_unresolved_and_used_by_plan = "${" in value and options.matches(key)
@@ -63,35 +63,42 @@ def read_settings(result_file: Path, beside: str, options: ReadOptions) -> Setti
 
 
 def choose_setting_columns(
-    settings_by_file: Mapping[int, Settings], files: Sequence[FileMatch], header: Sequence[str], options: ReadOptions
+    settings_by_file: Mapping[int, Settings],
+    files: Sequence[FileMatch],
+    existing_headers: Sequence[str],
+    options: ReadOptions,
 ) -> dict[str, str]:
-    """Return the key of each setting that becomes a column, by the column's header.
+    """Choose the settings that become columns, and return a mapping from each column's header to the setting's key.
 
     These are the settings that the plan names, and those that differ between files which the plan does not tell apart.
     The latter let hypotest detect that runs with different settings, such as learning rates, would be mistaken for
     repetitions of one configuration. All other settings are left out, so they cannot be mistaken for results or reach a
     report. The keys of `settings_by_file` are indices into `files`.
 
-    A setting is renamed if `header`, which lists the result files' own columns, or a measure already has its name.
+    A column's header is normally the setting's key. If that is among the result files' `existing_headers`, or is the
+    name of a column of results, the header is "KEY in the settings" instead.
     """
-    normalized_headers = set(map(header_key, header))
+    normalized_headers = set(map(header_key, existing_headers))
     # `options.matches` accepts any name that the plan may use. This accepts only the names of columns of results.
-    result_columns = ReadOptions(column_names={"value", *options.conditions_and_measures})
+    result_column_matcher = ReadOptions(column_names={"value", *options.conditions_and_measures})
     header_by_key = {
-        key: f"{key} in the settings" if header_key(key) in normalized_headers or result_columns.matches(key) else key
+        key: f"{key} in the settings"
+        if header_key(key) in normalized_headers or result_column_matcher.matches(key)
+        else key
         for key in dict.fromkeys(itertools.chain.from_iterable(settings_by_file.values()))
     }
-    named_keys = [key for key, name in header_by_key.items() if options.matches(name)]
-    groups: dict[Hashable, list[Settings]] = defaultdict(list)
+    named_keys = [key for key, header in header_by_key.items() if options.matches(header)]
+    # Files are in the same group if they agree in everything that the plan names, so that it cannot tell them apart.
+    settings_by_group: dict[Hashable, list[Settings]] = defaultdict(list)
     for index, settings in settings_by_file.items():
         # A capture is the part of a file's path that a placeholder matched, such as `{seed}` in "runs/{seed}.csv".
         named_captures = [value for name, value in files[index].captures.items() if options.matches(name)]
-        groups[*named_captures, *map(settings.get, named_keys)].append(settings)
+        settings_by_group[*named_captures, *map(settings.get, named_keys)].append(settings)
 
     def differs_within_a_group(key: str) -> bool:
-        return any(len({settings.get(key) for settings in group}) > 1 for group in groups.values())
+        return any(len({settings.get(key) for settings in group}) > 1 for group in settings_by_group.values())
 
-    return {name: key for key, name in header_by_key.items() if key in named_keys or differs_within_a_group(key)}
+    return {header: key for key, header in header_by_key.items() if key in named_keys or differs_within_a_group(key)}
 
 
 def _parse_yaml(path: Path, text: str) -> list[object]:
