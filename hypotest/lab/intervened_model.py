@@ -128,7 +128,7 @@ class IntervenedModel:
         )
         return features
 
-    def classify(self, pixels: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
+    def compute_logits(self, pixels: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
         """Return one batch's logits, differentiably, with `swapped_statistics` replacing the running statistics."""
         return self.network(pixels, swapped_statistics) / self.temperature
 

@@ -77,7 +77,7 @@ def macro_f1(
 
     # Compute macro-F1 with each block left out, for the jackknife. That changes only the F1 of the classes that occur
     # in the block. The `pair` arrays therefore have one entry for each (block, class) that occurs, encoded as one key.
-    block_index_of_example = example_blocks.positions
+    block_index_of_example = example_blocks.block_indices
     pair_keys = np.tile(block_index_of_example, 2) * len(classes) + class_indices
     pairs, pair_indices = np.unique(pair_keys, return_inverse=True)
     pair_block, pair_class = np.divmod(pairs, len(classes))

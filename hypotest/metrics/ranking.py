@@ -92,8 +92,7 @@ def spearman(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike) -> Me
         len(example_blocks) <= _MAX_BLOCKS_ALWAYS_EXACT
         or len(example_blocks) * example_blocks.n_examples <= _MAX_EXACT_WORK
     ):
-        # `positions` holds the index of each example's block.
-        kept_masks = (example_blocks.positions != position for position in range(len(example_blocks)))
+        kept_masks = (example_blocks.block_indices != index for index in range(len(example_blocks)))
         leave_one_out = np.array([_rank_correlation(levels[0][kept], levels[1][kept]) for kept in kept_masks])
     else:
         leave_one_out = _approximate_leave_one_out_spearman(levels[0], levels[1], value, example_blocks)
@@ -127,8 +126,8 @@ def _auroc_with_leave_one_out(
     wins_over_negative = is_negative * (is_positive.sum() - _weight_below(levels, is_positive))
     # Sorting by block and then by score gives the wins within each block, once the earlier blocks are subtracted.
     negatives_by_block = example_blocks.sum(is_negative)
-    negatives_in_earlier_blocks = (np.cumsum(negatives_by_block) - negatives_by_block)[example_blocks.positions]
-    levels_by_block = _dense_ranks(example_blocks.positions * len(scores) + levels)
+    negatives_in_earlier_blocks = (np.cumsum(negatives_by_block) - negatives_by_block)[example_blocks.block_indices]
+    levels_by_block = _dense_ranks(example_blocks.block_indices * len(scores) + levels)
     wins_within_block = is_positive * (_weight_below(levels_by_block, is_negative) - negatives_in_earlier_blocks)
 
     wins = wins_of_positive.sum()

@@ -90,12 +90,12 @@ class Blocks:
 
     Attributes:
         numbers: The distinct block numbers, in ascending order.
-        positions: For each example, the position of its block in `numbers`.
+        block_indices: For each example, the index of its block in `numbers`.
         sizes: The number of examples in each block.
     """
 
     def __init__(self, block_of_example: ArrayLike) -> None:
-        self.numbers, self.positions, self.sizes = np.unique(
+        self.numbers, self.block_indices, self.sizes = np.unique(
             np.asarray(block_of_example, dtype=np.int64), return_inverse=True, return_counts=True
         )
         if len(self.numbers) < 2 and needs_uncertainty():
@@ -110,11 +110,11 @@ class Blocks:
 
     @property
     def n_examples(self) -> int:
-        return len(self.positions)
+        return len(self.block_indices)
 
     def sum(self, values: ArrayLike) -> Floats:
         """Return the sum in each block of `values`, which has one entry for each example."""
-        return np.asarray(np.bincount(self.positions, np.asarray(values, dtype=np.float64)), dtype=np.float64)
+        return np.asarray(np.bincount(self.block_indices, np.asarray(values, dtype=np.float64)), dtype=np.float64)
 
     def leave_one_out_sums(self, values: ArrayLike) -> Floats:
         """Return, for each block, the sum of `values` over all the other blocks."""

@@ -71,7 +71,7 @@ def write_owner_file(workspace: Workspace) -> None:
     )
 
 
-def has_store(workspace: Workspace) -> bool:
+def has_any_run_started(workspace: Workspace) -> bool:
     """Return whether a run has ever started in the output folders."""
     return (workspace.trials_folder / _OWNER_FILE).exists()
 

@@ -291,7 +291,9 @@ def _record_run_start(workspace: Workspace, prepared: PreparedPlan) -> RunEntry:
         entry = dataclasses.replace(entry, follows_unrecorded_run=bool(unrecorded_trials))
         if isinstance(prepared, ExecutablePlan):
             starts_with_empty_store = (
-                entry.kind == "run" and not output_folders.has_store(workspace) and not prepared.finished_trials()
+                entry.kind == "run"
+                and not output_folders.has_any_run_started(workspace)
+                and not prepared.finished_trials()
             )
             runs_user_code = bool(version.all_revisions)  # Only the user's commands and functions have revisions.
             out_folder = workspace.relative_out_folder if runs_user_code else None

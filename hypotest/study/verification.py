@@ -465,7 +465,7 @@ class _ReportVerifier:
         expected_pages = read_pdf(expected_pdf, name="the regenerated report").pages
         page_texts = [page.text for page in actual_pages]
         problems = list(proofreading.find_text_differences(page_texts, [page.text for page in expected_pages]))
-        if annotated_pages := [number for number, page in enumerate(actual_pages, 1) if page.annotations]:
+        if annotated_pages := [number for number, page in enumerate(actual_pages, 1) if page.n_annotations]:
             self.notes.append(
                 Note(
                     "pages_annotated",

@@ -34,7 +34,7 @@ def _apply_attack(
         swapped_statistics: NormStatistics,
         generators: Sequence[torch.Generator],
     ) -> AttackResult:
-        classify = functools.partial(attacked_model.classify, swapped_statistics=swapped_statistics)
+        classify = functools.partial(attacked_model.compute_logits, swapped_statistics=swapped_statistics)
         pixels, targets = split_view.pixels(batch_positions), split_view.targets(batch_positions)
         result = run_pgd(classify, pixels, targets, step, generators, target_type=intervened_model.data.target_type)
         return {

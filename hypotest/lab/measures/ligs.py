@@ -45,7 +45,7 @@ def compute_ligs(
 
         `swapped_statistics` are the BatchNorm statistics that the condition substitutes for this batch, if any.
         """
-        classify = functools.partial(intervened_model.classify, swapped_statistics=swapped_statistics)
+        classify = functools.partial(intervened_model.compute_logits, swapped_statistics=swapped_statistics)
         pixels = split_view.pixels(index)
         labels = split_view.labels[index]
         generators = split_view.get_generators(intervened_model.seed, "ligs", split_view.ids[index])

@@ -23,7 +23,7 @@ from hypotest.spec.analysis import Relation
 from hypotest.spec.errors import InputError, SourceExcerpt
 
 RELATIONS = ("<", ">", "~", "!=")
-REDUCTIONS = ("sum", "mean")
+SUM_AND_MEAN = ("sum", "mean")
 TASK_STATISTICS = ("iqm", "improvement")
 """The interquartile mean and the probability of improvement.
 
@@ -126,7 +126,7 @@ class _Token(NamedTuple):
 
 def is_function(name: str, has_tasks: bool) -> bool:
     """Return whether a name before round brackets is a function such as `mean`, as opposed to a measure."""
-    return name in REDUCTIONS or (has_tasks and name in TASK_STATISTICS)
+    return name in SUM_AND_MEAN or (has_tasks and name in TASK_STATISTICS)
 
 
 def parse_prediction(text: str) -> ParsedPrediction:

@@ -13,7 +13,7 @@ from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
 from hypotest.plan.design import LinearCombination, TaskAverage, TaskStatistic
 from hypotest.plan.names import lookup_name, quote_name, suggest_known_names
 from hypotest.plan.predictions.grammar import (
-    REDUCTIONS,
+    SUM_AND_MEAN,
     TASK_STATISTICS,
     ArithmeticNode,
     CallNode,
@@ -94,7 +94,7 @@ class ExpressionEvaluator:
                 return {None: LinearCombination(self._source_text(node), constant=node.value)}
             case TermNode():
                 return self._evaluate_term(node, measure)
-            case CallNode() if node.function.text in REDUCTIONS:
+            case CallNode() if node.function.text in SUM_AND_MEAN:
                 return self._reduce(node, measure)
             case CallNode() if is_function(node.function.text, self._has_tasks):
                 return self._evaluate_task_statistic(node, measure)

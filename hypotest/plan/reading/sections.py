@@ -84,7 +84,7 @@ def check_entry_name(name: str, section: str) -> None:
             "Square brackets are reserved for the members of a sweep, such as a[1]."
         )
         raise InputError(problem, remedy, code="invalid_entry_name", where=(ERROR_IS_IN_KEY_NAME,))
-    if section == "measures" and name in grammar.REDUCTIONS:  # These are "sum" and "mean".
+    if section == "measures" and name in grammar.SUM_AND_MEAN:
         raise InputError(
             f'a measure cannot be called "{name}", because {name}() is a function in predictions.',
             "Rename this measure.",

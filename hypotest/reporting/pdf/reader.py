@@ -36,12 +36,12 @@ class PdfPage:
     Attributes:
         text: The text on the page.
         image_hash: A hash of the rendered page, or an empty string if the page was not rendered.
-        annotations: The number of comments, stamps and similar items that a viewer draws over the page.
+        n_annotations: The number of comments, stamps and similar items that a viewer draws over the page.
     """
 
     text: str
     image_hash: str
-    annotations: int
+    n_annotations: int
 
 
 @dataclass(frozen=True)

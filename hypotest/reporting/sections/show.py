@@ -100,8 +100,7 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     planned = context.design.shows[name]
     terms = list(group_into_terms(show, planned, context.design))
     measured = [term for term in terms if all(result.mean is not None for result in term.results)]
-    # A term `is_numeric` if it sweeps over at least three numbers, so that it can be drawn as a curve.
-    plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_numeric]
+    plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_drawable_as_curve]
     unswept_terms = [term for term in measured if term.results[0].member is None]  # `member` is a label in a sweep.
     for term in plotted_sweeps:
         yield from _build_heatmap(term, context)
@@ -114,7 +113,7 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     ]
     yield from _build_layer_figures(charted_sweeps, unswept_terms)
     yield from _build_curve_figures(
-        [term for term in plotted_sweeps if term.is_numeric], unswept_terms, context.wording
+        [term for term in plotted_sweeps if term.is_drawable_as_curve], unswept_terms, context.wording
     )
     yield from _build_class_figures(terms, context.measurements.manifest)
     yield from _build_reliability_diagrams(terms)

@@ -58,7 +58,7 @@ class TermDisplay:
         return tuple(str(result.member) for result in self.results)
 
     @property
-    def is_numeric(self) -> bool:
+    def is_drawable_as_curve(self) -> bool:
         """Whether the term sweeps over at least three numbers, so that it can be drawn as a curve."""
         has_numeric_labels = not self.layer_sweeps and not any(
             # `try_parse_number` returns the text itself if it is no number.

@@ -9,7 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from hypotest.plan.predictions.grammar import REDUCTIONS
+from hypotest.plan.predictions.grammar import SUM_AND_MEAN
 from hypotest.spec.compare_options import get_compare_options
 from hypotest.spec.errors import InputError, suggest_choices
 
@@ -65,8 +65,8 @@ def _name_measure(measure: Mapping[str, Any]) -> str:
         )
     without_placeholders = re.sub(r"\{[^{}]*\}[._/ -]?", "", str(measure.get("column") or measure["measure"]))
     name = _to_entry_name(without_placeholders) or "value"
-    # `REDUCTIONS` are the functions "sum" and "mean" of predictions, so a measure must not have their names.
-    return f"{name}_value" if name in REDUCTIONS else name
+    # "sum" and "mean" are functions in a prediction, so a measure must not have their names.
+    return f"{name}_value" if name in SUM_AND_MEAN else name
 
 
 def _to_entry_name(text: str) -> str:

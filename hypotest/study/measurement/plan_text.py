@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from hypotest.plan.names import lookup_name, suggest_known_names
-from hypotest.plan.predictions.grammar import REDUCTIONS
+from hypotest.plan.predictions.grammar import SUM_AND_MEAN
 from hypotest.plan.reading.file import PlanFile
 from hypotest.plan.reading.loading import load_plan
 from hypotest.plan.schema import Plan
@@ -216,8 +216,8 @@ def _build_measure_entries(measure: Any) -> dict[str, Any]:
             name = parse_function_reference(kind).name
         else:
             name = kind if isinstance(kind, str) and kind.isidentifier() else "measure"
-        # `REDUCTIONS` holds "sum" and "mean", which are functions in a prediction and so cannot name a measure.
-        entries[_make_unique(name, (*entries, *REDUCTIONS))] = entry
+        # "sum" and "mean" are functions in a prediction, and so cannot name a measure.
+        entries[_make_unique(name, (*entries, *SUM_AND_MEAN))] = entry
     return entries
 
 
