@@ -22,5 +22,5 @@ def estimate_calibration_bias(counts: FloatArray, confidence_sums: FloatArray) -
         confidence_sums: The sum of their confidences, with the same shape.
     """
     mean_confidence = confidence_sums / np.maximum(counts, 1)
-    stds = np.sqrt(counts * np.clip(mean_confidence * (1 - mean_confidence), 0, None))
-    return math.sqrt(2 / math.pi) * float((stds.sum(axis=0) / counts.sum(axis=0)).mean())
+    correct_count_stds = np.sqrt(counts * np.clip(mean_confidence * (1 - mean_confidence), 0, None))
+    return math.sqrt(2 / math.pi) * float((correct_count_stds.sum(axis=0) / counts.sum(axis=0)).mean())

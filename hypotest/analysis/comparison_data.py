@@ -74,13 +74,13 @@ class ComparisonData:
     @property
     def is_one_network(self) -> bool:
         """Whether each run group has a single difference, so that nothing shows how seeds vary."""
-        return all(runs.n == 1 for runs in self.differences_by_run_group)
+        return all(group.n == 1 for group in self.differences_by_run_group)
 
     @cached_property
     def sample(self) -> SampleSummary:
         """The summary of all differences, which is the input of the tests."""
         all_positions = [slice(None)] * len(self.differences_by_run_group)
-        mean = math.fsum(runs.mean for runs in self.differences_by_run_group)
+        mean = math.fsum(group.mean for group in self.differences_by_run_group)
         return dataclasses.replace(self._summarize(all_positions), means=np.array(mean))
 
     def side_mean(self, side: LinearCombination) -> float:
@@ -98,11 +98,11 @@ class ComparisonData:
 
     def first_seed_only(self) -> "ComparisonData":
         """Return the data of the first seed alone, for use when all other seeds are copies of it."""
-        assert self.example_variation
+        assert self.example_variation  # Its `residuals` have one matrix per run group, with a row for each seed.
         return dataclasses.replace(
             self,
             differences_by_run_group=tuple(
-                dataclasses.replace(runs, values=runs.values[:1]) for runs in self.differences_by_run_group
+                dataclasses.replace(group, values=group.values[:1]) for group in self.differences_by_run_group
             ),
             points=self.points[:1],
             left=self.left[:1],
@@ -114,21 +114,26 @@ class ComparisonData:
 
     def _summarize(self, positions: Sequence[NDArray[np.intp] | slice]) -> SampleSummary:
         """Summarise the differences at `positions`. A two-dimensional index gives one subsample per row."""
-        tolerance = max(runs.tolerance for runs in self.differences_by_run_group)
-        values = [runs.values[indices] for runs, indices in zip(self.differences_by_run_group, positions, strict=True)]
+        round_off_tolerance = max(group.tolerance for group in self.differences_by_run_group)
+        values = [
+            group.values[indices] for group, indices in zip(self.differences_by_run_group, positions, strict=True)
+        ]
         if len(values) == 1 or all(differences.shape[-1] == 1 for differences in values):
+            # `analysis.folds` is set if the runs are the folds of a cross-validation. Tasks are never folds.
             folds = None if self.is_by_task else self.analysis.folds
-            sample = samples.summarize_paired(np.sum(values, axis=0), tolerance, folds)
+            sample = samples.summarize_paired(np.sum(values, axis=0), round_off_tolerance, folds)
         elif self.fixed_tasks:
-            sample = self.fixed_tasks.summarize(values, positions, tolerance)
+            sample = self.fixed_tasks.summarize(values, positions, round_off_tolerance)
         else:
-            groups = [samples.summarize_paired(differences, tolerance) for differences in values]
-            sample = samples.summarize_unpaired(groups, self.group_weights, self.analysis)
+            group_summaries = [samples.summarize_paired(differences, round_off_tolerance) for differences in values]
+            sample = samples.summarize_unpaired(group_summaries, self.group_weights, self.analysis)
         if self.analysis.unit == "example":
             # The differences of single examples can be more skewed than the skew allowance can correct for. It is
             # therefore given the sample size and the smaller skewness that the means of blocks of examples would have.
             sample = samples.treat_as_block_means(sample)
         if self.example_variation:
+            # Each matrix has a row for each seed, which says how far each block of examples deviates from that seed's
+            # difference.
             residuals = [
                 matrix[indices] for matrix, indices in zip(self.example_variation.residuals, positions, strict=True)
             ]

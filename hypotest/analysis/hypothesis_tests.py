@@ -81,8 +81,8 @@ class HypothesisTester:
     def __init__(
         self, inspector: Inspector, checks: ApplicableChecks, check_comparison: ComparisonCheck | None
     ) -> None:
-        self._check = check_comparison or self._check_on_inspector_trials
-        self._checks = checks
+        self._check_comparison = check_comparison or self._check_on_inspector_trials
+        self._applicable_checks = checks
         self._inspector = inspector
         self._plan = inspector.design.plan
         self._rule = DecisionRule(self._plan.analysis)
@@ -90,7 +90,7 @@ class HypothesisTester:
         """The result of each comparison of each control, by the control's name."""
         self._failed_checks: list[tuple[str, Comparison, CheckResult]] = []
         for name, comparisons in inspector.design.controls.items():
-            self.control_checks[name] = tuple(map(self._check, comparisons))
+            self.control_checks[name] = tuple(map(self._check_comparison, comparisons))
             for comparison, result in zip(comparisons, self.control_checks[name], strict=True):
                 if not result.passed:
                     self._failed_checks.append((name, comparison, result))
@@ -101,29 +101,32 @@ class HypothesisTester:
         `late_controls` names the controls that were added after the hypothesis's trials could have been seen. Their
         failures are kept separately, for `InvalidationChecker` to decide on.
         """
-        data_by_index, reasons = {}, []
+        data_by_index, invalid_reasons = {}, []
         for index, comparison in enumerate(claim.comparisons):
             try:
                 data_by_index[index] = self._look_up_data(comparison, claim)
             except MissingTrialsError as error:
-                reasons.append(error.to_note())
-        given = tuple(map(self._check, claim.given))
+                invalid_reasons.append(error.to_note())
+        given = tuple(map(self._check_comparison, claim.given))
         failures = self.control_failures(claim)
+        # A failed precondition is listed with the failed controls, under a name that is reserved for it.
         failures += [
             (GIVEN_CONTROL_NAME, describe_failed_check(result, 'The precondition under "given"', "given"))
             for result in given
             if not result.passed
         ]
         # In reports of format 1, a late control is treated like any other control.
-        if not self._checks.late_controls_invalidate_only_supported:
+        if not self._applicable_checks.late_controls_invalidate_only_supported:
             late_controls = ()
-        reasons += [note for name, note in failures if name not in late_controls]
+        invalid_reasons += [note for name, note in failures if name not in late_controls]
         late_failures = tuple(dict.fromkeys(note for name, note in failures if name in late_controls))
-        tested = {
+        test_results = {
             i: self._rule.test(data.sample, claim.comparisons[i].relation, claim.comparisons[i].margin)
             for i, data in data_by_index.items()
         }
-        return TestedHypothesis(claim, data_by_index, tested, given, tuple(dict.fromkeys(reasons)), late_failures)
+        return TestedHypothesis(
+            claim, data_by_index, test_results, given, tuple(dict.fromkeys(invalid_reasons)), late_failures
+        )
 
     def control_failures(self, claim: ResolvedHypothesis) -> list[tuple[str, Note]]:
         """Return the name and a description of each failed control that the hypothesis depends on."""
@@ -141,6 +144,7 @@ class HypothesisTester:
         """
         lookup = self._inspector.lookup
         data = pair_comparison(lookup, comparison)
+        # `look_size` is the number of examples at the current look, and is None unless the looks are over examples.
         look_size = lookup.design.look_size
         lacks_trials_for_look = look_size and not lookup.has_reached(comparison.cells, look_size)
         if lacks_trials_for_look:
@@ -148,7 +152,7 @@ class HypothesisTester:
         if data.is_by_task:  # Each task counts as one observation, so copied seeds cannot inflate the sample size.
             return data
         if "identical_seeds" in self._plan.accepted_flaws(claim.hypothesis) and self._plan.analysis.unit == "seed":
-            if not self._checks.accepted_copies_count_once:  # Before format 3, each copy counted as a seed.
+            if not self._applicable_checks.accepted_copies_count_once:  # Before format 3, each copy counted as a seed.
                 return data
             return pair_comparison(self._inspector.lookup, self._drop_duplicate_seeds(comparison))
         if not data.example_variation:  # Without the variance over examples, a single seed could not be tested.
@@ -165,7 +169,7 @@ class HypothesisTester:
         distinct_positions = self._inspector.distinct_seed_positions_by_group(comparison)
         for group, positions in zip(comparison.run_groups, distinct_positions, strict=True):
             run_groups.append(replace(group, seeds=tuple(group.seeds[position] for position in positions)))
-        if not comparison.independent_groups:
+        if not comparison.independent_groups:  # The runs are paired, and their one group is the whole comparison.
             return run_groups[0]
         smallest_group_seeds = min((runs.seeds for runs in run_groups), key=len)
         return replace(comparison, seeds=smallest_group_seeds, independent_groups=tuple(run_groups))
@@ -177,14 +181,17 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
     A comparison with a constant must hold in every seed. Any other comparison, and any comparison on a single network,
     must hold on the mean. A missing trial fails the check.
     """
-    every_seed = comparison.is_against_constant and analysis.unit == "seed" and not comparison.independent_groups
+    must_hold_in_every_seed = (
+        comparison.is_against_constant and analysis.unit == "seed" and not comparison.independent_groups
+    )
 
     def result(passed: bool, **fields: object) -> CheckResult:
         return CheckResult(
             label=comparison.label,
             models=tuple(dict.fromkeys(cell.model for cell in comparison.cells)),
             margin=comparison.margin,
-            rule="every seed" if every_seed else "mean",
+            rule="every seed" if must_hold_in_every_seed else "mean",
+            # The number of seeds that were checked is recorded only if the plan has looks over seeds.
             seeds=len(comparison.seeds) if analysis.looks and not lookup.design.looks_count_examples else None,
             passed=passed,
             by_construction=comparison.is_constant,  # The trials cancel out, as in `a - a`.
@@ -198,39 +205,43 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
         if comparison.independent_groups:  # The run groups have different seeds, so only their means can be compared.
             values = {cell: cell_values.mean(keepdims=True) for cell, cell_values in values.items()}
         differences = differences_with_round_off(lookup, comparison, values)
-        # A side without weights is a plain number.
-        measured = comparison.left if comparison.left.weights else comparison.right
-        observed = evaluate_linear(measured, values) if comparison.is_against_constant else differences.values
+        # A side's `weights` are the coefficients of its cells, so a side without any is a plain number.
+        measured_side = comparison.left if comparison.left.weights else comparison.right
+        values_to_report = (
+            evaluate_linear(measured_side, values) if comparison.is_against_constant else differences.values
+        )
     except MissingTrialsError as error:
         return result(passed=False, problem=str(error))
-    if every_seed:
-        checked = differences.values
+    if must_hold_in_every_seed:
+        differences_to_check = differences.values
     else:
-        checked = np.array([differences.mean])
-        observed = observed.mean(keepdims=True)
+        differences_to_check = np.array([differences.mean])
+        values_to_report = values_to_report.mean(keepdims=True)
     # A value must clear its boundary by more than round-off, so that one that equals the boundary always fails. This
     # slack is capped at half the margin, so that a control with a tiny margin can still pass.
     slack = min(differences.tolerance, comparison.margin / 2) if comparison.margin else differences.tolerance
     # "!=" needs only one of its two one-sided tests.
-    inequalities = np.array(
-        [test.predicted_sign * (checked - test.boundary) > slack for test in comparison.one_sided_tests]
+    clears_boundary = np.array(
+        [test.predicted_sign * (differences_to_check - test.boundary) > slack for test in comparison.one_sided_tests]
     )
-    holds = inequalities.any(axis=0) if comparison.relation == "!=" else inequalities.all(axis=0)
-    failed: tuple[int, ...] = ()
-    if every_seed:
-        failed = tuple(seed for seed, passed in zip(comparison.seeds, np.ravel(holds), strict=True) if not passed)
+    holds = clears_boundary.any(axis=0) if comparison.relation == "!=" else clears_boundary.all(axis=0)
+    failed_seeds: tuple[int, ...] = ()
+    if must_hold_in_every_seed:
+        failed_seeds = tuple(seed for seed, passed in zip(comparison.seeds, np.ravel(holds), strict=True) if not passed)
     return result(
-        passed=bool(holds.all()), observed=(float(observed.min()), float(observed.max())), failed_seeds=failed
+        passed=bool(holds.all()),
+        observed=(float(values_to_report.min()), float(values_to_report.max())),
+        failed_seeds=failed_seeds,
     )
 
 
-def describe_failed_check(result: CheckResult, owner: str, kind: Literal["control", "given"]) -> Note:
-    """Return a sentence that explains a failed check. `owner` is its subject, such as `The control "trained"`."""
+def describe_failed_check(result: CheckResult, subject: str, kind: Literal["control", "given"]) -> Note:
+    """Return a sentence that explains a failed check. It starts with a `subject` such as `The control "trained"`."""
     if result.problem:
-        return Note(f"{kind}_not_checked", f"{owner} cannot be checked: {result.problem}")
+        return Note(f"{kind}_not_checked", f"{subject} cannot be checked: {result.problem}")
     seeds = result.failed_seeds
-    where = f"in {format_noun_list('seed', seeds, 10)}" if seeds else "on the mean"
+    seeds_or_mean = f"in {format_noun_list('seed', seeds, 10)}" if seeds else "on the mean"
     return Note(
         f"{kind}_failed",
-        f'{owner} failed for model {format_list(result.models)}: "{result.label}" does not hold {where}.',
+        f'{subject} failed for model {format_list(result.models)}: "{result.label}" does not hold {seeds_or_mean}.',
     )

@@ -49,10 +49,10 @@ def show_check(check: Check) -> None:
     if any(power.basis for power in check.power):
         _show_power(console, check)
     if not all(power.basis for power in check.power):
-        pilot = ', or run "hypotest run PLAN --pilot 5"' if _can_pilot(check) else ""
+        pilot_advice = ', or run "hypotest run PLAN --pilot 5"' if _can_pilot(check) else ""
         console.print(
             "\nThe power of a hypothesis can be estimated only from an expected effect size. Give --effect and "
-            f'--spread, or add "expect: {{effect: 0.02, spread: 0.01}}" to the hypothesis{pilot}. '
+            f'--spread, or add "expect: {{effect: 0.02, spread: 0.01}}" to the hypothesis{pilot_advice}. '
             "A hypothesis without one counts as p = 1 when the power of the others is estimated."
         )
     print_warnings(console, (*statuses.notes, *check.warnings))
@@ -80,9 +80,8 @@ def _describe_work(work: WorkEstimate) -> Iterator[str]:
     if work.images:  # The remaining work, in forward passes of one example.
         text = f"the remaining work takes about as long as evaluating {_round_work(work.images)} examples"
         if work.images_at_first_look is not None:
-            text += (
-                f" if nothing stops early, and {_round_work(work.images_at_first_look)} if all stops at the first look"
-            )
+            first_look_work = _round_work(work.images_at_first_look)
+            text += f" if nothing stops early, and {first_look_work} if everything stops at the first look"
         yield text
     if work.expected_images is not None:
         # This continues the sentence above. It is the work if each hypothesis stops at its median look, given the
@@ -108,11 +107,11 @@ def _show_power(console: Console, check: Check) -> None:
     if has_looks:
         header.append("expected n")
     rows = [header]
-    for power, basis in estimates:
-        row = [power.name, basis, *_format_power_row(power)]
+    for power, basis_label in estimates:
+        row = [power.name, basis_label, *_format_power_row(power)]
         rows.append(row[: len(header)])  # Without looks, the column for the expected n is dropped.
-    plurals = UNIT_PLURALS | ({"example": "clusters of examples"} if check.has_clusters else {})
-    units = " or ".join(dict.fromkeys(plurals[power.unit] for power, _ in estimates))
+    plural_by_unit = UNIT_PLURALS | ({"example": "clusters of examples"} if check.has_clusters else {})
+    units = " or ".join(dict.fromkeys(plural_by_unit[power.unit] for power, _ in estimates))
     name_width, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     console.print(
         f"\nProbability of each verdict in {N_SIMULATED_STUDIES:,} simulated studies. n is the number of {units}."

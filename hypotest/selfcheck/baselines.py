@@ -33,15 +33,21 @@ def copy_statistics(model: nn.Module) -> RunningStatistics:
 
 
 def load_statistics(
-    model: nn.Module, statistics: RunningStatistics, layers: tuple[str, ...] | None = None, only: str | None = None
+    model: nn.Module,
+    statistics: RunningStatistics,
+    layers: tuple[str, ...] | None = None,
+    only_statistic: str | None = None,
 ) -> None:
-    """Copy running statistics into the model, optionally only for some `layers`, or `only` the mean or variance."""
+    """Copy running statistics into the model, for the given `layers` or else for all.
+
+    `only_statistic` is "mean" or "variance" to copy just that statistic, or None to copy both.
+    """
     for name, layer in find_batch_norm_layers(model).items():
         if layers is None or name in layers:
             mean, variance = statistics[name]
-            if only != "variance":
+            if only_statistic != "variance":
                 layer.running_mean.copy_(mean)
-            if only != "mean":
+            if only_statistic != "mean":
                 layer.running_var.copy_(variance)
 
 
@@ -74,17 +80,17 @@ def compute_accuracy(
     assigned_classes: torch.Tensor | None = None,
     class_statistics: list[RunningStatistics] | None = None,
     layers: tuple[str, ...] | None = None,
-    only: str | None = None,
+    only_statistic: str | None = None,
 ) -> float:
     """Return the accuracy when image i is normalised with `class_statistics[assigned_classes[i]]`.
 
-    Without `assigned_classes` and `class_statistics`, the model keeps its own statistics. `layers` and `only` are as
-    in `load_statistics`.
+    Without `assigned_classes` and `class_statistics`, the model keeps its own statistics. `layers` and
+    `only_statistic` are as in `load_statistics`.
     """
     original = copy_statistics(model)
     correct = torch.zeros((), device=images.device)
     for class_index, statistics in enumerate(class_statistics or [original]):
-        load_statistics(model, statistics, layers, only)
+        load_statistics(model, statistics, layers, only_statistic)
         indices = (
             torch.arange(len(labels), device=labels.device)
             if assigned_classes is None

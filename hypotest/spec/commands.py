@@ -12,7 +12,10 @@ from hypotest.spec.options import HashableArguments, Options, option
 PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w.-]*\})\}|(?<!\$)\{([^\W\d][\w.-]*)\}")
 """Matches `{name}`, and the escape `{{name}}`, which stands for the literal text `{name}`. It skips `${name}`."""
 STANDARD_OUTPUT_PATH = "{out}/printed-output.txt"
-"""Where hypotest saves what a command has printed, if its `results` have a `line` and no `path`."""
+"""Where hypotest saves what a command has printed, if the results are to be read from that text.
+
+That is so if the plan's `results` for the command give a pattern for lines of text (`line`), but no file (`path`).
+"""
 
 
 @dataclass(frozen=True, kw_only=True)

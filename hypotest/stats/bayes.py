@@ -19,6 +19,7 @@ from hypotest.stats.differences import FloatArray
 from hypotest.stats.frequentist import log_t_tail
 from hypotest.stats.samples import SampleSummary
 
+# The grid of log g on which the integral is computed.
 _LOG_G_STEP = 0.25
 _MIN_LOG_G = -8
 _LOG_G_RANGE_AFTER_PEAK = 36
@@ -64,14 +65,16 @@ def jzs_bayes_factors(t: float, n: float, scale: float, df: float | None = None)
     approximate_peak = max(0.0, math.log((1 + t * t) / (n * scale**2)))
     log_g = np.arange(_MIN_LOG_G, approximate_peak + _LOG_G_RANGE_AFTER_PEAK, _LOG_G_STEP)
     # The precision of the data, relative to that of the prior.
-    precision = n * scale**2 * np.exp(log_g)
+    relative_precision = n * scale**2 * np.exp(log_g)
     # The part of t² that a nonzero mean does not account for, because the prior shrinks that mean towards 0.
-    residual = t * t / (1 + precision)
+    unexplained_t_squared = t * t / (1 + relative_precision)
     log_prior = -0.5 * (math.log(2 * math.pi) + log_g + np.exp(-log_g))
-    log_bayes_factor = -0.5 * np.log1p(precision) + (df + 1) / 2 * (math.log1p(t * t / df) - np.log1p(residual / df))
+    log_bayes_factor = -0.5 * np.log1p(relative_precision) + (df + 1) / 2 * (
+        math.log1p(t * t / df) - np.log1p(unexplained_t_squared / df)
+    )
     # The factor 2 is there because each one-sided prior has twice the density of the two-sided one.
     log_weight = log_prior + log_bayes_factor + math.log(2 * _LOG_G_STEP)
-    posterior_t = t * np.sqrt(precision / (1 + precision) * (df + 1) / (df + residual))
+    posterior_t = t * np.sqrt(relative_precision / (1 + relative_precision) * (df + 1) / (df + unexplained_t_squared))
     return BayesFactors(
         log_greater=_logsumexp(log_weight + log_t_tail(-posterior_t, df + 1)),
         log_less=_logsumexp(log_weight + log_t_tail(posterior_t, df + 1)),
@@ -86,27 +89,27 @@ def _logsumexp(logs: NDArray[np.float64]) -> float:
 def posterior_probabilities(sample: SampleSummary, boundary: float, scale: float) -> tuple[FloatArray, FloatArray]:
     """Return the posterior probabilities that the mean is above and below `boundary`.
 
-    `sample` may summarise many data sets at once, as in a power simulation. The results then have one value for each.
+    `sample` may summarise many studies at once, as in a power simulation. The results then have one value for each.
     """
-    per_dataset = np.broadcast(sample.t_statistic(boundary), sample.effective_n, sample.df)
-    factors = [jzs_bayes_factors(float(t), float(n), scale, float(df)) for t, n, df in per_dataset]
+    per_study = np.broadcast(sample.t_statistic(boundary), sample.effective_n, sample.df)
+    factors = [jzs_bayes_factors(float(t), float(n), scale, float(df)) for t, n, df in per_study]
     above = [factor.posterior_greater for factor in factors]
     below = [factor.posterior_less for factor in factors]
-    return np.reshape(above, per_dataset.shape), np.reshape(below, per_dataset.shape)
+    return np.reshape(above, per_study.shape), np.reshape(below, per_study.shape)
 
 
 def min_credible_t(sample: SampleSummary, scale: float, threshold: float) -> FloatArray:
     """Return the smallest t statistic at which the posterior probability of a positive mean reaches `threshold`.
 
-    The result has one value for each data set that `sample` summarises. If these differ in degrees of freedom, the
+    The result has one value for each study that `sample` summarises. If these differ in degrees of freedom, the
     value is solved only for the largest, median and smallest df, which are rounded so that the solutions can be cached.
     The other values are interpolated linearly in 1 / df.
     """
-    df, sizes = np.ravel(sample.df), np.ravel(sample.effective_n)
+    df, effective_sizes = np.ravel(sample.df), np.ravel(sample.effective_n)
     if np.ptp(df) > 0:
-        df, sizes = (np.exp(np.log(values).round(1)) for values in (df, sizes))
+        df, effective_sizes = (np.exp(np.log(values).round(1)) for values in (df, effective_sizes))
     indices_to_solve = np.argsort(-df)[[0, len(df) // 2, -1]]
-    solved_t = [_solve_credible_t(float(sizes[i]), float(df[i]), scale, threshold) for i in indices_to_solve]
+    solved_t = [_solve_credible_t(float(effective_sizes[i]), float(df[i]), scale, threshold) for i in indices_to_solve]
     return np.asarray(np.interp(1 / sample.df, 1 / df[indices_to_solve], solved_t))
 
 
@@ -114,11 +117,11 @@ def min_credible_t(sample: SampleSummary, scale: float, threshold: float) -> Flo
 def _solve_credible_t(n: float, df: float, scale: float, threshold: float) -> float:
     """Solve for the t statistic whose posterior probability equals `threshold`, searching over log t."""
 
-    def excess(log_t: float) -> float:
+    def probability_minus_threshold(log_t: float) -> float:
         return jzs_bayes_factors(math.exp(log_t), n, scale, df).posterior_greater - threshold
 
-    if excess(_MIN_LOG_T) >= 0:
+    if probability_minus_threshold(_MIN_LOG_T) >= 0:
         return 0.0
-    if excess(_MAX_LOG_T) < 0:
+    if probability_minus_threshold(_MAX_LOG_T) < 0:
         return math.inf
-    return math.exp(optimize.brentq(excess, _MIN_LOG_T, _MAX_LOG_T))
+    return math.exp(optimize.brentq(probability_minus_threshold, _MIN_LOG_T, _MAX_LOG_T))

@@ -28,7 +28,11 @@ MAX_R_HAT, MIN_ESS = 1.01, 400
 LIBRARIES = ("pymc", "nutpie", "arviz")
 
 _VARIABLES = ("mean", "spread", "log_ratio")
-"""The variables whose draws are kept. `log_ratio` is the log of a group's true standard error over its estimate."""
+"""The variables whose draws are kept.
+
+`mean` and `spread` are the mean and standard deviation of the groups' true effects. `log_ratio` is the log of a group's
+true standard error divided by its estimate.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +98,7 @@ def diagnose_convergence(draws: dict[str, FloatArray], divergences: int) -> Samp
         elements = [values[..., i] for values in variables for i in range(values.shape[-1])]
         r_hat = float(np.max([arviz.rhat(element) for element in elements]))
         ess = float(np.min([arviz.ess(element) for element in elements]))
-    checks = {
+    passed_by_problem = {
         f"the chains disagree (R-hat {r_hat:.3f})": r_hat <= MAX_R_HAT,
         f"the effective sample size is only {ess:.0f}": ess >= MIN_ESS,
         f"{divergences} of its steps diverged": divergences == 0,
@@ -103,7 +107,7 @@ def diagnose_convergence(draws: dict[str, FloatArray], divergences: int) -> Samp
         r_hat=r_hat if np.isfinite(r_hat) else None,
         ess=ess if np.isfinite(ess) else None,
         divergences=divergences,
-        problems=tuple(problem for problem, passed in checks.items() if not passed),
+        problems=tuple(problem for problem, passed in passed_by_problem.items() if not passed),
     )
 
 
@@ -145,24 +149,26 @@ def _sample(model: Any) -> tuple[dict[str, FloatArray], SamplerDiagnostics]:
         settings = {"draws": DRAWS * length_factor, "tune": TUNE * length_factor, "target_accept": target_accept}
         trace = nutpie.sample(model, chains=CHAINS, seed=1, progress_bar=False, return_raw_trace=True, **settings)
         # Building ArviZ's container from the raw trace would take as long as the sampling.
-        chains, statistics = trace.get_arrow_trace()
+        chains, sampler_statistics = trace.get_arrow_trace()
         draws = {name: _read_draws(chains, name, DRAWS * length_factor) for name in _VARIABLES}
         diagnostics = diagnose_convergence(
-            draws, int(_read_draws(statistics, "diverging", DRAWS * length_factor).sum())
+            draws, int(_read_draws(sampler_statistics, "diverging", DRAWS * length_factor).sum())
         )
         if not diagnostics.problems:
             break
     return {name: values.reshape(-1, *values.shape[2:]) for name, values in draws.items()}, diagnostics
 
 
-def _read_draws(chains: Sequence[Any], name: str, draws: int) -> FloatArray:
+def _read_draws(chains: Sequence[Any], name: str, n_draws: int) -> FloatArray:
     """Return one column of each chain's Arrow table as an array (chains, draws, ...), without the tuning steps."""
-    columns = [pl.Series(chain.column(name)).tail(draws) for chain in chains]
+    columns = [pl.Series(chain.column(name)).tail(n_draws) for chain in chains]
     return np.array([column.to_list() if column.dtype.is_nested() else column.to_numpy() for column in columns])
 
 
 def _compile_hierarchy(capacity: int) -> Any:
-    """Compile the random-effects model for up to `capacity` groups. `used` is 1 for a group and 0 for padding.
+    """Compile the random-effects model for up to `capacity` groups.
+
+    `means`, `errors` and `sizes` are the arguments of `sample_hierarchy`. `used` is 1 for a group and 0 for padding.
 
     The groups' effects and their mean are integrated out analytically, which avoids a funnel-shaped posterior.
     """
@@ -174,17 +180,18 @@ def _compile_hierarchy(capacity: int) -> Any:
         spread = pm.HalfNormal("spread", 2.5)
         # The log of the ratio between a group's true standard deviation over seeds and its sample estimate.
         log_ratio = pm.Normal("log_ratio", 0, 2, shape=capacity)
-        # The log likelihood of each group's sample variance.
-        within = -(sizes - 1) * (log_ratio + pm.math.exp(-2 * log_ratio) / 2)
+        log_likelihood_of_variances = -(sizes - 1) * (log_ratio + pm.math.exp(-2 * log_ratio) / 2)
         variance = spread**2 + errors**2 * pm.math.exp(2 * log_ratio)
         # The mean has a Normal(0, 10) prior. Its conditional posterior is normal, with this precision and centre.
         precision = (used / variance).sum() + 1 / 10**2
         centre = (used * means / variance).sum() / precision
         pm.Deterministic("mean", centre + pm.Normal("z", 0, 1) / pm.math.sqrt(precision))
-        # The log likelihood of each group's mean. The last term of "likelihood" comes from integrating out "mean".
-        between = -(pm.math.log(variance) + (means - centre) ** 2 / variance) / 2
+        log_likelihood_of_means = -(pm.math.log(variance) + (means - centre) ** 2 / variance) / 2
+        # The last term comes from integrating out "mean".
         pm.Potential(
-            "likelihood", (used * (within + between)).sum() - (pm.math.log(precision) + (centre / 10) ** 2) / 2
+            "likelihood",
+            (used * (log_likelihood_of_variances + log_likelihood_of_means)).sum()
+            - (pm.math.log(precision) + (centre / 10) ** 2) / 2,
         )
     return nutpie.compile_pymc_model(model)
 

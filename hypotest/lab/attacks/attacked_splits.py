@@ -77,9 +77,9 @@ def with_attack(
     def attacked_view(split: str) -> SplitView:
         split_view = intervened_model.view(split)
         shape = intervened_model.data.shape
-        storage = _allocate_images(len(split_view), shape, intervened_model.data.device)
+        attacked_images = _allocate_images(len(split_view), shape, intervened_model.data.device)
         part_size = max(1, MAX_PART_BYTES // (_FLOAT32_BYTES * math.prod(shape)))
-        counts = Counter[str]()
+        diagnostic_counts = Counter[str]()
         for start in range(0, len(split_view), part_size):
             part = range(start, min(start + part_size, len(split_view)))
 
@@ -92,17 +92,18 @@ def with_attack(
                 result = services.load_or_compute(input_steps, split, part, compute)
             else:
                 result = compute()
-            if isinstance(storage, torch.Tensor):
-                storage[part.start : part.stop].copy_(result["images"])
+            if isinstance(attacked_images, torch.Tensor):
+                attacked_images[part.start : part.stop].copy_(result["images"])
             else:
-                storage[part.start : part.stop] = result["images"].cpu().numpy()
-            counts.update({name: int(count) for name, count in result.items() if name != "images"})
-        attacked_split = Split(split, storage, split_view.labels)
-        positions = split_view.get_positions_by_id()  # Maps an example's id to its row in `storage`.
+                attacked_images[part.start : part.stop] = result["images"].cpu().numpy()
+            diagnostic_counts.update({name: int(count) for name, count in result.items() if name != "images"})
+        # The images are wrapped in a `Split`, which reads a batch from them wherever they are stored.
+        attacked_split = Split(split, attacked_images, split_view.labels)
+        rows_by_id = split_view.get_positions_by_id()
         return dataclasses.replace(
             split_view,
-            get_inputs=lambda _whole_split, ids: attacked_split.pixels(positions[ids]),
-            attack_counts=dict(counts),
+            get_inputs=lambda _whole_split, ids: attacked_split.pixels(rows_by_id[ids]),
+            attack_counts=dict(diagnostic_counts),
         )
 
     return dataclasses.replace(intervened_model, get_view=attacked_view)
@@ -126,8 +127,8 @@ def _attack_part(
 
     for index, batch_result in attacked_model.map_batches(part_view, run_batch):
         result["images"][index] = batch_result.pop("images")
-        for name, flags in batch_result.items():
-            result[name] = result.get(name, 0) + flags.sum()
+        for name, example_flags in batch_result.items():  # A diagnostic, such as whether the attack succeeded.
+            result[name] = result.get(name, 0) + example_flags.sum()
         on_progress(len(index) * step.cost_per_image)
     return result
 

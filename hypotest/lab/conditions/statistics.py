@@ -76,21 +76,28 @@ def estimate_statistics(
         split_view = augment_view(split_view, request.sample.augment, generator, (other_data or data).target_type)
         order = shuffled_order(len(split_view), intervened_model.seed, "sample", data.device)
         n_images = request.sample.images
-        sample = order[:n_images]
-        rows = [
+        sample_indices = order[:n_images]
+        statistics_by_sample = [
             estimate_sample_statistics(
-                network, split_view, sample, request, on_progress, intervened_model.activation_edits
+                network, split_view, sample_indices, request, on_progress, intervened_model.activation_edits
             )
         ]
     else:
-        class_samples = draw_training_samples(data, request.per_class, intervened_model.seed)
-        rows = [
+        class_or_sham_samples = draw_training_samples(data, request.per_class, intervened_model.seed)
+        statistics_by_sample = [
             estimate_sample_statistics(
-                network, select_split(data, "train"), sample, request, on_progress, intervened_model.activation_edits
+                network,
+                select_split(data, "train"),
+                sample_indices,
+                request,
+                on_progress,
+                intervened_model.activation_edits,
             )
-            for sample in class_samples
+            for sample_indices in class_or_sham_samples
         ]
-    return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+    return {
+        name: torch.stack([statistics[name] for statistics in statistics_by_sample]) for name in statistics_by_sample[0]
+    }
 
 
 @torch.no_grad()
@@ -103,6 +110,8 @@ def estimate_sample_statistics(
     edits: Sequence[Edit] = (),
 ) -> dict[str, torch.Tensor]:
     """Return the mean and variance at every norm layer for one sample of images, keyed by buffer name.
+
+    `sample` holds the indices of the images in `split_view`.
 
     Each layer normalises by the batch's own statistics, as in training, so a deeper layer sees the inputs that it will
     see once the layers before it are swapped too. The network stays in eval mode, which keeps dropout off. A hook
@@ -128,16 +137,16 @@ def estimate_sample_statistics(
             # Get the inputs before installing the hooks, because attacked inputs are computed by running the network.
             pixels = split_view.pixels(index)
             with apply_edits(network, edits, split_view, index), network.hook_norm_inputs(use_batch_statistics):
-                network(pixels, buffers)
+                network(pixels, buffers=buffers)  # For this pass, the copies replace the layers' own buffers.
             for site, moments in latest_moments.items():
                 moments_by_site[site].append(moments)
             on_progress(len(index))
 
     combine = _pool_moments if request.estimator == "pooled" else _compute_moving_average
-    row = {}
+    statistics = {}
     for site, site_moments in moments_by_site.items():
-        row[f"{site}.running_mean"], row[f"{site}.running_var"] = combine(site_moments)
-    return row
+        statistics[f"{site}.running_mean"], statistics[f"{site}.running_var"] = combine(site_moments)
+    return statistics
 
 
 def _compute_channel_moments(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -154,13 +163,13 @@ def _compute_channel_moments(inputs: torch.Tensor) -> tuple[torch.Tensor, torch.
 
 def _pool_moments(batches: list[_BatchMoments]) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the mean and unbiased variance of all values, from the variance within and between batches."""
-    total = sum(batch.n_values_per_channel for batch in batches)
-    mean = torch.stack([batch.n_values_per_channel / total * batch.mean for batch in batches]).sum(0)
-    variance_terms = [
-        batch.n_values_per_channel / max(total - 1, 1) * (batch.variance + (batch.mean - mean) ** 2)
+    n_values = sum(batch.n_values_per_channel for batch in batches)
+    mean = torch.stack([batch.n_values_per_channel / n_values * batch.mean for batch in batches]).sum(0)
+    variance_contributions = [
+        batch.n_values_per_channel / max(n_values - 1, 1) * (batch.variance + (batch.mean - mean) ** 2)
         for batch in batches
     ]
-    variance = torch.stack(variance_terms).sum(0)
+    variance = torch.stack(variance_contributions).sum(0)
     return mean, variance
 
 

@@ -3,7 +3,7 @@
 Labels and example ids stay the same, so results can be paired with those for the original texts.
 
 With text data, `data.records` holds the tokenised texts, and an example's input is only an integer that identifies one
-of them. This step replaces that integer by the one for the same row's text in the other column.
+of them, called its record id. This step replaces it by the record id of the same row's text in the other column.
 """
 
 from collections.abc import Sequence
@@ -32,13 +32,13 @@ def with_text_column(intervened_model: IntervenedModel, column: str) -> Interven
     """Return the model with its inputs taken from another text column."""
     texts = require_text_column(intervened_model.data, column)
 
-    def get_new_text_ids(split_view: SplitView, example_ids: torch.Tensor) -> torch.Tensor:
+    def get_new_record_ids(split_view: SplitView, example_ids: torch.Tensor) -> torch.Tensor:
         # The examples' ids are positions in the whole training or test split.
-        current_text_ids = split_view.get_inputs(split_view.whole_split, example_ids)
-        text_ids: torch.Tensor = texts.get_ids_in_column(current_text_ids, column)
-        return text_ids
+        current_record_ids = split_view.get_inputs(split_view.whole_split, example_ids)
+        record_ids: torch.Tensor = texts.get_ids_in_column(current_record_ids, column)
+        return record_ids
 
-    return with_changed_inputs(intervened_model, get_new_text_ids)
+    return with_changed_inputs(intervened_model, get_new_record_ids)
 
 
 def require_text_column(data: Dataset, column: str) -> TextRecords:
@@ -55,18 +55,18 @@ def require_text_column(data: Dataset, column: str) -> TextRecords:
             "{path: ..., text: COLUMN}.",
             code="data_not_text",
         )
-    data.records.get_ids_in_column(0, column)  # Looking up any row tokenises the column.
+    data.records.get_ids_in_column(record_ids=0, column=column)  # Looking up any row tokenises the column.
     return data.records
 
 
 def get_record_ids(
     model_context: ModelContext, split: str, steps: Sequence[Step], column: str | None = None
 ) -> torch.Tensor:
-    """Return the ids of the texts that the split's examples have after `steps`, or in `column` if it is given."""
+    """Return the record ids of the texts that the split's examples have after `steps`, or in `column` if given."""
     data, split_view = model_context.data, model_context.view(split)
     text_columns = (step.text for step in reversed(steps) if isinstance(step, ReplaceText))
     column = column or next(text_columns, None)
-    # For such data, `pixels` gives the ids of the examples in `records`.
+    # For text data, `pixels` gives the record ids.
     record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
     return require_text_column(data, column).get_ids_in_column(record_ids, column) if column else record_ids
 

@@ -13,13 +13,13 @@ TEMPLATE_DATE = datetime.datetime(2024, 7, 26)
 """What a template gets if it asks for today's date. The real date would change the prompts from one day to the next."""
 
 
-def get_chat_template(tokenizer: Any, reference: str) -> str:
-    """Return the tokenizer's chat template. `reference` names the tokenizer in the error if it has none."""
+def get_chat_template(tokenizer: Any, repository_name: str) -> str:
+    """Return the tokenizer's chat template. If it has none, raise an error that names its repository."""
     try:
         return str(tokenizer.get_chat_template())
     except ValueError:
         raise InputError(
-            f'"chat: true" applies a chat template, but the tokenizer of {reference} has none.',
+            f'"chat: true" applies a chat template, but the tokenizer of {repository_name} has none.',
             'Use a model that was tuned for chat, or remove "chat" to give the model the texts as they are.',
             code="no_chat_template",
             where=("chat",),

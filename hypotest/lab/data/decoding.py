@@ -93,12 +93,12 @@ class _HeaderSummary:
 
 
 def decode_images(
-    raw_images: RawImageLoader, count: int, options: DataOptions, notes: list[Note], on_status: StatusCallback
+    load_raw_images: RawImageLoader, count: int, options: DataOptions, notes: list[Note], on_status: StatusCallback
 ) -> NDArray[Any]:
     """Decode images into one array of shape (count, C, H, W).
 
     Args:
-        raw_images: A function that returns a new iterator over the images. It is called more than once.
+        load_raw_images: A function that returns a new iterator over the images. It is called more than once.
         count: The number of images.
         options: The plan's data options, which may set the size and the channels.
         notes: A list to which a note is appended for each change to the images.
@@ -112,13 +112,13 @@ def decode_images(
     """
     import PIL
 
-    summary = _load_or_summarize_headers(raw_images, count, on_status)
+    summary = _load_or_summarize_headers(load_raw_images, count, on_status)
     size = options.size or _choose_size(summary.sizes)
     channels = options.channels or (1 if summary.num_grey == count else 3)
     shape = (count, channels, *size)
     dtype: np.dtype[Any] = np.dtype(np.float32 if summary.num_high_bit_depth else np.uint8)
     notes += _describe_changes(summary, shape, options)
-    images_with_progress = iter_with_status(raw_images(), count, "Decoding images", on_status)
+    images_with_progress = iter_with_status(load_raw_images(), count, "Decoding images", on_status)
     pixel_arrays = (_decode_image(raw_image, shape[1:], dtype, options) for raw_image in images_with_progress)
     original_bytes = channels * sum(
         math.prod(original_size) * num_images for original_size, num_images in summary.sizes.items()
@@ -140,7 +140,9 @@ def is_image(content: bytes) -> bool:
         return False
 
 
-def _load_or_summarize_headers(raw_images: RawImageLoader, count: int, on_status: StatusCallback) -> _HeaderSummary:
+def _load_or_summarize_headers(
+    load_raw_images: RawImageLoader, count: int, on_status: StatusCallback
+) -> _HeaderSummary:
     """Summarise the images' headers. If there are many images, use or create a cached summary.
 
     Finding the cached summary takes a hash of every file, which is still much faster than parsing the headers.
@@ -148,12 +150,12 @@ def _load_or_summarize_headers(raw_images: RawImageLoader, count: int, on_status
     import PIL
 
     def summarize() -> _HeaderSummary:
-        return _summarize_headers(iter_with_status(raw_images(), count, "Checking images", on_status))
+        return _summarize_headers(iter_with_status(load_raw_images(), count, "Checking images", on_status))
 
     if count < MIN_IMAGES_TO_CACHE:
         return summarize()
     digest = hashlib.sha256()
-    for raw_image in iter_with_status(raw_images(), count, "Checking images", on_status):
+    for raw_image in iter_with_status(load_raw_images(), count, "Checking images", on_status):
         if not isinstance(raw_image.content, bytes):  # A PIL image, which has no file to hash.
             return summarize()
         digest.update(hashlib.sha256(raw_image.content).digest())
@@ -205,8 +207,9 @@ def _summarize_headers(raw_images: Iterator[RawImage]) -> _HeaderSummary:
 def _choose_size(sizes: Counter[tuple[int, ...]]) -> tuple[int, ...]:
     """Choose an image size when the plan gives none.
 
-    If all images have the same size, that size is kept. So is a small size that more than half of the images have.
-    Otherwise the result is a square whose side is the median of the images' shorter sides, but at most 224 pixels.
+    If all images have the same size, that size is kept. So is a size of up to 256 pixels a side that more than half of
+    the images have. Otherwise the result is a square whose side is the median of the images' shorter sides, but at most
+    224 pixels.
     """
     size, num_images = sizes.most_common(1)[0]
     is_majority = 2 * num_images > sizes.total()
@@ -277,6 +280,7 @@ def _has_high_bit_depth(image: "Image") -> bool:
 
 
 def _is_grey(image: "Image") -> bool:
+    """Return whether the image is greyscale. All of Pillow's modes with more than 8 bits have a single channel."""
     return image.mode in ("1", "L", "LA") or _has_high_bit_depth(image)
 
 

@@ -44,6 +44,8 @@ def infer_split(name: str) -> str:
 def choose_splits(available: Collection[str], location: object, options: DataOptions) -> tuple[list[str], list[Note]]:
     """Choose which of the available splits to read.
 
+    The validation split is used for testing if there is no test split. Data without named splits is read as a whole.
+
     If the data has only one named split, such as "train", the user may have forgotten the other. The one split
     is therefore divided into a training and a test split only if the plan asks for that with `test_share`.
 
@@ -70,12 +72,12 @@ def choose_splits(available: Collection[str], location: object, options: DataOpt
         )
         return named_splits[:2], notes
     if options.test_share is None:
-        missing_split, share = ("test", 0.2) if "train" in named_splits else ("training", 0.8)
+        missing_split, suggested_share = ("test", 0.2) if "train" in named_splits else ("training", 0.8)
         raise InputError(
             f"{location} has no labelled {missing_split} split.",
             f'Add that split, or set "path" to the folder that contains both splits. Or divide the {named_splits[0]} '
-            f"split with data: {{..., test_share: {share}}}, which uses that fraction for testing, and the rest for "
-            "training and for class statistics.",
+            f"split with data: {{..., test_share: {suggested_share}}}, which uses that fraction for testing, and the "
+            "rest for training and for class statistics.",
             code="missing_split",
         )
     # A `HeldOutSplitNote` marks that the training examples, too, come from the data's test or validation split.

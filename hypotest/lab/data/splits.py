@@ -63,11 +63,14 @@ class SplitView:
         return (self.whole_split.labels if self.label_override is None else self.label_override)[self.ids]
 
     def get_generators(self, seed: int, purpose: str, ids: torch.Tensor) -> Sequence[torch.Generator]:
-        """Return one random generator for each id. An example gets the same numbers in any split and any batch."""
+        """Return one random generator for each id. An example gets the same numbers in any split and any batch.
+
+        `purpose` is a label such as "attack". Different labels give independent random numbers.
+        """
         return PerExampleGenerators(seed, f"{purpose}/{self.whole_split.name}", ids)
 
     def pixels(self, index: torch.Tensor) -> torch.Tensor:
-        """Return the inputs at the given positions in the view."""
+        """Return the inputs at the given positions in the view. They need not be images."""
         return self.get_inputs(self.whole_split, self.ids[index])
 
     def targets(self, index: torch.Tensor | slice) -> torch.Tensor:
@@ -155,8 +158,11 @@ def _build_selection_mask(selection: SplitSelection, view: SplitView) -> torch.T
     """
     labels = view.whole_split.labels.cpu()[view.ids]
     if selection.part:
+        # Each cluster gets one fraction, which all its examples share. It has the label of its first example.
         fractions = apply_to_whole_clusters(
-            lambda strata: _assign_fractions(torch.from_numpy(strata)).numpy(), labels.numpy(), view.clusters
+            lambda cluster_labels: _assign_fractions(torch.from_numpy(cluster_labels)).numpy(),
+            labels.numpy(),
+            view.clusters,
         )
         start, end = selection.part
         return torch.from_numpy((start <= fractions) & (fractions < end))

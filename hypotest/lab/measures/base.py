@@ -24,9 +24,10 @@ MeasureResult = dict[str, torch.Tensor]
 
 - "scores": One score for each example.
 - "value": The trial's value. If it is absent, the value is the mean of the scores.
-- "blocks": If the value is not a mean of scores, the result of `hypotest.lab.blocks.jackknife`, which gives its
-  standard error.
-- The fields of `hypotest.metrics.SampleLimits`: What else limits the evidence, such as the size of the rarest class.
+- "blocks": If the value is not a mean of scores, block sums of shape (blocks, 2) from which the analysis gets its
+  jackknife standard error. See `hypotest.lab.blocks.jackknife`.
+- The fields of `hypotest.metrics.SampleLimits`: Numbers that the analysis needs besides the block sums, such as the
+  size of the rarest class, which sets the allowance for rare examples.
 - "pixel_counts": For `iou`, the counts of each image, from which `compute_block_sums` can form any blocks.
 - "bins": For the calibration error, the totals of each confidence bin.
 - "layers": For the measure `drift`, which is how far BatchNorm statistics have moved, the value for each layer.
@@ -84,10 +85,10 @@ def mask_non_finite(scores: torch.Tensor, outputs: torch.Tensor) -> torch.Tensor
 
 def to_measure_result(result: MetricResult) -> MeasureResult:
     """Convert the result of a function of `hypotest.metrics` to a trial's value, block sums and sample limits."""
-    blocks = np.zeros((DEFAULT_BLOCK_COUNT, 2))
-    blocks[result.blocks] = np.stack([result.sizes, result.sums], axis=1)
-    entries = {"value": result.value, "blocks": blocks, **result.limits._asdict()}
-    return {name: torch.tensor(entry, dtype=torch.float64) for name, entry in entries.items()}
+    block_sums = np.zeros((DEFAULT_BLOCK_COUNT, 2))
+    block_sums[result.blocks] = np.stack([result.sizes, result.sums], axis=1)
+    values_by_name = {"value": result.value, "blocks": block_sums, **result.limits._asdict()}
+    return {name: torch.tensor(value, dtype=torch.float64) for name, value in values_by_name.items()}
 
 
 def log_odds(logits: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:

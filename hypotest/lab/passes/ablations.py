@@ -80,21 +80,23 @@ def run_ablations(
     # Each set of layers is taken to be safe to skip, until `check_skipping` finds otherwise.
     can_skip = {layers: True for layers in skippable_layers if layers}
 
-    def run_edited(run_pass: Callable[[], torch.Tensor], hooks: SiteHooks, recorded: RecordedOutputs) -> torch.Tensor:
+    def run_with_edits(
+        run_pass: Callable[[], torch.Tensor], hooks: SiteHooks, recorded: RecordedOutputs
+    ) -> torch.Tensor:
         with _reuse_outputs(recorded), apply_hooks(network, hooks, layouts):
             return run_pass()
 
     def check_skipping(swapped_statistics: NormStatistics, index: torch.Tensor) -> None:
         """Test that skipping each set of layers changes nothing, using the first request that skips that set."""
-        batch = EditBatch(split_view, index, edits)
+        batch = EditBatch(split_view, index, edits)  # The examples for which the edits prepare their hooks.
         run_pass = prepare_forward_pass(network, split_view, index, swapped_statistics)
         recorded = _record_outputs(run_pass, layer_sets=can_skip.keys())
         for layers in can_skip:
             first_request = requests[skippable_layers.index(layers)]
             hooks = collect_hooks(first_request.edits, batch)
-            expected = run_edited(run_pass, hooks, recorded={}).clone()
+            expected = run_with_edits(run_pass, hooks, recorded={}).clone()
             try:
-                with_skipping = run_edited(run_pass, hooks, _select_layers(recorded, layers))
+                with_skipping = run_with_edits(run_pass, hooks, _select_layers(recorded, layers))
                 can_skip[layers] = bool(with_skipping.isclose(expected, rtol=0, atol=0, equal_nan=True).all())
             except Exception as error:
                 if is_out_of_memory(error):
@@ -109,23 +111,25 @@ def run_ablations(
         for request, layers in zip(requests, skippable_layers, strict=True):
             hooks = collect_hooks(request.edits, batch)
             try:
-                logits = run_edited(run_pass, hooks, _select_layers(recorded, layers) if can_skip.get(layers) else {})
+                logits = run_with_edits(
+                    run_pass, hooks, _select_layers(recorded, layers) if can_skip.get(layers) else {}
+                )
             except FastPathError:  # A layer's output was not recorded for this batch, so run the whole network.
-                logits = run_edited(run_pass, hooks, recorded={})
+                logits = run_with_edits(run_pass, hooks, recorded={})
             batch_results.append({key: scorer(logits, index) for key, scorer in request.scorers.items()})
         return batch_results
 
     results: list[dict[Hashable, torch.Tensor]] = [{} for _ in requests]
     # Examples can share a batch only if they get the same normalisation statistics. A substitution has several rows of
     # statistics, such as one for each class, and `assigned_rows` says which row each example gets.
-    batch_groups = group_by_statistics(network, split_view, substitutions, assigned_rows(split_view, substitutions))
-    for group_number, (group, swapped_statistics) in enumerate(batch_groups):
+    example_groups = group_by_statistics(network, split_view, substitutions, assigned_rows(split_view, substitutions))
+    for group_number, (group_indices, swapped_statistics) in enumerate(example_groups):
         if can_skip and group_number == 0:
-            check_skipping(swapped_statistics, group[:2])
+            check_skipping(swapped_statistics, group_indices[:2])
             if not all(can_skip.values()):
                 network.slow_path_notes[NO_LAYER_REUSE_NOTE] = None  # The dict serves as an ordered set.
         for index, batch_results in map_in_batches(
-            network, group, functools.partial(run_batch, swapped_statistics), split_view
+            network, group_indices, functools.partial(run_batch, swapped_statistics), split_view
         ):
             for result, batch_result in zip(results, batch_results, strict=True):
                 for key, scores in batch_result.items():

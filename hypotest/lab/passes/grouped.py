@@ -69,9 +69,10 @@ def run_grouped_by_rows(
 def write_rows(
     result: torch.Tensor | None, length: int, index: torch.Tensor, batch_result: torch.Tensor
 ) -> torch.Tensor:
-    """Write a batch's results into `result` at `index`. If `result` is None, allocate it for `length` examples.
+    """Write a batch's results into `result`, which has one row for each example, at the rows `index`.
 
-    Collecting many small tensors instead would fragment the memory that is freed between batches.
+    If `result` is None, it is first allocated for `length` examples. Collecting many small tensors instead would
+    fragment the memory that is freed between batches.
     """
     if result is None:
         result = batch_result.new_empty(length, *batch_result.shape[1:])
@@ -86,6 +87,8 @@ def group_by_statistics(
 ) -> Iterator[tuple[torch.Tensor, NormStatistics]]:
     """Yield the indices of each group of examples that get the same statistics, with those statistics.
 
+    `rows` has a tensor for each substitution, which says which row of its statistics each example gets.
+
     Without substitutions, sequences are grouped by length, and other examples form a single group.
     """
     device = split_view.ids.device
@@ -96,14 +99,15 @@ def group_by_statistics(
         for group in length_groups:
             yield group, {}
         return
+    # An example has a combination of rows, one from each substitution. Examples with the same combination form a group.
     # The rows are copied to the host once per pass, not once per batch.
-    example_rows = torch.stack(list(rows), dim=1).cpu()
-    unique_rows, group_ids, sizes = example_rows.unique(dim=0, return_inverse=True, return_counts=True)
+    rows_by_example = torch.stack(list(rows), dim=1).cpu()
+    distinct_combinations, group_ids, sizes = rows_by_example.unique(dim=0, return_inverse=True, return_counts=True)
     indices_sorted_by_group = group_ids.argsort(stable=True).to(device)
     groups = indices_sorted_by_group.split(sizes.tolist())
-    for group_rows, group in zip(unique_rows.tolist(), groups, strict=True):
+    for combination, group in zip(distinct_combinations.tolist(), groups, strict=True):
         swapped_statistics = {}
-        for substitution, row in zip(substitutions, group_rows, strict=True):
+        for substitution, row in zip(substitutions, combination, strict=True):
             for buffer_name in substitution.statistics:
                 # The substitution may be blended with the network's own value.
                 own_value = network.norm_layers.get_statistic_by_key(buffer_name)

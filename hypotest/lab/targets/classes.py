@@ -32,16 +32,21 @@ class ClassTargets(TargetType):
         return encode_labels(columns, notes, get_location)
 
     def get_classes(self, targets: NDArray[Any]) -> NDArray[np.int64]:
+        """Return the class of each example, by which random splits are stratified."""
         return targets
 
     def build_extractor(
         self, trace: ForwardTrace, batch_shape: tuple[int, ...], num_outputs: int | None, network_name: str
     ) -> OutputExtractor:
+        """Return the object that finds the logits in whatever the module returns."""
         return LogitExtractor(trace, batch_shape[0], num_outputs, network_name)
 
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         return functional.cross_entropy(outputs, targets)
 
     def example_losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-        """Return a number for each example that rises with its cross-entropy, for an attack to maximise."""
+        """Return a number for each example that rises with its cross-entropy, for an attack to maximise.
+
+        It is log((1 - p) / p) for the label's probability p, whose gradient does not round to zero when p is near 1.
+        """
         return attack_objective(outputs, targets)

@@ -40,12 +40,15 @@ def run_ssd(options: Ssd, context: UnlearningContext) -> None:
 
 
 def estimate_fisher(context: UnlearningContext, split_view: SplitView) -> Gradients:
-    """Estimate the diagonal Fisher information as the mean squared batch gradient, as the method's authors do."""
-    total = {weight: torch.zeros_like(weight) for weight in context.weights}
+    """Estimate the diagonal Fisher information as the mean squared batch gradient, as the method's authors do.
+
+    The result maps each weight to a tensor of its shape, as a set of gradients does.
+    """
+    squared_gradient_sums = {weight: torch.zeros_like(weight) for weight in context.weights}
     num_batches = 0
     # `purpose` selects the random streams for shuffling and augmentation.
     for batch in context.iter_epoch(split_view, purpose="fisher"):
         num_batches += 1
         for weight, gradient in context.network.gradients(context.compute_loss(batch)).items():
-            total[weight] += gradient.square()
-    return {weight: squares / num_batches for weight, squares in total.items()}
+            squared_gradient_sums[weight] += gradient.square()
+    return {weight: squares / num_batches for weight, squares in squared_gradient_sums.items()}

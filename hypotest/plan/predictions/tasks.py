@@ -44,7 +44,7 @@ def split_by_task(
 
 def check_testable_over_tasks(comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog) -> None:
     """Check that a hypothesis's comparison has enough tasks (`tasks: sampled`) or enough seeds (`tasks: fixed`)."""
-    if comparison.task_rule == "sampled":
+    if comparison.task_rule == "sampled":  # `task_rule` is the plan's `analysis.tasks`.
         if len(comparison.tasks) < 2:
             raise InputError(
                 "makes a claim about new tasks, which needs results on at least two tasks, but it has only one.",
@@ -54,7 +54,8 @@ def check_testable_over_tasks(comparison: Comparison, analysis: AnalysisOptions,
         return
     for group in comparison.run_groups:
         model = group.cells[0].model
-        # One finished checkpoint has no variation between seeds, so beside models with several it acts as a constant.
+        # A model that is one finished checkpoint does not vary between seeds. It counts as a constant, provided that
+        # another model in the comparison has several seeds.
         is_constant_reference = catalog.is_single_network(model) and comparison.max_seeds > 1
         if len(group.seeds) < 2 and not is_constant_reference:
             raise InputError(
@@ -121,10 +122,10 @@ def _check_same_tasks(comparison: Comparison, quote: SourceExcerpt) -> None:
     # An argument is what stands in the brackets, such as `ours` in `mean(ours)`. It maps each task to its cells.
     arguments = [argument for average in comparison.task_averages for argument in average.arguments]
     for argument in arguments:
-        unshared = sorted(argument.keys() ^ set(comparison.tasks))
-        if unshared:
+        unshared_tasks = sorted(argument.keys() ^ set(comparison.tasks))
+        if unshared_tasks:
             raise InputError(
-                f"compares averages over different tasks. Only one of them has {format_list(unshared, 8)}.",
+                f"compares averages over different tasks. Only one of them has {format_list(unshared_tasks, 8)}.",
                 "Give every model a result on every task, or leave those tasks out for all models.",
                 code="different_tasks",
                 quote=quote,
@@ -146,7 +147,7 @@ def _check_same_tasks(comparison: Comparison, quote: SourceExcerpt) -> None:
 
 def _check_statistics(comparison: Comparison, analysis: AnalysisOptions, quote: SourceExcerpt) -> None:
     """Check that `iqm()` and `improvement()` are used only in ways for which there is a test."""
-    uses = Counter(cell for average in comparison.task_averages for cell in average.cells)
+    use_counts_by_cell = Counter(cell for average in comparison.task_averages for cell in average.cells)
     for average in comparison.task_averages:
         if average.statistic == "mean":
             continue
@@ -165,7 +166,7 @@ def _check_statistics(comparison: Comparison, analysis: AnalysisOptions, quote: 
                 code="too_few_tasks",
                 quote=quote,
             )
-        if any(uses[cell] > 1 for cell in average.cells):
+        if any(use_counts_by_cell[cell] > 1 for cell in average.cells):
             raise InputError(
                 f"uses the same runs twice in one comparison, which is not possible with {average.statistic}().",
                 "Name each model once in the comparison.",

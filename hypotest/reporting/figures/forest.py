@@ -50,16 +50,16 @@ class AxisScale:
 
         If `effect` is given, the strip also shows its thresholds and shades where its prediction holds.
         """
-        boundaries = effect.thresholds if effect else []
-        regions = effect.get_predicted_ranges(self.low, self.high) if effect else []
+        thresholds = effect.thresholds if effect else []
+        predicted_ranges = effect.get_predicted_ranges(self.low, self.high) if effect else []
         return {
             "kind": "strip",
             "mean": self(mean),
             "interval": [self(end) for end in interval or (mean, mean)],
             "dots": [self(dot) for dot in dots],
             "zero": self(0) if self.low < 0 < self.high else None,
-            "boundaries": [self(boundary) for boundary in boundaries],
-            "regions": [(self(start), self(stop)) for start, stop in regions],
+            "boundaries": [self(threshold) for threshold in thresholds],
+            "regions": [(self(start), self(stop)) for start, stop in predicted_ranges],
         }
 
     def build_effect_strip(self, effect: Effect, dots: Sequence[float] = ()) -> ReportBlock:
@@ -83,10 +83,10 @@ class AxisScale:
 def get_required_axis_values(effect: Effect) -> list[float]:
     """Return the values that an effect's axis must include: its thresholds, estimate and bounds.
 
-    The axis of a difference also includes zero.
+    The axis of a difference also includes zero. That of a single term (`is_value_of_measure`) need not.
     """
     values = list(effect.thresholds) if effect.is_value_of_measure else [0.0, *effect.thresholds]
-    if effect.is_measured:
+    if effect.is_measured:  # If trials are missing, there is no estimate and there are no bounds.
         values += [value for value in (effect.estimate, *effect.bounds) if math.isfinite(value)]
     return values
 

@@ -29,30 +29,43 @@ def render_latex(blocks: Sequence[ReportBlock]) -> str:
     """
     table = _find_first(blocks, "table")
     is_long = len(table["body"]) > MAX_FLOATING_TABLE_ROWS
-    columns = "".join(
+    column_specification = "".join(
         rf">{{\raggedright\arraybackslash}}p{{\dimexpr{width / sum(table['widths'])}\linewidth-2\tabcolsep}}"
         for width in table["widths"]
     )
     caption = _render_caption(blocks)
-    head = [r"\toprule", _render_row(table["headings"]), r"\midrule"]
+    header_lines = [r"\toprule", _render_row(table["headings"]), r"\midrule"]
     rows = [*map(_render_row, table["body"]), r"\bottomrule"]
     if is_long:
-        start = ["{" + _SMALL_TABLE_STYLE, rf"\begin{{longtable}}{{{columns}}}", caption + r" \\"]
-        lines = [*start, *head, r"\endfirsthead", *head, r"\endhead", *rows, r"\end{longtable}}"]
+        opening_lines = ["{" + _SMALL_TABLE_STYLE, rf"\begin{{longtable}}{{{column_specification}}}", caption + r" \\"]
+        lines = [
+            *opening_lines,
+            *header_lines,
+            r"\endfirsthead",
+            *header_lines,
+            r"\endhead",
+            *rows,
+            r"\end{longtable}}",
+        ]
     else:
-        start = [r"\begin{table*}", caption, r"\centering" + _SMALL_TABLE_STYLE, rf"\begin{{tabular}}{{{columns}}}"]
-        lines = [*start, *head, *rows, r"\end{tabular}", r"\end{table*}"]
+        opening_lines = [
+            r"\begin{table*}",
+            caption,
+            r"\centering" + _SMALL_TABLE_STYLE,
+            rf"\begin{{tabular}}{{{column_specification}}}",
+        ]
+        lines = [*opening_lines, *header_lines, *rows, r"\end{tabular}", r"\end{table*}"]
     body = "\n".join(lines)
     return f"{_describe_requirements(body, is_long=is_long)}\n{body}\n"
 
 
 def render_latex_results(table: ReportBlock, caption: ReportBlock) -> str:
-    """Return a table of scores, whose columns are as wide as their contents."""
-    columns = "l" + "c" * (len(table["headings"]) - 1)
-    start = [r"\begin{table*}", rf"\caption{{{_render_text(caption['body'])}}}\label{{tab:results}}"]
-    start += [r"\centering" + _SMALL_TABLE_STYLE, rf"\begin{{tabular}}{{{columns}}}"]
+    """Return a table of results and its caption as LaTeX, with columns that are as wide as their contents."""
+    column_specification = "l" + "c" * (len(table["headings"]) - 1)
+    opening_lines = [r"\begin{table*}", rf"\caption{{{_render_text(caption['body'])}}}\label{{tab:results}}"]
+    opening_lines += [r"\centering" + _SMALL_TABLE_STYLE, rf"\begin{{tabular}}{{{column_specification}}}"]
     rows = [r"\toprule", _render_row(table["headings"]), r"\midrule", *map(_render_row, table["body"]), r"\bottomrule"]
-    body = "\n".join([*start, *rows, r"\end{tabular}", r"\end{table*}"])
+    body = "\n".join([*opening_lines, *rows, r"\end{tabular}", r"\end{table*}"])
     return f"{_describe_requirements(body, is_long=False)}\n{body}\n"
 
 

@@ -39,10 +39,12 @@ def find_text_differences(actual_pages: Sequence[str], expected_pages: Sequence[
             actual = words[start:end]
             expected = expected_words[expected_start:expected_end]
             if change != "equal" and "".join(actual) != "".join(expected):
-                after = f", after {_quote(words[max(0, start - _CONTEXT_WORDS) : start])}," if start else ""
+                preceding_words_clause = (
+                    f", after {_quote(words[max(0, start - _CONTEXT_WORDS) : start])}," if start else ""
+                )
                 yield Note(
                     "page_text_differs",
-                    f"Page {number}{after} prints {_quote(actual)} instead of {_quote(expected)}.",
+                    f"Page {number}{preceding_words_clause} prints {_quote(actual)} instead of {_quote(expected)}.",
                 )
 
 
@@ -62,13 +64,13 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
     # compact overview that prints the badge alone.
     headings = list(re.finditer(rf"{status}{badge}", text))
     summary = text[: headings[0].start() if headings else None]
-    rows = list(re.finditer(rf"{badge}{status}", summary))
+    summary_rows = list(re.finditer(rf"{badge}{status}", summary))
     if _remove_whitespace(summarize_verdicts(verdicts)) not in summary:
         yield Note("verdict_count_not_printed", f'The first page does not say "{summarize_verdicts(verdicts)}"')
-    overview = re.findall(rf"{badge}(?!{any_status})", summary)
-    if overview and overview != [hypothesis.verdict for hypothesis in hypotheses]:
+    overview_verdicts = re.findall(rf"{badge}(?!{any_status})", summary)
+    if overview_verdicts and overview_verdicts != [hypothesis.verdict for hypothesis in hypotheses]:
         yield Note("overview_verdicts_differ", "The first page's overview does not give each hypothesis its verdict.")
-    if len(headings) != len(hypotheses) or len(rows or overview) != len(hypotheses):
+    if len(headings) != len(hypotheses) or len(summary_rows or overview_verdicts) != len(hypotheses):
         yield Note(
             "hypothesis_count_differs",
             f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section.",
@@ -79,10 +81,12 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
     list_numbers = _list_numbers if has_current_layout else _list_earlier_numbers
     if has_current_layout and _remove_whitespace(summarize_first_claim(verdicts)) not in summary:
         yield Note("verdict_count_not_printed", f'The first page does not say "{summarize_first_claim(verdicts)}"')
-    ends = [*(heading.start() for heading in headings[1:]), len(text)]
-    for hypothesis, row, heading, end in itertools.zip_longest(hypotheses, rows, headings, ends):
+    section_ends = [*(heading.start() for heading in headings[1:]), len(text)]
+    for hypothesis, row, heading, section_end in itertools.zip_longest(
+        hypotheses, summary_rows, headings, section_ends
+    ):
         # For each place that must state the result: the match of its status and badge, and its text.
-        places = {"The summary": (row, summary), "Its section": (heading, text[heading.end() : end])}
+        places = {"The summary": (row, summary), "Its section": (heading, text[heading.end() : section_end])}
         for place, (match, place_text) in places.items():
             if match and (match["verdict"], match["status"]) != (hypothesis.verdict, hypothesis.status):
                 yield Note(
@@ -92,8 +96,10 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
                 )
             if hypothesis.verdict == "invalid":
                 continue
-            numbers = list_numbers(hypothesis, verdicts.analysis, in_section=match is heading)
-            if has_current_layout and not match:  # The compact overview prints the threshold after the estimate.
+            is_own_section = match is heading
+            is_compact_overview = match is None  # Such a summary has no row for the hypothesis.
+            numbers = list_numbers(hypothesis, verdicts.analysis, in_section=is_own_section)
+            if has_current_layout and is_compact_overview:  # It prints the threshold after the estimate.
                 effect = get_deciding_effect(hypothesis)
                 p = format_corrected_p(hypothesis, verdicts.analysis)
                 numbers.append(f"{format_effect(effect)} {format_requirement(effect)} {p}")
@@ -113,6 +119,7 @@ def _list_numbers(hypothesis: HypothesisResult, analysis: AnalysisOptions, *, in
     if in_section:
         return [*(format_effect(Effect(comparison)) for comparison in hypothesis.comparisons), p]
     effect = Effect(hypothesis.comparisons[hypothesis.deciding])
+    # Beside the effect, the summary prints both terms' means or a count of wins, and any ratio.
     return [format_effect(effect), p, *list_means_or_wins(effect)]
 
 

@@ -55,7 +55,8 @@ def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Itera
         parts = list(group_by(results, lambda result: (result.term, result.member)))
         models = list(dict.fromkeys((result.model or "") for result in results))
         y_axis = _build_y_axis(group[0])
-        shared_values = [end for result in results for end in result.ci or (result.mean or 0.0,)]
+        # The parts may be split over several charts. Each y axis covers all intervals, so that the charts match.
+        interval_ends = [end for result in results for end in result.ci or (result.mean or 0.0,)]
         if stacked and len(parts) <= charts.MAX_LINES:
             yield from _build_stacked_figure(parts, y_axis._replace(value_range=None))
             continue
@@ -64,11 +65,11 @@ def build_model_figures(terms: Sequence[TermDisplay], *, stacked: bool) -> Itera
                 f"There are more than {charts.MAX_LINES} parts, so they are drawn side by side instead of stacked."
             )
         for chunk in split_into_chunks(parts, charts.MAX_LINES):
-            present = {result.model or "" for part in chunk for result in part}
-            chart_models = [model for model in models if model in present]
+            models_in_chunk = {result.model or "" for part in chunk for result in part}
+            chart_models = [model for model in models if model in models_in_chunk]
             lines = [_build_line(part, chart_models) for part in chunk]
             yield figure(
-                charts.draw_model_chart(lines, chart_models, y_axis._replace(values_to_cover=shared_values)),
+                charts.draw_model_chart(lines, chart_models, y_axis._replace(values_to_cover=interval_ends)),
                 f"{format_list(line.name for line in lines)} by model.",
             )
 
@@ -92,8 +93,8 @@ def build_epoch_figures(terms: Sequence[TermDisplay], plan: Plan) -> Iterator[Re
                     ChartPoint(snapshot.epoch, snapshot.result.mean or 0.0, snapshot.result.ci) for snapshot in curve
                 ]
                 lines.append(ChartLine(f"{curve[0].trained_model}: {curve[0].result.label}", points))
-        shared_values = [end for line in lines for point in line.points for end in point.ci or (point.mean,)]
-        y_axis = _build_y_axis(group[0].term)._replace(values_to_cover=shared_values)
+        interval_ends = [end for line in lines for point in line.points for end in point.ci or (point.mean,)]
+        y_axis = _build_y_axis(group[0].term)._replace(values_to_cover=interval_ends)
         for chunk in split_into_chunks(lines, charts.MAX_LINES):
             chart = charts.draw_curve_chart(chunk, "epoch", y_axis)
             yield figure(chart, f"{format_list(line.name for line in chunk)} over the epochs.")
@@ -145,17 +146,19 @@ def build_matrix_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
     """Yield a heatmap for each measure, with a row for each term or sweep member and a column for each model."""
     for group in group_by(terms, lambda term: (term.measure, term.is_value_of_measure)):
         results = [result for term in group for result in term.results]
-        for columns in split_into_chunks(
+        for column_models in split_into_chunks(
             dict.fromkeys(result.model or "" for result in results), model_charts.MAX_MATRIX_COLUMNS
         ):
             rows = group_by(
-                (result for result in results if (result.model or "") in columns), lambda result: result.label
+                (result for result in results if (result.model or "") in column_models), lambda result: result.label
             )
             for chunk in split_into_chunks(rows, model_charts.MAX_MATRIX_ROWS):
-                cells = {row[0].label: {(result.model or ""): result.mean or 0.0 for result in row} for row in chunk}
-                measure = _build_y_axis(group[0]).measure
-                chart = model_charts.draw_matrix_chart(cells, columns, measure)
-                yield figure(chart, f"{measure} of each model under {format_list(cells)}.")
+                means_by_row_and_model = {
+                    row[0].label: {(result.model or ""): result.mean or 0.0 for result in row} for row in chunk
+                }
+                value_label = _build_y_axis(group[0]).measure
+                chart = model_charts.draw_matrix_chart(means_by_row_and_model, column_models, value_label)
+                yield figure(chart, f"{value_label} of each model under {format_list(means_by_row_and_model)}.")
 
 
 def _get_trained_model_and_epoch(result: SeriesResult, plan: Plan) -> tuple[str, int] | None:
@@ -190,7 +193,7 @@ def _build_stacked_figure(parts: Sequence[Sequence[SeriesResult]], y_axis: YAxis
         points = [ChartPoint(x, mean, ci) for x, (mean, ci) in enumerate(sums.values())]
         lines = [_build_line(part, models) for part in parts]
         chart = charts.draw_stacked_chart(lines, ChartLine("their sum", points), models, y_axis)
-        legend = "Positive parts are stacked above zero and negative ones below. The diamond is their sum."
+        caption_text = "Positive parts are stacked above zero and negative ones below. The diamond is their sum."
         yield keep_together(
-            figure(chart, f"{format_list(line.name for line in lines)} and their sum."), caption(legend)
+            figure(chart, f"{format_list(line.name for line in lines)} and their sum."), caption(caption_text)
         )

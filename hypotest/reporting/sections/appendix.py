@@ -125,11 +125,12 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
         for hypothesis in hypotheses
     )
     # For the sign test, the fields with "skew" in their name allow for the noise from sampling the test examples.
-    allowance = "Allowing for examples" if analysis.test == "sign" else "Allowing for skew"
+    allowance_heading = "Allowing for examples" if analysis.test == "sign" else "Allowing for skew"
     # `bias` is how far a measure's bias on a finite test set may have moved the estimate.
     if any(comparison.bias for hypothesis in hypotheses for comparison in hypothesis.comparisons):
-        allowance += " and bias"
-    shared_columns = (allowance, 9), ("Fully corrected", 9), ("Posterior", 8)
+        allowance_heading += " and bias"
+    # A column is given by its heading and its relative width.
+    shared_columns = (allowance_heading, 9), ("Fully corrected", 9), ("Posterior", 8)
     yield heading("Predictions and their negations", 2)
     columns = [
         ("Hypothesis", 24),
@@ -148,12 +149,12 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
     is_sign_test = analysis.test == "sign"
     rows: list[list[InlineText]] = []
     for hypothesis in hypotheses:
-        listed = (
+        listed_comparisons = (
             hypothesis.comparisons
             if len(hypothesis.comparisons) <= MAX_LISTED_COMPARISONS
             else [hypothesis.comparisons[hypothesis.deciding]]
         )
-        for comparison in listed:
+        for comparison in listed_comparisons:
             name = multiline(hypothesis.name, code_span(comparison.label))
             rows.append(
                 [
@@ -172,18 +173,18 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
         ("Mean [95% CI]" if is_sign_test else "Sensitivity to the prior", 19),
         ("Student-t model", 22),
     ]
-    has_robust = any(robust_cell for *_, robust_cell in rows)
+    has_student_t_fit = any(student_t_cell for *_, student_t_cell in rows)
     column_count = len(columns)
-    robust_remark = ""
-    if has_robust:
-        robust_remark = (
+    student_t_remark = ""
+    if has_student_t_fit:
+        student_t_remark = (
             " The Student-t model resists outliers, and gives the estimate’s median and 95% credible interval."
         )
     else:
         column_count -= 1  # Drop the empty Student-t column.
-    variation = "seeds (between examples for a single run)"
+    varying_units = "seeds (between examples for a single run)"
     if analysis.tasks == "sampled":
-        variation = f"tasks for a claim over tasks, and otherwise between {variation}"
+        varying_units = f"tasks for a claim over tasks, and otherwise between {varying_units}"
     column_remark = (
         "The curve is the log Bayes factor for prior widths from 0.1 to 2.8, and the range of the posterior "
         "probability is under it."
@@ -194,9 +195,9 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
     yield table(columns[:column_count], (row[:column_count] for row in rows)) | {"tight": True}
     yield caption(
         "These statistics decide no verdict. The t test and the Bayes factors compare the two sides as the plan writes "
-        f"them, without the margin, and use only the variation between {variation}. Under "
+        f"them, without the margin, and use only the variation between {varying_units}. Under "
         f"each two-sided Bayes factor are the one-sided ones for a lower and for a higher left side. {column_remark}"
-        f"{robust_remark} If a hypothesis has more than {MAX_LISTED_COMPARISONS} comparisons, only the deciding one "
+        f"{student_t_remark} If a hypothesis has more than {MAX_LISTED_COMPARISONS} comparisons, only the deciding one "
         "is listed."
     )
 
@@ -210,7 +211,10 @@ def _format_mean(effect: Effect) -> str:
 
 
 def _format_test_against_zero(result: ComparisonResult) -> tuple[InlineText, InlineText]:
-    """Return two table cells: the t test against zero with its effect size, and the Bayes factors."""
+    """Return two table cells: the t test against zero with its effect size, and the Bayes factors.
+
+    If all differences are equal, there is no t statistic. The first cell then says so, and the second is empty.
+    """
     against_zero = result.against_zero
     assert against_zero
     p = format_equation("p", format_p_value(against_zero.p, log10_p=against_zero.log10_p))
@@ -238,18 +242,19 @@ def _format_prior_sensitivity(curve: PriorCurve | None, analysis: AnalysisOption
     y_scale = AxisScale([0, *curve.log10_bf10])
     points = [(x_scale(math.log(x)), y_scale(y)) for x, y in zip(curve.scales, curve.log10_bf10, strict=True)]
     planned_point = points[curve.scales.index(analysis.prior_scale)]
-    extremes = dict.fromkeys(
-        format_probability(pick(curve.posterior_probability), analysis.posterior) for pick in (min, max)
+    probability_range = dict.fromkeys(
+        format_probability(min_or_max(curve.posterior_probability), analysis.posterior) for min_or_max in (min, max)
     )
+    # "mark" is the point for the plan's own prior, and "zero" is the height at which the Bayes factor is 1.
     sparkline: ReportBlock = {"kind": "spark", "points": points, "mark": planned_point, "zero": y_scale(0)}
-    return multiline(sparkline, " to ".join(extremes))
+    return multiline(sparkline, " to ".join(probability_range))
 
 
 def _format_robust_fit(fit: RobustFit | None, effect: Effect) -> InlineText:
     """Return the Student-t model's estimate, or the reason why there is none."""
     if fit is None:
         return ""
-    if fit.location is None:
+    if fit.location is None:  # The model was not fitted, and `fit.skipped` holds the reason.
         return faint(f"Not fitted: {fit.skipped}.")
     if fit.diagnostics and fit.diagnostics.problems:
         return _format_diagnostics(fit.diagnostics)
@@ -273,7 +278,7 @@ def _format_diagnostics(diagnostics: SamplerDiagnostics) -> str:
 
 
 def _build_hierarchical_table(
-    fit: HierarchicalFit, result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions
+    fit: HierarchicalFit, hypothesis: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions
 ) -> Iterator[ReportBlock]:
     """Yield a forest plot of a hierarchical fit, with rows for each model, their average and a new model.
 
@@ -283,7 +288,7 @@ def _build_hierarchical_table(
     first_comparison = claim.comparisons[fit.comparisons[0]]  # `fit.comparisons` holds indices, one for each model.
     default_measure = first_comparison.scope.measure  # It applies to every term that does not name its own.
     measure_clause = f" in {default_measure}" if has_several_measures else ""
-    name: InlineText = [strong(result.name), ": ", code_span(fit.label), f"{measure_clause} across models. "]
+    name: InlineText = [strong(hypothesis.name), ": ", code_span(fit.label), f"{measure_clause} across models. "]
     if (
         fit.mean is None
         or fit.new_model is None
@@ -293,14 +298,18 @@ def _build_hierarchical_table(
     ):
         yield caption(name, _format_diagnostics(fit.diagnostics) if fit.diagnostics else f"Not fitted: {fit.skipped}.")
         return
-    effects = [Effect(result.comparisons[index]) for index in fit.comparisons]
+    effects = [Effect(hypothesis.comparisons[index]) for index in fit.comparisons]
     effect = effects[0]  # The comparisons differ only in their model.
     posteriors = [_convert_posterior(summary, effect) for summary in (*fit.models.values(), fit.mean, fit.new_model)]
     # `fit.spread` is the standard deviation of the effects. Subtracting `convert(0)` removes the conversion's offset.
     std_between_models = abs(effect.convert_difference(fit.spread) - effect.convert_difference(0))
-    dots = [*map(compute_paired_effects, effects), [], []]  # The average and the new model have no seeds.
+    # The last two rows, for the average model and a new model, have no seeds.
+    seed_values_by_row = [*map(compute_paired_effects, effects), [], []]
     names: list[InlineText] = [*map(code_span, fit.models), strong("The average model"), strong("A new model")]
-    values = (*(x for posterior in posteriors for x in posterior.interval), *(x for row in dots for x in row))
+    values = (
+        *(x for posterior in posteriors for x in posterior.interval),
+        *(x for row in seed_values_by_row for x in row),
+    )
     scale = AxisScale([*get_required_axis_values(effect), *values])
     rows: list[list[InlineText]] = [
         [
@@ -309,7 +318,7 @@ def _build_hierarchical_table(
             format_with_interval(posterior.median, posterior.interval),
             format_probability(posterior.probability, analysis.posterior),
         ]
-        for row_name, posterior, seed_values in zip(names, posteriors, dots, strict=True)
+        for row_name, posterior, seed_values in zip(names, posteriors, seed_values_by_row, strict=True)
     ]
     title_cell = spanning_cell(
         [
@@ -373,13 +382,21 @@ def _format_fit_over_tasks(fit: HierarchicalFit, effect: Effect, analysis: Analy
     ]
 
 
-def _build_looks_figure(result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions) -> ReportBlock:
+def _build_looks_figure(
+    hypothesis: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions
+) -> ReportBlock:
     """Return the figure of a hypothesis's looks, with its caption."""
-    svg = draw_looks(result, compute_stopping_boundaries(result, claim.max_seeds, analysis))
-    deciding: InlineText = ["The left panel follows ", code_span(result.comparisons[result.deciding].label), ". "]
-    stopping_text = sentences.describe_stopping(result, claim.max_seeds)
-    stopping_text = stopping_text or f"It used all of its {sentences.get_look_unit(result)}."
+    svg = draw_looks(hypothesis, compute_stopping_boundaries(hypothesis, claim.max_seeds, analysis))
+    deciding_remark: InlineText = [
+        "The left panel follows ",
+        code_span(hypothesis.comparisons[hypothesis.deciding].label),
+        ". ",
+    ]
+    stopping_text = sentences.describe_stopping(hypothesis, claim.max_seeds)
+    stopping_text = stopping_text or f"It used all of its {sentences.get_look_unit(hypothesis)}."
     return keep_together(
-        figure(svg, f"The estimate and p-values of {result.name} at each look."),
-        caption(strong(f"{result.name}. "), deciding if len(result.comparisons) > 1 else "", stopping_text),
+        figure(svg, f"The estimate and p-values of {hypothesis.name} at each look."),
+        caption(
+            strong(f"{hypothesis.name}. "), deciding_remark if len(hypothesis.comparisons) > 1 else "", stopping_text
+        ),
     )

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 MARKER = "<in memory>"
 MODEL_NAME = "module"
 """The name of the plan's only model."""
+# The placeholders for the plan's keys `architecture` and `checkpoint`, and for `function`, `path` and `tokenizer` under
+# `data`.
 ARCHITECTURE = f"{MARKER}.py:module"
 CHECKPOINT = f"{MARKER}module"
 DATA_FUNCTION = f"{MARKER}.py:data"
@@ -57,7 +59,8 @@ class InMemoryObjects:
     def add_function(self, function: Callable[..., Any]) -> str:
         """Keep a function, and return its placeholder, which has the form `file.py:function`.
 
-        The placeholder ends in the function's own name, from which a transform's random numbers are derived.
+        The placeholder ends in the function's own name, because the random numbers that a transform gets depend on the
+        name of its function.
         """
         for placeholder, known_function in self.functions.items():
             if known_function is function:
@@ -98,7 +101,7 @@ class InMemoryTrial:
 
 def get_function_name(function: Callable[..., Any]) -> str:
     """Return the name of a function, of the function in a `functools.partial`, or of a callable object's class."""
-    function = getattr(function, "func", function)
+    function = getattr(function, "func", function)  # A `functools.partial` keeps its function in `func`.
     name = str(getattr(function, "__name__", type(function).__name__)).strip("<>")  # A lambda is called "<lambda>".
     return name if name.isidentifier() else "function"
 

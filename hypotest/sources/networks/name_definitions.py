@@ -29,7 +29,7 @@ from hypotest.trials.manifest import ModelRecord
 
 UNCHANGED_NETWORK = "The network, unchanged."
 LANGUAGE_MODEL_NOUNS = ("prompt", "text")
-"""The words for a language model's examples with and without answers. No other examples are called that."""
+"""The words for a language model's examples with and without answers. Only language models use these words."""
 _MAX_LISTED_DIFFERENCES = 3
 _MAX_DEFINED_MEMBERS = 2
 
@@ -40,13 +40,16 @@ def define_network_names(context: ReportContext, cells: Sequence[Cell]) -> NameD
     nouns = {record.example_noun for record in context.measurements.manifest.models.values()}
     # Descriptions are written about images. For other data, that word is replaced by this noun, such as "prompt".
     noun = nouns.pop() if len(nouns) == 1 else "example"
-    conditions = _define_conditions(_first_members(cell.condition for cell in cells), plan)
+    conditions = _define_conditions(_choose_names_to_define(cell.condition for cell in cells), plan)
     measures_and_models: dict[str, InlineText] = {}
-    for name in _first_members(cell.measure for cell in cells):
+    for name in _choose_names_to_define(cell.measure for cell in cells):
         description = describe_measure(name, cells, plan, context.measurements.manifest.models)
-        if name != "accuracy" or name in plan.measures or description != BUILT_IN_MEASURES[name].describe():
+        is_plain_accuracy = (
+            name == "accuracy" and name not in plan.measures and description == BUILT_IN_MEASURES[name].describe()
+        )
+        if not is_plain_accuracy:
             measures_and_models[name] = description
-    models = _first_members(cell.model for cell in cells)
+    models = _choose_names_to_define(cell.model for cell in cells)
     # A single model needs no definition, because the summary of the study on the same page describes it.
     if len({cell.model for cell in cells}) > 1:
         for position, name in enumerate(models):
@@ -76,7 +79,7 @@ def describe_measure(name: str, cells: Iterable[Cell], plan: Plan, records: Mapp
     return [[f"For {format_list(models, max_items=3)}: ", descriptions[models[0]], " "] for models in groups]
 
 
-def _first_members(names: Iterable[str]) -> list[str]:
+def _choose_names_to_define(names: Iterable[str]) -> list[str]:
     """Return the distinct names. Of a sweep with many members, only the first is kept, as an example of the others."""
     sweeps = group_by(dict.fromkeys(names), strip_sweep_label)
     return [name for members in sweeps for name in (members if len(members) <= _MAX_DEFINED_MEMBERS else members[:1])]
@@ -106,18 +109,18 @@ def _define_conditions(names: Sequence[str], plan: Plan) -> dict[str, InlineText
                 describe_step(step, plan.conditions) for step in steps(plan.conditions[entry_name])
             ]
     plain_texts = {text for texts in texts_by_name.values() for text in texts if isinstance(text, str)}
-    endings = Counter(text.rpartition(". ")[2] for text in plain_texts if ". " in text)
+    last_sentence_counts = Counter(text.rpartition(". ")[2] for text in plain_texts if ". " in text)
 
     def shorten(text: InlineText) -> InlineText:
         if not isinstance(text, str):
             return text
-        opening, _, ending = text.rpartition(". ")
-        return f"{opening}." if opening and endings[ending] > 1 else text
+        opening, _, last_sentence = text.rpartition(". ")
+        return f"{opening}." if opening and last_sentence_counts[last_sentence] > 1 else text
 
     definitions: dict[str, InlineText] = {}
     for name, texts in texts_by_name.items():
-        joined = [[" Then: " if position else "", shorten(text)] for position, text in enumerate(texts)]
-        definitions[name] = joined or UNCHANGED_NETWORK
+        step_descriptions = [[" Then: " if position else "", shorten(text)] for position, text in enumerate(texts)]
+        definitions[name] = step_descriptions or UNCHANGED_NETWORK
     return definitions
 
 

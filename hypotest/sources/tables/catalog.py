@@ -29,10 +29,10 @@ class TableCatalog(Catalog):
         self.inventory = inventory
         self.has_examples = plan.has_examples
         self.has_results = bool(inventory.digest)  # Only a table that was read has a hash of its trials.
-        self.models = NameIndex(inventory.seeds)
+        self.models = NameIndex(inventory.seeds)  # The keys of `seeds` are the names of the models.
         self.measures = NameIndex(inventory.measure_ranges)
         self._conditions = {model: NameIndex(names) for model, names in inventory.conditions.items()}
-        # Where rows have no condition, a prediction compares the models themselves, as in `resnet > vit`.
+        # If any model has rows without a condition, predictions compare the models themselves, as in `resnet > vit`.
         self.has_no_conditions = any(NO_CONDITION in names for names in inventory.conditions.values())
         if plan.table_models and self.has_no_conditions:
             self.plan_or_table_possessive = "The plan's"
@@ -77,7 +77,7 @@ class TableCatalog(Catalog):
 
     @property
     def block_count(self) -> int:
-        # A plan of commands has no `table`, but the same options for each model's result files.
+        # A plan of commands has no `table`. Its `command_results` hold the same options for each model's result files.
         table = self.plan.table or next(iter(self.plan.command_results.values()))
         return table.block_count
 
@@ -96,13 +96,15 @@ class TableCatalog(Catalog):
         return task_scale_name(options.task_scale) if options else None
 
     def is_bounded(self, measure: str) -> bool:
+        """Return whether the plan gives the measure a range, or its name suggests a proportion such as accuracy."""
         options = self.plan.table_measures.get(measure, TableMeasure())
         return known_range(options) is not None or options.looks_like_accuracy(measure)
 
     def planned_example_counts(self, design: Design, observed_counts: Mapping[Cell, int] | None) -> dict[Cell, int]:
-        """Return the number of examples in each tested cell that is unclustered and has scores between 0 and 1.
+        """Return the number of examples in each tested cell that is unclustered and may be a proportion.
 
-        The smallest count that the plan declares takes precedence over `observed_counts`.
+        The plan's `examples` option lists the sizes of the test sets. The smallest of them takes precedence over
+        `observed_counts`. A cell with neither count is left out.
         """
         counts = {}
         for cell in design.cells_with_block_sums:
@@ -133,7 +135,7 @@ class TableCatalog(Catalog):
         return None if self.is_rescaled(measure) else self.inventory.measure_ranges[measure]
 
     def reliable_range(self, measure: str) -> tuple[float, float] | None:
-        """Return the range that a measure cannot leave, or None if no such range is known.
+        """Return `value_range`, or None if that range was only guessed and the measure's name suggests no upper limit.
 
         A loss whose values happen to lie between 0 and 1, for example, gets that range inferred but is not bound by it.
         """
@@ -220,7 +222,7 @@ def declared_seeds(plan: Plan, model: str) -> tuple[int, ...] | None:
 
 
 def label_of(name: str) -> str:
-    """Return the text between the brackets of `family[label]`, or empty text if the name has no label."""
+    """Return the text between the brackets of `family[label]`, such as the task in `ours[pong]`, or else ""."""
     return name[len(strip_sweep_label(name)) + 1 : -1]
 
 
@@ -233,7 +235,7 @@ def models_on_tasks(names: Iterable[str], tasks: Sequence[str]) -> list[str]:
 
 
 def assumed_measures(plan: Plan, mentioned: MentionedNames) -> set[str]:
-    """Return the names in the plan's entries that can be taken for measures without seeing them in the results.
+    """Return the names in the plan's controls, hypotheses and `show` that count as measures before any result exists.
 
     A prediction writes both a measure and a statistic over tasks as a call: `loss(a)` and `iqm(a)`. In a plan without
     tasks, `iqm(a)` more likely means that the tasks were forgotten than that a measure is called "iqm".

@@ -18,7 +18,7 @@ from hypotest.spec.kinds import Kind, SplitLookup
 from hypotest.spec.notes import Note
 from hypotest.spec.targets import ANY_TARGET_TYPE, ONLY_CLASSES, TargetTypeName
 
-StepTarget = Literal["statistics", "outputs", "activations", "network", "images", "labels"]
+ModifiedPart = Literal["statistics", "outputs", "activations", "network", "images", "labels"]
 """What a step modifies. "statistics" are those of the normalisation layers, and "images" includes text inputs."""
 
 
@@ -30,7 +30,7 @@ class Step(Kind):
     for each network. A subclass may override a property with a constant.
     """
 
-    modified_part: ClassVar[StepTarget]
+    modified_part: ClassVar[ModifiedPart]
     """What the step modifies. A step that modifies the "network" gets a copy of it. All others share one network."""
     needs_dry_run: ClassVar[bool] = False
     """Whether the step is tried on a few examples before the plan is locked. User-defined steps are always tried."""
@@ -98,7 +98,8 @@ class Step(Kind):
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with canonical split names, in a form that is equal for equivalent steps.
 
-        The result contains no split name that the plan chose, so it can identify a trial in the store.
+        `resolve_split` maps the plan's name of a split to its canonical name. The result contains no split name that
+        the plan chose, so it can identify a trial in the store.
         """
         return self
 
@@ -177,9 +178,10 @@ def steps_affecting_inputs(step_list: tuple[Step, ...]) -> tuple[Step, ...]:
     A step that acts on the network influences the images only if a white-box attack follows it, because the attack then
     uses the gradients of the changed network.
     """
-    last_attack = max((position for position, step in enumerate(step_list) if step.is_white_box), default=0)
-    input_steps = tuple(step for step in step_list[last_attack:] if not step.acts_on_network)
-    return step_list[:last_attack] + input_steps
+    # Every step before the last white-box attack is kept. Without such an attack, the index 0 keeps none of them.
+    last_attack_index = max((index for index, step in enumerate(step_list) if step.is_white_box), default=0)
+    later_input_steps = tuple(step for step in step_list[last_attack_index:] if not step.acts_on_network)
+    return step_list[:last_attack_index] + later_input_steps
 
 
 def steps_affecting_statistics(request: StatisticsRequest, earlier: tuple[Step, ...]) -> tuple[Step, ...]:

@@ -48,6 +48,6 @@ class BadTeacher(ForgetAndRetainBatchMethod, SgdMethod):
     def _estimate_cost_before_repair(self, forget_size: int, retain_size: int) -> int:
         """Return the cost in forward passes of one image, excluding the optional fine-tuning ("repair") afterwards."""
         # With `retain_share`, the retained images are part of the forget batch and need no batch of their own.
-        retain_batch = 0 if self.retain_share else min(self.batch, retain_size)
-        # Each image takes a training step, and a forward pass of its teacher.
-        return (TRAINING_STEP_COST + 1) * self.steps * (min(self.batch, forget_size) + retain_batch)
+        retain_batch_size = 0 if self.retain_share else min(self.batch, retain_size)
+        # Each image takes a training step, which costs `TRAINING_STEP_COST` forward passes, and a pass of its teacher.
+        return (TRAINING_STEP_COST + 1) * self.steps * (min(self.batch, forget_size) + retain_batch_size)

@@ -54,6 +54,7 @@ class _StoredArray(NamedTuple):
 def has_training_arrays(tree: FileTree, numpy_files: list[TreePath]) -> bool:
     """Return whether the arrays include training images and training labels."""
     train = [array for array in _list_arrays(tree, numpy_files) if array.split == "train"]
+    # `IMAGE_NAMES` also has words such as "data" and "features", which need not mean images.
     unambiguous_image_names = "x", "image", "images"
     return all(
         _match_arrays(train, requested_name=None, usual_names=usual_names)
@@ -73,7 +74,9 @@ def read_numpy(tree: FileTree, numpy_files: list[TreePath], options: DataOptions
     splits, notes = choose_splits(labelled_splits, tree.path, options)
     image_arrays = [_find_single_array(tree, arrays, split, options.image, IMAGE_NAMES, "image") for split in splits]
     label_arrays = [_find_single_array(tree, arrays, split, options.label, label_names, "label") for split in splits]
-    labels = target_type.read([(array.location, _to_label_rows(_read_array(array))) for array in label_arrays], notes)
+    labels = target_type.read(
+        [(array.location, _put_examples_first(_read_array(array))) for array in label_arrays], notes
+    )
     raw_splits = [
         RawSplit(array.location, _read_array(array), split_labels)
         for array, split_labels in zip(image_arrays, labels, strict=True)
@@ -103,27 +106,27 @@ def _with_clusters(raw_split: RawSplit, array: _StoredArray) -> RawSplit:
 def _list_arrays(tree: FileTree, numpy_files: list[TreePath]) -> list[_StoredArray]:
     """List the arrays in the files. An array's split is inferred from its name, or else from its file's path."""
 
-    def describe_array(key: str, file: TreePath, location: str, opener: Any) -> _StoredArray:
+    def make_stored_array(key: str, file: TreePath, location: str, opener: Any) -> _StoredArray:
         archive_name = tree.path.name if tree.is_archive else ""
-        splits = (infer_split(name) for name in (key, *reversed(file.parts), archive_name))
+        splits = (infer_split(text) for text in (key, *reversed(file.parts), archive_name))
         return _StoredArray(key, next((split for split in splits if split), NO_SPLIT), location, opener)
 
     arrays = []
-    for name in numpy_files:
-        if name.suffix.lower() == ".npy":
-            arrays.append(describe_array(name.stem, name, tree.get_location(name), partial(tree.open, name)))
+    for path in numpy_files:
+        if path.suffix.lower() == ".npy":
+            arrays.append(make_stored_array(path.stem, path, tree.get_location(path), partial(tree.open, path)))
             continue
-        with tree.open(name) as file, zipfile.ZipFile(file) as archive:
+        with tree.open(path) as file, zipfile.ZipFile(file) as archive:
             for member in archive.namelist():
                 key = member.removesuffix(".npy")
-                opener = partial(_open_member, tree, name, member)
-                arrays.append(describe_array(key, name, f"{tree.get_location(name)}/{member}", opener))
+                opener = partial(_open_member, tree, path, member)
+                arrays.append(make_stored_array(key, path, f"{tree.get_location(path)}/{member}", opener))
     return arrays
 
 
 @contextmanager
-def _open_member(tree: FileTree, name: TreePath, member: str) -> Iterator[IO[bytes]]:
-    with tree.open(name) as file, zipfile.ZipFile(file) as archive, archive.open(member) as inner:
+def _open_member(tree: FileTree, path: TreePath, member: str) -> Iterator[IO[bytes]]:
+    with tree.open(path) as file, zipfile.ZipFile(file) as archive, archive.open(member) as inner:
         yield inner
 
 
@@ -137,11 +140,11 @@ def _match_arrays(
 ) -> list[_StoredArray]:
     """Return the arrays with the requested name, or else with a usual name, or else whose name ends in a usual one."""
     if requested_name is not None:
-        same_words = [
+        same_name = [
             array for array in arrays if _remove_split_from_name(array.key) == _remove_split_from_name(requested_name)
         ]
         # `_remove_split_from_name` also drops digits, so compare those separately to tell arr_0 from arr_1.
-        return [array for array in same_words if re.findall(r"\d+", array.key) == re.findall(r"\d+", requested_name)]
+        return [array for array in same_name if re.findall(r"\d+", array.key) == re.findall(r"\d+", requested_name)]
     exact = [array for array in arrays if _remove_split_from_name(array.key) in usual_names]
     return exact or [array for array in arrays if _remove_split_from_name(array.key).split("_")[-1] in usual_names]
 
@@ -154,7 +157,7 @@ def _find_single_array(
     usual_names: tuple[str, ...],
     option_name: str,
 ) -> _StoredArray:
-    """Return the array of a split's images or labels, or raise `InputError` unless exactly one array matches.
+    """Return the array of a split's images, labels or clusters. Raise `InputError` unless exactly one array matches.
 
     `option_name` is "image", "label" or "cluster", the plan's option with which the user can name that array.
     """
@@ -174,7 +177,7 @@ def _find_single_array(
     )
 
 
-def _to_label_rows(labels: NDArray[Any]) -> NDArray[Any]:
+def _put_examples_first(labels: NDArray[Any]) -> NDArray[Any]:
     """Return the labels with one row for each example. MATLAB stores a vector as a single row."""
     return labels[0] if labels.ndim == 2 and len(labels) == 1 else np.atleast_1d(labels)
 

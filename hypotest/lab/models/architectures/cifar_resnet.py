@@ -37,9 +37,12 @@ class Block(nn.Module):
 
 
 class CifarResNet(nn.Module):
-    """A ResNet of three stages with `depth` layers. `factory.depth_multiplier` multiplies the blocks in each stage."""
+    """A ResNet of three stages with `depth` layers.
 
-    def __init__(self, depth: int, factory: LayerFactory, channels: int, classes: int) -> None:
+    The number of blocks in each stage is multiplied by `factory.depth_multiplier`, which makes the network deeper.
+    """
+
+    def __init__(self, depth: int, factory: LayerFactory, n_input_channels: int, n_classes: int) -> None:
         super().__init__()
         widths = [factory.scale_width(base_width) for base_width in (16, 32, 64)]
 
@@ -49,11 +52,11 @@ class CifarResNet(nn.Module):
             return nn.Sequential(first, *(Block(factory, out_channels, out_channels, 1) for _ in range(n_blocks - 1)))
 
         self.activate = factory.activate
-        self.conv1, self.bn1 = factory.conv(channels, widths[0]), factory.norm_layer(widths[0])
+        self.conv1, self.bn1 = factory.conv(n_input_channels, widths[0]), factory.norm_layer(widths[0])
         self.layer1 = stage(widths[0], widths[0], 1)
         self.layer2 = stage(widths[0], widths[1], 2)
         self.layer3 = stage(widths[1], widths[2], 2)
-        self.linear = nn.Linear(widths[2], classes)
+        self.linear = nn.Linear(widths[2], n_classes)
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, nonlinearity="relu")

@@ -26,7 +26,7 @@ from hypotest.lab.models.inspection.hooks import TorchFunctionWrapper, wrap_forw
 from hypotest.lab.models.inspection.tracing import is_torchscript, tensors_agree, tensors_differ
 from hypotest.spec.errors import InputError
 
-ProbePass = Callable[[int], torch.Tensor]
+ProbeRunner = Callable[[int], torch.Tensor]
 """Runs the network on the given number of copies of one example, and returns the logits."""
 
 _CHANNELS_FIRST_OPS = ("conv", "batch_norm", "group_norm", "instance_norm")
@@ -105,7 +105,7 @@ class ActivationInspector:
         self._affects_outputs_cache: dict[tuple[ActivationSite, tuple[int, ...] | None], bool] = {}
 
     def layouts(
-        self, sites: Iterable[ActivationSite], run_probe: ProbePass
+        self, sites: Iterable[ActivationSite], run_probe: ProbeRunner
     ) -> dict[ActivationSite, tuple[ActivationLayout, ...]]:
         """Return, for each site, one layout per call in a forward pass.
 
@@ -132,7 +132,7 @@ class ActivationInspector:
                 )
         return {site: self._layouts[site] for site in sites}
 
-    def count_channels(self, site: ActivationSite, run_probe: ProbePass) -> int:
+    def count_channels(self, site: ActivationSite, run_probe: ProbeRunner) -> int:
         """Return the number of channels at a site, or 0 if it cannot be determined."""
         try:
             layouts = self.layouts([site], run_probe)[site]
@@ -140,7 +140,7 @@ class ActivationInspector:
             return 0
         return min(0 if layout.channel_axis is None else layout.shape[-1] for layout in layouts)
 
-    def affects_outputs(self, site: ActivationSite, positions: tuple[int, ...] | None, run_probe: ProbePass) -> bool:
+    def affects_outputs(self, site: ActivationSite, positions: tuple[int, ...] | None, run_probe: ProbeRunner) -> bool:
         """Return whether the activations at a site and token positions influence the logits.
 
         For example, the activations of an auxiliary head have no influence. In a language model's last layer, neither
@@ -152,7 +152,7 @@ class ActivationInspector:
 
     @torch.no_grad()
     def _test_effect_on_outputs(
-        self, site: ActivationSite, positions: tuple[int, ...] | None, run_probe: ProbePass
+        self, site: ActivationSite, positions: tuple[int, ...] | None, run_probe: ProbeRunner
     ) -> bool:
         layouts = self.layouts([site], run_probe)[site]
 
@@ -180,7 +180,7 @@ class ActivationInspector:
         return any(tensors_differ(run_filled_with(fill_value), baseline, tolerance=1e-5) for fill_value in (-1e3, 1e3))
 
     @torch.no_grad()
-    def layers_before(self, sites: Iterable[ActivationSite], run_probe: ProbePass) -> tuple[nn.Module, ...]:
+    def layers_before(self, sites: Iterable[ActivationSite], run_probe: ProbeRunner) -> tuple[nn.Module, ...]:
         """Return the outermost layers that are called once and return before any of the sites is reached.
 
         An edit at the sites cannot change what these layers return, so their results can be reused.
@@ -208,7 +208,7 @@ class ActivationInspector:
                 last_selected_end = interval.end
         return tuple(layers)
 
-    def _record_calls(self, run_probe: ProbePass) -> list[CallInterval]:
+    def _record_calls(self, run_probe: ProbeRunner) -> list[CallInterval]:
         intervals = []
         clock = itertools.count()
 
@@ -227,7 +227,7 @@ class ActivationInspector:
 
     @torch.no_grad()
     def _observe_shapes(
-        self, sites: list[ActivationSite], run_probe: ProbePass, n_copies: int
+        self, sites: list[ActivationSite], run_probe: ProbeRunner, n_copies: int
     ) -> dict[ActivationSite, list[_ObservedTensor]]:
         """Run one pass, and return the shape and channel axis of each tensor seen at each site."""
         observations: dict[ActivationSite, list[_ObservedTensor]] = {site: [] for site in sites}
@@ -274,7 +274,7 @@ class _OpResult(NamedTuple):
     """The shape and the channel axis of an operation's result."""
 
     shape: torch.Size
-    axis: int
+    channel_axis: int
 
 
 class _OpHistory:
@@ -299,20 +299,20 @@ class _OpHistory:
 
     def on_function(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        name = getattr(function, "__name__", "")
-        first = result[0] if isinstance(result, tuple) and result else result
-        if self._is_paused or not isinstance(first, torch.Tensor):
+        op_name = getattr(function, "__name__", "")
+        output = result[0] if isinstance(result, tuple) and result else result
+        if self._is_paused or not isinstance(output, torch.Tensor):
             return result
-        if not first.is_floating_point() or first.dim() < 2:  # Such a tensor holds no activations with channels.
+        if not output.is_floating_point() or output.dim() < 2:  # Such a tensor holds no activations with channels.
             return result
-        if name in _TRANSPOSE_OPS or name == "__get__":  # The properties .T and .mT appear as __get__.
+        if op_name in _TRANSPOSE_OPS or op_name == "__get__":  # The properties .T and .mT appear as __get__.
             self._results_since_transpose.clear()
-        elif name.startswith((*_CHANNELS_FIRST_OPS, *_CHANNELS_LAST_OPS)):
-            self._latest_result = _OpResult(first.shape, 1 if name.startswith(_CHANNELS_FIRST_OPS) else -1)
+        elif op_name.startswith((*_CHANNELS_FIRST_OPS, *_CHANNELS_LAST_OPS)):
+            self._latest_result = _OpResult(output.shape, 1 if op_name.startswith(_CHANNELS_FIRST_OPS) else -1)
             self._results_since_transpose.append(self._latest_result)
-            self._channel_counts_by_numel[first.numel()].add(first.shape[self._latest_result.axis])
-        if name in _ATTENTION_OPS:
-            self._attention_products = [*self._attention_products[-1:], first]
+            self._channel_counts_by_numel[output.numel()].add(output.shape[self._latest_result.channel_axis])
+        if op_name in _ATTENTION_OPS:
+            self._attention_products = [*self._attention_products[-1:], output]
         return result
 
     def infer_channel_axis(self, tensor: torch.Tensor, n_tokens: int | None) -> int | None:
@@ -339,7 +339,7 @@ class _OpHistory:
                 return axis % tensor.dim()
         # In a vision transformer, adding the class token gives a tensor whose size no earlier result has. Assume that
         # it has as many channels as the last convolution, which embedded the patches.
-        if not channel_counts and self._latest_result and self._latest_result.axis == 1:
+        if not channel_counts and self._latest_result and self._latest_result.channel_axis == 1:
             channel_counts = {self._latest_result.shape[1]}
         candidate_axes = [axis for axis in range(1, tensor.dim()) if tensor.shape[axis] in channel_counts]
         return candidate_axes[0] if len(candidate_axes) == 1 else None
@@ -361,7 +361,10 @@ class _OpHistory:
 
 
 def _infer_layout(shape_of_two: torch.Size, channel_axis: int | None, shape_of_three: torch.Size) -> ActivationLayout:
-    """Infer a layout from a tensor's shapes in batches of two and of three examples."""
+    """Infer a layout from a tensor's shapes in batches of two and of three examples.
+
+    The batch axis is the only axis whose length changes, provided that it changes from 2 to 3.
+    """
     sizes = list(zip(shape_of_two, shape_of_three, strict=False))
     changed_axes = [axis for axis, (before, after) in enumerate(sizes) if before != after]
     batch_axis = None

@@ -39,6 +39,8 @@ def copy_module(module: nn.Module, *, share_weights: bool = False) -> nn.Module:
         elif isinstance(value, types.FunctionType) and value.__closure__ and id(value) not in memo:
             memo[id(value)] = _copy_closure(value, module_part_ids, unfilled_closure_cells)
     try:
+        # Make the copy of each wrapper be the copy of the module inside it. Inner layers come first, so that a wrapper
+        # within a wrapped module is removed too.
         for layer in reversed(layers):
             inner = unwrap_module(layer)
             if inner is not layer:

@@ -22,6 +22,8 @@ from hypotest.spec.progress import ProgressReporter
 class NetworkAssignment(Assignment):
     """Everything that another process needs in order to run a study's jobs.
 
+    The base class adds `store`, which is the store's folder, and `threads`, the number of CPU threads for each worker.
+
     Attributes:
         version: The plan as it was locked. The plan's file is not read again, so it may be edited while jobs wait.
         version_hash: The hash of that version's entry in the lock.
@@ -73,29 +75,30 @@ class NetworkAssignment(Assignment):
         from hypotest.sources.networks.collector.versions import get_library_versions
         from hypotest.sources.networks.status import build_storage_design
 
-        version = self.version
+        plan_version = self.version
         # Store keys are computed from this design. It omits the revisions of the user's code and commands, so that a
         # change to one input does not discard the stored results that never used that input.
-        design = replace(build_storage_design(version), seed_budget=self.seed_budget)
+        design = replace(build_storage_design(plan_version), seed_budget=self.seed_budget)
         recorder = RunRecorder(self.setup)
-        # Stop if an input of the user's Python files has changed since it was used for a stored result.
-        for record in recorder.records_with_results(file.full_revision for file in version.code_files):
+        # Stop if an input of the user's Python files has changed since it was used for a stored result. A file's
+        # `full_revision` is the revision under which the inputs of its functions were recorded.
+        for record in recorder.records_with_results(file.full_revision for file in plan_version.code_files):
             recorder.require_unchanged(record)
-        observer = FunctionObserver(recorder, version.plan, find_function_files(version.plan, self.folder))
+        observer = FunctionObserver(recorder, plan_version.plan, find_function_files(plan_version.plan, self.folder))
         cache = ResourceCache(
             self.folder, choose_worker_device(self.device, worker_number), progress.begin, observer, may_download=True
         )
-        inputs = NetworkInputs(design, cache, self.inputs, self.initial_weights)
-        inputs.command_checkpoints = self.command_checkpoints
+        network_inputs = NetworkInputs(design, cache, digests=self.inputs, initial_weights=self.initial_weights)
+        network_inputs.command_checkpoints = self.command_checkpoints
         cells_by_network = group_cells_by_network(design, self.command_checkpoints)
         store = TensorStore(
-            self.store, CodeProvenance(version.code_files, observer), get_library_versions(version.plan)
+            self.store, CodeProvenance(plan_version.code_files, observer), get_library_versions(plan_version.plan)
         )
-        with cache.running_user_code(version.plan):
+        with cache.running_user_code(plan_version.plan):
             for job in jobs:
                 with compute_settings(self.threads, cache.device):
                     for (model, seed), cells in cells_by_network.items():
                         if job_for_network(design, model, seed) == job:
-                            evaluation = NetworkEvaluation(model, seed, cells, inputs, store, self.seed_budget)
+                            evaluation = NetworkEvaluation(model, seed, cells, network_inputs, store, self.seed_budget)
                             evaluation.run(self.version_hash, progress)
                 yield job

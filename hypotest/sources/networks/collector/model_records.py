@@ -23,11 +23,11 @@ def build_model_record(
         example_shape=data.shape,
         n_classes=_count_classes(data),
         explicit_example_noun=data.example_noun,  # The word for one example in reports, such as "image" or "prompt".
-        hub_commit=inputs.hub_revision(name),
+        hub_commit=inputs.hub_revision(name),  # This is empty unless the model is from the Hugging Face Hub.
         example_counts=inputs.model_contexts[name].sizes,  # The size of each split.
         mean=normalize.mean,
         std=normalize.std,
-        majority_class_accuracy=inputs.model_contexts[name].majority_class_rates(),
+        majority_class_accuracy=inputs.model_contexts[name].majority_class_rates(),  # One for each split.
         class_names=data.class_names,
         data_notes=data.notes,
         network_warnings=(*inputs.warnings_by_model[name], *run_warnings),

@@ -45,7 +45,11 @@ def build_measurements(
     cells_with_blocks: Container[Cell],
     manifest: Manifest,
 ) -> Measurements:
-    """Return all tables with their manifest. Under looks over examples, the details also hold the earlier looks."""
+    """Return all tables with their manifest.
+
+    If the plan has looks over examples, the table of details also says which looks each trial has reached, and holds
+    the trials as they were at each earlier look.
+    """
 
     def tabulate(evaluations: Sequence[NetworkEvaluation]) -> Measurements:
         return Measurements(
@@ -98,9 +102,9 @@ def build_examples_table(evaluations: Sequence[NetworkEvaluation], inputs: Check
                 or evaluation.seed != inputs.catalog.seeds(evaluation.model)[0]
             ):
                 continue
-            outcome = evaluation.load_trial_tensors(cell)
-            if "scores" in outcome:
-                scores = _scores_with_labels(outcome, evaluation, cell, inputs)
+            measure_result = evaluation.load_trial_tensors(cell)
+            if "scores" in measure_result:
+                scores = _scores_with_labels(measure_result, evaluation, cell, inputs)
                 frames.append(_with_trial_columns(scores, evaluation, cell, EXAMPLES_SCHEMA))
     return pl.concat([EXAMPLES_SCHEMA.to_frame(), *frames]) if inputs.design.cells_with_example_scores else None
 
@@ -115,41 +119,42 @@ def build_blocks_table(
 
     A user-defined measure that returns a single number has no block sums.
     """
-    block_indices = functools.cache(
+    get_block_of_each_example = functools.cache(
         lambda model, split, batch_size: assign_blocks(select_split(inputs.data[model], split), batch_size)
     )
-    batch_sizes = defaultdict(list)
-    trials = []
-    tables = []  # For each item of `trials`, a tensor with the size and the sum of each block.
+    batch_sizes_by_cell = defaultdict(list)
+    trial_keys = []
+    block_sums_by_trial = []  # For each item of `trial_keys`, a tensor with the size and the sum of each block.
     for cell, size in sorted(inputs.design.cells_with_batch_sums):
-        batch_sizes[cell].append(size)
+        batch_sizes_by_cell[cell].append(size)
     for evaluation in evaluations:
         for cell in evaluation.cells:
             if cell not in cells:
                 continue
-            outcome = evaluation.load_trial_tensors(cell)
+            measure_result = evaluation.load_trial_tensors(cell)
             measure = inputs.catalog.measure(cell)
-            for batch_size in (_ORDINARY_BLOCKS, *batch_sizes[cell]):
-                # The outcome has "blocks" if the measure has computed its own block sums.
-                if "blocks" in outcome and batch_size == _ORDINARY_BLOCKS:
-                    block_sums: torch.Tensor | None = outcome["blocks"]
-                elif "blocks" in outcome and not measure.allows_any_blocks:
+            for batch_size in (_ORDINARY_BLOCKS, *batch_sizes_by_cell[cell]):
+                # The result has "blocks" if the measure has computed its own block sums.
+                if "blocks" in measure_result and batch_size == _ORDINARY_BLOCKS:
+                    block_sums: torch.Tensor | None = measure_result["blocks"]
+                elif "blocks" in measure_result and not measure.allows_any_blocks:
                     block_sums = None
                 else:
-                    blocks = block_indices(evaluation.model, measure.split, batch_size)
-                    block_sums = compute_block_sums(measure, outcome, blocks[evaluation.scored_positions(cell)])
+                    blocks = get_block_of_each_example(evaluation.model, measure.split, batch_size)
+                    block_sums = compute_block_sums(measure, measure_result, blocks[evaluation.scored_positions(cell)])
                 if block_sums is not None:
-                    tables.append(block_sums)
-                    trials.append((*cell, evaluation.seed, batch_size))
-    if not trials:
+                    block_sums_by_trial.append(block_sums)
+                    trial_keys.append((*cell, evaluation.seed, batch_size))
+    if not trial_keys:
         return None
-    # Give each trial one row per block, in the same order as the concatenated tables.
-    rows = pl.DataFrame(trials, schema=[*TRIAL_COLUMNS, "batch"], orient="row").join(
+    # Give each trial one row per block, in the same order as the concatenated block sums.
+    rows = pl.DataFrame(trial_keys, schema=[*TRIAL_COLUMNS, "batch"], orient="row").join(
         pl.select(block=pl.int_range(DEFAULT_BLOCK_COUNT)), how="cross", maintain_order="left_right"
     )
-    # Each batch size gets its own range of block numbers.
+    # Offset the block numbers by the batch size, so that a trial's several sets of blocks have different numbers.
     rows = rows.with_columns(pl.col("block") + DEFAULT_BLOCK_COUNT * pl.col("batch"))
-    rows = rows.hstack(pl.DataFrame(torch.cat(tables).numpy(), schema=["size", "value"], orient="row"))
+    rows = rows.hstack(pl.DataFrame(torch.cat(block_sums_by_trial).numpy(), schema=["size", "value"], orient="row"))
+    # For a measure that is not a mean, the sums come from a jackknife. A block of size 0 can then have a sum.
     is_nonempty_block = (pl.col("size") > 0) | (pl.col("value") != 0)
     return rows.filter(is_nonempty_block).select(BLOCK_SUMS_SCHEMA.names()).cast(BLOCK_SUMS_SCHEMA)
 
@@ -175,28 +180,35 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
         has_attack = any(isinstance(step, Attack) for step in inputs.catalog.steps(cell))
         if not (has_own_details or has_custom_step or has_attack or cell in design.cells_shown_by_class or clean_cell):
             return
-        outcome = evaluation.load_trial_tensors(cell)
+        measure_result = evaluation.load_trial_tensors(cell)
         diagnostics = {
-            name: float(outcome[name]) for name in (*TRIAL_DIAGNOSTICS, *SampleLimits._fields) if name in outcome
+            name: float(measure_result[name])
+            for name in (*TRIAL_DIAGNOSTICS, *SampleLimits._fields)
+            if name in measure_result
         }
         if clean_cell:
             diagnostics[CLEAN_ACCURACY] = evaluation.trials[clean_cell].value
         if diagnostics:
             yield pl.DataFrame({"part": list(diagnostics), "value": list(diagnostics.values())}).with_columns(index=0)
-        if "bins" in outcome:
+        if "bins" in measure_result:
             bins = pl.DataFrame(
-                outcome["bins"].numpy(), schema=list(CONFIDENCE_BIN_DETAILS), orient="row"
+                measure_result["bins"].numpy(), schema=list(CONFIDENCE_BIN_DETAILS), orient="row"
             ).with_row_index("index")
             yield bins.unpivot(index="index", variable_name="part")
         # Per-layer values are matched to the names of the layers by position. If a user's function has removed layers,
         # that is no longer possible, so the values are left out.
-        if "layers" in outcome and len(outcome["layers"]) == len(inputs.catalog.layers[evaluation.model]) > 0:
-            layers = pl.DataFrame({"value": outcome["layers"].numpy()}).with_row_index("index")
+        if (
+            "layers" in measure_result
+            and len(measure_result["layers"]) == len(inputs.catalog.layers[evaluation.model]) > 0
+        ):
+            layers = pl.DataFrame({"value": measure_result["layers"].numpy()}).with_row_index("index")
             yield layers.with_columns(part=pl.lit(LAYER_DRIFT_DETAIL))
-        if cell in design.cells_shown_by_class and "scores" in outcome:
+        if cell in design.cells_shown_by_class and "scores" in measure_result:
             # A measure of input gradients gives no score to an example whose gradient vanishes. Leave those out.
-            scores = pl.col("value").drop_nans() if VANISHED_GRADIENT_COUNT in outcome else pl.col("value")
-            means = _scores_with_labels(outcome, evaluation, cell, inputs).group_by(index="label").agg(scores.mean())
+            scores = pl.col("value").drop_nans() if VANISHED_GRADIENT_COUNT in measure_result else pl.col("value")
+            means = (
+                _scores_with_labels(measure_result, evaluation, cell, inputs).group_by(index="label").agg(scores.mean())
+            )
             yield means.sort("index").with_columns(part=pl.lit(CLASS_MEAN_DETAIL))
 
     frames = []
@@ -210,12 +222,12 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
 
 
 def _scores_with_labels(
-    outcome: MeasureResult, evaluation: NetworkEvaluation, cell: Cell, inputs: CheckedInputs
+    measure_result: MeasureResult, evaluation: NetworkEvaluation, cell: Cell, inputs: CheckedInputs
 ) -> pl.DataFrame:
     """Return the score, the label and the position in its split of each example that a trial scores."""
     labels = select_split(inputs.data[cell.model], inputs.catalog.measure(cell).split).labels.cpu()
     positions = torch.arange(len(labels))[evaluation.scored_positions(cell)]
-    columns = {"example": positions, "value": outcome["scores"].double(), "label": labels[positions]}
+    columns = {"example": positions, "value": measure_result["scores"].double(), "label": labels[positions]}
     return pl.DataFrame({name: column.numpy() for name, column in columns.items()})
 
 

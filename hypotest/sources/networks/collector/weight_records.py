@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class InitialWeights(NamedTuple):
-    """A fingerprint of the initial weights of a user-defined network.
+    """A hash and a numerical summary of the initial weights of a user-defined network.
 
     The user's code may load those weights from a file that the lock does not track, so the worker that trains the
     network checks that it gets the same ones.

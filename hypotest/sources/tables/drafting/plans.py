@@ -15,7 +15,7 @@ from hypotest.plan.patterns import PathPattern
 from hypotest.plan.schema import DRAFT_PLACEHOLDER
 from hypotest.registration.credentials import is_credential_name, mask_credentials
 from hypotest.sources.tables.drafting.paths import AUTOMATIC_ROLES, infer_patterns
-from hypotest.sources.tables.formats.detection import find_row_lists, list_worksheets
+from hypotest.sources.tables.formats.detection import find_row_lists, read_first_row_by_worksheet
 from hypotest.sources.tables.formats.reader import read_sheet
 from hypotest.sources.tables.formats.settings import read_settings
 from hypotest.sources.tables.formats.sheets import ReadOptions, Sheet
@@ -30,6 +30,8 @@ _MAX_COLUMNS = 250
 _MAX_SAMPLE_VALUES = 4
 _MAX_VALUE_LENGTH = 30
 _MAX_SETTINGS = 40
+_COMMENT_COLUMN = 34
+"""The number of characters before the comment at the end of a line of the draft."""
 _USUAL_SETTINGS_FILES = (".hydra/config.yaml", "hparams.yaml")
 """Where Hydra and Lightning save the settings of a run."""
 _INTRODUCTION = f"""\
@@ -85,14 +87,14 @@ def draft_plan(results: Path, plan: Path) -> str:
                 raise
             lines += ["#", _comment(f"{_relative_path(plan, pattern)} cannot be read: {error.problem}")]
             continue
-        for options, sheet in tables:
+        for selection, sheet in tables:
             lines += [
                 "#",
-                *_describe_columns(_relative_path(plan, pattern), options, sheet),
+                *_describe_columns(_relative_path(plan, pattern), selection, sheet),
                 *_describe_settings(sheet),
             ]
             sheets.append(sheet)
-            selection_options |= options
+            selection_options |= selection
     if remaining := patterns[_MAX_PATTERNS:]:
         lines += [
             "#",
@@ -101,7 +103,9 @@ def draft_plan(results: Path, plan: Path) -> str:
     path = _relative_path(plan, patterns[0]) if len(patterns) == 1 else None
     lines += [*_table_sections(path, list(selection_options), sheets), _HYPOTHESIS_TEMPLATE]
     if _find_possible_task_columns(sheets):
-        lines.append(f"{'':<34}# with a task column: mean(ours) > mean(baseline), for the average over the tasks")
+        lines.append(
+            f"{'':<{_COMMENT_COLUMN}}# with a task column: mean(ours) > mean(baseline), for the average over the tasks"
+        )
     return "\n".join([*lines, ""])
 
 
@@ -113,34 +117,35 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
     if not files:
         remedy = "Pass the path of the results that the plan should read."
         raise InputError("there is no such file or folder.", remedy, code="file_not_found", file=pattern.path)
-    sheet_names = list_worksheets(files[0].path)
+    first_row_by_worksheet = read_first_row_by_worksheet(files[0].path)
     row_counts = find_row_lists(files[0].path)  # The length of each list in a JSON file, or folder in an archive.
     longest_first = sorted((name for name in row_counts if row_counts[name] > 1), key=lambda name: -row_counts[name])
     selections: list[dict[str, str]] = [{"rows": name} for name in longest_first[:_MAX_ROW_LISTS]]
-    if len(sheet_names) > 1:
+    if len(first_row_by_worksheet) > 1:
         selections = [{"sheet": "{sheet}"}]  # This pattern reads every worksheet, and makes its name a column.
     elif not (selections and files[0].path.suffix == ".eval"):
         # Also read the file without either option. A .eval log of the Inspect framework always needs `rows`.
         selections.append({})
-    for options in selections:
-        # "*model" is a pattern for any column whose name ends in "model", such as "eval.model".
+    for selection in selections:
+        # `AUTOMATIC_ROLES` are the column names "model", "seed" and "condition". "*model" is a pattern for any column
+        # whose name ends in "model", such as "eval.model".
         yield (
-            options,
+            selection,
             read_sheet(
                 pattern.path,
                 files,
                 ReadOptions(
-                    column_names=(*AUTOMATIC_ROLES, "*model"), rows=options.get("rows"), sheet=options.get("sheet")
+                    column_names=(*AUTOMATIC_ROLES, "*model"), rows=selection.get("rows"), sheet=selection.get("sheet")
                 ),
             ),
         )
 
 
-def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Iterator[str]:
+def _describe_columns(path: str, selection: dict[str, str], sheet: Sheet) -> Iterator[str]:
     """Yield comment lines that list a table's columns with sample values. Columns captured from paths come first."""
-    selection = "".join(f", with {key}: {_yaml_string(value)}" for key, value in options.items())
-    size = f"{format_count(len(sheet.files) or 1, 'file')}, {format_count(len(sheet.data), 'row')}"
-    yield _comment(f"{path}{selection} ({size}) has these columns:")
+    selection_text = "".join(f", with {key}: {_yaml_string(value)}" for key, value in selection.items())
+    size_text = f"{format_count(len(sheet.files) or 1, 'file')}, {format_count(len(sheet.data), 'row')}"
+    yield _comment(f"{path}{selection_text} ({size_text}) has these columns:")
     # Each column has a name to show, and a key in `sheet.data`, which is its position as text.
     columns = [(name or f"Unnamed: {position}", str(position)) for position, name in enumerate(sheet.header)]
     first_path_column = len(columns) - sheet.path_column_count
@@ -152,8 +157,8 @@ def _describe_columns(path: str, options: dict[str, str], sheet: Sheet) -> Itera
         _, _, innermost_key = name.rpartition(".")
         if is_credential_name(innermost_key):
             sample_values = "(withheld)"
-        rest = f", ... ({len(values):,} different)" if len(values) > _MAX_SAMPLE_VALUES else ""
-        yield _comment(f"  {name:<{width}}  {sample_values or '(empty)'}{rest}")
+        distinct_count_text = f", ... ({len(values):,} different)" if len(values) > _MAX_SAMPLE_VALUES else ""
+        yield _comment(f"  {name:<{width}}  {sample_values or '(empty)'}{distinct_count_text}")
     if len(columns) > len(shown):
         yield _comment(f"  and {len(columns) - len(shown):,} more")
 
@@ -170,7 +175,7 @@ def _describe_settings(sheet: Sheet) -> Iterator[str]:
                 yield _comment(f"  With beside: {name}, it also has: {format_list(keys, _MAX_SETTINGS)}")
 
 
-def _table_sections(path: str | None, selection_options: Sequence[str], sheets: Sequence[Sheet]) -> Iterator[str]:
+def _table_sections(path: str | None, selection_keys: Sequence[str], sheets: Sequence[Sheet]) -> Iterator[str]:
     """Yield the lines of the plan's `table`, `measures` and `analysis` sections."""
 
     def has_column(name: str) -> bool:
@@ -178,7 +183,7 @@ def _table_sections(path: str | None, selection_options: Sequence[str], sheets: 
 
     yield "format: 1\ntable:"
     yield f"  path: {_yaml_string(path)}" if path else _placeholder_line("  path", "one of the paths above, in quotes")
-    for key in selection_options:
+    for key in selection_keys:
         yield _placeholder_line(
             f"  {key}",
             "copy it from the comments above"
@@ -223,7 +228,7 @@ def _find_possible_task_columns(sheets: Sequence[Sheet]) -> list[str]:
 
 def _placeholder_line(key: str, advice: str) -> str:
     """Return a YAML line whose value the author must fill in, with the advice as a comment."""
-    return f"{f'{key}: {DRAFT_PLACEHOLDER}':<34}# {advice}"
+    return f"{f'{key}: {DRAFT_PLACEHOLDER}':<{_COMMENT_COLUMN}}# {advice}"
 
 
 def _relative_path(plan: Path, pattern: PathPattern) -> str:

@@ -42,7 +42,7 @@ MAX_FILE_BYTES = 1_000_000_000
 MAX_PARQUET_BYTES = 2_000_000_000
 MAX_PARQUET_ENTRIES = 200_000_000
 _SIZE_REMEDY = "Export only the runs and columns that the plan needs."
-_FORMAT_BY_OPTION = {"rows": "JSON files", "sheet": "workbooks", "line": "text files"}
+_SUPPORTED_FILES_BY_OPTION = {"rows": "JSON files", "sheet": "workbooks", "line": "text files"}
 
 
 def load_file(
@@ -104,7 +104,7 @@ def load_file(
     return [(file, text)]
 
 
-def list_worksheets(path: Path) -> dict[str, tuple[str, ...]]:
+def read_first_row_by_worksheet(path: Path) -> dict[str, tuple[str, ...]]:
     """Return the first non-blank row of each worksheet, or nothing if the file is not a workbook."""
     is_workbook = path.suffix.lower() in (".xlsx", ".xls", ".ods")
     return workbooks.read_first_rows(_read_bytes(path)) if is_workbook else {}
@@ -121,7 +121,7 @@ def find_row_lists(path: Path) -> dict[str, int]:
     if path.suffix.lower() != ".json":
         return {}
     objects = [record for _, record in itertools.islice(parse_json_objects(path, decode_text(content)), 2)]
-    # There is nothing to choose if the file has several objects, or if its only object is already a table.
+    # There is nothing to choose if the file has several objects, or if its only object can itself be read as rows.
     if len(objects) != 1 or object_to_rows(objects[0]):
         return {}
     return {name: len(rows) for name, rows in find_nested_tables(objects[0])}
@@ -132,7 +132,7 @@ def _reject_options(path: Path, **options: str | None) -> None:
     for key, value in options.items():
         if value:
             raise InputError(
-                f'the option "{key}" applies only to {_FORMAT_BY_OPTION[key]}, and {path} has another format.',
+                f'the option "{key}" applies only to {_SUPPORTED_FILES_BY_OPTION[key]}, and {path} has another format.',
                 f'Remove "{key}" from the plan.',
                 code="option_for_other_format",
                 where=(key,),
@@ -166,6 +166,7 @@ def _read_parquet(path: Path, content: bytes, options: ReadOptions) -> Sheet:
             for part in column.struct.unnest():
                 yield from flatten(part, f"{name}.{part.name}")
         elif isinstance(column.dtype, pl.List | pl.Array):
+            # A list of numbers is kept as JSON text if the plan may read it as a curve, with a value for each step.
             if column.dtype.inner.is_numeric() and options.may_hold_curve(name):
                 items = column.cast(pl.List(pl.String)).list.eval(pl.element().fill_null("null"))
                 yield name, "[" + items.list.join(", ") + "]"
@@ -173,16 +174,19 @@ def _read_parquet(path: Path, content: bytes, options: ReadOptions) -> Sheet:
             yield name, column.cast(pl.String)
 
     try:
-        columns = [pair for column in _decompress_parquet(content, path) for pair in flatten(column, column.name)]
+        columns = [
+            pair for column in _read_parquet_if_small_enough(content, path) for pair in flatten(column, column.name)
+        ]
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         problem = f"this Parquet file is damaged: {str(error).splitlines()[0]}."
         raise InputError(problem, "Export or download it again.", code="damaged_parquet", file=path) from None
+    # A sheet's data has the columns' positions as its keys. Their names are passed separately, as the header.
     data = pl.DataFrame({str(i): column for i, (_, column) in enumerate(columns)}).with_row_index(LINE_COLUMN, offset=1)
     return make_sheet(path, [name for name, _ in columns], strip_blanks(data))
 
 
-def _decompress_parquet(content: bytes, path: Path) -> pl.DataFrame:
-    """Decompress Parquet data, after checking its size in the footer.
+def _read_parquet_if_small_enough(content: bytes, path: Path) -> pl.DataFrame:
+    """Read Parquet data into a data frame, after checking the decompressed size that its footer states.
 
     The size in bytes is limited as well as the number of entries, since a single entry can hold a long text or list.
     """

@@ -123,15 +123,18 @@ def _select_worksheets(file: FileMatch, names: list[str], options: ReadOptions) 
 def _choose_worksheet(file: FileMatch, book: fastexcel.ExcelReader, options: ReadOptions) -> str:
     """Return the only non-empty worksheet, or else the only worksheet that holds names from the plan."""
     top_rows = {name: _load_worksheet(book, name, "string", _MAX_ROWS_TO_HEADER) for name in book.sheet_names}
-    words = {name: {cell for row in top.iter_rows() for cell in row if cell} for name, top in top_rows.items()}
-    filled = [name for name in words if words[name]] or book.sheet_names[:1]
-    # `options.matches` tells whether a text is a column, a condition or a measure that the plan names.
-    candidates = [name for name in filled if any(map(options.matches, words[name]))] or filled
+    texts_by_worksheet = {
+        name: {cell for row in top.iter_rows() for cell in row if cell} for name, top in top_rows.items()
+    }
+    non_empty = [name for name in texts_by_worksheet if texts_by_worksheet[name]] or book.sheet_names[:1]
+    is_mentioned_in_plan = options.matches
+    candidates = [name for name in non_empty if any(map(is_mentioned_in_plan, texts_by_worksheet[name]))] or non_empty
     if len(candidates) != 1:
         remedy = (
             'Choose one by adding "sheet: NAME" under "table". If each model has its own sheet, add sheet: "{model}".'
         )
         problem = f"{file.path} has several sheets that may hold the results: {format_list(candidates, 12)}."
+        # The empty key path points at the enclosing section of the plan, not at one of its keys.
         raise InputError(problem, remedy, code="ambiguous_sheet", where=())
     return candidates[0]
 
@@ -191,7 +194,7 @@ def patch_workbook(archive: Archive, content: bytes) -> bytes:
     names = archive.namelist()
     # With this flag, the program that wrote the workbook asks Excel to calculate all formulas when it opens the file.
     is_uncalculated = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
-    changed = {}
+    patched_xml_by_name = {}
     for name in names:
         is_ods_content = name == "content.xml"
         if not (is_ods_content or re.fullmatch(r"xl/worksheets/[^/]+\.xml", name)):
@@ -202,13 +205,13 @@ def patch_workbook(archive: Archive, content: bytes) -> bytes:
         if is_uncalculated and set(re.findall(rb"</f><v>([^<]*)</v>", xml)) == {b"0"}:
             xml = re.sub(rb'<c r="(\w+)"[^>]*><f[^>]*>[^<]*</f><v>0</v></c>', _UNCALCULATED_CELL, xml)
         if xml != original_xml:
-            changed[name] = xml
-    if not changed:
+            patched_xml_by_name[name] = xml
+    if not patched_xml_by_name:
         return content
     buffer = io.BytesIO()
     with Archive(buffer, "w") as patched:
         for name in names:
-            patched.writestr(name, changed.get(name) or archive.read(name))
+            patched.writestr(name, patched_xml_by_name.get(name) or archive.read(name))
     return buffer.getvalue()
 
 
@@ -256,14 +259,16 @@ def _fill_merged_rows(xml: bytes) -> bytes:
     labels: dict[bytes, tuple[int, bytes]] = {}
 
     def fill_row(row: re.Match[bytes]) -> bytes:
-        number = int(row["number"])
+        row_number = int(row["number"])
         copies = [
-            b'<c r="%b%d"%b' % (column, number, body) for column, (bottom, body) in labels.items() if number <= bottom
+            b'<c r="%b%d"%b' % (column, row_number, cell_xml)
+            for column, (bottom, cell_xml) in labels.items()
+            if row_number <= bottom
         ]
-        for column, body in _CELL_XML.findall(row[0]):
-            starts_merge = (column, number) in last_row_by_merge_start
-            if starts_merge and (column in row_label_columns or _TEXT_CELL_TYPE.search(body)):
-                labels[column] = (last_row_by_merge_start[column, number], body)
+        for column, cell_xml in _CELL_XML.findall(row[0]):
+            starts_merge = (column, row_number) in last_row_by_merge_start
+            if starts_merge and (column in row_label_columns or _TEXT_CELL_TYPE.search(cell_xml)):
+                labels[column] = (last_row_by_merge_start[column, row_number], cell_xml)
         return b"".join([row[0], *copies])
 
     # Match each row that has cells, up to its closing tag, so that the copies can be appended to it.

@@ -43,7 +43,7 @@ class _NoObserver(FunctionObserver):
     """Records nothing about the files that the user's functions read, because no result is stored."""
 
     def __init__(self) -> None:
-        pass
+        pass  # The base class's constructor is skipped, because there is nothing to record into.
 
     def skip_reads_of_many_data_files(self) -> AbstractContextManager[None]:  # type: ignore[override]
         return nullcontext()
@@ -119,6 +119,7 @@ class InMemoryCache(ResourceCache):
         return {MODEL_NAME: self.network.norm_layer_names}
 
     def _list_submodules(self, model: ModelOptions, data: Dataset | None, swept: SweptLayers) -> tuple[ModuleInfo, ...]:
+        """List the network's submodules. `swept` names the layers whose channels or tokens a sweep needs counted."""
         return list_network_submodules(self.network, swept)
 
 
@@ -162,5 +163,5 @@ def _to_vector(vector: Any) -> torch.Tensor:
     try:
         values = vector if isinstance(vector, torch.Tensor) else np.asarray(vector)
     except (ValueError, TypeError, RuntimeError):  # A list may hold lists of several lengths, or tensors on a GPU.
-        values = np.empty(1, dtype=object)
+        values = np.empty(1, dtype=object)  # `to_direction` rejects this, saying that it must hold real numbers.
     return to_direction(values, "the vector")

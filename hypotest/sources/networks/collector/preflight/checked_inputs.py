@@ -66,6 +66,7 @@ class CheckedInputs(NetworkInputs):
     """
 
     def __init__(self, design: Design, cache: ResourceCache) -> None:
+        # The base class keeps these two dicts as `hashes` and `initial_weights`. They are filled in below.
         super().__init__(design, cache, digests={}, initial_weights={})
         check_target_types(design)
         self.data: dict[str, Dataset] = {}
@@ -99,13 +100,13 @@ class CheckedInputs(NetworkInputs):
                 initial_weights=self.initial_weights[name].digest if name in self.initial_weights else "",
             )
             context.check_training()
-            self._record_issues(name, context.check_unlearning())
+            self._record_flaws_and_warnings(name, context.check_unlearning())
         for name, context in self.model_contexts.items():
-            self._record_issues(name, context.check_training_condition(self._cells_by_model[name]))
+            self._record_flaws_and_warnings(name, context.check_training_condition(self._cells_by_model[name]))
         for cell in design.cells:
-            self._record_issues(cell.model, self.model_contexts[cell.model].check_cell(cell))
+            self._record_flaws_and_warnings(cell.model, self.model_contexts[cell.model].check_cell(cell))
             # Look for scored examples that also occur in the training data, or that are duplicates of each other.
-            self._record_issues(
+            self._record_flaws_and_warnings(
                 cell.model,
                 model_context.check_scored_examples_are_unseen(cell, self.model_contexts[cell.model], design),
             )
@@ -125,7 +126,7 @@ class CheckedInputs(NetworkInputs):
         return format_model_warnings(self.warnings_by_model)
 
     def count_units(self, cell: Cell) -> int:
-        """Return the number of classes, clusters or examples that a cell is scored on, whichever the test counts."""
+        """Return the number of classes, clusters or examples that a cell is scored on, whichever is the test's unit."""
         context, split = self.model_contexts[cell.model], self._catalog.measure(cell).split
         if self.design.plan.analysis.unit == "class":
             return context.count_classes(split)
@@ -153,7 +154,7 @@ class CheckedInputs(NetworkInputs):
                 if self._catalog.origin_model(name) != origin:
                     continue
                 with locate_errors_under("models", strip_sweep_label(origin), "checkpoint"):
-                    network, digest, _ = self._load(name, seed)
+                    network, digest, _weights_location = self._load(name, seed)
                     self._check_network(name, network)
                 self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest, legacy_key_parts)
         except InputError:
@@ -208,12 +209,13 @@ class CheckedInputs(NetworkInputs):
             for method in self._catalog.derivation_methods(name)
         ):
             layers = find_norm_layers(network.module)
-            frozen = [layer for layer in network.norm_layer_names if not hasattr(layers.get(layer), "momentum")]
-            if frozen:
+            # A norm layer without a `momentum` has no rule for updating its running statistics.
+            frozen_layers = [layer for layer in network.norm_layer_names if not hasattr(layers.get(layer), "momentum")]
+            if frozen_layers:
                 warning = Note(
                     "frozen_norm_layers",
                     '"norm_mode: train" cannot update the running statistics of these frozen layers: '
-                    f"{format_list(frozen, 3)}.",
+                    f"{format_list(frozen_layers, 3)}.",
                 )
                 self.warnings_by_model[name][warning] = None
         self._record_network_flaws(name, (*network.flaws, *data.flaws, *self._ambiguous_scale_flaws(name, network)))
@@ -223,12 +225,13 @@ class CheckedInputs(NetworkInputs):
         plan_steps = (step for condition in self.design.plan.conditions.values() for step in steps(condition))
         if any(isinstance(step, MatchFeatures) and step.source == name for step in plan_steps):
             network.require_features()
-        # If the data has no prompts, the measure's own check refuses it afterwards.
+        # A measure that scores tokens on data without prompts is not an error here. Validating the cell rejects it.
         scored_tokens = (get_scored_tokens(self._catalog.measure(cell), data) for cell in self._cells_by_model[name])
         if get_prompts(data) and any(scored_tokens):
             network.require_causal()  # The language model must not see the tokens that it is to predict.
         for cell in self._cells_by_model[name]:
             measure = self._catalog.measure(cell)
+            # `all_steps` lists the steps of the condition, and of any condition that it or the measure refers to.
             # If the network has no norm layer that can be swapped, `all_steps` omits the swap, because its layers
             # match nothing. The swap would then appear to have no effect. To report an error instead, the steps are
             # also checked as the plan writes them.
@@ -331,9 +334,10 @@ class CheckedInputs(NetworkInputs):
         return True
 
     def _check_auxiliary_data(self, name: str) -> dict[str, str]:
-        """Validate any other data sets that the model's conditions read, such as one that a swap samples from.
+        """Validate the auxiliary data sets that the model's conditions read, such as one that a swap samples from.
 
-        Their hashes are returned under keys of the form "CONDITION/STEP_INDEX".
+        These are the data sets besides the model's own, which a step calls its `extra_data`. Their hashes are returned
+        under keys of the form "CONDITION/STEP_INDEX".
         """
         digests = {}
         for key, step, _ in auxiliary_data_for(self._catalog, self._cells_by_model[name]):
@@ -342,7 +346,7 @@ class CheckedInputs(NetworkInputs):
                 digests[key] = hash_extra_data(step, self.model_contexts[name])
         return digests
 
-    def _record_issues(self, name: str, issues: Iterable[Note | Flaw]) -> None:
+    def _record_flaws_and_warnings(self, name: str, issues: Iterable[Note | Flaw]) -> None:
         """Record flaws, and warnings about the model `name`."""
         for issue in issues:
             if isinstance(issue, Flaw):
@@ -370,7 +374,7 @@ class CheckedInputs(NetworkInputs):
         with locate_errors_under("models", name, "checkpoint" if model.checkpoint else "architecture"):
             seeds = model.seeds[:1] if model.seeds_share_weights else model.seeds
             for seed in seeds:
-                network, digest, _ = self._load(name, seed)
+                network, digest, _weights_location = self._load(name, seed)
                 self._check_network(name, network)
                 # `weights_key` identifies where the weights come from, so seeds that share a checkpoint share a key.
                 digests[weights_key(model, seed)] = digest
@@ -411,9 +415,11 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
             isinstance(step, InputOptimizationStep) and (step.source or model) == name for model, step in model_steps
         )
 
-    is_regularised = bool(train and train.ligs)
-    is_measured = any(cell.model == name and catalog.measure(cell).uses_input_gradient for cell in design.cells)
-    if not (is_regularised or is_measured or any_uses_gradient(measured_steps + unmonitored_steps)):
+    trains_with_ligs = bool(train and train.ligs)
+    measure_uses_gradient = any(
+        cell.model == name and catalog.measure(cell).uses_input_gradient for cell in design.cells
+    )
+    if not (trains_with_ligs or measure_uses_gradient or any_uses_gradient(measured_steps + unmonitored_steps)):
         return
     if not network.input_format.has_input_gradients:
         problem = "the plan needs gradients with respect to the inputs, but the inputs are tokens or dicts of tensors."
@@ -431,14 +437,14 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
         lambda pixels: data.target_type.example_losses(network(pixels), labels), images
     ).gradient
     if not gradient.any():
-        if is_regularised or any_uses_gradient(unmonitored_steps):
+        if trains_with_ligs or any_uses_gradient(unmonitored_steps):
             yield Flaw(
                 "The network's gradient with respect to its inputs is zero, so adversarial training, a gradient "
                 "regulariser, or generating training data from that gradient has no effect.",
                 "Remove rounding, detach() and no_grad() from the network's forward pass.",
                 accept_name="masked_gradients",
             )
-    elif is_regularised:
+    elif trains_with_ligs:
         with report_user_errors("the network's second derivative", 'Remove "ligs" from its training.'):
             perturbation = torch.full_like(images, 0.01)
             compute_ligs_penalty(network, images, labels, perturbation).backward()
