@@ -64,7 +64,7 @@ def _filter_topics(
 
 
 def _mentions(item: ReferenceItem, word: str) -> bool:
-    """Return whether the word, such as `pgd`, occurs in one of the item's keys, choices or descriptions."""
+    """Return whether the word, such as `pgd`, occurs in the name, values or description of an item's YAML key."""
     return any(word in re.findall(r"\w+", f"{key.name} {key.values_text} {key.description}") for key in item.keys)
 
 
@@ -78,9 +78,11 @@ def _format_items(items: Sequence[ReferenceItem], width: int) -> Iterator[Text]:
         if item.name:
             yield format_row(f"  {item.name}", item.description, "bold")
         for key in item.keys:
-            default = key.default_text if key.default_text in ("", "required") else f"default {key.default_text}"
+            has_default = key.default_text not in ("", "required")
+            default_remark = f"default {key.default_text}" if has_default else key.default_text
+            details = "; ".join(filter(None, [key.values_text, default_remark]))
             yield format_row(
                 f"{'    ' if item.name else '  '}{key.name}:",
-                f"{key.description}. [{'; '.join(filter(None, [key.values_text, default]))}]",
+                f"{key.description}. [{details}]",
                 "cyan",
             )

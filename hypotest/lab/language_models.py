@@ -39,37 +39,39 @@ def validate_answers_for_cell(
     prompts = get_prompts(data)
     if not prompts:
         return
-    subject = f'the measure "{name}"'
+    measure_phrase = f'the measure "{name}"'
     reads_labels = measure.uses_class_outputs or measure.reads_features
     if isinstance(measure, CustomMeasure):
         reads_labels = "labels" in get_requested_inputs(measure, user_code)
     if reads_labels:
-        prompts.require_answers(subject)
+        prompts.require_answers(measure_phrase)
     # This says which token sequences the measure scores: the whole "text", the "answer" or the "choices". It is None if
     # the measure uses only the logits of the next token.
     scored_tokens = get_scored_tokens(measure, data)
     if reads_labels and not scored_tokens:
-        require_single_token_answers(data, subject, _MEASURES_REMEDY)
+        require_single_token_answers(data, measure_phrase, _MEASURES_REMEDY)
         # This finds the measures that treat every token as a class and are computed from all examples together.
         if prompts.choices and measure.uses_class_outputs and not measure.scores_examples_independently:
             raise InputError(
-                f'{subject} is taken over the whole vocabulary, so it would ignore "choices".',
+                f'{measure_phrase} is taken over the whole vocabulary, so it would ignore "choices".',
                 'Among choices, use accuracy, confidence, ece or logit_difference. Or remove "choices".',
                 code="measure_ignores_choices",
             )
     for step in steps:
         if scored_tokens and scored_tokens.kind == "text" and _acts_only_on_last_token(step):
             raise InputError(
-                f"the last token of a text predicts nothing, so a step at that position cannot change {subject}.",
+                "the last token of a text predicts nothing, so a step at that position cannot change "
+                f"{measure_phrase}.",
                 'Choose another "position", or remove it to act on all tokens.',
                 code="ablation_without_effect",
             )
-        step_subject = f'the step "{step.yaml_key}"'
-        if step.modified_part == "outputs":  # A temperature is fitted to the labels.
-            require_single_token_answers(data, step_subject, "Remove this step.")
+        step_phrase = f'the step "{step.yaml_key}"'
+        if step.modified_part == "outputs":  # This is temperature scaling, which is fitted to the labels.
+            require_single_token_answers(data, step_phrase, "Remove this step.")
         if scored_tokens and (step.modified_part == "labels" or isinstance(step, AdaptationStep)):
             raise InputError(
-                f"{step_subject} acts only on the token that follows each prompt, but {subject} scores more than that.",
+                f"{step_phrase} acts only on the token that follows each prompt, but {measure_phrase} scores more than "
+                "that.",
                 "Remove this step.",
                 code="step_needs_next_token",
             )
@@ -80,21 +82,25 @@ def _acts_only_on_last_token(step: Step) -> bool:
 
     Members of a sweep are exempt, so that a sweep over positions can cover them all.
     """
-    sites = step.site_selection if isinstance(step, DirectionStep) else step
-    return isinstance(sites, ResolvedAblation) and sites.token_positions == (-1,) and not sites.is_sweep_member
+    # A step with a direction keeps its layers and token positions in an ablation, its `site_selection`.
+    ablation = step.site_selection if isinstance(step, DirectionStep) else step
+    return isinstance(ablation, ResolvedAblation) and ablation.token_positions == (-1,) and not ablation.is_sweep_member
 
 
-def require_single_token_answers(data: Dataset, subject: str, remedy: str) -> None:
-    """Raise `InputError` if the data is that of a language model, and does not have one token as each answer."""
+def require_single_token_answers(data: Dataset, needed_by: str, remedy: str) -> None:
+    """Raise `InputError` if the data is that of a language model, and does not have one token as each answer.
+
+    `needed_by` is how the message refers to what needs such answers, as in `the measure "accuracy"`.
+    """
     prompts = get_prompts(data)
     if not prompts:
         return
-    prompts.require_answers(subject)
+    prompts.require_answers(needed_by)
     for row, answer in enumerate(prompts.answers):
         if len(answer) > 1:
             raise InputError(
                 f'{prompts.get_location(row)}: the answer "{prompts.decode(answer)}" is {len(answer):,} tokens long, '
-                f"but {subject} uses only the next token.",
+                f"but {needed_by} uses only the next token.",
                 f"{remedy} Or use answers that are a single token, including the space before the word.",
                 code="answer_not_one_token",
             )

@@ -38,6 +38,7 @@ JsonSchema = dict[str, Any]
 _SCHEMA_KEYWORD_BY_LIMIT = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 _TEXT: JsonSchema = {"type": ["string", "number", "boolean"]}  # YAML reads some names as numbers or booleans.
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^[-+−]?[0-9.][0-9.eE+−-]*( */ *[0-9.][0-9.eE+-]*)?$"}
+"""A number that YAML reads as a string, such as 1e-3 or the fraction 8/255."""
 _FUNCTION = {"type": "string", "pattern": r"\.py:", "description": "Your function, as file.py:function"}
 _TIMESTAMP_SEEDS = {
     "type": "object",
@@ -111,9 +112,9 @@ def _model_schema() -> JsonSchema:
     """
     schema = _entry_schema(models.ModelOptions)
     inlined_keys = {
-        key.name: _key_schema(key, kind)
-        for kind in (CustomDerivation, CommandOptions)
-        for key in (*describe_options(kind), RESULTS_OPTION)
+        key.name: _key_schema(key, options_class)
+        for options_class in (CustomDerivation, CommandOptions)
+        for key in (*describe_options(options_class), RESULTS_OPTION)
     }
     # All three classes have an `options` key. The model's own description of it is kept.
     schema["properties"] |= inlined_keys | {"options": schema["properties"]["options"]}
@@ -148,9 +149,13 @@ def _object_schema(options_class: type) -> JsonSchema:
 
 def _key_schema(key: OptionDoc, options_class: type | None) -> JsonSchema:
     """Return the schema of one key. `options_class` is the class that declares it, or None for a top-level key."""
-    library = {"type": "string", "pattern": f"^({'|'.join(models.LIBRARIES)}):"}
+    library_architecture = {"type": "string", "pattern": f"^({'|'.join(models.LIBRARIES)}):"}
     overrides: dict[tuple[type | None, str], list[JsonSchema]] = {
-        (models.ModelOptions, "architecture"): [*_described_constants(models.ARCHITECTURES), library, _FUNCTION],
+        (models.ModelOptions, "architecture"): [
+            *_described_constants(models.ARCHITECTURES),
+            library_architecture,
+            _FUNCTION,
+        ],
         (models.ModelOptions, "seeds"): [
             _type_schema(int, limits={}),
             _type_schema(tuple[int, ...], limits={}),
@@ -192,6 +197,7 @@ def _type_schema(hint: Any, limits: Mapping[str, float]) -> JsonSchema:
 
 
 def _described_constants(descriptions: Mapping[str, str]) -> list[JsonSchema]:
+    """Return one schema for each allowed name, so that an editor can show the name's description beside it."""
     return [{"const": name, "description": description} for name, description in descriptions.items()]
 
 

@@ -57,6 +57,7 @@ def diff_versions(before: PlanVersion, after: PlanVersion) -> list[PlanChange]:
     If there are none, return the changes to the networks' layers, which an update of a library can cause.
     """
     input_changes = list(map(describe_input_change, after.input_changes))
+    # A version's `layers` holds the names of each model's normalisation layers.
     layer_changes = [
         *_diff_values(before.layers, after.layers, where=("norm layers",)),
         *_diff_values(_modules_by_name(before), _modules_by_name(after), where=("layers",)),
@@ -73,8 +74,8 @@ def _modules_by_name(version: PlanVersion) -> dict[str, dict[str, Any]]:
 
 def describe_input_change(change: InputChange) -> PlanChange:
     """Return a changed input as a `PlanChange`. Hashes are shortened, and package versions are shown in full."""
-    length = None if change.kind == "package" else 12
-    before, after = (None if digest == MISSING else digest[:length] for digest in (change.before, change.after))
+    shown_length = None if change.kind == "package" else 12
+    before, after = (None if digest == MISSING else digest[:shown_length] for digest in (change.before, change.after))
     return PlanChange((change.label,), before, after)
 
 

@@ -93,14 +93,14 @@ class RenderedPdf(NamedTuple):
     warnings: list[Note]
 
 
-def render_verdict_pdf(context: ReportContext, plan: bytes, code: Mapping[str, bytes]) -> RenderedPdf:
+def render_verdict_pdf(context: ReportContext, plan_file_content: bytes, code: Mapping[str, bytes]) -> RenderedPdf:
     """Render a report as a PDF with its attachments.
 
     The report is typeset twice, because one attachment holds the text of the report's own pages.
 
     Args:
         context: The data to report.
-        plan: The contents of the plan file.
+        plan_file_content: The contents of the plan file.
         code: The source files to attach, by attachment name.
 
     Returns:
@@ -112,10 +112,10 @@ def render_verdict_pdf(context: ReportContext, plan: bytes, code: Mapping[str, b
     title = context.verdicts.title
     blocks = build_pages(context)
     first_pass = read_pdf(render_pdf(title, blocks, attachments={}), name="the report", hash_images=False)
-    text = tuple(page.text for page in first_pass.pages)
-    record = PrintRecord(format=CURRENT_FORMAT, hypotest=__version__, build_hash=compute_build_hash(), pages=text)
+    page_texts = tuple(page.text for page in first_pass.pages)
+    record = PrintRecord(format=CURRENT_FORMAT, hypotest=__version__, build_hash=compute_build_hash(), pages=page_texts)
     attachments = {
-        **_plan_and_lock_files(context.lock, context.version, context.byline, plan),
+        **_plan_and_lock_files(context.lock, context.version, context.byline, plan_file_content),
         **context.measurements.to_files(),
         **code,
         VERDICTS_FILE: context.verdicts.to_json().encode(),
@@ -124,14 +124,16 @@ def render_verdict_pdf(context: ReportContext, plan: bytes, code: Mapping[str, b
     return RenderedPdf(render_pdf(title, blocks, attachments), attachments, check_fonts(blocks))
 
 
-def render_registration_pdf(lock: Lock, byline: Byline, wording: SourceWording, plan: bytes) -> RenderedPdf:
+def render_registration_pdf(
+    lock: Lock, byline: Byline, wording: SourceWording, plan_file_content: bytes
+) -> RenderedPdf:
     """Render the latest locked version of a plan as a PDF, with the plan and the lock attached.
 
     Args:
         lock: The plan's lock.
         byline: The authors to print.
         wording: The text that is specific to the plan's source.
-        plan: The contents of the plan file.
+        plan_file_content: The contents of the plan file.
 
     Returns:
         The PDF, its attachments, and any font warnings.
@@ -140,7 +142,7 @@ def render_registration_pdf(lock: Lock, byline: Byline, wording: SourceWording, 
         RunError: If Typst fails.
     """
     blocks = build_registration_pages(lock, byline, wording)
-    attachments = _plan_and_lock_files(lock, lock.versions[-1], byline, plan)
+    attachments = _plan_and_lock_files(lock, lock.versions[-1], byline, plan_file_content)
     return RenderedPdf(render_pdf(lock.versions[-1].plan.title, blocks, attachments), attachments, check_fonts(blocks))
 
 
@@ -154,7 +156,9 @@ def read_registered_version(path: Path) -> str | None:
     return None
 
 
-def _plan_and_lock_files(lock: Lock, version: PlanVersion, byline: Byline, plan: bytes) -> dict[str, bytes]:
+def _plan_and_lock_files(
+    lock: Lock, version: PlanVersion, byline: Byline, plan_file_content: bytes
+) -> dict[str, bytes]:
     """Return the plan and the lock as attachments.
 
     The author's plan file has comments and paths, so an anonymous PDF gets the anonymized lock's copy of the plan
@@ -164,13 +168,15 @@ def _plan_and_lock_files(lock: Lock, version: PlanVersion, byline: Byline, plan:
         # The analysis options are written in full, because their defaults depend on the lock's format.
         full_analysis = {"analysis": to_plan_dict(version.plan.analysis)}
         values = to_non_default_dict(byline) | {"plan": to_non_default_dict(version.plan) | full_analysis}
-        plan = json.dumps(values, indent=1, ensure_ascii=False).encode()
-    return {PLAN_ATTACHMENT: plan, LOCK_ATTACHMENT: lock.text.encode()}
+        plan_file_content = json.dumps(values, indent=1, ensure_ascii=False).encode()
+    return {PLAN_ATTACHMENT: plan_file_content, LOCK_ATTACHMENT: lock.text.encode()}
 
 
 def parse_attached_plan(content: bytes, lock: Lock, version: PlanVersion) -> tuple[Plan, Byline]:
     """Parse the plan that is attached to a PDF into a form that can be compared with the locked `version`."""
-    format = min(lock.format, version.format)  # A pilot's draft can have an earlier format than the locked plan.
+    # A plan keeps the defaults of the format in which it was first locked, which is `lock.format`. But `version` may be
+    # a pilot's draft from before then, with an earlier format.
+    format = min(lock.format, version.format)
     if lock.is_anonymous:
         values = json.loads(content)
         values["plan"]["analysis"] = fill_analysis_defaults(values["plan"].get("analysis", {}), format)

@@ -58,14 +58,14 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
     current_design = source.planned_design(dataclasses.replace(version, plan=to_pilot_plan(version.plan, seeds)))
     # A trial's identity says what it computes, without the plan's names. Cells are matched by that of their first seed.
     pilot_cell_by_identity = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
-    values = {}
+    values_by_cell = {}
     block_sums_by_cell = {}
     for cell in current_design.cells:
         pilot_cell = pilot_cell_by_identity.get(current_design.catalog.trial_identity(cell, seeds[0]))
         if not pilot_cell:
             continue
         try:
-            values[cell] = lookup.values_by_seed([pilot_cell], seeds)[pilot_cell]
+            values_by_cell[cell] = lookup.values_by_seed([pilot_cell], seeds)[pilot_cell]
         except MissingTrialsError as error:
             warnings.append(Note("missing_trials", f"Pilot: {error}"))
         if current_design.resamples_examples:  # The uncertainty from the choice of test examples is included.
@@ -73,8 +73,9 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             if block_sums:
                 block_sums_by_cell[cell] = block_sums
     lock = workspace.lock
-    later_entries = lock.entries[lock.entries.index(run) :]
-    if values and any(other.kind == "run" and other in later_entries for other in lock.runs_with_results):
+    entries_since_pilot = lock.entries[lock.entries.index(run) :]
+    study_runs = (other for other in lock.runs_with_results if other.kind != "pilot")
+    if values_by_cell and any(study_run in entries_since_pilot for study_run in study_runs):
         warnings.append(
             Note(
                 "pilot_precedes_results",
@@ -83,4 +84,4 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
                 "--effect and --spread.",
             )
         )
-    return PilotData(values, block_sums_by_cell), warnings
+    return PilotData(values_by_cell, block_sums_by_cell), warnings

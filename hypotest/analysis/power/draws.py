@@ -27,28 +27,33 @@ class StudySampler:
     """Draws the samples of `N_SIMULATED_STUDIES` studies at once.
 
     Args:
-        pilot_seeds: The number of seeds in the pilot, or 0 without one. Comparisons that were correlated in the pilot
+        n_pilot_seeds: The number of seeds in the pilot, or 0 without one. Comparisons that were correlated in the pilot
             must be correlated in the simulation, so their noise is mixed from this many shared normal variables, which
             are called factors here.
         analysis: The plan's analysis options.
     """
 
-    def __init__(self, pilot_seeds: int, analysis: AnalysisOptions) -> None:
+    def __init__(self, n_pilot_seeds: int, analysis: AnalysisOptions) -> None:
         self._random = np.random.default_rng(0)
-        self._pilot_seeds = pilot_seeds
+        self._n_pilot_seeds = n_pilot_seeds
         self._analysis = analysis
         # The shared noise for the seeds from `start` to `end`, as `_draw_normals` returns it, by (start, end).
         self._pilot_noise: dict[tuple[int, int], tuple[FloatArray, FloatArray]] = {}
         self._uniform: dict[int, FloatArray] = {}
 
     def uniform(self, key: int) -> FloatArray:
-        """Return one uniform random number per study. The same `key` always gives the same numbers."""
+        """Return one uniform random number per study. The same `key` always gives the same numbers.
+
+        The key identifies what the numbers decide, such as whether one particular control passes.
+        """
         if key not in self._uniform:
             self._uniform[key] = self._random.random(N_SIMULATED_STUDIES)
         return self._uniform[key]
 
     def samples_at_looks(self, effect: AssumedEffect, sizes: Sequence[Sequence[int]]) -> Iterator[SampleSummary]:
         """Yield a comparison's sample at each look.
+
+        `effect` describes the distribution from which the comparison's differences are drawn.
 
         `sizes[i][j]` is the size of group i at look j. Paired runs form one group, and unpaired runs several.
         """
@@ -93,9 +98,9 @@ class StudySampler:
         n = 0
         means = np.zeros(N_SIMULATED_STUDIES)
         sum_of_squares = np.zeros(N_SIMULATED_STUDIES)
-        increments = []
+        values_added_at_looks = []
         # `_draw_skewness` always returns the same values. Shuffling them keeps different comparisons independent.
-        order = self._random.permutation(N_SIMULATED_STUDIES)
+        study_permutation = self._random.permutation(N_SIMULATED_STUDIES)
         folds = None if self._analysis.tasks else self._analysis.folds
         # Cross-validation folds share training data, so their differences are correlated. Adding one random offset to
         # all folds of a study gives their mean the variance that Nadeau and Bengio's corrected t test assumes.
@@ -110,14 +115,14 @@ class StudySampler:
                 )
                 means = means + (new_means - means) * added / size
                 n = size
-                increments.append(new_means[:, None] + deviations)
-            values = noise.std * np.hstack(increments) if self._needs_values(n) else None
+                values_added_at_looks.append(new_means[:, None] + deviations)
+            values = noise.std * np.hstack(values_added_at_looks) if self._needs_values(n) else None
             stds = noise.std * np.sqrt(sum_of_squares / max(1, n - 1))
-            component = samples.make_component(n, stds, _draw_skewness(n)[order], folds)
+            variance_component = samples.make_component(n, stds, _draw_skewness(n)[study_permutation], folds)
             yield SampleSummary(
                 n,
                 noise.std * (means + offsets),
-                (component,),
+                (variance_component,),
                 values,
                 is_simulated=True,
                 is_continuous=True,  # The values have no ties.
@@ -128,32 +133,34 @@ class StudySampler:
         return n <= PAIRED_TESTS[self._analysis.test].max_n_with_individual_draws
 
     def _draw_increment(self, noise: NoiseModel, start: int, end: int) -> tuple[FloatArray, FloatArray]:
-        """Draw the differences from position `start` to `end`. Return their mean and their deviations from it."""
+        """Draw the differences that grow a sample from size `start` to `end`. Return their mean and deviations."""
         # `loadings` weight the shared noise factors, which reproduces the pilot's correlations between comparisons.
         # Without them, the noise is a single factor of its own.
         if noise.loadings is None:
-            means, deviations = self._draw_normals(end - start, factors=1, with_values=self._needs_values(end))
+            means, deviations = self._draw_normals(end - start, n_factors=1, with_values=self._needs_values(end))
             return means[..., 0], deviations[..., 0]
         if (start, end) not in self._pilot_noise:
-            self._pilot_noise[start, end] = self._draw_normals(end - start, self._pilot_seeds, self._needs_values(end))
+            self._pilot_noise[start, end] = self._draw_normals(
+                end - start, self._n_pilot_seeds, self._needs_values(end)
+            )
         means, deviations = self._pilot_noise[start, end]
         return means @ noise.loadings, deviations @ noise.loadings
 
-    def _draw_normals(self, n: int, factors: int, with_values: bool) -> tuple[FloatArray, FloatArray]:
+    def _draw_normals(self, n: int, n_factors: int, with_values: bool) -> tuple[FloatArray, FloatArray]:
         """Draw n standard normals for each study and factor, and return their means and deviations.
 
         The shapes are (studies, factors) and (studies, n, factors). If only sums of squares are needed, the deviations
         are replaced by Bartlett's decomposition of a Wishart matrix, which has the same sums of squares in fewer rows.
         """
-        if with_values or n <= factors:
-            noise = self._random.standard_normal((N_SIMULATED_STUDIES, n, factors))
+        if with_values or n <= n_factors:
+            noise = self._random.standard_normal((N_SIMULATED_STUDIES, n, n_factors))
             return noise.mean(axis=1), noise - noise.mean(axis=1, keepdims=True)
-        bartlett_factor = np.triu(self._random.standard_normal((N_SIMULATED_STUDIES, factors, factors)), 1)
-        diagonal = np.arange(factors)
+        bartlett_factor = np.triu(self._random.standard_normal((N_SIMULATED_STUDIES, n_factors, n_factors)), 1)
+        diagonal = np.arange(n_factors)
         bartlett_factor[:, diagonal, diagonal] = np.sqrt(
-            self._random.chisquare(n - 1 - diagonal, (N_SIMULATED_STUDIES, factors))
+            self._random.chisquare(n - 1 - diagonal, (N_SIMULATED_STUDIES, n_factors))
         )
-        return self._random.standard_normal((N_SIMULATED_STUDIES, factors)) / math.sqrt(n), bartlett_factor
+        return self._random.standard_normal((N_SIMULATED_STUDIES, n_factors)) / math.sqrt(n), bartlett_factor
 
 
 @functools.lru_cache(256)

@@ -17,22 +17,26 @@ def diversify_inputs(images: torch.Tensor, probability: float, generators: Seque
     multiplying with matrices of 0 and 1, so that each image of a batch can have its own size and offset.
     """
     draws = torch.stack([torch.rand(4, generator=generator) for generator in generators])
-    apply_draw, size_draw, *offset_draws = draws.T[:, :, None]  # Each has the shape (images, 1).
+    # Four uniform numbers decide whether an image is changed, its new size, and its vertical and horizontal offset.
+    # Each has the shape (images, 1).
+    apply_draw, size_draw, *offset_draws = draws.T[:, :, None]
     matrices: list[torch.Tensor] = []
-    for side, offset_draw in zip(images.shape[2:], offset_draws, strict=True):
-        min_size = max(1, math.floor(MIN_RESIZE_FRACTION * side))
-        size = torch.where(apply_draw < probability, min_size + (size_draw * (side - min_size)).floor(), side)
-        offset = (offset_draw * (side - size + 1)).floor()
-        input_positions = ((torch.arange(side) - offset) * side / size).floor()
+    for side_length, offset_draw in zip(images.shape[2:], offset_draws, strict=True):
+        min_size = max(1, math.floor(MIN_RESIZE_FRACTION * side_length))
+        size = torch.where(
+            apply_draw < probability, min_size + (size_draw * (side_length - min_size)).floor(), side_length
+        )
+        offset = (offset_draw * (side_length - size + 1)).floor()
+        input_positions = ((torch.arange(side_length) - offset) * side_length / size).floor()
         # Element [image, 0, i, j] is 1 if output pixel i copies input pixel j. Axis 1 broadcasts over the channels.
-        matrices.append((input_positions[:, None, :, None] == torch.arange(side)).float().to(images.device))
+        matrices.append((input_positions[:, None, :, None] == torch.arange(side_length)).float().to(images.device))
     row_matrix, column_matrix = matrices[0], matrices[1]
     return row_matrix @ images @ column_matrix.mT
 
 
-def smooth_gradient(gradient: torch.Tensor, width: int) -> torch.Tensor:
+def smooth_gradient(gradient: torch.Tensor, kernel_size: int) -> torch.Tensor:
     """Blur a gradient as in TI-FGSM (Dong et al., 2019), with zero padding and a kernel of ±3 standard deviations."""
-    radius = width // 2
+    radius = kernel_size // 2
     return gaussian_blur(gradient, std=radius / 3, radius=radius, repeat_edges=False)
 
 

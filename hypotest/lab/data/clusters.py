@@ -73,6 +73,7 @@ def number_clusters(*groupings: NDArray[Any]) -> NDArray[np.intp]:
     first_examples = np.concatenate([find_first_occurrences(values) for values in groupings])
     graph = coo_array((np.ones(len(examples)), (examples, first_examples)), shape=(count, count))
     _, components = connected_components(graph, directed=False)
+    # Label each example by the first example of its cluster, and then replace these labels by their ranks.
     _, numbers = np.unique(find_first_occurrences(components), return_inverse=True)
     return numbers
 

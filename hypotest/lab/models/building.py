@@ -126,20 +126,20 @@ def wrap_module(
     if is_grey:
         # A network that expects colour gets three means and standard deviations. Normalising a grey image with them
         # broadcasts it to three channels.
-        in_chans = (model.options or {}).get("in_chans") if model.architecture.startswith("timm:") else None
-        channels = in_chans or max(channels, len(published_normalize.mean) if published_normalize else 1)
+        is_timm_model = model.architecture.startswith("timm:")
+        requested_channels = (model.options or {}).get("in_chans") if is_timm_model else None
+        channels = requested_channels or max(channels, len(published_normalize.mean) if published_normalize else 1)
     normalize = Normalize(
         mean=_repeat_to_length(normalize.mean, channels), std=_repeat_to_length(normalize.std, channels)
     )
 
     probes = _select_probes(data)
     holds_raw_numbers = data.value_kind == "other"  # They are neither pixels nor normalised values.
-    is_unscaled = set(normalize.mean) == {0} and set(normalize.std) == {1} and holds_raw_numbers
+    normalising_changes_nothing = set(normalize.mean) == {0} and set(normalize.std) == {1}
     is_language_model = bool(data.vocabulary_size)
     # Integer inputs, such as token ids, can be passed on as integers only if normalising would not change them.
-    input_format = InputFormat(
-        data.records, allows_integers=data.has_integer_inputs and is_unscaled, is_language_model=is_language_model
-    )
+    allows_integers = data.has_integer_inputs and normalising_changes_nothing and holds_raw_numbers
+    input_format = InputFormat(data.records, allows_integers=allows_integers, is_language_model=is_language_model)
     network = Network(
         module,
         normalize,
@@ -212,7 +212,11 @@ def list_model_submodules(
 
 
 def list_network_submodules(network: Network, swept: SweptLayers) -> tuple[ModuleInfo, ...]:
-    """Return a network's submodules, with the channel counts or token positions of those that are `swept`."""
+    """Return a network's submodules, with the channel counts or token positions of those that a sweep covers.
+
+    `swept.channels` and `swept.positions` hold the names or globs of those layers. The latter may also hold the marker
+    `ALL_ATTENTION_LAYERS`, which stands for every layer that has attention heads.
+    """
     submodules = []
     for info in list_submodules(network.module):
         site = ActivationSite(info.name)
@@ -318,7 +322,9 @@ def _select_probes(data: Dataset) -> torch.Tensor:
     """
     index = torch.arange(len(data.train), device=data.device)
     if data.records:  # The examples are dicts of tensors, such as tokenised texts.
-        index = max(data.records.group_by_shape(data.train.pixels(index)), key=len)
+        record_ids = data.train.pixels(index)  # For such data, `pixels` returns the ids of the records.
+        indices_of_each_shape = data.records.group_by_shape(record_ids)
+        index = max(indices_of_each_shape, key=len)
     return data.train.pixels(index[probe_indices(len(index), data.device)])
 
 

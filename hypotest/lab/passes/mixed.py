@@ -44,7 +44,7 @@ def run_mixed(
     `assign_rows`, which returns one tensor of row numbers for each substitution in a set.
 
     Raises:
-        FastPathError: If the network cannot be run in this way.
+        FastPathError: If the network cannot be run in this way. The caller then falls back to a slower method.
     """
     assign_rows = assign_rows or functools.partial(assigned_rows, split_view)
     condition_norms = [
@@ -73,12 +73,13 @@ def run_mixed(
     for index, batch_results in map_in_batches(
         network, torch.arange(len(split_view), device=split_view.ids.device), run_batch, split_view
     ):
+        # `write_rows` copies a batch's results into a tensor for the whole split, which its first call allocates.
         results = {
-            set_index: write_rows(results.get(set_index), len(split_view), index, batch_result)
-            for set_index, batch_result in batch_results.items()
+            condition_index: write_rows(results.get(condition_index), len(split_view), index, batch_result)
+            for condition_index, batch_result in batch_results.items()
         }
         on_progress(len(index) * len(substitution_sets))
-    return [results[set_index] for set_index in range(len(substitution_sets))]
+    return [results[condition_index] for condition_index in range(len(substitution_sets))]
 
 
 class _RowAssignment(NamedTuple):
@@ -95,10 +96,11 @@ class _PerExampleNorm:
         self._network = network
         self._assignment_by_buffer: dict[str, _RowAssignment] = {}
         for substitution, example_rows in zip(substitutions, rows, strict=True):
-            for name in substitution.statistics:
-                self._assignment_by_buffer[name] = _RowAssignment(substitution, example_rows)
+            for buffer_name in substitution.statistics:
+                self._assignment_by_buffer[buffer_name] = _RowAssignment(substitution, example_rows)
         n_values = sum(
-            substitution.statistics[name].numel() for name, (substitution, _) in self._assignment_by_buffer.items()
+            substitution.statistics[buffer_name].numel()
+            for buffer_name, (substitution, _) in self._assignment_by_buffer.items()
         )
         # Each value takes at most 8 bytes: a float32 shift and a float32 scale.
         self._can_precompute = 8 * n_values <= MAX_PRECOMPUTED_BYTES
@@ -111,9 +113,9 @@ class _PerExampleNorm:
         statistics_keys: list[Hashable] = []
         for layer_name in layer_names:
             buffer_keys = []
-            for name in _buffer_names(layer_name):
-                assignment = self._assignment_by_buffer.get(name)
-                buffer_keys.append(assignment.substitution.buffer_key(name) if assignment else None)
+            for buffer_name in _buffer_names(layer_name):
+                assignment = self._assignment_by_buffer.get(buffer_name)
+                buffer_keys.append(assignment.substitution.buffer_key(buffer_name) if assignment else None)
             statistics_keys.append(tuple(buffer_keys) if any(buffer_keys) else None)
         return statistics_keys
 
@@ -123,7 +125,9 @@ class _PerExampleNorm:
         `arguments` are those of the layer's call to torch's `batch_norm`, by name.
         """
         assignments = [
-            self._assignment_by_buffer[name] for name in _buffer_names(layer_name) if name in self._assignment_by_buffer
+            self._assignment_by_buffer[buffer_name]
+            for buffer_name in _buffer_names(layer_name)
+            if buffer_name in self._assignment_by_buffer
         ]
         if not assignments:
             return None
@@ -143,6 +147,7 @@ class _PerExampleNorm:
             shift_and_scale = self._precomputed[layer_name].index_select(0, self._batch_rows(example_rows, index))
         else:
             shift_and_scale = self._shift_and_scale(layer_name, arguments, lambda rows: self._batch_rows(rows, index))
+        # Add axes of length 1, which broadcast over the axes after the channels, such as height and width.
         shift_and_scale = shift_and_scale.view(*shift_and_scale.shape, *[1] * (inputs.dim() - 2))
         shift, scale = shift_and_scale[:, 0], shift_and_scale[:, 1]
         return torch.addcmul(shift, inputs, scale, out=torch.empty_like(inputs))
@@ -155,12 +160,12 @@ class _PerExampleNorm:
         `select_rows` takes the row number of every example, and returns an index of the rows of statistics to use.
         """
         statistics = []
-        for name in _buffer_names(layer_name):
-            values = self._network.norm_layers.get_statistic_by_key(name)
-            if name in self._assignment_by_buffer:
-                substitution, example_rows = self._assignment_by_buffer[name]
+        for buffer_name in _buffer_names(layer_name):
+            values = self._network.norm_layers.get_statistic_by_key(buffer_name)
+            if buffer_name in self._assignment_by_buffer:
+                substitution, example_rows = self._assignment_by_buffer[buffer_name]
                 # The network's own values are passed in because the substitution may be blended with them.
-                values = substitution.select(name, select_rows(example_rows), values)
+                values = substitution.select(buffer_name, select_rows(example_rows), values)
             statistics.append(values)
         mean, variance = statistics
         weight, bias = arguments.get("weight"), arguments.get("bias")

@@ -34,7 +34,11 @@ class NumberTargets(TargetType):
     def read(
         self, columns: TargetColumns, notes: list[Note], get_location: Callable[[int], str] | None = None
     ) -> list[NDArray[Any]]:
-        """Return an array of targets for each split. A location says where a value was read, for error messages."""
+        """Return an array of targets for each split.
+
+        `columns` holds each split's targets, with a text that says where they were read. An error message points to
+        that place and the row, or to what `get_location` returns for the row's index, if it is given.
+        """
         arrays = []
         num_targets = 0  # It is set by the first example.
         for column_location, column in columns:
@@ -58,7 +62,8 @@ class NumberTargets(TargetType):
         self, raw_splits: Sequence[RawSplit], input_shape: tuple[int, ...], options: DataOptions, notes: list[Note]
     ) -> list[NDArray[Any]]:
         train, _ = raw_splits
-        if (train.labels == train.labels[0]).all():
+        targets = train.labels
+        if (targets == targets[0]).all():
             raise InputError(
                 f"{train.location}: all training examples have the same target.",
                 'If the targets were read from the wrong column or array, name the right one with "label: NAME" '
@@ -120,6 +125,7 @@ class _PredictionExtractor(OutputExtractor):
 
     def _find_predictions(self, output: object, batch_size: int) -> list[torch.Tensor]:
         """Return the tensors that have the right shape, or raise `InputError` if there are none."""
+        # `as_matrix` adds or removes axes of length 1 to get the shape (examples, outputs), or else returns None.
         matrices = (as_matrix(tensor, batch_size) for tensor in find_float_tensors(output))
         predictions = [matrix for matrix in matrices if matrix is not None and matrix.shape[1] == self.n_outputs]
         if not predictions:

@@ -38,6 +38,7 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
     with locate_errors_under("command"):
         words = _split_command(entry["command"], entry_phrase)
     with locate_errors_under("options"):
+        # With `keys=None`, the options may have any names.
         options = require_mapping(entry.get("options"), keys=None, entry_phrase=f'"options" of {entry_phrase}')
     reserved_names = options.keys() & {"seed", "out"}
     if reserved_names:
@@ -88,9 +89,9 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
         raise InputError(problem, remedy, code="output_folder_not_passed", where=("command",))
     used_options = {name: value for name, value in options.items() if name in placeholder_names}
     unused_options = {name: value for name, value in options.items() if name not in placeholder_names}
-    values = {key: entry[key] for key in COMMAND_KEYS if key in entry}
-    values |= {"command": _join_command(words), "options": used_options}
-    return validate_options(CommandOptions, values, entry_phrase), unused_options
+    command_fields = {key: entry[key] for key in COMMAND_KEYS if key in entry}
+    command_fields |= {"command": _join_command(words), "options": used_options}
+    return validate_options(CommandOptions, command_fields, entry_phrase), unused_options
 
 
 def complete_results_entry(results: Any) -> Any:

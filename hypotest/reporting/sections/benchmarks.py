@@ -1,7 +1,8 @@
 """The report's section on benchmarks: a table of methods by tasks, performance profiles, and forest plots.
 
 An `Effect` is a comparison as the report states it: its first term minus its second, or its only term if the other side
-is a plain number.
+is a plain number. Its `result` is that comparison as the analysis computed it. A *method* is one of the things that
+the benchmark compares, such as ours or a baseline.
 """
 
 import math
@@ -27,6 +28,10 @@ MAX_PLOTS_WITH_NUMBERS = 2
 """If more forest plots than this stand side by side, there is no room for their numbers. `verdict.json` has them."""
 _COMPACT_TABLE = {"tight": True, "dense": True}
 """Flags of a table's layout. `tight` reduces its font size and spacing, and `dense` reduces them further."""
+# The widths of a forest table's columns, in percent. Each of the last two is divided among the table's plots.
+_TASK_NAME_WIDTH = 16
+_PLOTS_WIDTH = 52
+_NUMBERS_WIDTH = 32
 
 
 class _ForestPlot(NamedTuple):
@@ -73,8 +78,8 @@ def build_benchmarks_section(context: ReportContext) -> Iterator[ReportBlock]:
     # Plots share a table and an axis if they have the same tasks and unit.
     for group in group_by(plots, lambda plot: (frozenset(plot.tasks), get_scale_key(plot.effect))):
         scale = AxisScale((value for plot in group for value in _list_axis_values(plot)), padding=0.05)
-        for neighbours in split_into_chunks(group, _choose_chunk_size(len(group), MAX_PLOTS_PER_TABLE)):
-            yield _build_forest_table(neighbours, scale)
+        for plots_of_table in split_into_chunks(group, _choose_chunk_size(len(group), MAX_PLOTS_PER_TABLE)):
+            yield _build_forest_table(plots_of_table, scale)
         yield _describe_forest_plots(group)
 
 
@@ -117,7 +122,7 @@ def _choose_row_decimals(summaries: Sequence[ScoreSummary]) -> int:
 
 def _format_score(summary: ScoreSummary, decimals: int) -> str:
     mean = format_fixed(summary.mean, decimals)
-    # The no-break space keeps the sign with the standard deviation if a narrow cell takes two lines.
+    # The no-break space keeps the ± with the standard deviation if a narrow cell takes two lines.
     return mean if summary.std is None else f"{mean} ±\N{NO-BREAK SPACE}{format_fixed(summary.std, decimals)}"
 
 
@@ -144,14 +149,13 @@ def _build_forest_table(plots: Sequence[_ForestPlot], scale: AxisScale) -> Repor
     """Return forest plots side by side, as a table with a row for each task and one for the overall estimate."""
     has_numbers = len(plots) <= MAX_PLOTS_WITH_NUMBERS
     tasks = list(plots[0].tasks)
-    # Each column is a heading and a width in percent. The plots and their numbers share what the task names leave.
-    columns: list[tuple[InlineText, float]] = [("Task", 16)]
+    columns: list[tuple[InlineText, float]] = [("Task", _TASK_NAME_WIDTH)]  # The heading and width of each column.
     task_rows: list[list[InlineText]] = [[code_span(task)] for task in tasks]
     overall_row: list[InlineText] = [strong("All tasks")]
     axis_row: list[InlineText] = [""]
     for plot in plots:
         effect = plot.effect
-        width = (52 if has_numbers else 84) / len(plots)
+        width = (_PLOTS_WIDTH if has_numbers else _PLOTS_WIDTH + _NUMBERS_WIDTH) / len(plots)
         columns.append((multiline(strong(plot.hypothesis), code_span(effect.result.label)), width))
         # A strip is a small plot of one estimate and its interval, which fills one cell of the table.
         for row, (estimate, interval) in zip(task_rows, map(plot.get_row, tasks), strict=True):
@@ -161,7 +165,7 @@ def _build_forest_table(plots: Sequence[_ForestPlot], scale: AxisScale) -> Repor
         overall_row.append(scale.build_effect_strip(effect))
         axis_row.append(scale.build_axis(claims.label_axis(effect, is_value_of_measure=effect.is_value_of_measure)))
         if has_numbers:
-            columns.append(("Estimate [95% CI]", 32 / len(plots)))
+            columns.append(("Estimate [95% CI]", _NUMBERS_WIDTH / len(plots)))
             overall_row.append("")
             axis_row.append("")
     return table(columns, [*task_rows, overall_row, axis_row]) | _COMPACT_TABLE

@@ -27,7 +27,7 @@ def build_search_path() -> str:
     """Return the PATH for commands.
 
     Unless a virtual environment is active, the folder of hypotest's own interpreter comes first, so that `python` in a
-    command means that interpreter.
+    command means that interpreter. A conda environment counts as a virtual environment, unless it is conda's "base".
     """
     has_active_environment = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_DEFAULT_ENV", "base") != "base"
     folders = os.get_exec_path()
@@ -77,13 +77,14 @@ def assign_gpu(variables: Mapping[str, str], device: str, worker: int | None) ->
             "Leave out --device to choose one automatically, or use --device cpu.",
             code="device_not_available",
         )
-    number = int(requested_gpu) if requested_gpu else worker
-    if not gpus or number is None:
+    gpu_index = int(requested_gpu) if requested_gpu else worker
+    if not gpus or gpu_index is None:
         return dict(variables)
-    return {**variables, _GPU_VARIABLE: gpus[number % len(gpus)]}
+    return {**variables, _GPU_VARIABLE: gpus[gpu_index % len(gpus)]}
 
 
 def _list_gpus(variables: Mapping[str, str]) -> list[str]:
+    """Return the ids of the GPUs that CUDA_VISIBLE_DEVICES allows or, if it is not set, that nvidia-smi lists."""
     if _GPU_VARIABLE in variables:
         return [gpu for gpu in variables[_GPU_VARIABLE].replace(" ", "").split(",") if gpu not in ("", "-1")]
     with suppress(OSError):

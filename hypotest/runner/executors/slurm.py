@@ -82,6 +82,7 @@ def run_on_slurm(
     Raises:
         RunError: If the submission fails, or jobs are still unfinished when the array has ended.
     """
+    # The `repr` of `identity` is the same whenever the same work is requested.
     work_hash = hashlib.sha256(repr(assignment.identity).encode()).hexdigest()
     name = f"hypotest-{work_hash[:12]}"
     how_to_cancel = f"The jobs that were submitted to Slurm keep running. To cancel them: scancel --name {name}"
@@ -158,7 +159,9 @@ def _submit(
     batch_size = workers_per_batch * math.ceil(len(jobs) / workers_per_batch / _get_max_array_size())
     batches = [jobs[start : start + batch_size] for start in range(0, len(jobs), batch_size)]
     extra_options = _sbatch_options(options)
-    configuration = {key: value for key, value in os.environ.items() if key.startswith(_SLURM_CONFIG_VARIABLES)}
+    if "no_requeue" not in extra_options:  # Allow requeueing, unless the user has asked for sbatch's --no-requeue.
+        extra_options = {"requeue": True} | extra_options
+    cluster_variables = {key: value for key, value in os.environ.items() if key.startswith(_SLURM_CONFIG_VARIABLES)}
     try:
         executor = submitit.SlurmExecutor(assignment.store / "slurm", max_num_timeout=MAX_TIMEOUTS)
         executor.update_parameters(
@@ -174,11 +177,11 @@ def _submit(
             signal_delay_s=30,
             stderr_to_stdout=True,
             wckey=None,  # Clusters that track this accounting key reject submitit's default value.
-            additional_parameters=extra_options if "no_requeue" in extra_options else {"requeue": True} | extra_options,
+            additional_parameters=extra_options,
         )
         # Inside an allocation, the array would otherwise inherit that allocation's SLURM_ variables.
         with submitit.helpers.clean_env():
-            os.environ.update(configuration)
+            os.environ.update(cluster_variables)
             handles = executor.submit_array([_ArrayTask(assignment, batch, workers_per_batch) for batch in batches])
     except (FailedJobError, FailedSubmissionError, OSError) as error:
         remedy = "Check --partition, --gpus, --time, --memory and --sbatch, and that the disk of --out has free space."
@@ -227,7 +230,8 @@ def _wait_for_array(
         summary = ", ".join(f"{count} {state}" for state, count in states.items())
         progress.begin(f"Slurm array {name}{', submitted earlier' if is_earlier_array else ''}: {summary}")
         previous_states = states
-        time.sleep(min(1 + (time.monotonic() - started) / 20, MAX_POLL_SECONDS))
+        seconds_waited = time.monotonic() - started
+        time.sleep(min(1 + seconds_waited / 20, MAX_POLL_SECONDS))
 
 
 def _count_queued_array_tasks(name: str) -> Counter[str]:
@@ -268,7 +272,10 @@ def _count_queued_array_tasks(name: str) -> Counter[str]:
 def _unfinished_jobs_error(
     remaining: Sequence[Job], submitted: Sequence[_SubmittedArrayTask], noun: str
 ) -> HypotestError:
-    """Return the error that a failed array task returned, or else an error that quotes the end of a log."""
+    """Return the error that a failed array task returned, or else an error that quotes the end of a log.
+
+    `noun` is the message's word for one job, such as "network".
+    """
     failed = [array_task for array_task in submitted if set(array_task.jobs) & set(remaining)]
     for array_task in failed:
         error = _load_returned_value(array_task.handle.paths.result_pickle)

@@ -58,9 +58,9 @@ class FunctionObserver:
     def __init__(self, recorder: RunRecorder, plan: Plan, files: dict[str, Path]) -> None:
         self.recorder = recorder
         self._declared = {
-            plan_path: DeclaredInputs.from_function(plan_path, path, plan) for plan_path, path in files.items()
+            path_in_plan: DeclaredInputs.from_function(path_in_plan, path, plan) for path_in_plan, path in files.items()
         }
-        self._python_file_paths = {plan_path: str(path.resolve()) for plan_path, path in files.items()}
+        self._python_file_paths = {path_in_plan: str(path.resolve()) for path_in_plan, path in files.items()}
         self._user_modules = set(self._python_file_paths.values())
         """The user's source files that this study has loaded."""
         self._user_files_by_event: dict[Event, set[str]] = defaultdict(set)
@@ -68,9 +68,11 @@ class FunctionObserver:
         self._signatures: dict[str, str] = {}
         """The signature (size and times) that each of the user's source files had when it was first read."""
         self._observations: dict[str, RunObservation] = {}
+        """The cached results of `get_observation`. A new event clears them."""
         self._event_recorder = events.EventRecorder(self._emit)
         self._start_time_ns = time.time_ns()
         self._running_file: str | None = None
+        """Inside `calling`, the Python file that is being imported or called."""
         self._called_functions: set[tuple[str, str]] = set()
         self._buffered_data_events: list[tuple[Event, set[str]]] | None = None
         """The events that `skip_reads_of_many_data_files` buffers. It is None unless the user's function that loads
@@ -120,8 +122,8 @@ class FunctionObserver:
                 self._assigned_variables = {name: os.environ.get(name) for name in originals}
                 _set_variables(originals)
                 if any(kind == events.WRITE for kind, _, _ in self._user_files_by_event):
-                    for plan_path in self._python_file_paths:
-                        self.get_observation(plan_path)  # This also records which code wrote each file.
+                    for path_in_plan in self._python_file_paths:
+                        self.get_observation(path_in_plan)  # This also records which code wrote each file.
 
     @contextmanager
     def calling(self, path: Path, function: str) -> Iterator[None]:
@@ -144,6 +146,7 @@ class FunctionObserver:
         finally:
             if is_first_call:
                 sys.setprofile(None)
+            # Loading data may open enough files to overflow inotify's queue. So many reads are not recorded anyway.
             is_reading_data = self._buffered_data_events is not None
             for event in self._watcher.take_events(ignore_overflow=is_reading_data):
                 self._emit(event)
@@ -162,44 +165,44 @@ class FunctionObserver:
             for event, user_files in buffered:
                 self._add_event(event, user_files)
 
-    def get_observation(self, plan_path: str) -> RunObservation:
+    def get_observation(self, path_in_plan: str) -> RunObservation:
         """Return what one of the plan's Python files has depended on so far."""
-        if plan_path not in self._observations:
-            state = self.recorder.state
+        if path_in_plan not in self._observations:
+            state = self.recorder.state  # The current state of the inputs on this machine, such as their hashes.
             with self._unobserved():
                 # The output history records which code wrote which files, so that stale files can be detected later.
                 state.output_history.refresh()
                 saw_every_open = self._saw_every_open and bool(self._watcher and self._watcher.is_complete)
-                log = [(events.TRACED, "", "")] if saw_every_open else []
+                file_events = [(events.TRACED, "", "")] if saw_every_open else []
                 # A TRACED event says that no opened file was missed. The audit hook emits UNTRACED when it may have
                 # missed some, which does not matter if the watcher saw them all.
-                log += [
+                file_events += [
                     (kind, path, detail)
-                    for kind, path, detail in self._events_of(plan_path)
+                    for kind, path, detail in self._events_of(path_in_plan)
                     if not (saw_every_open and kind == events.UNTRACED)
                 ]
                 context = dataclasses.replace(
-                    self.recorder.make_context(self._declared[plan_path], self._start_time_ns), in_process=True
+                    self.recorder.make_context(self._declared[path_in_plan], self._start_time_ns), in_process=True
                 )
-                observed = analyze_events(log, context, state)
-                self._observations[plan_path] = observed
+                observed = analyze_events(file_events, context, state)
+                self._observations[path_in_plan] = observed
                 if observed.written_files:
                     history_entry = state.output_history.begin(command_digest="", record={})  # There is no command.
                     observed.record_outputs(history_entry, state.output_history)
-        return self._observations[plan_path]
+        return self._observations[path_in_plan]
 
-    def _events_of(self, plan_path: str) -> list[Event]:
+    def _events_of(self, path_in_plan: str) -> list[Event]:
         """Return the events of a file's code and of all modules that it imports, whichever file loaded them first."""
-        log = list(self._user_files_by_event.items())
+        events_with_user_files = list(self._user_files_by_event.items())
         imports = defaultdict(set)
-        for (kind, path, _), user_files in log:
+        for (kind, path, _), user_files in events_with_user_files:
             if kind == events.READ and path in self._user_modules:
                 for importer in user_files:
                     imports[importer].add(path)
-        modules = [self._python_file_paths[plan_path]]
+        modules = [self._python_file_paths[path_in_plan]]
         for module in modules:  # The list grows during the loop, until it holds all indirect imports.
             modules += imports[module].difference(modules)
-        return [event for event, user_files in log if not user_files.isdisjoint(modules)]
+        return [event for event, user_files in events_with_user_files if not user_files.isdisjoint(modules)]
 
     def _emit(self, event: Event) -> None:
         """Record an event if the user's code caused it, and watch any new folder that the event points to."""

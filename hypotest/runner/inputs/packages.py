@@ -48,9 +48,9 @@ class Distribution:
         parts = [match[1] if match else version_in_folder_name]
         with suppress(ValueError, LookupError, TypeError):
             parts.append(f"commit {json.loads(self._read_metadata('direct_url.json'))['vcs_info']['commit_id'][:12]}")
-        edits = "".join(self._hash_edited_sources())
-        if edits:
-            parts.append(f"edited {hashlib.sha256(edits.encode()).hexdigest()[:8]}")
+        edited_file_hashes = "".join(self._hash_edited_sources())
+        if edited_file_hashes:
+            parts.append(f"edited {hashlib.sha256(edited_file_hashes.encode()).hexdigest()[:8]}")
         return " ".join(parts)
 
     def _hash_edited_sources(self) -> Iterable[str]:
@@ -124,11 +124,11 @@ class InstalledPackages:
         """Return the install folder that is, or contains, this folder."""
         if folder not in self._install_folder_above:
             parent = os.path.dirname(folder)
-            before, marker, _ = (folder + os.sep).rpartition(f"{os.sep}site-packages{os.sep}")
+            path_above, site_packages, _ = (folder + os.sep).rpartition(f"{os.sep}site-packages{os.sep}")
             # Inside site-packages, skip the search for `.dist-info` folders. It would find the copies of other packages
             # that some packages bundle, as setuptools does.
-            if marker:
-                self._install_folder_above[folder] = before + marker.removesuffix(os.sep)
+            if site_packages:
+                self._install_folder_above[folder] = path_above + site_packages.removesuffix(os.sep)
             elif self._distributions(folder):
                 self._install_folder_above[folder] = folder
             else:

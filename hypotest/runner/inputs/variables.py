@@ -26,6 +26,7 @@ _VARIABLE_REFERENCE = re.compile(
 )
 """Matches `$NAME` or `${NAME}` with its first group, and a lookup such as `getenv("NAME")` with its second."""
 _QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
+_COMMENT_LINE = re.compile(r"(?m)^\s*#.*")
 _MAX_SCANNED_BYTES = 1_000_000
 
 
@@ -42,8 +43,11 @@ def find_mentioned_variables(
     hypotest cannot observe which variables a shell or R script reads, or which ones a library such as click reads on
     the user's behalf. The files that the run read must name those variables, however, so their text is searched.
 
+    The search finds references such as `$NAME` and `getenv("NAME")`. It also finds quoted names of variables in
+    `environment`, such as "MYAPP_LR", which the code may have passed to a library.
+
     `python_is_observed` says that the lookups in `os.environ` were recorded during the run. Python files are then
-    searched only for quoted names, such as "MYAPP_LR", that they may have passed to a library.
+    searched only for quoted names.
     """
     names = set[str]()
     for path in paths:
@@ -51,7 +55,7 @@ def find_mentioned_variables(
         with suppress(OSError):
             is_small = os.path.getsize(path) <= _MAX_SCANNED_BYTES
             if is_small and (path.lower().endswith(_SCANNED_SUFFIXES) or _has_shebang(path)):
-                text = re.sub(r"(?m)^\s*#.*", "", Path(path).read_text("utf-8", errors="replace"))
+                text = _COMMENT_LINE.sub("", Path(path).read_text("utf-8", errors="replace"))
         if not (python_is_observed and path.endswith(".py")):
             names.update(after_dollar or looked_up for after_dollar, looked_up in _VARIABLE_REFERENCE.findall(text))
         for quoted in set(_QUOTED_NAME.findall(text)):

@@ -34,7 +34,10 @@ _STAYS_CONFIRMATORY = "There is nothing else to choose from, so this correction 
 
 @contextmanager
 def add_runs_kept_hint_to_errors() -> Iterator[None]:
-    """Add a hint to any `InputError` in this block that correcting the plan does not repeat the runs."""
+    """Add a hint to any `InputError` in this block, which says that correcting the plan does not repeat the runs.
+
+    The hint also warns that the correction may make a hypothesis exploratory, unless the error says that it will not.
+    """
     try:
         yield
     except InputError as error:
@@ -80,13 +83,15 @@ class ResultReader:
             with add_runs_kept_hint_to_errors():
                 raise
         cells = [cell for cell in self._design.cells if cell.model == job.model]
-        self._require_columns([cell.measure for cell in cells], tables, f"the first run ({job}) does not have")
+        self._require_columns_of_measures(
+            [cell.measure for cell in cells], tables, f"the first run ({job}) does not have"
+        )
 
     def require_columns(self, design: Design, tables: Sequence[LabelledSheet]) -> None:
         """Raise if a column that the design needs is in no run's results, provided that every model has results."""
         models = {model for table in tables for model in table.rows["model"].unique()}
         if models.issuperset(design.models):
-            self._require_columns([cell.measure for cell in design.cells], tables, "no run has")
+            self._require_columns_of_measures([cell.measure for cell in design.cells], tables, "no run has")
 
     def read_values(self, job: Job) -> dict[str, str]:
         """Return every value that the plan takes from a finished run, including per-example scores, by name."""
@@ -100,7 +105,10 @@ class ResultReader:
             for row in scores.iter_rows(named=True)
         }
 
-    def _require_columns(self, measures: Sequence[str], tables: Sequence[LabelledSheet], message_start: str) -> None:
+    def _require_columns_of_measures(
+        self, measures: Sequence[str], tables: Sequence[LabelledSheet], message_start: str
+    ) -> None:
+        """Raise if none of the tables has a measure's column. `message_start` is a phrase such as "no run has"."""
         # A sheet's `table_measures` are the measures that it holds, whereas a plan's are the ones that it declares.
         columns = sorted({name for table in tables for name in table.table_measures})
         for measure in dict.fromkeys(measures):
@@ -160,7 +168,7 @@ class ResultReader:
             attempt = self._commands.find_finished(job)
             if not attempt:
                 continue
-            table = plan.command_results[job.model]
+            table_options = plan.command_results[job.model]
             # If a path matches the pattern in several ways, the way that captures the plan's names is preferred.
             for file in (
                 self._commands.recipes_by_job[job].output_pattern(attempt.output_folder).find_matches(is_name_in_plan)
@@ -169,7 +177,7 @@ class ResultReader:
                 captures = file.captures | {"model": job.model, "seed": str(job.seed)}
                 labelled_file = FileMatch(file.path, f"{file.relative_path} ({job})", captures)
                 # The layout is the choice of rows and the roles of the columns, together with the decimal separator.
-                layout = (table_rows_key(table), table.decimal)
+                layout = (table_rows_key(table_options), table_options.decimal)
                 files_by_layout[layout].append((job, labelled_file))
         return list(files_by_layout.values())
 

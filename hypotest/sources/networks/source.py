@@ -48,7 +48,7 @@ class NetworkSource(ExecutableSource):
 
     def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
         """Raise `InputError` if the inputs, data or checkpoints have changed since `run`. Return notes and flaws."""
-        code_check = super().recheck_files(workspace, run)
-        # This checks that the data and checkpoints are still those from which the run made its trials.
+        inputs_check = super().recheck_files(workspace, run)
+        # `check_not_stale` checks that the code, data and checkpoints are still those that gave the run's trials.
         data_check = check_not_stale(self, workspace, run)
-        return data_check._replace(notes=[*code_check.notes, *data_check.notes])
+        return data_check._replace(notes=[*inputs_check.notes, *data_check.notes])

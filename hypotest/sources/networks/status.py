@@ -105,7 +105,7 @@ def compute_network_statuses(
         seen_results.append(SeenResults(frozenset(unrecorded)))
         if run in runs_with_results:
             # A pilot's trials count as seen, but its hypotheses were only drafts, so their definitions are left out.
-            is_pilot = run.kind != "run"
+            is_pilot = run.kind == "pilot"
             seen_results.append(
                 SeenResults(
                     find_revealed_keys(design, scored_splits), () if is_pilot else _hypothesis_definitions(design)
@@ -122,7 +122,8 @@ def compute_network_statuses(
 
     current_definitions = _hypothesis_definitions(design)
     notes = list(_status_notes(lock))
-    if any(run.kind == "run" for run in lock.runs) and any(key not in file_hashes for key in _input_file_keys(design)):
+    study_has_run = any(run.kind != "pilot" for run in lock.runs)
+    if study_has_run and any(key not in file_hashes for key in _input_file_keys(design)):
         notes.append(
             Note(
                 "files_not_yet_read",
@@ -185,7 +186,7 @@ def _coarse_network_keys(plan: Plan) -> set[Hashable]:
 
 def _status_notes(lock: Lock) -> Iterator[Note]:
     """Yield notes on weights that predate the lock, and on files that changed between runs."""
-    runs = [run for run in lock.runs if run.kind == "run"]  # Pilots are left out.
+    runs = [run for run in lock.runs if run.kind != "pilot"]
     yield from _preexisting_weights_notes(lock)
     hashes_by_run = [_hashes_read_by(lock, run) for run in runs]
     for earlier, later in combinations(hashes_by_run, 2):
@@ -211,14 +212,17 @@ def _preexisting_weights_notes(lock: Lock) -> Iterator[Note]:
                 None if version.models_with_existing_weights is None else name in version.models_with_existing_weights
             )
             existed_at_lock.setdefault(weights_key(model, model.seeds[0]), existed)
-    loaded = {
+    # These are neither trained nor derived. A derived model names its base model in `from_`.
+    loaded_models = {
         name: model
         for name, model in lock.versions[-1].plan.models.items()
         if not (model.is_trained_by_plan or model.from_)
     }
     for existed, verb in ((True, "existed"), (None, "may have existed")):
         names = [
-            name for name, model in loaded.items() if existed_at_lock[weights_key(model, model.seeds[0])] is existed
+            name
+            for name, model in loaded_models.items()
+            if existed_at_lock[weights_key(model, model.seeds[0])] is existed
         ]
         if names:
             yield Note(
@@ -253,8 +257,8 @@ def _hypothesis_definitions(design: Design) -> list[HypothesisDefinition]:
         they are not in a trial's own key: which trials `task_scale` rescales, and how the examples are clustered.
         """
         rescaled = {cell: weight for cell, weight in side.weights.items() if design.catalog.is_rescaled(cell.measure)}
-        parts = side, LinearCombination(side.label, rescaled)
-        trials = tuple(frozenset(part.weights_by_identity(design.catalog).items()) for part in parts)
+        whole_and_rescaled = side, LinearCombination(side.label, rescaled)
+        trials = tuple(frozenset(part.weights_by_identity(design.catalog).items()) for part in whole_and_rescaled)
         return trials, frozenset(design.plan.models[cell.model].data.cluster for cell in side.weights)
 
     return build_definitions(
@@ -283,9 +287,13 @@ def _keys_revealed_by_run(design: Design, other_splits: Collection[str]) -> froz
 
     @functools.cache
     def find_overlapping(split: str, is_scored_by_class: bool) -> list[str]:
-        simplify = drop_class_filters if is_scored_by_class else str
+        def as_compared(name: str) -> str:
+            return drop_class_filters(name) if is_scored_by_class else name
+
         return [
-            other for other in other_splits if other != split and splits_may_overlap(simplify(split), simplify(other))
+            other
+            for other in other_splits
+            if other != split and splits_may_overlap(as_compared(split), as_compared(other))
         ]
 
     keys_on_other_splits = frozenset(

@@ -75,7 +75,10 @@ def find_table_files(plan: Plan, folder: Path, workspace: Workspace | None = Non
 
 
 def find_files_for_version(workspace: Workspace, plan: Plan) -> list[FileMatch]:
-    """Return the table's files for `plan`, which may be an earlier version. An invalid path raises no error."""
+    """Return the table's files for `plan`, which may be an earlier version. An invalid path raises no error.
+
+    If the path's pattern is ambiguous, the result is one stand-in for the files, which only shows that they exist.
+    """
     try:
         pattern = table_pattern(plan, workspace.path.parent)
     except InputError:  # An earlier version's path may use an environment variable that is no longer set.
@@ -132,10 +135,11 @@ def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: 
     versions_before_table = [version for version in lock.versions if version.table_absent]
     if not versions_before_table or (lock.runs and not pattern.has_wildcards):
         return False
-    locked_at = datetime.fromisoformat(versions_before_table[-1].time).timestamp() - _CLOCK_SKEW_SECONDS
+    locked_at = datetime.fromisoformat(versions_before_table[-1].time).timestamp()
+    cutoff_time = locked_at - _CLOCK_SKEW_SECONDS
     similar_file_hashes = set(versions_before_table[-1].similar_table_digests)
     return any(
-        file.path.stat().st_mtime < locked_at or (similar_file_hashes and hash_file(file.path) in similar_file_hashes)
+        file.path.stat().st_mtime < cutoff_time or (similar_file_hashes and hash_file(file.path) in similar_file_hashes)
         for file in files
     )
 
@@ -158,6 +162,7 @@ def _find_similar_names(path: Path, is_candidate: Callable[[Path], bool]) -> lis
 
 
 def _may_hold_results(path: Path) -> bool:
+    """Return whether the file is named like a table, a text log or a TensorBoard event file."""
     return path.suffix.lower() in (*TABLE_FILE_SUFFIXES, *_LOG_FILE_SUFFIXES) or is_event_file(path.name)
 
 

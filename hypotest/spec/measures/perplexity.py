@@ -14,9 +14,9 @@ class Perplexity(Measure):
     measure: Literal["perplexity"] = option("The name of the measure")
 
     better_direction = -1  # Lower is better.
-    is_mean_of_scores = False
+    is_mean_of_scores = False  # The value is not the mean of one score for each text.
     is_random = False  # For a fixed network, the value does not depend on the seed.
-    treats_outputs_as_logits = True
+    treats_outputs_as_logits = True  # The value depends on the outputs' sizes, and not only on their ranking.
     # A few long texts can outweigh the rest, so the effective sample size is stored with the value. The analysis uses
     # it to estimate the uncertainty from the choice of test examples.
     stores_sample_limits = True

@@ -49,6 +49,7 @@ class LinearProbe(Measure):
         return self.fit, self.per_class, self.classifier
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
+        """Return a copy with canonical split names. "fit" is the key that an error about that split points to."""
         return replace(super().canonicalize(resolve_split), fit=resolve_split(self.fit, "fit"))
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:

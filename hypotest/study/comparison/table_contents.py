@@ -1,4 +1,7 @@
-"""Look into a table before it is judged, to find the methods to compare or to show its columns in an error."""
+"""Look into a table before it is judged, to find the methods to compare or to show its columns in an error.
+
+A *method* is a model, a condition, or a pair of the two.
+"""
 
 import itertools
 from pathlib import Path
@@ -56,14 +59,14 @@ def predict_that_all_pairs_differ(plan: Plan, folder: Path) -> list[str]:
 
 def describe_columns(sheet: Sheet) -> str:
     """Return a line for each column, with a few of its values. Columns that are taken from the paths come first."""
-    positions = list(range(len(sheet.header)))
-    first_path_column = len(positions) - sheet.path_column_count
-    shown = [*positions[first_path_column:], *positions[:first_path_column]][:_MAX_COLUMNS]
-    names = {position: sheet.header[position] or f"Unnamed: {position}" for position in shown}
+    indices = list(range(len(sheet.header)))
+    first_path_column = len(indices) - sheet.path_column_count
+    shown_indices = [*indices[first_path_column:], *indices[:first_path_column]][:_MAX_COLUMNS]
+    names = {index: sheet.header[index] or f"Unnamed: {index}" for index in shown_indices}
     width = max(map(len, names.values()))
     lines = []
-    for position, name in names.items():
-        column = sheet.data[str(position)]  # The data frame's columns are named "0", "1" and so on.
+    for index, name in names.items():
+        column = sheet.data[str(index)]  # The data frame's columns are named "0", "1" and so on.
         values = [value for value in column.unique(maintain_order=True) if value]
         samples = [" ".join(mask_credentials(value).split()) for value in values[:_MAX_SAMPLE_VALUES]]
         text = ", ".join(sample[:_MAX_VALUE_LENGTH] for sample in samples)
@@ -72,6 +75,6 @@ def describe_columns(sheet: Sheet) -> str:
         last_name_part = name.rpartition(".")[2]  # For example, "api_key" in "config.api_key".
         is_secret = is_credential_name(last_name_part)
         lines.append(f"  {name:<{width}}  {'(withheld)' if is_secret else text or '(empty)'}")
-    if len(positions) > len(shown):
-        lines.append(f'  and {len(positions) - len(shown):,} more, which "hypotest new NAME --from PATH" lists')
+    if len(indices) > len(shown_indices):
+        lines.append(f'  and {len(indices) - len(shown_indices):,} more, which "hypotest new NAME --from PATH" lists')
     return "\n".join(lines)

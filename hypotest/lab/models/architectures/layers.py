@@ -130,7 +130,7 @@ class Scalars(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.shift = nn.Parameter(torch.zeros(1))
-        self.stretch: nn.Parameter | None = None
+        self.stretch: nn.Parameter | None = None  # `apply_fixup_init` sets it in the last such layer of each block.
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self.stretch is not None:
@@ -159,8 +159,9 @@ def apply_fixup_init(module: nn.Module) -> None:
     blocks = [block for block in module.modules() if hasattr(block, "conv2")]
     for block in blocks:
         *inner_convs, last_conv = (layer for layer in block.children() if isinstance(layer, nn.Conv2d))
+        n_convs = len(inner_convs) + 1
         for layer in inner_convs:
-            layer.weight.mul_(len(blocks) ** (-1 / (2 * len(inner_convs))))
+            layer.weight.mul_(len(blocks) ** (-1 / (2 * n_convs - 2)))
         last_conv.weight.zero_()
         scalar_layers = [layer for layer in block.children() if isinstance(layer, Scalars)]
         scalar_layers[-1].stretch = nn.Parameter(torch.zeros(1))

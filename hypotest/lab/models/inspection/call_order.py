@@ -41,15 +41,16 @@ class CallOrder:
         norm_layer_names: The layers whose statistics were passed to torch's batch norm, in call order.
         supports_mixed_batches: Whether the examples in one batch can be given different statistics. This has two
             requirements. Nothing but torch's batch norm may read the statistics. And the values of the inputs must not
-            affect control flow or indexing before any norm layer, since a network that sorts or routes its examples
-            would give them each other's statistics. Comparing outputs would not reliably reveal that, because a few
-            sample inputs may happen to stay in order.
+            affect control flow or indexing until the last norm layer has run, since a network that sorts or routes its
+            examples would give them each other's statistics. Comparing outputs would not reliably reveal that, because
+            a few sample inputs may happen to stay in order.
     """
 
     def __init__(self, trace: ForwardTrace, norms: NormLayers) -> None:
         # An entry is None for a call of batch norm whose statistics belong to no known layer.
         name_per_norm_call = [norm_call.layer_name for norm_call in trace.norm_calls]
         self.norm_layer_names = tuple(name for name in name_per_norm_call if name is not None)
+        # The number of calls of batch norm before values first affected control flow or indexing, if they ever did.
         n_norm_calls_before = trace.n_norm_calls_before_data_dependence
         is_data_dependent = n_norm_calls_before is not None and n_norm_calls_before < len(name_per_norm_call)
         all_use_batch_norm = set(self.norm_layer_names) == set(norms.used_names)
@@ -60,14 +61,15 @@ class CallOrder:
         )
 
         def count_norm_layers(n_norm_calls: int) -> int:
+            """Return how many of the first `n_norm_calls` calls of batch norm belong to a known layer."""
             return sum(name is not None for name in name_per_norm_call[:n_norm_calls])
 
         call_counts = Counter(id(call.layer) for call in trace.calls)
         self._calls: dict[int, ReusableCall] = {}
-        for position, result in sorted(trace.results.items()):
-            layer = trace.calls[position].layer
+        for call_index, result in sorted(trace.results.items()):
+            layer = trace.calls[call_index].layer
             if call_counts[id(layer)] == 1:
-                self._calls[position] = ReusableCall(
+                self._calls[call_index] = ReusableCall(
                     layer,
                     count_norm_layers(result.n_norm_calls_at_start),
                     count_norm_layers(result.n_norm_calls_at_end),
@@ -80,7 +82,7 @@ class CallOrder:
     def calls_finished_within(self, n_norm_layers: int) -> Iterator[ReusableCall]:
         """Yield the outermost calls that return when at most `n_norm_layers` norm layers have run."""
         last_selected_call = -1
-        for position, call in self._calls.items():
-            if position > last_selected_call and call.n_norm_layers_at_end <= n_norm_layers:
+        for call_index, call in self._calls.items():
+            if call_index > last_selected_call and call.n_norm_layers_at_end <= n_norm_layers:
                 last_selected_call = call.last_nested_call
                 yield call

@@ -30,7 +30,7 @@ class CodeProvenance:
         """For each file and version of the plan, the inputs that were last recorded and their journal entry."""
 
     def files_in_key(self, key: str) -> list[CodeFile]:
-        """Return the Python files whose hashes are part of this store key."""
+        """Return the Python files whose hashes are part of this store key. A plain `str` carries no such hashes."""
         return [file for file in self.files if isinstance(key, StoreKey) and file.digest in key.code_digests]
 
     def is_reusable(
@@ -61,8 +61,8 @@ class CodeProvenance:
             elif file.digest not in legacy_file_hashes:
                 return False
             elif file.full_revision not in self._recorder.setup.revisions_by_version.get(version_hash, ()):
-                # The Python file has got a new revision since the artifact was computed. The artifact is still valid
-                # if the files that the code read at that time are unchanged.
+                # The Python file now has another revision than in the plan version that computed the artifact. The
+                # artifact is still valid if the files that the code read at that time are unchanged.
                 record = {InputKey("file", name): digest for name, digest in legacy_file_hashes[file.digest].items()}
                 # With `strict`, a change to a file that the runs themselves write counts too.
                 changed_files = self._recorder.state.find_differences(record, strict=True)
@@ -94,6 +94,7 @@ class CodeProvenance:
     def record_all_inputs(self, version_hash: str) -> None:
         """Record the inputs of every Python file, and mark reused artifacts as valid for the current revision."""
         for identifier, revision in self._reused_entries:
+            # This adds the journal entry to the current revision, so that its inputs keep being checked.
             self._recorder.carry_over(identifier, version_hash, revision)
         for file in self.files:
             self.record_file(file, version_hash)

@@ -54,6 +54,7 @@ class NetworkReplay:
     def list_finished_runs(self) -> dict[Job, set[InputKey]]:
         """Return each finished run, with those of its inputs that may have changed."""
         commands = self._commands
+        # For a command, all of its inputs are listed. For a network, only those that have changed are added.
         runs = {job: set(commands.inputs_of(job)) for job in commands.recipes_by_job if commands.find_finished(job)}
         for evaluation in self._evaluations:
             if not evaluation.trials:
@@ -83,7 +84,7 @@ class NetworkReplay:
         requested_first = sorted(affected, key=lambda evaluation: (evaluation.model, evaluation.seed) not in jobs)
         for evaluation in requested_first:
             is_requested = (evaluation.model, evaluation.seed) in jobs
-            if result.differences or not (is_requested or self._is_any_file_unread()):
+            if result.differences or not (is_requested or self._has_unread_changed_data_file()):
                 break
             result.jobs.add(Job(evaluation.model, evaluation.seed))
             result.differences += self._replay_network(evaluation, folder)
@@ -112,6 +113,7 @@ class NetworkReplay:
             inputs.cache.running_user_code(inputs.design.plan),
         ):
             costs = repeated.remaining_costs(inputs.model_contexts[evaluation.model].sizes)
+            # The repeated trials are only compared, so they need not record the version of the plan.
             repeated.run(version_hash="", progress=ProgressTracker(self._workspace.listener, sum(costs.values())))
         return [
             (
@@ -122,7 +124,7 @@ class NetworkReplay:
             if hash_tensors(repeated.load_trial_tensors(cell)) != hash_tensors(evaluation.load_trial_tensors(cell))
         ]
 
-    def _is_any_file_unread(self) -> bool:
+    def _has_unread_changed_data_file(self) -> bool:
         """Return whether a changed data file has not been read by any replay so far.
 
         A file that only one seed reads is not tested by replaying another seed.
@@ -146,16 +148,16 @@ class NetworkReplay:
         catalog = self._experiment.inputs.catalog
         provenance = self._experiment.provenance
         models = {model for cell in evaluation.trials for model in catalog.dependency_models(cell)}
-        options: list[object] = [step for model in models for step in catalog.training_steps(model)]
+        options_objects: list[object] = [step for model in models for step in catalog.training_steps(model)]
         for dependency in models:
             for name in catalog.model_and_bases(dependency):
                 model = catalog.plan.models[name]
                 # Each of these may name a function. `apply` is the user's own way to derive the model from its base.
-                options += [model, model.data, model.unlearn, model.apply]
+                options_objects += [model, model.data, model.unlearn, model.apply]
         paths = {
             parse_function_reference(function).file
-            for entry in options
-            for function in get_function_options(entry).values()
+            for options in options_objects
+            for function in get_function_options(options).values()
         }
         files_in_keys = {file for key in evaluation.trial_keys() for file in provenance.files_in_key(key)}
         return {file for file in self._changed_files if file.path in paths or file in files_in_keys}
@@ -165,7 +167,7 @@ class NetworkReplay:
 
         Its finished runs would then have other store keys, and would look as if they had never run.
         """
-        earlier_runs = [run for run in self._workspace.lock.runs_with_results if run.kind == "run"]
+        earlier_runs = [run for run in self._workspace.lock.runs_with_results if run.kind != "pilot"]
         for name, current in self._experiment.inputs.hashes.items():
             recorded = earlier_runs[-1].inputs.get(name) if earlier_runs else None
             # The recorded hash of the initial weights is "" if none was recorded.

@@ -69,7 +69,7 @@ def build_inventory(
         unpaired_seeds={}
         if plan.analysis.paired
         else _unpaired_seeds(layout, rows, conditions_by_model, plan, earlier_unpaired_seeds),
-        # The range of each measure, which is filled in once the values have been parsed.
+        # Each measure's range is None for now, and is filled in once the values have been parsed.
         measure_ranges=dict.fromkeys(labelled.table_name_by_measure),
     )
 
@@ -84,23 +84,26 @@ def _seeds_start_at_one(plan: Plan, seeds: Mapping[str, Sequence[int]]) -> bool:
         return False
     is_in_plan = make_name_matcher(plan)
     models = [model for model in seeds if is_in_plan(strip_sweep_label(model))] or list(seeds)
-    counts = {}
+    declared_count_by_model = {}
     for model in models:
         declared = declared_seeds(plan, model)
         if declared:
-            counts[model] = len(declared)
-    are_within_one_to_n = all(min(seeds[model]) >= 1 and max(seeds[model]) <= count for model, count in counts.items())
+            declared_count_by_model[model] = len(declared)
+    are_within_one_to_n = all(
+        min(seeds[model]) >= 1 and max(seeds[model]) <= count for model, count in declared_count_by_model.items()
+    )
     if not are_within_one_to_n:
         return False
     # Seed N shows that the numbering starts at 1. At an interim analysis, it need not be in the table yet.
-    may_be_incomplete = bool(counts and plan.analysis.looks)
-    return may_be_incomplete or any(max(seeds[model]) == count for model, count in counts.items())
+    may_be_incomplete = bool(declared_count_by_model and plan.analysis.looks)
+    return may_be_incomplete or any(max(seeds[model]) == count for model, count in declared_count_by_model.items())
 
 
 def restrict_to_design(inventory: TableInventory, design: Design) -> TableInventory:
     """Return the part of an inventory that is needed to resolve the plan to the same design again."""
     mentioned = find_mentioned_names(design.plan)
     models = {cell.model for cell in design.cells}
+    # `lookup_name` finds the entry that has a name, or all members of a family. Its values are their full names.
     models |= {model for name in mentioned.models for model in lookup_name(name, list(inventory.seeds)).values()}
     measures = {cell.measure for cell in design.cells}
     measures |= {
@@ -115,8 +118,8 @@ def restrict_to_design(inventory: TableInventory, design: Design) -> TableInvent
             if model in models
         },
         unpaired_seeds={
-            model: {name: seeds for name, seeds in runs.items() if (model, name) in model_conditions}
-            for model, runs in inventory.unpaired_seeds.items()
+            model: {name: seeds for name, seeds in seeds_by_condition.items() if (model, name) in model_conditions}
+            for model, seeds_by_condition in inventory.unpaired_seeds.items()
             if model in models
         },
         measure_ranges=dict.fromkeys(name for name in inventory.measure_ranges if name in measures),
@@ -149,8 +152,10 @@ def _unpaired_seeds(
             # The model has no runs on this task. Expect two, which will show as missing. Otherwise the task would
             # silently drop out of the average over tasks.
             count = 2
-        earlier_positions = {seed: i for i, seed in enumerate(earlier_unpaired_seeds.get(model, {}).get(condition, ()))}
-        chosen = sorted(present, key=lambda seed: earlier_positions.get(seed, len(earlier_positions)))[:count]
+        earlier_index_by_seed = {
+            seed: i for i, seed in enumerate(earlier_unpaired_seeds.get(model, {}).get(condition, ()))
+        }
+        chosen = sorted(present, key=lambda seed: earlier_index_by_seed.get(seed, len(earlier_index_by_seed)))[:count]
         if not plan.analysis.looks:
             chosen.sort()
         # Runs that are still missing get the placeholder seeds -1, -2, and so on.
@@ -171,7 +176,7 @@ def _rows_that_are_runs(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame
     if layout.wide_role == "condition":
         columns = layout.value_columns.items()
         rows = pl.concat(rows.with_columns(condition=pl.lit(name), value=column) for name, column in columns)
-    elif layout.seed_location != "headers":
+    elif layout.seed_location != "headers":  # Neither the conditions nor the seeds lie side by side, as columns.
         return rows
     has_value = pl.col("value") != ""
     group = ("model", "condition")

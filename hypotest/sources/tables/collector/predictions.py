@@ -51,7 +51,7 @@ def read_text_predictions(sheet: Sheet, rows: pl.DataFrame, options: TableMeasur
     """
     assert options.metric
     # A run without a single prediction has not written that column, so its trial is left missing.
-    rows = rows.with_columns(prediction="text").filter(pl.col("example") != "")
+    rows = rows.with_columns(prediction=pl.col("text")).filter(pl.col("example") != "")
     if (rows["prediction"] == "").any():
         rows = rows.filter((_PREDICTION != "").any().over(TRIAL_COLUMNS))
     for column in ("prediction", "label"):
@@ -63,8 +63,8 @@ def read_text_predictions(sheet: Sheet, rows: pl.DataFrame, options: TableMeasur
         is_unlabelled = (_LABEL == "").all().over(TRIAL_COLUMNS)  # A single reference may be empty, as for silence.
     reject_unlabelled(sheet, rows.filter(is_unlabelled), str(options.label_column))
     rows = rows.with_columns(rename_classes(rows[column], options) for column in ("prediction", "label"))
-    number = (_PREDICTION == _LABEL) if options.measure == "accuracy" else _PREDICTION.hash()
-    return rows.with_columns(unscaled_value=number.cast(pl.Float64), has_percent_sign=False)
+    score_or_hash = (_PREDICTION == _LABEL) if options.measure == "accuracy" else _PREDICTION.hash()
+    return rows.with_columns(unscaled_value=score_or_hash.cast(pl.Float64), has_percent_sign=False)
 
 
 def join_text(sheet: Sheet, rows: pl.DataFrame, header: str, option_name: str) -> pl.DataFrame:
@@ -125,11 +125,11 @@ def rename_classes(texts: pl.Series, options: TableMeasure) -> pl.Series:
     """Replace each text that the option `values` gives a number by the first word that has this number."""
     if not options.values:
         return texts
-    first_word = {number: word for word, number in reversed(options.values.items())}
+    first_word_by_number = {number: word for word, number in reversed(options.values.items())}
     # `value_key` is equal for different spellings of one value, such as "Yes" and "yes.", or "0.10" and "0.1".
     number_by_key = {value_key(word): number for word, number in options.values.items()}
     numbers = {text: options.values.get(text, number_by_key.get(value_key(text))) for text in texts.unique()}
-    return texts.replace({text: first_word[number] for text, number in numbers.items() if number is not None})
+    return texts.replace({text: first_word_by_number[number] for text, number in numbers.items() if number is not None})
 
 
 def _find_positive_label(name: str, options: TableMeasure, labels: pl.Series) -> str:
@@ -145,6 +145,7 @@ def _find_positive_label(name: str, options: TableMeasure, labels: pl.Series) ->
             return positive
         problem = f'no example has the label "{options.positive}", which is the positive class of "{name}".'
     else:
+        # The loose spelling of both "0" and "false" is "0.0", and that of both "1" and "true" is "1.0".
         keys = pl.select(_loose_spelling(pl.lit(classes))).to_series()
         if sorted(keys) == ["0.0", "1.0"]:
             return str(classes.filter(keys == "1.0")[0])
@@ -163,10 +164,12 @@ def check_texts(sheet: Sheet, name: str, options: TableMeasure, rows: pl.DataFra
         yield from _check_unknown_classes(sheet, name, options, rows)
     if options.metric.predictions != "number":
         consequence = "count as wrong" if options.metric.labels == "class" else "are scored as empty texts"
-        yield from _count_note(
+        yield from _note_with_row_counts(
             "empty_predictions", f'Empty predictions {consequence} in "{name}"', rows, _PREDICTION == ""
         )
-        yield from _count_note("empty_references", f'Some references of "{name}" are empty', rows, _LABEL == "")
+        yield from _note_with_row_counts(
+            "empty_references", f'Some references of "{name}" are empty', rows, _LABEL == ""
+        )
 
 
 def _loose_spelling(text: pl.Expr) -> pl.Expr:
@@ -180,6 +183,7 @@ def _check_label_spelling(sheet: Sheet, name: str, options: TableMeasure, rows: 
     """Flag labels such as `1` and `1.0`. Those such as `a` and `A` may be two classes, and get only a note."""
     labels = rows.unique("label", keep="first", maintain_order=True)
     without_zero_decimals = _LABEL.str.replace(r"^(-?\d+)[.,]0+$", "$1")  # This turns "1.0" into "1".
+    # Each of these keys is equal for similar labels. Only the first key that finds any is reported.
     for key, is_flaw in ((without_zero_decimals, True), (_loose_spelling(_LABEL), False)):
         similar = labels.with_columns(key=key).filter(pl.col("key").is_duplicated())
         similar = similar.filter(~_LABEL.is_in(list(options.values)).all().over("key"))
@@ -200,26 +204,30 @@ def _check_prediction_spelling(
     sheet: Sheet, name: str, options: TableMeasure, rows: pl.DataFrame
 ) -> Iterator[Flaw | Note]:
     """Report predictions that miss their label only by their spelling. It is a flaw if a run does that throughout."""
-    is_hit = _PREDICTION == _LABEL
-    is_listed = _PREDICTION.is_in(list(options.values)) & _LABEL.is_in(list(options.values))
+    is_exact_match = _PREDICTION == _LABEL
+    both_are_in_values_option = _PREDICTION.is_in(list(options.values)) & _LABEL.is_in(list(options.values))
     pairs = rows.select("prediction", "label").unique()
-    pairs = pairs.filter(~is_hit, ~is_listed, _loose_spelling(_PREDICTION) == _loose_spelling(_LABEL))
+    pairs = pairs.filter(
+        ~is_exact_match, ~both_are_in_values_option, _loose_spelling(_PREDICTION) == _loose_spelling(_LABEL)
+    )
     if pairs.is_empty():
         return
-    rows = rows.join(pairs.with_columns(is_near=True), on=pairs.columns, how="left", maintain_order="left")
-    is_near = pl.col("is_near").fill_null(False)
+    rows = rows.join(pairs.with_columns(is_near_miss=True), on=pairs.columns, how="left", maintain_order="left")
+    is_near_miss = pl.col("is_near_miss").fill_null(False)
     run_and_class = [*TRIAL_COLUMNS, "label"]
-    always_misses_class = (is_near.sum().over(run_and_class) >= _MIN_CLASS_SIZE) & ~is_hit.any().over(run_and_class)
-    # In a run that has exact hits, a near miss that is itself a label is taken for a real confusion of two classes.
-    is_other_class = _PREDICTION.is_in(_LABEL.implode()) & is_hit.any().over(TRIAL_COLUMNS)
-    systematic = rows.filter(is_near & ~is_other_class & (always_misses_class | ~is_hit.any().over(TRIAL_COLUMNS)))
-    first_line = (systematic if len(systematic) else rows.filter(is_near))[LINE_COLUMN][0]
+    has_many_near_misses = is_near_miss.sum().over(run_and_class) >= _MIN_CLASS_SIZE
+    always_misses_class = has_many_near_misses & ~is_exact_match.any().over(run_and_class)
+    run_has_exact_match = is_exact_match.any().over(TRIAL_COLUMNS)
+    # In a run that has exact matches, a near miss that is itself a label is taken for a real confusion of two classes.
+    is_other_class = _PREDICTION.is_in(_LABEL.implode()) & run_has_exact_match
+    systematic = rows.filter(is_near_miss & ~is_other_class & (always_misses_class | ~run_has_exact_match))
+    first_line = (systematic if len(systematic) else rows.filter(is_near_miss))[LINE_COLUMN][0]
     problem = (
         f"Predictions that differ from their label only in case, punctuation or number format, as on "
         f'{sheet.describe_line(first_line)}, count as wrong in "{name}"'
     )
     if systematic.is_empty():
-        yield from _count_note("nearly_right_predictions", problem, rows, is_near)
+        yield from _note_with_row_counts("nearly_right_predictions", problem, rows, is_near_miss)
     else:
         yield _spelling_flaw(f"{problem}. That run never spells this class as the labels do.", name, systematic)
 
@@ -244,7 +252,7 @@ def _check_unknown_classes(sheet: Sheet, name: str, options: TableMeasure, rows:
         text = f'Predictions that never occur as a label count as wrong in "{name}"'
         if options.measure == "macro_f1":
             text += ". As in scikit-learn, each distinct one also counts as a class with an F1 of 0"
-        yield from _count_note("unknown_classes", text, rows, is_unknown)
+        yield from _note_with_row_counts("unknown_classes", text, rows, is_unknown)
 
 
 def _spelling_flaw(problem: str, name: str, rows: pl.DataFrame) -> Flaw:
@@ -252,7 +260,7 @@ def _spelling_flaw(problem: str, name: str, rows: pl.DataFrame) -> Flaw:
     return Flaw(problem, _VALUES_REMEDY, code="class_spelled_differently", cells=unique_cells(rows), where=where)
 
 
-def _count_note(code: str, text: str, rows: pl.DataFrame, is_counted: pl.Expr) -> Iterator[Note]:
+def _note_with_row_counts(code: str, text: str, rows: pl.DataFrame, is_counted: pl.Expr) -> Iterator[Note]:
     """Yield a note that ends with the number of such rows for each model and condition, unless there are none."""
     counts = rows.filter(is_counted).group_by("model", "condition").len().sort("model", "condition")
     descriptions = [
@@ -263,7 +271,10 @@ def _count_note(code: str, text: str, rows: pl.DataFrame, is_counted: pl.Expr) -
 
 
 def _reject_lists(sheet: Sheet, rows: pl.DataFrame, column: str, holds_classes: bool) -> None:
-    """Raise an error if a column holds lists, which the readers give as "[a, b]", or as "[...]" if they are long."""
+    """Raise an error if a column holds lists, which the readers give as "[a, b]", or as "[...]" if they are long.
+
+    In a column of classes, a text such as "[a, b]" is accepted as a class's name, and only "[...]" is rejected.
+    """
     filled = rows.filter(pl.col(column) != "")
     entries = filled[column]
     if filled.is_empty() or not (entries.str.starts_with("[") & entries.str.ends_with("]")).all():

@@ -49,7 +49,7 @@ from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, format_tri
 
 SCORE_KEY = [*TRIAL_COLUMNS, "example"]
 """The columns that identify one score: a trial and an example. The example is empty for a whole trial's value."""
-_MERGED_COLUMNS = [*SCORE_KEY, "cluster", "value", LINE_COLUMN]
+_COLUMNS_KEPT_AFTER_MERGING = [*SCORE_KEY, "cluster", "value", LINE_COLUMN]
 METRIC_COLUMNS = ("prediction", "label", "numeric_label", "weight", "attempts")
 """The further columns that the rows of a metric have. `values.ParsedScores` describes them."""
 _RUN_COUNTER_HEADER = re.compile(
@@ -63,7 +63,12 @@ _TIME_HEADER = re.compile(r"created|started|finished|timestamp|date|(start|end)[
 
 
 class SortKey(NamedTuple):
-    """An entry of the column that ranks repeated rows. Its type is None if it is neither a number nor a time."""
+    """A parsed entry of the column that ranks repeated rows.
+
+    Attributes:
+        value_type: What the entry is, or None if it is neither a number nor a time.
+        rank: The value to sort by, which is the number itself, or the time in seconds.
+    """
 
     value_type: Literal["number", "time_with_zone", "time_without_zone"] | None
     rank: float
@@ -77,7 +82,7 @@ def merge_repeats(sheet: Sheet, rows: pl.DataFrame, table: TableOptions) -> pl.D
             or measure differently, or if the `order` or `best` column cannot decide between them.
     """
     metric_columns = [column for column in METRIC_COLUMNS if column in rows.columns]
-    kept_columns = [*_MERGED_COLUMNS, *metric_columns]
+    kept_columns = [*_COLUMNS_KEPT_AFTER_MERGING, *metric_columns]
     is_repeated = pl.len().over(SCORE_KEY) > 1
     repeated = rows.filter(is_repeated)
     if repeated.is_empty():
@@ -149,11 +154,12 @@ def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: TableOptions) 
     Rows that tie in the `order` column must have the same result. Rows that tie in the `best` column may differ, and
     a row whose entry there is not a number is never the best.
     """
-    column = table.ranking_column
+    header = table.ranking_column
     takes_lowest = bool(table.best.min) if table.best else table.repeats == "first"
     if table.best:
-        is_scored = pl.col("ranking_entry").cast(pl.Float64, strict=False).is_finite().fill_null(False)
-        repeated = repeated.filter(is_scored | ~is_scored.any().over(SCORE_KEY))
+        is_number = pl.col("ranking_entry").cast(pl.Float64, strict=False).is_finite().fill_null(False)
+        # If none of a score's rows has a number, they are all kept, so that the loop below raises an error.
+        repeated = repeated.filter(is_number | ~is_number.any().over(SCORE_KEY))
     sort_keys = {text: parse_sort_key(text) for text in repeated["ranking_entry"].unique(maintain_order=True)}
     first_type = next(iter(sort_keys.values())).value_type
     for text, (value_type, _) in sort_keys.items():
@@ -167,18 +173,18 @@ def _top_ranked_rows(sheet: Sheet, repeated: pl.DataFrame, table: TableOptions) 
         else:
             remedy = "Every row with a result needs a value in this column. If a step has several rows, combine them."
         purpose = "find the best row" if table.best else "put the rows in order"
-        problem = f'the value "{text}" in the column "{column}" cannot be used to {purpose}.'
+        problem = f'the value "{text}" in the column "{header}" cannot be used to {purpose}.'
         raise sheet.error_at_line(
             repeated.filter(ranking_entry=text)[LINE_COLUMN][0], problem, remedy, code="unsortable_order_value"
         )
     ranks = {text: rank for text, (_, rank) in sort_keys.items()}
-    order = pl.col("ranking_entry").replace_strict(ranks, return_dtype=pl.Float64)
-    top_rows = repeated.filter(order == (order.min() if takes_lowest else order.max()).over(SCORE_KEY))
+    row_rank = pl.col("ranking_entry").replace_strict(ranks, return_dtype=pl.Float64)
+    top_rows = repeated.filter(row_rank == (row_rank.min() if takes_lowest else row_rank.max()).over(SCORE_KEY))
     if not table.best:
         conflicting = top_rows.filter(pl.col("value").n_unique().over(SCORE_KEY) > 1)
         if not conflicting.is_empty():
             row = conflicting.row(0, named=True)
-            problem = f'{format_trial_name(row)} has different values in rows with the same "{column}".'
+            problem = f'{format_trial_name(row)} has different values in rows with the same "{header}".'
             raise sheet.error_at_line(
                 row[LINE_COLUMN], problem, "Remove a row, or order by another column.", code="tied_order_values"
             )
@@ -205,13 +211,14 @@ def find_merge_flaws(
     """Yield the flaws that merging repeated rows would hide.
 
     With `best`, the rows are expected to differ in their steps and hyperparameters, since a validation score chooses
-    among them. Such differences are then not flaws.
+    among them. Such differences are then not flaws, except in a column whose header suggests a data set or a model.
 
     Args:
         sheet: The table as text.
         rows: The rows before merging.
         merged_rows: The rows after merging.
-        unused_columns: The header of each column that the plan does not read, by column id.
+        unused_columns: The header of each column that the plan does not read, by column id. A column's id is its index
+            in the sheet as text, such as "3".
         table: The options with which the plan reads the sheet.
     """
     if len(merged_rows) == len(rows):
@@ -220,10 +227,10 @@ def find_merge_flaws(
     if table.best:
         yield from _check_selection_bias(rows, table.best.column)
         yield from _check_best_direction(rows, table.best)
-        for column, header in unused_columns.items():
+        for column_id, header in unused_columns.items():
             if DATASET_OR_MODEL_HEADER.search(split_camel_case(header)):
                 yield from _check_mixed_hyperparameters(
-                    sheet, _join_sheet_column(sheet, rows, column), header, table.repeats
+                    sheet, _join_sheet_column(sheet, rows, column_id), header, table.repeats
                 )
         return
     # Plans that were locked in format 1 or 2 were allowed to order rows by a score, such as a loss. For them,
@@ -242,17 +249,21 @@ def find_merge_flaws(
         {str(sheet.find_column(table.order)): table.order} if table.order and is_progress_column(table.order) else {}
     )
     columns = {**order_columns, **unused_columns}
-    progress_columns = [column for column, header in columns.items() if is_progress_column(header)]
+    progress_columns = [column_id for column_id, header in columns.items() if is_progress_column(header)]
     # In a training log, each row of a run has a different epoch or step.
     is_log = table.repeats != "mean" and any(
-        _join_sheet_column(sheet, rows, column).n_unique([*SCORE_KEY, "entry"]) == len(rows)
-        for column in progress_columns
+        _join_sheet_column(sheet, rows, column_id).n_unique([*SCORE_KEY, "entry"]) == len(rows)
+        for column_id in progress_columns
     )
-    for column, header in columns.items():
-        joined = _join_sheet_column(sheet, rows, column)
-        if table.repeats != "mean" and not table.order and (column in progress_columns or _TIME_HEADER.search(header)):
+    for column_id, header in columns.items():
+        joined = _join_sheet_column(sheet, rows, column_id)
+        if (
+            table.repeats != "mean"
+            and not table.order
+            and (column_id in progress_columns or _TIME_HEADER.search(header))
+        ):
             yield from _check_newest_first(joined, header, table.repeats)
-        if column not in progress_columns:
+        if column_id not in progress_columns:
             # Numbers that vary within a log, such as the learning rate, may just follow a schedule.
             may_follow_schedule = is_log and joined["entry"].str.contains(numerals.PLAIN_NUMBER).all()
             if not is_run_metadata(header, joined["entry"]) and not may_follow_schedule:
@@ -262,8 +273,8 @@ def find_merge_flaws(
             ordered = joined.sort(pl.col("entry").cast(pl.Float64, strict=False))
             unequal_ends = list(_check_equal_progress(ordered.unique(SCORE_KEY, keep="last"), header))
             yield from unequal_ends or _check_equal_progress(ordered.unique(SCORE_KEY, keep="first"), header)
-        elif not order_columns or column in order_columns:
-            yield from _check_equal_progress(_join_sheet_column(sheet, merged_rows, column), header)
+        elif not order_columns or column_id in order_columns:
+            yield from _check_equal_progress(_join_sheet_column(sheet, merged_rows, column_id), header)
 
 
 def best_row_notes(
@@ -276,10 +287,10 @@ def best_row_notes(
     if (rows_per_score == 1).all():
         return
     hyperparameters = []
-    for column, header in unused_columns.items():
-        if sheet.data[column].str.contains(numerals.PLAIN_NUMBER).any():
+    for column_id, header in unused_columns.items():
+        if sheet.data[column_id].str.contains(numerals.PLAIN_NUMBER).any():
             continue
-        varying = _join_sheet_column(sheet, rows, column).filter(pl.col("entry").n_unique().over(SCORE_KEY) > 1)
+        varying = _join_sheet_column(sheet, rows, column_id).filter(pl.col("entry").n_unique().over(SCORE_KEY) > 1)
         # A column with at least as many values as there are scores is more likely a name or a time.
         if len(varying) and varying.n_unique("entry") < len(rows_per_score):
             hyperparameters.append(f'"{header}"')
@@ -291,23 +302,24 @@ def best_row_notes(
 def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw]:
     """Flag two biases of `best`: runs with unequal numbers of rows, and choosing the row by the tested measure."""
     rule = f'Each trial is the best of its rows by "{best_column}"'
-    rows = rows.with_columns(size=pl.len().over(SCORE_KEY))
+    rows = rows.with_columns(n_rows_of_score=pl.len().over(SCORE_KEY))
     for measure_rows in rows.partition_by("measure"):
-        if measure_rows["size"].n_unique() > 1:
+        row_counts = measure_rows["n_rows_of_score"]
+        if row_counts.n_unique() > 1:
             yield Flaw(
-                f"{rule}, but the trials have between {measure_rows['size'].min()!s} and "
-                f"{measure_rows['size'].max()!s} rows to choose from. A run may have crashed.",
+                f"{rule}, but the trials have between {row_counts.min()!s} and "
+                f"{row_counts.max()!s} rows to choose from. A run may have crashed.",
                 'Finish that run, or use "where" to select the same number of rows from every run.',
-                "unequal_progress",
-                unique_cells(measure_rows),
+                accept_name="unequal_progress",
+                cells=unique_cells(measure_rows),
                 where=("table", "best"),
             )
         if (measure_rows["ranking_entry"].cast(pl.Float64, strict=False) == measure_rows["unscaled_value"]).all():
             yield Flaw(
                 f"{rule}, which is also the measure that is tested. This makes the results look better than they are.",
                 "Choose the best row by a validation score, and test a score on separate examples.",
-                "mixed_repeats",
-                unique_cells(measure_rows),
+                accept_name="mixed_repeats",
+                cells=unique_cells(measure_rows),
                 only_inflates_scores=True,
                 where=("table", "best"),
             )
@@ -330,8 +342,8 @@ def _check_best_direction(rows: pl.DataFrame, best: BestRowRule) -> Iterator[Fla
         yield Flaw(
             f'Each trial is the row with the {extreme} "{best.column}", which is the worst of its run.',
             f"Write best: {{{correct_key}: {best.column}}}.",
-            "not_the_best",
-            unique_cells(rows),
+            accept_name="not_the_best",
+            cells=unique_cells(rows),
             where=("table", "best"),
         )
 
@@ -365,6 +377,7 @@ def _check_trainer_checkpoint(
         sheet.join_column(rows, checkpoint_column).with_columns(best_step=best_step).drop("entry"), step_column
     )
     best_rows = rows.filter(pl.col("entry") == pl.col("best_step")).select(*SCORE_KEY, "best_step", "value")
+    # The best step may have several rows. A score is flagged only if none of them has the value that was taken.
     agreeing = merged_rows.join(best_rows, on=[*SCORE_KEY, "value"], how="semi")
     differing = best_rows.join(merged_rows, on=[*SCORE_KEY, "value"], how="anti").join(
         agreeing, on=SCORE_KEY, how="anti"
@@ -376,8 +389,8 @@ def _check_trainer_checkpoint(
             'as the best, but "repeats: last" takes a later evaluation.',
             "Read the kept checkpoints' test scores, for example from test_results.json. "
             'Or remove "rows" and "repeats", and read their validation scores from the column "best_metric".',
-            "not_the_best",
-            unique_cells(differing),
+            accept_name="not_the_best",
+            cells=unique_cells(differing),
             where=("table", "repeats"),
         )
 
@@ -413,15 +426,15 @@ def _check_file_names(sheet: Sheet, rows: pl.DataFrame) -> Iterator[Flaw]:
             f"Rows of files with different names would count as repeats, such as {sheet.describe_lines(lines, 2)}.",
             'Narrow the path\'s pattern. Or capture the part that differs with a placeholder such as "{task}", '
             'and then use it in a name or select one of its values with "where".',
-            "mixed_repeats",
-            unique_cells(rows),
+            accept_name="mixed_repeats",
+            cells=unique_cells(rows),
             where=("table", "repeats"),
         )
 
 
-def _join_sheet_column(sheet: Sheet, rows: pl.DataFrame, column: str) -> pl.DataFrame:
+def _join_sheet_column(sheet: Sheet, rows: pl.DataFrame, column_id: str) -> pl.DataFrame:
     """Return the score key and line of each row, with the text of one of the sheet's columns as "entry"."""
-    return sheet.join_column(rows.select(*SCORE_KEY, LINE_COLUMN), column)
+    return sheet.join_column(rows.select(*SCORE_KEY, LINE_COLUMN), column_id)
 
 
 def _check_mixed_hyperparameters(sheet: Sheet, rows: pl.DataFrame, header: str, repeats_rule: str) -> Iterator[Flaw]:
@@ -437,13 +450,16 @@ def _check_mixed_hyperparameters(sheet: Sheet, rows: pl.DataFrame, header: str, 
         # too. But only a hyperparameter has the same values, such as {0.1, 0.01}, in the repeats of most examples.
         # So keep a score only if its repeats have the same values as those of over 3/4 of the scores in its cell.
         value_sets = rows.filter(pl.len().over(SCORE_KEY) > 1).group_by(SCORE_KEY).agg(entry.sort().str.join("\0"))
-        typical = value_sets.filter(4 * pl.len().over(*CELL_COLUMNS, "entry") > 3 * pl.len().over(CELL_COLUMNS))
+        n_scores_with_same_values = pl.len().over(*CELL_COLUMNS, "entry")
+        n_scores_in_cell = pl.len().over(CELL_COLUMNS)
+        typical = value_sets.filter(4 * n_scores_with_same_values > 3 * n_scores_in_cell)
         rows = rows.join(typical, on=SCORE_KEY, how="semi")
     rows = rows.filter(entry.n_unique().over(SCORE_KEY) > 1)
     if rows.is_empty() or rows.n_unique(SCORE_KEY) < 2:
         return
     is_numeric = rows["entry"].str.contains(numerals.PLAIN_NUMBER).all()
-    has_few_values = rows["entry"].n_unique() <= max(rows.group_by(SCORE_KEY).len()["len"])
+    most_repeats_of_one_score = max(rows.group_by(SCORE_KEY).len()["len"])
+    has_few_values = rows["entry"].n_unique() <= most_repeats_of_one_score
     recurring_row_count = rows.select(pl.col("seed").n_unique().over("entry") > 1).sum().item()
     recurs_across_seeds = 2 * recurring_row_count > len(rows)
     if has_few_values or (recurs_across_seeds and not is_numeric):
@@ -458,8 +474,8 @@ def _check_mixed_hyperparameters(sheet: Sheet, rows: pl.DataFrame, header: str, 
             'Select one value of that column with "where", '
             f'or make it part of a name, as in model: "{{COLUMN}}[{{{header}}}]". '
             f'If it holds the data sets of a benchmark, add task: "{header}" under "table".',
-            "mixed_repeats",
-            unique_cells(rows),
+            accept_name="mixed_repeats",
+            cells=unique_cells(rows),
             where=("table", "repeats"),
         )
 
@@ -489,10 +505,10 @@ def _check_newest_first(rows: pl.DataFrame, header: str, repeats_rule: str) -> I
         )
 
 
-def _check_equal_progress(merged_rows: pl.DataFrame, header: str) -> Iterator[Flaw]:
+def _check_equal_progress(one_row_per_score: pl.DataFrame, header: str) -> Iterator[Flaw]:
     """Flag a measure whose values do not all come from the same epoch or step."""
     numbered = (
-        merged_rows.with_columns(progress=pl.col("entry").cast(pl.Float64, strict=False))
+        one_row_per_score.with_columns(progress=pl.col("entry").cast(pl.Float64, strict=False))
         .drop_nulls("progress")
         .sort("progress", *SCORE_KEY)
     )
@@ -505,7 +521,7 @@ def _check_equal_progress(merged_rows: pl.DataFrame, header: str) -> Iterator[Fl
                 f"{earliest['entry']}, but {format_trial_name(latest)} is from {latest['entry']}. "
                 "A run may have crashed.",
                 f'Finish that run, or select one value of "{header}" with "where".',
-                "unequal_progress",
-                unique_cells(rows),
+                accept_name="unequal_progress",
+                cells=unique_cells(rows),
                 where=("table", "repeats"),
             )

@@ -30,7 +30,7 @@ _SUMMARY_LABEL = re.compile(
     rf"({_AVERAGE_WORDS})\.?( ?(±|\+/?-|\() ?({_DISPERSION_WORDS})\.?\)?)?|"
     rf"{_DISPERSION_WORDS}|sum|count|min(imum)?|max(imum)?|range|(25|50|75)%"
 )
-_NUMBER = re.compile(r"(?P<sign>[-+]?)(?P<digits>[0-9.,]*[0-9][.,]?)(?P<power>e[-+]?[0-9]+)?(?P<percent> ?%)?")
+_NUMBER = re.compile(r"(?P<sign>[-+]?)(?P<digits>[0-9.,]*[0-9][.,]?)(?P<exponent>e[-+]?[0-9]+)?(?P<percent> ?%)?")
 _SCALAR_REPR = re.compile(r"(?:tensor|array|(?:np|numpy)\.(?:float|int)[0-9]*)\(([^,()]+)(?:, *[a-z_]+=[^()]*)?\)")
 """Matches the way that Python prints a torch or NumPy scalar, such as `tensor(0.5)`."""
 _THOUSANDS_TEMPLATE = r"[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+"
@@ -111,7 +111,7 @@ def parse_number(text: str) -> ParsedNumber:
         whole_pattern = rf"[0-9]*|{_THOUSANDS_TEMPLATE.format(re.escape(separator))}"
         if not re.fullmatch(whole_pattern, whole) or re.search("[.,]", fraction):
             return None
-        return float(f"{match['sign']}{whole.replace(separator, '') or 0}.{fraction}{match['power'] or ''}")
+        return float(f"{match['sign']}{whole.replace(separator, '') or 0}.{fraction}{match['exponent'] or ''}")
 
     return ParsedNumber(
         with_decimal_point=parse_with(".", separator=","),
@@ -143,11 +143,11 @@ def parse_seeds(texts: Iterable[str]) -> dict[str, int]:
     matches = {text: match for text, match in match_or_none.items() if match}
     # A bare number counts as having the prefix "seed", so that `1` and `seed_2` may be mixed.
     prefixes = {(match["prefix"] or "seed").strip(" =#_-") for match in matches.values()}
-    has_zero_decimals = all(re.fullmatch(r"[0-9]+[.,]000", match["digits"]) for match in matches.values())
+    all_end_in_three_zero_decimals = all(re.fullmatch(r"[0-9]+[.,]000", match["digits"]) for match in matches.values())
     seeds = {}
     for text, match in matches.items():
         digits = match["digits"]
-        if re.fullmatch(_THOUSANDS_TEMPLATE.format("[., '’]"), digits) and not has_zero_decimals:
+        if re.fullmatch(_THOUSANDS_TEMPLATE.format("[., '’]"), digits) and not all_end_in_three_zero_decimals:
             digits = re.sub(r"\D", "", digits)
         integer = re.fullmatch(r"(?P<whole>-?[0-9]{1,19})([.,]0*)?", digits)
         if integer and abs(int(integer["whole"])) < 2**63 and (len(prefixes) == 1 or not match["prefix"]):
@@ -156,7 +156,10 @@ def parse_seeds(texts: Iterable[str]) -> dict[str, int]:
 
 
 def _normalise(text: str) -> str:
-    """Normalise case, Unicode and minus signs, and remove the `'` or `="..."` that marks text in a spreadsheet."""
+    """Normalise case, Unicode and minus signs, and remove the `'` or `="..."` that marks text in a spreadsheet.
+
+    A text with a superscript digit or a fraction such as ½ only loses that mark.
+    """
     text = re.sub(r"""^(?:'|="(.*)"$)""", r"\1", text.strip())
     if re.search("[⁰¹²³⁴-⁹¼-¾]", text):
         return text  # Unicode normalisation would turn 10² into 102.
