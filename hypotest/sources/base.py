@@ -166,11 +166,11 @@ class PreparedPlan(ABC):
         return ()
 
 
-def count_sample_sizes(design: Design, unit_counts: Mapping[Cell, int]) -> dict[str, int]:
+def count_sample_sizes(design: Design, counts_by_cell: Mapping[Cell, int]) -> dict[str, int]:
     """Return each hypothesis's sample size, given the number of examples or clusters in each cell.
 
     If a hypothesis is tested across seeds or tasks, its sample size is their number. Otherwise it is the smallest count
-    among its cells, and the hypothesis is omitted if `unit_counts` lacks one of those cells.
+    among its cells, and the hypothesis is omitted if `counts_by_cell` lacks one of those cells.
     """
     sizes = {}
     for claim in design.hypotheses:
@@ -178,8 +178,8 @@ def count_sample_sizes(design: Design, unit_counts: Mapping[Cell, int]) -> dict[
             sizes[claim.name] = min(len(comparison.seeds) for comparison in claim.comparisons)
         elif design.sampling_unit(claim) == "task":
             sizes[claim.name] = min(len(comparison.tasks) for comparison in claim.comparisons if comparison.tasks)
-        elif all(cell in unit_counts for cell in claim.cells):
-            sizes[claim.name] = min(unit_counts[cell] for cell in claim.cells)
+        elif all(cell in counts_by_cell for cell in claim.cells):
+            sizes[claim.name] = min(counts_by_cell[cell] for cell in claim.cells)
     return sizes
 
 

@@ -184,7 +184,8 @@ class DataOptions(Options):
         """The key in `BUILT_IN_DATASETS` that `name` matches, ignoring case and punctuation. None for custom data."""
         if self.path or self.function or not self.name:
             return None
-        return {_normalize_name(name): name for name in BUILT_IN_DATASETS}.get(_normalize_name(self.name))
+        names_by_spelling = {_lowercase_alphanumerics(name): name for name in BUILT_IN_DATASETS}
+        return names_by_spelling.get(_lowercase_alphanumerics(self.name))
 
     @property
     def title(self) -> str:
@@ -245,8 +246,8 @@ class DataOptions(Options):
         `architecture` is the model's name as hf:NAME, and `options` are the keyword arguments with which it is loaded.
         `labels_of` is filled in only if the model keeps its pretrained output layer, which fixes the label order.
         """
-        is_needed = {"tokenizer": bool(self.text), "labels_of": has_pretrained_head}
-        missing_keys = [key for key in is_needed if is_needed[key] and not getattr(self, key)]
+        is_needed_by_key = {"tokenizer": bool(self.text), "labels_of": has_pretrained_head}
+        missing_keys = [key for key, is_needed in is_needed_by_key.items() if is_needed and not getattr(self, key)]
         location_options = {key: value for key, value in (options or {}).items() if key in HUB_OPTIONS}
         defaults: dict[str, Any] = dict.fromkeys(missing_keys, architecture)
         return replace(
@@ -345,5 +346,5 @@ class DataOptions(Options):
             )
 
 
-def _normalize_name(name: str) -> str:
+def _lowercase_alphanumerics(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))

@@ -102,6 +102,8 @@ class _DirectionEdit:
         """Return a copy of `tensor` with `vectors` added or projected out.
 
         `vectors` has one row for each example, or a single row for all. For a projection, its rows have norm 1.
+        `tokens` is the index that selects the step's tokens in each example. `call_number`, which every hook receives,
+        counts the layer's calls in this forward pass. It is not needed here, since all calls are treated alike.
         """
         result = tensor.clone()
         original = layout.to_batch_first_channels_last(tensor)[tokens]
@@ -129,7 +131,7 @@ def _validate_layers(step: DirectionStep, vector: torch.Tensor, network: Network
                     code="no_channel_axis",
                     where=("layers",),
                 )
-            n_channels = layout.shape[-1]
+            n_channels = layout.shape[-1]  # A layout lists the channels last, whichever axis holds them.
             if n_channels != len(vector):
                 raise InputError(
                     f"the vector in {step.path} has {format_count(len(vector), 'number')}, but the output of {site} "
@@ -155,4 +157,5 @@ def _validate_direction(step: DirectionStep, model_context: ModelContext, usage:
 
 @hash_extra_data.register
 def _hash_direction_file(step: DirectionStep, model_context: ModelContext) -> str:
+    """Return the hash of the step's vector, which is the data that it reads besides the model's own."""
     return hash_direction(model_context.load_direction(step.path))
