@@ -329,7 +329,7 @@ class Design:
         hypotheses: The resolved hypotheses, in the plan's order.
         controls: The comparisons of each control, by name.
         shows: The series of each `show` entry, by name.
-        seed_budget: In a plan with looks, how many seeds or examples of each cell to measure now. None means all.
+        trial_budget: In a plan with looks, how many seeds or examples of each cell to measure now. None means all.
         look_size: Under looks over examples, the size of the look that this design is restricted to, if any.
     """
 
@@ -338,7 +338,7 @@ class Design:
     hypotheses: tuple[ResolvedHypothesis, ...]
     controls: dict[str, tuple[Comparison, ...]]
     shows: dict[str, tuple[ShownSeries, ...]]
-    seed_budget: TrialBudget | None = None
+    trial_budget: TrialBudget | None = None
     look_size: int | None = None
 
     @cached_property
@@ -593,9 +593,9 @@ class Design:
                 yield cell, seed
 
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:
-        """Return the seeds to measure for a cell, limited by the seed budget if there is one."""
+        """Return the seeds to measure for a cell, limited by the trial budget if there is one."""
         seeds = self.catalog.seeds_of(cell)
-        budget = self.seed_budget[cell] if self.seed_budget else len(seeds)
+        budget = self.trial_budget[cell] if self.trial_budget else len(seeds)
         return seeds[:budget] if isinstance(budget, int) else budget
 
 

@@ -109,10 +109,10 @@ class PreparedPlan(ABC):
         For a plan with looks, the estimate is an upper bound.
         """
 
-    def remaining_work(self, seed_budget: TrialBudget) -> int:
+    def remaining_work(self, trial_budget: TrialBudget) -> int:
         """Return the work that `collect_trials` still has to do for the next look, in a unit of the source's choice.
 
-        `seed_budget` says how many seeds or examples each cell needs for that look.
+        `trial_budget` says how many seeds or examples each cell needs for that look.
         """
         return 0
 
@@ -138,12 +138,12 @@ class PreparedPlan(ABC):
         """
 
     @abstractmethod
-    def collect_trials(self, run: RunEntry, seed_budget: TrialBudget | None) -> "Measurements":
+    def collect_trials(self, run: RunEntry, trial_budget: TrialBudget | None) -> "Measurements":
         """Execute or read the plan's trials.
 
         Args:
             run: The run's entry, which must already be in the lock.
-            seed_budget: For a plan with looks, how many seeds or examples each cell needs for the next look. Later
+            trial_budget: For a plan with looks, how many seeds or examples each cell needs for the next look. Later
                 ones may be skipped. None requests all trials.
 
         Returns:

@@ -107,17 +107,17 @@ class PreparedCommands(ExecutablePlan):
             kind="pilot" if self.version.kind == "draft" else "run", version=version_hash, unrecorded_trials=seen_trials
         )
 
-    def remaining_work(self, seed_budget: TrialBudget) -> int:
-        """Return the number of unfinished runs among the seeds that `seed_budget` allows for each cell."""
-        trials = dataclasses.replace(self.design, seed_budget=seed_budget).trials()
+    def remaining_work(self, trial_budget: TrialBudget) -> int:
+        """Return the number of unfinished runs among the seeds that `trial_budget` allows for each cell."""
+        trials = dataclasses.replace(self.design, trial_budget=trial_budget).trials()
         return sum(not self.commands.find_finished(job) for job in {Job(cell.model, seed) for cell, seed in trials})
 
-    def collect_trials(self, run: RunEntry, seed_budget: TrialBudget | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, trial_budget: TrialBudget | None) -> Measurements:
         """Run the commands that have not finished, and read the results. Missing trials are listed with their cause.
 
-        At an interim analysis, the seed budget limits which seeds run. If it is None, all seeds run.
+        At an interim analysis, the trial budget limits which seeds run. If it is None, all seeds run.
         """
-        design = dataclasses.replace(self.design, seed_budget=seed_budget)
+        design = dataclasses.replace(self.design, trial_budget=trial_budget)
         jobs = list(dict.fromkeys(Job(cell.model, seed) for cell, seed in design.trials()))
         self._needed_jobs.update(dict.fromkeys(jobs))
         # `check_first_run` reads each model's first results, to report a mistake in the plan before the other runs.

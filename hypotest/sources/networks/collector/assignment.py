@@ -33,7 +33,7 @@ class NetworkAssignment(Assignment):
             hypotest trains. A worker uses them to check that it builds the same network.
         command_checkpoints: The checkpoints that commands have written, by model and seed.
         setup: The settings for tracking the inputs of the user's code.
-        seed_budget: The seeds or examples that are needed up to the next look, or None for all of them.
+        trial_budget: The seeds or examples that are needed up to the next look, or None for all of them.
         device: The device that the user requested.
     """
 
@@ -44,7 +44,7 @@ class NetworkAssignment(Assignment):
     initial_weights: dict[str, InitialWeights]
     command_checkpoints: dict[tuple[str, int], CommandCheckpoint]
     setup: RecorderSetup
-    seed_budget: TrialBudget | None
+    trial_budget: TrialBudget | None
     device: str
 
     @property
@@ -55,7 +55,7 @@ class NetworkAssignment(Assignment):
             self.version_hash,
             self.inputs,
             [weights.digest for weights in self.initial_weights.values()],
-            self.seed_budget,
+            self.trial_budget,
             *self.command_checkpoints.values(),
         )
 
@@ -78,7 +78,7 @@ class NetworkAssignment(Assignment):
         plan_version = self.version
         # Store keys are computed from this design. It omits the revisions of the user's code and commands, so that a
         # change to one input does not discard the stored results that never used that input.
-        design = replace(build_storage_design(plan_version), seed_budget=self.seed_budget)
+        design = replace(build_storage_design(plan_version), trial_budget=self.trial_budget)
         recorder = RunRecorder(self.setup)
         # Stop if an input of the user's Python files has changed since it was used for a stored result. A file's
         # `full_revision` is the revision under which the inputs of its functions were recorded.
@@ -99,6 +99,6 @@ class NetworkAssignment(Assignment):
                 with compute_settings(self.threads, cache.device):
                     for (model, seed), cells in cells_by_network.items():
                         if job_for_network(design, model, seed) == job:
-                            evaluation = NetworkEvaluation(model, seed, cells, network_inputs, store, self.seed_budget)
+                            evaluation = NetworkEvaluation(model, seed, cells, network_inputs, store, self.trial_budget)
                             evaluation.run(self.version_hash, progress)
                 yield job

@@ -94,20 +94,20 @@ class Experiment:
         )
         return {(cell, evaluation.seed): evaluation.trials[cell].version_hash for evaluation, cell in finished}
 
-    def remaining_cost(self, seed_budget: TrialBudget | None = None) -> int:
+    def remaining_cost(self, trial_budget: TrialBudget | None = None) -> int:
         """Return the remaining work, in forward passes of one image.
 
-        `seed_budget` says how many seeds or examples each cell needs. By default, the design's current budget is used.
+        `trial_budget` says how many seeds or examples each cell needs. By default, the design's current budget is used.
         """
-        if seed_budget:
-            return self._cost_of(self._build_evaluations(dataclasses.replace(self._design, seed_budget=seed_budget)))
+        if trial_budget:
+            return self._cost_of(self._build_evaluations(dataclasses.replace(self._design, trial_budget=trial_budget)))
         return self._cost_of(self.evaluations)
 
     def run(
         self,
         version_hash: str,
         run_hash: str,
-        seed_budget: TrialBudget | None,
+        trial_budget: TrialBudget | None,
         listener: ProgressListener,
         execution: ExecutionOptions,
     ) -> Measurements:
@@ -116,7 +116,7 @@ class Experiment:
         Args:
             version_hash: The hash of the lock's entry for the plan's version.
             run_hash: The hash of the lock's entry for this run.
-            seed_budget: The seeds or examples that are needed up to the next look, or None for all of them.
+            trial_budget: The seeds or examples that are needed up to the next look, or None for all of them.
             listener: Receives progress updates.
             execution: Where and how the work runs.
 
@@ -129,8 +129,8 @@ class Experiment:
         """
         self.provenance.record_all_inputs(version_hash)
         has_training_commands = bool(self._commands.recipes_by_job)
-        if seed_budget or has_training_commands:
-            self._design = dataclasses.replace(self.inputs.design, seed_budget=seed_budget)
+        if trial_budget or has_training_commands:
+            self._design = dataclasses.replace(self.inputs.design, trial_budget=trial_budget)
             jobs = command_checkpoints.list_command_jobs(self._design)
             # The first checkpoint is validated early, so that a mistake in the plan does not waste all runs.
             self._commands.run(
@@ -173,7 +173,7 @@ class Experiment:
 
     def _build_evaluations(self, design: Design) -> list[NetworkEvaluation]:
         return [
-            NetworkEvaluation(model, seed, cells, self.inputs, self.store, design.seed_budget)
+            NetworkEvaluation(model, seed, cells, self.inputs, self.store, design.trial_budget)
             for (model, seed), cells in group_cells_by_network(design, self.inputs.command_checkpoints).items()
         ]
 
@@ -222,7 +222,7 @@ class Experiment:
             initial_weights=self.inputs.initial_weights,
             command_checkpoints=self.inputs.command_checkpoints,
             setup=dataclasses.replace(recorder_setup, variable_overrides=variable_overrides),
-            seed_budget=self._design.seed_budget,
+            trial_budget=self._design.trial_budget,
             device=device,
             threads=threads,
         )

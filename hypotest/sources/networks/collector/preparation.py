@@ -216,12 +216,12 @@ class PreparedNetworks(ExecutablePlan):
             work, trials_stored=len(self.experiment.stored_trials()), images=remaining_forward_passes
         )
 
-    def remaining_work(self, seed_budget: TrialBudget) -> int:
+    def remaining_work(self, trial_budget: TrialBudget) -> int:
         """Return the number of unfinished training commands if the plan has any, and otherwise of forward passes."""
-        jobs = list_command_jobs(dataclasses.replace(self.design, seed_budget=seed_budget))
+        jobs = list_command_jobs(dataclasses.replace(self.design, trial_budget=trial_budget))
         if jobs and not self.design.looks_count_examples:
             return sum(not self.commands.find_finished(job) for job in jobs)
-        return self.experiment.remaining_cost(seed_budget)
+        return self.experiment.remaining_cost(trial_budget)
 
     def sample_sizes(self) -> dict[str, int]:
         design = self.design
@@ -269,12 +269,12 @@ class PreparedNetworks(ExecutablePlan):
             run, unrecorded_trials=tuple((*cell, seed) for cell, seed in dict.fromkeys(seen_trials))
         )
 
-    def collect_trials(self, run: RunEntry, seed_budget: TrialBudget | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, trial_budget: TrialBudget | None) -> Measurements:
         assert self.workspace.execution
         return self.experiment.run(
             run.version,
             run.hash,
-            seed_budget=seed_budget,
+            trial_budget=trial_budget,
             listener=self.workspace.listener,
             execution=self.workspace.execution,
         )

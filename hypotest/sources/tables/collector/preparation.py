@@ -135,7 +135,7 @@ class PreparedTable(PreparedPlan):
             unrecorded_trials=tuple(unrecorded_trials),
         )
 
-    def collect_trials(self, run: RunEntry, seed_budget: TrialBudget | None) -> Measurements:
+    def collect_trials(self, run: RunEntry, trial_budget: TrialBudget | None) -> Measurements:
         assert self.table
         measurements = self.table.measurements
         return dataclasses.replace(
