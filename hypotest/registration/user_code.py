@@ -68,8 +68,8 @@ def iter_plan_functions(plan: Plan) -> Iterator[tuple[KeyPath, str, Any]]:
     entries += [(("conditions", name), step) for name, step in all_steps]
     for name, step in all_steps:
         if isinstance(step, ExtraDataStep):  # The step has a data set of its own, which a function may load.
-            # `extra_data_keys` are the keys that lead to it within the step, such as ("swap", "data").
-            entries.append((("conditions", name, *step.extra_data_keys), step.extra_data))
+            # `extra_data_key_path` leads to it within the step, such as ("swap", "data").
+            entries.append((("conditions", name, *step.extra_data_key_path), step.extra_data))
     for where, options in entries:
         for key, function in get_function_options(options).items():
             yield (*where, key), function, options

@@ -44,7 +44,7 @@ class CommandOptions(Options):
     )
 
     def __post_init__(self) -> None:
-        self._freeze_arguments()  # Makes the dict `options` hashable.
+        self._make_options_hashable()
 
     @property
     def identity_key(self) -> Hashable:

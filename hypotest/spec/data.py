@@ -162,7 +162,7 @@ class DataOptions(Options):
 
     def __post_init__(self) -> None:
         # The two dicts, `options` and `hub_options`, are made hashable so that this frozen dataclass is too.
-        self._freeze_arguments()
+        self._make_options_hashable()
         object.__setattr__(self, "hub_options", HashableArguments(self.hub_options) if self.hub_options else None)
         self._check_location()
         self._check_size()

@@ -47,7 +47,7 @@ class Kind(Options, ABC):
     def __post_init__(self) -> None:
         if self.is_custom:
             parse_function_reference(getattr(self, self.yaml_key), self.yaml_key)
-            self._freeze_arguments()  # This makes the function's arguments hashable.
+            self._make_options_hashable()
 
     @property
     def target_types(self) -> tuple[TargetTypeName, ...]:

@@ -171,7 +171,7 @@ class ModelOptions(Options):
     )
 
     def __post_init__(self) -> None:
-        self._freeze_arguments()  # Makes the dict `options` hashable.
+        self._make_options_hashable()
         self._check_architecture()
         self._check_architecture_tweaks()
         weight_sources = [key for key in ("train", "checkpoint", "pretrained") if getattr(self, key)]

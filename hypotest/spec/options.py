@@ -68,7 +68,7 @@ class Options:
         "alias_generator": to_yaml_key,
     }
 
-    def _freeze_arguments(self) -> None:
+    def _make_options_hashable(self) -> None:
         """Make the field `options` hashable. Subclasses that have this field call this from `__post_init__`."""
         function_arguments = vars(self)["options"]
         object.__setattr__(self, "options", HashableArguments(function_arguments) if function_arguments else None)

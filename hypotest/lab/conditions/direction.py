@@ -138,7 +138,7 @@ def _validate_layers(step: DirectionStep, vector: torch.Tensor, network: Network
                     f"has {format_count(n_channels, 'channel')}.",
                     "Use a vector that was computed for this layer of this network, or choose another layer.",
                     code="direction_width_mismatch",
-                    where=step.extra_data_keys,  # The key under which the step names the vector's file.
+                    where=step.extra_data_key_path,  # The key under which the step names the vector's file.
                 )
 
 

@@ -16,7 +16,7 @@ class AblateDirection(DirectionStep):
     direction: str = option(f"The vector, whose norm does not matter: {VECTOR_FILE_DESCRIPTION}", min_length=1)
 
     yaml_key = "ablate"
-    extra_data_keys = ("direction",)  # The option that names the vector's file. Errors about that file point there.
+    extra_data_key_path = ("direction",)  # Errors about the vector's file point to this option.
     is_user_facing = True  # A plan can use this class directly, unlike its base class.
 
     def _describe_action(self) -> InlineText:

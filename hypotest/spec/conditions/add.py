@@ -15,7 +15,7 @@ class AddDirection(DirectionStep):
     scale: float = option("The factor by which the vector is multiplied. The vector is not normalised first", 1.0)
 
     yaml_key = "add"
-    extra_data_keys = ("add",)  # The key path, within the step's entry in the plan, of the vector's file.
+    extra_data_key_path = ("add",)  # The key path, within the step's entry in the plan, of the vector's file.
     is_user_facing = True  # A plan can use this class directly, unlike its base class.
 
     def _describe_action(self) -> InlineText:

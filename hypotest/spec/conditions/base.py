@@ -154,7 +154,7 @@ class InputOptimizationStep(Step):
 class ExtraDataStep(Step):
     """Base class of the steps that can read a data set in addition to the model's."""
 
-    extra_data_keys: ClassVar[KeyPath]
+    extra_data_key_path: ClassVar[KeyPath]
     """Where the step's entry in the plan names that data set, such as `("swap", "data")`. Errors point there."""
 
     @property

@@ -72,7 +72,7 @@ class DirectionStep(ExtraDataStep):
     @property
     def _path_key(self) -> str:
         """The name of the subclass's option that holds the vector's file."""
-        return str(self.extra_data_keys[0])
+        return str(self.extra_data_key_path[0])
 
     @property
     def extra_data(self) -> DataOptions:

@@ -88,7 +88,7 @@ class Swap(ExtraDataStep):
 
     yaml_key = "swap"
     modified_part = "statistics"
-    extra_data_keys = ("swap", "data")  # The keys under which the step may name another data set to estimate on.
+    extra_data_key_path = ("swap", "data")  # The keys under which the step may name another data set to estimate on.
 
     def __post_init__(self) -> None:
         # Fill in the default batch size, which depends on the estimator.

@@ -342,7 +342,7 @@ class CheckedInputs(NetworkInputs):
         digests = {}
         for key, step, _ in auxiliary_data_for(self._catalog, self._cells_by_model[name]):
             condition, _, _step_index = key.rpartition("/")
-            with locate_errors_under("conditions", condition, *step.extra_data_keys):
+            with locate_errors_under("conditions", condition, *step.extra_data_key_path):
                 digests[key] = hash_extra_data(step, self.model_contexts[name])
         return digests
 
