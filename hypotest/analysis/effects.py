@@ -10,6 +10,7 @@ import math
 import re
 import sys
 from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 from hypotest.analysis.interpretation import get_mean_and_bounds, has_equal_differences
 from hypotest.analysis.results import (
@@ -241,6 +242,33 @@ class Effect:
         lowest, highest = self.thresholds[0], self.thresholds[-1]
         below, above = (low, lowest), (highest, high)
         return {"<": [below], ">": [above], "~": [(lowest, highest)], "!=": [below, above]}[self.relation]
+
+
+class SupportRequirement(NamedTuple):
+    """The limit that an estimate, or the margin of an equivalence, must pass for the prediction to be supported.
+
+    `value` is not finite if the sample is too small to support the prediction at all.
+    """
+
+    kind: Literal["min_estimate", "max_estimate", "min_margin"]
+    value: float
+
+
+def compute_support_requirement(effect: Effect) -> SupportRequirement:
+    """Return what it would take to support the prediction, with the same sample size and the same noise.
+
+    A prediction is supported if a confidence bound lies beyond its threshold. For example, if the prediction is `a > b`
+    and the lower bound is 0.5 below the estimate, the estimate has to exceed 0.5.
+    """
+    low, high = effect.bounds
+    to_lower_bound, to_upper_bound = effect.estimate - low, high - effect.estimate
+    lowest, highest = effect.thresholds[0], effect.thresholds[-1]
+    if effect.relation == "~":
+        # Both bounds of an equivalence must lie within the margin, so it has to exceed half of their distance.
+        return SupportRequirement("min_margin", (to_lower_bound + to_upper_bound) / 2)
+    if effect.relation == ">" or (effect.relation == "!=" and effect.estimate >= (lowest + highest) / 2):
+        return SupportRequirement("min_estimate", highest + to_lower_bound)
+    return SupportRequirement("max_estimate", lowest - to_upper_bound)
 
 
 def build_planned_effect(comparison: Comparison, design: Design) -> Effect:

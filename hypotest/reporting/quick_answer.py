@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from hypotest.analysis.effects import Effect
+from hypotest.analysis.effects import Effect, compute_support_requirement
 from hypotest.analysis.results import HypothesisResult, Verdicts
 from hypotest.analysis.results_table import ResultsTable
 from hypotest.reporting import claims, sentences
@@ -125,30 +125,15 @@ def _describe_pair(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> s
 
 
 def _describe_what_support_takes(effect: Effect) -> str:
-    """Say which estimates would have been supported, with the same sample size and the same noise.
-
-    A prediction is supported if a confidence bound lies beyond its threshold. For example, if the prediction is `a > b`
-    and the lower bound is 0.5 below the estimate, the estimate has to exceed 0.5.
-    """
-    low, high = effect.bounds
-    to_lower_bound, to_upper_bound = effect.estimate - low, high - effect.estimate
-    # The thresholds are the values at which the prediction starts or stops holding, in ascending order.
-    lowest, highest = effect.thresholds[0], effect.thresholds[-1]
-
-    def format_with_unit(value: float) -> str:
-        unit = get_unit(effect, is_value_of_measure=effect.is_value_of_measure)
-        return format_fixed(value, choose_effect_decimals(effect)) + unit
-
-    if effect.relation == "~":
-        # Both bounds of an equivalence must lie within the margin, so it has to exceed half of their distance.
-        required_value = (to_lower_bound + to_upper_bound) / 2
-        requirement = f"a margin above {format_with_unit(required_value)}, even if the sides are equal"
-    elif effect.relation == ">" or (effect.relation == "!=" and effect.estimate >= (lowest + highest) / 2):
-        required_value = highest + to_lower_bound
-        requirement = f"an estimate above {format_with_unit(required_value)}"
-    else:
-        required_value = lowest - to_upper_bound
-        requirement = f"an estimate below {format_with_unit(required_value)}"
-    if not math.isfinite(required_value):
+    """Say which estimates would have been supported, with the same sample size and the same noise."""
+    requirement = compute_support_requirement(effect)
+    if not math.isfinite(requirement.value):
         return "this sample is too small to support the prediction, however large the effect is"
-    return f"with this sample size and noise, support takes {requirement}"
+    unit = get_unit(effect, is_value_of_measure=effect.is_value_of_measure)
+    value = format_fixed(requirement.value, choose_effect_decimals(effect)) + unit
+    phrases = {
+        "min_estimate": f"an estimate above {value}",
+        "max_estimate": f"an estimate below {value}",
+        "min_margin": f"a margin above {value}, even if the sides are equal",
+    }
+    return f"with this sample size and noise, support takes {phrases[requirement.kind]}"
