@@ -8,22 +8,21 @@ the control for two heads ablates two other heads. The control of a circuit draw
 rest. A "pool" is a set of layers from which a control draws, together with the number of units to draw.
 """
 
-import functools
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
+from hypotest.lab.data.splits import SplitView
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.models.inspection.activation_sites import ActivationSite, count_attention_heads
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.continuations import ContinuedView
 from hypotest.lab.passes.edits import EditBatch
-from hypotest.lab.token_positions import ProbePositions, map_positions_to_probe
+from hypotest.lab.token_positions import ProbePositions, get_position_probe, map_positions_to_probe
 from hypotest.spec.conditions.ablate import get_head_lists
 from hypotest.spec.conditions.ablation import ResolvedAblation
-from hypotest.spec.conditions.positions import TokenPositions
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count
 
@@ -95,17 +94,29 @@ def list_probe_positions(
     """
     test_view = intervened_model.view("test")
     index = torch.arange(len(test_view), device=test_view.ids.device)
-    positions = _get_positions_to_probe(step, predicts_text)
-    return list(dict.fromkeys(map_positions_to_probe(positions, intervened_model.network, test_view, index)))
+    return list(dict.fromkeys(_find_probe_positions(step, intervened_model.network, test_view, index, predicts_text)))
 
 
-def _get_positions_to_probe(step: ResolvedAblation, predicts_text: bool) -> TokenPositions:
-    """Return the positions at which to test whether the outputs depend on a site.
+def _find_probe_positions(
+    step: ResolvedAblation, network: Network, split_view: SplitView, index: torch.Tensor, predicts_text: bool
+) -> list[ProbePositions]:
+    """Return, for each example at `index`, the positions at which to test whether the outputs depend on a site.
 
     That test observes only the logits at the last token. If those at all tokens are scored, a site that matters at the
     last token matters at the others too, even in the last block. The test then covers all positions.
     """
-    return None if predicts_text else step.token_positions
+    positions = None if predicts_text else step.token_positions
+    if step.matched_control_draws and isinstance(positions, tuple) and not step.draws_by_text_length:
+        return [positions] * len(index)
+    return map_positions_to_probe(positions, network, split_view, index)
+
+
+def _affects_outputs(network: Network, site: ActivationSite, positions: ProbePositions) -> bool:
+    """Return whether the outputs depend on a site at positions that `map_positions_to_probe` has returned."""
+    inspector = network.activation_inspector
+    inspector.layouts([site], network.run_probe)  # The inspector caches these, so they must come from the usual probe.
+    run_probe, _ = get_position_probe(network)
+    return inspector.affects_outputs(site, positions, run_probe if positions else network.run_probe)
 
 
 def require_effect(steps: Sequence[ResolvedAblation], intervened_model: IntervenedModel, predicts_text: bool) -> None:
@@ -121,8 +132,7 @@ def require_effect(steps: Sequence[ResolvedAblation], intervened_model: Interven
         if predicts_text and step.token_positions == (-1,):  # The last token of a text predicts nothing.
             probe_positions = []
         for site in get_target_units(step):
-            affects_outputs = functools.partial(network.activation_inspector.affects_outputs, site)
-            if not any(affects_outputs(positions, network.run_probe) for positions in probe_positions):
+            if not any(_affects_outputs(network, site, positions) for positions in probe_positions):
                 sites_without_effect.append(site)
             elif step.circuit or step.is_sweep_member:
                 return
@@ -148,7 +158,7 @@ def build_control_pools(step: ResolvedAblation, network: Network, positions: Pro
     """
 
     def affects_outputs(site: ActivationSite) -> bool:
-        return network.activation_inspector.affects_outputs(site, positions, network.run_probe)
+        return _affects_outputs(network, site, positions)
 
     pools = []
     for n_to_draw, layers in step.matched_control_draws:
@@ -193,11 +203,11 @@ class ControlSampler:
         # The label seeds the draw. "like" is the key with which a plan defines a matched control.
         random_stream_label = f"like {sorted(get_target_units(step).items())}"
         generators = split_view.get_generators(self._seed, random_stream_label, split_view.ids[batch.index])
-        # If each example has its own position, the sites that affect the outputs may differ between the examples.
+        # If the examples differ in their positions or lengths, so may the sites that affect the outputs.
         rows_by_positions = defaultdict(list)
         predicts_text = isinstance(split_view, ContinuedView) and split_view.predicts_text
-        to_probe = _get_positions_to_probe(step, predicts_text)
-        for row, positions in enumerate(map_positions_to_probe(to_probe, self._network, split_view, batch.index)):
+        probe_positions = _find_probe_positions(step, self._network, split_view, batch.index, predicts_text)
+        for row, positions in enumerate(probe_positions):
             rows_by_positions[positions].append(row)
         masks: UnitMasks = {}
         for positions, rows in rows_by_positions.items():

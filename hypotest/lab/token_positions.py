@@ -6,6 +6,7 @@ position from a column belongs to a row of the table, so it also applies to that
 Tokenised texts are kept in a table, `data.records`. For such data, `pixels` returns record ids: rows of that table.
 """
 
+import functools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +17,7 @@ import torch
 from hypotest.lab.data.records import TensorRecords
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.data.texts import TextRecords
-from hypotest.lab.models.inspection.activation_layouts import ActivationLayout
+from hypotest.lab.models.inspection.activation_layouts import ActivationLayout, ProbePass
 from hypotest.lab.models.inspection.activation_sites import ActivationSite
 from hypotest.lab.models.network import Network
 from hypotest.spec.conditions.positions import PositionColumn, TokenPositions
@@ -59,21 +60,40 @@ def map_positions_to_probe(
 ) -> list[ProbePositions]:
     """Return, for each example at `index`, the sample input's positions that stand for the example's positions.
 
-    Whether the outputs depend on a position is tested on that one input. A text's first token maps to the sample
-    input's first token, its last token to the sample input's last, and any other token to one in between.
+    Whether the outputs depend on a position is tested on that one input. If a text differs from it in length, the
+    text's first token maps to the sample input's first, its last token to the last, and any other to one in between.
     """
-    if not isinstance(positions, PositionColumn):
+    records = network.input_format.records
+    if not isinstance(positions, PositionColumn) and not (positions and records and records.is_ragged):
         return [positions] * len(index)
-    records = _require_texts(network.input_format.records)
     record_ids = split_view.pixels(index)
-    probe_positions: list[ProbePositions] = []
     example_positions = _list_example_positions(records, record_ids, positions)
-    for (token,), length in zip(example_positions, records.lengths(record_ids).tolist(), strict=True):
+    assert records
+    _, probe_length = get_position_probe(network)
+
+    def map_token(token: int, length: int) -> int:
+        if length == probe_length:
+            return token
         index_from_start = token % length
-        is_last = index_from_start == length - 1
         # Position 1 of the sample input stands for every token between the first and the last.
-        probe_positions.append((-1 if is_last else min(index_from_start, 1),))
-    return probe_positions
+        return -1 if index_from_start == length - 1 else min(index_from_start, 1)
+
+    return [
+        tuple(sorted({map_token(token, length) for token in tokens}))
+        for tokens, length in zip(example_positions, records.lengths(record_ids).tolist(), strict=True)
+    ]
+
+
+def get_position_probe(network: Network) -> tuple[ProbePass, int | None]:
+    """Return a pass over the sample input on which positions are tested, and that input's number of tokens.
+
+    This is the network's usual sample input, unless that has no token between its first and its last.
+    """
+    records = network.input_format.records
+    if not records or network.probe_length is None or network.probe_length > 2:
+        return network.run_probe, network.probe_length
+    length, record_id = records.lengths(torch.arange(len(records))).max(0)
+    return functools.partial(network.run_probe, probe=record_id), int(length)
 
 
 def list_swept_positions(network: Network, site: ActivationSite) -> tuple[int, ...]:

@@ -166,6 +166,11 @@ class AnalysisOptions(Options):
         """Whether a measure that only a `show` entry names can be the default for the hypotheses, as in older plans."""
         return self.rule_version < 2
 
+    @property
+    def controls_draw_by_text_length(self) -> bool:
+        """Whether a matched control at a fixed token position draws from the sites that matter in each text."""
+        return self.rule_version >= 2
+
     def look_schedule(self, max_size: int) -> tuple[int, ...]:
         """Return the size of each look, for a hypothesis that has `max_size` seeds or examples in total."""
         interim_looks = [look for look in self.looks if look < max_size]

@@ -221,10 +221,11 @@ class Network:
 
         return self._run_grouped_by_length(logits, images)
 
-    def run_probe(self, n_copies: int) -> torch.Tensor:
-        """Return the logits of `n_copies` copies of the first probe, in full float32."""
+    def run_probe(self, n_copies: int, probe: torch.Tensor | None = None) -> torch.Tensor:
+        """Return the logits of `n_copies` copies of an example, by default the first probe, in full float32."""
+        example = self._probes[0] if probe is None else probe.to(self._probes.device)
         with self.full_precision():
-            return self(self._probes[:1].repeat_interleave(n_copies, 0))
+            return self(example[None].repeat_interleave(n_copies, 0))
 
     def count_tokens(self, images: torch.Tensor) -> int | None:
         """Return the number of tokens in a batch's examples, which must be equally long, or None for other data."""

@@ -160,7 +160,9 @@ class NetworkCatalog(Catalog):
         }
         first_model_by_structure = {structure: model for model, structure in reversed(structures.items())}
         resolvers = {
-            structure: ConditionResolver(steps_by_condition, structure, model)
+            structure: ConditionResolver(
+                steps_by_condition, structure, model, draws_by_text_length=plan.analysis.controls_draw_by_text_length
+            )
             for structure, model in first_model_by_structure.items()
         }
         self._resolver_by_model = {model: resolvers[structure] for model, structure in structures.items()}

@@ -49,6 +49,7 @@ class ConditionResolver:
         steps_by_condition: The steps of each of the plan's conditions, with split names already resolved.
         structure: The layers and parts of the network.
         model: The name of a model with this architecture, for error messages.
+        draws_by_text_length: Whether matched controls get `ResolvedAblation.draws_by_text_length`.
 
     Attributes:
         resolved: The resolved conditions by name, with one item for each member of a sweep.
@@ -56,11 +57,17 @@ class ConditionResolver:
     """
 
     def __init__(
-        self, steps_by_condition: Mapping[str, Sequence[Step]], structure: NetworkStructure, model: str
+        self,
+        steps_by_condition: Mapping[str, Sequence[Step]],
+        structure: NetworkStructure,
+        model: str,
+        *,
+        draws_by_text_length: bool,
     ) -> None:
         self._steps_by_condition = steps_by_condition
         self._structure = structure
         self._model = model
+        self._draws_by_text_length = draws_by_text_length
         self._entries = NameIndex(steps_by_condition)
         self._cache: dict[str, dict[str, ResolvedCondition]] = {}
         self.resolved: dict[str, ResolvedCondition] = {}
@@ -257,10 +264,7 @@ class ConditionResolver:
                 raise InputError(
                     problem, 'Refer to a condition that has "ablate" or "add".', code="control_without_ablation"
                 ).at(*where)
-            control_steps = tuple(
-                step.to_matched_control(self._structure, among) if isinstance(step, StepWithMatchedControl) else step
-                for step in referenced.steps
-            )
+            control_steps = tuple(self._to_control_step(step, among) for step in referenced.steps)
             controls[label] = ResolvedCondition(
                 entry,
                 control_steps,
@@ -268,3 +272,12 @@ class ConditionResolver:
                 referenced.referenced_names | {referenced.name_in_plan},
             )
         return controls
+
+    def _to_control_step(self, step: Step, among: Sequence[str] | None) -> Step:
+        """Return what a matched control does in place of one step of the condition that it matches."""
+        if not isinstance(step, StepWithMatchedControl):
+            return step
+        control = step.to_matched_control(self._structure, among)
+        if isinstance(control, ResolvedAblation) and self._draws_by_text_length:
+            return control.with_draws_by_text_length()
+        return control

@@ -45,6 +45,12 @@ class ResolvedAblation(Ablate):
     The sites named in `layers`, `channels` and `heads` belong to the original ablation, and are never drawn.
     The control of a circuit instead draws the heads to keep, and may draw those of the circuit.
     """
+    draws_by_text_length: bool = False
+    """Whether a matched control at fixed token positions takes the length of each text into account.
+
+    Position 6 is the last token of some texts but not of others, so different sites matter there. If this is false, as
+    in plans that were locked before format 3, all texts draw from the sites that matter in one sample text.
+    """
     circuit: Circuit | None = None
     """If the plan wrote `keep_only`, the heads that are kept. `heads` then lists the others."""
     is_sweep_member: bool = False
@@ -68,7 +74,12 @@ class ResolvedAblation(Ablate):
     @property
     def underlying_ablation(self) -> Self:
         """For a matched control, the ablation that it matches. Otherwise this ablation itself."""
-        return replace(self, matched_control_draws=())
+        return replace(self, matched_control_draws=(), draws_by_text_length=False)
+
+    def with_draws_by_text_length(self) -> Self:
+        """Return a copy with `draws_by_text_length`, if this is a matched control for which that can matter."""
+        has_fixed_positions = isinstance(self.token_positions, tuple) and self.token_positions != (-1,)
+        return replace(self, draws_by_text_length=bool(self.matched_control_draws) and has_fixed_positions)
 
     def canonical_form(self) -> Self:
         """Return a copy that does not record how the plan wrote the ablation.
