@@ -9,8 +9,6 @@ Start with `result.py`. The metrics are in `classification`, `ranking`, `means`,
 this package needs only NumPy, because `hypotest.lab` uses it and must work where little else is installed.
 """
 
-from typing import NamedTuple
-
 from hypotest.metrics.classification import accuracy, f1, macro_f1
 from hypotest.metrics.means import pass_all_k, pass_at_k, perplexity, rmse, weighted_mean
 from hypotest.metrics.ranking import auroc, macro_auroc, spearman
@@ -19,9 +17,8 @@ from hypotest.metrics.segmentation import mean_iou
 from hypotest.metrics.text import bleu, chrf, wer
 
 __all__ = [
-    "METRIC_SCALES",
+    "METRIC_RANGES",
     "MetricResult",
-    "MetricScale",
     "SampleLimits",
     "accuracy",
     "auroc",
@@ -40,35 +37,19 @@ __all__ = [
     "wer",
 ]
 
-
-class MetricScale(NamedTuple):
-    """How to read the values of a metric.
-
-    Attributes:
-        value_range: The smallest and the largest possible value, or None unless both exist.
-        better_direction: 1 if higher values are better, and -1 if lower values are.
-    """
-
-    value_range: tuple[float, float] | None
-    better_direction: int
-
-
-METRIC_SCALES = {
-    "accuracy": MetricScale((0.0, 1.0), 1),
-    "f1": MetricScale((0.0, 1.0), 1),
-    "macro_f1": MetricScale((0.0, 1.0), 1),
-    "auroc": MetricScale((0.0, 1.0), 1),
-    "spearman": MetricScale((-1.0, 1.0), 1),
-    "rmse": MetricScale(None, -1),
-    "bleu": MetricScale((0.0, 100.0), 1),
-    "chrf": MetricScale((0.0, 100.0), 1),
-    "wer": MetricScale(None, -1),
-    "perplexity": MetricScale(None, -1),
-    "pass_at_k": MetricScale((0.0, 1.0), 1),
-    "pass_all_k": MetricScale((0.0, 1.0), 1),
+METRIC_RANGES = {
+    "accuracy": (0.0, 1.0),
+    "f1": (0.0, 1.0),
+    "macro_f1": (0.0, 1.0),
+    "auroc": (0.0, 1.0),
+    "spearman": (-1.0, 1.0),
+    "bleu": (0.0, 100.0),
+    "chrf": (0.0, 100.0),
+    "pass_at_k": (0.0, 1.0),
+    "pass_all_k": (0.0, 1.0),
 }
-"""The scale of each metric that can be computed from a table, by the name of its function.
+"""The smallest and the largest value of each bounded metric of tables, by the name of its function.
 
-A weighted mean is not listed, because it has the scale of its scores. `macro_auroc` and `mean_iou` are not listed,
+A weighted mean is not listed, because it has the range of its scores. `macro_auroc` and `mean_iou` are not listed,
 because only the measures of networks use them.
 """

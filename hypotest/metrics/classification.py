@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hypotest.metrics.result import Blocks, Floats, MetricResult, divide, needs_uncertainty
 from hypotest.spec.errors import InputError, suggest_choices
-from hypotest.spec.formatting import format_count, format_list
+from hypotest.spec.formatting import format_count
 
 MIN_F1_CLASS_SIZE = 10
 """The fewest examples that a class needs for its F1 score."""
@@ -57,7 +57,7 @@ def macro_f1(
             only ever predicted counts too, with an F1 of 0.
 
     Returns:
-        The result, which has a warning if such a class counts.
+        The mean F1, with what the analysis needs for its uncertainty.
     """
     example_blocks = Blocks(blocks)
     classes, class_indices = np.unique(
@@ -94,15 +94,7 @@ def macro_f1(
         _largest_effect_of_one_error(f1_by_class[occurs_as_label], occurrences[occurs_as_label]) / is_counted.sum()
     )
     limits = example_blocks.limits(rare_change=change_per_example * rarest_size, rare_count=rarest_size)
-    result = example_blocks.jackknife_result(float(f1_by_class.sum() / is_counted.sum()), leave_one_out, limits)
-    only_predicted_classes = classes[is_counted & ~occurs_as_label].tolist()
-    if not only_predicted_classes:
-        return result
-    names = format_list([f'"{name}"' for name in only_predicted_classes], 5)
-    return result._replace(
-        warning=f"Some predictions are never a true label: {names}. As in scikit-learn, each of them counts as a class "
-        "with an F1 of 0, which lowers macro_f1."
-    )
+    return example_blocks.jackknife_result(float(f1_by_class.sum() / is_counted.sum()), leave_one_out, limits)
 
 
 def find_positives(labels: ArrayLike, positive: object) -> NDArray[np.bool_]:

@@ -70,7 +70,6 @@ class MetricResult(NamedTuple):
         sums: The sum of the scores or pseudo-values in each of these blocks.
         limits: What else limits the evidence.
         scores: The score of each example if the value is their plain mean, and otherwise None.
-        warning: A sentence that the user should see, if the value is probably not what they intend.
     """
 
     value: float
@@ -79,7 +78,6 @@ class MetricResult(NamedTuple):
     sums: Floats
     limits: SampleLimits
     scores: Floats | None = None
-    warning: str | None = None
 
 
 class Blocks:

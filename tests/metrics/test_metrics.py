@@ -129,11 +129,6 @@ def test_pass_at_k_and_pass_all_k_follow_their_formulas():
     assert every == pytest.approx([math.comb(c, 4) / math.comb(n, 4) for c, n in pairs])
 
 
-def test_a_class_that_is_only_predicted_gives_a_warning():
-    assert '"7"' in metrics.macro_f1(STRAY, LABELS, EQUAL).warning
-    assert metrics.macro_f1(PREDICTIONS, LABELS, EQUAL).warning is None
-
-
 def test_weighted_metrics_count_their_blocks_as_kish_does():
     weights, blocks = np.array([1.0] * 90 + [30.0] * 10), np.arange(100)
     expected = round(390**2 / (90 + 9000))

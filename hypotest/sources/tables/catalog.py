@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
-from hypotest.metrics import METRIC_SCALES
+from hypotest.metrics import METRIC_RANGES
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
 from hypotest.plan.design import Design
 from hypotest.plan.names import NameIndex, member_name
@@ -209,8 +209,7 @@ def known_range(options: TableMeasure) -> tuple[float, float] | None:
     """Return the range that a measure declares or that its metric has, or None if there is no such range."""
     if options.range:
         return options.range[0], options.range[1]
-    scale = METRIC_SCALES.get(options.metric_name or "")
-    return scale.value_range if scale else None
+    return METRIC_RANGES.get(options.metric_name or "")
 
 
 def declared_seeds(plan: Plan, model: str) -> tuple[int, ...] | None:
