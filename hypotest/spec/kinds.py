@@ -41,7 +41,7 @@ class Kind(Options, ABC):
     """The YAML key that selects this kind, such as `ablate` or `measure`."""
     is_custom: ClassVar[bool] = False
     """Whether the value under `yaml_key` is a user-defined function, whose arguments are then under `options`."""
-    is_user_facing: ClassVar[bool] = True
+    is_usable_in_plans: ClassVar[bool] = True
     """Whether a plan can use this class directly. It is false for base classes and for internal subclasses."""
 
     def __post_init__(self) -> None:
@@ -97,7 +97,7 @@ def discover_kinds(package: str, base: type[K], listed_first: Sequence[str]) -> 
         for value in vars(module).values():
             if not (isinstance(value, type) and issubclass(value, base)):
                 continue
-            if value.__module__ == module.__name__ and value.is_user_facing:
+            if value.__module__ == module.__name__ and value.is_usable_in_plans:
                 kinds.append(value)
     return tuple(kinds)
 

@@ -17,7 +17,7 @@ class AblateDirection(DirectionStep):
 
     yaml_key = "ablate"
     extra_data_key_path = ("direction",)  # Errors about the vector's file point to this option.
-    is_user_facing = True  # A plan can use this class directly, unlike its base class.
+    is_usable_in_plans = True
 
     def _describe_action(self) -> InlineText:
         """Return the start of a sentence, which the base class completes with "the output of" some layers."""

@@ -56,7 +56,7 @@ class ResolvedAblation(Ablate):
     is_sweep_member: bool = False
     """Whether the ablation is a member of a sweep. If so, it is not an error for it to leave the outputs unchanged."""
 
-    is_user_facing: ClassVar[bool] = False  # A plan cannot use this class directly.
+    is_usable_in_plans: ClassVar[bool] = False
 
     @property
     def is_random(self) -> bool:

@@ -26,7 +26,7 @@ class AdaptationStep(Step):
     yaml_key = "adapt"
     modified_part = "network"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
-    is_user_facing: ClassVar[bool] = False  # A plan can use only the subclasses.
+    is_usable_in_plans: ClassVar[bool] = False
     methods_paragraph = (
         "For test-time adaptation, the test images are divided into batches by one fixed shuffle, and each seed "
         "shuffles the order of the batches. The images of a batch depend on each other, so the statistical tests "
@@ -60,7 +60,7 @@ class Adapt(AdaptationStep):
     lr: float | None = option(f"The learning rate of TENT's Adam optimiser. The default is {TENT_LR}", None, gt=0)
     steps: int | None = option("The number of TENT updates on each batch. The default is 1", None, ge=1)
 
-    is_user_facing: ClassVar[bool] = True
+    is_usable_in_plans: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for key, default in (("lr", TENT_LR), ("steps", 1)):
@@ -109,7 +109,7 @@ class CustomAdapt(AdaptationStep):
     options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
 
     is_custom = True
-    is_user_facing: ClassVar[bool] = True
+    is_usable_in_plans: ClassVar[bool] = True
 
     def describe(self) -> InlineText:
         ending = f" adapts a copy of the network to the test data, in batches of {self.batch:,} images."

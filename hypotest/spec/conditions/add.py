@@ -16,7 +16,7 @@ class AddDirection(DirectionStep):
 
     yaml_key = "add"
     extra_data_key_path = ("add",)  # The key path, within the step's entry in the plan, of the vector's file.
-    is_user_facing = True  # A plan can use this class directly, unlike its base class.
+    is_usable_in_plans = True
 
     def _describe_action(self) -> InlineText:
         """Return the start of a sentence, which the base class completes with the place where the step acts."""

@@ -54,7 +54,7 @@ class DirectionStep(ExtraDataStep):
 
     modified_part = "activations"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
-    is_user_facing = False  # A plan can use only the subclasses.
+    is_usable_in_plans = False
     methods_paragraph = (
         "The matched control of a direction replaces its vector by one of the same norm, whose direction is drawn "
         "uniformly at random for each seed and image, and is the same at all layers and positions."

@@ -51,7 +51,7 @@ class ResolvedDivergence(Divergence):
 
     steps: tuple[Step, ...] = ()
 
-    is_user_facing: ClassVar[bool] = False  # A plan cannot use this class directly.
+    is_usable_in_plans: ClassVar[bool] = False
 
     @property
     def reference_steps(self) -> tuple[Step, ...]:
