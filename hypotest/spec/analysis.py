@@ -26,7 +26,10 @@ TaskRule = Literal["sampled", "fixed"]
 TaskScaleName = Literal["none", "log", "normalised"]
 """How a measure is made comparable between tasks: not at all, by its logarithm, or by a low and a high score."""
 SamplingUnit = Literal["seed", "example", "class", "task"]
-"""What a study needs more of to decide a hypothesis."""
+"""What a study needs more of to decide a hypothesis. It can differ from the plan's `Unit`.
+
+For example, more seeds do not help if only the examples vary, or if the claim is about new tasks.
+"""
 MIN_FIXED_TASKS = 5
 """The smallest number of tasks for which `tasks: fixed` uses a test that pools the variances of the tasks.
 
@@ -45,7 +48,10 @@ _INCOMPATIBLE_OPTIONS = {
     ("fixed tasks", "folds"): "the folds of a cross-validation are not independent runs on a task",
     ("looks", "unit: class"): "each look adds seeds or examples, but no classes",
 }
-"""Pairs of options that cannot both be set, each with the reason that the error message gives."""
+"""Pairs of options that cannot both be set, each with the reason that the error message gives.
+
+An option counts as set if it differs from its default, so "paired" stands for `paired: false`.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,9 +156,9 @@ class AnalysisOptions(Options):
 
     @property
     def pools_unpaired_groups(self) -> bool:
-        """Whether the sample size of unpaired runs is pooled over their groups, weighted by their shares of variance.
+        """Whether the skew allowance for unpaired runs uses an effective sample size that combines all their groups.
 
-        Otherwise the skew allowance uses the size of the smallest group.
+        Each group is weighted by its share of the variance. Otherwise the size of the smallest group is used.
         """
         return self.rule_version >= 2
 

@@ -68,7 +68,7 @@ class Network:
         shape: The shape of one example.
         device: The device to run on.
         features: The name of the layer whose input serves as the features. By default, that is the classification head.
-        classes: The number of outputs that the data needs, if known.
+        classes: The number of outputs that the data needs, if known. For a regression, it is the number of targets.
         target_type: The data's target type, which says what the outputs must look like and what the loss is.
         probes: The examples to inspect the module with. By default, they are random noise.
         name: The name to use in messages. If it is given, exceptions in the module are raised as `InputError`s.
@@ -135,13 +135,14 @@ class Network:
             module.eval()  # Its return value is not used, because it is None in many modules that override train().
         activation_bytes = self._inspect(module, inner_module=module)
         if self.input_format.is_ragged:
-            pixels = _EQUIVALENT_PIXELS
+            n_pixels = _EQUIVALENT_PIXELS
         elif len(shape) > 2:
-            pixels = math.prod(shape[1:])
+            n_pixels = math.prod(shape[1:])
         else:
-            pixels = max(math.prod(shape[1:]), _EQUIVALENT_PIXELS)
+            n_pixels = max(math.prod(shape[1:]), _EQUIVALENT_PIXELS)
         n_tokens = self.probe_length or 1
-        self.batch_size = choose_batch_size(device, pixels, activation_bytes // n_tokens)
+        # For sequences, the batch size is counted in tokens, so the activations are too.
+        self.batch_size = choose_batch_size(device, n_pixels, activation_bytes // n_tokens)
 
     def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """Return the logits of a batch. For this call only, `buffers` replace the module's running statistics."""
@@ -253,8 +254,8 @@ class Network:
 
     def require_features(self) -> None:
         """Raise an `InputError` if no layer can provide the features."""
-        if isinstance(self._feature_layer, str):  # A string is the reason why no layer was found.
-            raise _no_features_error(self._feature_layer, code="no_feature_layer")
+        if isinstance(self._feature_layer_or_problem, str):
+            raise _no_features_error(self._feature_layer_or_problem, code="no_feature_layer")
 
     @contextmanager
     def hook_norm_inputs(self, hook: NormInputHook) -> Iterator[None]:
@@ -383,15 +384,17 @@ class Network:
             self._report_module_errors(probes),
         ):
             module.float().to(probes.device)
-            buffers = {} if self.is_built_in else validation.copy_float_buffers(module)
+            buffers_before = {} if self.is_built_in else validation.copy_float_buffers(module)
             trace = self._trace_first_pass(layers, name)
             self._logit_extractor = self.target_type.build_extractor(
                 trace, probes.shape, self._n_required_outputs, name
             )
             self.norm_layers = NormLayers(layers, trace)
-            self._feature_layer = find_feature_layer(trace, feature_layer, len(probes), self._logit_extractor.n_outputs)
+            self._feature_layer_or_problem = find_feature_layer(
+                trace, feature_layer, len(probes), self._logit_extractor.n_outputs
+            )
             if not self.is_built_in:
-                self._validate(trace, buffers, name)
+                self._validate(trace, buffers_before, name)
             self.call_order = CallOrder(trace, self.norm_layers)
             if probes.dim() == 4 and supports_channels_last(probes.device):
                 obstacle = find_channels_last_obstacle(functools.partial(self._compute_logits, buffers=None), probes)
@@ -424,7 +427,7 @@ class Network:
         self.input_format = replace(self.input_format, as_integers=True)
         return self._trace_first_pass(layers, name)
 
-    def _validate(self, trace: ForwardTrace, buffers: dict[str, torch.Tensor], name: str) -> None:
+    def _validate(self, trace: ForwardTrace, buffers_before: dict[str, torch.Tensor], name: str) -> None:
         """Raise an `InputError` if an example's outputs depend on anything but that example and the weights."""
         probes = self._probes
         outputs = self._logit_extractor.logits(trace.output, len(probes)).clone()
@@ -433,7 +436,7 @@ class Network:
         )
         validation.check_parameters_registered(trace, second_trace, name)
         validation.check_uses_running_statistics(trace, len(probes), name)
-        validation.check_buffers_unchanged(self.module, buffers, trace, name)
+        validation.check_buffers_unchanged(self.module, buffers_before, trace, name)
         validation.check_repeatable(outputs, self._logit_extractor.logits(second_trace.output, len(probes)), name)
         has_continuous_inputs = self.input_format.has_input_gradients  # False for records and for integer inputs.
         validation.check_batch_independence(self, probes, name, can_scale_inputs=has_continuous_inputs)
@@ -515,7 +518,7 @@ class Network:
         return self._logit_extractor.logits(output, len(images), training=self.module.training)
 
     def _compute_features(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
-        feature_layer = self._feature_layer
+        feature_layer = self._feature_layer_or_problem
         assert not isinstance(feature_layer, str)
         captured = []
 

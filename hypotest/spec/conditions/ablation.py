@@ -131,8 +131,8 @@ class ResolvedAblation(Ablate):
 
     def _select_member(self, structure: NetworkStructure, site: "_SweepSite") -> Self:
         """Return the member of the sweep that ablates `site`."""
-        layer, head_or_channel, token = site
-        changes: dict[str, Any] = {} if token is None else {"position": (token,)}
+        layer, head_or_channel, position = site
+        changes: dict[str, Any] = {} if position is None else {"position": (position,)}
         # `site_sweep` is "each_layer", "each_head" or "each_channel". It is None in a sweep over token positions alone.
         if self.site_sweep == "each_head":
             changes |= {"layers": None, "heads": {layer: (head_or_channel,)}}
@@ -157,18 +157,18 @@ class ResolvedAblation(Ablate):
                     code="circuit_outside_layers",
                     where=("keep_only",),
                 )
-        others = {
+        other_heads = {
             layer: tuple(head for head in heads if head not in kept.get(layer, ()))
             for layer, heads in all_heads.items()
         }
-        if not any(others.values()):
+        if not any(other_heads.values()):
             raise InputError(
                 "the circuit keeps every head, so nothing is ablated",
                 "Keep fewer heads, or write {} for the intact network.",
                 code="circuit_keeps_all_heads",
                 where=("keep_only",),
             )
-        ablated: HeadsOption = {layer: heads for layer, heads in others.items() if heads}
+        ablated: HeadsOption = {layer: heads for layer, heads in other_heads.items() if heads}
         return replace(self, keep_only=None, layers=None, heads=ablated, circuit=Circuit(heads=dict(kept)))
 
     def _to_random_circuit(
@@ -265,8 +265,8 @@ class ResolvedAblation(Ablate):
 
     def resolve_heads(self, structure: NetworkStructure) -> dict[str, tuple[int, ...]]:
         """Return the indices of the selected heads by the name of their attention module, in network order."""
-        attention = structure.attention_layers
-        if not attention:
+        attention_layers = structure.attention_layers
+        if not attention_layers:
             remedy = (
                 "hypotest recognises attention layers by an attribute such as num_heads. For this network, ablate the "
                 "channels of a layer instead."
@@ -278,10 +278,10 @@ class ResolvedAblation(Ablate):
                 where=("heads",) if self.heads else (),
             )
         if not self.heads:
-            enclosing_layers = structure.match_layers(self.layers, key="layers") if self.layers else attention
-            layers = [layer for layer in attention if is_within(layer, enclosing_layers)]
+            enclosing_layers = structure.match_layers(self.layers, key="layers") if self.layers else attention_layers
+            layers = [layer for layer in attention_layers if is_within(layer, enclosing_layers)]
             if not layers:
-                remedy = f"The model's attention layers are: {format_list(attention, 6)}."
+                remedy = f"The model's attention layers are: {format_list(attention_layers, 6)}."
                 raise InputError(
                     'the layers under "layers" contain no attention heads',
                     remedy,
@@ -296,16 +296,18 @@ def _match_heads(
     heads_option: Mapping[str, tuple[int, ...]], structure: NetworkStructure
 ) -> dict[str, tuple[int, ...]]:
     """Return the heads that a plan lists, by the exact name of their attention module, in network order."""
-    attention = structure.attention_layers
+    attention_layers = structure.attention_layers
     heads_by_layer: dict[str, set[int]] = {}
     for key, heads in heads_option.items():
         if key.isdecimal():  # The plan may give an attention layer by its number instead of its name.
-            candidates = [layer for number, layer in enumerate(attention) if str(number) == key]
+            candidates = [layer for number, layer in enumerate(attention_layers) if str(number) == key]
         else:
-            candidates = [layer for layer in attention if is_within(layer, [key])]
+            candidates = [layer for layer in attention_layers if is_within(layer, [key])]
         if len(candidates) != 1:
             remedy = suggest_choices(
-                key, attention, f"The attention layers are numbered 0 to {len(attention) - 1}, and their names are"
+                key,
+                attention_layers,
+                f"The attention layers are numbered 0 to {len(attention_layers) - 1}, and their names are",
             )
             raise InputError(
                 f'"{key}" is not one of the attention layers',
@@ -321,7 +323,7 @@ def _match_heads(
                 f'there is no head {heads[-1]} in "{layer}"', remedy, code="unknown_head", where=("heads", key)
             )
         heads_by_layer.setdefault(layer, set()).update(heads)
-    return {layer: tuple(sorted(heads_by_layer[layer])) for layer in attention if layer in heads_by_layer}
+    return {layer: tuple(sorted(heads_by_layer[layer])) for layer in attention_layers if layer in heads_by_layer}
 
 
 def walk_steps(step_list: Iterable[Step]) -> Iterator[Step]:
@@ -335,34 +337,34 @@ def walk_steps(step_list: Iterable[Step]) -> Iterator[Step]:
 class _SweepSite(NamedTuple):
     """The site that one member of a sweep ablates. `head_or_channel` is 0 if it ablates the whole layer.
 
-    `layer` is empty in a sweep over token positions alone, and `token` is None in a sweep that is not over positions.
+    `layer` is empty in a sweep over token positions alone, and `position` is None in a sweep that is not over them.
     """
 
     layer: str = ""
     head_or_channel: int = 0
-    token: int | None = None
+    position: int | None = None
 
 
 @functools.lru_cache(maxsize=4)
 def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, _SweepSite]:
     """Return the site that each member of the sweep ablates, by the member's label."""
     if not step.sweeps_positions:
-        return _site_members(step, structure)
+        return _members_ignoring_positions(step, structure)
     if not step.site_sweep:
         without_sweep = replace(step, sweep=None).resolve_layers(structure, label=None)
-        tokens = _swept_tokens(step, structure, [*without_sweep.heads_by_layer, *(without_sweep.layers or ())])
-        return {join_position_label("", token): _SweepSite(token=token) for token in tokens}
+        positions = _swept_positions(step, structure, [*without_sweep.heads_by_layer, *(without_sweep.layers or ())])
+        return {join_position_label("", position): _SweepSite(position=position) for position in positions}
     return {
-        join_position_label(label, token): site._replace(token=token)
-        for label, site in _site_members(step, structure).items()
-        for token in _swept_tokens(step, structure, [site.layer])
+        join_position_label(label, position): site._replace(position=position)
+        for label, site in _members_ignoring_positions(step, structure).items()
+        for position in _swept_positions(step, structure, [site.layer])
     }
 
 
-def _swept_tokens(step: ResolvedAblation, structure: NetworkStructure, layers: Sequence[str]) -> list[int]:
+def _swept_positions(step: ResolvedAblation, structure: NetworkStructure, layers: Sequence[str]) -> list[int]:
     """Return the token positions that the sweep lists, or else those that all the layers have, in reading order."""
     positions = step.token_positions
-    if isinstance(positions, tuple):
+    if isinstance(positions, tuple):  # The plan lists the positions.
         # Negative positions count from the end of the text, so they come last, as in 0, 1, -2, -1.
         return sorted(positions, key=reading_order)
     for layer in layers:
@@ -378,7 +380,7 @@ def _swept_tokens(step: ResolvedAblation, structure: NetworkStructure, layers: S
     return list(fewest_positions)
 
 
-def _site_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, _SweepSite]:
+def _members_ignoring_positions(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, _SweepSite]:
     """Return the site of each member of a sweep over layers, heads or channels, by the member's label."""
     if step.site_sweep == "each_head":
         sites = {}
