@@ -17,7 +17,7 @@ import torch
 from hypotest.lab.data.records import TensorRecords
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.data.texts import TextRecords
-from hypotest.lab.models.inspection.activation_layouts import ActivationLayout, ProbePass
+from hypotest.lab.models.inspection.activation_layouts import ActivationLayout, ProbeRunner
 from hypotest.lab.models.inspection.activation_sites import ActivationSite
 from hypotest.lab.models.network import Network
 from hypotest.spec.conditions.positions import PositionColumn, TokenPositions
@@ -84,7 +84,7 @@ def map_positions_to_probe(
     ]
 
 
-def get_position_probe(network: Network) -> tuple[ProbePass, int | None]:
+def get_position_probe(network: Network) -> tuple[ProbeRunner, int | None]:
     """Return a pass over the sample input on which positions are tested, and that input's number of tokens.
 
     This is the network's usual sample input, unless that has no token between its first and its last.
