@@ -181,6 +181,12 @@ def test_classes_may_differ_only_in_case(tmp_path):
     assert not flaws(found) and "similar_labels" in codes(found.measurements.warnings())
 
 
+def test_a_class_that_is_only_predicted_gets_a_note(tmp_path):
+    rows = changed(classified(), "prediction", pl.lit("other"), pl.col("id") < 7)
+    found = read(tmp_path, rows, {"measure": "macro_f1"})
+    find_note(found.measurements.warnings(), "unknown_classes", "7 rows of b", "F1 of 0")
+
+
 def test_empty_predictions_are_wrong_but_an_empty_column_is_missing(tmp_path):
     rows = changed(classified(), "prediction", pl.when(pl.col("id") >= 30).then("label"))
     found = read(tmp_path, rows, {"measure": "accuracy"})
