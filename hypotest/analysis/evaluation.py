@@ -15,7 +15,7 @@ from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.look import Judgement, Look
 from hypotest.analysis.power.feasibility import build_sequential_design, find_impossible_verdicts, list_budgets
 from hypotest.analysis.results import ControlResult, HypothesisResult, Verdicts
-from hypotest.analysis.shown.examples import ShownTerm, add_example_statistics
+from hypotest.analysis.shown.examples import EvaluatedSeries, add_example_statistics
 from hypotest.analysis.shown.series import describe_series
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import collect_cells
@@ -133,7 +133,7 @@ class _Evaluator:
             withdrawn=self._statuses.withdrawn,
             controls=tuple(map(self._control_result, design.controls)),
             # `add_example_statistics` adds the intervals that allow for the sampling of test examples.
-            show={name: tuple(add_example_statistics(list(self._shown_terms(name)))) for name in design.shows},
+            show={name: tuple(add_example_statistics(list(self._evaluate_show_entry(name)))) for name in design.shows},
             warnings=(*self._statuses.notes, *measurements.warnings(), *task_scale_notes),
             versions={"hypotest": __version__} | {name: version(name) for name in libraries},
         )
@@ -197,7 +197,7 @@ class _Evaluator:
             name=name, passed=passed, checks=tuple(check_results), warnings=tuple(dict.fromkeys(warnings))
         )
 
-    def _shown_terms(self, name: str) -> Iterator[ShownTerm]:
+    def _evaluate_show_entry(self, name: str) -> Iterator[EvaluatedSeries]:
         show, catalog = self._design.shows[name], self._design.catalog
         # Under looks over examples, the terms of an entry are shown on the same examples, so that they can be compared.
         shared_look = (
@@ -214,4 +214,4 @@ class _Evaluator:
             flaws = look.invalidation.flaws
             result = describe_series(series_at_look, by_class, look.inspector, flaws)
             result = dataclasses.replace(result, n_examples=look.inspector.lookup.count_scored_examples(series.cells))
-            yield ShownTerm(result, series_at_look, look.inspector, flaws)
+            yield EvaluatedSeries(result, series_at_look, look.inspector, flaws)

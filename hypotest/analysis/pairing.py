@@ -40,9 +40,9 @@ def pair_comparison(lookup: TrialLookup, comparison: Comparison) -> ComparisonDa
         MissingTrialsError: If a required trial is absent or not finite.
     """
     analysis = lookup.design.plan.analysis
-    diverged: tuple[int, ...] = ()
+    diverged_seeds_or_tasks: tuple[int, ...] = ()
     if analysis.test == "sign" and analysis.unit == "seed":
-        comparison, diverged = _without_diverged_runs(lookup, comparison)
+        comparison, diverged_seeds_or_tasks = _without_diverged_runs(lookup, comparison)
     values_by_group = values_by_run_group(lookup, comparison)
     # `task_rule` is "sampled" or "fixed" for a comparison over a benchmark's tasks, and otherwise None.
     if comparison.task_rule == "sampled":
@@ -52,7 +52,10 @@ def pair_comparison(lookup: TrialLookup, comparison: Comparison) -> ComparisonDa
     # `improvement_range` is the range of possible differences if the comparison uses `improvement()`, the probability
     # that one model beats another. Otherwise it is None.
     return dataclasses.replace(
-        data, max_bias=_estimate_bias(lookup, comparison), diverged=diverged, value_range=comparison.improvement_range
+        data,
+        max_bias=_estimate_bias_range(lookup, comparison),
+        diverged=diverged_seeds_or_tasks,
+        value_range=comparison.improvement_range,
     )
 
 
@@ -75,14 +78,14 @@ def _pair_by_unit(
     """Return the differences for each seed, class or example, without the variance from sampling examples."""
     analysis = lookup.design.plan.analysis
     tested_values = reported_values = values_by_group
-    # `points` are the seeds or classes for which the report lists each side's value. No seeds are listed if the runs
-    # form `independent_groups`, as they do if they are unpaired or belong to different tasks.
-    points = () if comparison.independent_groups else comparison.seeds
+    # The report lists each side's value for each seed, unless the runs form `independent_groups`, as they do if they
+    # are unpaired or belong to different tasks.
+    reported_seeds_or_classes = () if comparison.independent_groups else comparison.seeds
     # The allowance for rare examples is computed from blocks, so each example is passed as a block of size one.
     examples_as_blocks = {}
     if analysis.unit != "seed":
         scores, labels = lookup.scores_by_example(comparison.cells)
-        points = tuple(np.unique(labels).tolist())
+        reported_seeds_or_classes = tuple(np.unique(labels).tolist())
         reported_values = [class_means(scores, labels)]
         tested_values = reported_values if analysis.unit == "class" else [scores]
         examples_as_blocks = {
@@ -94,7 +97,7 @@ def _pair_by_unit(
         differences_by_run_group=tuple(
             map(partial(differences_with_round_off, lookup), comparison.run_groups, tested_values)
         ),
-        points=points,
+        points=reported_seeds_or_classes,
         left=_side_values(comparison.left, reported_values),
         right=_side_values(comparison.right, reported_values),
         cell_means=_cell_means(tested_values),
@@ -128,7 +131,7 @@ def _pair_by_task(
 def _add_example_variation(lookup: TrialLookup, comparison: Comparison, data: ComparisonData) -> ComparisonData:
     """Return the data with the variation between blocks of examples, if every cell has block sums."""
     catalog = lookup.design.catalog
-    # Under test-time adaptation, the examples of a batch depend on each other. Without it, the size is 0.
+    # Under test-time adaptation, the examples of a batch depend on each other. This size is 0 if nothing adapts.
     adaptation_batch_size = catalog.adaptation_batch_size(comparison.cells)
     blocks = {}
     for group in comparison.run_groups:
@@ -169,7 +172,7 @@ def _without_diverged_runs(lookup: TrialLookup, comparison: Comparison) -> tuple
     return (remainder, diverged) if diverged and n_remaining >= 2 else (comparison, ())
 
 
-def _estimate_bias(lookup: TrialLookup, comparison: Comparison) -> Interval:
+def _estimate_bias_range(lookup: TrialLookup, comparison: Comparison) -> Interval:
     """Return the most negative and the most positive bias that the estimated difference may have.
 
     The expected calibration error (ECE) is overestimated on a finite test set. The biases of the two sides need not
@@ -196,7 +199,11 @@ def _estimate_bias(lookup: TrialLookup, comparison: Comparison) -> Interval:
 
 
 def _example_differences(lookup: TrialLookup, comparison: Comparison) -> FloatArray | None:
-    """Return the first seed's difference on each example or cluster, if all terms score the same examples."""
+    """Return the first seed's difference on each example or cluster.
+
+    The result is None if per-example scores are missing, if the terms score different examples, or if a network's
+    examples are clustered.
+    """
     cells = comparison.cells
     if (
         not lookup.design.cells_with_example_scores.issuperset(cells)
@@ -219,11 +226,13 @@ def differences_with_round_off(
     lookup: TrialLookup, comparison: Comparison, values: dict[Cell, FloatArray]
 ) -> Differences:
     """Return the comparison's differences, with the round-off that the plan sets or the values suggest."""
-    sample = compute_differences(comparison, values)
+    differences = compute_differences(comparison, values)
     round_off = lookup.design.plan.analysis.round_off
     if round_off is None and not lookup.design.catalog.is_single_precision:
-        round_off = estimate_round_off(np.concatenate(list(values.values())), sample.values, sample.max_magnitude)
-    return sample if round_off is None else dataclasses.replace(sample, round_off=round_off)
+        round_off = estimate_round_off(
+            np.concatenate(list(values.values())), differences.values, differences.max_magnitude
+        )
+    return differences if round_off is None else dataclasses.replace(differences, round_off=round_off)
 
 
 def evaluate_linear(linear: LinearCombination, values: dict[Cell, FloatArray]) -> FloatArray:
@@ -231,8 +240,10 @@ def evaluate_linear(linear: LinearCombination, values: dict[Cell, FloatArray]) -
 
     Terms are added in sorted order, so that the round-off does not depend on how the plan orders them.
     """
-    # Other cells in `values` may have another number of runs. Only a constant takes its shape from one of them.
-    total = np.zeros_like(values[next(iter(linear.weights or values))])
+    # The result has the length of the combination's own cells, since other cells may have another number of runs.
+    # A combination that is only a constant has no cells, so it takes the length of any cell in `values`.
+    cell_for_shape = next(iter(linear.weights or values))
+    total = np.zeros_like(values[cell_for_shape])
     with np.errstate(over="ignore", invalid="ignore"):
         for cell in sorted(linear.weights):
             total += linear.weights[cell] * values[cell]

@@ -17,7 +17,8 @@ The other modules support these four stages:
   `substitutions` supply the activations, vectors and normalisation statistics that it puts there.
 - `model_context` and `runner_services` give steps and measures access to the data, to other models and to the store.
 - `token_scores` scores the answers of language models, and `language_models` checks that their data has answers.
-- `hub` loads the files of a transformers model, and `in_memory_repository` stands in for it if the model is in memory.
+- `hub` loads the files of a transformers model. `in_memory_repository` gives the same interface to a model that is
+  already in memory.
 - `functions`, `in_memory_functions`, `weight_functions`, `imports` and `user_errors` run the user's own code.
 - `blocks` summarises a trial by blocks of examples, and `hashing` hashes tensors.
 - `device` and `randomness` make results reproducible, and `memory` explains out-of-memory errors.

@@ -69,13 +69,13 @@ def get_affected_sites(step: ResolvedAblation) -> tuple[ActivationSite, ...]:
 
 def build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Network) -> torch.Tensor:
     """Return a mask of the site's heads or channels that the step names. A site ablated whole has one unit."""
-    inspector = network.activation_inspector
+    activation_inspector = network.activation_inspector
     targets = get_target_units(step)
     # `run_probe` passes a few sample inputs through the network, from which its shapes are observed.
-    num_units = inspector.count_channels(site, network.run_probe) if step.channels else 1
+    num_units = activation_inspector.count_channels(site, network.run_probe) if step.channels else 1
     if site.is_attention_heads:
         # Layer names are relative to `inner_module`, which is the network without any wrapper around it.
-        attention_layer = inspector.inner_module.get_submodule(site.layer)
+        attention_layer = activation_inspector.inner_module.get_submodule(site.layer)
         num_units = count_attention_heads(attention_layer)
     if site not in targets:
         return torch.zeros(num_units, dtype=torch.bool)
@@ -103,7 +103,8 @@ def _find_probe_positions(
     """Return, for each example at `index`, the positions at which to test whether the outputs depend on a site.
 
     That test observes only the logits at the last token. If those at all tokens are scored, a site that matters at the
-    last token matters at the others too, even in the last block. The test then covers all positions.
+    last token matters at the others too, even in the last block. The test then covers all positions, for which
+    this returns None.
     """
     positions = None if predicts_text else step.token_positions
     if step.matched_control_draws and isinstance(positions, tuple) and not step.draws_by_text_length:
@@ -113,14 +114,18 @@ def _find_probe_positions(
 
 def _affects_outputs(network: Network, site: ActivationSite, positions: ProbePositions) -> bool:
     """Return whether the outputs depend on a site at positions that `map_positions_to_probe` has returned."""
-    inspector = network.activation_inspector
-    inspector.layouts([site], network.run_probe)  # The inspector caches these, so they must come from the usual probe.
+    activation_inspector = network.activation_inspector
+    activation_inspector.layouts(
+        [site], network.run_probe
+    )  # The inspector caches these, so they must come from the usual probe.
     run_probe, _ = get_position_probe(network)
-    return inspector.affects_outputs(site, positions, run_probe if positions else network.run_probe)
+    return activation_inspector.affects_outputs(site, positions, run_probe if positions else network.run_probe)
 
 
 def require_effect(steps: Sequence[ResolvedAblation], intervened_model: IntervenedModel, predicts_text: bool) -> None:
-    """Raise `InputError` if the outputs do not depend on the sites of one ablation, or of some members of a sweep.
+    """Raise `InputError` if an ablation cannot affect the network's outputs.
+
+    `steps` holds either a single ablation, or members of one sweep, which are checked together.
 
     Each site that a single ablation names must have an effect in some example. For a circuit or a sweep, whose sites
     are not chosen one by one, it is enough that one site has an effect.
@@ -205,6 +210,7 @@ class ControlSampler:
         generators = split_view.get_generators(self._seed, random_stream_label, split_view.ids[batch.index])
         # If the examples differ in their positions or lengths, so may the sites that affect the outputs.
         rows_by_positions = defaultdict(list)
+        # A `ContinuedView` holds the texts that a language model is scored on, each followed by any further tokens.
         predicts_text = isinstance(split_view, ContinuedView) and split_view.predicts_text
         probe_positions = _find_probe_positions(step, self._network, split_view, batch.index, predicts_text)
         for row, positions in enumerate(probe_positions):

@@ -16,10 +16,10 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count
 
 MAX_BATCH_SIZE = 4096
-_CPU_CACHED_PIXELS = 2**16
+_CPU_PIXELS_THAT_FIT_CACHE = 2**16
 """The largest number of pixels in a batch for which the activations still fit in a CPU's cache."""
 _CPU_SMALLEST_EFFICIENT_BATCH = 8
-_CPU_MAX_PIXELS = 2**19
+_CPU_ENLARGED_BATCH_MAX_PIXELS = 2**19
 """A batch on a CPU is enlarged to `_CPU_SMALLEST_EFFICIENT_BATCH` examples only as far as this number of pixels."""
 _MPS_BATCH_PIXELS = 2**20
 
@@ -112,8 +112,8 @@ def choose_batch_size(device: torch.device, pixels_per_example: int, activation_
     the results depend on what else is running.
     """
     if device.type == "cpu":
-        smallest_batch = min(_CPU_SMALLEST_EFFICIENT_BATCH, _CPU_MAX_PIXELS // pixels_per_example)
-        return max(1, _CPU_CACHED_PIXELS // pixels_per_example, smallest_batch)
+        smallest_batch = min(_CPU_SMALLEST_EFFICIENT_BATCH, _CPU_ENLARGED_BATCH_MAX_PIXELS // pixels_per_example)
+        return max(1, _CPU_PIXELS_THAT_FIT_CACHE // pixels_per_example, smallest_batch)
     if device.type != "cuda":
         return max(1, _MPS_BATCH_PIXELS // pixels_per_example)
     memory_budget = torch.cuda.get_device_properties(device).total_memory // 4

@@ -27,7 +27,7 @@ from hypotest.spec.custom_derivation import CustomDerivation
 from hypotest.spec.errors import InputError
 from hypotest.spec.options import copy_arguments
 
-_N_CHECK_EXAMPLES = 8
+_N_EXAMPLES_TO_COMPARE_OUTPUTS = 8
 _INJECTABLE_PARAMETERS = {"data": "data", "dataset": "data", "train_set": "data", "seed": "seed"}
 """Maps each parameter name that hypotest recognises in the user's function to what it passes for that parameter."""
 
@@ -38,6 +38,7 @@ def find_injected_parameters(options: CustomDerivation, user_code: UserCodeLoade
     Raises:
         InputError: If the function cannot be called with these parameters and the plan's options.
     """
+    # In the plan, `apply` names the function, as in "file.py:prune", and `options` gives its keyword arguments.
     signature = inspect.signature(user_code.load_function(options.apply))
     plan_arguments = options.options or {}
     parameters = list(signature.parameters.values())[1:]  # The first parameter takes the module.
@@ -102,7 +103,7 @@ def apply_weight_function(
     network.module.load_state_dict(state)
     changed_module.load_state_dict(state)
     check_pixels = select_split(data, options.split).pixels(
-        torch.arange(min(_N_CHECK_EXAMPLES, len(examples)), device=data.device)
+        torch.arange(min(_N_EXAMPLES_TO_COMPARE_OUTPUTS, len(examples)), device=data.device)
     )
     with torch.no_grad(), report_user_errors(options.apply):
         # `logits_via` runs the network with `candidate` in place of its own module.

@@ -32,6 +32,7 @@ class RegisteredVerdict:
 
     verdict: Verdict
     n: int
+    """The number of observations in the deciding comparison."""
     p_value: float | None
     """The corrected p-value that the report printed. An invalid verdict has none."""
 
@@ -166,10 +167,10 @@ def compute_statuses(
         for member in former_members
     )
 
-    exploratory = [
+    non_confirmatory = [
         definition for seen in seen_results for definition in seen.definitions if not is_confirmatory(definition)
     ]
-    return Statuses(status, withdrawn, (*notes, *describe_dropped_hypotheses(exploratory, current)))
+    return Statuses(status, withdrawn, (*notes, *describe_dropped_hypotheses(non_confirmatory, current)))
 
 
 def find_late_controls(

@@ -29,6 +29,7 @@ from hypotest.spec.errors import InputError, RunError
 
 TIMEOUT_SECONDS = 30
 MAX_REPLY_BYTES = 1_000_000
+MAX_CERTIFICATE_FILE_BYTES = 10_000_000
 AUTHORITY_ROOTS = Path(__file__).with_name("authority_roots.pem")
 """Root certificates of well-known authorities.
 
@@ -170,7 +171,7 @@ def load_trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
     roots = []
     for file in (Path(certifi.where()), AUTHORITY_ROOTS, *files):
         try:
-            content = read_limited(file, 10 * MAX_REPLY_BYTES, "certificates", remedy)
+            content = read_limited(file, MAX_CERTIFICATE_FILE_BYTES, "certificates", remedy)
             with warnings.catch_warnings(action="ignore"):  # Some of certifi's roots have the serial number 0.
                 text = content if pem.detect(content) else pem.armor("CERTIFICATE", content)
                 roots += x509.load_pem_x509_certificates(text)

@@ -114,16 +114,16 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         from hypotest.sources.pilots import load_latest_pilot
 
         work = prepared.estimate_work()
-        sizes = prepared.sample_sizes()
+        sample_sizes = prepared.sample_sizes()
         example_counts = prepared.example_counts()
-        impossible_verdicts = find_impossible_verdicts(design, statuses, sizes, example_counts)
+        impossible_verdicts = find_impossible_verdicts(design, statuses, sample_sizes, example_counts)
         for claim, notes_by_verdict in zip(design.hypotheses, impossible_verdicts, strict=True):
             warnings += [prefix_hypothesis_name(claim.name, note) for note in notes_by_verdict.values()]
         pilot_results, pilot_warnings = (
             load_latest_pilot(prepared) if isinstance(prepared, ExecutablePlan) else (None, [])
         )
         warnings += [*prepared.missing_trial_warnings(), *pilot_warnings]
-        power_estimates = estimate_power(design, statuses, sizes, expectation, pilot_results, example_counts)
+        power_estimates = estimate_power(design, statuses, sample_sizes, expectation, pilot_results, example_counts)
         # `work.images` is the number of forward passes, of one example each, that remain to be computed.
         if work and work.images and design.looks_count_examples:
             work = _add_work_of_looks(work, prepared, design, power_estimates)
@@ -148,7 +148,7 @@ def _add_work_of_looks(
     """
     from hypotest.study.looks import extend_budget, first_budget
 
-    # A budget says how many examples to score in each cell.
+    # Here, a budget says how many examples to score in each cell.
     budget = first_budget(design)
     work = dataclasses.replace(work, images_at_first_look=prepared.remaining_work(budget))
     # For each hypothesis, this is the median number of examples at which the simulated studies stop, or 0 if unknown.

@@ -71,10 +71,10 @@ def find_impossible_verdicts(
     Returns:
         For each hypothesis, a mapping from each impossible verdict to a warning that explains it.
     """
-    seed_warnings = _too_few_seeds(design, statuses, difference_counts)
+    difference_warnings = _too_few_differences(design, statuses, difference_counts)
     return [
         dict(_too_few_examples(claim, design, example_counts)) | warnings
-        for claim, warnings in zip(design.hypotheses, seed_warnings, strict=True)
+        for claim, warnings in zip(design.hypotheses, difference_warnings, strict=True)
     ]
 
 
@@ -88,7 +88,7 @@ def _too_few_examples(
     """
     rule = DecisionRule(design.plan.analysis)
     can_support, can_refute = True, False
-    min_examples = math.inf
+    fewest_examples = math.inf
     for comparison in claim.comparisons:
         rare_allowance = predict_rare_allowance(comparison, example_counts, design.catalog)
         is_binary = all(design.catalog.is_binary(cell.measure) for cell in comparison.cells)
@@ -120,21 +120,21 @@ def _too_few_examples(
             required_distance = math.inf
         can_support = can_support and distance_for > required_distance
         can_refute = can_refute or distance_against > required_distance
-        min_examples = min(min_examples, rare_allowance.n_examples)
+        fewest_examples = min(fewest_examples, rare_allowance.n_examples)
     # `a != b` without a margin can never be refuted. More examples would not change that, so it gets no such warning.
-    is_refutable = bool(_count_refutations(claim))
+    is_refutable = bool(_count_refuting_tests(claim))
     needs_warning: dict[Verdict, bool] = {"supported": not can_support, "refuted": is_refutable and not can_refute}
     for verdict, is_impossible in needs_warning.items():
         if is_impossible:
             warning = Note(
                 "too_few_examples",
-                f"This hypothesis cannot be {verdict}, because {min_examples:,} examples are too few to clear its "
+                f"This hypothesis cannot be {verdict}, because {fewest_examples:,} examples are too few to clear its "
                 "margin or threshold, whatever their scores. Score more examples, or change the margin or threshold.",
             )
             yield verdict, warning
 
 
-def _too_few_seeds(
+def _too_few_differences(
     design: Design, statuses: Statuses, difference_counts: Mapping[str, int]
 ) -> list[dict[Verdict, Note]]:
     """Return each hypothesis's verdicts that are impossible because it has too few differences.
@@ -174,7 +174,7 @@ def check_decidable(
     impossible = find_impossible_verdicts(design, statuses, difference_counts, example_counts)
     claims = zip(design.hypotheses, impossible, strict=True)
     if all(
-        "supported" in verdicts and ("refuted" in verdicts or not _count_refutations(claim))
+        "supported" in verdicts and ("refuted" in verdicts or not _count_refuting_tests(claim))
         for claim, verdicts in claims
     ):
         problem = f'no hypothesis can be decided, whatever the results. The first one is "{design.hypotheses[0].name}".'
@@ -184,24 +184,25 @@ def check_decidable(
 
 
 def _exact_test_warnings(
-    best: tuple[CorrectedPValues, CorrectedPValues], n: int, analysis: AnalysisOptions
+    best_p_values: tuple[CorrectedPValues, CorrectedPValues], n: int, analysis: AnalysisOptions
 ) -> Iterator[tuple[Verdict, Note]]:
     """Yield each verdict that needs more than `n` differences, with a warning.
 
-    `best` holds the smallest possible p-values of the prediction and its negation with n, n + 1, ... differences.
+    `best_p_values` holds the smallest possible p-values of the prediction and its negation with n, n + 1, ...
+    differences.
     """
-    support, negation = best
+    support, negation = best_p_values
     smallest_p: dict[Verdict, FloatArray] = {"supported": support.deciding_p, "refuted": negation.deciding_p}
     for verdict, smallest in smallest_p.items():
         # The first position that passes is the number of further differences that are needed. It is 0 if there are
         # enough already, and also if no size passes, since more differences would then not help.
-        extra = int(np.argmax(smallest < analysis.alpha))
-        if extra:
+        n_missing = int(np.argmax(smallest < analysis.alpha))
+        if n_missing:
             warning = Note(
                 "too_few_differences",
                 f"This hypothesis cannot be {verdict}: with {n} differences, the {analysis.test} test's corrected "
                 f"p-value is at least {smallest[0]:.3g}, and alpha is {analysis.alpha:g}. "
-                f"It needs {n + extra} or more differences.",
+                f"It needs {n + n_missing} or more differences.",
             )
             yield verdict, warning
 
@@ -214,10 +215,10 @@ def _best_possible_evidence(claim: ResolvedHypothesis, n: FloatArray) -> Predict
         return NO_EVIDENCE._replace(p=p, deciding_p=p) if n_tests else NO_EVIDENCE
 
     is_two_sided = any(comparison.relation == "!=" for comparison in claim.comparisons)
-    return PredictionEvidence(evidence(2 if is_two_sided else 1), evidence(_count_refutations(claim)))
+    return PredictionEvidence(evidence(2 if is_two_sided else 1), evidence(_count_refuting_tests(claim)))
 
 
-def _count_refutations(claim: ResolvedHypothesis) -> int:
+def _count_refuting_tests(claim: ResolvedHypothesis) -> int:
     """Return the number of tests that could each refute the prediction.
 
     `<` and `>` have one. `~` has two, as the difference may lie beyond either end of the margin. `!=` has one if it has

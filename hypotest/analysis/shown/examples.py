@@ -27,8 +27,8 @@ from hypotest.stats.rule import DecisionRule
 from hypotest.stats.samples import SampleSummary
 
 
-class ShownTerm(NamedTuple):
-    """A shown term's result, with the inputs from which it was computed."""
+class EvaluatedSeries(NamedTuple):
+    """The result of one series, with the inputs from which it was computed."""
 
     result: SeriesResult
     series: ShownSeries
@@ -36,7 +36,7 @@ class ShownTerm(NamedTuple):
     flaws: FlawIndex
 
 
-def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
+def add_example_statistics(all_series: Sequence[EvaluatedSeries]) -> list[SeriesResult]:
     """Return the results of one `show` entry with two fields filled in.
 
     `ci_examples` is the confidence interval. `decided` is 1 or -1 for a significantly positive or negative effect, and
@@ -46,10 +46,10 @@ def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
     for hypotheses.
     """
     results = []
-    # For each sweep, this maps the position of each member in `terms` to the summary of its effect, or to None if the
-    # member cannot be tested.
+    # For each sweep, this maps the position of each member in `all_series` to the summary of its effect, or to None if
+    # the member cannot be tested.
     samples_by_sweep: dict[object, dict[int, SampleSummary | None]] = defaultdict(dict)
-    for position, (result, series, inspector, flaws) in enumerate(terms):
+    for position, (result, series, inspector, flaws) in enumerate(all_series):
         sample = None
         if result.mean is not None:
             sample, includes_examples = _summarize(series, inspector)
@@ -61,7 +61,7 @@ def add_example_statistics(terms: Sequence[ShownTerm]) -> list[SeriesResult]:
             samples_by_sweep[series.scope, series.term][position] = None if is_flawed else sample
         results.append(result)
     for samples in samples_by_sweep.values():
-        signs = _significant_signs(list(samples.values()), terms[0].inspector.design.plan.analysis)
+        signs = _significant_signs(list(samples.values()), all_series[0].inspector.design.plan.analysis)
         for position, sign in zip(samples, signs, strict=True):
             results[position] = dataclasses.replace(results[position], decided=sign)
     return results
@@ -78,13 +78,17 @@ def _is_difference_in_head_or_position_sweep(series: ShownSeries, inspector: Ins
 
 
 def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary | None, bool]:
-    """Summarise a term as a hypothesis test would. Also return whether the summary includes example variance."""
+    """Summarise a term as a hypothesis test would. Also return whether the summary includes example variance.
+
+    The summary is None if the term is not of a type that gets an interval over examples, if a trial is missing, or if
+    neither its seeds nor its examples give a variance.
+    """
     design, cells = inspector.design, tuple(series.value.weights)
     unit, catalog = design.plan.analysis.unit, design.catalog
     datasets_and_splits = set(map(catalog.scored_data, cells))
     cells_share_examples = len(datasets_and_splits) == 1
-    has_clusters = bool(catalog.adaptation_batch_size(cells))
-    pairs_by_example = len(series.seeds) == 1 and cells_share_examples and not has_clusters
+    examples_depend_on_batch = bool(catalog.adaptation_batch_size(cells))
+    pairs_by_example = len(series.seeds) == 1 and cells_share_examples and not examples_depend_on_batch
     if not design.has_example_interval(series) or not (unit == "seed" or (unit == "example" and pairs_by_example)):
         return None, False
     # Treat the term as the comparison `term != 0`, so that its trials are paired as those of a hypothesis are.

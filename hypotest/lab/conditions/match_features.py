@@ -29,8 +29,8 @@ def _apply_feature_matching(
     step: MatchFeatures, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
     # Feature matching runs as an attack, because it too replaces each batch by images that are computed from gradients.
-    get_start_positions = functools.cache(
-        lambda count: _draw_start_positions(count, intervened_model.seed, intervened_model.data.device)
+    get_start_indices = functools.cache(
+        lambda count: _draw_start_indices(count, intervened_model.seed, intervened_model.data.device)
     )
 
     def match_batch(
@@ -44,7 +44,7 @@ def _apply_feature_matching(
         if step.start == "noise":
             starts = draw_per_example(generators, torch.rand, pixels)
         else:  # Start from another image of the same split.
-            starts = split_view.pixels(get_start_positions(len(split_view))[index])
+            starts = split_view.pixels(get_start_indices(len(split_view))[index])
         return {"images": match_image_features(attacked_model.network, pixels, starts, step)}
 
     return with_attack(intervened_model, step, match_batch, earlier_steps, context.on_progress, context.services)
@@ -68,19 +68,20 @@ def match_image_features(
     """
     target_features = network.features(images).clone()
     step_size = options.step
+    n_iterations = options.steps
     current = starts
 
     def distances(candidates: torch.Tensor) -> torch.Tensor:
         return (network.features(candidates) - target_features).square().sum(1)
 
-    for _ in range(options.steps):
+    for _ in range(n_iterations):
         direction = normalize_per_example(compute_input_gradient(distances, current).gradient)
         current = torch.sub(current, direction, alpha=step_size).clamp_(0, 1)
     return current.masked_fill(broadcast_per_example(~target_features.isfinite().all(1), current), torch.nan)
 
 
-def _draw_start_positions(count: int, seed: int, device: torch.device) -> torch.Tensor:
-    """Return, for each image, the position of another image from which its optimisation starts.
+def _draw_start_indices(count: int, seed: int, device: torch.device) -> torch.Tensor:
+    """Return, for each image, the index of another image from which its optimisation starts.
 
     The images are shuffled into a ring and each takes its predecessor, so no image starts from itself unless it is the
     only one. Labels are ignored.

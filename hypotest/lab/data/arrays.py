@@ -69,12 +69,12 @@ def prepare_arrays(
         value_range._replace(low=value_range.low / divisor, high=value_range.high / divisor)
         for value_range, divisor in zip(ranges, divisors, strict=True)
     ]
-    in_unit_range = [scaled.low >= 0 and scaled.high <= 1 for scaled in scaled_ranges]
+    split_is_in_unit_range = [scaled.low >= 0 and scaled.high <= 1 for scaled in scaled_ranges]
     low = min(scaled.low for scaled in scaled_ranges)
     high = max(scaled.high for scaled in scaled_ranges)
     are_images = len(shape) == 3
     some_split_is_not_pixels = low < _MIN_RESAMPLED_PIXEL or high > _MAX_RESAMPLED_PIXEL
-    if are_images and any(in_unit_range) and some_split_is_not_pixels:
+    if are_images and any(split_is_in_unit_range) and some_split_is_not_pixels:
         _, test_split = raw_splits
         train_range, test_range = [f"from {value_range.low:.3g} to {value_range.high:.3g}" for value_range in ranges]
         raise InputError(
@@ -85,21 +85,25 @@ def prepare_arrays(
         )
     results = []
     for raw_split, array, value_range, divisor in zip(raw_splits, arrays, ranges, divisors, strict=True):
-        as_uint8 = divisor == 255 and value_range.all_integers and all(in_unit_range)
+        as_uint8 = divisor == 255 and value_range.all_integers and all(split_is_in_unit_range)
         dtype: np.dtype[Any] = np.dtype(np.uint8 if as_uint8 else np.float32)
-        pieces = (
-            piece.astype(dtype) if as_uint8 else (piece / divisor).astype(dtype)
-            for piece in _iter_selected_chunks(raw_split, array)
+        chunks = (
+            chunk.astype(dtype) if as_uint8 else (chunk / divisor).astype(dtype)
+            for chunk in _iter_selected_chunks(raw_split, array)
         )
         keeps_values = array.dtype == dtype and (as_uint8 or divisor == 1)
         changes_channels = array.shape[1] != shape[0]
         if _needs_resizing(array, options) or changes_channels:
-            pieces = (_convert_image(image, shape, options, all(in_unit_range)) for piece in pieces for image in piece)
+            chunks = (
+                _convert_image(image, shape, options, all(split_is_in_unit_range))
+                for chunk in chunks
+                for image in chunk
+            )
         elif keeps_values and raw_split.mask is None and array.flags.c_contiguous:
             results.append(array)  # The array is already in its final form, so it is not copied.
             continue
-        results.append(concatenate_arrays(pieces, (len(raw_split.labels), *shape), dtype))
-    if all(in_unit_range):
+        results.append(concatenate_arrays(chunks, (len(raw_split.labels), *shape), dtype))
+    if all(split_is_in_unit_range):
         return results, "unit"
     range_text = f"The values range from {low:.3g} to {high:.3g}"
     train_array, _ = results
@@ -216,7 +220,9 @@ def _get_target_shape(
 
 
 def _needs_resizing(array: NDArray[Any], options: DataOptions) -> bool:
-    return options.size not in (None, array.shape[2:]) or isinstance(options.resize, int)
+    has_other_size = options.size not in (None, array.shape[2:])
+    # An integer `resize` is the length to which the shorter side is scaled before the centre is cropped.
+    return has_other_size or isinstance(options.resize, int)
 
 
 def _iter_selected_chunks(raw_split: RawSplit, array: NDArray[Any]) -> Iterator[NDArray[Any]]:
@@ -292,6 +298,7 @@ def _choose_divisors(
 
 
 def _build_scale_note(high: float, options: DataOptions) -> UnknownScaleNote:
+    """Return the note on images whose scale is unknown. It is a `GuessedScaleNote` if they were divided by 255."""
     if options.divides_float_images_by_255:
         return GuessedScaleNote(
             "scaled_as_pixels",

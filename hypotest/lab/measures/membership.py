@@ -56,7 +56,9 @@ def _compute_membership(
     def statistic_without_block(block: int) -> torch.Tensor:
         return statistic(members[member_blocks != block], non_members[non_member_blocks != block])
 
-    return {"value": value, "blocks": jackknife(value, statistic_without_block, member_blocks, non_member_blocks)}
+    # These block sums are constructed so that their mean is `value`, and their standard error is the jackknife's.
+    block_sums = jackknife(value, statistic_without_block, member_blocks, non_member_blocks)
+    return {"value": value, "blocks": block_sums}
 
 
 @validate_measure.register

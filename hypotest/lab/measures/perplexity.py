@@ -2,7 +2,8 @@
 
 Each token is predicted from the tokens before it in the same text, as in the loss of transformers' causal models. Long
 texts therefore weigh more than short ones. Because the value is not a plain mean over the texts, the result also holds
-what the analysis needs for its uncertainty: the block sums, and how many independent blocks they are worth.
+what the analysis needs for its uncertainty: the block sums, and the effective number of blocks, which is smaller than
+the actual number if the blocks have unequal weights.
 """
 
 import torch
@@ -38,7 +39,8 @@ def _compute_perplexity(
 @validate_measure.register
 def _validate_perplexity(measure: Perplexity, model_context: ModelContext, name: str) -> CheckFindings:
     """Check that the data holds texts for a language model, and that there are enough of them."""
-    if not get_prompts(model_context.data):
+    has_language_model_texts = bool(get_prompts(model_context.data))
+    if not has_language_model_texts:
         raise InputError(
             f'perplexity needs a causal language model and a table of texts, which model "{model_context.model}" does '
             "not have.",
@@ -58,6 +60,6 @@ def _perplexity_of_texts(log_likelihoods: torch.Tensor, split_view: SplitView) -
     assert records
     # For texts, `pixels` returns the ids under which `records` holds their tokens.
     record_ids = split_view.pixels(torch.arange(len(split_view), device=split_view.ids.device))
-    lengths = records.lengths(record_ids)
+    n_predicted_tokens = records.lengths(record_ids) - 1  # The first token of a text is not predicted.
     blocks = assign_blocks(split_view)
-    return metrics.perplexity(log_likelihoods.cpu().numpy(), blocks.numpy(), tokens=(lengths - 1).numpy())
+    return metrics.perplexity(log_likelihoods.cpu().numpy(), blocks.numpy(), tokens=n_predicted_tokens.numpy())

@@ -55,9 +55,9 @@ def read_section(
         for name, entry in require_mapping(values.get(section), keys=None, entry_phrase=f'"{section}"').items():
             with locate_errors_under(name):
                 check_entry_name(name, section)
-                allowed_keys = (*keys, "sweep") if keys else keys
-                entry = require_mapping(entry, allowed_keys, f'{ENTRY_NOUNS[section]} "{name}"')
-                if keys:
+                keys_with_sweep = (*keys, "sweep") if keys else keys
+                entry = require_mapping(entry, keys_with_sweep, f'{ENTRY_NOUNS[section]} "{name}"')
+                if keys:  # Only `keys` are passed to `build`, so it could not report a malformed "sweep".
                     with locate_errors_under("sweep"):
                         require_mapping(entry.get("sweep"), keys=None, entry_phrase='"sweep"')
                 for full_name, options in expand_sweep(name, entry, models).items():
@@ -188,11 +188,13 @@ def expand_sweep(name: str, entry: dict[str, Any], models: Collection[str]) -> d
             )
         entries = {}
         for labels in itertools.product(*swept.values()):
-            values = {key: value for key, value in entry.items() if key != "sweep"}
+            member_options = {key: value for key, value in entry.items() if key != "sweep"}
             for (key, by_label), label in zip(swept.items(), labels, strict=True):
                 with locate_errors_under(key):
-                    values = _set_nested(values, key.split(".", maxsplit=MAX_PLAN_DEPTH), by_label[label])
-            entries[member_name(name, ", ".join(labels))] = values
+                    member_options = _set_nested(
+                        member_options, key.split(".", maxsplit=MAX_PLAN_DEPTH), by_label[label]
+                    )
+            entries[member_name(name, ", ".join(labels))] = member_options
         if len(entries) < size:
             raise InputError(
                 "two members of this sweep get the same name.",

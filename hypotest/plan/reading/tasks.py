@@ -23,6 +23,7 @@ def fill_task_defaults(values: dict[str, Any], format: int) -> dict[str, Any]:
     analysis = values.get("analysis") or {}
     if not isinstance(table, dict) or not isinstance(analysis, dict):
         return values
+    # In plans that were locked before format 3 of hypotest's files, the placeholder {task} does not give the task.
     has_task_placeholder = features_of(format).has_task_placeholder
     if has_task_placeholder and not table.get("task") and _captures_task(table, values.get("measures")):
         table = table | {"task": "task"}
@@ -37,7 +38,7 @@ def _captures_task(table: dict[str, Any], measures: Any) -> bool:
     The placeholder of a path or a sheet does not count if the plan has another use for it, as in
     `example: "{task}/{id}"` or `where: {task: gsm8k}`.
     """
-    if "{task}" in str(measures):
+    if "{task}" in str(measures):  # A measure takes the task from the headers, as in `column: "acc_{task}"`.
         return True
     if "task" not in capture_names(f"{table.get('path')}/{table.get('sheet')}"):
         return False

@@ -61,13 +61,13 @@ class YAxisSettings(NamedTuple):
     """The settings of a chart's y axis.
 
     Attributes:
-        measure: The axis label.
+        label: The axis label.
         value_range: The range of values that the measure can take. Intervals are cut off at its ends.
         references: The name and value of each horizontal reference line.
         values_to_cover: The values of the charts that this one is compared with. The axis covers them too.
     """
 
-    measure: str
+    label: str
     value_range: tuple[float, float] | None = None
     references: Sequence[tuple[str, float]] = ()
     values_to_cover: Sequence[float] = ()
@@ -91,17 +91,18 @@ def draw_curve_chart(lines: Sequence[ChartLine], x_label: str, y_axis: YAxisSett
 
 
 def draw_layer_chart(
-    lines: Sequence[ChartLine], layers: Sequence[str], y_axis: YAxisSettings, part: str, *, bars: bool
+    lines: Sequence[ChartLine], layers: Sequence[str], y_axis: YAxisSettings, part_noun: str, *, bars: bool
 ) -> str:
     """Plot terms by layer, head or channel.
 
-    `layers` holds the names of these parts of the network, and `part` is the noun for one of them, such as "head". Each
+    `layers` holds the names of these parts of the network, and `part_noun` says what they are, such as "head". Each
     point's `x` is an index into `layers`.
     """
     with report_style():
         axes = _create_categorical_axes(layers)
         _draw_lines(axes, lines, connect_points=not bars, bars=bars)
-        return _finish_chart(axes, lines, f"{part}, from input to output" if part == "norm layer" else part, y_axis)
+        x_label = f"{part_noun}, from input to output" if part_noun == "norm layer" else part_noun
+        return _finish_chart(axes, lines, x_label, y_axis)
 
 
 def draw_class_chart(lines: Sequence[ChartLine], classes: Sequence[str], y_axis: YAxisSettings) -> str:
@@ -153,7 +154,7 @@ def draw_reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) ->
         figure = Figure(figsize=(TEXT_WIDTH, 2.45))
         for position, (title, bins) in enumerate(panels):
             axes = figure.add_axes((0.075 + position * 0.32, 0.16, 0.26, 0.71))
-            example_counts = [bin_result.images for bin_result in bins]
+            example_counts = [bin_result.images for bin_result in bins]  # `images` is a count.
             width = bins[0].high - bins[0].low
             shares = [count / sum(example_counts) for count in example_counts]
             axes.bar(
@@ -232,10 +233,10 @@ def _finish_chart(
     """
     low, high = y_axis.value_range or (-math.inf, math.inf)
     own_values = [end for line in lines for point in line.points for end in point.ci or (point.mean,)]
-    ends = [min(high, max(low, value)) for value in (*own_values, *y_axis.values_to_cover)]
+    clipped_values = [min(high, max(low, value)) for value in (*own_values, *y_axis.values_to_cover)]
     if axes.patches:  # A bar chart's axis must include zero.
-        ends.append(0)
-    scale = AxisScale([*ends, *extra_values, *(y for _, y in y_axis.references)], padding=0.06)
+        clipped_values.append(0)
+    scale = AxisScale([*clipped_values, *extra_values, *(y for _, y in y_axis.references)], padding=0.06)
     for (_, y), dashes in zip(y_axis.references, _REFERENCE_DASHES, strict=False):
         axes.axhline(y, color=INK, linewidth=0.6, linestyle=(0, dashes), zorder=1)
     # Only as many reference lines were drawn as there are dash patterns. The others are left out of the legend.
@@ -249,7 +250,7 @@ def _finish_chart(
     if scale.low < 0 < scale.high:
         axes.axhline(0, color=MUTED, linewidth=0.5, zorder=0)
     configure_y_axis(axes, scale, max_intervals=7)
-    axes.set(xlabel=x_label[:100], ylabel=textwrap.fill(y_axis.measure, 26, max_lines=2, placeholder="…"))
+    axes.set(xlabel=x_label[:100], ylabel=textwrap.fill(y_axis.label, 26, max_lines=2, placeholder="…"))
     figure = axes.get_figure(root=True)
     assert figure
     return to_svg(figure)

@@ -66,8 +66,10 @@ def draw_headline(marks: Sequence[HeadlineMark], axis_label: str, thresholds: Se
         for threshold in thresholds:
             axes.axvline(threshold, color=INK, linewidth=0.7, linestyle=(0, (4, 2)))
         # Without dots, nothing shows how much the means vary, and an axis without zero would exaggerate their gap.
-        zero = [] if any(len(mark.values) > 1 for mark in marks) else [0.0]
-        scale = AxisScale([*zero, *thresholds, *(x for mark in marks for x in (mark.mean, *mark.values))], padding=0.05)
+        zero_if_no_dots = [] if any(len(mark.values) > 1 for mark in marks) else [0.0]
+        scale = AxisScale(
+            [*zero_if_no_dots, *thresholds, *(x for mark in marks for x in (mark.mean, *mark.values))], padding=0.05
+        )
         axes.set(xlim=(scale.low, scale.high), ylim=(len(rows) - 0.3, -0.7))
         axes.set_xlabel(axis_label[:90], labelpad=2)
         axes.set_yticks(range(len(rows)), labels)

@@ -156,7 +156,7 @@ def build_matrix_figures(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
                 means_by_row_and_model = {
                     row[0].label: {(result.model or ""): result.mean or 0.0 for result in row} for row in chunk
                 }
-                value_label = _build_y_axis(group[0]).measure
+                value_label = _build_y_axis(group[0]).label
                 chart = model_charts.draw_matrix_chart(means_by_row_and_model, column_models, value_label)
                 yield figure(chart, f"{value_label} of each model under {format_list(means_by_row_and_model)}.")
 

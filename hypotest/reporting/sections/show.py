@@ -78,16 +78,16 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
     has_several_seeds = any(len(result.seeds) > 1 for result in results)
     # `ci_examples` is an interval that includes the uncertainty from the choice of examples.
     if any(result.ci_examples for result in results):
-        legend = ["Marks are means over the seeds. In the tables, dots are seeds."] if has_several_seeds else []
+        caption_text = ["Marks are means over the seeds. In the tables, dots are seeds."] if has_several_seeds else []
         has_seed_intervals = any(result.ci and not result.ci_examples for result in results)
         sweeps = filter(None, map(context.design.catalog.layer_sweep, context.design.cells))
         # The caption says "maps" for the heatmaps of sweeps over token positions.
         swept_parts = "maps" if any(sweep.axis == "position" for sweep in sweeps) else "attention heads"
-        legend.append(
+        caption_text.append(
             f"The 95% intervals of single networks and of {swept_parts} include the choice of examples"
             + ("; the others reflect only the seeds." if has_seed_intervals else ".")
         )
-        yield caption(" ".join(legend))
+        yield caption(" ".join(caption_text))
     elif has_several_seeds:
         yield caption(
             "Marks are means over the seeds, with 95% intervals over the seeds alone. In the tables, dots are seeds."
@@ -181,19 +181,19 @@ def _build_heatmap(term: TermDisplay, context: ReportContext) -> Iterator[Report
         for cell, result in zip(term.mapped_cells, term.results, strict=True)
     }
     is_difference = term.results[0].decided is not None
-    value_label = _build_y_axis([term]).measure
+    value_label = _build_y_axis([term]).label
     # `noun` is what one tile stands for, such as "head".
     svg, noun, explanation = draw_sweep_map(tiles, value_label, context, around_zero=is_difference)
-    legend = f"These are values, not differences, so no {noun} is marked as significant."
+    caption_text = f"These are values, not differences, so no {noun} is marked as significant."
     if is_difference:
-        legend = (
+        caption_text = (
             f"A frame marks the {sum(tile.is_significant for tile in tiles.values()):,} of "
             f"{format_count(len(tiles), noun)} whose difference is significant "
             f"at α = {format_number(context.design.plan.analysis.alpha)}, "
             f"with Holm’s correction over all {noun}s. They were not predicted, so they still need a test of their own."
         )
     yield keep_together(
-        figure(svg, f"{term.name} for each {noun}."), caption(code_span(term.name), ".", explanation, " ", legend)
+        figure(svg, f"{term.name} for each {noun}."), caption(code_span(term.name), ".", explanation, " ", caption_text)
     )
 
 
@@ -211,12 +211,12 @@ def _build_layer_figures(terms: Sequence[TermDisplay], unswept_terms: Sequence[T
         lines = [_build_line(term, range(len(layers))) for term in group]
         sweeps = dict.fromkeys(sweep for term in group for sweep in term.layer_sweeps if sweep not in explained_sweeps)
         explained_sweeps.update(sweeps)
-        legend: list[InlineText] = [["Under ", code_span(sweep.name), f", {sweep.caption}. "] for sweep in sweeps]
+        caption_text: list[InlineText] = [["Under ", code_span(sweep.name), f", {sweep.caption}. "] for sweep in sweeps]
         chart = charts.draw_layer_chart(
             lines, layers, _build_y_axis(group, unswept_terms, all_terms=terms), axis, bars=uses_bars(group[0])
         )
         yield keep_together(
-            figure(chart, f"{format_list(term.name for term in group)} at each {axis}."), caption(legend)
+            figure(chart, f"{format_list(term.name for term in group)} at each {axis}."), caption(caption_text)
         )
 
 
@@ -308,16 +308,16 @@ def _build_tables(terms: Sequence[TermDisplay]) -> Iterator[ReportBlock]:
     """Yield a table for each measure, or compact grids if there are many values from several models."""
     measures = dict.fromkeys(term.measure for term in terms)
     # A label such as `ece(intact)` already names its measure.
-    values = [
+    results = [
         replace(result, label=f"{term.measure}: {result.label}")
         if len(measures) > 1 and "(" not in result.label
         else result
         for term in terms
         for result in term.results
     ]
-    is_grid = len(values) > MAX_TABLE_ROWS and len({result.model for result in values}) > 1
-    if is_grid and len({(result.model, result.label) for result in values}) == len(values):
-        yield from _build_grids(values, "" if len(measures) > 1 else next(iter(measures)))
+    is_grid = len(results) > MAX_TABLE_ROWS and len({result.model for result in results}) > 1
+    if is_grid and len({(result.model, result.label) for result in results}) == len(results):
+        yield from _build_grids(results, "" if len(measures) > 1 else next(iter(measures)))
         return
     for group in group_by(terms, lambda term: (term.measure, term.scale_key)):
         yield _build_table([result for term in group for result in term.results], group[0].measure)
@@ -381,9 +381,9 @@ def describe_shares(name: str, context: ReportContext, max_shares: int | None = 
     results = context.verdicts.show[name]
     has_several_models = len({result.model for result in results}) > 1
     rows: list[InlineText] = []
-    for result, series in zip(results, design.shows[name], strict=True):
+    for result, planned_series in zip(results, design.shows[name], strict=True):
         if result.share:
-            is_withheld = depends_on_failed_control(series, context.verdicts, design)
+            is_withheld = depends_on_failed_control(planned_series, context.verdicts, design)
             prefix = f"{result.model}: " if has_several_models else ""
             text = "not given, as a control failed." if is_withheld else _describe_share(result)
             rows.append([prefix, text, f" {describe_scored_examples([result])}" if result.n_examples else ""])

@@ -37,9 +37,9 @@ from hypotest.runner.inputs.run_recorder import RecorderSetup, RunRecorder, chan
 from hypotest.spec.commands import STANDARD_OUTPUT_PATH
 from hypotest.spec.progress import ProgressReporter
 
-LOG_BYTES = 10_000_000
+MAX_LOG_BYTES = 10_000_000
 """The maximum size of a command's log."""
-RESULT_LOG_BYTES = 1_000_000_000
+MAX_RESULT_LOG_BYTES = 1_000_000_000
 """The size limit of a log from which the results are read."""
 TRACE_VARIABLE = "HYPOTEST_TRACE"
 """Setting this environment variable to 0 turns off the tracing of system calls.
@@ -80,19 +80,20 @@ class CommandAssignment(Assignment):
 
     def run_jobs(self, worker_number: int, jobs: Iterable[Job], progress: ProgressReporter) -> Iterator[Job]:
         recorder = RunRecorder(self.setup)
-        store = RunStore(self.store)
-        # These are the environment variables with which the commands are started.
-        variables = recorder.state.environment | {name: value for name, value in self.thread_variables.items() if value}
-        variables = assign_gpu(variables, self.device, worker=None if self.runs_one_at_a_time else worker_number)
+        store = RunStore(self.store)  # `self.store` is the path of the store's folder.
+        thread_counts = {name: value for name, value in self.thread_variables.items() if value}
+        environment = recorder.state.environment | thread_counts
+        environment = assign_gpu(environment, self.device, worker=None if self.runs_one_at_a_time else worker_number)
         for job in jobs:
             progress.begin(f"{job}: running its command")
             recipe = self.recipes[job]
+            # `recorder.state` gives the hash that each input has now on this machine.
             recorder.state.refresh()
             recorder.journal.refresh()
             if not store.find_finished(recipe, recorder):  # If Slurm requeued this job, it may be finished.
                 expected = _expected_inputs(recipe, recorder)
                 recorder.require_unchanged(expected)
-                _run_attempt(recipe, store.begin_attempt(recipe, self.version_hash), variables, recorder, expected)
+                _run_attempt(recipe, store.begin_attempt(recipe, self.version_hash), environment, recorder, expected)
             progress.advance(1)
             yield job
 
@@ -118,7 +119,11 @@ def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
 
 
 def _run_attempt(
-    recipe: RunRecipe, attempt: CommandAttempt, variables: dict[str, str], recorder: RunRecorder, expected: InputRecord
+    recipe: RunRecipe,
+    attempt: CommandAttempt,
+    environment: dict[str, str],
+    recorder: RunRecorder,
+    expected: InputRecord,
 ) -> None:
     """Run the command and record its outcome. Raise if its inputs changed meanwhile, or it read a stale file.
 
@@ -142,7 +147,7 @@ def _run_attempt(
     run_context = dataclasses.replace(recorder.make_context(recipe.declared, start_time), history_entry=history_entry)
     failure = INTERRUPTED
     try:
-        failure = _run_supervised(recipe, attempt, variables, event_log, output_history.write_log_path(history_entry))
+        failure = _run_supervised(recipe, attempt, environment, event_log, output_history.write_log_path(history_entry))
     finally:  # Record what the run has read and written, even after Ctrl-C.
         recorder.state.refresh()
         observed = analyze_events(read_event_log(event_log), run_context, recorder.state)
@@ -160,7 +165,7 @@ def _run_attempt(
 
 
 def _run_supervised(
-    recipe: RunRecipe, attempt: CommandAttempt, variables: dict[str, str], event_log: Path, write_log: Path
+    recipe: RunRecipe, attempt: CommandAttempt, environment: dict[str, str], event_log: Path, write_log: Path
 ) -> str:
     """Run the command under the supervisor script. Return how it failed, or an empty string after a success.
 
@@ -173,7 +178,7 @@ def _run_supervised(
     settings = supervisor.SupervisorSettings(
         timeout=recipe.command.timeout or 0,
         log=str(attempt.log),
-        log_limit=RESULT_LOG_BYTES if recipe.output_path == STANDARD_OUTPUT_PATH else LOG_BYTES,
+        log_limit=MAX_RESULT_LOG_BYTES if recipe.output_path == STANDARD_OUTPUT_PATH else MAX_LOG_BYTES,
         event_log=str(event_log),
         write_log=str(write_log),
         may_trace=may_trace,
@@ -186,7 +191,7 @@ def _run_supervised(
             stdout=subprocess.PIPE,
             stderr=log,
             cwd=recipe.folder,
-            env=variables,
+            env=environment,
             start_new_session=True,
         ) as process,
     ):

@@ -141,7 +141,7 @@ class CommandRunner:
         assignment = self._build_assignment(recipes, version_hash, execution)  # What a worker needs to run any job.
         self.started_jobs.update(pending)
 
-        def on_end(job: Job) -> None:
+        def on_job_finished(job: Job) -> None:
             del pending[job]
             attempt = self.last_attempt(job)
             if attempt and attempt.record.failure:
@@ -153,16 +153,16 @@ class CommandRunner:
         def list_unfinished() -> Sequence[Job]:
             """Handle the runs that have ended since the last call, and return the others."""
             for job in [job for job in pending if not is_pending(job)]:
-                on_end(job)
+                on_job_finished(job)
             return list(pending)
 
         if execution.slurm:
             slurm.run_on_slurm(assignment, list_unfinished, execution.slurm, execution.workers, progress)
         elif workers > 1:
-            run_locally(assignment, list(pending), workers, progress, on_end)
+            run_locally(assignment, list(pending), workers, progress, on_job_finished)
         else:
             for job in assignment.run_jobs(worker_number=0, jobs=list(pending), progress=progress):
-                on_end(job)
+                on_job_finished(job)
 
     def with_store(self, folder: Path) -> "CommandRunner":
         """Return a copy that uses an empty store, in which runs can be repeated without touching the study's."""

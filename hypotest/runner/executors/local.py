@@ -32,7 +32,7 @@ def run_locally(
     jobs: Sequence[Job],
     workers: int,
     progress: ProgressTracker,
-    on_end: Callable[[Job], None] = lambda job: None,
+    on_job_finished: Callable[[Job], None] = lambda job: None,
 ) -> None:
     """Run the jobs in worker processes, and wait until they have ended.
 
@@ -44,11 +44,11 @@ def run_locally(
         jobs: The jobs, in the order in which to start them.
         workers: The number of worker processes.
         progress: Receives the workers' progress and warnings.
-        on_end: Called with each finished job, before its worker gets the next job.
+        on_job_finished: Called with each finished job, before its worker gets the next job.
 
     Raises:
         RunError: If a worker cannot be started, or if `MAX_WORKER_DEATHS` workers die on one job.
-        HypotestError: The first error that a worker or `on_end` raised.
+        HypotestError: The first error that a worker or `on_job_finished` raised.
     """
     pending = deque(jobs)
     inbox = _Inbox()
@@ -108,7 +108,7 @@ def run_locally(
                     progress.warn(message.warning)
                 if message.is_job_finished:
                     try:
-                        on_end(job_by_busy_worker.pop(worker))
+                        on_job_finished(job_by_busy_worker.pop(worker))
                     except HypotestError as error:
                         handle_error(error)
                     assign_next_job(worker.number, worker)
@@ -139,14 +139,14 @@ class _Worker:
 
     def __init__(self, assignment: Assignment, number: int, inbox: _Inbox) -> None:
         self.number = number
-        variables = {"PYTHONPATH": os.pathsep.join(entry or os.curdir for entry in sys.path)}
-        variables |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(assignment.threads))
+        environment_overrides = {"PYTHONPATH": os.pathsep.join(entry or os.curdir for entry in sys.path)}
+        environment_overrides |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(assignment.threads))
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", "from hypotest.runner.executors.worker import main; main()"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=os.environ | variables,
+                env=os.environ | environment_overrides,
             )
         except OSError as error:
             raise RunError(

@@ -20,7 +20,7 @@ from hypotest.runner.inputs.state import hash_text
 MAX_LISTED_FILES = 300
 MAX_LISTED_IN_FOLDER = 30
 MAX_LISTED_CHANGES = 30
-_MAX_FOLDER_GROUPS = 10
+_MAX_FOLDER_HASHES = 10
 _KINDS_ONLY_IN_JOURNAL = ("absence", "listing", "output")
 """The kinds of input that the lock leaves out: files that were not found, folder listings, and other runs' outputs."""
 _SALTED_DIGEST_LENGTH = len(salt_digest("any digest", salt=""))
@@ -92,7 +92,8 @@ def summarize_record(record: InputRecord) -> InputRecord:
 
 def _digest_for_lock(key: InputKey, digest: str, salt: str) -> str:
     """Salt a hash for the lock, unless it is a package version, a placeholder or already salted."""
-    # For a package, `digest` holds its version number instead of a hash.
+    # For a package, `digest` holds its version number instead of a hash. The placeholders stand for a file that changed
+    # before it could be hashed (`UNKNOWN_DIGEST`), and for an environment variable that is not set (`UNSET`).
     if key.kind == "package" or len(digest) == _SALTED_DIGEST_LENGTH or digest in (UNKNOWN_DIGEST, UNSET):
         return digest
     return salt_digest(digest, salt)
@@ -109,10 +110,11 @@ def _group_by_folder(record: InputRecord) -> InputRecord:
     While there are too many folders, the most deeply nested ones are merged into their parents.
     """
     folder_by_key = {key: _folder_of(key) for key in record}
-    while len(set(folder_by_key.values())) > _MAX_FOLDER_GROUPS:
+    while len(set(folder_by_key.values())) > _MAX_FOLDER_HASHES:
         most_slashes = max(folder.count("/") for folder in folder_by_key.values())
         if not most_slashes:
             break
+        # The deepest folders have `most_slashes + 1` parts, so only they lose their last part.
         folder_by_key = {key: "/".join(folder.split("/")[:most_slashes]) for key, folder in folder_by_key.items()}
     files_by_folder: dict[str, InputRecord] = defaultdict(dict)
     for key in sorted(record):

@@ -17,36 +17,37 @@ def check_target_types(design: Design) -> None:
     """
     plan, catalog = design.plan, get_network_catalog(design)
 
-    def require(supported: Iterable[TargetTypeName], model: str, subject: str, *where: str) -> None:
+    def check_targets(supported: Iterable[TargetTypeName], model: str, subject: str, *where: str) -> None:
+        """Raise unless the model's target type is `supported`. `subject` names what needs it, for the message."""
         with locate_errors_at(*where):
             actual = plan.models[model].data.targets
             require_target_type(tuple(supported), actual, subject, f'the data of model "{model}"')
 
-    def require_for_all(kinds: Iterable[Kind], model: str, owner: str, *where: str) -> None:
+    def check_kinds(kinds: Iterable[Kind], model: str, owner: str, *where: str) -> None:
         for kind in kinds:
-            require(kind.target_types, model, f'this "{kind.yaml_key}" of {owner}', *where)
+            check_targets(kind.target_types, model, f'this "{kind.yaml_key}" of {owner}', *where)
 
     for cell in design.cells:
         name = strip_sweep_label(cell.measure)
         measure = catalog.measure_options[cell.measure]
-        require(measure.target_types, cell.model, f'measure "{name}"', "measures", name)
+        check_targets(measure.target_types, cell.model, f'measure "{name}"', "measures", name)
         condition = strip_sweep_label(catalog.condition_name_in_plan(cell))
         # Check the steps as the plan writes them, and as they run, including those of conditions that they refer to.
         cell_steps = (*catalog.steps_as_written(cell), *catalog.all_steps(cell))
-        require_for_all(cell_steps, cell.model, f'condition "{condition}"', "conditions", condition)
+        check_kinds(cell_steps, cell.model, f'condition "{condition}"', "conditions", condition)
         if plan.analysis.unit == "class":
-            require(ONLY_CLASSES, cell.model, '"unit: class"', "analysis", "unit")
+            check_targets(ONLY_CLASSES, cell.model, '"unit: class"', "analysis", "unit")
     for name, show in design.shows.items():
-        if not plan.show[name].by:
+        if plan.show[name].by != "class":
             continue
         for model in dict.fromkeys(cell.model for series in show for cell in series.cells):
-            require(ONLY_CLASSES, model, '"by: class"', "show", name, "by")
+            check_targets(ONLY_CLASSES, model, '"by: class"', "show", name, "by")
     for model in dict.fromkeys(name for measured in design.models for name in catalog.model_and_bases(measured)):
         options, where = plan.models[model], ("models", strip_sweep_label(model))
         if options.unlearn:
-            require_for_all([options.unlearn], model, "unlearning", *where, "unlearn")
+            check_kinds([options.unlearn], model, "unlearning", *where, "unlearn")
         if options.train and options.train.ligs:  # LIGS stands for local input gradient similarity.
-            require(ONLY_CLASSES, model, 'the regulariser "ligs"', *where, "train", "ligs")
+            check_targets(ONLY_CLASSES, model, 'the regulariser "ligs"', *where, "train", "ligs")
         if options.train and options.train.under:  # The condition that is applied to the training examples.
             owner = f'condition "{options.train.under}"'
-            require_for_all(catalog.training_steps(model), model, owner, *where, "train", "under")
+            check_kinds(catalog.training_steps(model), model, owner, *where, "train", "under")

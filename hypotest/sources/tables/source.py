@@ -83,11 +83,13 @@ class TableSource(Source):
         assert run.table  # This is the inventory of the table that the run read.
         # The hash of the whole table depends on names that an anonymous report may have withheld, so it may not match
         # although nothing was altered. For such a report, compare the hash of each trial's value instead.
-        is_same = run.table.digest == measurements.digest or (
+        trials_match_lock = run.table.digest == measurements.digest or (
             lock.is_anonymous
             and set(hash_trials(measurements.trials.iter_rows(named=True))) == _recorded_value_hashes(run.table)
         )
-        if not is_same or lock.version_of(run) != lock.version_for_judging(run):
+        # A run is judged by the plan's latest version, unless it is a pilot.
+        was_amended_since_run = lock.version_of(run) != lock.version_for_judging(run)
+        if not trials_match_lock or was_amended_since_run:
             return ["The stored trials differ from those that the lock records for the latest version of the plan."]
         return []
 

@@ -34,7 +34,8 @@ class CompareCall:
         return f'{name}="{value}"' if value else f"{name}=..."
 
     @property
-    def unpaired(self) -> str:
+    def unpaired_option(self) -> str:
+        """The option that turns off pairing, as this caller would write it."""
         return "--unpaired" if self.command else "paired=False"
 
 
@@ -50,7 +51,8 @@ def reword_error(error: InputError, call: CompareCall, read_table: "Callable[[],
         # In a plan, a `model` that is neither a column nor a pattern is read as the name of the table's only model.
         # `compare` needs at least two models, so here it is reported as an unknown column.
         if model and "{" not in model and sheet.find_column(model) is None:
-            error.problem, error.quote, error.code = f'{sheet.path} has no column "{model}".', None, "unknown_column"
+            error.problem, error.code = f'{sheet.path} has no column "{model}".', "unknown_column"
+            error.quote = None  # Do not show the line of the plan that caused the original error.
             error.remedy = suggest_choices(model, filter(None, sheet.header), "Its columns are")
             return
         if error.code in _ROLE_ERRORS and (remedy := _ask_for_roles(call, sheet)):
@@ -63,7 +65,7 @@ def reword_error(error: InputError, call: CompareCall, read_table: "Callable[[],
     mentioned = {first or second for first, second in re.findall(r'"(\w+)"|\b(\w+): ', error.remedy)}
     # The options `table_*`, `analysis_*` and `metric` are skipped. Each has the same key as a more common option.
     spellings = [
-        call.unpaired if name == "paired" else call.spell(name)
+        call.unpaired_option if name == "paired" else call.spell(name)
         for name, option in get_compare_options().items()
         if option.key in mentioned and not name.startswith(("table_", "analysis_", "metric"))
     ]
@@ -83,31 +85,31 @@ def _ask_for_roles(call: CompareCall, sheet: "Sheet") -> str | None:
     def is_assigned(role: str) -> bool:
         return role in options or f"{{{role}}}" in measure_pattern or sheet.find_column(role) is not None
 
-    questions = {}
+    missing_roles = {}  # Each role maps to a phrase that completes "Say which column ...".
     if not (is_assigned("model") or is_assigned("condition")):
-        questions["model"] = "names the methods to compare"
+        missing_roles["model"] = "names the methods to compare"
     if not ("measure" in options or "metric" in options or is_assigned("value")):
-        questions["measure"] = "holds the values"
+        missing_roles["measure"] = "holds the values"
     has_unit_to_pair_by = (
         is_assigned("seed") or "example" in options or "task" in options or "{example}" in measure_pattern
     )
     if not has_unit_to_pair_by and options.get("paired", True):
-        questions["seed"] = "numbers the runs"
-    if not questions:
+        missing_roles["seed"] = "numbers the runs"
+    if not missing_roles:
         return None
-    additions = [call.spell(role, "COLUMN") for role in questions]
+    additions = [call.spell(role, "COLUMN") for role in missing_roles]
     lines = ["The table has these columns:", describe_columns(sheet)]
-    lines.append(f"Say which column {', and which '.join(questions.values())}:")
+    lines.append(f"Say which column {', and which '.join(missing_roles.values())}:")
     lines.append(
         f"  {call.command} {' '.join(additions)}" if call.command else f"  compare(..., {', '.join(additions)})"
     )
-    if "model" in questions and "measure" in questions:
+    if "model" in missing_roles and "measure" in missing_roles:
         pattern = call.spell("measure", '"{model}"' if call.command else "{model}")
         lines.append(f"If each method has its own column, give {pattern} in place of the first two.")
-    if "seed" in questions:
+    if "seed" in missing_roles:
         lines.append(
             f"In place of {call.spell('seed', 'COLUMN')}, give {call.spell('example', 'COLUMN')} if each row scores a "
-            f"test item, {call.spell('task', 'COLUMN')} if it is a data set, or {call.unpaired} if it is an "
-            "independent run."
+            f"test item, {call.spell('task', 'COLUMN')} if it is a data set, or {call.unpaired_option} "
+            "if it is an independent run."
         )
     return "\n".join(lines)

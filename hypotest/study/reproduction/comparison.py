@@ -44,6 +44,7 @@ class _NamedQuantity(NamedTuple):
     def means(self) -> tuple[float, float]:
         """The report's and the reviewer's mean over the seeds that were rerun."""
         groups = self.quantity.groups
+        # `reported_for_rerun` holds the report's values for just those seeds.
         reported = sum(float(group.reported_for_rerun.mean()) for group in groups)
         return reported, sum(float(group.rerun.mean()) for group in groups)
 
@@ -67,36 +68,37 @@ def compare_trials(
             existing table was only read again, nothing may differ.
 
     Returns:
-        The outcome with its reasons, and the values of both sides. The caller adds what it knows about the runs.
+        The outcome with its reasons, and the reported and rerun values. The caller adds what it knows about the runs.
     """
-    sides = _BothSides(design, reported, rerun, trials)
+    measurements = _ReportAndRerun(design, reported, rerun, trials)
     # Comparisons are tested on the scale of their verdicts, so that a task with large units does not hide the rest.
-    scaled_sides = sides
+    scaled_measurements = measurements
     if any(design.catalog.task_scale(cell.measure) == "log" for cell in design.cells):
         scaled_reported, scaled_rerun = (apply_log_scales(side, design.catalog) for side in (reported, rerun))
-        scaled_sides = _BothSides(design, scaled_reported, scaled_rerun, trials)
-    named_quantities = [*scaled_sides.comparisons(), *sides.cells()]
-    unequal = [trial for trial in sides.trials if not trial.is_equal]
-    unequal_tables = sides.find_unequal_tables()
+        scaled_measurements = _ReportAndRerun(design, scaled_reported, scaled_rerun, trials)
+    named_quantities = [*scaled_measurements.comparisons(), *measurements.cells()]
+    unequal = [trial for trial in measurements.trials if not trial.is_equal]
+    unequal_tables = measurements.find_unequal_tables()
     reasons = []
     notes: list[Note] = []
-    # No test applies to a trial that is missing or not finite on one side.
+    # No test applies to a trial that is missing or not finite in the report or in the rerun.
     untestable = [trial for trial in unequal if not (_is_finite(trial.reported) and _is_finite(trial.rerun))]
     for trial in untestable if allows_noise else unequal:
         name = Cell(trial.model, trial.condition, trial.measure).describe_trial(trial.seed)
         text = f"The report has {_describe(trial.reported)} as {name}, and you have {_describe(trial.rerun)}."
         reasons.append(Note("trial_differs", text))
-    if cells := sides.find_cells_with_other_examples():
+    if cells := measurements.find_cells_with_other_examples():
         text = f"The report's blocks or examples are not those that the plan gives, for {format_list(cells, 3)}."
         reasons.append(Note("examples_differ", text))
     if allows_noise:
         with np.errstate(over="ignore", invalid="ignore"):
             disagreements = agreement.find_disagreements([item.quantity for item in named_quantities])
         for position, test in disagreements:
-            first, second = (format_number(mean, 4) for mean in named_quantities[position].means)
-            text = f"The mean of {named_quantities[position].label} is {first} in the report and {second} in the rerun"
+            reported_mean, rerun_mean = (format_number(mean, 4) for mean in named_quantities[position].means)
+            label = named_quantities[position].label
+            text = f"The mean of {label} is {reported_mean} in the report and {rerun_mean} in the rerun"
             reasons.append(Note(test, f"{text}, {_EXPLANATIONS[test]}."))
-        reasons += _find_unrepeated_networks(design, reported, rerun, sides.trials)
+        reasons += _find_unrepeated_networks(design, reported, rerun, measurements.trials)
     if unequal_tables and not unequal:
         note = Note("tables_differ", f"The trials are equal, but their {format_list(unequal_tables)} are not.")
         (notes if allows_noise else reasons).append(note)
@@ -104,7 +106,7 @@ def compare_trials(
     return Reproduction(
         outcome="different" if reasons else outcome,
         reasons=tuple(reasons),
-        trials=tuple(sides.trials),
+        trials=tuple(measurements.trials),
         comparisons=tuple(
             ReproducedComparison(
                 hypothesis=item.hypothesis, label=item.label, reported=item.means[0], rerun=item.means[1]
@@ -174,7 +176,7 @@ def _is_nearly_equal(trial: ReproducedTrial) -> bool:
     return trial.is_equal or math.isclose(trial.reported, trial.rerun, rel_tol=agreement.FLOAT32_TOLERANCE)
 
 
-class _BothSides:
+class _ReportAndRerun:
     """The author's and the reviewer's measurements, indexed by cell and seed."""
 
     def __init__(
@@ -183,12 +185,14 @@ class _BothSides:
         self._design = design
         self._measurements = reported, rerun
         self._reported, self._rerun = _index_values(reported), _index_values(rerun)
-        self._keys = pl.DataFrame(
+        self._rerun_trial_keys = pl.DataFrame(
             [(*cell, seed) for cell, seed in trials], schema=reported.trials.select(TRIAL_COLUMNS).schema, orient="row"
         )
         self.trials = [self._pair_trial(cell, seed) for cell, seed in trials]
-        self._unequal_cells = {Cell(t.model, t.condition, t.measure) for t in self.trials if not _is_nearly_equal(t)}
-        self._scores = [_index_scores(design, measurements) for measurements in self._measurements]
+        self._cells_beyond_rounding = {
+            Cell(t.model, t.condition, t.measure) for t in self.trials if not _is_nearly_equal(t)
+        }
+        self._block_sums = [_index_block_sums(design, measurements) for measurements in self._measurements]
         values_by_measure: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
         for side, values_by_cell in enumerate((self._reported, self._rerun)):
             for cell, values in values_by_cell.items():
@@ -211,7 +215,7 @@ class _BothSides:
                 # Only plain differences of means are compared here. The constant in a prediction about a nonlinear
                 # statistic, such as 0.5 in `improvement(a, b) > 0.5`, does not apply to those, so it is dropped.
                 constant = 0.0 if comparison.difference.nonlinear_statistics else group.difference.constant
-                if values := self._combine(dict(group.difference.weights), constant):
+                if values := self._weighted_sum(dict(group.difference.weights), constant):
                     groups.append((group.task, values))
             if groups and not comparison.is_constant:
                 measured = (_pool_tasks(groups),) if _has_single_runs(comparison) else tuple(v for _, v in groups)
@@ -225,16 +229,20 @@ class _BothSides:
         A cell of a benchmark task is skipped if it has one seed and no blocks, since its noise cannot be estimated.
         """
         design = self._design
-        pooled = set(
+        cells_pooled_over_tasks = set(
             collect_cells(item for claim in design.hypotheses for item in claim.comparisons if _has_single_runs(item))
         )
         for cell in design.cells:
-            values = self._combine({cell: 1.0}, 0.0)
-            if values and not (cell in pooled and len(values.reported) == 1 and values.blocks is None):
+            values = self._weighted_sum({cell: 1.0}, 0.0)
+            if values and not (cell in cells_pooled_over_tasks and len(values.reported) == 1 and values.blocks is None):
                 yield _NamedQuantity(str(cell), "", RepeatedQuantity((values,), decides_verdict=False))
 
     def find_unequal_tables(self) -> list[str]:
-        """Return which of the other tables differ. Rows that only one release of hypotest stores are left out."""
+        """Return the names of the tables that differ, among the block sums, the per-example scores and the details.
+
+        A cell or breakdown that only the report or only the rerun has is ignored, because releases of hypotest differ
+        in what they store.
+        """
         reported, rerun = self._measurements
         tables = {
             "block sums": (reported.block_sums, rerun.block_sums),
@@ -272,7 +280,7 @@ class _BothSides:
 
     def _rerun_rows(self, table: pl.DataFrame) -> pl.DataFrame:
         """Return the rows that belong to the trials which were measured again, in sorted order."""
-        rows = table.join(self._keys, on=TRIAL_COLUMNS, how="semi")
+        rows = table.join(self._rerun_trial_keys, on=TRIAL_COLUMNS, how="semi")
         return rows.sort(sorted(set(rows.columns) - {"value"}))
 
     def _pair_trial(self, cell: Cell, seed: int) -> ReproducedTrial:
@@ -281,7 +289,7 @@ class _BothSides:
         is_equal = is_equal and bool(agreement.are_equal(np.array(reported), np.array(rerun)))
         return ReproducedTrial(**cell._asdict(), seed=seed, reported=reported, rerun=rerun, is_equal=is_equal)
 
-    def _combine(self, weights: dict[Cell, float], constant: float) -> RepeatedValues | None:
+    def _weighted_sum(self, weights: dict[Cell, float], constant: float) -> RepeatedValues | None:
         """Return a weighted sum of cells for each seed that has them all, or None if no such seed was rerun."""
         if not weights:
             return None
@@ -294,7 +302,8 @@ class _BothSides:
         seeds = sorted(rerun_seeds & reported_seeds)
         if not seeds:
             return None
-        # Rows for seeds that the plan lacks decide nothing, so they must not add to the seed noise either.
+        # `all_seeds` adds the report's seeds that were not rerun, which help to estimate the seed noise. The report may
+        # also have seeds that the plan does not list. They decide no verdict, so they must not add to that noise.
         planned_seeds = set(self._design.seeds_of(next(iter(weights))))
         all_seeds = [*seeds, *sorted((reported_seeds & planned_seeds) - rerun_seeds)]
 
@@ -303,33 +312,35 @@ class _BothSides:
             return np.asarray((values * np.array(list(weights.values()))).sum(axis=1) + constant)
 
         resolution = max(abs(weight) * self._resolutions[cell.measure] for cell, weight in weights.items())
-        blocks = self._combine_blocks(weights, all_seeds, seeds)
+        blocks = self._weighted_sum_of_blocks(weights, all_seeds, seeds)
         return RepeatedValues(add_up(self._reported, all_seeds), add_up(self._rerun, seeds), resolution, blocks)
 
-    def _combine_blocks(
-        self, weights: dict[Cell, float], all_seeds: list[int], seeds: list[int]
+    def _weighted_sum_of_blocks(
+        self, weights: dict[Cell, float], all_seeds: list[int], rerun_seeds: list[int]
     ) -> RepeatedBlocks | None:
-        """Return the residuals of a weighted sum of cells, or None unless both sides have the same blocks."""
+        """Return the residuals of a weighted sum of cells, or None if the report and rerun differ in blocks."""
         catalog = self._design.catalog
-        sides = []
-        for scores, side_seeds in zip(self._scores, (all_seeds, seeds), strict=True):
-            if not scores.keys() >= weights.keys():
+        residuals_and_means = []
+        for block_sums, seeds in zip(self._block_sums, (all_seeds, rerun_seeds), strict=True):
+            if not block_sums.keys() >= weights.keys():
                 return None
-            rows = pl.concat(scores[cell].with_columns(weight=weight) for cell, weight in weights.items())
-            rows = rows.filter(pl.col("seed").is_in(side_seeds))
+            rows = pl.concat(block_sums[cell].with_columns(weight=weight) for cell, weight in weights.items())
+            rows = rows.filter(pl.col("seed").is_in(seeds))
             if self._design.resamples_examples:
                 # The ordinary blocks are numbered from 0 to `block_count - 1`. Under test-time adaptation, a second set
                 # of blocks is stored, which keep each batch whole and are numbered from `batch size * block_count`.
                 # Select the set that these cells need. Without adaptation, `adaptation_batch_size` returns 0.
                 adaptation_batch_size = catalog.adaptation_batch_size(weights)
                 rows = rows.filter(pl.col("block") // catalog.block_count == adaptation_batch_size)
-            sides.append(_compute_residuals(rows, side_seeds))
-        (reported, reported_means), (rerun, rerun_means) = sides
+            residuals_and_means.append(_compute_residuals(rows, seeds))
+        (reported, reported_means), (rerun, rerun_means) = residuals_and_means
         is_usable = reported.shape[1] == rerun.shape[1] > 1 and np.isfinite(rerun).all()
         if not is_usable:
             return None
-        mean_shift = float(reported_means[: len(seeds)].mean() - rerun_means.mean())
-        return RepeatedBlocks(reported, rerun, mean_shift, has_equal_trials=self._unequal_cells.isdisjoint(weights))
+        mean_shift = float(reported_means[: len(rerun_seeds)].mean() - rerun_means.mean())
+        return RepeatedBlocks(
+            reported, rerun, mean_shift, has_equal_trials=self._cells_beyond_rounding.isdisjoint(weights)
+        )
 
 
 def _has_single_runs(comparison: Comparison) -> bool:
@@ -357,7 +368,7 @@ def _index_values(measurements: Measurements) -> _ValuesByCell:
     return values
 
 
-def _index_scores(design: Design, measurements: Measurements) -> dict[Cell, pl.DataFrame]:
+def _index_block_sums(design: Design, measurements: Measurements) -> dict[Cell, pl.DataFrame]:
     """Return each cell's block sums. If its examples or classes are tested one by one, each counts as a block."""
     tables = []
     if measurements.block_sums is not None:

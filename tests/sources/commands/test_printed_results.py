@@ -13,7 +13,7 @@ PRINT_PROGRESS = 'sys.stderr.write("\\r 50%|##  | 1/2 [00:01<00:01, 1it/s]" * 50
 
 
 def test_a_result_is_read_from_a_log_that_would_otherwise_be_cut(tmp_path, monkeypatch):
-    monkeypatch.setattr(assignment, "LOG_BYTES", 4000)
+    monkeypatch.setattr(assignment, "MAX_LOG_BYTES", 4000)
     model = {"command": COMMAND, "results": {"line": "test accuracy {accuracy}"}}
     plan = study(tmp_path, PRINT_PROGRESS + PRINT_RESULT + PRINT_PROGRESS, model)
     result = run(plan, anonymous=True)

@@ -210,7 +210,7 @@ def test_the_command_counts_its_runs_and_shows_one_traceback_for_failures_that_a
 
 
 def test_a_log_keeps_its_start_and_its_end_within_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(assignment, "LOG_BYTES", 20_000)
+    monkeypatch.setattr(assignment, "MAX_LOG_BYTES", 20_000)
     run(study(tmp_path, "for line in range(50_000): print('line', line)"))
     for log in tmp_path.glob("trials/study/store/runs/*/1/log.txt"):
         text = log.read_text()

@@ -1,4 +1,7 @@
-"""Networks without shortcuts: VGG (Simonyan and Zisserman, 2015) with a linear head, and a CNN of three such stages."""
+"""VGG (Simonyan and Zisserman, 2015) with a linear head.
+
+The architecture `simple_cnn` is the same class with three stages of one convolution each.
+"""
 
 from collections.abc import Sequence
 
@@ -11,7 +14,8 @@ from hypotest.lab.models.architectures.layers import LayerFactory, global_averag
 class Vgg(nn.Module):
     """Stages of convolution, norm and activation, each ending in max pooling.
 
-    The layers of `features` are in the same order as in torchvision.
+    `depths` gives the number of convolutions in each stage. The layers of `features` are in the same order as in
+    torchvision.
     """
 
     def __init__(self, depths: Sequence[int], factory: LayerFactory, channels: int, classes: int) -> None:

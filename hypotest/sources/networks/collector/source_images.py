@@ -48,14 +48,14 @@ class SourceModels:
 
     def __init__(
         self,
-        step_list: Iterable[Step],
+        steps: Iterable[Step],
         seed: int,
         inputs: NetworkInputs,
         make_weights: Callable[[str, int], SourceWeights],
     ):
         self.seed = seed
         self.inputs = inputs
-        names = dict.fromkeys(source_models(step_list))
+        names = dict.fromkeys(source_models(steps))
         # A source model that is a single checkpoint serves every seed, so its own seed may differ from `seed`.
         self.weights = {name: make_weights(name, inputs.catalog.seed_of_source(name, seed)) for name in names}
 
@@ -70,14 +70,14 @@ class SourceModels:
             if not weights.digest:
                 weights.get_network(version_hash, progress)
 
-    def have_diverged(self, step_list: Iterable[Step]) -> bool:
+    def have_diverged(self, steps: Iterable[Step]) -> bool:
         """Return whether a source model of these steps has NaN weights."""
-        return any(self.weights[name].diverged for name in source_models(step_list))
+        return any(self.weights[name].diverged for name in source_models(steps))
 
-    def key_parts(self, step_list: Iterable[Step]) -> list[object] | None:
+    def key_parts(self, steps: Iterable[Step]) -> list[object] | None:
         """Return what identifies these steps' source models in a store key, or None if one has no weights yet."""
         # The feature layer is the one whose activations a step matches. It is None for an ordinary attack.
-        used = [(self.weights[name], layer) for name, layer in source_feature_layers(self.inputs.catalog, step_list)]
+        used = [(self.weights[name], layer) for name, layer in source_feature_layers(self.inputs.catalog, steps)]
         if not all(weights.digest for weights, _ in used):
             return None
         return [(weights.key_parts, weights.digest, feature_layer) for weights, feature_layer in used]

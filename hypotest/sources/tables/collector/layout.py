@@ -94,7 +94,8 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
     Args:
         sheet: The table as text.
         plan: The plan, whose `table` options assign roles to columns.
-        mentioned: The names that the plan's predictions use.
+        mentioned: The names that the plan's predictions use. Its `terms_without_model` have no `model.` prefix, like
+            `clean` in `clean > resnet.noisy`, so they may be conditions or models.
 
     Raises:
         InputError: If a column that is needed is missing, or if the filter leaves no rows.
@@ -120,8 +121,9 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
         ranking = table.ranking_column
         ranking_entry = pl.col(_take_column(sheet, ranking, filter_and_ranking_columns)) if ranking else pl.lit("")
     kept_rows = _filter_rows(sheet, table, filter_and_ranking_columns, header_roles)
-    _require_readable_labels(sheet, kept_rows, roles)
+    _reject_spreadsheet_errors(sheet, kept_rows, roles)
     # A column that filters, ranks or normalises the rows counts as used, unless it may also hold a measure's values.
+    # The reference columns hold the low and high scores by which a `task_scale` normalises a measure.
     reference_columns = filter(None, map(sheet.find_column, reference_column_names(plan)))
     # These options read no file. They serve only to test whether a header matches one of the names.
     value_header_matcher = ReadOptions(
@@ -169,6 +171,8 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
             "Name the column that says which condition a result belongs to",
             "condition",
         )
+    # A measure's `main_column` is the column of its scores or predictions, or None if that has the measure's name.
+    # `assumed_measures` are the names that the plan's predictions, controls and `show` entries use as measures.
     declared_measures = {options.main_column or name for name, options in plan.table_measures.items()}
     plan_models = {*plan.table_models, *mentioned.models}
     defaults = {
@@ -222,7 +226,8 @@ def _locate_seeds(
         )
     if plan.analysis.paired or (len(seed_headers) > 1 and not header_roles):
         return "headers"
-    run_may_have_several_rows = plan.table.repeats != "error" or plan.table.best or plan.has_examples
+    allows_repeated_rows = plan.table.repeats != "error"
+    run_may_have_several_rows = allows_repeated_rows or plan.table.best or plan.has_examples
     if run_may_have_several_rows:
         is_made_of_text_logs = plan.table.line and sheet.files
         if is_made_of_text_logs and not plan.has_examples:
@@ -419,7 +424,7 @@ def _filter_rows(
     return rows
 
 
-def _require_readable_labels(sheet: Sheet, rows: pl.DataFrame, roles: Mapping[str, pl.Expr]) -> None:
+def _reject_spreadsheet_errors(sheet: Sheet, rows: pl.DataFrame, roles: Mapping[str, pl.Expr]) -> None:
     """Raise an error if a header, name or seed is a formula that failed, such as `#REF!`.
 
     It would otherwise count as a name that the plan does not use, and its values would be left out.

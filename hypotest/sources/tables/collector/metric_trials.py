@@ -24,7 +24,8 @@ def compute_metric(sheet: Sheet, options: TableMeasure, rows: pl.DataFrame, bloc
     Args:
         sheet: The table as text, by which a flaw names a line.
         options: The measure's options.
-        rows: The trial's examples. If the measure is normalised, they have the task's "low" and "high" score.
+        rows: The trial's examples. If the measure's `task_scale` normalises it, the columns "low" and "high" hold the
+            task's two reference scores, which are mapped to 0 and 1.
         blocks: The block number of each example.
 
     Raises:
@@ -38,15 +39,15 @@ def compute_metric(sheet: Sheet, options: TableMeasure, rows: pl.DataFrame, bloc
         return _to_flaw(sheet, options, rows, error)
     if "low" not in rows.columns or rows["low"][0] is None:
         return result
-    low, width = rows["low"][0], rows["high"][0] - rows["low"][0]
+    low, reference_span = rows["low"][0], rows["high"][0] - rows["low"][0]
     # `sums` and `sizes` are the sum of the scores and the number of examples in each block. `limits` describes further
     # sources of uncertainty. Its `rare_change` is how far examples that are too rare to occur in the test set could
     # move the value. That is a difference of values, so it is scaled but not shifted.
     return result._replace(
-        value=(result.value - low) / width,
-        sums=(result.sums - low * result.sizes) / width,
-        limits=result.limits._replace(rare_change=result.limits.rare_change / width),
-        scores=None if result.scores is None else (result.scores - low) / width,
+        value=(result.value - low) / reference_span,
+        sums=(result.sums - low * result.sizes) / reference_span,
+        limits=result.limits._replace(rare_change=result.limits.rare_change / reference_span),
+        scores=None if result.scores is None else (result.scores - low) / reference_span,
     )
 
 
@@ -91,6 +92,7 @@ def _call_metric(options: TableMeasure, rows: pl.DataFrame, blocks: ArrayLike) -
             return metrics.weighted_mean(values, rows["weight"].to_numpy(), blocks, value_range=value_range)
     # The attempts at each example have been averaged, so the value is the share that succeeded.
     attempts = rows["attempts"].to_numpy()
+    # The option `pass_at: k` asks that at least one of k attempts succeeds, and `pass_all: k` that all of them do.
     pass_metric = metrics.pass_at_k if options.pass_at else metrics.pass_all_k
     return pass_metric((values * attempts).round(), attempts, blocks, k=options.pass_at or options.pass_all or 1)
 

@@ -36,7 +36,7 @@ from hypotest.spec.formatting import format_count
 from hypotest.spec.notes import Note
 
 _FILE_INDEX = pl.col(LINE_COLUMN) // LINES_PER_FILE
-"""A row's line is stored as `file_index * LINES_PER_FILE + line_in_file`."""
+"""The index of the file that a row comes from. `LINE_COLUMN` holds `file_index * LINES_PER_FILE + line_in_file`."""
 _MAX_PENDING_CHARACTERS = 5_000_000
 """How much CSV text is buffered before it is parsed."""
 
@@ -219,8 +219,8 @@ class _BatchReader:
             shifts = np.array(file_indices) * LINES_PER_FILE - line_offsets
             return pl.Series(LINE_COLUMN, shifts[file_positions] + lines)
 
-        # `short_row_lines` are the lines that have fewer fields than the header.
         data = sheet.data.with_columns(renumber(sheet.data[LINE_COLUMN]))
+        # `short_row_lines` are the lines that have fewer fields than the header.
         self._sheets.append(
             dataclasses.replace(sheet, data=data, short_row_lines=tuple(renumber(sheet.short_row_lines)))
         )
@@ -285,22 +285,26 @@ def _add_file_columns(
     has the same name as a captured part, that column is renamed.
     """
     files = sheet.files
-    names = list(dict.fromkeys(name for index in file_indices for name in files[index].captures))
-    captured_columns = ([files[index].captures.get(name) for index in file_indices] for name in names)
-    path_columns = {
+    capture_names = list(dict.fromkeys(name for index in file_indices for name in files[index].captures))
+    captured_columns = ([files[index].captures.get(name) for index in file_indices] for name in capture_names)
+    per_file_columns = {
         str(position): entries
         for position, entries in enumerate([*setting_columns.values(), *captured_columns], start=len(sheet.header))
     }
     per_file = pl.DataFrame(
-        {"file": file_indices, **path_columns}, schema={"file": pl.Int64, **dict.fromkeys(path_columns, pl.String)}
+        {"file": file_indices, **per_file_columns},
+        schema={"file": pl.Int64, **dict.fromkeys(per_file_columns, pl.String)},
     )
     data = per_file.join(sheet.data.with_columns(file=_FILE_INDEX), on="file", how="left", maintain_order="left_right")
     data = data.with_columns(
         pl.col(LINE_COLUMN).fill_null(pl.col("file") * LINES_PER_FILE), pl.col(pl.String).fill_null("")
     )
-    path_keys = set(map(header_key, names))
-    file_headers = (
-        f"{name} in the file" if header_key(name) in path_keys else name for name in (*sheet.header, *setting_columns)
+    capture_keys = set(map(header_key, capture_names))
+    other_headers = (
+        f"{name} in the file" if header_key(name) in capture_keys else name
+        for name in (*sheet.header, *setting_columns)
     )
-    data = data.select(*sheet.data.columns, *path_columns)
-    return dataclasses.replace(sheet, header=(*file_headers, *names), data=data, path_column_count=len(path_columns))
+    data = data.select(*sheet.data.columns, *per_file_columns)
+    return dataclasses.replace(
+        sheet, header=(*other_headers, *capture_names), data=data, path_column_count=len(per_file_columns)
+    )

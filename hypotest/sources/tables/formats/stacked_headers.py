@@ -4,7 +4,7 @@ Pivot tables and merged spreadsheet cells produce such stacked headers. Each row
 unpivoting, the sheet has one row per value and one column per level. The leading columns that identify a row, such as
 "seed", are called the index, as in pandas.
 
-Names are compared by their `header_key`, which ignores case and spacing.
+Names are compared by their `header_key`, which ignores case and treats spaces, `_` and `-` alike.
 """
 
 import dataclasses
@@ -64,8 +64,8 @@ def find_stacked_header(
         column_keys: The header keys of the columns that the plan expects.
         condition_and_measure_keys: The header keys of the plan's conditions and measures.
     """
-    # These are the columns that identify a row, such as "seed" and "model".
-    identifier_keys = {*column_keys} - {*condition_and_measure_keys, "value"}
+    # These are the header keys of the columns that can belong to the index, such as "seed" and "model".
+    index_keys = {*column_keys} - {*condition_and_measure_keys, "value"}
     nearby_rows = rows[max(0, header_row - 2) : header_row + MAX_HEADER_LEVELS]
     width = max((i + 1 for row in nearby_rows for i, field in enumerate(row) if field), default=0)
     rows = [[*row[:width], *[""] * (width - len(row))] for row in rows]
@@ -73,7 +73,7 @@ def find_stacked_header(
     def candidates() -> Iterator[StackedHeader | None]:
         yield from (_match_pandas_header(rows, last, column_keys) for last in range(header_row, len(rows) + 1))
         for first in range(header_row, max(0, header_row - MAX_HEADER_LEVELS), -1):
-            yield _match_names_in_top_row(rows, first, identifier_keys, condition_and_measure_keys)
+            yield _match_names_in_top_row(rows, first, index_keys, condition_and_measure_keys)
         yield _match_names_in_bottom_row(rows, header_row, condition_and_measure_keys)
 
     def is_plausible(stacked_header: StackedHeader) -> bool:
@@ -81,9 +81,9 @@ def find_stacked_header(
         names = [name for i, name in enumerate(stacked_header.names) if i not in stacked_header.value_columns]
         names += [level.name for level in stacked_header.levels]
         labels = [label for level in stacked_header.levels for label in level.labels]
-        has_identifier_in_names = bool(_known_labels(names, identifier_keys))
-        has_identifier_in_labels = bool(_known_labels(labels, identifier_keys))
-        return header_row in stacked_header.rows and has_identifier_in_names and not has_identifier_in_labels
+        has_index_key_in_names = bool(_known_labels(names, index_keys))
+        has_index_key_in_labels = bool(_known_labels(labels, index_keys))
+        return header_row in stacked_header.rows and has_index_key_in_names and not has_index_key_in_labels
 
     if width:
         for stacked_header in candidates():
@@ -123,7 +123,7 @@ def _match_pandas_header(rows: Sequence[_Row], last_row: int, column_keys: Colle
 
 
 def _match_names_in_top_row(
-    rows: Sequence[_Row], first_row: int, identifier_keys: Collection[str], condition_and_measure_keys: Collection[str]
+    rows: Sequence[_Row], first_row: int, index_keys: Collection[str], condition_and_measure_keys: Collection[str]
 ) -> StackedHeader | None:
     """Match a stacked header that has the column names, such as "seed", in its top row.
 
@@ -136,21 +136,21 @@ def _match_names_in_top_row(
     second row to hold units of measurement, such as "%" or "ms".
     """
     top = rows[first_row - 1]
-    identifier_columns = [i for i, name in enumerate(top) if header_key(name) in identifier_keys]
+    index_columns = [i for i, name in enumerate(top) if header_key(name) in index_keys]
 
     def is_header_level(row: _Row) -> bool:
         numbers = list(filter(is_number, row))
-        has_identifier = [bool(row[i]) for i in identifier_columns]
+        is_index_field_filled = [bool(row[i]) for i in index_columns]
         # Whole numbers can be labels, such as epochs or the k of top-k.
-        numbers_are_labels = all(map(str.isdigit, numbers)) and not any(has_identifier)
-        return any(row[1:]) and not all(has_identifier) and (numbers_are_labels or not numbers)
+        numbers_are_labels = all(map(str.isdigit, numbers)) and not any(is_index_field_filled)
+        return any(row[1:]) and not all(is_index_field_filled) and (numbers_are_labels or not numbers)
 
     level_rows = [top, *itertools.takewhile(is_header_level, rows[first_row : first_row + MAX_HEADER_LEVELS - 1])]
     if len(level_rows) < 2:
         return None
     # If the index has no name, pandas writes the name of each level into the first column.
     first_column = [row[0] for row in level_rows]
-    has_level_names = not first_column[0] or bool(first_column[1] and _known_labels(first_column, identifier_keys))
+    has_level_names = not first_column[0] or bool(first_column[1] and _known_labels(first_column, index_keys))
     first_value_column = 1 if has_level_names else 0
     value_columns = [i for i, label in enumerate(level_rows[-1]) if label and i >= first_value_column]
     top_labels = list(_forward_fill([top[i] for i in value_columns]))
@@ -214,23 +214,23 @@ def _forward_fill(labels: _Row) -> Iterator[str]:
 
 def unpivot_sheet(sheet: Sheet, stacked_header: StackedHeader) -> Sheet:
     """Return the sheet with one row per value and one column per level. Rows that hold only a footnote are dropped."""
-    key_columns = [i for i in range(len(stacked_header.names)) if i not in stacked_header.value_columns]
+    index_columns = [i for i in range(len(stacked_header.names)) if i not in stacked_header.value_columns]
     value_ids = list(map(str, stacked_header.value_columns))
     # A footnote has text in the first column, whose id is "0", and nothing else.
     is_footnote = (pl.sum_horizontal(pl.exclude(LINE_COLUMN) != "") == 1) & pl.col("0").str.contains(r"^\D")
-    long = sheet.data.filter(~is_footnote).unpivot(value_ids, index=[LINE_COLUMN, *map(str, key_columns)])
+    long = sheet.data.filter(~is_footnote).unpivot(value_ids, index=[LINE_COLUMN, *map(str, index_columns)])
     labels = [
         pl.col("variable").replace_strict(value_ids, list(_forward_fill(level.labels)))
         for level in stacked_header.levels
     ]
-    expressions = [*(pl.col(str(i)) for i in key_columns), *labels, pl.col("value")]
+    expressions = [*(pl.col(str(i)) for i in index_columns), *labels, pl.col("value")]
     columns = {str(i): expression for i, expression in enumerate(expressions)}
     level_names = (level.name or default_level_name(number) for number, level in enumerate(stacked_header.levels, 1))
     return dataclasses.replace(
         sheet,
-        header=(*(stacked_header.names[i] for i in key_columns), *level_names, "value"),
+        header=(*(stacked_header.names[i] for i in index_columns), *level_names, "value"),
         data=long.select(LINE_COLUMN, **columns).sort(LINE_COLUMN, maintain_order=True),
-        header_level_columns=tuple(columns)[len(key_columns) : -1],  # Those between the key columns and "value".
+        header_level_columns=tuple(columns)[len(index_columns) : -1],  # Those between the index and "value".
         row_count_in_files=len(sheet.data),
     )
 

@@ -42,18 +42,19 @@ def read_text_log(path: Path, text: str, options: ReadOptions) -> Sheet:
         remedy = "Have the command print less, or write its results to a file."
         raise InputError(problem, remedy, code="log_was_cut", file=path)
     rows = []
-    row_number = 0
+    unique_line_number = 0
     for line_number, line in _split_lines(text):
         values = pattern.match(line)
         if values:
             # Line numbers identify rows, so a row that shares a line with the previous row gets the next number.
-            row_number = max(line_number, row_number + 1)
-            rows.append((row_number, *values))
+            unique_line_number = max(line_number, unique_line_number + 1)
+            rows.append((unique_line_number, *values))
     if not rows:
         raise _no_match_error(path, text, pattern)
     schema = {LINE_COLUMN: pl.Int64, **{str(position): pl.String for position in range(len(pattern.names))}}
     data = pl.DataFrame(rows, schema, orient="row")
-    if options.takes_last_row and not any(map(is_progress_column, pattern.names)):
+    lines_state_epoch_or_step = any(map(is_progress_column, pattern.names))
+    if options.takes_last_row and not lines_state_epoch_or_step:
         # The plan uses each run's last row, which comes from too early an epoch if the run crashed. These lines do not
         # state their epoch, so add a column that counts them. A run that stopped early then shows a lower count.
         data = data.with_columns(_count_steps(pattern, options).alias(str(len(pattern.names))))
@@ -76,8 +77,8 @@ def _split_lines(text: str) -> Iterator[tuple[int, str]]:
 
 def _count_steps(pattern: LinePattern, options: ReadOptions) -> pl.Expr:
     """Count the rows from 1, separately for each model, condition or other label that the lines contain."""
-    # `ReadOptions.matches` tells whether a name is among the expected columns. A label is a placeholder that the plan
-    # expects, but that is not among the columns of results. `result_matcher` is built only to recognise the latter.
+    # A placeholder holds a label if the plan expects a column of that name, and that column does not hold results.
+    # `ReadOptions.matches` tests a name against the expected columns, so it can recognise the columns of results too.
     result_matcher = ReadOptions(column_names={"value", *options.conditions_and_measures, *options.curve_columns})
     label_columns = [
         str(position)
