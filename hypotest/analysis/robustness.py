@@ -53,20 +53,21 @@ def fit_robust_model(comparison: Comparison, data: ComparisonData) -> RobustFit 
     scale = _MAD_TO_STD * float(np.median(np.abs(differences.values - centre)))
     draws = centre + scale * compute_location_quantiles((differences.values - centre) / scale)
     location = _summarize_posterior(draws, comparison)
-    reverse_probabilities = [
+    wrong_side_probabilities = [
         float((test.predicted_sign * (draws - test.boundary) < 0).mean()) for test in comparison.one_sided_tests
     ]
     # Each pair has a statement's probability under the Student-t model and under the normal model. The first statement
     # is the prediction, whose evidence is `support`. The second is its negation, and `refutations` has the evidence for
     # each way in which the prediction can be false.
-    pairs = [(location.probability, to_evidence_result(normal_result.support).posterior)]
+    probability_pairs = [(location.probability, to_evidence_result(normal_result.support).posterior)]
     if normal_result.refutations:
         # "!=" is refuted only if both of its one-sided tests are, and the other relations if any one is.
-        robust = min(reverse_probabilities) if comparison.relation == "!=" else max(reverse_probabilities)
-        pairs.append(
-            (robust, max(to_evidence_result(evidence).posterior or 0 for evidence in normal_result.refutations))
+        robust_negation = (
+            min(wrong_side_probabilities) if comparison.relation == "!=" else max(wrong_side_probabilities)
         )
-    disagrees = any(_disagree(*pair, analysis.posterior) for pair in pairs)
+        normal_negation = max(to_evidence_result(evidence).posterior or 0 for evidence in normal_result.refutations)
+        probability_pairs.append((robust_negation, normal_negation))
+    disagrees = any(_disagree(robust, normal, threshold=analysis.posterior) for robust, normal in probability_pairs)
     return RobustFit(location=location, disagrees=disagrees)
 
 
@@ -140,16 +141,19 @@ def _fit_random_effects(
     except Exception as error:  # A broken compiler must not prevent the verdicts, which do not depend on this fit.
         return dataclasses.replace(fit, skipped=f"the sampler could not be run ({type(error).__name__})")
     # These are draws of the true effects' mean and standard deviation, and of each group's true standard error.
-    mean, spread, errors = draws["mean"][:, None], draws["spread"][:, None], draws["error"]
+    mean, spread, true_errors = draws["mean"][:, None], draws["spread"][:, None], draws["error"]
     noise = np.random.RandomState(0).standard_normal((len(mean), len(means) + 1))
     new_group_noise, group_noise = noise[:, :1], noise[:, 1:]
     # Given the other parameters, a group's effect is normal around a weighted average of its own and the overall mean.
-    data_weight = spread**2 / (spread**2 + errors**2)
-    effects = data_weight * standardized_means + (1 - data_weight) * mean + np.sqrt(data_weight) * errors * group_noise
+    data_weight = spread**2 / (spread**2 + true_errors**2)
+    effects = (
+        data_weight * standardized_means + (1 - data_weight) * mean + np.sqrt(data_weight) * true_errors * group_noise
+    )
 
     def summary(values: FloatArray) -> PosteriorSummary:
         return _summarize_posterior(centre + scale * values.ravel(), comparison)
 
+    # If the groups are tasks, the fields `models` and `new_model` hold the effects on each task and on a new task.
     return dataclasses.replace(
         fit,
         models={name: summary(effects[:, position]) for position, name in enumerate(names)},
@@ -161,10 +165,14 @@ def _fit_random_effects(
 
 
 def has_independent_differences(data: ComparisonData) -> bool:
-    """Return whether there are several paired differences that are not cross-validation folds."""
+    """Return whether there are several paired differences, and they are independent of each other.
+
+    The differences of cross-validation folds are not independent, unless they are averaged into one for each task.
+    """
     is_paired = len(data.differences_by_run_group) == 1  # Paired runs form a single run group.
     has_one_difference_per_task = data.is_by_task
-    return is_paired and not data.is_one_network and (has_one_difference_per_task or not data.analysis.folds)
+    has_several_differences = not data.is_one_network
+    return is_paired and has_several_differences and (has_one_difference_per_task or not data.analysis.folds)
 
 
 def _reason_to_skip_robust_fit(differences: Differences, analysis: AnalysisOptions) -> str | None:

@@ -45,7 +45,9 @@ def record_activations(
     activations: Activations = {}
     for index, batch_activations in _record_batches(intervened_model, split_view, sites, positions):
         for key, tensor in batch_activations.items():
-            activations[key] = write_rows(activations.get(key), len(split_view), index, tensor)
+            activations[key] = write_rows(
+                activations.get(key), length=len(split_view), index=index, batch_result=tensor
+            )
     return activations
 
 
@@ -81,9 +83,9 @@ def compute_mean_activations(
     positions = step.token_positions
     layouts = get_site_layouts(network, sites)
     mean_split = step.splits[0]  # The split over which the mean is taken.
-    # A layout holds the shape that a site's activations had on a few sample texts with `probe_length` tokens. So an
-    # axis of that length is the token axis, over which to average. If the length is set to None, no axis is taken for
-    # the token axis, and each position keeps its own mean.
+    # The layouts give the shapes that the activations had on a few sample texts, each of `probe_length` tokens. The
+    # axis of that length is therefore the token axis, over which to average. A length of None matches no axis, so each
+    # position then keeps its own mean.
     token_axis_length = None if positions else network.probe_length
     if step.mean_per_token_position and records and _all_texts_have_same_length(intervened_model, mean_split, records):
         token_axis_length = None
@@ -124,9 +126,9 @@ def expand_mean_to_length(mean: torch.Tensor, length: int, num_appended: int = 0
     """
     if mean.shape[1] in (1, length):
         return mean
-    num_kept = mean.shape[1] if mean.shape[1] == length - num_appended else 1
+    num_with_own_mean = mean.shape[1] if mean.shape[1] == length - num_appended else 1
     others = mean[:, 1:].mean(1, keepdim=True)
-    return torch.cat([mean[:, :num_kept], others.expand(-1, length - num_kept, *others.shape[2:])], 1)
+    return torch.cat([mean[:, :num_with_own_mean], others.expand(-1, length - num_with_own_mean, *others.shape[2:])], 1)
 
 
 def _has_token_axis(layout: ActivationLayout, length: int | None) -> bool:
@@ -143,12 +145,13 @@ def _record_batches(
 
     def run_batch(index: torch.Tensor, swapped_statistics: NormStatistics) -> Activations:
         activations: Activations = {}
-        tokens = select_tokens(positions, network, split_view, index)
+        token_selection = select_tokens(positions, network, split_view, index)
 
         def record(
             site: ActivationSite, tensor: torch.Tensor, layout: ActivationLayout, call_number: int
         ) -> torch.Tensor:
-            activations[site, call_number] = layout.to_batch_first_channels_last(tensor)[: len(index)][tokens].clone()
+            batch_activations = layout.to_batch_first_channels_last(tensor)[: len(index)]
+            activations[site, call_number] = batch_activations[token_selection].clone()
             return tensor
 
         with apply_hooks(network, [(site, functools.partial(record, site)) for site in sites], layouts):
@@ -166,21 +169,22 @@ class DonorSampler:
     """
 
     def __init__(self, intervened_model: IntervenedModel, split: str, positions: TokenPositions) -> None:
-        self._intervened = intervened_model
+        self._intervened_model = intervened_model
         self._split = split
         lengths_can_differ = intervened_model.network.input_format.is_ragged
         lengths_must_match = lengths_can_differ and not positions
+        # The records are needed only to look up the lengths of texts.
         self._records = intervened_model.data.records if lengths_must_match else None
 
     def sample(self, batch: EditBatch) -> SplitView:
         """Return one donor for each example of the batch that is being ablated."""
-        candidates = self._intervened.view(self._split)
+        candidates = self._intervened_model.view(self._split)
         ids = batch.split_view.ids[batch.index]
-        generators = batch.split_view.get_generators(self._intervened.seed, f"resample {self._split}", ids)
+        generators = batch.split_view.get_generators(self._intervened_model.seed, f"resample {self._split}", ids)
         lengths = self._lengths(batch.split_view, batch.index)
         # An example must not be its own donor. An id is a position in the whole training or test split, so equal ids
         # mean the same example only within one of those, or if the same data serves for both training and testing.
-        has_no_separate_test_split = self._intervened.data.test_split_type == "none"
+        has_no_separate_test_split = self._intervened_model.data.test_split_type == "none"
         ids_are_comparable = candidates.whole_split is batch.split_view.whole_split or has_no_separate_test_split
         donor_ids = []
         for row, (example_id, length, generator) in enumerate(zip(ids.tolist(), lengths, generators, strict=True)):
@@ -198,7 +202,7 @@ class DonorSampler:
 
     @functools.cached_property
     def _ids_by_length(self) -> dict[int, list[int]]:
-        candidates = self._intervened.view(self._split)
+        candidates = self._intervened_model.view(self._split)
         ids_by_length = defaultdict(list)
         lengths = self._lengths(candidates, torch.arange(len(candidates), device=candidates.ids.device))
         for example_id, length in zip(candidates.ids.tolist(), lengths, strict=True):

@@ -85,7 +85,10 @@ def apply_format_defaults(plan: Plan, format: int) -> Plan:
 
 
 def upgrade_plan(plan: Plan, format: int) -> Plan:
-    """Express a plan of the given format in the current format, without changing its meaning."""
+    """Express a plan of the given format in the current format, without changing its meaning.
+
+    Only plans of formats 1 and 2 need any change. Unlike `apply_format_defaults`, this fills in no newer defaults.
+    """
     if features_of(format).has_current_option_meanings:
         return plan
     return _map_options(plan, _upgrade_from_format_2)
@@ -93,7 +96,8 @@ def upgrade_plan(plan: Plan, format: int) -> Plan:
 
 def _with_clamped_margin_loss(options: Any) -> Any:
     if isinstance(options, Attack) and options.loss == "cw_margin" and options.confidence is None:
-        # `confidence` is Carlini and Wagner's kappa, at which the loss is clamped. Format 1 does not clamp by default.
+        # `confidence` is Carlini and Wagner's kappa, at which the loss is clamped. None means no clamping, which is
+        # the default only in format 1.
         return replace(options, confidence=0.0)
     return options
 

@@ -36,9 +36,10 @@ _IMPROVEMENT_TEXT = (
 def describe_rule_for_tasks(
     analysis: AnalysisOptions, benchmarks: Sequence[BenchmarkResult]
 ) -> Iterator[tuple[str, str]]:
-    """Yield a topic and a paragraph for each part of the rule that `benchmarks` needed.
+    """Yield a heading and a paragraph for each part of the decision rule that the study used.
 
-    A plan that has not run yet has no `benchmarks`, and gets every part that its rule for tasks could need.
+    `benchmarks` holds the results of the comparisons that average over tasks. It is empty if the plan has not run yet,
+    and every part that the plan could need is then described.
     """
     statistics = {statistic for benchmark in benchmarks for statistic in benchmark.statistics}
     if analysis.tasks == "sampled":
@@ -47,8 +48,9 @@ def describe_rule_for_tasks(
         if not benchmarks or any(benchmark.n_tasks >= MIN_FIXED_TASKS for benchmark in benchmarks):
             yield "Tasks", _FIXED_TASKS_TEXT + (_FIXED_TASKS_SKEW_TEXT if analysis.skew == "auto" else "")
         if not benchmarks or any(benchmark.n_tasks < MIN_FIXED_TASKS for benchmark in benchmarks):
-            paired = "each seed gives one difference, which is its mean over the tasks"
-            yield "Few tasks", f"{_FEW_FIXED_TASKS_TEXT}: {paired if analysis.paired else 'with Welch’s t test'}."
+            paired_text = "each seed gives one difference, which is its mean over the tasks"
+            test_description = paired_text if analysis.paired else "with Welch’s t test"
+            yield "Few tasks", f"{_FEW_FIXED_TASKS_TEXT}: {test_description}."
         if analysis.examples == "sampled":
             yield "Examples", "If the trials have a score for each example, the variance between examples is added."
         if not benchmarks or "iqm" in statistics:

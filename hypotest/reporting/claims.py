@@ -66,14 +66,14 @@ def _describe_relation(effect: Effect) -> InlineText:
     first = _name_first_term(effect)
     low, high = (format_amount(value, effect) for value in (effect.thresholds[0], effect.thresholds[-1]))
     has_one_threshold = len(effect.thresholds) == 1
-    ranges = {
+    range_phrases = {
         "<": f"is below {low}",
         ">": f"is above {high}",
         "~": f"is between {low} and {high}",
         "!=": f"is not {low}" if has_one_threshold else f"is below {low} or above {high}",
     }
     if not effect.second:
-        return [first, f" {ranges[effect.relation]}"]
+        return [first, f" {range_phrases[effect.relation]}"]
     second = _name_second_term(effect)
     if effect.relation in ("<", ">"):
         (threshold,) = effect.thresholds
@@ -86,13 +86,14 @@ def _describe_relation(effect: Effect) -> InlineText:
         elif required_gap < 0:  # A claim of non-inferiority, such as `new > old - 0.01`.
             ending = f", or {opposite} by less than {amount}"
         return [first, f" is {predicted} than ", second, ending]
-    that = "that " if effect.first.subject.kind == effect.second.subject.kind == "condition" else ""
+    # Between two conditions, the sentence needs a pronoun: "accuracy under `fog` differs from that under `clean`".
+    pronoun = "that " if effect.first.subject.kind == effect.second.subject.kind == "condition" else ""
     is_centred_on_zero = effect.thresholds[0] == -effect.thresholds[-1]
     if not is_centred_on_zero:
-        return [first, f" minus {that}", second, f" {ranges[effect.relation]}"]
+        return [first, f" minus {pronoun}", second, f" {range_phrases[effect.relation]}"]
     if effect.relation == "~":
-        return [first, f" is within {high} of {that}", second]
-    return [first, f" differs from {that}", second, "" if has_one_threshold else f" by more than {high}"]
+        return [first, f" is within {high} of {pronoun}", second]
+    return [first, f" differs from {pronoun}", second, "" if has_one_threshold else f" by more than {high}"]
 
 
 def _describe_finding(effect: Effect) -> InlineText:
@@ -122,7 +123,8 @@ def _count_wins(effect: Effect) -> str:
     result = effect.result
     assert result.signs
     verb = "won" if _is_inequality_without_margin(effect) else "held"
-    if result.n == 1:  # The test counted the examples or blocks of a single run.
+    is_single_run = result.n == 1  # `n` is the number of differences, such as one for each seed.
+    if is_single_run:  # The test counted the examples or blocks of that run.
         return f"{verb} {result.signs.n_holding:,} of {result.signs.n_total:,} times"
     return f"{verb} in {result.signs.n_holding:,} of {result.n:,}"
 
@@ -139,14 +141,14 @@ def _describe_signs(effect: Effect, analysis: AnalysisOptions) -> InlineText:
     winner = first.methods[0] if first.methods and first.statistic == "mean" else first.name
     units = "" if result.n == 1 else f" {name_sign_test_units(result, analysis)}"
     n_tied, n_diverged = result.signs.n_tied, len(result.signs.diverged)
-    losses = [format_count(n_tied, "tie")] if n_tied else []
+    non_wins = [format_count(n_tied, "tie")] if n_tied else []
     if n_diverged:
-        losses.append(f"{n_diverged:,} with a diverged or failed run")
+        non_wins.append(f"{n_diverged:,} with a diverged or failed run")
     ending = "counts as a loss" if n_tied + n_diverged == 1 else "count as losses"
     return [
         code_span(winner) if _is_inequality_without_margin(effect) else "the prediction",
         f" {_count_wins(effect)}{units}",
-        f" ({' and '.join(losses)} {ending})" if losses else "",
+        f" ({' and '.join(non_wins)} {ending})" if non_wins else "",
     ]
 
 
@@ -160,9 +162,10 @@ def describe_finding_with_sample(effect: Effect, analysis: AnalysisOptions) -> I
         return [_describe_finding(effect), sample]
     # The median leaves out the runs that diverged or failed.
     of_remaining_runs = " of the others" if result.signs.diverged else ""
-    # A count such as "11 of 12 seeds" already gives the whole sample, unless the test also includes the uncertainty
-    # from the test examples, or the result lists a benchmark's tasks.
-    is_sample_named = result.n > 1 and not (result.uncertainty or (result.benchmark and result.benchmark.tasks))
+    includes_example_uncertainty = bool(result.uncertainty)
+    lists_tasks = bool(result.benchmark and result.benchmark.tasks)
+    # Without those, a count such as "11 of 12 seeds" already gives the whole sample.
+    is_sample_named = result.n > 1 and not (includes_example_uncertainty or lists_tasks)
     return [
         _describe_signs(effect, analysis),
         f"; at the median{of_remaining_runs}, ",
@@ -244,11 +247,11 @@ def name_terms_briefly(effect: Effect) -> list[str]:
 
 def label_axis(effect: Effect, *, is_value_of_measure: bool) -> str:
     """Return the label for an axis of the measure's values (`is_value_of_measure`), or of their differences."""
-    measures = name_scaled_measure(format_list(effect.what_is_compared.measures, 3), effect.what_is_compared.task_scale)
+    quantity = name_scaled_measure(format_list(effect.what_is_compared.measures, 3), effect.what_is_compared.task_scale)
     if effect.is_probability:
-        measures = "probability of improvement"
+        quantity = "probability of improvement"
     unit = get_unit(effect, is_value_of_measure=is_value_of_measure).strip()
-    return (measures if is_value_of_measure else f"difference in {measures}") + (f" ({unit})" if unit else "")
+    return (quantity if is_value_of_measure else f"difference in {quantity}") + (f" ({unit})" if unit else "")
 
 
 def list_means_or_wins(effect: Effect) -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from hypotest.spec.errors import InputError
 
-# The sbatch options that hypotest sets itself, each with what the user should use instead, if anything.
+# The sbatch options that hypotest sets itself, each with what the user should use instead, or "" if there is nothing.
 _RESERVED_SBATCH_OPTIONS = dict.fromkeys(
     ("array", "job-name", "output", "error", "signal", "nodes", "ntasks", "wait"), ""
 )

@@ -73,7 +73,7 @@ def replace_image_noun(noun: str, text: InlineText) -> InlineText:
     def substitute(match: re.Match[str]) -> str:
         if not match["word"]:  # The match is text in quotation marks.
             return match[0]
-        # The matched article is "an " or "An ", which loses its "n" before a consonant.
+        # The article, if there is one, is "an " or "An ". It loses its "n" if the new noun starts with a consonant.
         article = (match["article"] or "").replace("n ", "n " if noun[0] in "aeiou" else " ")
         return article + (noun.capitalize() if match["word"].istitle() else noun)
 

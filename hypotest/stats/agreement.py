@@ -30,12 +30,15 @@ AgreementTest = Literal["shift", "steady_shift", "seed_spread", "example_spread"
 _EQUALITY_TOLERANCE = 1e-12
 """The relative difference that adding the same numbers in another order can cause."""
 FLOAT32_TOLERANCE = 1e-6
+"""The relative difference that is put down to rounding in float32."""
 _MAX_RELATIVE_RESOLUTION = 0.002
 """The largest step between a measure's values that is assumed, as a fraction of the reviewer's largest value."""
 _NEGLIGIBLE_SHARE_OF_NOISE = 0.01
 """Two runs of a seed count as equal if they differ by at most this fraction of the standard deviation over seeds."""
 _MAX_DENOMINATOR = 100_000
+"""Values count as fractions, like accuracies, if they have a common denominator of at most this size."""
 _MIN_SEEDS_FOR_SPREAD = 4
+# The spreads of the report and of the rerun are tested only if one exceeds the other by these factors.
 _MIN_SEED_SPREAD_RATIO = 1.25
 _MIN_EXAMPLE_SPREAD_RATIO = 1.1
 
@@ -129,17 +132,20 @@ def estimate_resolution(reported: FloatArray, rerun: FloatArray) -> float:
 
 def find_disagreements(quantities: Sequence[RepeatedQuantity]) -> list[Disagreement]:
     """Return the first test that each quantity fails. If the list is empty, the rerun is consistent with the report."""
-    n_quantities = Counter(quantity.decides_verdict for quantity in quantities)
+    # The quantities that decide a verdict share one significance level, and all other quantities share another.
+    n_sharing_level = Counter(quantity.decides_verdict for quantity in quantities)
     disagreements = []
     for position, quantity in enumerate(quantities):
         for test, compute_p, deciding_level, other_level in _TESTS:
             level = deciding_level if quantity.decides_verdict else other_level
-            threshold = level / n_quantities[quantity.decides_verdict]
-            if threshold and not compute_p(quantity) >= threshold:  # Values so large that p is NaN fail too.
+            threshold = level / n_sharing_level[quantity.decides_verdict]
+            test_applies = threshold > 0
+            # Unlike `p < threshold`, this also fails values that are so large that p is NaN.
+            if test_applies and not compute_p(quantity) >= threshold:
                 disagreements.append(Disagreement(position, test))
                 break
         else:
-            if quantity.is_as_measured and any(map(_breaks_exact_repeat, quantity.groups)):
+            if quantity.is_as_measured and any(map(_differs_although_deterministic, quantity.groups)):
                 disagreements.append(Disagreement(position, "exact_repeat"))
     return disagreements
 
@@ -147,7 +153,7 @@ def find_disagreements(quantities: Sequence[RepeatedQuantity]) -> list[Disagreem
 def shift_p_value(quantity: RepeatedQuantity) -> float:
     """Test the mean difference against the noise that the runs would have if they were not repeatable at all.
 
-    Seeds whose values are all but equal add no noise, so many of them do not dilute a few large differences. If the
+    Seeds whose values are nearly equal add no noise, so many of them do not dilute a few large differences. If the
     values do not vary between seeds, as for a single network, the noise is estimated from the blocks of examples.
     """
     shift = 0.0
@@ -237,7 +243,7 @@ means that the test is not applied.
 """
 
 
-def _breaks_exact_repeat(group: RepeatedValues) -> bool:
+def _differs_although_deterministic(group: RepeatedValues) -> bool:
     """Return whether some seed differs, although at least half of the seeds show that the runs are deterministic.
 
     Equal accuracies do not show that, because two slightly different networks often get the same examples right.

@@ -29,7 +29,7 @@ CODE_INDEX_FILE = "code.json"
 CODE_ATTACHMENT_PREFIX = "code-"
 MAX_SOURCE_BYTES = 1_000_000
 _MAX_NAME_LENGTH = 80
-_SETTINGS_NAME = re.compile(
+_SENSITIVE_PATH_PATTERN = re.compile(
     r"(?<![a-z])(settings?|conf|config[a-z]*|cfgs?|secrets?|credentials?|creds|(api)?keys?|tokens?|passwords?|auth|"
     r"private|(dot)?env|environ)(?![a-z])|(^|/)\.\w"
 )
@@ -66,7 +66,7 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
     local_files = dict(_find_locked_files(lock, version, folder))
     ignored = _find_git_ignored([local.path for local in local_files.values() if local], folder)
     listed: list[SourceFile] = []
-    files: dict[str, bytes] = {}
+    attachments: dict[str, bytes] = {}
     attachment_names: dict[Path, str] = {}
     paths_with_credentials = dict.fromkeys(
         file.path for file, local in local_files.items() if local and _has_credential(local.content, file.path)
@@ -77,15 +77,15 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
             and _may_attach(file.path, local.path, local.content, ignored)
             and file.path not in paths_with_credentials
         ):
-            name = re.sub(r"[^\w.-]", "_", PurePosixPath(file.path).name, flags=re.ASCII)[-_MAX_NAME_LENGTH:]
+            safe_name = re.sub(r"[^\w.-]", "_", PurePosixPath(file.path).name, flags=re.ASCII)[-_MAX_NAME_LENGTH:]
             attachment = attachment_names.setdefault(
-                local.path, f"{CODE_ATTACHMENT_PREFIX}{len(attachment_names) + 1}-{name}"
+                local.path, f"{CODE_ATTACHMENT_PREFIX}{len(attachment_names) + 1}-{safe_name}"
             )
             file = replace(file, attachment=attachment)
-            files[attachment] = local.content
+            attachments[attachment] = local.content
         listed.append(file)
     if listed:
-        files[CODE_INDEX_FILE] = get_type_adapter(tuple[SourceFile, ...]).dump_json(
+        attachments[CODE_INDEX_FILE] = get_type_adapter(tuple[SourceFile, ...]).dump_json(
             tuple(listed), indent=1, by_alias=True
         )
     missing = [file.path for file, local in local_files.items() if not local]
@@ -111,7 +111,7 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
         ),
     )
     warnings = tuple(Note(code, f"{reason}: {format_list(paths)}.") for code, paths, reason in omissions if paths)
-    return AttachedCode(tuple(listed), files, warnings)
+    return AttachedCode(tuple(listed), attachments, warnings)
 
 
 def reject_credentials_in_code(names: Iterable[str], folder: Path) -> None:
@@ -149,7 +149,8 @@ def drop_files_with_credentials(code: AttachedCode) -> AttachedCode:
 
 
 def _may_attach(name: str, path: Path, content: bytes, ignored: Container[Path]) -> bool:
-    return path not in ignored and not _SETTINGS_NAME.search(name.lower()) and len(content) <= MAX_SOURCE_BYTES
+    """Return False for a file that git ignores, whose name suggests settings or secrets, or that is too large."""
+    return path not in ignored and not _SENSITIVE_PATH_PATTERN.search(name.lower()) and len(content) <= MAX_SOURCE_BYTES
 
 
 def _has_credential(content: bytes, name: str) -> bool:
@@ -242,6 +243,8 @@ def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -
     combined_hashes = _combined_hashes(lock, version)
     for path in sorted({*combined_hashes, *individual_hashes} - {file.path for file in code.listed}):
         yield Note("source_file_omitted", f"{path} is in the lock, but not in the report's list of source files.")
+    # A file has `imported_by` if an older lock covers it by one combined hash with the main file of that name. Such
+    # files are compared with the lock in the last loop.
     for file in code.listed:
         content = code.files.get(file.attachment or "")
         if file.attachment and content is None:

@@ -42,6 +42,7 @@ BLOCK_SUMS_SCHEMA = pl.Schema({**TRIALS_SCHEMA, "block": pl.Int64(), "size": pl.
 # drift). "index" is the number of that class, bin or layer. "part" can also be a name from `spec.trial_diagnostics`.
 CLASS_MEAN_DETAIL = "class"
 CONFIDENCE_BIN_DETAILS = ("bin_images", "bin_confidence", "bin_correct")
+"""A bin's number of examples, the sum of their confidences, and how many of them are classified correctly."""
 LAYER_DRIFT_DETAIL = "layer"
 MANIFEST_FILE, *_TABLE_FILES = TRIAL_FILES
 _SCHEMA_BY_FILE = dict(
@@ -121,7 +122,7 @@ class Measurements:
     def with_flaws(self, flaws: Iterable[Flaw]) -> "Measurements":
         """Return a copy with the given flaws added to the manifest, skipping any that it already has."""
 
-        def consequences(flaw: Flaw) -> Hashable:
+        def flaw_identity(flaw: Flaw) -> Hashable:
             """Return the fields that decide which verdicts the flaw invalidates, and how a plan can accept it.
 
             Two flaws are the same if these agree. The wording is left out, because it differs between releases.
@@ -130,8 +131,8 @@ class Measurements:
             # inflates as much as the flawed ones, so that a difference between the two is still valid.
             return flaw.accept_name, flaw.cells, flaw.hypotheses, flaw.only_inflates_scores, flaw.cells_with_same_bias
 
-        recorded = {consequences(flaw) for flaw in self.manifest.flaws}
-        new_flaws = (flaw for flaw in flaws if consequences(flaw) not in recorded)
+        recorded = {flaw_identity(flaw) for flaw in self.manifest.flaws}
+        new_flaws = (flaw for flaw in flaws if flaw_identity(flaw) not in recorded)
         return dataclasses.replace(
             self, manifest=dataclasses.replace(self.manifest, flaws=(*self.manifest.flaws, *new_flaws))
         )
@@ -148,8 +149,8 @@ class Measurements:
         """Return the names of the trials that were changed, removed or added since the run."""
         expected = self.manifest.expected_trials  # One tuple (model, condition, measure, seeds) for each planned cell.
         altered = []
-        entries = zip(expected, self.manifest.trial_checksums, self._compute_trial_checksums(), strict=False)
-        for (model, condition, measure, seeds), recorded, current in entries:
+        checksums_by_cell = zip(expected, self.manifest.trial_checksums, self._compute_trial_checksums(), strict=False)
+        for (model, condition, measure, seeds), recorded, current in checksums_by_cell:
             for seed, before, after in zip(seeds, recorded.split(), current.split(), strict=False):
                 if before != after:
                     altered.append(Cell(model, condition, measure).describe_trial(seed))

@@ -19,7 +19,7 @@ from hypotest.lab.randomness import draw_per_example
 from hypotest.lab.targets import CLASS_TARGETS, TargetType
 from hypotest.spec.conditions.attack import Attack, NormBall
 
-_CLEARLY_HIGHER = 1.01
+_CLEARLY_HIGHER_LOSS_FACTOR = 1.01
 """One loss counts as higher than another only if it exceeds it by this factor."""
 
 
@@ -86,10 +86,11 @@ def run_pgd(
     if with_diagnostics and attack.steps != 1:
         one_step_losses, one_step_succeeded = search.evaluate(classify(search.one_step_point))
         if target_type is not CLASS_TARGETS:
-            succeeded = search.best_losses > _CLEARLY_HIGHER * one_step_losses
-            one_step_succeeded = one_step_losses > _CLEARLY_HIGHER * search.best_losses
+            succeeded = search.best_losses > _CLEARLY_HIGHER_LOSS_FACTOR * one_step_losses
+            one_step_succeeded = one_step_losses > _CLEARLY_HIGHER_LOSS_FACTOR * search.best_losses
     if target_type.is_per_pixel:  # An image without labelled pixels has no loss, and so no gradient.
-        failed_on_zero_gradient &= (labels >= 0).flatten(1).any(1)
+        is_labelled = labels >= 0  # Unlabelled pixels are marked with -1.
+        failed_on_zero_gradient &= is_labelled.flatten(1).any(1)
     was_never_finite = search.best_losses == -torch.inf
     best = search.best_points.masked_fill(broadcast_per_example(was_never_finite, search.best_points), torch.nan)
     return PgdResult(best, succeeded, one_step_succeeded, failed_on_zero_gradient)
@@ -99,7 +100,8 @@ class _PgdSearch:
     """Runs PGD and tracks each image's strongest point so far.
 
     A point is a candidate for the attacked image. A point where the attack succeeds beats one where it fails. Ties are
-    broken by the loss.
+    broken by the loss. `one_step_point` is the result of a one-step attack, which moves the clean image by the full
+    radius along the first gradient.
     """
 
     def __init__(
@@ -123,6 +125,7 @@ class _PgdSearch:
         attack = self._attack
         velocity = torch.zeros_like(point)
         # `attack.step` is the step size, and `attack.smoothing` is the width of the kernel that blurs the gradient.
+        # `attack.ball.linf` is the radius of an L-infinity ball, and is None for an L2 ball.
         assert attack.steps and attack.step and attack.smoothing
         for _ in range(attack.steps):
             losses, gradient = compute_input_gradient(functools.partial(self._losses, point), point)
@@ -172,7 +175,10 @@ class _PgdSearch:
         self.succeeded = self.succeeded | (is_better & succeeded)
 
     def _losses(self, point: torch.Tensor, differentiable_point: torch.Tensor) -> torch.Tensor:
-        """Return the losses at `differentiable_point`, which is a copy of `point` that tracks gradients."""
+        """Return the losses at `differentiable_point`, which is a copy of `point` that tracks gradients.
+
+        Under `keep: strongest`, this also records `point` for the images where it is the best so far.
+        """
         # Input diversity (DI-FGSM) shrinks and pads each image at random, with this probability.
         resize_probability = self._attack.diversity
         logits = self._classify(

@@ -49,6 +49,8 @@ def apply_condition(
 def with_access_to_other_conditions(unmodified_model: IntervenedModel, context: StepContext) -> IntervenedModel:
     """Return the model with `apply_other_condition` set, so that other conditions can be applied to the same network.
 
+    A model that has this function already is returned as it is. Any other model must not have had a step applied.
+
     Activation patching needs this to take activations from another condition, and the KL divergence to compare outputs
     with those of another condition. The models of the four most recently used conditions are cached, together with
     their outputs.

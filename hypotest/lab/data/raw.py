@@ -59,7 +59,7 @@ class GuessedScaleNote(UnknownScaleNote):
 
 
 class HeldOutSplitNote(Note):
-    """A note that the data has only a test or validation split, which is divided into training and test examples."""
+    """A note that the data has no training split, so its test or validation split is divided into train and test."""
 
 
 class RawImage(NamedTuple):
@@ -81,8 +81,8 @@ class RawSplit:
         location: Where the split comes from, for error messages.
         images: An array of any type and layout, or a function that yields images that still have to be decoded.
         labels: The targets of the examples in the split, as `TargetType.read` returns them.
-        mask: Which rows of the array belong to the split, if not all. This avoids copying an array that may be larger
-            than memory.
+        mask: One boolean for each row of `images`, which says whether it belongs to the split, or None if all rows do.
+            This avoids copying an array that may be larger than memory. It has nothing to do with segmentation masks.
         cluster_names: Each example's value in the column that the plan's `cluster` option names, if there is one.
     """
 

@@ -49,7 +49,7 @@ class TensorRecords:
 
     @property
     def is_ragged(self) -> bool:
-        """Whether the records may differ in length, because they have several shapes or are token sequences."""
+        """Whether the records differ in shape, or are token sequences, which count as ragged even at equal lengths."""
         return len(self._group_by_shapes) > 1 or TOKENS_KEY in self._rows[0]
 
     @property
@@ -110,7 +110,10 @@ class TensorRecords:
         return self.to_bytes(record_id)
 
     def hash_text_table(self) -> str:
-        """Return "". The subclass for texts overrides this to return a hash of the table of texts that it tokenises."""
+        """Return a hash of the table of texts that the records were tokenised from, or "" if there is no such table.
+
+        Only the subclasses for texts have one.
+        """
         return ""
 
     def hash_records(self, record_ids: Sequence[int]) -> str:

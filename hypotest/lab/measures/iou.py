@@ -40,8 +40,10 @@ def _build_pixel_counter(measure: Iou, intervened_model: IntervenedModel, on_pro
         """Return the pixels of each class in each image: those in the mask, in the intersection and in the union."""
         masks, num_classes = split_view.targets(index).cpu(), outputs.shape[1]
         predictions = outputs.max(1).indices.cpu().masked_fill(masks == IGNORED, IGNORED)
-        hits = masks.masked_fill(predictions != masks, IGNORED)
-        labelled, predicted, intersections = (_count_pixels(maps, num_classes) for maps in (masks, predictions, hits))
+        correct_pixels = masks.masked_fill(predictions != masks, IGNORED)
+        labelled, predicted, intersections = (
+            _count_pixels(maps, num_classes) for maps in (masks, predictions, correct_pixels)
+        )
         counts = torch.stack([labelled, intersections, labelled + predicted - intersections], dim=1)
         # An image whose outputs are not finite gets NaN counts.
         return mask_non_finite(counts.double(), outputs)
@@ -60,7 +62,7 @@ def _compute_iou(
     class_occurs_in_masks = labelled_pixels.any(dim=0)
     classes = list(measure.classes) if measure.classes else class_occurs_in_masks
     pixel_counts = counts[:, :, classes].int()
-    return _summarize(pixel_counts, assign_blocks(intervened_model.view(measure.split))) | {
+    return _compute_mean_iou(pixel_counts, assign_blocks(intervened_model.view(measure.split))) | {
         "pixel_counts": pixel_counts
     }
 
@@ -69,13 +71,13 @@ def _compute_iou(
 def _compute_iou_block_sums(measure: Iou, result: MeasureResult, blocks: torch.Tensor) -> torch.Tensor | None:
     has_several_blocks = len(blocks.unique()) > 1
     return (
-        _summarize(result["pixel_counts"], blocks)["blocks"]
+        _compute_mean_iou(result["pixel_counts"], blocks)["blocks"]
         if "pixel_counts" in result and has_several_blocks
         else None
     )
 
 
-def _summarize(pixel_counts: torch.Tensor, blocks: torch.Tensor) -> MeasureResult:
+def _compute_mean_iou(pixel_counts: torch.Tensor, blocks: torch.Tensor) -> MeasureResult:
     """Return the mean IoU under "value" and its block sums under "blocks", given each image's block number."""
     labelled, intersections, unions = (column.double().numpy() for column in pixel_counts.unbind(1))
     return to_measure_result(metrics.mean_iou(labelled, intersections, unions, blocks.numpy()))

@@ -24,7 +24,11 @@ from hypotest.spec.measures.predictiveness import Predictiveness
 def compute_predictiveness(
     measure: Predictiveness, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
-    """Average over batches the change that `measure.of` selects: "gradient", "direction" or "loss"."""
+    """Average over batches the quantity that `measure.of` selects.
+
+    "gradient" is the distance between the two gradients, "direction" is their cosine, and "loss" is the absolute change
+    in the loss.
+    """
     split_view = intervened_model.view(measure.split)
     network = intervened_model.network.copy()
     network.use_batch_statistics(True)
@@ -34,7 +38,8 @@ def compute_predictiveness(
     for index in split_into_full_batches(order, batch_size)[:max_batches]:
         batch_changes = _measure_step_changes(network, split_view.pixels(index), split_view.labels[index], measure.lr)
         changes.append(batch_changes[measure.of])
-        on_progress(6 * len(index))  # Two forward and backward passes, each worth three forward passes.
+        # Progress is counted in forward passes of one image. Each of the two gradients costs as much as three of them.
+        on_progress(2 * 3 * len(index))
     values = torch.stack(changes)
     block_of_batch = torch.arange(len(values)) % DEFAULT_BLOCK_COUNT
     return {"value": values.mean(), "blocks": sum_by_block(values, block_of_batch)}

@@ -57,11 +57,11 @@ def compute_relearning(
 
 def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view: SplitView) -> Network:
     """Return a copy of the network whose running statistics are those that the condition swaps in."""
-    network, swaps = intervened_model.network.copy(), intervened_model.substitutions
+    network, substitutions = intervened_model.network.copy(), intervened_model.substitutions
     # In general, examples are grouped by the statistics that they get. This measure is allowed only if all get the
     # same ones, so the first group is the only one.
-    statistics_indices = assigned_rows(split_view, swaps)  # For each swap, which statistics each example gets.
-    _, statistics = next(group_by_statistics(intervened_model.network, split_view, swaps, statistics_indices))
+    statistics_indices = assigned_rows(split_view, substitutions)  # Which statistics each example gets.
+    _, statistics = next(group_by_statistics(intervened_model.network, split_view, substitutions, statistics_indices))
     for name, values in statistics.items():
         network.norm_layers.get_statistic_by_key(name).copy_(values)
     return network
@@ -69,9 +69,8 @@ def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view:
 
 def _score_correctness(network: Network, split_view: SplitView, on_progress: ProgressCallback) -> torch.Tensor:
     network.use_batch_statistics(False)
-    no_swaps = ()  # The copy already holds the swapped statistics.
-    forward_pass = network  # The function to apply to each batch.
-    outputs = run_grouped(network, forward_pass, split_view, no_swaps, on_progress)
+    # The copy already holds the swapped statistics, so it needs no substitutions.
+    outputs = run_grouped(network, function=network, split_view=split_view, substitutions=(), on_progress=on_progress)
     # An example whose outputs are not finite gets the score NaN.
     return mask_non_finite((outputs.argmax(1) == split_view.labels).float(), outputs).cpu()
 

@@ -62,6 +62,7 @@ class LayerReuse:
         # A condition must record the outputs that the next condition reuses. It must also record those that conditions
         # after that reuse, if the next condition skips them and so cannot record them itself. This is worked out
         # backwards from the last condition, which records nothing.
+        # `n_norm_layers_at_end` is the number of norm layers that have run by the time that a call returns.
         self._to_record: list[set[ReusableCall]] = [set() for _ in n_shared]
         for position in reversed(range(1, len(n_shared))):
             needed_later = {
@@ -70,18 +71,18 @@ class LayerReuse:
             self._to_record[position - 1] = self._to_reuse[position] | needed_later
         # For each recorded call, its output and that tensor's `_version` at the time of recording.
         self._outputs: dict[ReusableCall, tuple[torch.Tensor, int]] = {}
-        self._called: set[ReusableCall] = set()
-        self._position = self._n_norms_run = 0
+        self._calls_seen_in_pass: set[ReusableCall] = set()
+        self._position_in_order = self._n_norms_run = 0
 
     @property
     def current_condition(self) -> int:
         """The index, in `statistics_keys`, of the condition that is running."""
-        return self._order[self._position]
+        return self._order[self._position_in_order]
 
     def run_each_condition(self, run: Callable[[], torch.Tensor]) -> dict[int, torch.Tensor]:
         """Call `run` once per condition on one batch, and return the results by condition index.
 
-        `run` must call `record_norm_layer` for each norm layer that it runs.
+        `run` must call `check_next_norm_layer` for each norm layer that it runs.
         """
         results = {}
         with ExitStack() as stack:
@@ -89,15 +90,15 @@ class LayerReuse:
             for call in set().union(*self._to_reuse):
                 stack.enter_context(wrap_forward(call.layer, functools.partial(self._run_or_reuse, call)))
             for position, condition in enumerate(self._order):
-                self._position = position
+                self._position_in_order = position
                 self._n_norms_run = 0
-                self._called = set()
+                self._calls_seen_in_pass = set()
                 results[condition] = run()
                 _require_for_fast_path(self._n_norms_run == len(self._call_order.norm_layer_names))
         return results
 
-    def record_norm_layer(self, layer_name: str) -> None:
-        """Record that a norm layer is running, and raise `FastPathError` unless it is the next in the call order."""
+    def check_next_norm_layer(self, layer_name: str) -> None:
+        """Count a norm layer as run, and raise `FastPathError` unless it is the next in the call order."""
         expected_names = self._call_order.norm_layer_names
         _require_for_fast_path(
             self._n_norms_run < len(expected_names) and expected_names[self._n_norms_run] == layer_name
@@ -111,9 +112,11 @@ class LayerReuse:
 
         Every call is checked against the call order, since other data may take another path through the network.
         """
-        _require_for_fast_path(call not in self._called and self._n_norms_run == call.n_norm_layers_at_start)
-        self._called.add(call)
-        if call in self._to_reuse[self._position]:
+        _require_for_fast_path(
+            call not in self._calls_seen_in_pass and self._n_norms_run == call.n_norm_layers_at_start
+        )
+        self._calls_seen_in_pass.add(call)
+        if call in self._to_reuse[self._position_in_order]:
             output, version = self._outputs[call]
             _require_for_fast_path(output._version == version)  # torch increments `_version` on every in-place change.
             self._n_norms_run = call.n_norm_layers_at_end
@@ -121,7 +124,7 @@ class LayerReuse:
             return output.clone() if call.is_overwritten else output
         output = forward(*args, **kwargs)
         _require_for_fast_path(self._n_norms_run == call.n_norm_layers_at_end)
-        if call in self._to_record[self._position]:
+        if call in self._to_record[self._position_in_order]:
             recorded_output = output.clone() if call.is_overwritten else output
             self._outputs[call] = recorded_output, recorded_output._version
         return output
@@ -134,6 +137,6 @@ def _common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
     return len(first)
 
 
-def _require_for_fast_path(condition_holds: bool) -> None:
-    if not condition_holds:
+def _require_for_fast_path(is_met: bool) -> None:
+    if not is_met:
         raise FastPathError

@@ -56,7 +56,7 @@ def run_mixed(
 
     def run_batch(index: torch.Tensor) -> dict[int, torch.Tensor]:
         def normalise(layer_name: str, arguments: dict[str, Any]) -> torch.Tensor | None:
-            layer_reuse.record_norm_layer(layer_name)  # This checks that the layers run in the expected order.
+            layer_reuse.check_next_norm_layer(layer_name)
             return condition_norms[layer_reuse.current_condition].normalise(layer_name, arguments, index)
 
         pixels = split_view.pixels(index)

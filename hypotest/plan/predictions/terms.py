@@ -95,7 +95,7 @@ class ExpressionEvaluator:
             case TermNode():
                 return self._evaluate_term(node, measure)
             case CallNode() if node.function.text in SUM_AND_MEAN:
-                return self._reduce(node, measure)
+                return self._evaluate_sum_or_mean(node, measure)
             case CallNode() if is_function(node.function.text, self._has_tasks):
                 return self._evaluate_task_statistic(node, measure)
             case CallNode():
@@ -129,7 +129,7 @@ class ExpressionEvaluator:
             raise self._error(node, "divides by zero.", "Divide by another number.", code="division_by_zero")
         return left.times(1 / right.constant, label)
 
-    def _reduce(self, node: CallNode, measure: str | None) -> ValuesByLabel:
+    def _evaluate_sum_or_mean(self, node: CallNode, measure: str | None) -> ValuesByLabel:
         """Evaluate `sum(...)` or `mean(...)` over the members of a sweep."""
         members = self._evaluate_family(node, node.arguments[0], measure)
         total = LinearCombination("")
@@ -187,9 +187,9 @@ class ExpressionEvaluator:
 
     def _check_members_are_tasks(self, call: CallNode, family: dict[str, LinearCombination]) -> None:
         """Reject a family in which two members have the same task, or a member is already an average over tasks."""
-        known_tasks = [self._catalog.task_of(next(iter(value.weights)).model) for value in family.values()]
-        known_tasks = [task for task in known_tasks if task is not None]
-        if len(set(known_tasks)) < len(known_tasks) or any(value.task_averages for value in family.values()):
+        member_tasks = [self._catalog.task_of(next(iter(value.weights)).model) for value in family.values()]
+        member_tasks = [task for task in member_tasks if task is not None]
+        if len(set(member_tasks)) < len(member_tasks) or any(value.task_averages for value in family.values()):
             raise self._error(
                 call,
                 f"takes the {call.function.text} over something other than the tasks.",
@@ -200,9 +200,11 @@ class ExpressionEvaluator:
     def _evaluate_measure_call(self, node: CallNode) -> ValuesByLabel:
         """Evaluate `measure(expression)`, which sets the measure of the terms inside the brackets."""
         function = node.function.text
-        if len(node.arguments) > 1 or (
+        # In a plan without tasks, a call such as `iqm(a)` ends up here too. It is valid only if `iqm` is a measure.
+        is_task_statistic = len(node.arguments) > 1 or (
             function in TASK_STATISTICS and not lookup_name(function, self._catalog.measures)
-        ):
+        )
+        if is_task_statistic:
             raise self._error(
                 node,
                 f"uses {function}(), which averages over tasks, but the plan has no tasks.",

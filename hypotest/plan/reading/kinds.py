@@ -1,6 +1,7 @@
 """Read the conditions and measures of a plan that runs networks, choosing the options class for each entry.
 
-The argument `entry_phrase` names the entry in error messages, as in 'condition "ablated"'.
+The argument `entry_phrase` names the entry in error messages, as in 'condition "ablated"'. If an error's key path ends
+in `ERROR_IS_IN_KEY_NAME`, the mistake is in the last key itself, and not in that key's value.
 """
 
 from collections.abc import Mapping
@@ -60,10 +61,7 @@ def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
     if not kinds:
         # No key names a kind of step, perhaps because the user forgot it. If the entry has an option of one of the
         # kinds with keyword sweeps, such as `ablate`, read it as that kind, so that validation names the missing key.
-        # `vars(kind)["__dataclass_fields__"]` holds the names of a kind's options.
-        matching_kinds = [
-            kind for kind in _KINDS_WITH_KEYWORD_SWEEP if entry.keys() & vars(kind)["__dataclass_fields__"]
-        ]
+        matching_kinds = [kind for kind in _KINDS_WITH_KEYWORD_SWEEP if entry.keys() & _get_field_names(kind)]
         kinds = matching_kinds[:1]
     if not kinds:
         key = next(iter(entry))
@@ -92,8 +90,13 @@ def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
     return validate_options(kinds[0], entry, entry_phrase)
 
 
+def _get_field_names(kind: type[Step]) -> set[str]:
+    return set(vars(kind)["__dataclass_fields__"])
+
+
 def _choose_kind(kinds: list[type[Step]], key: str, value: str, entry_phrase: str) -> type[Step]:
     """Return the kind that `value` selects among several that share one YAML key, such as `attack`."""
+    # `key_choices` gives the values that a kind allows under its key, such as "pgd" under `attack`.
     kinds_by_value = {choice: kind for kind in kinds for choice in kind.key_choices()}
     if value in kinds_by_value:
         return kinds_by_value[value]
@@ -116,12 +119,14 @@ def resolve_condition_lists(
 ) -> dict[str, Condition]:
     """Return `conditions` together with the conditions that are written as lists of other conditions' names.
 
+    `lists` holds the items of each such list, by the name of the condition that it defines.
+
     A list that names a sweep becomes a sweep with the same labels: if `blend` has the member `blend[0.5]`, then
     `both: [blend, noise]` has the member `both[0.5]`. A list may name at most one sweep.
     """
     resolved = dict(conditions)
 
-    def build(name: str, ancestors: tuple[str, ...]) -> None:
+    def resolve_list(name: str, ancestors: tuple[str, ...]) -> None:
         """Add the list `name` to `resolved`. `ancestors` are the lists that include it, which reveal a cycle."""
         steps_by_member: dict[str, tuple[Step, ...]] = {name: ()}
         for index, part in enumerate(lists[name]):
@@ -138,7 +143,7 @@ def resolve_condition_lists(
                 ).at("conditions", name, index)
             part_name = _without_label(part)
             if part_name in lists and not lookup_name(part_name, list(resolved)):
-                build(part_name, (*ancestors, name))
+                resolve_list(part_name, (*ancestors, name))
             steps_by_member = _append_part(steps_by_member, name, part, resolved, index)
         for full_name, step_list in steps_by_member.items():
             # A keyword sweep such as `sweep: each_layer` is expanded only later, but it counts as a sweep too.
@@ -154,7 +159,7 @@ def resolve_condition_lists(
 
     for name in lists:
         if not lookup_name(name, list(resolved)):
-            build(name, ancestors=())
+            resolve_list(name, ancestors=())
     return resolved
 
 

@@ -25,7 +25,7 @@ _ROUND_OFF = 1e-9
 
 
 def find_design_flaws(design: Design) -> Iterator[Flaw]:
-    """Yield the flaws of the design's steps, and a flaw for each probe that lacks a label-leak control.
+    """Yield a flaw for each probe that lacks a label-leak control, and the flaws that each step reports of itself.
 
     A probe is a classifier that is fitted on a network's features. See `match_leak_controls` for its control.
     """
@@ -72,12 +72,13 @@ def find_single_draw_flaws(design: Design) -> Iterator[Flaw]:
     """
     catalog = get_network_catalog(design)
     for claim, cell in find_single_seed_cells(design):
-        if culprit := describe_shared_draw(cell, catalog):
-            yield make_single_draw_flaw(claim, culprit)
+        if entry_phrase := describe_shared_draw(cell, catalog):
+            yield make_single_draw_flaw(claim, entry_phrase)
 
 
 def describe_shared_draw(cell: Cell, catalog: NetworkCatalog) -> str | None:
     """Name the cell's condition or measure if a built-in kind in it makes one random draw for the whole test set."""
+    # `all_steps` includes the steps of any other condition that the cell's condition or measure refers to.
     if any(step.has_shared_random_draw for step in catalog.all_steps(cell)):
         return f'The condition "{catalog.condition_name_in_plan(cell)}"'
     if catalog.measure(cell).has_shared_random_draw:
@@ -140,14 +141,14 @@ def reject_too_small_margins(design: Design, count_examples: Callable[[Cell], in
                     ).at("hypotheses", claim.name, "margin" if comparison.margin else "predict")
 
 
-def make_single_draw_flaw(claim: ResolvedHypothesis, culprit: str) -> Flaw:
+def make_single_draw_flaw(claim: ResolvedHypothesis, entry_phrase: str) -> Flaw:
     """Return the flaw that a verdict would depend on one random draw.
 
-    `culprit` starts the message, and names what makes the draw, as in `The condition "random_heads"`.
+    `entry_phrase` starts the message, and names what makes the draw, as in `The condition "random_heads"`.
     """
     return Flaw(
-        f'{culprit} makes one random draw for the whole test set, but hypothesis "{claim.name}" has only one seed. '
-        "Its verdict would apply only to that one draw.",
+        f'{entry_phrase} makes one random draw for the whole test set, but hypothesis "{claim.name}" has only one '
+        "seed. Its verdict would apply only to that one draw.",
         'Add "seeds: 10", so that each seed makes a new draw. This also works with a single checkpoint. If the plan '
         'sets "unit", remove it.',
         hypotheses=(claim.name,),
@@ -200,11 +201,11 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
     at_risk = list(find_probes(shuffled=False))
     candidates = list(find_probes(shuffled=True)) if at_risk else []
     controls: dict[Cell, list[Cell]] = {}
-    for cell, probe, label_steps in at_risk:
+    for cell, probe_key, label_steps in at_risk:
         controls[cell] = [
             control
-            for control, control_probe, control_steps in candidates
-            if control_probe == probe and includes_all(control_steps, label_steps)
+            for control, control_probe_key, control_steps in candidates
+            if control_probe_key == probe_key and includes_all(control_steps, label_steps)
         ]
     return controls
 
@@ -219,8 +220,8 @@ def find_uncontrolled_leaks(design: Design) -> Iterator[Flaw]:
                 f'label-leak control for it on model "{cell.model}".',
                 f'Add the conditions "shuffled: {{shuffle: images}}" and "leak: [shuffled, {name}]", and show the same '
                 'probe under "leak". If no label leaks, it will score at chance there.',
-                "label_leak",
-                (cell,),
+                accept_name="label_leak",
+                cells=(cell,),
                 only_inflates_scores=True,  # A leak can only raise the score.
                 where=("conditions", name),
             )

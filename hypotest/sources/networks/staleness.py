@@ -53,20 +53,21 @@ def check_not_stale(source: ExecutableSource, workspace: Workspace, run: RunEntr
         prepared = prepare_networks(source, workspace, pilot_seeds=())
     except InputError as error:
         return FileCheckResult([Note("recheck_failed", f"{not_checked}: {error.problem}")])
-    if not prepared.inputs:  # It holds the validated data and checkpoints, and is None if a file is missing.
+    data_and_checkpoints = prepared.inputs
+    if not data_and_checkpoints:  # A file is missing.
         return FileCheckResult(
             [Note("recheck_needs_all_inputs", f"{not_checked}, because some of them are not available.")]
         )
     # The tracker detects changes to the inputs of the user's code. All of those inputs are checked, because a function
     # may now read a file that it did not read before.
     require_unchanged_inputs(workspace, prepared.tracker, prepared.tracker.all_changes)
-    recorded_hashes = set().union(*map(_all_hashes, run.inputs.values()))
-    for name, current in prepared.inputs.hashes.items():
+    hashes_recorded_for_any_model = set().union(*map(_all_hashes, run.inputs.values()))
+    for name, current in data_and_checkpoints.hashes.items():
         recorded = run.inputs.get(name)
         has_other_weights = recorded is not None and any(
             recorded.weights.get(seed, digest) != digest for seed, digest in current.weights.items()
         )
-        if has_other_weights or not _all_hashes(current) <= recorded_hashes:
+        if has_other_weights or not _all_hashes(current) <= hashes_recorded_for_any_model:
             problem = f'the data or checkpoints of model "{name}" have changed since the stored trials ran.'
             raise InputError(
                 problem,
@@ -74,15 +75,18 @@ def check_not_stale(source: ExecutableSource, workspace: Workspace, run: RunEntr
                 code="inputs_changed_since_run",
             ).at("models", name)
     # Duplicate examples matter only in the cells whose examples are divided into blocks to estimate their uncertainty.
-    cells_in_blocks = prepared.inputs.design.cells_with_block_sums
-    cells_with_duplicates = sorted(filter(prepared.inputs.has_duplicates, cells_in_blocks))
+    cells_in_blocks = data_and_checkpoints.design.cells_with_block_sums
+    cells_with_duplicates = sorted(filter(data_and_checkpoints.has_duplicates, cells_in_blocks))
     return FileCheckResult(
-        flaws=[*prepared.inputs.flaws, *_flag_unclustered_duplicates(workspace, cells_with_duplicates)]
+        flaws=[*data_and_checkpoints.flaws, *_flag_unclustered_duplicates(workspace, cells_with_duplicates)]
     )
 
 
 def _flag_unclustered_duplicates(workspace: Workspace, cells: list[Cell]) -> Iterator[Flaw]:
-    """Yield a flaw if the stored trials count duplicate examples as independent, as they did before format 3."""
+    """Yield a flaw if the stored trials count duplicate examples as independent, as they did before format 3.
+
+    `cells` are the cells in which some examples are copies of others.
+    """
     # Since format 3, the manifest lists the cells in which duplicates count as one cluster.
     if cells and not load_measurements(workspace.trials_folder).manifest.cells_with_duplicates:
         problem = "Some test examples are copies of others, and the stored trials count them as independent."

@@ -2,9 +2,6 @@
 
 Seeds with identical values are probably the same run, for example because the training script ignored its seed. They
 must count as one observation.
-
-A run group is a set of cells that are measured on the same runs: those of one model, or of one model and condition if
-the runs are unpaired.
 """
 
 import functools
@@ -47,9 +44,9 @@ class TableInspector(Inspector):
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         super().__init__(design, measurements)
-        self._cells_by_run_group: dict[Hashable, list[Cell]] = defaultdict(list)
+        self._cells_by_runs_key: dict[Hashable, list[Cell]] = defaultdict(list)
         for cell in design.cells:
-            self._cells_by_run_group[self._run_group(cell)].append(cell)
+            self._cells_by_runs_key[self._runs_key(cell)].append(cell)
         self._cached_distinct_seeds = functools.cache(self._find_distinct_seeds)
 
     def distinct_seed_positions(self, comparison: Comparison) -> list[int]:
@@ -63,10 +60,11 @@ class TableInspector(Inspector):
         because even copies differ in their timings.
         """
         block_sums = [self.lookup.block_sums(cell, seeds) for cell in cells]
-        if not all(block_sums):
-            run_groups = frozenset(map(self._run_group, cells))
+        all_cells_have_block_sums = all(block_sums)
+        if not all_cells_have_block_sums:
+            runs_keys = frozenset(map(self._runs_key, cells))
             include_timings = any(map(self._is_timing, cells))
-            return self._cached_distinct_seeds(run_groups, seeds, include_timings)
+            return self._cached_distinct_seeds(runs_keys, seeds, include_timings)
         # There is one row for each seed. Rounding to float32 hides differences in the last digits.
         sums = np.hstack([cell_blocks.sums for cell_blocks in block_sums if cell_blocks]).astype(np.float32)
         uninformative = np.logical_and.reduce(
@@ -98,18 +96,21 @@ class TableInspector(Inspector):
         note = Note("members_from_table", text)
         return HypothesisRemarks(scope_notes=(note,))
 
-    def _run_group(self, cell: Cell) -> Hashable:
-        """Return a key that is shared by the cells that are measured on the same runs."""
+    def _runs_key(self, cell: Cell) -> Hashable:
+        """Return a key that is shared by the cells that are measured on the same runs.
+
+        These are the cells of one model or, if the runs are unpaired, those of one model and condition.
+        """
         return cell.model if self.design.plan.analysis.paired else (cell.model, cell.condition)
 
     def _find_distinct_seeds(
-        self, run_groups: frozenset[Hashable], seeds: Sequence[int], include_timings: bool
+        self, runs_keys: frozenset[Hashable], seeds: Sequence[int], include_timings: bool
     ) -> list[int]:
         """Return the positions of the distinct seeds. All seeds count as distinct if chance explains their ties."""
         cells = [
             cell
-            for group in run_groups
-            for cell in self._cells_by_run_group[group]
+            for runs_key in runs_keys
+            for cell in self._cells_by_runs_key[runs_key]
             if include_timings or not self._is_timing(cell)
         ]
         values = np.array([_merge_rounding_noise(self.lookup.values_or_nan(cell, seeds)) for cell in cells])
@@ -154,8 +155,8 @@ def _merge_rounding_noise(values: FloatArray) -> FloatArray:
     return np.where(np.isfinite(values), snapped, values)
 
 
-def _may_tie_by_chance(values: FloatArray, ties: int) -> bool:
-    """Return whether the values are coarse enough for `ties` pairs of seeds to be equal by chance.
+def _may_tie_by_chance(values: FloatArray, tied_pairs: int) -> bool:
+    """Return whether the values are coarse enough for `tied_pairs` pairs of seeds to be equal by chance.
 
     An accuracy on few examples, for instance, can take only a few values. `values` has the shape (cells, seeds).
 
@@ -173,9 +174,9 @@ def _may_tie_by_chance(values: FloatArray, ties: int) -> bool:
     tie_probabilities.sort()
     _, n_seeds = values.shape
     expected_ties = math.comb(n_seeds, 2) * math.prod(tie_probabilities[:2])
-    if ties <= 2 * expected_ties:
+    if tied_pairs <= 2 * expected_ties:
         return True
-    p_value = special.pdtrc(ties - 1, expected_ties)  # The Poisson probability of at least this many ties.
+    p_value = special.pdtrc(tied_pairs - 1, expected_ties)  # The Poisson probability of at least this many ties.
     return bool(p_value > _TIE_SIGNIFICANCE_LEVEL)
 
 

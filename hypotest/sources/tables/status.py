@@ -63,14 +63,14 @@ class TableReading(NamedTuple):
     Attributes:
         design: The design that the run used.
         rows_key: Identifies the file, filters and column roles with which the table was read.
-        claims: Each hypothesis, both as the plan writes it and as resolved against the table.
+        definitions_and_claims: Each hypothesis, both as the plan writes it and as resolved against the table.
         value_hashes: A hash of the value of each trial that had a value.
         unpaired_seeds: The seeds of each model and condition if runs are unpaired. Empty otherwise.
     """
 
     design: Design
     rows_key: Hashable
-    claims: tuple[tuple[HypothesisDefinition, ResolvedHypothesis], ...]
+    definitions_and_claims: tuple[tuple[HypothesisDefinition, ResolvedHypothesis], ...]
     value_hashes: dict[tuple[Cell, int], str]
     unpaired_seeds: SeedsByModelAndCondition
 
@@ -162,9 +162,13 @@ def load_reading(lock: Lock, run: RunEntry) -> TableReading:
         for model, condition, measure, seed, value_hash in hashed_trials
     }
     design = table_design(lock, run)
-    claims = tuple(zip(definitions_from_plan(design.plan), design.hypotheses, strict=True))
+    definitions_and_claims = tuple(zip(definitions_from_plan(design.plan), design.hypotheses, strict=True))
     return TableReading(
-        design, plan_rows_key(design.plan), claims, value_hashes, unpaired_seeds=run.table.unpaired_seeds
+        design,
+        plan_rows_key(design.plan),
+        definitions_and_claims,
+        value_hashes,
+        unpaired_seeds=run.table.unpaired_seeds,
     )
 
 
@@ -173,7 +177,8 @@ def describe_table_changes(latest: TableReading, earlier: Sequence[TableReading]
 
     Only trials that both runs would have used are compared.
     """
-    changes: dict[str, dict[str, None]] = {"replaced": {}, "removed": {}, "added": {}}
+    # Each inner dict serves as an ordered set of the names of trials.
+    trials_by_event: dict[str, dict[str, None]] = {"replaced": {}, "removed": {}, "added": {}}
     for reading in earlier:
         for cell, seed in dict.fromkeys([*reading.value_hashes, *latest.value_hashes]):
             old_hash = reading.value_hashes.get((cell, seed))
@@ -188,8 +193,8 @@ def describe_table_changes(latest: TableReading, earlier: Sequence[TableReading]
                 event = "removed"
             else:
                 event = "added"
-            changes[event][cell.describe_trial(seed)] = None
-    for event, trials in changes.items():
+            trials_by_event[event][cell.describe_trial(seed)] = None
+    for event, trials in trials_by_event.items():
         if trials:
             values = format_count(len(trials), "value was", "values were")
             yield Note(
@@ -241,10 +246,11 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
     versions_before_table = lock.versions[:versions_before_table_count]
     plan = lock.versions[-1].plan
     notes = tuple(_history_notes(plan, versions_before_table, readings))
-    # These start at the last version that was locked before the table existed.
-    versions_since_table = lock.versions[max(0, len(versions_before_table) - 1) :]
+    last_version_before_table_and_later = lock.versions[max(0, len(versions_before_table) - 1) :]
     earlier_definitions = (
-        definition for version in versions_since_table for definition in definitions_from_plan(version.plan)
+        definition
+        for version in last_version_before_table_and_later
+        for definition in definitions_from_plan(version.plan)
     )
     # A control is late if it was added after the table existed.
     late_controls = find_late_controls(definitions_from_plan(plan), earlier_definitions)
@@ -260,7 +266,7 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
     first_scopes: dict[Hashable, Hashable] = {}
     latest_scopes: dict[Hashable, Hashable] = {}
     for reading in readings:
-        for definition, claim in reading.claims:
+        for definition, claim in reading.definitions_and_claims:
             scope = _resolved_scope(claim, reading)
             first_scopes.setdefault(definition.prediction, scope)
             latest_scopes[definition.prediction] = (
@@ -287,12 +293,14 @@ def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note |
     Either the table was already read by a run that is missing from the lock, or the plan leaves its sample size open.
     """
     runs = [*lock.runs, judged_run] if judged_run else lock.runs
+    # `unrecorded_trials` are trials that a run found in the output folder, although no run in the lock had made them.
     if any(run.unrecorded_trials for run in runs):
         return Note(
             "unrecorded_table_read",
             "A table was already read for this plan in a run that the lock does not record, "
             "so no hypothesis is confirmatory.",
         )
+    # `table_absent` says that no table existed yet when the version was locked.
     versions_before_table = [version for version in lock.versions if version.table_absent]
     if not versions_before_table:
         return None
@@ -337,8 +345,8 @@ def _find_renamings(
     confirmatory: list[tuple[HypothesisDefinition, HypothesisDefinition]] = []
     for reading in readings:
         scoped_claims = [
-            (_with_scope(written, {written.prediction: _resolved_scope(claim, reading)}), claim)
-            for written, claim in reading.claims
+            (_with_scope(unscoped, {unscoped.prediction: _resolved_scope(claim, reading)}), claim)
+            for unscoped, claim in reading.definitions_and_claims
         ]
         cells_with_values = {cell for cell, _ in reading.value_hashes}
         for (definition, claim), by_values in zip(scoped_claims, _define_by_values(reading), strict=True):
@@ -432,7 +440,7 @@ def _history_notes(
     judged = [
         definition
         for reading in readings
-        for definition, _ in reading.claims
+        for definition, _ in reading.definitions_and_claims
         if definition.name not in registered_names
     ]
     yield from describe_dropped_hypotheses(judged, list(definitions_from_plan(plan)))

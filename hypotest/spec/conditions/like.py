@@ -1,4 +1,4 @@
-"""Options of the `like` step, the matched control of an ablation.
+"""Options of the `like` step, the matched control of an ablation, a circuit or a direction.
 
 The step has no torch implementation of its own. Before anything runs, it is replaced by a copy of the ablation that it
 names, whose layers, channels or heads are drawn at random (see `ResolvedAblation.to_matched_control`).
@@ -13,7 +13,7 @@ from hypotest.spec.conditions.direction import DirectionStep
 from hypotest.spec.formatting import InlineText, code_span, format_list
 from hypotest.spec.options import option
 
-_DEFAULT_DESCRIPTION = "the same ablation on the same number of other sites"
+_ABLATION_CONTROL_DESCRIPTION = "the same ablation on the same number of other sites"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ class MatchedControl(Step):
         return [
             "The matched control of ",
             code_span(self.like),
-            f": {', and '.join(descriptions) or _DEFAULT_DESCRIPTION}, drawn",
+            f": {', and '.join(descriptions) or _ABLATION_CONTROL_DESCRIPTION}, drawn",
             among_clause,
             " at random for each seed and image.",
         ]
@@ -63,6 +63,6 @@ def _describe_control_of(step: Step) -> str:
         return (
             "a circuit that keeps as many heads, which may include some of the same"
             if step.keep_only
-            else _DEFAULT_DESCRIPTION
+            else _ABLATION_CONTROL_DESCRIPTION
         )
     return "the same step with another direction of the same norm" if isinstance(step, DirectionStep) else ""

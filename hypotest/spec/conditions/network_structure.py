@@ -13,7 +13,7 @@ from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.options import stored_as
 
 ALL_ATTENTION_LAYERS = "(attention layers)"
-"""Stands for every attention layer in `SweptLayers.positions`."""
+"""An entry of `SweptLayers.positions` that, in place of a name or glob, selects all attention layers."""
 
 
 class SweepDescription(NamedTuple):
@@ -86,8 +86,8 @@ class NetworkStructure:
     def match_layers(self, patterns: Sequence[str], key: str) -> tuple[str, ...]:
         """Return the names of the modules that match any of the names or globs, in network order.
 
-        If a glob matches both a module and its submodules, only the outer module is selected. `key` is the option
-        that holds the patterns, and locates the `InputError` that is raised if a pattern matches nothing.
+        If a glob matches both a module and its submodules, only the outer module is selected. If a pattern matches
+        nothing, an `InputError` is raised. It points to `key`, the plan's option that holds the patterns.
         """
         selected: set[str] = set()
         for index, pattern in enumerate(patterns):

@@ -41,7 +41,7 @@ def canonicalize_positions(position: PositionOption) -> TokenPositions:
 
 
 def reading_order(index: int) -> tuple[bool, int]:
-    """Return a key that sorts token indices from the start of a text before those that count from its end."""
+    """Return a key that sorts token indices in the order of the text, such as 0, 1, -2, -1."""
     return index < 0, index
 
 
@@ -66,6 +66,6 @@ def describe_positions(position: PositionOption) -> InlineText:
         return [
             " This is done only at the token that the column ",
             code_span(position.column),
-            " names for each image.",
+            " names for each image.",  # The report replaces "image" by the data's own noun, such as "prompt".
         ]
     return f" This is done only at the token {format_noun_list('position', position)}." if position else ""

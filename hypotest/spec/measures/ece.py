@@ -17,10 +17,10 @@ class Ece(Measure):
 
     value_range = (0.0, 1.0)
     is_mean_of_scores = False
-    is_random = False
+    is_random = False  # For a fixed network, the value does not depend on the seed.
     uses_class_outputs = True  # Output k must be the logit of class k.
     reads_outputs = True  # The value is computed from an ordinary forward pass over the split.
-    uses_choices = True
+    uses_choices = True  # If a language model's data has `choices`, the probabilities are taken among those.
     recorded_breakdown = "bins"  # The bins are recorded too, for a reliability diagram.
 
     def describe(self) -> str:

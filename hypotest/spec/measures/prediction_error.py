@@ -24,7 +24,7 @@ class PredictionError(Measure):
     }
     target_types = ("numbers",)
     better_direction = -1  # Lower values are better.
-    is_random = False
+    is_random = False  # For a fixed network, the value does not depend on the seed.
     reads_outputs = True  # It is computed from the network's ordinary outputs on its split.
     scores_examples_independently = True
 

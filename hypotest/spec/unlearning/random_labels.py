@@ -7,7 +7,7 @@ from hypotest.spec.options import option
 from hypotest.spec.unlearning.base import ForgetAndRetainBatchMethod, SgdMethod
 
 
-# The first base class adds the option `retain_share`, which mixes retained examples into the batches of the forget set.
+# `ForgetAndRetainBatchMethod` adds the option `retain_share`: the fraction of each batch that is from the retain set.
 @dataclass(frozen=True, kw_only=True)
 class RandomLabels(ForgetAndRetainBatchMethod, SgdMethod):
     """Trains on the forget set with wrong labels, which are drawn at random for each batch."""

@@ -83,6 +83,7 @@ def run_comparison(
     reject_unknown_options(call.options)
     table = to_table_input(results, call.options)
     options = {**table.default_options, **call.options}
+    # A list of files is read through one pattern. If that matches other files too, this filter leaves them out.
     if table.listed_files_filter:
         options["where"] = {**table.listed_files_filter, **options.get("where", {})}
     pdf_path, plan_path = (None if path is None else Path(path).expanduser() for path in (pdf, save))
@@ -100,7 +101,7 @@ def run_comparison(
             text = write_plan_text(table.path, predictions, options)
             return Workspace(plan_folder / _PLAN_NAME, scratch, execution=ExecutionOptions(), unsaved_text=text)
 
-        with _errors_in_terms_of(call, table, plan_folder, scratch):
+        with _reword_errors_for_call(call, table, plan_folder, scratch):
             if is_all_pairs:
                 from hypotest.study.comparison.table_contents import predict_that_all_pairs_differ
 
@@ -131,7 +132,7 @@ def run_comparison(
 
 
 @contextmanager
-def _errors_in_terms_of(call: CompareCall, table: TableInput, plan_folder: Path, scratch: str) -> Iterator[None]:
+def _reword_errors_for_call(call: CompareCall, table: TableInput, plan_folder: Path, scratch: str) -> Iterator[None]:
     """Reword the errors of the block, so that they mention neither the unsaved plan nor the temporary folder."""
 
     def read_table() -> Any:

@@ -49,7 +49,7 @@ def write_plan_text(path: str, predictions: Sequence[str], options: Mapping[str,
     yaml = YAML(pure=True)
     yaml.width = 10_000  # Long predictions and paths stay on one line.
     text = io.StringIO()
-    # The detour through JSON leaves only the plain lists, mappings and scalars that a plan may hold.
+    # Converting to JSON and back leaves only the plain lists, mappings and scalars that a plan may hold.
     yaml.dump(json.loads(json.dumps(plan, default=_to_plain_value)), text)
     return _INTRODUCTION + text.getvalue()
 

@@ -55,7 +55,7 @@ _REPLACEMENTS = (
     (r'Under "data", add', "Add"),
     (r' under "data"| to the data( options)?(?=[.,])', ""),
     (r"For your own \w+, write file\.py:function", r"Or pass your own function"),
-    (r'"?file\.py:function"?', "FUNCTION"),
+    (r'"?file\.py:function"?', "FUNCTION"),  # In the message, this word stands for the caller's own function.
     (r'Write "key: value" pairs .*?\.\.\.\}\.', "Pass a dict."),
     (r" Otherwise read the data from a file of texts: .*", " Otherwise pass rows that have this column."),
     (r'add "accept: \[(\w+)\]"', r'pass accept="\1"'),
@@ -118,6 +118,10 @@ def _to_python_syntax(text: str) -> str:
 
 
 def _to_python_literal(yaml_text: str) -> str:
+    """Return a YAML value as Python source text, or unchanged if it cannot be converted.
+
+    The placeholders `...` and `FUNCTION` are left without quotation marks.
+    """
     try:
         literal = json.dumps(YAML(typ="safe", pure=True).load(yaml_text), ensure_ascii=False)
     except (YAMLError, TypeError):

@@ -89,16 +89,16 @@ def _get_splits_by_name(result: Any, name: str) -> dict[str, Any]:
     """Return the function's result as a dict from split names to data."""
     if isinstance(result, Mapping):
         # `infer_split` gives the split that a key mentions, or an empty string if it mentions none or several.
-        named = [(infer_split(str(key)), value) for key, value in result.items() if infer_split(str(key))]
-        has_repeated_split = len(dict(named)) < len(named)
-        if not named or has_repeated_split:
+        named_splits = [(infer_split(str(key)), value) for key, value in result.items() if infer_split(str(key))]
+        has_repeated_split = len(dict(named_splits)) < len(named_splits)
+        if not named_splits or has_repeated_split:
             raise InputError(
                 f"{name} returns a dict with the keys {format_list(result)}, from which the training and the test "
                 "split cannot be identified.",
                 'Return a dict with the keys "train" and "test", or a pair (train, test).',
                 code="ambiguous_split_keys",
             )
-        return dict(named)
+        return dict(named_splits)
     if not isinstance(result, tuple | list) or _is_array_pair(result) or len(result) > _MAX_SPLITS:
         return {NO_SPLIT: result}  # The result is a single data set, which is not divided into splits.
     if len(result) != 2:
@@ -195,25 +195,28 @@ def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterato
             # `options.image` and `options.label` are the keys of the input and the label, if the plan names them.
             if isinstance(item, Mapping) and TOKENS_KEY in item and not options.image:
                 label = _get_field(item, options.label, target_type.usual_column_names, "label", location)
-                image: Any = {key: item[key] for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in item}
+                example_input: Any = {key: item[key] for key in (TOKENS_KEY, MASK_KEY, "token_type_ids") if key in item}
             elif isinstance(item, Mapping):
-                image = _get_field(item, options.image, IMAGE_NAMES, "image", location)
+                example_input = _get_field(item, options.image, IMAGE_NAMES, "image", location)
                 label = _get_field(item, options.label, target_type.usual_column_names, "label", location)
             elif isinstance(item, tuple | list) and len(item) >= 2:
-                image, label = item[:2]
+                example_input, label = item[:2]
             else:
                 raise InputError(
                     f"{location}, row {row}: this item is not a pair (input, label).",
                     _RETURN_HINT,
                     code="invalid_dataset_item",
                 )
-            if isinstance(image, Mapping):
+            if isinstance(example_input, Mapping):
                 yield (
-                    strip_padding({str(key): _to_numpy(image[key]) for key in image}),
+                    strip_padding({str(key): _to_numpy(example_input[key]) for key in example_input}),
                     target_type.to_compact_form(label),
                 )
             else:
-                yield image if isinstance(image, Image) else _to_numpy(image), target_type.to_compact_form(label)
+                yield (
+                    example_input if isinstance(example_input, Image) else _to_numpy(example_input),
+                    target_type.to_compact_form(label),
+                )
 
 
 def _get_field(
@@ -269,27 +272,27 @@ def _add_records(
     examples: Iterator[tuple[Any, Any]], location: str, records: TensorRecords
 ) -> tuple[NDArray[Any], list[Any]]:
     """Add dict examples to `records`, and return their ids and labels. All must have the same keys and types."""
-    rows, labels = [], []
+    new_records, labels = [], []
     expected_schema: dict[str, tuple[int, np.dtype[Any]]] = {}
-    for line, (example, label) in enumerate(examples, 1):
+    for row, (example, label) in enumerate(examples, 1):
         arrays = example if isinstance(example, dict) else {}
-        row = {
+        record = {
             key: array.astype(np.float32) if array.dtype.kind == "f" else array.copy() for key, array in arrays.items()
         }
-        schema = {key: (array.ndim, array.dtype) for key, array in row.items()}
+        schema = {key: (array.ndim, array.dtype) for key, array in record.items()}
         expected_schema = expected_schema or schema
-        has_only_numbers = all(array.dtype.kind in _NUMERIC_KINDS and array.size for array in row.values())
+        has_only_numbers = all(array.dtype.kind in _NUMERIC_KINDS and array.size for array in record.values())
         if not schema or schema != expected_schema or not has_only_numbers:
             raise InputError(
-                f"{location}, row {line}: this example is not a dict of non-empty numeric tensors with the same keys "
+                f"{location}, row {row}: this example is not a dict of non-empty numeric tensors with the same keys "
                 "and types as the first example.",
                 "Give every example the same keys, with the same dtype and number of dimensions under each key. The "
                 "lengths may differ.",
                 code="inconsistent_records",
             )
-        rows.append({key: row[key] for key in expected_schema})
+        new_records.append({key: record[key] for key in expected_schema})
         labels.append(label)
-    return records.add(rows, ((location, line) for line in itertools.count(1))), labels
+    return records.add(new_records, ((location, row) for row in itertools.count(1))), labels
 
 
 def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple[NDArray[Any], list[Any]]:
@@ -299,12 +302,12 @@ def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple
 
     def iter_bytes() -> Iterator[bytes]:
         nonlocal expected
-        for image, label in examples:
-            image = np.asarray(image)
-            image = image.astype(np.float32) if image.dtype.kind == "f" else image
-            actual = image.shape, image.dtype
+        for array, label in examples:
+            array = np.asarray(array)
+            array = array.astype(np.float32) if array.dtype.kind == "f" else array
+            actual = array.shape, array.dtype
             row = len(labels) + 1
-            if image.dtype.kind not in _NUMERIC_KINDS or not image.size:
+            if array.dtype.kind not in _NUMERIC_KINDS or not array.size:
                 raise InputError(
                     f"{location}, row {row}: the input is neither a PIL image nor a non-empty array of numbers.",
                     _RETURN_HINT,
@@ -314,13 +317,13 @@ def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple
             if actual != expected:
                 expected_shape, expected_dtype = expected
                 raise InputError(
-                    f"{location}, row {row}: the input has the type and shape {image.dtype} {image.shape}, but the "
+                    f"{location}, row {row}: the input has the type and shape {array.dtype} {array.shape}, but the "
                     f"earlier ones have {expected_dtype} {expected_shape}.",
                     "Convert all inputs to the same shape and type in the Dataset's transform, or return PIL images.",
                     code="inconsistent_images",
                 )
             labels.append(label)
-            yield image.tobytes()
+            yield array.tobytes()
 
     content = concatenate_bytes(iter_bytes())
     shape, dtype = expected

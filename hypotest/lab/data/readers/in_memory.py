@@ -2,6 +2,9 @@
 
 They are passed to the readers of a plan's `function` and `text` data. Unlike there, nothing is inferred about arrays:
 their axes stay in their order, and their values are not scaled unless the options ask for it.
+
+In the helper functions, `name` says how error messages refer to the examples. It is usually "data" or "train", after
+the argument in which the user passed them.
 """
 
 import itertools
@@ -62,13 +65,13 @@ def load_in_memory_dataset(
     examples = {"data": data} if train is None else {"train": train, "data": data}
     splits = [NO_SPLIT] if train is None else ["train", "test"]
     # A transformers model or a language model has class names or tokens, to which the labels must be matched.
-    model = repository if repository.defines_labels else None
-    if model:
-        require_supported_model(model, options)
+    repository_with_labels = repository if repository.defines_labels else None
+    if repository_with_labels:
+        require_supported_model(repository_with_labels, options)
     with seed_global_generators():
         if options.text:
             rows = [_to_rows(value, name, options) for name, value in examples.items()]
-            are_prompts = bool(model and model.is_causal)
+            are_prompts = bool(repository_with_labels and repository_with_labels.is_causal)
             if are_prompts and not options.choices:
                 _reject_numbers_as_answers(itertools.chain(*rows), options)
             rows_by_split = dict(zip(splits, rows, strict=True))
@@ -85,11 +88,11 @@ def load_in_memory_dataset(
             options = replace(options, values=options.values or "numbers")
         if listed_clusters is not None:
             raw = _with_clusters(raw, listed_clusters)
-        return build_dataset(raw, options, device, no_status, model, is_for_scoring_only=train is None)
+        return build_dataset(raw, options, device, no_status, repository_with_labels, is_for_scoring_only=train is None)
 
 
-class _Examples(torch.utils.data.Dataset[Any]):
-    """A list of examples, which the reader could otherwise mistake for a list of splits."""
+class _ListDataset(torch.utils.data.Dataset[Any]):
+    """Wraps a list of examples as a data set, because `read_function` could mistake the list for a list of splits."""
 
     def __init__(self, items: Iterable[Any]) -> None:
         self._items = list(items)
@@ -108,9 +111,9 @@ def _to_dataset(value: Any, name: str) -> Any:
         if hasattr(inputs, "__array__"):
             return inputs, labels
         if isinstance(inputs, Mapping):  # A dict of tensors with one row for each example, such as a tokenised batch.
-            inputs = _to_records(inputs, name)
+            inputs = _columns_to_rows(inputs, name)
         _reject_texts(inputs, name)
-        return _Examples(zip(*_to_equal_columns({"inputs": inputs, "labels": labels}, name).values(), strict=True))
+        return _ListDataset(zip(*_to_equal_columns({"inputs": inputs, "labels": labels}, name).values(), strict=True))
     has_items = isinstance(value, Iterable) or hasattr(value, "__getitem__")
     if (
         isinstance(value, str | bytes | Mapping | np.ndarray | torch.Tensor)
@@ -122,13 +125,16 @@ def _to_dataset(value: Any, name: str) -> Any:
     if not isinstance(value, list | tuple):
         return value
     _reject_texts(value, name)
-    return _Examples(value)
+    return _ListDataset(value)
 
 
 def _reject_texts(items: Iterable[Any], name: str) -> None:
     """Raise `InputError` if the first item is a text, or a row that has nothing but texts and single numbers."""
     first = next(iter(items), None)
-    entries = list(first.values()) if isinstance(first, Mapping) else first if isinstance(first, tuple) else [first]
+    if isinstance(first, Mapping):
+        entries = list(first.values())
+    else:
+        entries = list(first) if isinstance(first, tuple) else [first]
     if any(isinstance(entry, str) for entry in entries) and all(isinstance(entry, str | int) for entry in entries):
         raise InputError(f"{name} holds texts, but no tokenizer is given.", _EXAMPLES_REMEDY, code="missing_tokenizer")
 
@@ -170,12 +176,14 @@ def _with_clusters(raw: RawDataset, listed_clusters: Any) -> RawDataset:
     # The "labels" column serves only to check that there is one cluster for each example. `name` is for messages.
     columns = _to_equal_columns({"cluster": listed_clusters, "labels": range(len(scored.labels))}, name="the call")
     entries = columns["cluster"]
-    names = parse_cluster_names(list(map(_to_plain_value, entries)), "cluster", lambda row: f"cluster, row {row + 1}")
+    names = parse_cluster_names(
+        list(map(_to_plain_value, entries)), column="cluster", get_location=lambda row: f"cluster, row {row + 1}"
+    )
     scored = replace(scored, cluster_names=names)
     if raw.test is None:
         return replace(raw, train=scored)
     train_names = [f"training example {row}" for row in range(len(raw.train.labels))]
-    train = replace(raw.train, cluster_names=parse_cluster_names(train_names, "cluster", str))
+    train = replace(raw.train, cluster_names=parse_cluster_names(train_names, column="cluster", get_location=str))
     return replace(raw, train=train, test=scored)
 
 
@@ -194,7 +202,7 @@ def _to_rows(value: Any, name: str, options: DataOptions) -> list[LocatedRow]:
     elif hasattr(value, "columns"):  # A data frame of pandas or polars.
         value = {column: value[column] for column in value.columns}
     if isinstance(value, Mapping):
-        value = _to_records(value, name)
+        value = _columns_to_rows(value, name)
     if isinstance(value, str | bytes | set) or not (isinstance(value, Iterable) or hasattr(value, "__getitem__")):
         raise InputError(f"{name} is of type {type(value).__name__}.", _TEXTS_REMEDY, code="not_a_table_of_texts")
     rows = []
@@ -242,7 +250,7 @@ def _is_conversation(entry: Any) -> bool:
     return isinstance(entry, list) and all(isinstance(message, Mapping) for message in entry)
 
 
-def _to_records(columns: Mapping[Any, Any], name: str) -> list[dict[Any, Any]]:
+def _columns_to_rows(columns: Mapping[Any, Any], name: str) -> list[dict[Any, Any]]:
     """Turn a mapping from names to columns into one dict for each row."""
     lists = _to_equal_columns(columns, name)
     return [dict(zip(lists, entries, strict=True)) for entries in zip(*lists.values(), strict=True)]

@@ -26,7 +26,7 @@ def wrap_forward(layer: nn.Module, wrapper: CallWrapper) -> Iterator[None]:
     Unlike a torch hook, this also intercepts a call that is written as `layer.forward(x)`.
     """
     forward = layer.forward
-    was_patched = "forward" in vars(layer)
+    had_instance_forward = "forward" in vars(layer)
 
     def wrapped(*args: Any, **kwargs: Any) -> Any:
         return wrapper(forward, args, kwargs)
@@ -37,7 +37,7 @@ def wrap_forward(layer: nn.Module, wrapper: CallWrapper) -> Iterator[None]:
         yield
     finally:
         del vars(layer)["forward"]
-        if was_patched:
+        if had_instance_forward:
             vars(layer)["forward"] = forward
 
 

@@ -30,10 +30,10 @@ def check_shared_labels(sheet: Sheet, scores: pl.DataFrame, design: Design) -> I
         if options.label_column:
             has_numeric_labels = options.metric and options.metric.labels == "number"
             column = "numeric_label" if has_numeric_labels else "label"
-            for lines, cells in _find_conflicts(sheet, scores.filter(measure=name), column, design):
+            for lines_phrase, cells in _find_conflicts(sheet, scores.filter(measure=name), column, design):
                 yield Flaw(
-                    f'One example has different entries in the column "{options.label_column}" on {lines}, so the runs '
-                    "were not scored against the same labels.",
+                    f'One example has different entries in the column "{options.label_column}" on {lines_phrase}, so '
+                    "the runs were not scored against the same labels.",
                     "Check that all runs use one version of the test set, and that each example has the same name in "
                     "all of them. Examples of different test sets need different names. "
                     'If a class is only spelled differently, list its spellings under "values".',
@@ -42,11 +42,11 @@ def check_shared_labels(sheet: Sheet, scores: pl.DataFrame, design: Design) -> I
                     where=("measures", strip_sweep_label(name)),
                 )
         elif options.weight:
-            for lines, _ in _find_conflicts(sheet, scores.filter(measure=name), "weight", design):
+            for lines_phrase, _ in _find_conflicts(sheet, scores.filter(measure=name), "weight", design):
                 yield Note(
                     "weights_differ",
-                    f'The runs give one example different weights in "{name}", as on {lines}. If the weights count '
-                    "tokens, values under different tokenizers are not comparable.",
+                    f'The runs give one example different weights in "{name}", as on {lines_phrase}. If the weights '
+                    "count tokens, values under different tokenizers are not comparable.",
                 )
                 break
 
@@ -64,8 +64,10 @@ def _find_conflicts(
     key = ["example"] if design.resamples_examples else ["example", "seed"]
     entry, first = pl.col(column), pl.col(column).first().over(key)
     is_numeric = rows.schema[column].is_numeric()
-    differs = (entry - first).abs() > _RELATIVE_TOLERANCE * entry.abs().mean() if is_numeric else entry != first
-    if not rows.select(differs.any()).item():
+    differs_from_first = (
+        (entry - first).abs() > _RELATIVE_TOLERANCE * entry.abs().mean() if is_numeric else entry != first
+    )
+    if not rows.select(differs_from_first.any()).item():
         return
     rows_by_cell = {Cell(*cell): part for cell, part in rows.partition_by(CELL_COLUMNS, as_dict=True).items()}
     reported: set[Cell] = set()
@@ -74,7 +76,7 @@ def _find_conflicts(
         if reported.issuperset(present):
             continue
         group = pl.concat(rows_by_cell[cell] for cell in present)
-        conflicts = group.with_columns(first_line=pl.col(LINE_COLUMN).first().over(key)).filter(differs)
+        conflicts = group.with_columns(first_line=pl.col(LINE_COLUMN).first().over(key)).filter(differs_from_first)
         if not conflicts.is_empty():
             reported.update(present)
             yield sheet.describe_lines(conflicts.select("first_line", LINE_COLUMN).row(0)), unique_cells(group)

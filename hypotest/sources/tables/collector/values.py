@@ -106,8 +106,8 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
             .items()
         ]
         entries = entries.filter(~pl.col("measure").is_in(list(text_measures)))
-        words = entries["text"].filter(~entries["text"].str.contains("[0-9]")).unique()
-        missing_markers = [text for text in words if numerals.is_missing_value(text)]
+        texts_without_digits = entries["text"].filter(~entries["text"].str.contains("[0-9]")).unique()
+        missing_markers = [text for text in texts_without_digits if numerals.is_missing_value(text)]
         is_empty = pl.col("text").is_in(missing_markers) & pl.col("unscaled_value").is_null()
         empty = entries.filter(is_empty)
         filled = _parse_numbers(sheet, entries.filter(~is_empty), table)
@@ -128,9 +128,9 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     scaled_parts = [parsed.clear().with_columns(value=pl.col("unscaled_value"))]
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
         options = plan.table_measures.get(name, TableMeasure())
-        # The option `measure` names a metric, such as "f1". The entries are then predictions and not scores, so the
-        # measure's name says nothing about their range.
-        if options.measure:
+        # The option `measure` names a metric, such as "f1".
+        entries_are_predictions = bool(options.measure)
+        if entries_are_predictions:  # They are not scores, so the measure's name says nothing about their range.
             findings = list(predictions.check_texts(last_sheet, name, options, rows))
             notes += [finding for finding in findings if isinstance(finding, Note)]
             flaws += [finding for finding in findings if isinstance(finding, Flaw)]
@@ -143,7 +143,9 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
             )
             flaws += plausibility.find_implausible_values(last_sheet, name, options, rows)
         value = (
-            _percentages_to_fractions(rows) * options.scale if options.measure else _apply_scale(rows, options.scale)
+            _percentages_to_fractions(rows) * options.scale
+            if entries_are_predictions
+            else _apply_scale(rows, options.scale)
         )
         rows = rows.with_columns(value=value)
         plausibility.check_range(last_sheet, name, options, rows)
@@ -152,7 +154,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
 
     # Merge each sheet's repeated rows.
     merged_parts = []
-    contributing_parts = []
+    used_parts = []
     failed_trials: list[MissingTrial] = []
     for sheet_index, (sheet, table, _, unused_columns) in enumerate(selections):
         rows = scaled.filter(sheet_index=sheet_index)
@@ -161,16 +163,18 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
         is_averaged = table.repeats == "mean"
         if is_averaged:
             predictions.reject_averaged_predictions(sheet, rows, plan)
-        contributing = rows if is_averaged else repeats.merge_repeats(sheet, rows, table)
-        contributing_parts.append(contributing.select(*SCORE_KEY, "value"))
-        scored = failures.fill_failures(contributing, plan)
-        failed_trials += failures.find_failed_trials(sheet, scored)
-        merged_rows = repeats.merge_repeats(sheet, scored, table) if is_averaged else scored
+        used_rows = rows if is_averaged else repeats.merge_repeats(sheet, rows, table)
+        used_parts.append(used_rows.select(*SCORE_KEY, "value"))
+        rows_with_failures_filled = failures.fill_failures(used_rows, plan)
+        failed_trials += failures.find_failed_trials(sheet, rows_with_failures_filled)
+        merged_rows = (
+            repeats.merge_repeats(sheet, rows_with_failures_filled, table) if is_averaged else rows_with_failures_filled
+        )
         merged_parts.append(merged_rows)
         flaws += repeats.find_merge_flaws(sheet, rows, merged_rows, unused_columns, table)
         notes += repeats.best_row_notes(sheet, rows, unused_columns, table)
     scores = pl.concat(merged_parts)
-    notes += failures.failure_count_notes(pl.concat(contributing_parts), plan)
+    notes += failures.failure_count_notes(pl.concat(used_parts), plan)
     notes += attempts.unequal_attempt_notes(scores)
     return ParsedScores(
         predictions.add_positive_labels(scores, plan), len(scaled) - len(scores), notes, flaws, failed_trials
@@ -178,7 +182,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
 
 
 def _separate_attempts(selection: SelectedEntries, plan: Plan) -> Iterator[SelectedEntries]:
-    """Yield the selection, but with the entries of pass@k measures apart, since their rows are always averaged."""
+    """Move any entries of pass@k measures into a second selection, because their repeated rows are always averaged."""
     is_attempt = pl.col("measure").is_in(
         [name for name, options in plan.table_measures.items() if options.counts_attempts]
     )
@@ -212,13 +216,14 @@ def _add_labels_and_weights(sheet: Sheet, table: TableOptions, rows: pl.DataFram
 
 def _parse_required_numbers(sheet: Sheet, table: TableOptions, rows: pl.DataFrame, key: str, header: str) -> pl.Series:
     """Return the numbers in the column `key`, which is "label" or "weight". Each must be finite."""
-    words = rows[key].filter(~rows[key].str.contains("[0-9]")).unique()
-    predictions.reject_unlabelled(
-        sheet, rows.filter(pl.col(key).is_in(list(filter(numerals.is_missing_value, words)))), header
-    )
+    texts_without_digits = rows[key].filter(~rows[key].str.contains("[0-9]")).unique()
+    missing_markers = list(filter(numerals.is_missing_value, texts_without_digits))
+    predictions.reject_unlabelled(sheet, rows.filter(pl.col(key).is_in(missing_markers)), header)
     # Error messages name the measure, so the column's header takes its place.
     parsed = _parse_numbers(
-        sheet, rows.with_columns(text=key, measure=pl.lit(header), unscaled_value=pl.lit(None, pl.Float64)), table
+        sheet,
+        rows.with_columns(text=pl.col(key), measure=pl.lit(header), unscaled_value=pl.lit(None, pl.Float64)),
+        table,
     )
     numbers = _percentages_to_fractions(parsed)
     invalid = parsed.filter(~numbers.is_finite() | ((numbers < 0) & (key == "weight")))
@@ -253,10 +258,12 @@ def parse_column(sheet: Sheet, table: TableOptions, entries: pl.DataFrame, colum
     )
     rows = _parse_numbers(sheet, rows, table)
     values_have_percent_signs = entries["value"].str.contains("%").any()
-    other_unit = rows.filter(pl.col("has_percent_sign") != values_have_percent_signs, pl.col("unscaled_value") != 0)
-    if not other_unit.is_empty():
+    rows_in_other_unit = rows.filter(
+        pl.col("has_percent_sign") != values_have_percent_signs, pl.col("unscaled_value") != 0
+    )
+    if not rows_in_other_unit.is_empty():
         raise sheet.error_at_line(
-            other_unit[LINE_COLUMN][0],
+            rows_in_other_unit[LINE_COLUMN][0],
             f'only one of "{header}" and the values that it normalises is written with a percent sign.',
             "Write both as fractions, or both as percentages.",
             code="mixed_percent_signs",
@@ -281,7 +288,10 @@ def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
 
 
 def _apply_scale(rows: pl.DataFrame, scale: float) -> pl.Series:
-    """Return the scaled numbers. Percent signs and `scale: 0.01` mean the same, so together they divide by 100 once."""
+    """Return the numbers times `scale`. If any of them has a percent sign, all are divided by 100 too.
+
+    Percent signs and `scale: 0.01` mean the same, so together they divide by 100 only once.
+    """
     if abs(scale) != 0.01 and not rows["has_percent_sign"].any():
         return rows["unscaled_value"] * scale
     # Polars divides by multiplying with the reciprocal, which makes 70 into 0.7000000000000001.
@@ -299,10 +309,9 @@ def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: TableOptions) -> 
     plain = entries["text"].filter(entries.select(is_plain).to_series())
     # One plain number with a point and one with a comma are enough to show which decimal marks are in use.
     samples = [sample for mark in ".," for sample in plain.filter(plain.str.contains(mark, literal=True)).head(1)]
-    others = entries.select(text.filter(~is_plain & pl.col("unscaled_value").is_null()).unique(maintain_order=True))[
-        "text"
-    ]
-    parsed_texts = {entry: numerals.parse_number(entry) for entry in (*samples, *others)}
+    needs_parsing = ~is_plain & pl.col("unscaled_value").is_null()
+    other_texts = entries.select(text.filter(needs_parsing).unique(maintain_order=True))["text"]
+    parsed_texts = {entry: numerals.parse_number(entry) for entry in (*samples, *other_texts)}
     mark_by_separator = _choose_decimal_marks(sheet, parsed_texts, table)
     numbers = {}
     for entry, parsed in parsed_texts.items():
@@ -372,12 +381,12 @@ def _marks_in_sheet(sheet: Sheet) -> set[DecimalMark]:
     A comma-delimited file is always taken to use a point. If no number in the file shows the mark, a point is assumed
     too, except in a semicolon-delimited file, for which the result is empty.
     """
-    text = pl.exclude(LINE_COLUMN)
-    plain = text.str.contains(numerals.PLAIN_NUMBER) & ~text.str.contains(numerals.AMBIGUOUS_NUMBER)
+    text = pl.exclude(LINE_COLUMN)  # This selects every column of the sheet itself.
+    is_plain = text.str.contains(numerals.PLAIN_NUMBER) & ~text.str.contains(numerals.AMBIGUOUS_NUMBER)
     marks_in_use = {
         mark
         for mark, character in _MARK_CHARACTERS.items()
-        if any(sheet.data.select((plain & text.str.contains(character, literal=True)).any()).row(0))
+        if any(sheet.data.select((is_plain & text.str.contains(character, literal=True)).any()).row(0))
     }
     if sheet.delimiter == ",":
         return {"point"}
