@@ -97,13 +97,13 @@ class RepeatedQuantity:
     Attributes:
         groups: Its values. The quantity is the sum of the groups' means. Only an unpaired comparison has several.
         decides_verdict: Whether it is a comparison of a hypothesis. These get most of the error rate.
-        is_as_measured: Whether the values are the trials themselves. After weighting them or taking logarithms, rounded
+        has_raw_values: Whether the values are the trials themselves. After weighting them or taking logarithms, rounded
             values look continuous, so the "exact_repeat" rule cannot be applied.
     """
 
     groups: tuple[RepeatedValues, ...]
     decides_verdict: bool
-    is_as_measured: bool = True
+    has_raw_values: bool = True
 
 
 class Disagreement(NamedTuple):
@@ -145,7 +145,7 @@ def find_disagreements(quantities: Sequence[RepeatedQuantity]) -> list[Disagreem
                 disagreements.append(Disagreement(position, test))
                 break
         else:
-            if quantity.is_as_measured and any(map(_differs_although_deterministic, quantity.groups)):
+            if quantity.has_raw_values and any(map(_differs_although_deterministic, quantity.groups)):
                 disagreements.append(Disagreement(position, "exact_repeat"))
     return disagreements
 

@@ -219,8 +219,8 @@ class _ReportAndRerun:
                     groups.append((group.task, values))
             if groups and not comparison.is_constant:
                 measured = (_pool_tasks(groups),) if _has_single_runs(comparison) else tuple(v for _, v in groups)
-                # `is_as_measured` is false because these are weighted sums of trials, and not the raw trials.
-                quantity = RepeatedQuantity(measured, decides_verdict=bool(hypothesis), is_as_measured=False)
+                # The values are weighted sums of trials.
+                quantity = RepeatedQuantity(measured, decides_verdict=bool(hypothesis), has_raw_values=False)
                 yield _NamedQuantity(_describe_difference(comparison, design), hypothesis, quantity)
 
     def cells(self) -> Iterator[_NamedQuantity]:
