@@ -177,6 +177,16 @@ class AnalysisOptions(Options):
         """Whether a matched control at a fixed token position draws from the sites that matter in each text."""
         return self.rule_version >= 2
 
+    @property
+    def recognises_tasks(self) -> bool:
+        """Whether a table's column of tasks, and a statistic over tasks such as `iqm(a)`, are recognised by name."""
+        return self.rule_version >= 2
+
+    @property
+    def reads_lists_as_curves(self) -> bool:
+        """Whether a list in a table's column of scores is a curve. Otherwise it is text."""
+        return self.rule_version >= 2
+
     def look_schedule(self, max_size: int) -> tuple[int, ...]:
         """Return the size of each look, for a hypothesis that has `max_size` seeds or examples in total."""
         interim_looks = [look for look in self.looks if look < max_size]

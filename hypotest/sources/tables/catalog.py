@@ -239,8 +239,7 @@ def assumed_measures(plan: Plan, mentioned: MentionedNames) -> set[str]:
     A prediction writes both a measure and a statistic over tasks as a call: `loss(a)` and `iqm(a)`. In a plan without
     tasks, `iqm(a)` more likely means that the tasks were forgotten than that a measure is called "iqm".
     """
-    was_locked_before_task_statistics_existed = plan.analysis.rule_version < 2
-    if was_locked_before_task_statistics_existed:
+    if not plan.analysis.recognises_tasks:  # The plan was locked before statistics over tasks existed.
         return mentioned.measures
     named_as_measures = {name for entry in all_entries(plan) for name in entry.measure}
     return mentioned.measures - (set(TASK_STATISTICS) - named_as_measures)
