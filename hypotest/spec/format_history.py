@@ -6,6 +6,9 @@ these numbers. It asks for the feature that it needs, as in `features_of(format)
 To add a format, raise `CURRENT_FORMAT`, add a field for each change, and switch those fields off for the previous
 format at the end of this module. The code that converts older contents is in `plan/formats.py` for plans,
 `registration/migration.py` for locks and `trials/migration.py` for manifests.
+
+Code that has only a plan, and not its lock, sees the plan's converted options instead of a format. The properties of
+`AnalysisOptions` name what differs between the versions of the decision rule.
 """
 
 from dataclasses import dataclass, replace

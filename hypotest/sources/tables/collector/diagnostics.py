@@ -277,8 +277,6 @@ def find_non_run_rows(
 
     Without seeds, every row would count as an independent run.
     """
-    # Plans that were locked under the first version of the decision rule may count tasks as runs.
-    rejects_tasks_as_runs = plan.analysis.rule_version >= 2
     column_text = pl.col("entry")  # `join_column` adds the column under this name.
     for column, header in unused_columns.items():
         rows = sheet.join_column(entries, column)
@@ -300,7 +298,7 @@ def find_non_run_rows(
                 unique_cells(summaries),
                 where=("table",),
             )
-        elif is_task_column(header) and len(rows) and rejects_tasks_as_runs:
+        elif is_task_column(header) and len(rows) and plan.analysis.recognises_tasks:  # Older plans allowed this.
             yield Flaw(
                 f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',
                 f'If the models were trained on each of these, add task: "{header}" under "table", and compare them as '

@@ -64,9 +64,7 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
 
 def _curve_columns(plan: Plan, table: TableOptions, mentioned: MentionedNames) -> set[str]:
     """Return the columns in which a list is a curve. In plans that were locked before format 3, a list is text."""
-    # Format 3 introduced version 2 of the decision rule, and older plans keep version 1.
-    was_locked_before_format_3 = plan.analysis.rule_version < 2
-    if was_locked_before_format_3:
+    if not plan.analysis.reads_lists_as_curves:
         return set()
     # `assumed_measures` gives the names that the plan alone shows to be measures, such as "loss" in `loss(a) < 1`.
     names = {table.value or "value", *measure_column_names(plan, mentioned), *assumed_measures(plan, mentioned)}
