@@ -23,11 +23,12 @@ from hypotest.analysis.blocks import CellBlocks
 from hypotest.analysis.calibration_bias import estimate_calibration_bias
 from hypotest.lab.blocks import jackknife
 from hypotest.lab.measures.ece import compute_calibration_error, compute_reliability_bins
-from hypotest.lab.measures.membership import compute_tpr_at_fpr, linearise_tpr_at_fpr
+from hypotest.lab.measures.membership import compute_auc, compute_tpr_at_fpr, linearise_tpr_at_fpr
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_count
+from hypotest.spec.measures.membership import Membership
 from hypotest.stats.decision import SequentialDesign
 from hypotest.stats.evidence import combine_comparisons
 from hypotest.stats.rule import DecisionRule
@@ -78,7 +79,8 @@ def error_rates(run: Simulation, scenario: Scenario, size: int) -> tuple[float, 
 def judge(trial: Trial, scenario: Scenario) -> tuple[bool, bool]:
     """Return whether the prediction that the metric exceeds its true value is supported, and whether it is refuted."""
     blocks = trial.blocks
-    residuals = blocks.influences() * math.sqrt(blocks.n_blocks * (blocks.n_blocks - 1))
+    influences = blocks.influences()[:, blocks.used_mask]
+    residuals = influences * math.sqrt(influences.size * (influences.size - 1))
     sample = summarize_paired(np.array([[trial.value - scenario.truth]]))
     sample = add_example_variance(sample, [residuals[None]], blocks.n_independent_blocks, blocks.n_effective_blocks)
     rare_allowance = blocks.rare_allowance(scenario.value_range)
@@ -261,6 +263,26 @@ def membership_scenario(shift: float) -> Scenario:
     return Scenario(draw, float(stats.norm.sf(stats.norm.isf(fpr) - shift)), (0, 1))
 
 
+def membership_auc_scenario(area: float, allows_for_rare_members: bool = True) -> Scenario:
+    """Normal scores. The size is the number of members, and there are 300 non-members."""
+
+    def draw(random: np.random.Generator, size: int) -> Trial:
+        members = torch.from_numpy(random.normal(math.sqrt(2) * stats.norm.ppf(area), size=size))
+        others = torch.from_numpy(np.sort(random.normal(size=300)))
+        member_blocks = torch.arange(size) % DEFAULT_BLOCK_COUNT
+        other_blocks = torch.from_numpy(random.permutation(300)) % DEFAULT_BLOCK_COUNT
+
+        def without_block(block: int) -> torch.Tensor:
+            return compute_auc(members[member_blocks != block], others[other_blocks != block])
+
+        value = compute_auc(members, others)
+        trial = lab_trial(value, jackknife(value, without_block, member_blocks, other_blocks))
+        limits = metrics.SampleLimits(trial.blocks.n_blocks, size, Membership(measure="membership_auc").rare_change)
+        return trial._replace(blocks=trial.blocks._replace(limits=limits)) if allows_for_rare_members else trial
+
+    return Scenario(draw, area, (0, 1))
+
+
 def print_table(run: Simulation, unit: str, sizes: tuple[int, ...], scenarios: dict[str, Scenario]) -> None:
     print(f"\n| one run against its true value | {' | '.join(f'{size:,} {unit}' for size in sizes)} |")
     print(f"|{'---|' * (len(sizes) + 1)}")
@@ -276,6 +298,14 @@ def over_classes(run: Simulation) -> None:
     }
     print_table(run, "in the rarest class", (10, 30), scenarios)
     print_table(run, "positives", (2, 10, 50), {f"`auroc` of {area}": auroc_scenario(area) for area in (0.7, 0.95)})
+
+
+def over_members(run: Simulation) -> None:
+    scenarios = {f"`membership_auc` of {area}": membership_auc_scenario(area) for area in (0.5, 0.99)}
+    scenarios["`membership_auc` of 0.99, without the allowance"] = membership_auc_scenario(
+        0.99, allows_for_rare_members=False
+    )
+    print_table(run, "members", (10, 100), scenarios)
 
 
 def over_masks(run: Simulation) -> None:
@@ -328,5 +358,5 @@ def over_biased_measures(run: Simulation) -> None:
 
 def print_tables(run: Simulation) -> None:
     """Print every table of this file."""
-    for print_part in (over_classes, over_masks, over_means, over_ranks_and_texts, over_biased_measures):
+    for print_part in (over_classes, over_members, over_masks, over_means, over_ranks_and_texts, over_biased_measures):
         print_part(run)

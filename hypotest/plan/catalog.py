@@ -249,6 +249,10 @@ class Catalog(ABC):
         """Return whether every example is known to score either 0 or 1."""
         return False
 
+    def rare_change(self, measure: str) -> float:
+        """Return how far a type of example that the sample lacks could move the measure, or 0 if its trials say."""
+        return 0.0
+
     def is_accuracy_like(self, measure: str) -> bool:
         """Return whether the measure behaves like an accuracy: it lies in [0, 1], and chance level is near 0."""
         return self.value_range(measure) == (0, 1)

@@ -187,6 +187,11 @@ class AnalysisOptions(Options):
         """Whether a list in a table's column of scores is a curve. Otherwise it is text."""
         return self.rule_version >= 2
 
+    @property
+    def allows_for_rare_members(self) -> bool:
+        """Whether `membership_auc` gets the allowance for rare examples."""
+        return self.rule_version >= 2
+
     def look_schedule(self, max_size: int) -> tuple[int, ...]:
         """Return the size of each look, for a hypothesis that has `max_size` seeds or examples in total."""
         interim_looks = [look for look in self.looks if look < max_size]

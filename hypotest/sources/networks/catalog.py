@@ -436,6 +436,9 @@ class NetworkCatalog(Catalog):
     def is_binary(self, measure: str) -> bool:
         return self.measure_options[measure].is_binary and not self.is_rescaled(measure)
 
+    def rare_change(self, measure: str) -> float:
+        return self.measure_options[measure].rare_change if self.plan.analysis.allows_for_rare_members else 0.0
+
     def is_accuracy_like(self, measure: str) -> bool:
         """Return whether guessing would score one divided by the number of classes, as it does for accuracy."""
         return self.measure_options[measure].has_chance_level and not self.is_rescaled(measure)

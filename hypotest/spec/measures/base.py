@@ -122,6 +122,14 @@ class Measure(Kind):
         return None
 
     @property
+    def rare_change(self) -> float:
+        """How far the value would move if all examples were of a type that the sample lacks, or 0 if that is unknown.
+
+        It sets the allowance for rare examples of a measure that is no mean of scores and stores no `SampleLimits`.
+        """
+        return 0.0
+
+    @property
     def can_be_scored_in_parts(self) -> bool:
         """Whether the value is a mean of scores, each of which can be computed without the split's other examples."""
         return self.is_mean_of_scores and self.scores_examples_independently

@@ -56,6 +56,11 @@ class Membership(Measure):
         """Whether the measure needs the penultimate layer's features, as the gradient of the last layer does."""
         return self.score == "gradient"
 
+    @property
+    def rare_change(self) -> float:
+        # As for AUROC, the area would fall to one half if the scores of the smaller split were uninformative.
+        return 0.5 if self.measure == "membership_auc" else 0.0
+
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with canonical split names. If the plan sets `class`, both splits keep only that class."""
         return replace(

@@ -10,6 +10,7 @@ from scipy import special, stats
 from sklearn.metrics import f1_score, roc_auc_score
 
 import hypotest
+from hypotest.registration.lock import Lock
 from tests.checks import find_note, raises
 from tests.sources.networks.studies import count_work, write_plan
 from tests.study.results import claim
@@ -81,6 +82,24 @@ def test_a_perfect_auroc_is_bounded_by_the_size_of_the_smaller_class(plan, tmp_p
     assert (result.verdicts["h"].verdict, comparison.estimate) == ("inconclusive", pytest.approx(0.1))
     assert comparison.bounds[0] == pytest.approx(0.1 - (1 - 0.05 ** (1 / 8)) / 2)
     assert hypotest.verify(result.pdf).complete
+
+
+@pytest.mark.parametrize(("format", "expected"), [(3, "inconclusive"), (2, "supported")])
+def test_ten_members_cannot_show_that_a_membership_attack_is_nearly_perfect(
+    plan, tmp_path, monkeypatch, format, expected
+):
+    """If a sixth of all members looked like non-members, the AUC would be 0.92. One study in six would draw none."""
+    margins = np.concatenate([np.linspace(3, 4, 10), np.linspace(0, 3.05, 300)])  # The members come first.
+    labels = np.arange(310) % 3
+    logits = (margins[:, None] * np.eye(3)[labels]).astype(np.float32)
+    np.savez(tmp_path / "data.npz", x_train=logits[:10], y_train=labels[:10], x_test=logits[10:], y_test=labels[10:])
+    monkeypatch.setattr(Lock, "format", format)
+    result = hypotest.run(plan(hypotheses={"h": claim("plain > 0.92", measure="membership_auc")}), tmp_path)
+    (comparison,) = result.verdicts["h"].comparisons
+    assert comparison.estimate == pytest.approx(roc_auc_score(np.arange(310) < 10, margins) - 0.92)
+    assert result.verdicts["h"].verdict == expected
+    if format == 3:  # The allowance for rare examples makes up nearly all of the interval.
+        assert comparison.estimate - comparison.bounds[0] == pytest.approx((1 - 0.05 ** (1 / 10)) / 2, rel=0.02)
 
 
 @pytest.mark.parametrize(
