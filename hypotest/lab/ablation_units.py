@@ -115,9 +115,8 @@ def _find_probe_positions(
 def _affects_outputs(network: Network, site: ActivationSite, positions: ProbePositions) -> bool:
     """Return whether the outputs depend on a site at positions that `map_positions_to_probe` has returned."""
     activation_inspector = network.activation_inspector
-    activation_inspector.layouts(
-        [site], network.run_probe
-    )  # The inspector caches these, so they must come from the usual probe.
+    # The inspector caches the layouts, so they must come from the usual probe.
+    activation_inspector.layouts([site], network.run_probe)
     run_probe, _ = get_position_probe(network)
     return activation_inspector.affects_outputs(site, positions, run_probe if positions else network.run_probe)
 

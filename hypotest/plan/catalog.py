@@ -97,10 +97,10 @@ class Catalog(ABC):
         """Return the seeds of a cell. They are the seeds of its model, except where runs are unpaired."""
         return self.seeds(cell.model)
 
-    def with_first_seeds(self, seeds: int) -> Self:
-        """Return a copy of the catalog that is limited to the first `seeds` seeds of each model."""
+    def with_first_seeds(self, n_seeds: int) -> Self:
+        """Return a copy of the catalog that is limited to the first `n_seeds` seeds of each model."""
         limited = copy.copy(self)
-        limited.seed_limit = seeds
+        limited.seed_limit = n_seeds
         return limited
 
     def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
@@ -149,7 +149,7 @@ class Catalog(ABC):
         return 0
 
     def allows_any_blocks(self, cell: Cell) -> bool:
-        """Return whether the cell's block sums can be computed however its examples are divided into blocks.
+        """Return whether the cell's examples can be regrouped into arbitrary blocks after they have been scored.
 
         This is needed, for example, for blocks that keep each batch together.
         """
@@ -172,7 +172,7 @@ class Catalog(ABC):
         return ()
 
     def layer_sweep(self, cell: Cell) -> LayerSweep | None:
-        """Return the sweep over layers, heads or channels that the cell's condition belongs to, if any."""
+        """Return the sweep over layers, heads, channels or token positions that has the cell's condition, if any."""
         return None
 
     def model_and_bases(self, model: str) -> tuple[str, ...]:
@@ -254,5 +254,9 @@ class Catalog(ABC):
         return 0.0
 
     def is_accuracy_like(self, measure: str) -> bool:
-        """Return whether the measure behaves like an accuracy: it lies in [0, 1], and chance level is near 0."""
+        """Return whether the measure can be treated like an accuracy.
+
+        By default, that is any measure whose range is [0, 1]. For networks, guessing must score one divided by the
+        number of classes.
+        """
         return self.value_range(measure) == (0, 1)
