@@ -15,7 +15,7 @@ from real_runs import ATARI_PAIRS
 from simulation import ALPHA, SINGLE_TEST, TARGET_POWER, ErrorRates, Simulation, print_header, print_row
 from task_studies import draw_networks, draw_runs, summarize_fixed, summarize_sampled, summarize_seed_means, true_value
 
-from hypotest.plan.design import TaskStatistic
+from hypotest.plan.comparisons import TaskStatistic
 from hypotest.stats.samples import SampleSummary
 
 SEED_COUNTS = (3, 5, 10)

@@ -8,7 +8,7 @@ import numpy as np
 from populations import TOLERANCE, Floats
 from scipy import stats
 
-from hypotest.plan.design import TaskStatistic
+from hypotest.plan.comparisons import TaskStatistic
 from hypotest.stats import tasks
 from hypotest.stats.samples import SampleSummary, summarize_paired
 

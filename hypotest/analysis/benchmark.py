@@ -17,7 +17,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, LinearCombination
+from hypotest.plan.comparisons import Comparison, LinearCombination
 from hypotest.stats import tasks as task_statistics
 from hypotest.stats.differences import Differences, FloatArray
 from hypotest.stats.samples import SampleSummary, summarize_paired

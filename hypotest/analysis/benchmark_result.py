@@ -7,7 +7,7 @@ from hypotest.analysis.pairing import evaluate_linear
 from hypotest.analysis.results import BenchmarkResult, MethodScores, TaskResult
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, LinearCombination
+from hypotest.plan.comparisons import Comparison, LinearCombination
 from hypotest.stats.differences import FloatArray
 from hypotest.stats.half_width import HalfWidth
 from hypotest.stats.samples import summarize_independent, summarize_paired

@@ -16,7 +16,7 @@ import polars as pl
 
 from hypotest.metrics.result import SampleLimits
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison
+from hypotest.plan.comparisons import Comparison
 from hypotest.spec.measures.base import ValueRange
 from hypotest.stats.differences import FLOAT32_ROUND_OFF, BoolArray, FloatArray
 from hypotest.stats.samples import RareExampleAllowance

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from hypotest.analysis.benchmark import FixedTasks
 from hypotest.analysis.blocks import ExampleVariation
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import LinearCombination
+from hypotest.plan.comparisons import LinearCombination
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import samples
 from hypotest.stats.differences import Differences, FloatArray, Interval

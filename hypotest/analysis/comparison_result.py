@@ -16,7 +16,7 @@ from hypotest.analysis.results import (
     TwoSidedTestResult,
     UncertaintyBreakdown,
 )
-from hypotest.plan.design import Comparison
+from hypotest.plan.comparisons import Comparison
 from hypotest.stats.bayes import BayesFactors, jzs_bayes_factors
 from hypotest.stats.differences import FloatArray, Interval, sign_relative_to
 from hypotest.stats.evidence import OneSidedEvidence, StatisticalEvidence, TestedComparison

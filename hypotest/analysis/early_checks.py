@@ -15,7 +15,8 @@ from hypotest.analysis.pairing import pair_comparison
 from hypotest.analysis.results import CheckResult
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import ALL_EXAMPLES, Comparison
+from hypotest.plan.comparisons import Comparison
+from hypotest.plan.design import ALL_EXAMPLES
 from hypotest.spec.analysis import EARLY_CHECK_LEVEL
 from hypotest.stats.rule import DecisionRule
 

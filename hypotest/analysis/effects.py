@@ -22,7 +22,8 @@ from hypotest.analysis.results import (
     Verdicts,
 )
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, Design, LinearCombination
+from hypotest.plan.comparisons import Comparison, LinearCombination
+from hypotest.plan.design import Design
 from hypotest.spec.analysis import Relation, one_sided_tests_for
 from hypotest.stats.differences import Interval
 

@@ -18,7 +18,7 @@ from hypotest.analysis.results import ControlResult, HypothesisResult, Verdicts
 from hypotest.analysis.shown.examples import EvaluatedSeries, add_example_statistics
 from hypotest.analysis.shown.series import describe_series
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import collect_cells
+from hypotest.plan.comparisons import collect_cells
 from hypotest.plan.task_scales import unequal_task_level_notes
 from hypotest.registration.status import Statuses
 from hypotest.spec.format_history import ALL_CHECKS, ApplicableChecks

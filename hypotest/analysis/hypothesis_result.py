@@ -19,7 +19,7 @@ from hypotest.analysis.inconclusive import explain_inconclusive
 from hypotest.analysis.look import Judgement
 from hypotest.analysis.results import ComparisonResult, ExampleLooks, HierarchicalFit, HypothesisResult, LookResult
 from hypotest.plan.catalog import Catalog
-from hypotest.plan.design import Comparison, ResolvedHypothesis, collect_cells
+from hypotest.plan.comparisons import Comparison, ResolvedHypothesis, collect_cells
 from hypotest.plan.flaws import WIDE_MARGIN
 from hypotest.registration.status import Status
 from hypotest.spec.analysis import Verdict

@@ -16,7 +16,7 @@ from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.pairing import differences_with_round_off, evaluate_linear, pair_comparison, values_by_run_group
 from hypotest.analysis.results import CheckResult
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
-from hypotest.plan.design import Comparison, ResolvedHypothesis
+from hypotest.plan.comparisons import Comparison, ResolvedHypothesis
 from hypotest.registration.status import GIVEN_CONTROL_NAME
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.format_history import ApplicableChecks

@@ -14,7 +14,8 @@ from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.results import CleanAccuracyResult, SeriesResult
 from hypotest.analysis.trial_lookup import TrialLookup
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
+from hypotest.plan.comparisons import Comparison, ResolvedHypothesis
+from hypotest.plan.design import Design
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.notes import Note
 from hypotest.trials.measurements import Measurements

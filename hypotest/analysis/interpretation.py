@@ -8,7 +8,8 @@ import math
 from typing import Literal
 
 from hypotest.analysis.results import ComparisonResult, HypothesisResult, Verdicts
-from hypotest.plan.design import Design, ShownSeries
+from hypotest.plan.comparisons import ShownSeries
+from hypotest.plan.design import Design
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats.differences import Interval
 

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from hypotest.analysis.hypothesis_tests import TestedHypothesis
 from hypotest.analysis.inspector import Inspector
 from hypotest.plan.catalog import Catalog
-from hypotest.plan.design import Comparison, Design
+from hypotest.plan.comparisons import Comparison
+from hypotest.plan.design import Design
 from hypotest.plan.flaws import FlawIndex, find_comparison_flaws
 from hypotest.spec.analysis import Verdict
 from hypotest.spec.flaws import Flaw

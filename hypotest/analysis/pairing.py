@@ -21,7 +21,7 @@ from hypotest.analysis.calibration_bias import estimate_calibration_bias
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup, class_means
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, LinearCombination
+from hypotest.plan.comparisons import Comparison, LinearCombination
 from hypotest.stats.differences import Differences, FloatArray, Interval, estimate_round_off
 from hypotest.trials.measurements import CONFIDENCE_BIN_DETAILS
 

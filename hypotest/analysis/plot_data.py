@@ -11,7 +11,8 @@ from hypotest.analysis.pairing import pair_comparison
 from hypotest.analysis.results import ComparisonResult, HypothesisResult, SeriesResult
 from hypotest.analysis.shown.series import mean_and_interval
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
-from hypotest.plan.design import Design, ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
+from hypotest.plan.design import Design
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats.differences import FloatArray, Interval
 from hypotest.stats.sequential import get_alpha_spending

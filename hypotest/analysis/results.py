@@ -15,7 +15,7 @@ from typing import Annotated, Literal
 
 from pydantic import GetPydanticSchema
 
-from hypotest.plan.design import TaskStatistic
+from hypotest.plan.comparisons import TaskStatistic
 from hypotest.plan.schema import get_type_adapter
 from hypotest.registration.status import RegisteredVerdict, Status, WithdrawnHypothesis
 from hypotest.spec.analysis import AnalysisOptions, Relation, TaskRule, TaskScaleName, Verdict

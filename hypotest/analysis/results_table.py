@@ -20,7 +20,8 @@ from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.look import Look
 from hypotest.analysis.power.feasibility import build_sequential_design
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, collect_cells
+from hypotest.plan.comparisons import collect_cells
+from hypotest.plan.design import Design
 from hypotest.plan.names import quote_name
 from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Hypothesis

@@ -13,7 +13,7 @@ import numpy as np
 from hypotest.analysis.comparison_data import ComparisonData
 from hypotest.analysis.comparison_result import to_evidence_result
 from hypotest.analysis.results import HierarchicalFit, PosteriorSummary, RobustFit, TaskResult
-from hypotest.plan.design import Comparison
+from hypotest.plan.comparisons import Comparison
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats import mcmc
 from hypotest.stats.differences import Differences, FloatArray

@@ -17,7 +17,8 @@ from hypotest.analysis.blocks import (
 )
 from hypotest.metrics.result import SampleLimits
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design
+from hypotest.plan.comparisons import Comparison
+from hypotest.plan.design import Design
 from hypotest.spec.formatting import format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.stats.differences import FloatArray

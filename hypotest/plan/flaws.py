@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, Design, ResolvedHypothesis, collect_cells
+from hypotest.plan.comparisons import Comparison, ResolvedHypothesis, collect_cells
+from hypotest.plan.design import Design
 from hypotest.plan.task_scales import (
     find_example_tests_on_log_scale,
     find_missing_task_scales,

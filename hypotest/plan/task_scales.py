@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, collect_cells
+from hypotest.plan.comparisons import collect_cells
+from hypotest.plan.design import Design
 from hypotest.spec.flaws import Flaw
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.notes import Note

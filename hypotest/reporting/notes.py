@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hypotest.analysis.interpretation import find_posterior_below_threshold
 from hypotest.analysis.results import HypothesisResult
-from hypotest.plan.design import ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
 from hypotest.reporting.blocks import ReportBlock, heading, multiline, strong, warning_box
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.grouping import group_by

@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, LinearCombination
+from hypotest.plan.comparisons import Comparison, LinearCombination
+from hypotest.plan.design import Design
 from hypotest.plan.schema import Hypothesis, Plan
 from hypotest.registration.status import GIVEN_CONTROL_NAME, HypothesisDefinition
 from hypotest.spec.analysis import canonical_comparison

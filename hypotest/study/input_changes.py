@@ -15,7 +15,7 @@ import tempfile
 from pathlib import Path
 
 from hypotest.files import write_gitignore
-from hypotest.plan.design import ResolvedHypothesis, collect_cells
+from hypotest.plan.comparisons import ResolvedHypothesis, collect_cells
 from hypotest.registration.changes import diff_plans
 from hypotest.registration.entries import PlanVersion, RunEntry, VerdictsEntry
 from hypotest.registration.inputs import InputKey, KeptRuns

@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import ALL_EXAMPLES, Design, collect_cells
+from hypotest.plan.comparisons import collect_cells
+from hypotest.plan.design import ALL_EXAMPLES, Design
 from hypotest.registration.entries import RunEntry
 from hypotest.sources.base import PreparedPlan
 from hypotest.spec.progress import Progress, ProgressListener, ProgressTracker

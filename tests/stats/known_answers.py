@@ -6,7 +6,7 @@ import numpy as np
 from scipy import integrate, special, stats
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, LinearCombination, TermScope
+from hypotest.plan.comparisons import Comparison, LinearCombination, TermScope
 from hypotest.stats import samples
 from hypotest.stats.differences import Differences
 

@@ -16,7 +16,7 @@ from hypotest.analysis.benchmark import FixedTasks, differences_by_task, to_pseu
 from hypotest.analysis.blocks import CellBlocks, combine_rare_allowances, compute_example_variation
 from hypotest.analysis.pairing import compute_differences
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison
+from hypotest.plan.comparisons import Comparison
 from hypotest.plan.schema import Expectation
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.stats.differences import Differences, FloatArray, sign_relative_to

@@ -10,7 +10,8 @@ import numpy as np
 
 from hypotest.analysis.power.effect_sizes import predict_rare_allowance
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
+from hypotest.plan.design import Design
 from hypotest.registration.status import Statuses
 from hypotest.spec.analysis import AnalysisOptions, Verdict
 from hypotest.spec.errors import InputError

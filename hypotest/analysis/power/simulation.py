@@ -17,7 +17,8 @@ from hypotest.analysis.power.draws import N_SIMULATED_STUDIES, StudySampler
 from hypotest.analysis.power.effect_sizes import AssumedEffect, NoiseModel, PilotData
 from hypotest.analysis.power.feasibility import build_sequential_design, list_budgets
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
+from hypotest.plan.comparisons import Comparison, ResolvedHypothesis
+from hypotest.plan.design import Design
 from hypotest.plan.schema import Expectation
 from hypotest.registration.status import Statuses
 from hypotest.spec.analysis import SamplingUnit, Verdict

@@ -18,7 +18,7 @@ from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.pairing import pair_comparison
 from hypotest.analysis.results import SeriesResult
 from hypotest.analysis.trial_lookup import MissingTrialsError
-from hypotest.plan.design import Comparison, LinearCombination, ShownSeries
+from hypotest.plan.comparisons import Comparison, LinearCombination, ShownSeries
 from hypotest.plan.flaws import FlawIndex
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.stats.frequentist import adjust_pvalues

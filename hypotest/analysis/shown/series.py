@@ -11,7 +11,7 @@ from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.pairing import evaluate_linear
 from hypotest.analysis.results import ClassResult, SeriesResult, ShareResult
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
-from hypotest.plan.design import LinearCombination, ShownSeries
+from hypotest.plan.comparisons import LinearCombination, ShownSeries
 from hypotest.plan.flaws import FlawIndex
 from hypotest.spec.notes import Note
 from hypotest.stats.differences import Differences, FloatArray, Interval

@@ -12,7 +12,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from hypotest.plan.catalog import Catalog
-from hypotest.plan.design import Comparison, Design, LinearCombination, ResolvedHypothesis, ShownSeries, TermScope
+from hypotest.plan.comparisons import Comparison, LinearCombination, ResolvedHypothesis, ShownSeries, TermScope
+from hypotest.plan.design import Design
 from hypotest.plan.names import lookup_name, suggest_known_names
 from hypotest.plan.predictions import grammar
 from hypotest.plan.predictions.grammar import prediction_error_context

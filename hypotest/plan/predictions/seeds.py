@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, LinearCombination
+from hypotest.plan.comparisons import Comparison, LinearCombination
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.errors import InputError, SourceExcerpt
 from hypotest.spec.formatting import format_count, format_list

@@ -13,7 +13,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from hypotest.plan.catalog import Catalog, Cell
-from hypotest.plan.design import Comparison, LinearCombination
+from hypotest.plan.comparisons import Comparison, LinearCombination
 from hypotest.plan.predictions.seeds import assign_seeds, resolve_shared_seeds
 from hypotest.spec.analysis import MIN_FIXED_TASKS, AnalysisOptions
 from hypotest.spec.errors import InputError, SourceExcerpt

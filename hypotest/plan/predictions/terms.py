@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import cast
 
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
-from hypotest.plan.design import LinearCombination, TaskAverage, TaskStatistic
+from hypotest.plan.comparisons import LinearCombination, TaskAverage, TaskStatistic
 from hypotest.plan.names import lookup_name, quote_name, suggest_known_names
 from hypotest.plan.predictions.grammar import (
     SUM_AND_MEAN,

@@ -14,7 +14,7 @@ from hypotest.analysis.results import (
     PriorCurve,
     RobustFit,
 )
-from hypotest.plan.design import ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
 from hypotest.reporting import sentences
 from hypotest.reporting.blocks import (
     ReportBlock,

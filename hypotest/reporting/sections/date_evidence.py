@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from hypotest.analysis.results import HypothesisResult
 from hypotest.plan.catalog import Seeding
-from hypotest.plan.design import ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
 from hypotest.plan.timestamp_seeds import are_consecutive_from
 from hypotest.registration.entries import TimestampEntry
 from hypotest.registration.lock import Lock

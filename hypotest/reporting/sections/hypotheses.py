@@ -16,7 +16,7 @@ from hypotest.analysis.interpretation import get_deciding_posterior, holds_by_bo
 from hypotest.analysis.plot_data import ExampleDifferenceLookup, compute_paired_effects, is_tested_over_examples
 from hypotest.analysis.results import ComparisonResult, HypothesisResult
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
 from hypotest.plan.names import get_member_label
 from hypotest.reporting import claims, notes, sentences
 from hypotest.reporting.blocks import (

@@ -9,7 +9,8 @@ from typing import Any
 
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.catalog import NO_CONDITION, Cell, LayerSweep
-from hypotest.plan.design import Design, ShownSeries
+from hypotest.plan.comparisons import ShownSeries
+from hypotest.plan.design import Design
 from hypotest.plan.names import get_member_label
 from hypotest.plan.numbers import try_parse_number
 from hypotest.reporting.claims import name_scaled_measure

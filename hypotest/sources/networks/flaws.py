@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
+from hypotest.plan.design import Design
 from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.shuffle import Shuffle

@@ -20,7 +20,8 @@ from hypotest.analysis.results import BinResult, LayerResult, SeriesResult
 from hypotest.analysis.shown.series import mean_and_interval
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
+from hypotest.plan.comparisons import Comparison, ResolvedHypothesis
+from hypotest.plan.design import Design
 from hypotest.sources.networks import robustness
 from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
 from hypotest.sources.networks.flaws import (

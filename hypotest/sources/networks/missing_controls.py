@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
+from hypotest.plan.design import Design
 from hypotest.sources.networks.catalog import get_network_catalog
 from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.direction import DirectionStep, StepWithMatchedControl

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hypotest.analysis.results import CleanAccuracyResult
 from hypotest.analysis.trial_lookup import TrialLookup
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
 from hypotest.sources.networks.catalog import NetworkCatalog
 from hypotest.spec import trial_diagnostics
 from hypotest.spec.conditions.attack import Attack

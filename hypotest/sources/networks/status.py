@@ -13,7 +13,8 @@ from dataclasses import replace
 from itertools import combinations
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, LinearCombination
+from hypotest.plan.comparisons import Comparison, LinearCombination
+from hypotest.plan.design import Design
 from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.entries import InputDigests, PlanVersion, RunEntry

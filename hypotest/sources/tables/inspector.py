@@ -15,7 +15,8 @@ from scipy import special
 
 from hypotest.analysis.inspector import HypothesisRemarks, Inspector
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, ResolvedHypothesis
+from hypotest.plan.comparisons import Comparison, ResolvedHypothesis
+from hypotest.plan.design import Design
 from hypotest.plan.predictions.mentions import find_mentioned_names
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.notes import Note

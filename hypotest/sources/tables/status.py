@@ -23,7 +23,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, LinearCombination, ResolvedHypothesis, collect_cells
+from hypotest.plan.comparisons import Comparison, LinearCombination, ResolvedHypothesis, collect_cells
+from hypotest.plan.design import Design
 from hypotest.plan.predictions.resolution import resolve_design
 from hypotest.plan.schema import Plan
 from hypotest.registration.entries import LockEntry, PlanVersion, RunEntry

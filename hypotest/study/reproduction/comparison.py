@@ -13,7 +13,8 @@ import polars as pl
 
 from hypotest.analysis.benchmark import apply_log_scales
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Comparison, Design, collect_cells
+from hypotest.plan.comparisons import Comparison, collect_cells
+from hypotest.plan.design import Design
 from hypotest.spec.formatting import format_count, format_list, format_noun_list, format_number, strip_sweep_label
 from hypotest.spec.notes import Note
 from hypotest.stats import agreement

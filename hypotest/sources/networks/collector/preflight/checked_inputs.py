@@ -23,7 +23,8 @@ from hypotest.lab.randomness import make_generator
 from hypotest.lab.token_scores import get_prompts, get_scored_tokens
 from hypotest.lab.user_errors import report_user_errors
 from hypotest.plan.catalog import Cell
-from hypotest.plan.design import Design, ResolvedHypothesis
+from hypotest.plan.comparisons import ResolvedHypothesis
+from hypotest.plan.design import Design
 from hypotest.registration.entries import InputDigests
 from hypotest.sources.networks.catalog import get_network_catalog
 from hypotest.sources.networks.collector.cache import ResourceCache
