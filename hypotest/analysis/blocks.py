@@ -255,7 +255,7 @@ def rare_allowance_from_blocks(
         if catalog.task_scale(cell.measure) == "log":
             allowance = cell_blocks.rare_allowance_of_logarithm()
         else:
-            allowance = cell_blocks.rare_allowance(catalog.value_range(cell.measure))
+            allowance = cell_blocks.rare_allowance(catalog.measure_info(cell.measure).value_range)
         if allowance:
             allowances[cell] = allowance
     return combine_rare_allowances(comparison, allowances)

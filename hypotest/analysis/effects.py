@@ -76,7 +76,8 @@ def _find_subject(comparison: Comparison, catalog: Catalog) -> ComparisonSubject
 
 def _is_proportion(measure: str, catalog: Catalog) -> bool:
     """Return whether a measure is a share of the examples. Lying in [0, 1] is not enough, since a loss may too."""
-    return catalog.is_accuracy_like(measure) and (catalog.is_binary(measure) or bool(_ACCURACY_NAME.search(measure)))
+    info = catalog.measure_info(measure)
+    return info.is_accuracy_like and (info.is_binary or bool(_ACCURACY_NAME.search(measure)))
 
 
 def _find_side_subject(side: LinearCombination) -> SideSubject:

@@ -312,7 +312,7 @@ def floor_and_ceiling_notes(
     for index, data in data_by_index.items():
         comparison = claim.comparisons[index]
         cells = tuple(data.cell_means)
-        if len(cells) < 2 or not all(catalog.is_accuracy_like(cell.measure) for cell in cells):
+        if len(cells) < 2 or not all(catalog.measure_info(cell.measure).is_accuracy_like for cell in cells):
             continue
         # Only networks have a record in the manifest, and so a known number of classes.
         chance = {cell: 1 / manifest.models[cell.model].n_classes for cell in cells if cell.model in manifest.models}
@@ -342,7 +342,7 @@ def wide_margin_notes(
     for index, data in data_by_index.items():
         comparison = claim.comparisons[index]
         margin = comparison.margin
-        are_fractions = all(catalog.value_range(cell.measure) == (0, 1) for cell in comparison.cells)
+        are_fractions = all(catalog.measure_info(cell.measure).value_range == (0, 1) for cell in comparison.cells)
         is_wide = WIDE_MARGIN <= margin < 1
         is_directional = comparison.relation in "<>"
         if are_fractions and is_directional and is_wide and abs(data.estimate) < margin / 5:

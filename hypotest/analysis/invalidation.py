@@ -175,10 +175,11 @@ def could_bias_towards_verdict(
     # images when labels leak. A comparison that subtracts them is unbiased.
     affected_cells = flaw.cells + flaw.cells_with_same_bias
     weights = {cell: weight for cell, weight in comparison.difference.weights.items() if cell in affected_cells}
-    if not all(catalog.better_direction(cell.measure) for cell in weights):
+    better_directions = {cell: catalog.measure_info(cell.measure).better_direction for cell in weights}
+    if not all(better_directions.values()):
         return True  # The direction of the bias is unknown if a measure has no better and worse direction.
     # `better_direction` is 1 or -1, so this is positive if the flaw raises the difference.
-    bias = round(math.fsum(weight * catalog.better_direction(cell.measure) for cell, weight in weights.items()), 12)
+    bias = round(math.fsum(weight * better_directions[cell] for cell, weight in weights.items()), 12)
     if comparison.relation in "<>":
         predicted_sign = comparison.one_sided_tests[0].predicted_sign
         concluded_sign = predicted_sign if verdict == "supported" else -predicted_sign

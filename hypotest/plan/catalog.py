@@ -5,7 +5,6 @@ cells, and therefore work in the same way for every source.
 """
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
@@ -64,6 +63,29 @@ class LayerSweep(NamedTuple):
     def is_drawn_as_map(self) -> bool:
         """Whether the report draws the sweep as a heatmap, as it does for attention heads and token positions."""
         return self.axis in ("head", "position")
+
+
+class MeasureInfo(NamedTuple):
+    """What is known about the values of one measure.
+
+    Attributes:
+        value_range: The smallest and largest possible value, or None if they are unknown or `task_scale` rescales them.
+        reliable_range: `value_range`, if it is certain enough to reject a margin or a constant that lies outside it. It
+            is None if the range was only guessed from a table's values, and those do not rule out a wider range.
+        is_range_guessed: Whether `value_range` was guessed from the values in a table.
+        is_bounded: Whether the measure is known, before any result exists, to stay within a finite range.
+        is_binary: Whether every example is known to score either 0 or 1.
+        is_accuracy_like: Whether the measure behaves like an accuracy: it lies in [0, 1], and chance level is near 0.
+        better_direction: 1 if higher values are better, -1 if lower values are, and 0 if that is unknown.
+    """
+
+    value_range: tuple[float, float] | None
+    reliable_range: tuple[float, float] | None
+    is_range_guessed: bool
+    is_bounded: bool
+    is_binary: bool
+    is_accuracy_like: bool
+    better_direction: int
 
 
 class Catalog(ABC):
@@ -209,28 +231,8 @@ class Catalog(ABC):
         """Return a key that is equal for trials that are the same measurement, whatever the plan calls them."""
 
     @abstractmethod
-    def value_range(self, measure: str) -> tuple[float, float] | None:
-        """Return the smallest and largest possible value of a measure, or None if they are unknown."""
-
-    def reliable_range(self, measure: str) -> tuple[float, float] | None:
-        """Return `value_range` if it is certain enough to reject a margin or a constant that lies outside it.
-
-        It is None if the range was only guessed from a table's values, and those do not rule out a wider range.
-        """
-        return self.value_range(measure)
-
-    def is_bounded(self, measure: str) -> bool:
-        """Return whether the measure is known, before any result exists, to stay within a finite range."""
-        value_range = self.value_range(measure)
-        return value_range is not None and all(map(math.isfinite, value_range))
-
-    def is_range_guessed(self, measure: str) -> bool:
-        """Return whether `value_range` was guessed from the values in a table."""
-        return False
-
-    def better_direction(self, measure: str) -> int:
-        """Return 1 if higher values of the measure are better, -1 if lower values are, and 0 if it is unknown."""
-        return 0
+    def measure_info(self, measure: str) -> MeasureInfo:
+        """Return what is known about the values of a measure."""
 
     @property
     def default_measure(self) -> str | None:
@@ -245,18 +247,6 @@ class Catalog(ABC):
         """Return whether the measure's `task_scale` changes its values, so that its own range no longer applies."""
         return self.task_scale(measure) in ("log", "normalised")
 
-    def is_binary(self, measure: str) -> bool:
-        """Return whether every example is known to score either 0 or 1."""
-        return False
-
     def rare_change(self, measure: str) -> float:
         """Return how far a type of example that the sample lacks could move the measure, or 0 if its trials say."""
         return 0.0
-
-    def is_accuracy_like(self, measure: str) -> bool:
-        """Return whether the measure can be treated like an accuracy.
-
-        By default, that is any measure whose range is [0, 1]. For networks, guessing must score one divided by the
-        number of classes.
-        """
-        return self.value_range(measure) == (0, 1)

@@ -97,7 +97,9 @@ def _find_rank_test_flaws(claim: ResolvedHypothesis, design: Design) -> Iterator
         has_margin_or_constant = any(
             test.boundary != comparison.difference.constant for test in comparison.one_sided_tests
         )
-        if has_margin_or_constant and all(design.catalog.is_binary(cell.measure) for cell in comparison.cells):
+        if has_margin_or_constant and all(
+            design.catalog.measure_info(cell.measure).is_binary for cell in comparison.cells
+        ):
             yield Flaw(
                 f'In "{comparison.label}", each example scores 0 or 1. The Wilcoxon test cannot compare the mean of '
                 "such scores with a margin or a constant, because it uses only their ranks.",
@@ -164,7 +166,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
     value_ranges = set()
     for cell, weight in difference.weights.items():
         # The range is None unless it is certain. It no longer applies if a `task_scale` has rescaled the values.
-        value_range = catalog.reliable_range(cell.measure)
+        value_range = catalog.measure_info(cell.measure).reliable_range
         if value_range is None or catalog.is_rescaled(cell.measure):
             return
         low += min(weight * end for end in value_range)
@@ -172,7 +174,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
         value_ranges.add(value_range)
     comparison_phrase = f'"{comparison.label}" with margin {margin:g}' if margin else f'"{comparison.label}"'
     # If a plan does not declare a measure's range, it may have been guessed from the values in a table.
-    is_guessed = any(catalog.is_range_guessed(cell.measure) for cell in comparison.cells)
+    is_guessed = any(catalog.measure_info(cell.measure).is_range_guessed for cell in comparison.cells)
     range_hint = ' If the plan is correct as written, declare the "range" of the measure.' if is_guessed else ""
     if _is_out_of_range(comparison, low, high):
         least = min(min(value_range) for value_range in value_ranges)

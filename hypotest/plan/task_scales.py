@@ -31,7 +31,7 @@ def find_missing_task_scales(design: Design) -> Iterator[Flaw]:
     This is for plans whose results do not exist yet, so that the tasks' levels are unknown.
     """
     for _, measure in _find_unscaled_averages(design):
-        if not design.catalog.is_bounded(measure):
+        if not design.catalog.measure_info(measure).is_bounded:
             problem = (
                 f'The measure "{measure}" is averaged over tasks and has no known range, so one task with large '
                 "values could decide the result."

@@ -123,7 +123,9 @@ def predict_rare_allowance(
     comparison: Comparison, example_counts: Mapping[Cell, int], catalog: Catalog
 ) -> RareExampleAllowance | None:
     """Predict the allowance for rare examples before a run, from the measures that are known to score 0 or 1."""
-    binary_cells = (cell for cell in comparison.cells if cell in example_counts and catalog.is_binary(cell.measure))
+    binary_cells = (
+        cell for cell in comparison.cells if cell in example_counts and catalog.measure_info(cell.measure).is_binary
+    )
     # `max_change` is the most by which one example's score can change.
     return combine_rare_allowances(
         comparison, {cell: RareExampleAllowance(max_change=1, n_examples=example_counts[cell]) for cell in binary_cells}

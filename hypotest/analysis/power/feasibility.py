@@ -92,7 +92,7 @@ def _too_few_examples(
     fewest_examples = math.inf
     for comparison in claim.comparisons:
         rare_allowance = predict_rare_allowance(comparison, example_counts, design.catalog)
-        is_binary = all(design.catalog.is_binary(cell.measure) for cell in comparison.cells)
+        is_binary = all(design.catalog.measure_info(cell.measure).is_binary for cell in comparison.cells)
         if (
             not rare_allowance
             or not is_binary

@@ -16,7 +16,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from hypotest.plan.catalog import Catalog, Cell, LayerSweep, Seeding
+from hypotest.plan.catalog import Catalog, Cell, LayerSweep, MeasureInfo, Seeding
 from hypotest.plan.design import Design
 from hypotest.plan.names import NameIndex
 from hypotest.plan.schema import Plan
@@ -39,7 +39,7 @@ from hypotest.spec.errors import InputError, locate_errors_at
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.measures import BUILT_IN_MEASURES
-from hypotest.spec.measures.base import Measure, ValueRange
+from hypotest.spec.measures.base import Measure
 from hypotest.spec.measures.score import OutputScore
 from hypotest.spec.models import ModelOptions
 from hypotest.spec.notes import Note
@@ -425,23 +425,22 @@ class NetworkCatalog(Catalog):
     def task_scale(self, measure: str) -> TaskScaleName | None:
         return self._task_scales.get(measure)
 
-    def value_range(self, measure: str) -> ValueRange | None:
-        """Return the range of the values that the analysis sees, or None if `task_scale` rescales them."""
-        return None if self.is_rescaled(measure) else self.measure_options[measure].value_range
-
-    def better_direction(self, measure: str) -> int:
-        """Return 1 if higher values are better, -1 if lower values are, and 0 if that is unknown."""
-        return self.measure_options[measure].better_direction
-
-    def is_binary(self, measure: str) -> bool:
-        return self.measure_options[measure].is_binary and not self.is_rescaled(measure)
+    def measure_info(self, measure: str) -> MeasureInfo:
+        options = self.measure_options[measure]
+        is_rescaled = self.is_rescaled(measure)
+        value_range = None if is_rescaled else options.value_range
+        return MeasureInfo(
+            value_range=value_range,
+            reliable_range=value_range,
+            is_range_guessed=False,
+            is_bounded=value_range is not None and all(map(math.isfinite, value_range)),
+            is_binary=options.is_binary and not is_rescaled,
+            is_accuracy_like=options.has_chance_level and not is_rescaled,
+            better_direction=options.better_direction,
+        )
 
     def rare_change(self, measure: str) -> float:
         return self.measure_options[measure].rare_change if self.plan.analysis.allows_for_rare_members else 0.0
-
-    def is_accuracy_like(self, measure: str) -> bool:
-        """Return whether guessing would score one divided by the number of classes, as it does for accuracy."""
-        return self.measure_options[measure].has_chance_level and not self.is_rescaled(measure)
 
     def _resolved_condition(self, cell: Cell) -> ResolvedCondition:
         return self._resolver_by_model[cell.model].resolved[cell.condition.removeprefix(CLEAN_ACCURACY_PREFIX)]

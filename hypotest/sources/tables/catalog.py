@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from hypotest.metrics import METRIC_RANGES
-from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell
+from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell, MeasureInfo
 from hypotest.plan.design import Design
 from hypotest.plan.names import NameIndex, member_name
 from hypotest.plan.predictions.default_measure import find_default_measure_candidates
@@ -84,21 +84,12 @@ class TableCatalog(Catalog):
     def is_clustered(self, cell: Cell) -> bool:
         return self._has_role(cell, "cluster")
 
-    def is_binary(self, measure: str) -> bool:
-        # A measure is rescaled if its `task_scale` option takes its logarithm or normalises it for each task.
-        return measure in self.inventory.binary_measures and not self.is_rescaled(measure)
-
     def task_of(self, model: str) -> str | None:
         return label_of(model) if self.plan.table and self.plan.table.task else None
 
     def task_scale(self, measure: str) -> TaskScaleName | None:
         options = self.plan.table_measures.get(measure)
         return task_scale_name(options.task_scale) if options else None
-
-    def is_bounded(self, measure: str) -> bool:
-        """Return whether the plan gives the measure a range, or its name suggests a proportion such as accuracy."""
-        options = self.plan.table_measures.get(measure, TableMeasure())
-        return known_range(options) is not None or options.looks_like_accuracy(measure)
 
     def planned_example_counts(self, design: Design, observed_counts: Mapping[Cell, int] | None) -> dict[Cell, int]:
         """Return the number of examples in each tested cell that is unclustered and may be a proportion.
@@ -110,7 +101,7 @@ class TableCatalog(Catalog):
         for cell in design.cells_with_block_sums:
             if not self.has_blocks(cell) or self.is_clustered(cell):
                 continue
-            may_be_proportion = self.value_range(cell.measure) in (None, (0, 1))
+            may_be_proportion = self.measure_info(cell.measure).value_range in (None, (0, 1))
             if may_be_proportion and not self.is_rescaled(cell.measure):
                 observed = observed_counts.get(cell, 0) if observed_counts else 0
                 declared_counts = self.plan.table_of(cell.model).examples
@@ -131,22 +122,23 @@ class TableCatalog(Catalog):
     def trial_identity(self, cell: Cell, seed: int) -> Hashable:
         return cell, seed
 
-    def value_range(self, measure: str) -> tuple[float, float] | None:
-        return None if self.is_rescaled(measure) else self.inventory.measure_ranges[measure]
-
-    def reliable_range(self, measure: str) -> tuple[float, float] | None:
-        """Return `value_range`, or None if that range was only guessed and the measure's name suggests no upper limit.
-
-        A loss whose values happen to lie between 0 and 1, for example, gets that range inferred but is not bound by it.
-        """
-        is_unbounded = self.plan.table_measures.get(measure, TableMeasure()).name_has_word(
-            measure, UNBOUNDED_MEASURE_WORDS
+    def measure_info(self, measure: str) -> MeasureInfo:
+        options = self.plan.table_measures.get(measure, TableMeasure())
+        # A measure is rescaled if its `task_scale` option takes its logarithm or normalises it for each task.
+        is_rescaled = self.is_rescaled(measure)
+        value_range = None if is_rescaled else self.inventory.measure_ranges[measure]
+        is_range_guessed = known_range(options) is None
+        # A loss whose values happen to lie between 0 and 1 gets that range inferred, but is not bound by it.
+        may_leave_range = is_range_guessed and options.name_has_word(measure, UNBOUNDED_MEASURE_WORDS)
+        return MeasureInfo(
+            value_range=value_range,
+            reliable_range=None if may_leave_range else value_range,
+            is_range_guessed=is_range_guessed,
+            is_bounded=not is_range_guessed or options.looks_like_accuracy(measure),
+            is_binary=measure in self.inventory.binary_measures and not is_rescaled,
+            is_accuracy_like=value_range == (0, 1),
+            better_direction=0,
         )
-        return None if self.is_range_guessed(measure) and is_unbounded else self.value_range(measure)
-
-    def is_range_guessed(self, measure: str) -> bool:
-        """Return whether the measure's range was inferred from its values instead of following from the plan."""
-        return known_range(self.plan.table_measures.get(measure, TableMeasure())) is None
 
     @cached_property
     def default_measure(self) -> str | None:
