@@ -97,9 +97,8 @@ def _find_rank_test_flaws(claim: ResolvedHypothesis, design: Design) -> Iterator
         has_margin_or_constant = any(
             test.boundary != comparison.difference.constant for test in comparison.one_sided_tests
         )
-        if has_margin_or_constant and all(
-            design.catalog.measure_info(cell.measure).is_binary for cell in comparison.cells
-        ):
+        is_binary = all(design.catalog.measure_info(cell.measure).is_binary for cell in comparison.cells)
+        if has_margin_or_constant and is_binary:
             yield Flaw(
                 f'In "{comparison.label}", each example scores 0 or 1. The Wilcoxon test cannot compare the mean of '
                 "such scores with a margin or a constant, because it uses only their ranks.",

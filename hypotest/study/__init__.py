@@ -18,6 +18,7 @@ Supporting modules:
 
 - `preflight` validates a plan before anything is locked or run.
 - `judged_run` holds a run's trials with their lock and design, and computes their verdicts.
+- `older_reports` judges the trials of an older report by its own rules and by the current ones.
 - `looks` carries out interim analyses.
 - `compute_nodes` supports machines that can run trials but lack the libraries for statistics and reports.
 - `input_changes`, `verdict_history` and `timestamps` add entries to the lock.

@@ -15,7 +15,7 @@ from hypotest.sources import get_source
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.notes import Note
 from hypotest.study import output_folders
-from hypotest.study.verification import find_outdated_verdicts
+from hypotest.study.older_reports import find_outdated_verdicts
 
 if TYPE_CHECKING:
     from hypotest.analysis.results_table import ResultsTable

@@ -8,23 +8,18 @@ import dataclasses
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hypotest.files import decode_text, write_atomically
-from hypotest.plan.formats import with_current_defaults
 from hypotest.registration.changes import diff_plans
 from hypotest.registration.lock import Lock
-from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import VERDICTS_FILE, PathLike
 from hypotest.sources import get_source
-from hypotest.sources.networks.legacy_status import compute_statuses_ignoring_split_overlap
-from hypotest.sources.networks.source import NetworkSource
-from hypotest.sources.tables.status import compute_statuses_from_lock_order
 from hypotest.spec.errors import InputError
-from hypotest.spec.format_history import CURRENT_FORMAT, FormatFeatures, features_of
+from hypotest.spec.format_history import CURRENT_FORMAT, features_of
 from hypotest.spec.formatting import format_count, format_list, format_noun_list
 from hypotest.spec.notes import Note
 from hypotest.study.attached_code import (
@@ -34,6 +29,11 @@ from hypotest.study.attached_code import (
     read_attached_code,
 )
 from hypotest.study.judged_run import JudgedRun
+from hypotest.study.older_reports import (
+    compare_with_default_rule,
+    compute_statuses_under_format,
+    find_outdated_verdicts,
+)
 from hypotest.study.redaction import redact_credentials
 
 if TYPE_CHECKING:
@@ -198,72 +198,6 @@ def verify(pdf: PathLike, *, trust: PathLike | Sequence[PathLike] = (), copy: Pa
     )
 
 
-def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
-    """Describe each verdict or status in an older report that this release would decide differently.
-
-    The trials are judged again under the decision rule of the report's plan.
-    """
-    judged = JudgedRun(get_source(context.design.plan), context.lock, context.run, context.design, context.measurements)
-    differences = []
-    for reported, current in zip(context.verdicts, judged.compute_verdicts(fit_robustness_models=False), strict=True):
-        if current.verdict != reported.verdict:
-            reason = f" {current.reasons[0]}" if current.verdict == "invalid" else ""
-            differences.append(
-                Note(
-                    "outdated_verdict",
-                    f'This release of hypotest judges "{current.name}" to be {current.verdict}, not '
-                    f"{reported.verdict}.{reason}",
-                )
-            )
-        if current.status != reported.status:
-            order_of_events = judged.statuses.notes[0]  # These notes say in which order the study's events happened.
-            differences.append(
-                Note(
-                    "outdated_status",
-                    f'This release of hypotest judges "{current.name}" to be {current.status}, not '
-                    f"{reported.status}. {order_of_events}",
-                )
-            )
-    return differences
-
-
-def _compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_verdicts: "Verdicts") -> Iterator[Note]:
-    """Yield a note for each verdict that would differ under the current default decision rule.
-
-    A plan keeps the rule that it was locked with, so these notes only inform the reader. A further note
-    says so if the current rule needs scores for individual examples, which the report does not have.
-    """
-    analysis = judged.design.plan.analysis
-    plan = dataclasses.replace(judged.design.plan, analysis=with_current_defaults(analysis))
-    under_defaults = dataclasses.replace(judged, design=dataclasses.replace(judged.design, plan=plan))
-    current_verdicts = under_defaults.compute_verdicts(fit_robustness_models=False, statuses=statuses)
-    for reported, current in zip(reported_verdicts, current_verdicts, strict=True):
-        if current.verdict not in (reported.verdict, "invalid"):
-            yield Note(
-                "default_rule_differs",
-                f'Under the current default decision rule, "{current.name}" would be {current.verdict}, not '
-                f"{reported.verdict}.",
-            )
-    # "examples: fixed" treats the test set as given, and not as a random sample.
-    if analysis.examples == "fixed" and analysis.unit == "seed" and judged.design.catalog.has_examples:
-        yield Note(
-            "default_rule_samples_examples",
-            "The current default decision rule also includes the uncertainty from the choice of test examples. That "
-            "cannot be computed here, because this report has no scores for individual examples.",
-        )
-
-
-def _compute_statuses_under_format(judged: JudgedRun, features: FormatFeatures) -> Statuses:
-    """Return the statuses under the rules of the release that wrote a report with these features."""
-    is_network_run = isinstance(judged.source, NetworkSource) and judged.entry.kind == "run"
-    if is_network_run and not features.overlapping_splits_are_seen:
-        return compute_statuses_ignoring_split_overlap(judged.lock, judged.entry)
-    if judged.design.plan.table and not features.tables_need_fixed_sample_size:
-        run_entry = judged.entry  # The lock's entry for the run that produced the trials.
-        return compute_statuses_from_lock_order(judged.lock, run_entry)
-    return judged.statuses
-
-
 class _ReportVerifier:
     """Runs the stages of `verify` in order, and collects the values for a `Verification`.
 
@@ -374,7 +308,7 @@ class _ReportVerifier:
         reported_json = self._attachments[VERDICTS_FILE]
         is_older_format = print_record.has_older_format and not same_release
         features = features_of(print_record.format if is_older_format else CURRENT_FORMAT)
-        statuses = _compute_statuses_under_format(judged, features)
+        statuses = compute_statuses_under_format(judged, features)
         self.verdicts = judged.compute_verdicts(fit_robustness_models=False, checks=features.checks, statuses=statuses)
         # `code.listed` describes every locked source file, whether or not it is attached.
         context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
@@ -397,7 +331,7 @@ class _ReportVerifier:
         self._stage = "pages"
         context = dataclasses.replace(context, verdicts=attachments.parse_verdicts(reported_json, design))
         if not features_of(lock.format).has_current_analysis_defaults and not problems:
-            self.notes += _compare_with_default_rule(judged, statuses, context.verdicts)
+            self.notes += compare_with_default_rule(judged, statuses, context.verdicts)
         if is_older_format and not problems:
             self.outdated_notes = find_outdated_verdicts(context)
         writer_version = print_record.hypotest

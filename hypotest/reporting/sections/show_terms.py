@@ -101,19 +101,16 @@ def group_into_terms(
         # `noise[0.1]`.
         varying_cells = [cell for cell in cells if cell not in last.value.weights]
         swept_conditions = [cell for cell in varying_cells if cell.condition.endswith(f"[{first.member}]")]
+        measure_infos = [catalog.measure_info(cell.measure) for cell in cells]
         # All accuracy-like measures are shares of the examples, and can use one axis.
-        is_accuracy_like = not is_rescaled and all(
-            catalog.measure_info(cell.measure).is_accuracy_like for cell in cells
-        )
+        is_accuracy_like = not is_rescaled and all(info.is_accuracy_like for info in measure_infos)
         model_and_measure_label = first.scope.label  # It is empty if the entry has only one model and one measure.
         yield TermDisplay(
             name=f"{model_and_measure_label}: {first.term}" if model_and_measure_label else first.term,
             results=[result for result, _ in pairs],
             measure=measure,
             is_value_of_measure=is_value_of_measure,
-            value_range=catalog.measure_info(cells[0].measure).value_range
-            if is_single_cell and not is_rescaled
-            else None,
+            value_range=measure_infos[0].value_range if is_single_cell and not is_rescaled else None,
             scale_key=(is_value_of_measure, "share" if is_accuracy_like else measure),
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
             mapped_cells=_find_mapped_cells([series for _, series in pairs], design),

@@ -134,9 +134,8 @@ class TableInspector(Inspector):
 
     def _is_uninformative(self, cell: Cell, values: FloatArray) -> NDArray[np.bool_]:
         """Mark the values whose equality is no sign of copying: NaN, zero, and the limits of the measure's range."""
-        return np.isin(values, (0, *(self.design.catalog.measure_info(cell.measure).value_range or ()))) | np.isnan(
-            values
-        )
+        value_range = self.design.catalog.measure_info(cell.measure).value_range
+        return np.isin(values, (0, *(value_range or ()))) | np.isnan(values)
 
 
 def _first_occurrences(keys: Sequence[Hashable]) -> list[int]:
