@@ -39,7 +39,7 @@ from hypotest.spec.errors import InputError, locate_errors_at
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.kinds import SplitLookup
 from hypotest.spec.measures import BUILT_IN_MEASURES
-from hypotest.spec.measures.base import Measure
+from hypotest.spec.measures.base import Measure, MeasureWithReference
 from hypotest.spec.measures.score import OutputScore
 from hypotest.spec.models import ModelOptions
 from hypotest.spec.notes import Note
@@ -328,6 +328,8 @@ class NetworkCatalog(Catalog):
     def measure(self, cell: Cell) -> Measure:
         """Return a cell's measure, resolved for the layers of its model."""
         measure = self.measure_options[cell.measure].resolve_layers(self.layers[cell.model], cell.measure, cell.model)
+        if not isinstance(measure, MeasureWithReference):
+            return measure
         reference = self._reference_condition(cell)
         return measure.with_reference_steps(reference.steps if reference else ())
 
@@ -447,7 +449,8 @@ class NetworkCatalog(Catalog):
 
     def _reference_condition(self, cell: Cell) -> ResolvedCondition | None:
         """Return the condition that the cell's measure compares against, if it has one."""
-        name = self.measure_options[cell.measure].reference_condition_name
+        measure = self.measure_options[cell.measure]
+        name = measure.reference_condition_name if isinstance(measure, MeasureWithReference) else None
         if name is None:
             return None
         where = "measures", strip_sweep_label(cell.measure), "from"

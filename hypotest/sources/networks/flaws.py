@@ -187,13 +187,13 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
         Otherwise the remaining cells are yielded, which are those that may leak labels.
         """
         for cell in design.cells:
-            probe_key = catalog.measure(cell).probe_key  # Measures that fit the same probe have equal keys.
-            if probe_key is None:
+            probe_fit = catalog.measure(cell).probe_fit
+            if probe_fit is None:
                 continue
             cell_steps = catalog.steps(cell)
             label_steps = [step for step in cell_steps if step.reads_label]
             if label_steps and shuffled == _is_shuffled_before_label_use(cell_steps):
-                yield cell, (cell.model, probe_key), label_steps
+                yield cell, (cell.model, probe_fit), label_steps
 
     def includes_all(control_steps: list[Step], label_steps: list[Step]) -> bool:
         swaps = [step for step in control_steps if isinstance(step, Swap)]
@@ -202,11 +202,11 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
     at_risk = list(find_probes(shuffled=False))
     candidates = list(find_probes(shuffled=True)) if at_risk else []
     controls: dict[Cell, list[Cell]] = {}
-    for cell, probe_key, label_steps in at_risk:
+    for cell, probe_fit, label_steps in at_risk:
         controls[cell] = [
             control
-            for control, control_probe_key, control_steps in candidates
-            if control_probe_key == probe_key and includes_all(control_steps, label_steps)
+            for control, control_probe_fit, control_steps in candidates
+            if control_probe_fit == probe_fit and includes_all(control_steps, label_steps)
         ]
     return controls
 

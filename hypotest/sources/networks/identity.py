@@ -15,6 +15,7 @@ from hypotest.sources.networks.keys import architecture_key, condition_key, proc
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.conditions.swap import Swap
 from hypotest.spec.custom_derivation import CustomDerivation
+from hypotest.spec.measures.base import MeasureWithReference
 from hypotest.spec.models import weights_key
 from hypotest.spec.splits import drop_class_filters, parse_canonical_split
 from hypotest.spec.unlearning.base import UnlearningMethod
@@ -124,6 +125,6 @@ def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDer
     )
     measure = catalog.measure(cell)
     # A measure can still see the network's own statistics, directly or under a second condition.
-    reads_own_statistics = measure.norm_statistics_used == "stored" or measure.compares_conditions
+    reads_own_statistics = measure.norm_statistics_used == "stored" or isinstance(measure, MeasureWithReference)
     leaves_statistics_unchanged = method.norm_mode == "eval" or not layers
     return leaves_statistics_unchanged or (statistics_are_replaced and not reads_own_statistics)

@@ -15,6 +15,7 @@ from hypotest.spec.conditions.ablation import ResolvedAblation
 from hypotest.spec.conditions.base import ExtraDataStep, InputOptimizationStep, Step
 from hypotest.spec.conditions.direction import StepWithMatchedControl
 from hypotest.spec.conditions.match_features import MatchFeatures
+from hypotest.spec.measures.base import MeasureWithReference
 from hypotest.spec.options import HashableArguments
 
 
@@ -45,7 +46,8 @@ def procedure_key(catalog: NetworkCatalog, cell: Cell, split: str | None = None)
     """
     measure = catalog.measure(cell).without_reporting_options()
     measure = replace(measure, split=split or measure.split)
-    measure = measure.with_reference_steps(steps(condition_key(catalog, measure.reference_steps)))
+    if isinstance(measure, MeasureWithReference):
+        measure = measure.with_reference_steps(steps(condition_key(catalog, measure.reference_steps)))
     feature_layer = catalog.model_options[cell.model].features if measure.reads_features or measure.is_custom else None
     return (
         condition_key(catalog, catalog.steps(cell)),

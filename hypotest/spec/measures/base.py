@@ -1,12 +1,13 @@
 """The base class of measures.
 
-Other packages never check which class a measure has. They read the properties declared here, so adding a measure
-requires no change elsewhere.
+Other packages read the properties declared here, or select a group of measures by a base class such as
+`MeasureWithReference`. Adding a measure therefore requires no change elsewhere.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import InputError
@@ -25,6 +26,14 @@ Measures that need the same work, such as a pass over the test split, give it th
 
 TRAINING_STEP_COST = 3
 """The approximate cost of a training step on one image, in forward passes."""
+
+
+class ProbeFit(NamedTuple):
+    """The options that determine a probe: which `classifier` is fitted, and on which examples of which `split`."""
+
+    split: str
+    per_class: int | None
+    classifier: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +75,6 @@ class Measure(Kind):
     """Whether the measure needs the network's ordinary outputs on each of its `splits`."""
     scores_examples_independently: ClassVar[bool] = False
     """Whether an example's score depends only on that example's outputs, so outputs can be discarded batch by batch."""
-    compares_conditions: ClassVar[bool] = False
-    """Whether the measure also needs the same network's outputs under a second condition, called its reference."""
     norm_statistics_used: ClassVar[Literal["given", "stored", "batch"] | None] = None
     """Which statistics of the normalisation layers the measure uses directly, if any.
 
@@ -103,18 +110,9 @@ class Measure(Kind):
         return self.is_mean_of_scores
 
     @property
-    def reference_condition_name(self) -> str | None:
-        """The name of the reference condition, with whose outputs this measure compares, or None if it has none."""
-        return None
-
-    @property
     def reference_steps(self) -> tuple[Step, ...]:
-        """The steps of the reference condition. They are empty until `with_reference_steps` has attached them."""
+        """The steps of a `MeasureWithReference`'s reference condition, once they have been attached."""
         return ()
-
-    def with_reference_steps(self, condition_steps: tuple[Step, ...]) -> "Measure":
-        """Return the measure with the steps of its reference condition attached."""
-        return self
 
     @property
     def value_range(self) -> ValueRange | None:
@@ -133,11 +131,6 @@ class Measure(Kind):
     def can_be_scored_in_parts(self) -> bool:
         """Whether the value is a mean of scores, each of which can be computed without the split's other examples."""
         return self.is_mean_of_scores and self.scores_examples_independently
-
-    @property
-    def classifier_split(self) -> str | None:
-        """The split on which the measure fits a classifier, or None if it fits none."""
-        return None
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -180,11 +173,11 @@ class Measure(Kind):
         return False
 
     @property
-    def probe_key(self) -> Hashable | None:
-        """A key for the classifier (the probe) that the measure fits under each condition, or None if it fits none.
+    def probe_fit(self) -> ProbeFit | None:
+        """How the measure fits a classifier under each condition, or None if it fits none.
 
-        Such a classifier can learn the label from a condition that depends on the label. The check for label leaks uses
-        this key to find a control that fits the same classifier.
+        Such a classifier can learn the label from a condition that depends on the label. The check for label leaks
+        therefore looks for a control that fits the same classifier.
         """
         return None
 
@@ -233,6 +226,19 @@ class Measure(Kind):
 
     def _restrict_to_class(self, split: str) -> str:
         return split if self.class_ is None else SplitSelection(of=split, classes=(self.class_,)).canonical_name(split)
+
+
+class MeasureWithReference(Measure):
+    """Base class of the measures that also need the network's outputs under a second condition, their reference."""
+
+    @property
+    @abstractmethod
+    def reference_condition_name(self) -> str | None:
+        """The name of the reference condition, or None if the reference is the unchanged network."""
+
+    @abstractmethod
+    def with_reference_steps(self, condition_steps: tuple[Step, ...]) -> "MeasureWithReference":
+        """Return the measure with the steps of its reference condition attached."""
 
 
 def check_range(bounds: tuple[float, ...] | None) -> None:

@@ -5,12 +5,12 @@ from typing import ClassVar, Literal
 
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.formatting import InlineText, code_span
-from hypotest.spec.measures.base import Measure
+from hypotest.spec.measures.base import MeasureWithReference
 from hypotest.spec.options import option
 
 
 @dataclass(frozen=True, kw_only=True)
-class Divergence(Measure):
+class Divergence(MeasureWithReference):
     """The mean KL divergence, in nats, between the outputs under a reference condition and under the measured one."""
 
     measure: Literal["divergence"] = option("The name of the measure")
@@ -21,7 +21,6 @@ class Divergence(Measure):
     reads_outputs = True
     treats_outputs_as_logits = True
     scores_examples_independently = True
-    compares_conditions = True
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
@@ -31,7 +30,7 @@ class Divergence(Measure):
     def reference_condition_name(self) -> str | None:
         return self.from_
 
-    def with_reference_steps(self, condition_steps: tuple[Step, ...]) -> Measure:
+    def with_reference_steps(self, condition_steps: tuple[Step, ...]) -> MeasureWithReference:
         return ResolvedDivergence(measure=self.measure, split=self.split, class_=self.class_, steps=condition_steps)
 
     def describe(self) -> InlineText:

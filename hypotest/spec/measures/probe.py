@@ -1,12 +1,12 @@
 """Options of the linear probe, a classifier that is fitted on a network's penultimate features."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 from hypotest.spec.formatting import describe_split_images
 from hypotest.spec.kinds import SplitLookup
-from hypotest.spec.measures.base import CostsByKey, Measure
+from hypotest.spec.measures.base import CostsByKey, Measure, ProbeFit
 from hypotest.spec.options import option
 
 
@@ -40,13 +40,8 @@ class LinearProbe(Measure):
         return bool(self.per_class)
 
     @property
-    def classifier_split(self) -> str:
-        return self.fit
-
-    @property
-    def probe_key(self) -> Hashable:
-        """A key that is equal for measures that fit the same classifier."""
-        return self.fit, self.per_class, self.classifier
+    def probe_fit(self) -> ProbeFit:
+        return ProbeFit(self.fit, self.per_class, self.classifier)
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with canonical split names. "fit" is the key that an error about that split points to."""

@@ -333,9 +333,9 @@ def _check_train_test_overlap(
     training_splits = {train.split: "training split"} if train else {}
     if design.plan.models[cell.model].checkpoint and data.has_predefined_splits:
         training_splits["train"] = "training split"
-    probe_split = get_network_catalog(design).measure(cell).classifier_split
-    if probe_split:
-        training_splits.setdefault(probe_split, "split that the probe is fitted on")
+    probe_fit = get_network_catalog(design).measure(cell).probe_fit
+    if probe_fit:
+        training_splits.setdefault(probe_fit.split, "split that the probe is fitted on")
     for split, description in training_splits.items():
         n_seen = context.count_overlap(scored.split_name, split)
         if n_seen:
