@@ -140,6 +140,8 @@ class RunEntry:
     version: str
     inputs: dict[str, InputDigests] = field(default_factory=dict)
     """For each model, the hashes of the files that it read."""
+    class_counts: dict[str, int] = field(default_factory=dict)
+    """For each model, the number of classes in its data. Earlier releases did not record it."""
     table: TableInventory | None = None
     """What the table held, if the trials were read from one."""
     unrecorded_trials: tuple[tuple[str, str, str, int], ...] = field(default=(), metadata=stored_as("found"))

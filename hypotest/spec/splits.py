@@ -135,20 +135,21 @@ def drop_class_filters(split: str) -> str:
     return "/".join(segment for segment in split.split("/") if not segment.startswith(("classes ", "except ")))
 
 
-def splits_may_overlap(first: str, second: str) -> bool:
-    """Return whether two splits have the same classes and may share examples, as far as their canonical names show.
+def splits_may_overlap(first: str, second: str, n_classes: int | None) -> bool:
+    """Return whether two splits have similar classes and may share examples, as far as their canonical names show.
 
-    A result on one such split gives away much of the result on the other.
+    A result on one such split gives away much of the result on the other. The classes are similar if at least half of
+    those in either split are in both. If `n_classes`, the number of classes, is None, they must be the same.
     """
-    if _get_whole_split_and_class_filters(first) != _get_whole_split_and_class_filters(second):
+    if parse_canonical_split(first).whole_split != parse_canonical_split(second).whole_split:
+        return False
+    if not _have_similar_classes(first, second, n_classes):
         return False
     if _leaves_out(first, second) or _leaves_out(second, first):
         return False
-    # Up to the first selection in which they differ, both splits hold the same examples.
-    selection_pairs = zip(
-        parse_canonical_split(first).selections, parse_canonical_split(second).selections, strict=False
-    )
-    for one, other in selection_pairs:
+    # Up to the first selection in which they differ, both splits hold the same examples of each shared class.
+    selections = (parse_canonical_split(drop_class_filters(split)).selections for split in (first, second))
+    for one, other in zip(*selections, strict=False):
         if one == other:
             continue
         if one.part and other.part:
@@ -159,9 +160,27 @@ def splits_may_overlap(first: str, second: str) -> bool:
     return True
 
 
-def _get_whole_split_and_class_filters(split: str) -> tuple[str, list[SplitSelection]]:
-    whole_split, selections = parse_canonical_split(split)
-    return whole_split, [selection for selection in selections if selection.classes or selection.except_]
+def _have_similar_classes(first: str, second: str, n_classes: int | None) -> bool:
+    if _get_class_filters(first) == _get_class_filters(second):
+        return True
+    if n_classes is None:
+        return False
+    first_classes, second_classes = _list_classes(first, n_classes), _list_classes(second, n_classes)
+    return 2 * len(first_classes & second_classes) >= len(first_classes | second_classes)
+
+
+def _get_class_filters(split: str) -> list[SplitSelection]:
+    return [
+        selection for selection in parse_canonical_split(split).selections if selection.classes or selection.except_
+    ]
+
+
+def _list_classes(split: str, n_classes: int) -> set[int]:
+    """Return the classes that the `classes` and `except` filters of a split keep."""
+    classes = set(range(n_classes))
+    for selection in _get_class_filters(split):
+        classes = classes.intersection(selection.classes or classes).difference(selection.except_ or ())
+    return classes
 
 
 def _leaves_out(split: str, other: str) -> bool:

@@ -85,7 +85,7 @@ class Ledger:
         used = {cell.model for cell in build_network_design(version).cells}
         run = RunEntry(kind=kind, version=version.hash, inputs={m: self._inputs(version.plan.models[m]) for m in used})
         found = tuple((*cell, seed) for cell, seed in find_unrecorded_trials(self.lock, run, stored))
-        return self._note(dataclasses.replace(run, unrecorded_trials=found))
+        return self._note(dataclasses.replace(run, unrecorded_trials=found, class_counts=dict.fromkeys(used, 10)))
 
     def _inputs(self, model):
         paths = {seed: model.checkpoint.replace("{seed}", str(seed)) for seed in model.seeds if model.checkpoint}

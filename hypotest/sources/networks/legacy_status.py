@@ -18,7 +18,7 @@ def compute_statuses_ignoring_split_overlap(lock: Lock, judged_run: RunEntry) ->
     return compute_network_statuses(lock, judged_run, find_revealed_keys=_find_revealed_keys)
 
 
-def _find_revealed_keys(design: Design, other_splits: Collection[str]) -> frozenset[Hashable]:
+def _find_revealed_keys(run: RunEntry, design: Design, other_splits: Collection[str]) -> frozenset[Hashable]:
     """Return the keys of all trials that a run of the design reveals, whichever other splits are scored.
 
     Scores by example reveal the result on every other part of the training or the test set, and a mean reveals none.

@@ -36,8 +36,8 @@ from hypotest.spec.models import weights_key
 from hypotest.spec.notes import Note
 from hypotest.spec.splits import drop_class_filters, splits_may_overlap
 
-RevealedKeysRule = Callable[[Design, Collection[str]], frozenset[Hashable]]
-"""Returns the keys of the trials that a run reveals, given its design and the splits that any version scores."""
+RevealedKeysRule = Callable[[RunEntry, Design, Collection[str]], frozenset[Hashable]]
+"""Returns the keys of the trials that a run reveals, given it, its design and the splits that any version scores."""
 
 
 def build_network_design(version: PlanVersion, file_hashes: dict[Hashable, str] | None = None) -> Design:
@@ -109,7 +109,7 @@ def compute_network_statuses(
             is_pilot = run.kind == "pilot"
             seen_results.append(
                 SeenResults(
-                    find_revealed_keys(design, scored_splits), () if is_pilot else _hypothesis_definitions(design)
+                    find_revealed_keys(run, design, scored_splits), () if is_pilot else _hypothesis_definitions(design)
                 )
             )
     if judged_run:
@@ -163,7 +163,7 @@ def find_trials_seen_in(
         other_design = build_storage_design(
             other_lock.version_of(run), _hashes_read_by(other_lock, run) if inputs else {}
         )
-        seen_keys |= _keys_revealed_by_run(other_design, _get_scored_splits(get_design()))
+        seen_keys |= _keys_revealed_by_run(run, other_design, _get_scored_splits(get_design()))
     if not seen_keys:
         return set()
     design = get_design()
@@ -276,32 +276,32 @@ def _get_scored_splits(design: Design) -> set[str]:
     return {catalog.measure(cell).split for cell in design.cells}
 
 
-def _keys_revealed_by_run(design: Design, other_splits: Collection[str]) -> frozenset[Hashable]:
-    """Return the keys of all trials that a run of the design reveals.
+def _keys_revealed_by_run(run: RunEntry, design: Design, other_splits: Collection[str]) -> frozenset[Hashable]:
+    """Return the keys of all trials that a run reveals. `design` is that of the version that ran.
 
     Scores by class or by example also reveal the result on any subset of the classes. And a trial gives away much of
-    its result on each of `other_splits` that shares examples with its own split.
+    its result on each of `other_splits` that shares examples and most classes with its own split.
     """
     exact_catalog = get_network_catalog(design)
     cells = exact_catalog.with_clean_accuracy_cells(design.cells)
     by_class = design.cells_shown_by_class | design.cells_with_example_scores
 
     @functools.cache
-    def find_overlapping(split: str, is_scored_by_class: bool) -> list[str]:
+    def find_overlapping(split: str, is_scored_by_class: bool, n_classes: int | None) -> list[str]:
         def as_compared(name: str) -> str:
             return drop_class_filters(name) if is_scored_by_class else name
 
         return [
             other
             for other in other_splits
-            if other != split and splits_may_overlap(as_compared(split), as_compared(other))
+            if other != split and splits_may_overlap(as_compared(split), as_compared(other), n_classes)
         ]
 
     keys_on_other_splits = frozenset(
         identity_on_split(catalog, split, cell, seed)
         for catalog in {exact_catalog, ignoring_code_changes(exact_catalog)}
         for cell, seed in design.trials(cells)
-        for split in find_overlapping(catalog.measure(cell).split, cell in by_class)
+        for split in find_overlapping(catalog.measure(cell).split, cell in by_class, run.class_counts.get(cell.model))
     )
     return keys_on_other_splits | seen_trial_keys(design, cells, by_class, by_example=())
 

@@ -186,3 +186,15 @@ def test_a_diverged_training_counts_as_a_loss_under_the_sign_test(plan, tmp_path
     assert 2 <= n_finite < 8 and verdict.comparisons[0].n == 8
     assert verdict.p == pytest.approx(stats.binomtest(n_finite, 8, alternative="greater").pvalue)
     find_note(verdict.warnings, "diverged_counts_as_loss")
+
+
+def test_all_classes_but_one_have_been_seen_after_a_run_on_the_whole_split(plan, tmp_path):
+    write_data(tmp_path / "data.npz", 300)
+    sections = {
+        "splits": {"most": {"of": "test", "except": [2]}, "one": {"of": "test", "classes": [2]}},
+        "measures": {name: {"measure": "accuracy", "split": name} for name in ("test", "most", "one")},
+    }
+    hypotheses = {name: claim("plain > 0.5", measure=name) for name in sections["measures"]}
+    hypotest.run(plan(hypotheses={"test": hypotheses["test"]}, **sections), tmp_path)
+    statuses = hypotest.check(plan(hypotheses=hypotheses, **sections), tmp_path).standing.status
+    assert statuses == {"test": "confirmatory", "most": "exploratory", "one": "confirmatory"}

@@ -268,6 +268,10 @@ SUBSETS = {
     "low": {"of": "test", "examples": [0, 1, 2]},
     "odd": {"of": "test", "examples": [1, 3]},
     "high": {"of": "test", "examples": [3, 4]},
+    "threes": {"of": "test", "classes": [3]},
+    "no_threes": {"of": "test", "except": [3]},
+    "five_classes": {"of": "test", "classes": [0, 1, 2, 3, 4]},
+    "no_threes_in_second": {"of": "second", "except": [3]},
 }
 
 
@@ -279,6 +283,10 @@ SUBSETS = {
         ("first", "quarter", ALTERED),
         ("test", "low", ALTERED),
         ("low", "odd", ALTERED),
+        ("test", "no_threes", ALTERED),
+        ("test", "five_classes", ALTERED),
+        ("middle", "no_threes_in_second", ALTERED),
+        ("first", "no_threes_in_second", AFRESH),
         ("first", "second", AFRESH),
         ("quarter", "second", AFRESH),
         ("quarter", "rest", AFRESH),
@@ -295,3 +303,12 @@ def test_a_trial_was_seen_if_it_ran_on_a_split_that_shares_examples(ledger, one,
         for split in (one, other)[::step]
     )
     assert ledger.run(before).run(after).outcome == outcome
+
+
+@pytest.mark.parametrize("seen", ["test", "no_threes"])
+def test_a_mean_over_many_classes_does_not_reveal_one_of_them(ledger, seen):
+    before, after = (
+        study(measures={"score": {"measure": "accuracy", "split": split}}, splits=SUBSETS, controls=None)
+        for split in (seen, "threes")
+    )
+    assert ledger.run(before).run(after).outcome == AFRESH

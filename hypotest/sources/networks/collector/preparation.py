@@ -249,6 +249,7 @@ class PreparedNetworks(ExecutablePlan):
             kind="pilot" if self.version.kind == "draft" else "run",
             version=version_hash,
             inputs=self.experiment.inputs.hashes,
+            class_counts={model: len(data.classes) for model, data in self.experiment.inputs.data.items()},
         )
         preexisting = [
             trial for trial, stored_version in self.experiment.stored_trials().items() if stored_version != version_hash
