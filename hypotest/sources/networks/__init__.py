@@ -6,7 +6,7 @@ Resolving a plan:
     catalog: Maps the names in a plan to options, with the help of `conditions` and `splits`.
     files: Lists the data and checkpoints that a plan names.
     target_types: Checks that what a plan does with a model suits the type of its targets.
-    keys: Describes architectures, conditions and measures without those names, for use in keys.
+    keys: Builds the parts of store keys that describe architectures, conditions and measures.
 
 Tracking a study over time:
     identity: Decides when two trials are the same measurement.

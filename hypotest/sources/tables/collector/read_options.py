@@ -8,15 +8,11 @@ import re
 from hypotest.plan.predictions.mentions import MentionedNames
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.catalog import assumed_measures
-from hypotest.sources.tables.formats.sheets import (
-    ReadOptions,
-)
+from hypotest.sources.tables.formats.sheets import ReadOptions
 from hypotest.spec.tables import TableOptions
 
 ROLES = ("model", "seed", "condition", "measure", "value")
 """The roles that a column takes by default if it has the role's name."""
-
-
 COLUMN_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 """Matches a `{column}` placeholder in a role's option, as in `model: "{arch}[{width}]"`."""
 
