@@ -19,7 +19,7 @@ import numpy as np
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.look import Look
 from hypotest.analysis.power.feasibility import build_sequential_design
-from hypotest.plan.catalog import Cell
+from hypotest.plan.catalog import Catalog, Cell
 from hypotest.plan.comparisons import collect_cells
 from hypotest.plan.design import Design
 from hypotest.plan.names import quote_name
@@ -118,9 +118,12 @@ class _ColumnGroup(NamedTuple):
     condition: str
 
 
-def name_implies_lower_is_better(measure: str) -> bool:
-    """Return whether a measure's name, such as `val_loss`, says that lower values are better."""
-    return has_word(measure, _MINIMISED_MEASURE_WORDS)
+def _is_lower_better_by_default(measure: str, catalog: Catalog) -> bool:
+    """Return whether lower values of a measure are better, judging by its kind or else by a name such as `val_loss`."""
+    info = catalog.measure_info(measure)
+    if info.better_direction:
+        return info.better_direction < 0
+    return has_word(f"{measure} {info.kind_name}", _MINIMISED_MEASURE_WORDS)
 
 
 def build_results_table(
@@ -132,7 +135,8 @@ def build_results_table(
         design: The study's design.
         measurements: Its trials.
         make_inspector: Returns the inspector of the study's source, with which the pairs of methods are tested.
-        lower_is_better: Whether the lowest value is the best, by measure. Other measures are judged by their names.
+        lower_is_better: Whether the lowest value is the best, by measure. For other measures, it follows from their
+            kinds or names.
     """
     builder = _ColumnBuilder(design, measurements, make_inspector)
     groups = _arrange_cells(design)
@@ -140,7 +144,7 @@ def build_results_table(
     columns: list[ScoreColumn] = []
     friedman_tests = []
     for group, cells_by_task in groups.items():
-        is_lower_better = lower_is_better.get(group.measure, name_implies_lower_is_better(group.measure))
+        is_lower_better = lower_is_better.get(group.measure, _is_lower_better_by_default(group.measure, design.catalog))
         prefix = [group.measure if has_several_measures else "", group.condition]
         task_columns = [
             builder.build_column(", ".join(filter(None, [*prefix, task])) or group.measure, cells, is_lower_better)

@@ -46,8 +46,8 @@ def compare(
         bool | None,
         typer.Option(
             "--lower-is-better/--higher-is-better",
-            help="Which values the table of results highlights. The default is the lowest for a measure with a name "
-            "such as loss or error, and otherwise the highest.",
+            help="Which values the table of results highlights. The default is the lowest for a metric such as rmse "
+            "and for a name such as loss or error, and otherwise the highest.",
             show_default=False,
         ),
     ] = None,

@@ -77,6 +77,8 @@ class MeasureInfo(NamedTuple):
         is_binary: Whether every example is known to score either 0 or 1.
         is_accuracy_like: Whether the measure behaves like an accuracy: it lies in [0, 1], and chance level is near 0.
         better_direction: 1 if higher values are better, -1 if lower values are, and 0 if that is unknown.
+        kind_name: What the plan gives under the key `measure`, such as "ece" or "wer". It is empty for a measure that
+            is the mean of a column.
     """
 
     value_range: tuple[float, float] | None
@@ -86,6 +88,7 @@ class MeasureInfo(NamedTuple):
     is_binary: bool
     is_accuracy_like: bool
     better_direction: int
+    kind_name: str
 
 
 class Catalog(ABC):

@@ -65,7 +65,7 @@ def export(
         out: The folder that contains `analysis/`. It is used only if `source` is a plan.
         to: The folder for the files. The default is `export/` next to the PDF.
         lower_is_better: The measures whose lowest values the table of results puts in bold. It also does so for a
-            measure with a name such as loss or error.
+            built-in measure such as `rmse`, and for a measure with a name such as loss or error.
 
     Returns:
         The paths of the files that were written.

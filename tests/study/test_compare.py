@@ -18,6 +18,7 @@ from hypotest.spec.compare_options import get_compare_options
 from hypotest.spec.options import writable_fields
 from hypotest.spec.tables import TableMeasure, TableOptions
 from tests.checks import find_note, raises, states
+from tests.study.results import claim, write_plan
 
 OURS = [76.9, 76.5, 77.2, 76.8, 77.0, 76.7]
 BASE = [76.1, 75.8, 76.0, 75.7, 76.2, 75.6]
@@ -213,6 +214,20 @@ def test_export_writes_the_table_of_results():
     assert entries == {("ours", "value"): "76.85 ± 0.24", ("base", "value"): "**75.90 ± 0.24**"}
     with raises("unknown_measure", "value"):
         hypotest.export("mine.pdf", lower_is_better=["loss"])
+
+
+def test_a_minimised_metric_under_a_neutral_name_has_its_lowest_value_in_bold():
+    rows = [
+        {"model": model, "id": example, "label": example, "prediction": example + error * (1 + example % 2)}
+        for model, error in (("close", 0.1), ("far", 3.0))
+        for example in range(60)
+    ]
+    pl.DataFrame(rows).write_csv("results.csv")
+    table, measures = {"path": "results.csv", "example": "id"}, {"quality": {"measure": "rmse"}}
+    plan = write_plan(Path.cwd(), {"claim": claim("close < far")}, table=table, measures=measures)
+    exported = hypotest.export(hypotest.run(plan).pdf)
+    entries = entries_of(exported.results_markdown.read_text("utf-8"))
+    assert [method for (method, _), entry in entries.items() if entry.startswith("**")] == ["close"]
 
 
 def test_a_notebook_shows_the_table_and_a_figure_with_names_as_text():

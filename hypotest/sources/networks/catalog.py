@@ -439,6 +439,7 @@ class NetworkCatalog(Catalog):
             is_binary=options.is_binary and not is_rescaled,
             is_accuracy_like=options.has_chance_level and not is_rescaled,
             better_direction=options.better_direction,
+            kind_name=options.measure,
         )
 
     def rare_change(self, measure: str) -> float:

@@ -44,7 +44,7 @@ def compare(
         predict: A prediction such as `"ours > base"`, or a list of them, each of which is a hypothesis. Without one,
             every pair of methods is tested for a difference.
         lower_is_better: Whether the table of results highlights the lowest values. By default it does so if the measure
-            has a name such as loss or error. This never affects a verdict.
+            is a metric such as `rmse`, or has a name such as loss or error. This never affects a verdict.
         pdf: A path to write the report to.
         save: A path to write the plan to. Results that are in memory are saved beside it.
         **options: The options of `hypotest compare`, with underscores for hyphens, such as `model="method"`,
