@@ -6,6 +6,7 @@ Each function takes the folder of the reference data. If that is None, it leaves
 import itertools
 from pathlib import Path
 
+import numpy as np
 import real_runs
 from populations import NOISES, examples_at_looks, few_clusters, one_checkpoint, seeds_and_examples
 from simulation import HOLM_FAMILY, SINGLE_TEST, Simulation, TrueComparison, print_header, print_row
@@ -51,6 +52,7 @@ def print_one_run(run: Simulation, data: Path | None) -> None:
 
 def print_looks_over_examples(run: Simulation, data: Path | None) -> None:
     """One real network, with looks at 250, 1,000, 4,000 and 10,000 images."""
+    print_looks_at_extreme_scores(run)
     if not data:
         return
     n_images, looks = 10_000, (250, 1000, 4000)
@@ -76,6 +78,26 @@ def print_looks_over_examples(run: Simulation, data: Path | None) -> None:
             without_looks = run.rates(scenario, population, n_images).supported
             texts.append(f"{outcome.supported.mean():.0%} ({without_looks:.0%}), {round(outcome.size.mean(), -1):,.0f}")
         print_row(name, *texts)
+
+
+def print_looks_at_extreme_scores(run: Simulation) -> None:
+    """Scores of which a few are extreme, with the same looks. They show which measures can stop early."""
+    n_images, looks = 10_000, (250, 1000, 4000)
+    noise = run.random_generator(0).standard_normal(200_000)
+    is_extreme = np.arange(len(noise)) % 200 == 0
+    # Each entry holds the scores, and whether they have a limited range.
+    populations = {
+        "The log-probability of a classifier that is 99% accurate": (-np.logaddexp(0, -8 - 3.5 * noise), False),
+        "Normal, but 1 in 200 is 100 SD lower": (noise - 100 * is_extreme, False),
+        "A change in confidence with an SD of 0.02, but 1 in 200 is 0.9 lower": (0.02 * noise - 0.9 * is_extreme, True),
+    }
+    print_header("Scores", "Without looks", "Looks without the allowance", "Looks with the allowance")
+    for name, (scores, is_bounded) in populations.items():
+        plain = examples_at_looks(scores, allowance="never")
+        cells = [run.rates(SINGLE_TEST, plain, n_images), run.rates(SINGLE_TEST, plain, n_images, looks=looks)]
+        if is_bounded:
+            cells.append(run.rates(SINGLE_TEST, examples_at_looks(scores, allowance="interim"), n_images, looks=looks))
+        run.row([name], cells)
 
 
 def print_few_clusters(run: Simulation, data: Path | None) -> None:

@@ -7,6 +7,7 @@ results. Unless a function says otherwise, the true mean difference is 0.
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -125,8 +126,11 @@ def seeds_and_examples(
     return draw
 
 
-def examples_at_looks(differences: Floats) -> Population:
-    """Return studies of one network whose looks count examples, which are drawn from its real `differences`."""
+def examples_at_looks(differences: Floats, allowance: Literal["always", "interim", "never"] = "always") -> Population:
+    """Return studies of one network whose looks count examples, which are drawn from its `differences`.
+
+    `allowance` says which looks get the allowance for rare examples, for scores whose range has a width of 1.
+    """
     centred = differences - differences.mean()
 
     def draw(random: np.random.Generator, studies: int, looks: Sequence[int]) -> Iterator[SampleSummary]:
@@ -138,7 +142,8 @@ def examples_at_looks(differences: Floats) -> Population:
                 study += np.bincount(blocks, random.choice(centred, len(blocks)), minlength=DEFAULT_BLOCK_COUNT)
             residuals = CellBlocks(sums, sizes).influences() * np.sqrt(DEFAULT_BLOCK_COUNT * (DEFAULT_BLOCK_COUNT - 1))
             pseudo_values = sums.sum(axis=1, keepdims=True) / stop + residuals
-            yield summarize_blocks(pseudo_values[:, None], RareExampleAllowance(1, stop))
+            has_allowance = allowance == "always" or (allowance == "interim" and stop < looks[-1])
+            yield summarize_blocks(pseudo_values[:, None], RareExampleAllowance(1, stop) if has_allowance else None)
 
     return draw
 

@@ -30,12 +30,14 @@ class CellBlocks(NamedTuple):
         sizes: The number of examples, with the same shape.
         is_clustered: Whether the examples form clusters, in which case the blocks may differ greatly in size.
         limits: For a metric from `hypotest.metrics`, what else limits the evidence, in the least favourable seed.
+        is_interim: Whether these are the examples of an interim look, and so only a part of the split.
     """
 
     sums: FloatArray
     sizes: FloatArray
     is_clustered: bool = False
     limits: SampleLimits | None = None
+    is_interim: bool = False
 
     @classmethod
     def from_rows(
@@ -136,14 +138,15 @@ class CellBlocks(NamedTuple):
     def max_unseen_score_change(self, value_range: ValueRange | None) -> float | None:
         """Return by how much the score of an example that the test set lacks could differ from the observed scores.
 
-        This is needed only if the scores could be binary or are all equal. Otherwise the result is None, because the
-        observed skewness already reflects unusual examples. `value_range` is the measure's range, if it is known.
+        This is needed if the scores could be binary or are all equal, and at an interim look, which may well lack a few
+        extreme scores that the whole split has. Otherwise the result is None, because the observed skewness already
+        reflects unusual examples. `value_range` is the measure's range, if it is known.
         A metric states this change in its `limits`, because its pseudo-values do not show whether scores are binary.
         """
         known_change = self.limits.rare_change if self.limits else self._range_width_if_binary(value_range)
         if known_change:
             return known_change
-        if not self.is_constant:
+        if not (self.is_constant or self.is_interim):
             return None
         if not value_range:
             return self._max_abs_mean

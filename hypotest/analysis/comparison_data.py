@@ -76,6 +76,11 @@ class ComparisonData:
         """Whether each run group has a single difference, so that nothing shows how seeds vary."""
         return all(group.n == 1 for group in self.differences_by_run_group)
 
+    @property
+    def has_no_uncertainty(self) -> bool:
+        """Whether all differences are equal and get no allowance for rare examples, which `skew: 0` turns off."""
+        return self.sample.has_no_uncertainty or not (self.sample.standard_errors.any() or self.analysis.skew)
+
     @cached_property
     def sample(self) -> SampleSummary:
         """The summary of all differences, which is the input of the tests."""

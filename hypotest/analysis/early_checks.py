@@ -72,11 +72,11 @@ class EarlyChecks:
         if comparison.is_constant:  # The trials cancel out, so no further example can change the result.
             return True
         try:
-            sample = pair_comparison(lookup, comparison).sample
+            data = pair_comparison(lookup, comparison)
         except MissingTrialsError:  # The terms cannot be paired example by example.
             return False
-        if sample.has_no_uncertainty:  # The look may hold none of the examples that a condition affects.
+        if data.has_no_uncertainty:  # The look may hold none of the examples that a condition affects.
             return False
         # The test weighs both the comparison and its negation. `support` is the evidence that the comparison holds.
-        evidence = DecisionRule(analysis).test(sample, comparison.relation, comparison.margin).support
+        evidence = DecisionRule(analysis).test(data.sample, comparison.relation, comparison.margin).support
         return bool(evidence.deciding_p < EARLY_CHECK_LEVEL)

@@ -94,7 +94,7 @@ def _needs_more_examples(judgement: "Judgement", invalid_reasons: Collection[Not
         return all(reason.code in _FLAWS_THAT_DEPEND_ON_EXAMPLES for reason in invalid_reasons)
     tested = judgement.tested
     return any(
-        data.sample.has_no_uncertainty and not tested.claim.comparisons[index].is_constant
+        data.has_no_uncertainty and not tested.claim.comparisons[index].is_constant
         for index, data in tested.data.items()
     )
 

@@ -89,7 +89,9 @@ def _pair_by_unit(
         reported_values = [class_means(scores, labels)]
         tested_values = reported_values if analysis.unit == "class" else [scores]
         examples_as_blocks = {
-            cell: CellBlocks(sums=cell_scores[None], sizes=np.ones((1, len(cell_scores))))
+            cell: CellBlocks(
+                sums=cell_scores[None], sizes=np.ones((1, len(cell_scores))), is_interim=lookup.is_interim(cell)
+            )
             for cell, cell_scores in scores.items()
         }
     return ComparisonData(

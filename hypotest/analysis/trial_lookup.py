@@ -119,6 +119,11 @@ class TrialLookup:
                 counts.append(looks.example_counts[looks.size_at(self.design.look_size or looks.size)])
         return min(counts, default=None)
 
+    def is_interim(self, cell: Cell) -> bool:
+        """Return whether this look over examples holds only a part of the cell's split."""
+        looks = self.scored_looks.get(cell)
+        return looks is not None and looks.size_at(self.design.look_size or looks.size) < looks.split_size
+
     def has_any_trial(self, cell: Cell, seeds: Sequence[int]) -> bool:
         """Return whether any of the seeds has a trial or a recorded failure."""
         if any((*cell, seed) in self._failure_causes for seed in seeds):
@@ -152,7 +157,7 @@ class TrialLookup:
         rare_change = self.design.catalog.rare_change(cell.measure)
         if blocks and rare_change:  # If a measure compares two splits, its blocks count the examples of the smaller.
             return blocks._replace(limits=SampleLimits(blocks.n_blocks, blocks.n_examples, rare_change))
-        return blocks
+        return blocks._replace(is_interim=self.is_interim(cell)) if blocks else None
 
     def is_clustered(self, cell: Cell) -> bool:
         return self.design.catalog.is_clustered(cell) or cell in self.cells_with_duplicates

@@ -63,6 +63,9 @@ class Design:
         for comparison in comparisons:
             if comparison.tasks or not all(map(self.catalog.can_be_scored_in_parts, comparison.cells)):
                 return False
+            # Without a bound on the scores, a few examples that a look lacks could outweigh all that it holds.
+            if not all(self.catalog.measure_info(cell.measure).is_bounded for cell in comparison.cells):
+                return False
             # Under `unit: example`, a control or a given may compare terms that are scored on different examples. Such
             # scores cannot be paired, so there is no statistical test that could settle the comparison early.
             if self.plan.analysis.unit == "example" and len(set(map(self.catalog.scored_data, comparison.cells))) > 1:

@@ -42,5 +42,4 @@ show:                     # results that the report describes, but that decide n
   heads: {measure: gap, terms: [intact - each]}   # a map of all 144 heads, which takes most of the running time
 
 analysis:
-  unit: example             # there is only one network, so the verdict is about new prompts like these
-  looks: [250, 1000, 4000]  # with more prompts than this, score no more once the hypotheses are decided
+  unit: example           # there is only one network, so the verdict is about new prompts like these

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from scipy import stats
+from scipy import special, stats
 
 import hypotest
 from hypotest.analysis.evaluation import compute_verdicts
@@ -215,12 +215,13 @@ def write_late_effect(folder, hypotheses, **entries):
     return plan
 
 
-def test_a_condition_that_changes_no_example_of_a_look_is_judged_on_more(tmp_path):
+@pytest.mark.parametrize("skew", ["auto", 0])
+def test_a_condition_that_changes_no_example_of_a_look_is_judged_on_more(tmp_path, skew):
     hypotheses = {
         "harms": claim("late_transform < base"),
-        "harmless": claim("late ~ base", measure="nll", margin=0.01),
+        "harmless": claim("late ~ base", margin=0.01),
     }
-    _, verdicts = judge(write_late_effect(tmp_path, hypotheses))
+    _, verdicts = judge(write_late_effect(tmp_path, hypotheses, analysis={"skew": skew}))
     assert [[look.verdict for look in verdict.looks] for verdict in verdicts] == [
         ["inconclusive", "supported"],
         ["inconclusive", "refuted"],
@@ -228,8 +229,10 @@ def test_a_condition_that_changes_no_example_of_a_look_is_judged_on_more(tmp_pat
 
 
 def test_a_control_does_not_pass_early_on_differences_that_do_not_vary(tmp_path):
-    controls = {"harmless": {"measure": "nll", "predict": "late ~ base", "margin": 0.01}}
-    _, verdicts = judge(write_late_effect(tmp_path, {"good": claim("base > 0.5")}, controls=controls))
+    controls = {"harmless": {"measure": "accuracy", "predict": "late ~ base", "margin": 0.01}}
+    _, verdicts = judge(
+        write_late_effect(tmp_path, {"good": claim("base > 0.5")}, controls=controls, analysis={"skew": 0})
+    )
     assert verdicts["good"].verdict == "invalid"
 
 
@@ -238,6 +241,24 @@ def test_a_function_that_changes_no_example_at_all_is_still_a_flaw(tmp_path):
     (tmp_path / "oracle.py").write_text(ORACLE + "def copy_column(x):\n    return x\n")
     verdict = judge(plan)[1]["harms"]
     assert (verdict.verdict, verdict.reasons[0].code, verdict.looks[-1].n) == ("invalid", "idle_condition", N_TEST)
+
+
+@pytest.mark.parametrize("unit", ["seed", "example"])
+def test_a_look_that_misses_a_few_extreme_scores_decides_nothing(tmp_path, unit):
+    """The network is a little surer under "far" than under "base", but is badly wrong on one example in 100."""
+    hypotheses = {"nll": claim("far < base", measure="nll"), "confidence": claim("far > base", measure="confidence")}
+    plan, _ = write_oracle(tmp_path, hypotheses, {"unit": unit})
+    arrays = dict(np.load(tmp_path / "data.npz"))
+    random, signs = np.random.default_rng(0), 2 * arrays["y_test"] - 1
+    is_extreme = PLACES >= N_TEST - 12
+    margins = random.uniform(2, 3, N_TEST)
+    arrays["x_test"][:, 0] = signs * margins
+    arrays["x_test"][:, 1] = signs * np.where(is_extreme, -0.01, margins + random.uniform(0, 0.2, N_TEST))
+    np.savez(tmp_path / "data.npz", **arrays)
+    base, far = special.expit(2 * signs * arrays["x_test"][:, :2].T)  # The probability of the label.
+    assert np.log(far).mean() < np.log(base).mean() and far.mean() < base.mean()  # Both predictions are false.
+    _, verdicts = judge(plan)
+    assert [(verdict.verdict == "supported", verdict.looks[-1].n) for verdict in verdicts] == [(False, N_TEST)] * 2
 
 
 def test_a_measure_that_needs_the_whole_split_is_judged_once_as_without_looks(tmp_path):
@@ -368,7 +389,7 @@ def test_an_example_has_the_same_score_as_without_looks(tmp_path, monkeypatch):
             splits={"tune": {"of": "test", "part": [0, 0.2]}, "held": {"of": "test", "part": [0.8, 1]}},
             measures={"loss": {"measure": "nll", "split": "held"}, "linear": {"measure": "ligs", "split": "held"}},
             conditions=CONDITIONS,
-            hypotheses={"open": claim("global != twin", measure="loss")},
+            hypotheses={"open": claim("global != twin", measure="linear")},
             show={
                 "all": {"measure": "loss", "terms": list(CONDITIONS)},
                 "gradients": {"measure": "linear", "terms": ["global"]},

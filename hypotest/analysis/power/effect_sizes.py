@@ -132,6 +132,15 @@ def predict_rare_allowance(
     )
 
 
+def predict_interim_allowance(comparison: Comparison, n_examples: int, catalog: Catalog) -> RareExampleAllowance | None:
+    """Predict the allowance for rare examples at an interim look, where every measure with a range gets one."""
+    allowances = {}
+    for cell in comparison.cells:
+        if value_range := catalog.measure_info(cell.measure).value_range:
+            allowances[cell] = RareExampleAllowance(max_change=value_range[1] - value_range[0], n_examples=n_examples)
+    return combine_rare_allowances(comparison, allowances)
+
+
 def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog) -> AssumedEffect | None:
     """Return the effect that a pilot showed, or None if the pilot lacks one of the comparison's cells."""
     if not all(cell in pilot.values for cell in comparison.cells):

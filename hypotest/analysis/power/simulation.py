@@ -28,7 +28,7 @@ from hypotest.stats.differences import BoolArray
 from hypotest.stats.evidence import PredictionEvidence, combine_comparisons
 from hypotest.stats.rule import DecisionRule
 from hypotest.stats.sample_size import find_min_sample_size
-from hypotest.stats.samples import SampleSummary, treat_as_block_means
+from hypotest.stats.samples import RareExampleAllowance, SampleSummary, treat_as_block_means
 
 TARGET_POWER = 0.8
 MAX_SAMPLE_SIZE = {"seed": 1000, "class": 1000, "task": 1000, "example": 1_000_000}
@@ -139,9 +139,16 @@ def estimate_power(
 
 
 def _sample_examples_at_looks(
-    effect: AssumedEffect, split_size: int, look_sizes: Sequence[int], sampler: StudySampler
+    effect: AssumedEffect,
+    split_size: int,
+    look_sizes: Sequence[int],
+    sampler: StudySampler,
+    interim_allowance: RareExampleAllowance | None,
 ) -> Iterator[SampleSummary]:
-    """Yield one network's sample at each look over examples. `look_sizes` count the examples at each look."""
+    """Yield one network's sample at each look over examples. `look_sizes` count the examples at each look.
+
+    Before the last look, `interim_allowance` takes the place of the effect's allowance for rare examples.
+    """
     noise = effect.run_noise[0]  # `run_noise` has the noise between the seeds of each run group.
     if effect.example_component:
         # A pilot estimates two standard errors on the whole split: one from the choice of examples, which all its
@@ -153,7 +160,8 @@ def _sample_examples_at_looks(
         dataclasses.replace(effect, run_noise=(noise,), example_component=None), [look_sizes]
     )
     for size, sample in zip(look_sizes, samples, strict=True):
-        rare_allowance = effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance else None
+        allowance = interim_allowance if size < look_sizes[-1] else effect.rare_allowance
+        rare_allowance = allowance._replace(n_examples=size) if allowance else None
         yield treat_as_block_means(dataclasses.replace(sample, rare_allowance=rare_allowance))
 
 
@@ -283,8 +291,9 @@ class _Simulator:
             return sampler.samples_at_looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
         if self._design.looks_count_examples and unit == "example":
             planned_size = self._planned_sizes.get(claim.name, _MIN_SAMPLE_SIZE)
+            interim_allowance = effect_sizes.predict_interim_allowance(comparison, planned_size, self._design.catalog)
             return _sample_examples_at_looks(
-                effect, planned_size, [min(look, n or planned_size) for look in looks], sampler
+                effect, planned_size, [min(look, n or planned_size) for look in looks], sampler, interim_allowance
             )
         # One network is tested over its blocks, examples or classes, whose number is the same at every look.
         size = DEFAULT_BLOCK_COUNT if unit == "seed" else n or self._planned_sizes.get(claim.name, _MIN_SAMPLE_SIZE)

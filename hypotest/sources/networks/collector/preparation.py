@@ -147,7 +147,8 @@ def _find_whole_split_notes(design: Design) -> Iterator[Note]:
     if names:
         yield Note(
             "needs_whole_split",
-            f"The looks do not apply to {format_list(names, 6)}, whose measures or conditions need the whole split.",
+            f"The looks do not apply to {format_list(names, 6)}, whose measures or conditions need the whole split. "
+            "A measure can stop early only if it is a mean of scores that have a limited range, as accuracy is.",
         )
 
 
