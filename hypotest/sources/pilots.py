@@ -4,15 +4,29 @@ The plan may have been edited since the pilot ran, so cells are matched by what 
 """
 
 import dataclasses
+from collections.abc import Mapping
 
+from hypotest.analysis.evaluation import compute_verdicts
 from hypotest.analysis.power.effect_sizes import PilotData
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
+from hypotest.plan.catalog import Cell
+from hypotest.plan.design import Design
 from hypotest.plan.pilots import get_pilot_seeds, to_pilot_plan
+from hypotest.registration.entries import RunEntry
 from hypotest.registration.workspace import PILOT_FOLDER
 from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.formatting import format_count
 from hypotest.spec.notes import Note
-from hypotest.trials.measurements import MANIFEST_FILE, load_measurements
+from hypotest.trials.measurements import MANIFEST_FILE, Measurements, load_measurements
+
+_REASONS_THAT_ARE_NO_FLAWS = (
+    "control_failed",
+    "given_failed",
+    "control_not_checked",
+    "given_not_checked",
+    "missing_trials",
+)
+"""The power analysis simulates how often controls and givens fail, and missing trials get a warning of their own."""
 
 
 def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[str]]:
@@ -60,10 +74,12 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
     pilot_cell_by_identity = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
     values_by_cell = {}
     block_sums_by_cell = {}
+    pilot_cells = {}
     for cell in current_design.cells:
         pilot_cell = pilot_cell_by_identity.get(current_design.catalog.trial_identity(cell, seeds[0]))
         if not pilot_cell:
             continue
+        pilot_cells[cell] = pilot_cell
         try:
             values_by_cell[cell] = lookup.values_by_seed([pilot_cell], seeds)[pilot_cell]
         except MissingTrialsError as error:
@@ -73,6 +89,10 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             if block_sums:
                 block_sums_by_cell[cell] = block_sums
     lock = workspace.lock
+    flaws = _find_flaws_in_pilot(prepared, run, measurements, current_design, pilot_cells)
+    for name, flaw in flaws.items():
+        text = f'The pilot gives no power estimate for "{name}", because its result was invalid. {flaw}'
+        warnings.append(Note("pilot_invalid", text))
     entries_since_pilot = lock.entries[lock.entries.index(run) :]
     study_runs = (other for other in lock.runs_with_results if other.kind != "pilot")
     if values_by_cell and any(study_run in entries_since_pilot for study_run in study_runs):
@@ -84,4 +104,38 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
                 "--effect and --spread.",
             )
         )
-    return PilotData(values_by_cell, block_sums_by_cell), warnings
+    return PilotData(values_by_cell, block_sums_by_cell, frozenset(flaws)), warnings
+
+
+def _find_flaws_in_pilot(
+    prepared: ExecutablePlan,
+    run: RunEntry,
+    measurements: Measurements,
+    current_design: Design,
+    pilot_cells: Mapping[Cell, Cell],
+) -> dict[str, Note]:
+    """Return a flaw for each hypothesis of the current plan that repeats a comparison which was invalid in the pilot.
+
+    Args:
+        prepared: The current plan.
+        run: The pilot's entry in the lock.
+        measurements: The pilot's trials.
+        current_design: The design of the current plan.
+        pilot_cells: For each of its cells that the pilot measured, the pilot's name for that cell.
+    """
+    source, lock = prepared.source, prepared.workspace.lock
+    pilot_design = source.design_for_run(lock, run)
+    inspector = source.make_inspector(pilot_design, measurements)
+    verdicts = compute_verdicts(inspector, source.compute_statuses(lock, run), fit_robustness_models=False)
+    flaw_by_cells: dict[frozenset[Cell | None], Note] = {}
+    for hypothesis in pilot_design.hypotheses:
+        for reason in verdicts[hypothesis.name].reasons:
+            if verdicts[hypothesis.name].verdict == "invalid" and reason.code not in _REASONS_THAT_ARE_NO_FLAWS:
+                for comparison in hypothesis.comparisons:
+                    flaw_by_cells.setdefault(frozenset(comparison.cells), reason)
+    flaws = {}
+    for hypothesis in current_design.hypotheses:
+        for comparison in hypothesis.comparisons:
+            if flaw := flaw_by_cells.get(frozenset(map(pilot_cells.get, comparison.cells))):
+                flaws[hypothesis.name] = flaw
+    return flaws

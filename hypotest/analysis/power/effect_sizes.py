@@ -34,6 +34,8 @@ class PilotData(NamedTuple):
 
     values: Mapping[Cell, FloatArray]
     blocks: Mapping[Cell, CellBlocks]
+    invalid_hypotheses: frozenset[str] = frozenset()
+    """The hypotheses whose comparisons a flaw made invalid in the pilot, so that its values say nothing about them."""
 
 
 class NoiseModel(NamedTuple):

@@ -209,6 +209,8 @@ class _Simulator:
                     effect_sizes.effect_from_expectation(comparison, expectation, example_counts, design.catalog)
                     for comparison in claim.comparisons
                 ]
+            elif claim.name in pilot.invalid_hypotheses:
+                effect_source, effects = "pilot", [None]
             else:
                 effect_source = "pilot"
                 effects = [

@@ -266,3 +266,12 @@ def test_a_failure_at_a_looks_last_seed_is_not_waited_for(tmp_path):
     (result,) = run(plan).verdicts
     assert result.verdict == "invalid" and len(started(tmp_path)) == 6
     find_note(result.reasons[:1], "missing_trials", "seed 2")
+
+
+def test_a_pilot_that_a_flaw_made_invalid_gives_no_power(tmp_path):
+    extra = "result['accuracy'] = 0.512345 + gain"  # The script ignores its seed.
+    pilot = run(study(tmp_path, extra, seeds=8), pilot=3)
+    find_note(pilot.verdicts["h"].reasons, "identical_seeds")
+    check = hypotest.check(study(tmp_path, extra, seeds=8, hypotheses={"renamed": claim("old < new")}), tmp_path)
+    assert check.power[0].chances is None
+    find_note(check.warnings, "pilot_invalid", '"renamed"', "copies of one result")
