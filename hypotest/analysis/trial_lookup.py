@@ -154,7 +154,7 @@ class TrialLookup:
             return blocks.with_limits(
                 *(self.detail_values(cell, field_name, seeds)[0] for field_name in SampleLimits._fields)
             )
-        rare_change = self.design.catalog.rare_change(cell.measure)
+        rare_change = self.design.catalog.measure_info(cell.measure).rare_change
         if blocks and rare_change:  # If a measure compares two splits, its blocks count the examples of the smaller.
             return blocks._replace(limits=SampleLimits(blocks.n_blocks, blocks.n_examples, rare_change))
         return blocks._replace(is_interim=self.is_interim(cell)) if blocks else None

@@ -77,6 +77,8 @@ class MeasureInfo(NamedTuple):
         is_binary: Whether every example is known to score either 0 or 1.
         is_accuracy_like: Whether the measure behaves like an accuracy: it lies in [0, 1], and chance level is near 0.
         better_direction: 1 if higher values are better, -1 if lower values are, and 0 if that is unknown.
+        rare_change: How far a type of example that the sample lacks could move the measure. It is 0 if that follows
+            from the trials themselves.
         kind_name: What the plan gives under the key `measure`, such as "ece" or "wer". It is empty for a measure that
             is the mean of a column.
     """
@@ -88,6 +90,7 @@ class MeasureInfo(NamedTuple):
     is_binary: bool
     is_accuracy_like: bool
     better_direction: int
+    rare_change: float
     kind_name: str
 
 
@@ -249,7 +252,3 @@ class Catalog(ABC):
     def is_rescaled(self, measure: str) -> bool:
         """Return whether the measure's `task_scale` changes its values, so that its own range no longer applies."""
         return self.task_scale(measure) in ("log", "normalised")
-
-    def rare_change(self, measure: str) -> float:
-        """Return how far a type of example that the sample lacks could move the measure, or 0 if its trials say."""
-        return 0.0

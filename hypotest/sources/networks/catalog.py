@@ -439,11 +439,9 @@ class NetworkCatalog(Catalog):
             is_binary=options.is_binary and not is_rescaled,
             is_accuracy_like=options.has_chance_level and not is_rescaled,
             better_direction=options.better_direction,
+            rare_change=options.rare_change if self.plan.analysis.allows_for_rare_members else 0.0,
             kind_name=options.measure,
         )
-
-    def rare_change(self, measure: str) -> float:
-        return self.measure_options[measure].rare_change if self.plan.analysis.allows_for_rare_members else 0.0
 
     def _resolved_condition(self, cell: Cell) -> ResolvedCondition:
         return self._resolver_by_model[cell.model].resolved[cell.condition.removeprefix(CLEAN_ACCURACY_PREFIX)]

@@ -138,6 +138,7 @@ class TableCatalog(Catalog):
             is_binary=measure in self.inventory.binary_measures and not is_rescaled,
             is_accuracy_like=value_range == (0, 1),
             better_direction=0,
+            rare_change=0.0,
             kind_name=options.measure or "",
         )
 
