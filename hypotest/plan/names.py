@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from hypotest.plan.numbers import try_parse_number
+from hypotest.plan.numbers import parse_number_or_keep_text
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
 
@@ -57,8 +57,7 @@ class NameIndex(tuple[str, ...]):
         """
         by_longest_token = defaultdict(list)
         for name in self.members_by_entry:
-            # `try_parse_number` returns the text itself if it is not a number.
-            is_number = not isinstance(try_parse_number(name), str)
+            is_number = not isinstance(parse_number_or_keep_text(name), str)
             if name.strip() and not PLAIN_NAME.fullmatch(name) and not is_number:
                 tokens = re.findall(r"\w+|\S", name)
                 by_longest_token[max(tokens, key=len)].append(TokenizedName(name, tokens))
@@ -120,7 +119,7 @@ def lookup_name(name: str, names: Collection[str]) -> dict[str | None, str]:
 
 def _parse_label(label: str) -> list[int | float | str]:
     """Split a member's label into the values of the swept keys."""
-    return [try_parse_number(part.strip()) for part in label.split(",")]
+    return [parse_number_or_keep_text(part.strip()) for part in label.split(",")]
 
 
 def suggest_known_names(name: str, noun: str, names: Sequence[str], possessive: str) -> str:

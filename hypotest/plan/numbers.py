@@ -7,7 +7,7 @@ _DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"([-+]?{_DECIMAL})(?:\s*/\s*({_DECIMAL}))?")
 
 
-def try_parse_number(text: str) -> int | float | str:
+def parse_number_or_keep_text(text: str) -> int | float | str:
     """Return the finite number that `text` represents, or `text` itself if it does not represent one.
 
     Fractions such as `8/255`, hexadecimal and octal integers, and typographic minus signs are understood. A whole
@@ -15,7 +15,7 @@ def try_parse_number(text: str) -> int | float | str:
     """
     visible = text.strip("\u200b\u2060\ufeff")  # Pasted text can carry these zero-width characters.
     if visible != text:
-        parsed = try_parse_number(visible)
+        parsed = parse_number_or_keep_text(visible)
         return text if isinstance(parsed, str) else parsed
     if re.fullmatch(r"[-+]?[0-9]{1,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,21}", text):
         has_base_prefix = text[1:2] in ("x", "o")

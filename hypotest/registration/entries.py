@@ -73,9 +73,8 @@ class PlanVersion:
     @property
     def all_revisions(self) -> list[str]:
         """The revisions of the plan's commands and Python files, without duplicates."""
-        # A file's `full_revision` is its hash, with a suffix such as "+1" if the inputs that it reads have changed.
         return list(
-            dict.fromkeys([*self.command_revisions.values(), *(file.full_revision for file in self.code_files)])
+            dict.fromkeys([*self.command_revisions.values(), *(file.revision_label for file in self.code_files)])
         )
 
 

@@ -46,7 +46,7 @@ class CodeFile:
     """This is empty at first. It becomes "+1", "+2" and so on as other inputs, such as imported files, change."""
 
     @property
-    def full_revision(self) -> str:
+    def revision_label(self) -> str:
         """The file's revision as the lock and the journal name it: the hash, followed by the suffix."""
         return self.digest + self.revision_suffix
 

@@ -23,7 +23,7 @@ from ruamel.yaml.error import MarkedYAMLError, ReusedAnchorWarning, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from hypotest.files import decode_text, read_limited
-from hypotest.plan.numbers import try_parse_number
+from hypotest.plan.numbers import parse_number_or_keep_text
 from hypotest.spec.errors import InputError, KeyPath, SourceExcerpt
 from hypotest.spec.formatting import strip_sweep_label
 from hypotest.spec.notes import Note
@@ -263,8 +263,8 @@ class PlanFile:
     def _convert_scalar(self, node: ScalarNode, where: KeyPath) -> Any:
         """Convert a scalar to text, a number, a boolean or None, depending on its quoting and on its key."""
         if node.style:  # The scalar is quoted, or is a block of text.
-            # A decimal comma, as in "0,5", counts too. `try_parse_number` returns the text itself if it is no number.
-            is_number = not isinstance(try_parse_number(node.value.replace(",", ".")), str)
+            # A decimal comma, as in "0,5", counts too.
+            is_number = not isinstance(parse_number_or_keep_text(node.value.replace(",", ".")), str)
             if is_number:
                 self.quoted_numbers.add(where)
             return self._scalar_text(node)
@@ -283,7 +283,7 @@ class PlanFile:
         is_function_argument = any("options" in str(part).split(".") for part in keys_in_entry)
         if is_function_argument:
             return _parse_argument(node.value)
-        return str(node.value) if key in _TEXT_KEYS else try_parse_number(node.value)
+        return str(node.value) if key in _TEXT_KEYS else parse_number_or_keep_text(node.value)
 
     def _check_unquoted(self, node: ScalarNode, key: str, where: KeyPath) -> None:
         """Reject a value in curly quotes, and warn if a `#` appears to cut off a sentence."""
@@ -352,8 +352,8 @@ def _parse_argument(text: str) -> bool | int | float | str:
     """Parse an unquoted argument of a user-defined function, keeping booleans, floats and integers distinct."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    number = try_parse_number(text)
-    # `try_parse_number` returns 1.0, 2/2 and 1e3 as integers, but the function should get them as floats.
+    number = parse_number_or_keep_text(text)
+    # 1.0, 2/2 and 1e3 have been parsed as integers, but the function should get them as floats.
     has_point_or_slash = "." in text or "/" in text
     has_exponent = re.match(r"[^x]*[eE]", text)  # An "e" after an "x" is a hexadecimal digit, as in 0x1e.
     return float(number) if isinstance(number, int) and (has_point_or_slash or has_exponent) else number

@@ -33,9 +33,9 @@ def build_inputs_section(lock: Lock, version: PlanVersion) -> Iterator[ReportBlo
     if not inputs:
         return
     # The lock records inputs by revision. Each revision belongs to one model's command or to one Python file, and the
-    # name of that model or file is its "owner". A file's `full_revision` is the label of its revision in the lock.
+    # name of that model or file is its "owner".
     owners = {revision: strip_sweep_label(model) for model, revision in version.command_revisions.items()}
-    owners |= {file.full_revision: file.path for file in version.code_files}
+    owners |= {file.revision_label: file.path for file in version.code_files}
     input_keys_by_revision = {revision: lock.inputs_of([revision]).keys() for revision in owners}
     rows: list[list[InlineText]] = []
     for item in inputs[:MAX_INPUT_ROWS]:

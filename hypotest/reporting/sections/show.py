@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hypotest.analysis.interpretation import depends_on_failed_control
 from hypotest.analysis.results import SeriesResult
 from hypotest.plan.catalog import LayerSweep
-from hypotest.plan.numbers import try_parse_number
+from hypotest.plan.numbers import parse_number_or_keep_text
 from hypotest.reporting.blocks import (
     ReportBlock,
     caption,
@@ -225,7 +225,9 @@ def _build_curve_figures(
 ) -> Iterator[ReportBlock]:
     """Yield charts of the terms that sweep over a numeric option."""
     for group in group_by(terms, lambda term: (term.labels, term.scale_key, term.swept_options), charts.MAX_LINES):
-        lines = [_build_line(term, [float(try_parse_number(label)) for label in term.labels]) for term in group]
+        lines = [
+            _build_line(term, [float(parse_number_or_keep_text(label)) for label in term.labels]) for term in group
+        ]
         swept_options = format_list(group[0].swept_options, 3)
         y_axis = _build_y_axis(group, unswept_terms, all_terms=terms)
         chart = charts.draw_curve_chart(lines, wording.axis_label(swept_options), y_axis)

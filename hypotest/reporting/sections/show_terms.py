@@ -12,7 +12,7 @@ from hypotest.plan.catalog import NO_CONDITION, Cell, LayerSweep
 from hypotest.plan.comparisons import ShownSeries
 from hypotest.plan.design import Design
 from hypotest.plan.names import get_member_label
-from hypotest.plan.numbers import try_parse_number
+from hypotest.plan.numbers import parse_number_or_keep_text
 from hypotest.reporting.claims import name_scaled_measure
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.sections.sweep_maps import find_mapped_cell
@@ -62,9 +62,7 @@ class TermDisplay:
     def is_drawable_as_curve(self) -> bool:
         """Whether the term sweeps over at least three numbers, so that it can be drawn as a curve."""
         has_numeric_labels = not self.layer_sweeps and not any(
-            # `try_parse_number` returns the text itself if it is no number.
-            isinstance(try_parse_number(label), str)
-            for label in self.labels
+            isinstance(parse_number_or_keep_text(label), str) for label in self.labels
         )
         return has_numeric_labels and len(self.results) > 2
 

@@ -121,8 +121,7 @@ class RevisionChooser:
             earlier_files = self._find_earlier_files(path_in_plan)
             locked_file = self._find_locked_file(path_in_plan)
             reused_file: CodeFile | None  # The file's entry in the lock whose hash is kept, if any.
-            # `full_revision` is the hash together with its suffix, such as "HASH+1".
-            if locked_file and (self._keep_runs or not self._detector.find_changes(locked_file.full_revision)):
+            if locked_file and (self._keep_runs or not self._detector.find_changes(locked_file.revision_label)):
                 reused_file = locked_file
             else:
                 reused_file = next((file for file in earlier_files if self._has_same_content(file, path)), None)
@@ -146,7 +145,7 @@ class RevisionChooser:
             all_functions_tried: Whether the dry run covered all functions. It cannot if the data is missing.
         """
         earlier_files = self._find_earlier_files(file.path)
-        earlier_revisions = [earlier.full_revision for earlier in earlier_files if earlier.digest == file.digest]
+        earlier_revisions = [earlier.revision_label for earlier in earlier_files if earlier.digest == file.digest]
         new_revision = self._unused_file_revision(file.digest)
         locked_file = self._find_locked_file(file.path)
         path = self.python_file_paths[file.path]
@@ -165,7 +164,7 @@ class RevisionChooser:
                 return remaining
             return remaining | self._find_newly_read_files(revision, dry_run_inputs)
 
-        locked_revision = locked_file.full_revision if locked_file else None
+        locked_revision = locked_file.revision_label if locked_file else None
         revision = self._choose_revision(locked_revision, earlier_revisions, new_revision, adjust_changes)
         # `_choose_revision` keeps the locked revision after an edit that affects no result. If that edit was to the
         # file itself, the revision must change all the same, because a revision starts with the file's hash.
@@ -177,7 +176,7 @@ class RevisionChooser:
     def _unused_file_revision(self, digest: str) -> str:
         """Return the first of "HASH", "HASH+1", "HASH+2" and so on that no version in the lock has used."""
         versions = self._lock.entries_of_type(PlanVersion)
-        used_revisions = {file.full_revision for version in versions for file in version.code_files}
+        used_revisions = {file.revision_label for version in versions for file in version.code_files}
         revisions = itertools.chain([digest], (f"{digest}+{number}" for number in itertools.count(1)))
         return next(revision for revision in revisions if revision not in used_revisions)
 
@@ -204,7 +203,7 @@ class RevisionChooser:
 
     def _has_same_content(self, file: CodeFile, path: Path) -> bool:
         """Return whether the Python file at `path` has the content that the lock recorded for `file`."""
-        for key, locked_input in self._lock.inputs_of([file.full_revision]).items():
+        for key, locked_input in self._lock.inputs_of([file.revision_label]).items():
             has_same_name = key.kind == "file" and Path(key.name).name == Path(file.path).name
             # Older locks record the file itself as an input of the kind "imports".
             if has_same_name or key.kind == "imports":

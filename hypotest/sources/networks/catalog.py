@@ -114,7 +114,7 @@ class NetworkCatalog(Catalog):
         self.plan = plan
         self.layers = layers
         self.splits = SplitResolver(plan.splits)
-        code_hashes = {file.path: file.full_revision for file in code_files}
+        code_hashes = {file.path: file.revision_label for file in code_files}
         self.hashes = ContentHashes(file_hashes or {}, code_hashes, command_revisions or {})
         # A measure or sweep in the plan hides a built-in measure of the same name. The exception is a sweep called
         # "accuracy" over the train and test splits. In existing locks with such a sweep, "accuracy" without a label

@@ -80,9 +80,8 @@ class NetworkAssignment(Assignment):
         # change to one input does not discard the stored results that never used that input.
         design = replace(build_storage_design(plan_version), trial_budget=self.trial_budget)
         recorder = RunRecorder(self.setup)
-        # Stop if an input of the user's Python files has changed since it was used for a stored result. A file's
-        # `full_revision` is the revision under which the inputs of its functions were recorded.
-        for record in recorder.records_with_results(file.full_revision for file in plan_version.code_files):
+        # Stop if an input of the user's Python files has changed since it was used for a stored result.
+        for record in recorder.records_with_results(file.revision_label for file in plan_version.code_files):
             recorder.require_unchanged(record)
         observer = FunctionObserver(recorder, plan_version.plan, find_function_files(plan_version.plan, self.folder))
         cache = ResourceCache(

@@ -51,16 +51,14 @@ class CodeProvenance:
         """
         for file in self.files_in_key(key):
             if file.digest in journal_entries:
-                # A file's `full_revision` is its hash, with a suffix such as "+1" if the inputs that it reads have
-                # changed.
-                entry_and_revision = journal_entries[file.digest], file.full_revision
+                entry_and_revision = journal_entries[file.digest], file.revision_label
                 was_validated = entry_and_revision in self._reused_entries
                 if not was_validated and not self._recorder.is_valid_for_revision(*entry_and_revision):
                     return False
                 self._reused_entries[entry_and_revision] = None
             elif file.digest not in legacy_file_hashes:
                 return False
-            elif file.full_revision not in self._recorder.setup.revisions_by_version.get(version_hash, ()):
+            elif file.revision_label not in self._recorder.setup.revisions_by_version.get(version_hash, ()):
                 # The Python file now has another revision than in the plan version that computed the artifact. The
                 # artifact is still valid if the files that the code read at that time are unchanged.
                 record = {InputKey("file", name): digest for name, digest in legacy_file_hashes[file.digest].items()}
@@ -87,7 +85,7 @@ class CodeProvenance:
         conflicts = self._recorder.find_inputs_differing_between_runs(observed.record)
         if conflicts:
             raise changed_during_run_error(conflicts)
-        identifier = self._recorder.add_run(version_hash, file.full_revision, observed.record)
+        identifier = self._recorder.add_run(version_hash, file.revision_label, observed.record)
         self._last_recorded[file.path, version_hash] = observed, identifier
         return identifier
 

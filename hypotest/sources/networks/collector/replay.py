@@ -46,7 +46,7 @@ class NetworkReplay:
         # The plan's Python files that were edited, or that read something that has changed. `provenance` lists the
         # plan's Python files, and knows which of them each stored result depends on.
         self._changed_files = {
-            file for file in experiment.provenance.files if tracker.changes_by_revision.get(file.full_revision)
+            file for file in experiment.provenance.files if tracker.changes_by_revision.get(file.revision_label)
         }
         self._observer = experiment.inputs.cache.observer  # Records which inputs each Python file reads.
         self._require_same_data_and_initial_weights()
@@ -61,7 +61,7 @@ class NetworkReplay:
                 continue
             changed_inputs = runs.setdefault(Job(evaluation.model, evaluation.seed), set())
             for file in self._changed_files_of(evaluation):
-                changed_inputs.update(self._changes_by_revision[file.full_revision])
+                changed_inputs.update(self._changes_by_revision[file.revision_label])
         return runs
 
     def replay(self, jobs: Sequence[Job], folder: Path) -> ReplayResult:
@@ -92,7 +92,7 @@ class NetworkReplay:
             observed = self._observer.get_observation(file.path)
             if observed.stale_files:
                 raise stale_files_error(observed.stale_files)
-            result.inputs_by_revision[file.full_revision] = observed.record
+            result.inputs_by_revision[file.revision_label] = observed.record
         return result
 
     def _replay_network(self, evaluation: NetworkEvaluation, folder: Path) -> list[str]:
@@ -130,7 +130,7 @@ class NetworkReplay:
         A file that only one seed reads is not tested by replaying another seed.
         """
         for file in self._changed_files:
-            for key, change in self._changes_by_revision[file.full_revision].items():
+            for key, change in self._changes_by_revision[file.revision_label].items():
                 if not change.affects_results or change.after == MISSING:  # No finished run read it, or it is gone.
                     continue
                 is_data_file = key.kind == "file" and not key.is_source_code

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Hashable, Iterable
 
 from hypotest.plan.names import member_name
-from hypotest.plan.numbers import try_parse_number
+from hypotest.plan.numbers import parse_number_or_keep_text
 from hypotest.sources.tables.catalog import label_of
 from hypotest.sources.tables.formats.sheets import Sheet, normalize_text
 from hypotest.spec.errors import InputError, suggest_choices
@@ -39,7 +39,7 @@ def text_key(text: str) -> str:
 
 def value_key(text: str) -> Hashable:
     """Return a key like `text_key` that is also equal for equal numbers, such as `0.10`, `0,1` and `1e-1`."""
-    return try_parse_number(re.sub(DECIMAL_COMMA, r"\1.\2", text_key(text)))
+    return parse_number_or_keep_text(re.sub(DECIMAL_COMMA, r"\1.\2", text_key(text)))
 
 
 def apply_where_filter(sheet: Sheet, table: TableOptions, column: str, values: Iterable[str]) -> list[str]:
