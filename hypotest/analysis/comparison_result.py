@@ -39,7 +39,7 @@ def build_unmeasured_result(comparison: Comparison, n: int) -> ComparisonResult:
         n=n,
         # The size of each independent group of runs. It is empty if the test is on one difference per seed or per task.
         runs=()
-        if comparison.task_rule == "sampled"
+        if comparison.is_over_sampled_tasks
         else tuple(len(group.seeds) for group in comparison.independent_groups),
         # A side is a weighted sum of cells plus a number. Without any weights, it is just that number.
         left=SideResult(label=comparison.left.label, constant=not comparison.left.weights),

@@ -69,8 +69,7 @@ class Inspector(ABC):
         """
         groups = comparison.run_groups
         positions_by_group = [self.distinct_seed_positions(group) for group in groups]
-        # Only a comparison over the tasks of a benchmark has a `task_rule`.
-        if not comparison.task_rule:
+        if not comparison.is_grouped_by_task:
             return positions_by_group
         # A method is one of the things that are compared on every task, such as `ours` or `baseline`. The methods are
         # numbered, and `methods` holds the index of each run group's method.

@@ -44,8 +44,7 @@ def pair_comparison(lookup: TrialLookup, comparison: Comparison) -> ComparisonDa
     if analysis.test == "sign" and analysis.unit == "seed":
         comparison, diverged_seeds_or_tasks = _without_diverged_runs(lookup, comparison)
     values_by_group = values_by_run_group(lookup, comparison)
-    # `task_rule` is "sampled" or "fixed" for a comparison over a benchmark's tasks, and otherwise None.
-    if comparison.task_rule == "sampled":
+    if comparison.is_over_sampled_tasks:
         data = _pair_by_task(lookup, comparison, values_by_group)
     else:
         data = _add_example_variation(lookup, comparison, _pair_by_unit(lookup, comparison, values_by_group))
@@ -105,7 +104,7 @@ def _pair_by_unit(
         cell_means=_cell_means(tested_values),
         rare_allowance=rare_allowance_from_blocks(comparison, examples_as_blocks, lookup.design.catalog),
         group_weights=comparison.run_group_weights,
-        fixed_tasks=benchmark.FixedTasks.from_comparison(comparison) if comparison.task_rule else None,
+        fixed_tasks=benchmark.FixedTasks.from_comparison(comparison) if comparison.is_grouped_by_task else None,
     )
 
 
@@ -159,7 +158,7 @@ def _without_diverged_runs(lookup: TrialLookup, comparison: Comparison) -> tuple
         The remaining comparison, and the removed seeds or the indices of the removed tasks.
     """
     failed_seeds_by_group = [lookup.find_failed_seeds(group) for group in comparison.run_groups]
-    if comparison.task_rule == "sampled":
+    if comparison.is_over_sampled_tasks:
         groups = comparison.run_groups
         failed_tasks = {group.task for group, seeds in zip(groups, failed_seeds_by_group, strict=True) if seeds}
         diverged = tuple(position for position, task in enumerate(comparison.tasks) if task in failed_tasks)

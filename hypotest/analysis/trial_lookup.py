@@ -217,7 +217,7 @@ class TrialLookup:
     def expected_sample_size(self, comparison: Comparison) -> int:
         """Return the number of differences that the comparison has if no trial is missing."""
         unit, cell = self.design.plan.analysis.unit, comparison.cells[0]
-        if comparison.task_rule == "sampled":
+        if comparison.is_over_sampled_tasks:
             return len(comparison.tasks)
         if unit == "seed":
             return len(comparison.seeds)

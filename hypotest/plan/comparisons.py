@@ -151,6 +151,16 @@ class Comparison:
     task: str | None = None
 
     @property
+    def is_grouped_by_task(self) -> bool:
+        """Whether the runs are grouped by a benchmark's tasks, which may be sampled or fixed."""
+        return self.task_rule is not None
+
+    @property
+    def is_over_sampled_tasks(self) -> bool:
+        """Whether the claim is about new tasks (`tasks: sampled`), so that each task is one observation."""
+        return self.task_rule == "sampled"
+
+    @property
     def task_averages(self) -> tuple[TaskAverage, ...]:
         return self.difference.task_averages
 

@@ -128,7 +128,7 @@ class Design:
             return []
         comparisons = (comparison for claim in self.hypotheses for comparison in claim.comparisons)
         # The differences between sampled tasks already contain the noise of their test examples.
-        groups = [comparison.cells for comparison in comparisons if comparison.task_rule != "sampled"]
+        groups = [comparison.cells for comparison in comparisons if not comparison.is_over_sampled_tasks]
         for show in self.shows.values():
             for series in show:
                 # With a single seed, the interval of a share (`share_of`) is computed from the blocks of examples.
@@ -189,7 +189,7 @@ class Design:
 
     def sampling_unit(self, claim: ResolvedHypothesis) -> SamplingUnit:
         """Return the unit (seed, example, class or task) of which more would be needed to decide the hypothesis."""
-        if any(comparison.task_rule == "sampled" for comparison in claim.comparisons):
+        if any(comparison.is_over_sampled_tasks for comparison in claim.comparisons):
             return "task"
         only_examples_vary = self.resamples_examples and (
             claim.max_seeds == 1 or all(map(self.catalog.is_same_for_all_seeds, claim.cells))

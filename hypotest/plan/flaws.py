@@ -72,7 +72,7 @@ def find_comparison_flaws(design: Design) -> Iterator[Flaw]:
 def _find_tests_without_example_scores(claim: ResolvedHypothesis, design: Design) -> Iterator[Flaw]:
     """Yield a flaw if a test needs a score for each example, but a table's metric, such as F1, has none."""
     # A comparison over sampled tasks takes the tasks as its observations, so it needs no scores of single examples.
-    cells = collect_cells([comparison for comparison in claim.comparisons if comparison.task_rule != "sampled"])
+    cells = collect_cells([comparison for comparison in claim.comparisons if not comparison.is_over_sampled_tasks])
     for cell in cells:
         options = design.plan.table_measures.get(cell.measure)
         if options and not options.is_mean_of_examples and cell in design.cells_with_example_scores:

@@ -78,7 +78,7 @@ def find_example_tests_on_log_scale(design: Design) -> Iterator[Flaw]:
     """Yield a flaw for each hypothesis that tests the scores of single examples under `task_scale: log`."""
     for claim in design.hypotheses:
         # Under `tasks: sampled`, the observations of the test are tasks, and never single examples.
-        comparisons = [comparison for comparison in claim.comparisons if comparison.task_rule != "sampled"]
+        comparisons = [comparison for comparison in claim.comparisons if not comparison.is_over_sampled_tasks]
         for cell in collect_cells(comparisons):
             if design.catalog.task_scale(cell.measure) == "log" and cell in design.cells_with_example_scores:
                 yield Flaw(

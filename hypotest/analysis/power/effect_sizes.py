@@ -90,8 +90,7 @@ def effect_from_expectation(
     that number is unknown, or if the plan treats the test set as fixed.
     """
     mean = -expectation.effect if comparison.relation == "<" else expectation.effect
-    # `task_rule` is "sampled" or "fixed" for a comparison over the tasks of a benchmark, and otherwise None.
-    if comparison.task_rule == "sampled":  # Here `spread` is the standard deviation between tasks.
+    if comparison.is_over_sampled_tasks:  # Here `spread` is the standard deviation between tasks.
         return AssumedEffect(mean, run_noise=(NoiseModel(expectation.spread),))
     noise = [NoiseModel(expectation.spread * weight) for weight in comparison.run_group_weights]
     effect = _effect_over_runs(comparison, mean, noise)
@@ -117,7 +116,7 @@ def effect_from_expectation(
 
 def _effect_over_runs(comparison: Comparison, mean: float, noise: Sequence[NoiseModel]) -> AssumedEffect:
     """Return the effect of a comparison with the given noise in each of its run groups."""
-    fixed_tasks = FixedTasks.from_comparison(comparison) if comparison.task_rule else None
+    fixed_tasks = FixedTasks.from_comparison(comparison) if comparison.is_grouped_by_task else None
     return AssumedEffect(mean, tuple(noise), group_weights=comparison.run_group_weights, fixed_tasks=fixed_tasks)
 
 
@@ -160,12 +159,12 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
         if sign_relative_to(mean, test.boundary, group_differences[0].tolerance) == 0
     ]
     mean = on_boundary[0] if on_boundary else mean
-    if comparison.task_rule == "sampled":
+    if comparison.is_over_sampled_tasks:
         task_noise = NoiseModel(differences_by_task(comparison, group_differences).std)
         # A probability of improvement lies between 0 and 1, which limits the difference to `improvement_range`.
         return AssumedEffect(mean, run_noise=(task_noise,), value_range=comparison.improvement_range)
     noise = [_fit_noise(differences) for differences in group_differences]
-    if comparison.task_rule:
+    if comparison.is_grouped_by_task:
         # Correlations between many tasks would be spurious if estimated from a pilot's few seeds, so they are dropped.
         noise = [NoiseModel(model.std) for model in noise]
     effect = _effect_over_runs(comparison, mean, noise)

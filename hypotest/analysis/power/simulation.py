@@ -281,7 +281,7 @@ class _Simulator:
     ) -> Iterator[SampleSummary]:
         """Return an iterator over the comparison's simulated sample at each look."""
         unit = self._design.sampling_unit(claim)
-        if comparison.task_rule == "sampled":
+        if comparison.is_over_sampled_tasks:
             # The observations are tasks. A later look adds seeds but no tasks, so every look has the same sample.
             return sampler.samples_at_looks(effect, [[n or len(comparison.tasks)] * len(looks)])
         if unit == "task":

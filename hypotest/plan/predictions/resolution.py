@@ -100,8 +100,7 @@ def _resolve_hypothesis(
     )
     with prediction_error_context(entry_phrase, "predict", index=0):
         for comparison in comparisons:
-            # `task_rule` is set only if the comparison averages over a benchmark's tasks.
-            check = check_testable_over_tasks if comparison.task_rule else check_testable
+            check = check_testable_over_tasks if comparison.is_grouped_by_task else check_testable
             check(comparison, analysis, catalog)
     preconditions = _resolve_comparisons(
         hypothesis,

@@ -44,7 +44,7 @@ def split_by_task(
 
 def check_testable_over_tasks(comparison: Comparison, analysis: AnalysisOptions, catalog: Catalog) -> None:
     """Check that a hypothesis's comparison has enough tasks (`tasks: sampled`) or enough seeds (`tasks: fixed`)."""
-    if comparison.task_rule == "sampled":  # `task_rule` is the plan's `analysis.tasks`.
+    if comparison.is_over_sampled_tasks:
         if len(comparison.tasks) < 2:
             raise InputError(
                 "makes a claim about new tasks, which needs results on at least two tasks, but it has only one.",

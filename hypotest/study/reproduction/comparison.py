@@ -346,7 +346,7 @@ class _ReportAndRerun:
 
 def _has_single_runs(comparison: Comparison) -> bool:
     """Return whether the comparison treats its tasks as a random sample, and a model has a single run on some task."""
-    return comparison.task_rule == "sampled" and any(len(group.seeds) == 1 for group in comparison.run_groups)
+    return comparison.is_over_sampled_tasks and any(len(group.seeds) == 1 for group in comparison.run_groups)
 
 
 def _pool_tasks(groups: Sequence[tuple[str | None, RepeatedValues]]) -> RepeatedValues:
