@@ -105,12 +105,12 @@ class Catalog(ABC):
     measures: NameIndex
     plan_or_table_possessive: str
     """The start of a message that lists the valid names: "The plan's" or "The table's", as in "The plan's models"."""
-    has_no_conditions = False
-    """Whether the source has no conditions. A prediction then compares models directly, as in `ours > baseline`."""
+    has_rows_without_condition = False
+    """Whether any model has rows without a condition. Predictions then compare models, as in `ours > baseline`."""
     is_single_precision = False
     """Whether the values are known to have been computed in float32."""
 
-    has_examples = False
+    has_per_example_scores = False
     """Whether trials can have a score for each example."""
     has_results = False
     """Whether the catalog was built from results that already exist, as opposed to the plan alone."""
@@ -158,7 +158,7 @@ class Catalog(ABC):
 
     def has_blocks(self, cell: Cell) -> bool:
         """Return whether the cell's trials can have block sums, from which the variance over examples is estimated."""
-        return self.has_examples
+        return self.has_per_example_scores
 
     @property
     def block_count(self) -> int:

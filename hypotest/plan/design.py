@@ -100,7 +100,7 @@ class Design:
     def resamples_examples(self) -> bool:
         """Whether the uncertainty includes the sampling of test examples, in addition to the seeds."""
         analysis = self.plan.analysis
-        return self.catalog.has_examples and analysis.examples == "sampled" and analysis.unit == "seed"
+        return self.catalog.has_per_example_scores and analysis.examples == "sampled" and analysis.unit == "seed"
 
     @cached_property
     def cells_with_block_sums(self) -> frozenset[Cell]:

@@ -229,7 +229,7 @@ class Plan(Options):
         return self.table or self.command_results[model]
 
     @property
-    def has_examples(self) -> bool:
+    def has_per_example_scores(self) -> bool:
         """Whether a plan that reads its results from files has a score for each example."""
         tables = list(self.command_results.values())
         if self.table:
@@ -249,7 +249,7 @@ class Plan(Options):
             (model.seeds or () for model in self.table_models.values()), key=len, default=()
         )
         # With a single seed the sample consists of the examples, and the plan has not fixed their number.
-        return self.lists_seeds and (len(shortest_seed_list) > 1 or not self.has_examples)
+        return self.lists_seeds and (len(shortest_seed_list) > 1 or not self.has_per_example_scores)
 
     @property
     def lists_tasks(self) -> bool:

@@ -80,7 +80,7 @@ def compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_ve
                 f"{reported.verdict}.",
             )
     # "examples: fixed" treats the test set as given, and not as a random sample.
-    if analysis.examples == "fixed" and analysis.unit == "seed" and judged.design.catalog.has_examples:
+    if analysis.examples == "fixed" and analysis.unit == "seed" and judged.design.catalog.has_per_example_scores:
         yield Note(
             "default_rule_samples_examples",
             "The current default decision rule also includes the uncertainty from the choice of test examples. That "

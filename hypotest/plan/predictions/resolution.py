@@ -119,7 +119,7 @@ def _expand_scopes(entry: PlanEntry, catalog: Catalog, entry_phrase: str) -> lis
 
     Each combination is a scope: the model and the measure of the terms that do not name their own.
     """
-    if entry.model and catalog.has_no_conditions:
+    if entry.model and catalog.has_rows_without_condition:
         remedy = (
             'Remove "model:" and name the models in the prediction. If the table does have conditions, name their '
             'column with "condition:" under "table:".'

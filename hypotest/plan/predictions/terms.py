@@ -226,7 +226,7 @@ class ExpressionEvaluator:
             # `plan_or_table_possessive` is the text "The plan's" or "The table's".
             remedy = f'Add "measure:" to it. {catalog.plan_or_table_possessive} measures are: {measures}.'
             raise self._error(node, "does not say which measure it is about.", remedy, code="measure_not_given")
-        if catalog.has_no_conditions:
+        if catalog.has_rows_without_condition:
             return self._evaluate_model_term(node, measure)
         if node.model:
             models = self._look_up(node.model, "model", catalog.models)
@@ -329,7 +329,7 @@ class ExpressionEvaluator:
         """Reject a number such as 0.5 if a condition has that name, because the user may have meant the condition."""
         catalog, text = self._catalog, self._source_text(number)
         conditions = catalog.conditions(self._model) if self._model else catalog.all_conditions
-        names = catalog.models if catalog.has_no_conditions else conditions
+        names = catalog.models if catalog.has_rows_without_condition else conditions
         is_unary_sign = text in ("-", "+")  # The parser turns a sign into the factor -1 or 1.
         if not is_unary_sign and text in names:
             remedy = (

@@ -138,8 +138,8 @@ def read_command_sections(
         commands.reject_unused_options(unused_options, entry_phrase)
         # A single run is enough if it scores each example, because the examples are then the sample.
         has_seeds = "seeds" in entry or "seeds" in values
-        has_examples = results.example or "{example}" in str(values.get("measures"))
-        if not (has_seeds or has_examples):
+        has_per_example_scores = results.example or "{example}" in str(values.get("measures"))
+        if not (has_seeds or has_per_example_scores):
             raise InputError(
                 f"{entry_phrase} has no seeds.",
                 'Add "seeds: 10" to the plan. The command is then run once for each seed.',
@@ -278,15 +278,15 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
                     problem, f'Add {{{role}}} to the "column" of "{name}" too.', code="inconsistent_header_roles"
                 ).at("measures", strip_sweep_label(name))
     # The option "example" names the column that identifies the examples, and "examples" says how many there must be.
-    has_examples = table.example or "example" in header_roles
-    if not has_examples and (table.cluster or table.examples or "cluster" in header_roles):
+    has_per_example_scores = table.example or "example" in header_roles
+    if not has_per_example_scores and (table.cluster or table.examples or "cluster" in header_roles):
         key = "examples" if table.examples else "cluster"
         remedy = 'Name the column that identifies the items, as in example: "COLUMN".'
         raise InputError(
             f'"{key}" needs "example", which is not set.', remedy, code="option_needs_examples", where=(key,)
         )
     for name, measure in measures.items():
-        if measure.metric and not has_examples:
+        if measure.metric and not has_per_example_scores:
             raise InputError(
                 f'measure "{name}" is computed from the rows of single examples, but "example" is not set.',
                 'Name the column that identifies the examples, as in example: "COLUMN". If the table already holds '
@@ -303,7 +303,7 @@ def check_table_options(table: TableOptions, measures: Mapping[str, TableMeasure
                 code="attempts_discarded",
                 where=(key,),
             )
-    if has_examples and analysis.folds:
+    if has_per_example_scores and analysis.folds:
         remedy = 'Remove "folds". To compare over several data sets, name their column with "task" instead.'
         raise InputError(
             '"folds" cannot be combined with a table that scores individual examples.',

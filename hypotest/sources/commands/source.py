@@ -87,7 +87,7 @@ class CommandSource(ExecutableSource):
         result = super().recheck_files(workspace, run)
         # Which examples are paired, and how they are grouped into blocks, depends on the plan's comparisons. The stored
         # trials therefore cannot be reused for an amended plan, and the result files must be read again.
-        has_per_example_scores = workspace.plan.has_examples
+        has_per_example_scores = workspace.plan.has_per_example_scores
         if has_per_example_scores and workspace.lock.version_of(run).plan != workspace.lock.versions[-1].plan:
             remedy = 'Run "hypotest run" on the plan. It reuses all finished work.'
             raise InputError(

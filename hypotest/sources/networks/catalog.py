@@ -100,7 +100,7 @@ class NetworkCatalog(Catalog):
 
     plan_or_table_possessive = "The plan's"  # Starts messages such as "The plan's models are ...".
     is_single_precision = True  # The trials are computed in float32.
-    has_examples = True  # A trial can have a score for each example.
+    has_per_example_scores = True
 
     def __init__(
         self,

@@ -27,14 +27,13 @@ class TableCatalog(Catalog):
     def __init__(self, plan: Plan, inventory: TableInventory) -> None:
         self.plan = plan
         self.inventory = inventory
-        self.has_examples = plan.has_examples
+        self.has_per_example_scores = plan.has_per_example_scores
         self.has_results = bool(inventory.digest)  # Only a table that was read has a hash of its trials.
         self.models = NameIndex(inventory.seeds)  # The keys of `seeds` are the names of the models.
         self.measures = NameIndex(inventory.measure_ranges)
         self._conditions = {model: NameIndex(names) for model, names in inventory.conditions.items()}
-        # If any model has rows without a condition, predictions compare the models themselves, as in `resnet > vit`.
-        self.has_no_conditions = any(NO_CONDITION in names for names in inventory.conditions.values())
-        if plan.table_models and self.has_no_conditions:
+        self.has_rows_without_condition = any(NO_CONDITION in names for names in inventory.conditions.values())
+        if plan.table_models and self.has_rows_without_condition:
             self.plan_or_table_possessive = "The plan's"
 
     def seeds(self, model: str) -> tuple[int, ...]:
@@ -167,8 +166,8 @@ def get_table_catalog(design: Design) -> TableCatalog:
 def inventory_from_plan(plan: Plan) -> TableInventory:
     """Return the inventory of a table that holds exactly the names in the plan, for use before the table exists.
 
-    Models without declared seeds get two placeholder seeds, or one if the plan has examples. If the plan does not list
-    its tasks, placeholders stand for those too.
+    Models without declared seeds get two placeholder seeds, or one if the results have a score for each example. If
+    the plan does not list its tasks, placeholders stand for those too.
     """
     mentioned = find_mentioned_names(plan)
     # A term that is written without `model.` in front of it may be either a model or a condition.
@@ -191,7 +190,7 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
     ranges = {
         name: known_range(plan.table_measures.get(name, TableMeasure())) for name in sorted(measures) or ["value"]
     }
-    placeholder_seeds = (0,) if plan.has_examples else (0, 1)
+    placeholder_seeds = (0,) if plan.has_per_example_scores else (0, 1)
     return TableInventory(
         seeds={model: declared_seeds(plan, model) or placeholder_seeds for model in models},
         conditions=dict.fromkeys(models, (NO_CONDITION,) if terms_are_models else tuple(terms)),

@@ -306,7 +306,7 @@ def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note |
     if not versions_before_table:
         return None
     plan = versions_before_table[-1].plan
-    if plan.has_examples and not plan.fixes_sample_size:
+    if plan.has_per_example_scores and not plan.fixes_sample_size:
         return Note(
             "sample_size_not_fixed",
             'The plan gives neither its "seeds" nor the number of its "examples", so the author could have '

@@ -112,7 +112,7 @@ class TableWording(SourceWording):
             "seeds are independent runs, or whether other results were seen first."
         )
         plan = context.design.plan
-        if plan.has_examples:
+        if plan.has_per_example_scores:
             table, _ = _table_and_record(context)
             if not table.examples:
                 yield (
@@ -121,7 +121,7 @@ class TableWording(SourceWording):
                 )
         if plan.fixes_sample_size:
             return
-        is_single_run_of_examples = plan.has_examples and context.design.hypotheses[0].max_seeds == 1
+        is_single_run_of_examples = plan.has_per_example_scores and context.design.hypotheses[0].max_seeds == 1
         if not is_single_run_of_examples:
             yield "The plan does not list every model’s seeds, so a run that is missing from the table goes unnoticed."
 

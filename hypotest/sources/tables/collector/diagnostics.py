@@ -113,7 +113,7 @@ def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame)
     word_before_seed = re.compile(rf"([^\W\d_]+)[_= -]?\{{{re.escape(table.seed or 'seed')}\}}")
     labels = [table.seed or "", *(label for text in patterns for label in word_before_seed.findall(text))]
     for label in labels:
-        if has_word(label, r"k?fold|cv|split") and not (plan.analysis.folds or plan.has_examples):
+        if has_word(label, r"k?fold|cv|split") and not (plan.analysis.folds or plan.has_per_example_scores):
             problem = (
                 f'The seeds come from "{label}". Folds share their training data, so they are not independent runs.'
             )

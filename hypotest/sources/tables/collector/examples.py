@@ -445,7 +445,12 @@ def find_duplicate_examples(selections: Sequence[SelectedEntries], plan: Plan) -
     """
     has_clusters = any((selection.entries["cluster"] != "").any() for selection in selections)
     is_accepted = all("repeated_examples" in plan.accepted_flaws(hypothesis) for hypothesis in plan.hypotheses.values())
-    if not plan.has_examples or has_clusters or is_accepted or not any(map(_may_have_example_texts, selections)):
+    if (
+        not plan.has_per_example_scores
+        or has_clusters
+        or is_accepted
+        or not any(map(_may_have_example_texts, selections))
+    ):
         return DuplicateExamples({})
     example_rows = _example_attributes(selections)
     headers = [header for header in example_rows.columns if header != "example"]

@@ -166,7 +166,7 @@ def failure_count_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[Note]:
             f"{failed:,} of {total:,} for {'.'.join(filter(None, (model, condition)))}"
             for model, condition, _, failed, total in cell_totals.iter_rows()
         )
-        noun = "samples" if plan.has_examples else "runs"
+        noun = "samples" if plan.has_per_example_scores else "runs"
         yield Note(
             "failures_scored",
             f'Failed {noun} score {format_number(options.missing)} on "{name}": {format_list(descriptions, 20)}.',

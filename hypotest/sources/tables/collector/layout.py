@@ -215,7 +215,7 @@ def _locate_seeds(
     seed_headers = [name for name in headers_without_role if SEED_HEADER.fullmatch(name)]
     # A table of per-example scores is taken to hold one run, unless the plan or headers such as "seed_0" give
     # several seeds. So is a table of tasks, except that its unpaired runs need no seeds.
-    may_hold_one_run = plan.has_examples or (plan.table.task and plan.analysis.paired)
+    may_hold_one_run = plan.has_per_example_scores or (plan.table.task and plan.analysis.paired)
     plan_has_several_seeds = len(plan.seeds or ()) > 1
     headers_have_several_seeds = sum(not name.isdigit() for name in seed_headers) > 1
     if may_hold_one_run and not (plan_has_several_seeds or headers_have_several_seeds):
@@ -227,10 +227,10 @@ def _locate_seeds(
     if plan.analysis.paired or (len(seed_headers) > 1 and not header_roles):
         return "headers"
     allows_repeated_rows = plan.table.repeats != "error"
-    run_may_have_several_rows = allows_repeated_rows or plan.table.best or plan.has_examples
+    run_may_have_several_rows = allows_repeated_rows or plan.table.best or plan.has_per_example_scores
     if run_may_have_several_rows:
         is_made_of_text_logs = plan.table.line and sheet.files
-        if is_made_of_text_logs and not plan.has_examples:
+        if is_made_of_text_logs and not plan.has_per_example_scores:
             return "files"
         advice = "Name the column that says which run a row belongs to"
         raise _missing_column_error(sheet, '"seed"', advice, "seed")
@@ -482,7 +482,7 @@ def _find_seed_columns(
             error.remedy += ' If the runs are not paired, add "analysis: {paired: false}".'
         if not plan.analysis.tasks:
             error.remedy += ' If the rows are data sets or environments, name their column: task: "COLUMN".'
-        if not plan.has_examples:
+        if not plan.has_per_example_scores:
             error.remedy += ' If the rows score items, name their column: example: "COLUMN".'
         if is_index_header(sheet.header[0]):
             error.remedy += (
