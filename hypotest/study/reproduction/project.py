@@ -137,7 +137,7 @@ class _FileFinder:
         self.problems: list[str] = []
         self._report = report
         self._plan_folder = report.plan_folder
-        self._lock = report.judged.lock  # `judged` holds the author's trials, with their lock and design.
+        self._lock = report.reported_run.lock
         self._handled_names: set[str] = set()  # The names that are already in the listing or among the problems.
 
     def find_all(self) -> None:
@@ -240,7 +240,7 @@ class _FileFinder:
     def _add_data_and_checkpoints(self) -> None:
         """Add the files that hypotest itself reads. The lock has hashes of their contents as tensors, not as files."""
         check_status = "checked against the lock once it is loaded"
-        for path in list_input_paths(self._report.judged.design):
+        for path in list_input_paths(self._report.reported_run.design):
             location = self._locate(path)
             is_whole_name = location and location.exists()  # Otherwise it may be FILE#PART, a part of a checkpoint.
             self._add_without_hash_check(path if is_whole_name else path.rpartition("#")[0] or path, check_status)

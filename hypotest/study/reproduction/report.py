@@ -37,8 +37,8 @@ class VerifiedReport:
 
     Attributes:
         digest: The hash of the PDF.
-        judged: The author's trials, with their lock and design. Its `entry` is the lock entry of the run of the study
-            that the report is about.
+        reported_run: The author's trials, with their lock and design. Its `entry` is the lock entry of the run of the
+            study that the report is about.
         verdicts: The verdicts that the report states.
         code: The source files that are attached.
         plan_folder: The folder of the author's project at which the plan's paths start, if a project was given.
@@ -46,7 +46,7 @@ class VerifiedReport:
     """
 
     digest: str
-    judged: JudgedRun
+    reported_run: JudgedRun
     verdicts: Verdicts
     code: AttachedCode
     plan_folder: Path | None
@@ -55,7 +55,7 @@ class VerifiedReport:
     @property
     def version(self) -> PlanVersion:
         """The version of the plan that the verdicts are about."""
-        return self.judged.lock.version_for_judging(self.judged.entry)
+        return self.reported_run.lock.version_for_judging(self.reported_run.entry)
 
     @property
     def author_seconds(self) -> float | None:
@@ -63,12 +63,16 @@ class VerifiedReport:
 
         Each call of `hypotest run` is timed from its start to its first verdicts, and the longest time is returned.
         """
-        lock = self.judged.lock
+        lock = self.reported_run.lock
         durations = []
         for run in lock.runs:
             ends = [entry.time for entry in lock.entries_of_type(VerdictsEntry) if entry.run == run.hash]
             # The kind is "run" or "pilot".
-            if ends and run.kind == self.judged.entry.kind and lock.version_of(run).format_features.records_verdicts:
+            if (
+                ends
+                and run.kind == self.reported_run.entry.kind
+                and lock.version_of(run).format_features.records_verdicts
+            ):
                 with suppress(ValueError, TypeError):
                     durations.append(
                         (datetime.fromisoformat(ends[0]) - datetime.fromisoformat(run.time)).total_seconds()
@@ -115,7 +119,7 @@ def read_report(pdf: Path, project: Path | None) -> VerifiedReport:
         notes.append(Note("pages_checked_in_part", text))
     return VerifiedReport(
         digest=hashlib.sha256(pdf.read_bytes()).hexdigest(),
-        judged=judged,
+        reported_run=judged,
         verdicts=verification.verdicts,
         code=read_attached_code(attachments),
         plan_folder=plan_folder.resolve() if plan_folder else None,

@@ -70,9 +70,8 @@ class RerunResult(NamedTuple):
 
 def list_reported_seeds(report: VerifiedReport) -> dict[Cell, tuple[int, ...]]:
     """Return the seeds of each cell's trials in the report. A study that stopped at a look lacks the later ones."""
-    # `report.judged` is the author's run on which the verdicts rest, with its design, trials and lock.
-    design = report.judged.design
-    present = set(report.judged.measurements.trials.select(TRIAL_COLUMNS).iter_rows())
+    design = report.reported_run.design
+    present = set(report.reported_run.measurements.trials.select(TRIAL_COLUMNS).iter_rows())
     return {cell: tuple(seed for seed in design.seeds_of(cell) if (*cell, seed) in present) for cell in design.cells}
 
 
@@ -147,7 +146,7 @@ def make_runs(
         save_measurements(measurements, workspace.trials_folder)
     _require_no_failed_run(executable_plan, measurements, seeds)
     notes = [
-        *_compare_environments(report.judged.measurements, measurements),
+        *_compare_environments(report.reported_run.measurements, measurements),
         *_find_new_inputs(report, workspace.lock),
     ]
     return RerunResult(measurements, executable_plan.run_counts(), notes)
@@ -158,9 +157,9 @@ def _choose_trial_budget(report: VerifiedReport, seeds: SeedsByCell) -> TrialBud
 
     If the looks are over examples, a cell instead gets the number of examples that the report scored for it.
     """
-    if not report.judged.design.looks_count_examples:
+    if not report.reported_run.design.looks_count_examples:
         return seeds
-    scored_looks = read_scored_looks(report.judged.measurements)
+    scored_looks = read_scored_looks(report.reported_run.measurements)
     no_trials = ()
     return {cell: scored_looks[cell].size if seeds[cell] and cell in scored_looks else no_trials for cell in seeds}
 
@@ -201,7 +200,7 @@ def _prepare(
         (folder / _READY_FILE).touch()
     workspace = _LockedPlanWorkspace(report.version.plan, plan_path, folder, listener, execution)
     workspace.report_progress("Checking the plan and its files")
-    executable_plan = report.judged.source.prepare(workspace)
+    executable_plan = report.reported_run.source.prepare(workspace)
     assert isinstance(executable_plan, ExecutablePlan)
     return executable_plan
 
@@ -209,11 +208,11 @@ def _prepare(
 def _require_same_experiment(report: VerifiedReport, design: Design, digests: Mapping[str, InputDigests]) -> None:
     """Raise `InputError` if the loaded data, checkpoints or layers are not those that the lock records."""
     differences = []
-    if design.cell_set != report.judged.design.cell_set:
+    if design.cell_set != report.reported_run.design.cell_set:
         differences.append("the layers of the networks")
     for model, actual in digests.items():
-        model_record = report.judged.measurements.manifest.models.get(model)
-        locked = report.judged.entry.inputs.get(model) or InputDigests(
+        model_record = report.reported_run.measurements.manifest.models.get(model)
+        locked = report.reported_run.entry.inputs.get(model) or InputDigests(
             data=model_record.data_digest if model_record else ""
         )
         locked_and_actual_hashes = {
@@ -286,7 +285,7 @@ def _find_new_inputs(report: VerifiedReport, rerun_lock: Lock) -> Iterator[Note]
     """Note the files that the reviewer's runs read, although the author's lock does not list them."""
     if not report.version.format_features.observes_inputs:
         return
-    locked = report.judged.lock.inputs_of(report.version.all_revisions)
+    locked = report.reported_run.lock.inputs_of(report.version.all_revisions)
     # An input of the kind "files" stands for many files under one folder, and its name is that folder.
     folders = tuple(key.name.removeprefix("./") for key in locked if key.kind == "files")
     new_names = [

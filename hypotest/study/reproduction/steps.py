@@ -113,8 +113,11 @@ def _run_again(
     from hypotest.study.reproduction.project import find_project_files, make_printable
     from hypotest.study.reproduction.rerun import choose_seeds, draw_seeds, list_reported_seeds, make_runs
 
-    # `report.judged` holds the author's trials, with the lock and the design under which they were judged.
-    plan, design, reported_measurements = report.version.plan, report.judged.design, report.judged.measurements
+    plan, design, reported_measurements = (
+        report.version.plan,
+        report.reported_run.design,
+        report.reported_run.measurements,
+    )
     if plan.models and not importlib.util.find_spec("torch"):
         problem = "Reproducing this report needs PyTorch, which the light installation does not include."
         raise RunError(f"{problem} {_FULL_INSTALLATION}", code="missing_library")
@@ -182,7 +185,7 @@ def _read_table_again(report: "VerifiedReport", require_consent: Callable[[Repro
     from hypotest.study.reproduction.comparison import compare_trials
     from hypotest.trials.measurements import TRIAL_COLUMNS
 
-    plan, judged = report.version.plan, report.judged
+    plan, judged = report.version.plan, report.reported_run
     assert plan.table and judged.entry.table  # `entry.table` is what the lock recorded about the table.
     if report.plan_folder is None:
         raise InputError(
@@ -220,14 +223,14 @@ def _list_functions(plan: Plan) -> list[str]:
 
 def _compare_verdicts(report: "VerifiedReport", rerun: "Measurements") -> tuple[ReproducedVerdict, ...]:
     """Judge the reviewer's trials under the author's lock. Trials that the author lacks stay missing."""
-    reported_manifest = report.judged.measurements.manifest
+    reported_manifest = report.reported_run.measurements.manifest
     manifest = dataclasses.replace(
         rerun.manifest,
         expected_trials=reported_manifest.expected_trials,
         missing_trials=(*reported_manifest.missing_trials, *rerun.manifest.missing_trials),
     )
     judged = dataclasses.replace(
-        report.judged, measurements=dataclasses.replace(rerun, manifest=manifest).with_hashes()
+        report.reported_run, measurements=dataclasses.replace(rerun, manifest=manifest).with_hashes()
     )
     # The robustness models are the Student-t and hierarchical fits, which never affect a verdict.
     return tuple(
