@@ -13,8 +13,8 @@ import zipfile
 
 import pytest
 
+from hypotest.file_formats.magic_bytes import detect_format, read_unpacked
 from hypotest.file_formats.pickles import InertUnpickler
-from hypotest.file_formats.signatures import detect_format, read_unpacked
 from hypotest.file_formats.text_tables import InvalidJsonError, find_csv_header, iter_json_values
 from tests.checks import raises
 

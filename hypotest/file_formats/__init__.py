@@ -2,7 +2,7 @@
 
 They need only the standard library, and each can be read on its own.
 
-- `signatures` identifies a file's format from its first bytes, and decompresses gzip.
+- `magic_bytes` identifies a file's format from its first bytes, and decompresses gzip.
 - `text_tables` finds the header and the delimiter of CSV, and splits a stream of JSON values.
 - `pickles` reads a pickle without running any code.
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
+from hypotest.file_formats.magic_bytes import N_BYTES_TO_DETECT_FORMAT, detect_format
 from hypotest.lab.data.dataset import CHUNK_BYTES
 from hypotest.lab.data.storage import concatenate_bytes
 from hypotest.spec.errors import InputError
@@ -110,7 +110,7 @@ def open_tree(path: Path, exit_stack: ExitStack) -> FileTree:
             _walk(path, tree_path=TreePath(), ancestors=(), files=files, folders=folders)
             return FileTree(path, sorted(files), folders, lambda name: (path / name).open("rb"))
         with path.open("rb") as file:
-            is_zip = detect_format(file.read(SIGNATURE_BYTES)) == "zip"
+            is_zip = detect_format(file.read(N_BYTES_TO_DETECT_FORMAT)) == "zip"
         return _open_zip(path, exit_stack.enter_context(zipfile.ZipFile(path))) if is_zip else _open_tar(path)
 
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
+from hypotest.file_formats.magic_bytes import N_BYTES_TO_DETECT_FORMAT, detect_format
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, open_tree, translate_read_errors
 from hypotest.lab.data.raw import RawDataset
 from hypotest.lab.data.readers import cifar, folders, idx, mask_folders, npz, parquet, svhn, tiny_imagenet
@@ -66,7 +66,7 @@ def read_path(path: Path, options: DataOptions, exit_stack: ExitStack) -> RawDat
         first_bytes = b""
         if not path.is_dir():
             with path.open("rb") as file:
-                first_bytes = file.read(SIGNATURE_BYTES)
+                first_bytes = file.read(N_BYTES_TO_DETECT_FORMAT)
     if detect_format(first_bytes) == "parquet" or (first_bytes and path.suffix.lower() == ".parquet"):
         return parquet.read_parquet([path], path, options)
     if not path.is_dir():

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
+from hypotest.file_formats.magic_bytes import N_BYTES_TO_DETECT_FORMAT, detect_format
 from hypotest.lab.data.dataset import iter_chunks
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, iter_file_chunks
 from hypotest.lab.data.labels import encode_labels
@@ -81,7 +81,7 @@ def _read_identical_files(tree: FileTree, paths: list[TreePath]) -> NDArray[Any]
 def _read_array(tree: FileTree, path: TreePath) -> NDArray[Any]:
     """Read one IDX file: two zero bytes, the type, the number of axes, their lengths and the values, all big-endian."""
     # Browsers may decompress a file but keep its .gz suffix.
-    compressed = detect_format(tree.read(path, SIGNATURE_BYTES)) == "gzip"
+    compressed = detect_format(tree.read(path, N_BYTES_TO_DETECT_FORMAT)) == "gzip"
     with tree.open(path) as stored, gzip.GzipFile(fileobj=stored) if compressed else stored as file:
         magic_bytes = file.read(4)
         type_code, num_axes = tuple(magic_bytes[2:]) if len(magic_bytes) == 4 else (0, 0)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hypotest.file_formats.signatures import detect_format, read_unpacked
+from hypotest.file_formats.magic_bytes import detect_format, read_unpacked
 from hypotest.file_formats.text_tables import (
     InvalidJsonError,
     find_csv_header,

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from hypotest.file_formats.signatures import SIGNATURE_BYTES, FileFormat, detect_format
+from hypotest.file_formats.magic_bytes import N_BYTES_TO_DETECT_FORMAT, FileFormat, detect_format
 from hypotest.lab.models.weights.unpickling import read_without_executing
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list
@@ -162,7 +162,7 @@ def load_tensor_file(path: Path) -> Any:
 
     try:
         with path.open("rb") as file:
-            header = file.read(SIGNATURE_BYTES)
+            header = file.read(N_BYTES_TO_DETECT_FORMAT)
     except OSError as error:
         raise InputError(
             f"{path} cannot be opened: {error.strerror}.", "Check the file's permissions.", code="file_unreadable"

@@ -15,8 +15,8 @@ from typing import IO, Any
 
 import torch
 
+from hypotest.file_formats.magic_bytes import N_BYTES_TO_DETECT_FORMAT, detect_format
 from hypotest.file_formats.pickles import InertObject, InertUnpickler
-from hypotest.file_formats.signatures import SIGNATURE_BYTES, detect_format
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGE_DTYPES = {
@@ -91,7 +91,7 @@ def read_without_executing(path: Path) -> tuple[Any, set[str]]:
     """
     global_names: set[str] = set()
     with path.open("rb") as file:
-        is_archive = detect_format(file.read(SIGNATURE_BYTES)) == "zip"
+        is_archive = detect_format(file.read(N_BYTES_TO_DETECT_FORMAT)) == "zip"
         file.seek(0)
         if not is_archive:
             return _InertObjectConverter(global_names)(_read_legacy(file, global_names)), global_names

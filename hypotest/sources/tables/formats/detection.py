@@ -13,7 +13,7 @@ from pathlib import Path
 
 import polars as pl
 
-from hypotest.file_formats.signatures import detect_format, read_unpacked
+from hypotest.file_formats.magic_bytes import detect_format, read_unpacked
 from hypotest.file_formats.text_tables import starts_with_json_object
 from hypotest.files import decode_text
 from hypotest.plan.patterns import FileMatch

@@ -11,11 +11,11 @@ from hypotest.spec.errors import InputError
 FileFormat = Literal[
     "zip", "gzip", "bzip2", "xz", "zstd", "tar", "xls", "parquet", "npy", "matlab", "lfs_pointer", "html"
 ]
-SIGNATURE_BYTES = 512
+N_BYTES_TO_DETECT_FORMAT = 512
 """How many bytes at the start of a file `detect_format` looks at."""
 
-_TAR_SIGNATURE_POSITION = slice(257, 263)
-_SIGNATURES: dict[FileFormat, bytes | tuple[bytes, ...]] = {
+_TAR_MAGIC_POSITION = slice(257, 263)
+_MAGIC_BYTES: dict[FileFormat, bytes | tuple[bytes, ...]] = {
     "zip": (b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08"),  # An ordinary, an empty and a split archive.
     "gzip": b"\x1f\x8b",
     "bzip2": b"BZh",
@@ -26,7 +26,7 @@ _SIGNATURES: dict[FileFormat, bytes | tuple[bytes, ...]] = {
     "npy": b"\x93NUMPY",
     "matlab": b"MATLAB",
 }
-_TEXT_SIGNATURES: dict[FileFormat, bytes | tuple[bytes, ...]] = {
+_TEXT_PREFIXES: dict[FileFormat, bytes | tuple[bytes, ...]] = {
     "lfs_pointer": b"version https://git-lfs",
     "html": (b"<!doctype", b"<html"),
 }
@@ -36,16 +36,16 @@ _TEXT_SIGNATURES: dict[FileFormat, bytes | tuple[bytes, ...]] = {
 def detect_format(content: bytes) -> FileFormat | None:
     """Return the format that a file's first bytes announce, or None for any other file, such as CSV or a pickle.
 
-    The standard library has no such function, and chardet's table of signatures lacks XLS, NumPy, MATLAB and Git LFS.
+    The standard library has no such function, and chardet's table of formats lacks XLS, NumPy, MATLAB and Git LFS.
     """
-    head = content[:SIGNATURE_BYTES]
-    for file_format, signature in _SIGNATURES.items():
-        if head.startswith(signature):
+    head = content[:N_BYTES_TO_DETECT_FORMAT]
+    for file_format, prefix in _MAGIC_BYTES.items():
+        if head.startswith(prefix):
             return file_format
-    for file_format, signature in _TEXT_SIGNATURES.items():
-        if head.lstrip().lower().startswith(signature):
+    for file_format, prefix in _TEXT_PREFIXES.items():
+        if head.lstrip().lower().startswith(prefix):
             return file_format
-    return "tar" if head[_TAR_SIGNATURE_POSITION] in (b"ustar\0", b"ustar ") else None
+    return "tar" if head[_TAR_MAGIC_POSITION] in (b"ustar\0", b"ustar ") else None
 
 
 def read_unpacked(path: Path, limit: int, expected_content: str, remedy: str) -> bytes:
