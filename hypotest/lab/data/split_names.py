@@ -77,7 +77,7 @@ def choose_splits(available: Collection[str], location: object, options: DataOpt
             f"{location} has no labelled {missing_split} split.",
             f'Add that split, or set "path" to the folder that contains both splits. Or divide the {named_splits[0]} '
             f"split with data: {{..., test_share: {suggested_share}}}, which uses that fraction for testing, and the "
-            "rest for training and for class statistics.",
+            "rest for training and for estimating BatchNorm statistics.",
             code="missing_split",
         )
     # A `HeldOutSplitNote` marks that the training examples, too, come from the data's test or validation split.
