@@ -57,9 +57,8 @@ def diff_versions(before: PlanVersion, after: PlanVersion) -> list[PlanChange]:
     If there are none, return the changes to the networks' layers, which an update of a library can cause.
     """
     input_changes = list(map(describe_input_change, after.input_changes))
-    # A version's `layers` holds the names of each model's normalisation layers.
     layer_changes = [
-        *_diff_values(before.layers, after.layers, where=("norm layers",)),
+        *_diff_values(before.norm_layers_by_model, after.norm_layers_by_model, where=("norm layers",)),
         *_diff_values(_modules_by_name(before), _modules_by_name(after), where=("layers",)),
     ]
     return [*diff_plans(before.plan, after.plan), *input_changes] or layer_changes

@@ -27,7 +27,7 @@ class PlanVersion:
 
     kind: Literal["register", "amend", "draft"]
     plan: Plan
-    layers: dict[str, tuple[str, ...]]
+    norm_layers_by_model: dict[str, tuple[str, ...]] = field(metadata=stored_as("layers"))
     """Each model's normalization layers, over which the plan's sweeps and glob patterns were expanded."""
     modules_by_model: dict[str, tuple[ModuleInfo, ...]] = field(default_factory=dict, metadata=stored_as("parts"))
     """Each model's modules, if the plan ablates any."""
@@ -48,7 +48,7 @@ class PlanVersion:
     """
     hypotheses_run_by_other_plans: tuple[str, ...] = field(default=(), metadata=stored_as("seen_beside"))
     """The hypotheses whose trials had all been run already by another plan in the same folder."""
-    table_absent: bool = False
+    locked_before_table: bool = field(default=False, metadata=stored_as("table_absent"))
     """Whether the plan reads a table of results, and no table had existed yet for this or any earlier version."""
     similar_table_digests: tuple[str, ...] = field(default=(), metadata=stored_as("other_tables"))
     """If the table was absent, the hashes of the files whose names are similar to the table's.

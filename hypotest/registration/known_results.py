@@ -100,5 +100,4 @@ def _find_removed_names(lock: Lock, current_keys: set[Hashable]) -> list[str]:
 
 def _precedes_results(version: PlanVersion, lock: Lock) -> bool:
     """Return whether a version was locked before any result could be seen."""
-    # `table_absent` records that the table of results did not exist yet when the version was locked.
-    return version.table_absent if version.plan.table else lock.precedes_results(version)
+    return version.locked_before_table if version.plan.table else lock.precedes_results(version)

@@ -63,7 +63,7 @@ def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
     problem = None
     if plan.table and (plan.analysis.folds or not plan.analysis.paired):
         problem = "the seeds only number the runs or folds of its table"
-    elif plan.table and not prepared.version.table_absent:
+    elif plan.table and not prepared.version.locked_before_table:
         problem = "its table of results already exists"
     elif design and not plan.table:
         cells = (cell for claim in design.hypotheses for cell in claim.cells)

@@ -29,7 +29,11 @@ class Ledger:
         plan, kind = load(values), "amend" if self.lock.versions else "register"
         self.lock.append(
             PlanVersion(
-                kind=kind, plan=plan, layers=layers_of(plan), table_absent=absent, models_with_existing_weights=()
+                kind=kind,
+                plan=plan,
+                norm_layers_by_model=layers_of(plan),
+                locked_before_table=absent,
+                models_with_existing_weights=(),
             ),
             self.path,
         )
@@ -45,7 +49,7 @@ class Ledger:
     def pilot(self, values, count=2):
         plan = load(values)
         plan = to_pilot_plan(plan, choose_pilot_seeds(plan, count))
-        self.lock.append(PlanVersion(kind="draft", plan=plan, layers=layers_of(plan)), self.path)
+        self.lock.append(PlanVersion(kind="draft", plan=plan, norm_layers_by_model=layers_of(plan)), self.path)
         return self._start("pilot", self.lock.entries[-1], ())
 
     def read(self, models=("ours", "base"), seeds=(0, 1, 2), conditions=(NO_CONDITION,), values=None, measures=()):

@@ -57,7 +57,7 @@ def prepare_commands(
     # hypotest loads no networks and calls no Python functions for such a plan. There are therefore no normalisation
     # layers to list, and no inputs from trying out functions.
     version = tracker.add_inputs_to_version(
-        PlanVersion(kind="draft" if pilot_seeds else "register", plan=plan, layers={}), dry_run_inputs={}
+        PlanVersion(kind="draft" if pilot_seeds else "register", plan=plan, norm_layers_by_model={}), dry_run_inputs={}
     )
     return PreparedCommands(
         source=source,

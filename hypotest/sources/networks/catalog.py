@@ -91,7 +91,7 @@ class NetworkCatalog(Catalog):
 
     Args:
         plan: The plan.
-        layers: The names of each model's norm layers.
+        norm_layers_by_model: The names of each model's norm layers.
         file_hashes: The hashes of the datasets and checkpoints that runs have read (see `ContentHashes.files`).
         code_files: The user's Python files.
         command_revisions: For each model that has a command, a hash that identifies the command and its inputs.
@@ -105,14 +105,14 @@ class NetworkCatalog(Catalog):
     def __init__(
         self,
         plan: Plan,
-        layers: LayersByModel,
+        norm_layers_by_model: LayersByModel,
         file_hashes: Mapping[Hashable, str] | None = None,
         code_files: Iterable[CodeFile] = (),
         command_revisions: Mapping[str, str] | None = None,
         modules_by_model: Mapping[str, tuple[ModuleInfo, ...]] | None = None,
     ) -> None:
         self.plan = plan
-        self.layers = layers
+        self.norm_layers_by_model = norm_layers_by_model
         self.splits = SplitResolver(plan.splits)
         code_hashes = {file.path: file.revision_label for file in code_files}
         self.hashes = ContentHashes(file_hashes or {}, code_hashes, command_revisions or {})
@@ -155,7 +155,7 @@ class NetworkCatalog(Catalog):
 
         # Models with the same architecture share their resolved conditions. Messages name the first of them.
         structures = {
-            model: NetworkStructure(tuple(layers[model]), (modules_by_model or {}).get(model, ()))
+            model: NetworkStructure(tuple(norm_layers_by_model[model]), (modules_by_model or {}).get(model, ()))
             for model in plan.models
         }
         first_model_by_structure = {structure: model for model, structure in reversed(structures.items())}
@@ -174,7 +174,7 @@ class NetworkCatalog(Catalog):
             errors = [condition.error for condition in conditions if condition and condition.error]
             if errors and len(errors) == len(conditions):
                 raise errors[0]
-        all_layers = list(dict.fromkeys(layer for model in plan.models for layer in layers[model]))
+        all_layers = list(dict.fromkeys(layer for model in plan.models for layer in norm_layers_by_model[model]))
         for name, condition in plan.conditions.items():
             _check_swap_layer_names(name, condition, all_layers, "any model")
 
@@ -302,7 +302,10 @@ class NetworkCatalog(Catalog):
             raise resolved.error
         condition_name = resolved.name_in_plan
         _check_swap_layer_names(
-            condition_name, self.plan.conditions[condition_name], self.layers[cell.model], f'model "{cell.model}"'
+            condition_name,
+            self.plan.conditions[condition_name],
+            self.norm_layers_by_model[cell.model],
+            f'model "{cell.model}"',
         )
         measure = self.measure_options[cell.measure]
         cell_steps: list[Step] = []
@@ -327,7 +330,9 @@ class NetworkCatalog(Catalog):
 
     def measure(self, cell: Cell) -> Measure:
         """Return a cell's measure, resolved for the layers of its model."""
-        measure = self.measure_options[cell.measure].resolve_layers(self.layers[cell.model], cell.measure, cell.model)
+        measure = self.measure_options[cell.measure].resolve_layers(
+            self.norm_layers_by_model[cell.model], cell.measure, cell.model
+        )
         if not isinstance(measure, MeasureWithReference):
             return measure
         reference = self._reference_condition(cell)

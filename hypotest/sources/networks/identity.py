@@ -116,7 +116,7 @@ def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDer
     if method.repair_steps:  # The method is followed by fine-tuning on the retain set, which changes the weights.
         return False
     cell_steps = catalog.steps(cell)
-    layers = catalog.layers[cell.model]
+    layers = catalog.norm_layers_by_model[cell.model]
     first_step = cell_steps[0] if cell_steps else None
     statistics_are_replaced = isinstance(first_step, Swap) and first_step.replaces_all_statistics(layers)
     # A later step that modifies the network, its activations or its statistics might use the original statistics.

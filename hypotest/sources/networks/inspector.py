@@ -149,7 +149,7 @@ class NetworkInspector(Inspector):
     def with_details(self, result: SeriesResult, cell: Cell) -> SeriesResult:
         """Add the calibration bins or the per-layer values to a shown result, if its measure has them."""
         breakdown = self._catalog.measure(cell).recorded_breakdown
-        layer_names = self._catalog.layers[cell.model]
+        layer_names = self._catalog.norm_layers_by_model[cell.model]
         if breakdown == "bins":
             return replace(result, bins=tuple(_calibration_bins(cell, result.seeds, self.lookup)))
         if breakdown != "layers" or not layer_names:

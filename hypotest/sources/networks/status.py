@@ -44,7 +44,7 @@ def build_network_design(version: PlanVersion, file_hashes: dict[Hashable, str] 
     """Return the design of a version of the plan. `file_hashes` identifies the files that runs have read."""
     catalog = IdentifyingCatalog(
         version.plan,
-        version.layers,  # The names of each model's normalisation layers.
+        version.norm_layers_by_model,
         file_hashes,
         version.code_files,
         version.command_revisions,

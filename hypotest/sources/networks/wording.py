@@ -206,9 +206,11 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
         for names in models_grouped_by_data
     )
     yield heading("Models", 2)
-    # `catalog.layers` holds the names of each model's normalisation layers.
     yield _build_entries_table(
-        models, lambda name: reword(_describe_model(models[name], catalog.layers[name], catalog.training_steps(name)))
+        models,
+        lambda name: reword(
+            _describe_model(models[name], catalog.norm_layers_by_model[name], catalog.training_steps(name))
+        ),
     )
     yield from build_commands_section(version)
     if plan.splits:

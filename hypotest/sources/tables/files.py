@@ -132,7 +132,7 @@ def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: 
     evidence is a modification time before the lock, or the same hash as a similarly named file that the lock recorded.
     A table with a plain path is checked only on the first run. A pattern may match new files on any run.
     """
-    versions_before_table = [version for version in lock.versions if version.table_absent]
+    versions_before_table = [version for version in lock.versions if version.locked_before_table]
     if not versions_before_table or (lock.runs and not pattern.has_wildcards):
         return False
     locked_at = datetime.fromisoformat(versions_before_table[-1].time).timestamp()

@@ -301,8 +301,7 @@ def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note |
             "A table was already read for this plan in a run that the lock does not record, "
             "so no hypothesis is confirmatory.",
         )
-    # `table_absent` says that no table existed yet when the version was locked.
-    versions_before_table = [version for version in lock.versions if version.table_absent]
+    versions_before_table = [version for version in lock.versions if version.locked_before_table]
     if not versions_before_table:
         return None
     plan = versions_before_table[-1].plan
@@ -402,7 +401,7 @@ def _define_by_values(reading: TableReading) -> list[HypothesisDefinition]:
 
 def _was_locked_before_table(entry: LockEntry) -> bool:
     """Return whether an entry is a plan version that was locked before the table existed."""
-    return isinstance(entry, PlanVersion) and entry.table_absent
+    return isinstance(entry, PlanVersion) and entry.locked_before_table
 
 
 def _resolved_scope(claim: ResolvedHypothesis, reading: TableReading) -> Hashable:

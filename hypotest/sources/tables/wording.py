@@ -127,13 +127,13 @@ class TableWording(SourceWording):
 
     def describe_amendment_timing(self, lock: Lock, version: PlanVersion) -> str:
         """Say whether a version was locked before or after the table existed."""
-        return f"{'before' if version.table_absent else 'after'} the table existed"
+        return f"{'before' if version.locked_before_table else 'after'} the table existed"
 
     def describe_state_at_lock(self, version: PlanVersion) -> str:
-        return f" The table {'did not exist yet' if version.table_absent else 'existed'}."
+        return f" The table {'did not exist yet' if version.locked_before_table else 'existed'}."
 
     def describe_prior_knowledge(self, version: PlanVersion) -> str:
-        return "" if version.table_absent else " The table of results existed when this version was locked."
+        return "" if version.locked_before_table else " The table of results existed when this version was locked."
 
 
 def describe_examples(table: TableOptions) -> str:

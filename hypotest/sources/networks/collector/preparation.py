@@ -84,7 +84,7 @@ def prepare_networks(
         version = PlanVersion(
             kind=kind,
             plan=plan,
-            layers=norm_layers_by_model,
+            norm_layers_by_model=norm_layers_by_model,
             modules_by_model=modules_by_model,
             code_files=code_files,
             command_revisions=revisions,

@@ -199,7 +199,7 @@ def build_details_table(evaluations: Sequence[NetworkEvaluation], inputs: Checke
         # that is no longer possible, so the values are left out.
         if (
             "layers" in measure_result
-            and len(measure_result["layers"]) == len(inputs.catalog.layers[evaluation.model]) > 0
+            and len(measure_result["layers"]) == len(inputs.catalog.norm_layers_by_model[evaluation.model]) > 0
         ):
             layers = pl.DataFrame({"value": measure_result["layers"].numpy()}).with_row_index("index")
             yield layers.with_columns(part=pl.lit(LAYER_DRIFT_DETAIL))

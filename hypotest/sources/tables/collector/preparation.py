@@ -41,12 +41,14 @@ def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
     table_has_existed = (
         bool(table_files)
         or any(run.table for run in workspace.lock.runs)
-        or not all(earlier.table_absent for earlier in earlier_versions)
+        or not all(earlier.locked_before_table for earlier in earlier_versions)
         or any(files.find_files_for_version(workspace, earlier.plan) for earlier in earlier_versions)
     )
     # There are no networks, and so no layers to record.
     # The kind "register" marks a first version of a plan, as opposed to an amendment or a draft.
-    version = PlanVersion(kind="register", plan=plan, layers={}, table_absent=not table_has_existed)
+    version = PlanVersion(
+        kind="register", plan=plan, norm_layers_by_model={}, locked_before_table=not table_has_existed
+    )
     if table_files or workspace.will_run:
         table = _import_with_advice(workspace, table_files)
         trial_values = table.measurements.trials.select(*CELL_COLUMNS, "value").iter_rows()
@@ -180,7 +182,7 @@ def _import_with_advice(workspace: Workspace, table_files: Sequence[FileMatch]) 
         )
     except InputError as error:
         is_located_in_plan = error.where is not None
-        if is_located_in_plan and workspace.lock.versions and workspace.lock.versions[-1].table_absent:
+        if is_located_in_plan and workspace.lock.versions and workspace.lock.versions[-1].locked_before_table:
             error.remedy += (
                 "\nThis plan was locked before its table existed. If only a name differs, rename the file or its "
                 "column instead of amending the plan, because an amendment would make the hypotheses exploratory."

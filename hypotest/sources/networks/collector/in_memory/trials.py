@@ -59,7 +59,7 @@ class InMemoryExperiment:
             layers, modules = cache.find_norm_layers(plan), cache.find_ablatable_modules(plan)
         # This is the ordinary design, except that it omits the revisions of the user's code, as store keys do.
         self.design = build_storage_design(
-            PlanVersion(kind="draft", plan=plan, layers=layers, modules_by_model=modules)
+            PlanVersion(kind="draft", plan=plan, norm_layers_by_model=layers, modules_by_model=modules)
         )
 
     def run(self, *, rejects_single_draw: bool) -> tuple[list[InMemoryTrial], list[Note]]:
