@@ -38,7 +38,7 @@ def by_foolbox(plain: IntervenedModel, split: str, attack: Attack, batch: int) -
     kind = foolbox.attacks.L2PGD if attack.ball.l2 else foolbox.attacks.LinfPGD
     pgd = kind(abs_stepsize=attack.step, steps=attack.steps, random_start=False)
     fooled = [
-        pgd(model, images.pixels(index), images.labels[index], epsilons=attack.ball.radius)[2]
+        pgd(model, images.inputs(index), images.labels[index], epsilons=attack.ball.radius)[2]
         for index in torch.arange(len(images), device=plain.data.device).split(batch)
     ]
     return 1 - torch.cat(fooled).double().mean().item()

@@ -128,9 +128,9 @@ class IntervenedModel:
         )
         return features
 
-    def compute_logits(self, pixels: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
+    def compute_logits(self, inputs: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
         """Return one batch's logits, differentiably, with `swapped_statistics` replacing the running statistics."""
-        return self.network(pixels, swapped_statistics) / self.temperature
+        return self.network(inputs, swapped_statistics) / self.temperature
 
     def map_batches(
         self, split_view: SplitView, process_batch: Callable[[torch.Tensor, NormStatistics], T]
@@ -170,14 +170,14 @@ class IntervenedModel:
     def map_examples(
         self, function: BatchFunction, split_view: SplitView, on_progress: ProgressCallback = no_progress
     ) -> torch.Tensor:
-        """Call `function(pixels, swapped_statistics)` on each batch under all interventions, and join the results.
+        """Call `function(inputs, swapped_statistics)` on each batch under all interventions, and join the results.
 
         The function must return one row for each example of the batch. The joined rows are in the order of
         `split_view`.
         """
         result = None
         for index, batch_result in self.map_batches(
-            split_view, lambda index, swapped_statistics: function(split_view.pixels(index), swapped_statistics)
+            split_view, lambda index, swapped_statistics: function(split_view.inputs(index), swapped_statistics)
         ):
             result = write_rows(result, len(split_view), index, batch_result)
             on_progress(len(index))

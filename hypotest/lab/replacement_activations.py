@@ -3,7 +3,7 @@
 The replacement is either a mean over a split, or the activations of another example, which is called the donor.
 `require_donors` checks in advance that a dataset of texts has suitable donors.
 
-Tokenised texts are kept in a table, `data.records`. For such data, `pixels` returns record ids: rows of that table.
+Tokenised texts are kept in a table, `data.records`. The inputs of such data are record ids: rows of that table.
 """
 
 import functools
@@ -54,7 +54,7 @@ def record_activations(
 def _all_texts_have_same_length(intervened_model: IntervenedModel, split: str, records: TensorRecords) -> bool:
     """Return whether the test texts and those of the split all have the same number of tokens."""
     views = (intervened_model.view("test"), intervened_model.view(split))
-    record_ids = torch.cat([view.pixels(torch.arange(len(view), device=view.ids.device)) for view in views])
+    record_ids = torch.cat([view.inputs(torch.arange(len(view), device=view.ids.device)) for view in views])
     return len(records.lengths(record_ids).unique()) == 1
 
 
@@ -193,7 +193,7 @@ class DonorSampler:
             has_no_donor = candidate_ids in ([], [excluded_id])
             if has_no_donor:
                 assert self._records
-                raise _no_donor_error(self._records, int(batch.split_view.pixels(batch.index[row : row + 1])), length)
+                raise _no_donor_error(self._records, int(batch.split_view.inputs(batch.index[row : row + 1])), length)
             donor_id = excluded_id
             while donor_id == excluded_id:
                 donor_id = candidate_ids[int(torch.randint(len(candidate_ids), (), generator=generator))]
@@ -211,7 +211,7 @@ class DonorSampler:
 
     def _lengths(self, split_view: SplitView, index: torch.Tensor) -> list[int]:
         """Return each example's number of tokens, or zeros if the lengths do not have to match."""
-        return self._records.lengths(split_view.pixels(index)).tolist() if self._records else [0] * len(index)
+        return self._records.lengths(split_view.inputs(index)).tolist() if self._records else [0] * len(index)
 
 
 def require_donors(records: TensorRecords, record_ids: torch.Tensor, candidate_ids: torch.Tensor) -> None:

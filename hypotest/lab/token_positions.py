@@ -3,7 +3,7 @@
 A step names the same indices for all examples, or a column with an index or a word for each (`PositionColumn`). A
 position from a column belongs to a row of the table, so it also applies to that row's texts in other columns.
 
-Tokenised texts are kept in a table, `data.records`. For such data, `pixels` returns record ids: rows of that table.
+Tokenised texts are kept in a table, `data.records`. The inputs of such data are record ids: rows of that table.
 """
 
 import functools
@@ -51,7 +51,7 @@ def select_tokens(
     """Return the index that selects the step's tokens in the activations of the examples at `index`."""
     if not isinstance(positions, PositionColumn):
         return slice(None), list(positions) if positions else slice(None)
-    tokens = _list_example_positions(network.input_format.records, split_view.pixels(index), positions)
+    tokens = _list_example_positions(network.input_format.records, split_view.inputs(index), positions)
     return torch.arange(len(tokens))[:, None], torch.tensor(tokens)
 
 
@@ -66,7 +66,7 @@ def map_positions_to_probe(
     records = network.input_format.records
     if not isinstance(positions, PositionColumn) and not (positions and records and records.is_ragged):
         return [positions] * len(index)
-    record_ids = split_view.pixels(index)
+    record_ids = split_view.inputs(index)
     example_positions = _list_example_positions(records, record_ids, positions)
     assert records
     _, probe_length = get_position_probe(network)

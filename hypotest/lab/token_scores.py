@@ -66,8 +66,8 @@ def get_prompts(data: Dataset) -> PromptRecords | None:
 
 def get_table_rows(split_view: SplitView) -> list[int]:
     """Return the row of the data's table that each example comes from, even if a step has replaced its text."""
-    # For texts, `pixels` returns record ids instead of images. In the unchanged split, these are the rows' numbers.
-    return split_view.whole_split.pixels(split_view.ids).tolist()
+    # In the unchanged split, a text's record id is the number of its row.
+    return split_view.whole_split.inputs(split_view.ids).tolist()
 
 
 def list_answers(prompts: PromptRecords, split_view: SplitView, scored: ScoredTokens) -> list[list[Tokens]]:
@@ -128,7 +128,7 @@ def _score_texts(
     models: Sequence[IntervenedModel], prompts: PromptRecords, split_view: SplitView, on_progress: ProgressCallback
 ) -> list[torch.Tensor]:
     def score(logits: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        tokens = prompts.collate(split_view.pixels(index))[TOKENS_KEY]
+        tokens = prompts.collate(split_view.inputs(index))[TOKENS_KEY]
         # Nothing predicts the first token, and nothing follows the last.
         return _score_sequences(logits[:, :-1], tokens[:, 1:, None])
 

@@ -102,12 +102,12 @@ def apply_weight_function(
     state = validate_state_dict(find_state_dict(returned, shapes) or changed_module.state_dict(), shapes, options.apply)
     network.module.load_state_dict(state)
     changed_module.load_state_dict(state)
-    check_pixels = select_split(data, options.split).pixels(
+    check_inputs = select_split(data, options.split).inputs(
         torch.arange(min(_N_EXAMPLES_TO_COMPARE_OUTPUTS, len(examples)), device=data.device)
     )
     with torch.no_grad(), report_user_errors(options.apply):
         # `logits_via` runs the network with `candidate` in place of its own module.
-        outputs = [network.logits_via(candidate.eval(), check_pixels) for candidate in (changed_module, network.module)]
+        outputs = [network.logits_via(candidate.eval(), check_inputs) for candidate in (changed_module, network.module)]
     try:
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)
     except AssertionError:

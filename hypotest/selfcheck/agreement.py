@@ -315,7 +315,7 @@ class _CaseRunner:
 
     def _train_and_measure(self, measure: Measure, targets: TargetTypeName) -> torch.Tensor:
         """Train a network for regression or segmentation on targets made from the images, and return its score."""
-        images = self.data.train.pixels(slice(None)).cpu().numpy()
+        images = self.data.train.inputs(slice(None)).cpu().numpy()
         is_bright = images.mean(1) > 0.5
         arrays = images, is_bright.astype(np.int16) if targets == "masks" else images.mean((2, 3))
         data = Dataset.from_arrays(arrays, arrays, self.data.device, target_type=get_target_type(targets))

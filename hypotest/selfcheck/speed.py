@@ -118,7 +118,7 @@ def benchmark_swaps(network: Network, data: Dataset) -> SwapBenchmark:
 def time_baseline_swaps(network: Network, data: Dataset, conditions: list[Condition]) -> SwapTiming:
     """Time the baseline script on estimating class statistics and evaluating the conditions."""
     model, test = copy.deepcopy(network.module), data.splits["test"]
-    train_images, test_images = (normalize_pixels(split.pixels(slice(None))) for split in (data.train, test))
+    train_images, test_images = (normalize_pixels(split.inputs(slice(None))) for split in (data.train, test))
     seed = 0
     indices_by_class = draw_training_samples(data, per_class=True, seed=seed)
     baselines.compute_accuracy(model, test_images[:256], test.labels[:256])  # Warm up the kernels.
@@ -151,7 +151,7 @@ def benchmark_training(
 
     def time_baseline(workers: int) -> float:
         model = build_benchmark_network(data, architecture=architecture, width=width).module
-        pixels = data.train.pixels(slice(None)).mul_(255).round_().byte().cpu()
+        pixels = data.train.inputs(slice(None)).mul_(255).round_().byte().cpu()
         images = baselines.AugmentedImages(pixels, data.train.labels.cpu(), NORMALIZE.mean, NORMALIZE.std)
         seconds, _ = time_call(data.device, lambda: baselines.train_one_epoch(model, images, data.device, workers))
         return seconds

@@ -99,7 +99,7 @@ def test_splits_class_names_pairs_and_glues_quotes(tmp_path, models):
     (tmp_path / "test.tsv").write_text("a\tb\nso\tFay\nmet\tFay\n")
     data = read(tmp_path, models / "bert", text=("a", "b"), label=None, test_share=None, truncate=6)
     assert [split.labels.tolist() for split in data.splits.values()] == [[1, 0], [0, 0]]
-    tokens = data.records.collate(data.splits["test"].images[1:])["input_ids"][0]
+    tokens = data.records.collate(data.splits["test"].stored_inputs[1:])["input_ids"][0]
     assert [WORDS[token] for token in tokens] == ["[CLS]", "met", "met", "[SEP]", "Dan", "[SEP]"]
 
 

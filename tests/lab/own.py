@@ -90,17 +90,19 @@ def swap_outputs(network, data=DATA):
 def plain_swap_outputs(module, data=DATA, prepare=lambda images: images):
     """Return the reference implementation's result for `swap_outputs`."""
     train, test, classes = data.train, data.splits["test"], len(data.classes)
-    table = {label: plain.statistics(module, prepare(train.images[train.labels == label])) for label in range(classes)}
-    return plain.outputs(module, prepare(test.images), ((test.labels + classes // 2) % classes).tolist(), table)
+    table = {
+        label: plain.statistics(module, prepare(train.stored_inputs[train.labels == label])) for label in range(classes)
+    }
+    return plain.outputs(module, prepare(test.stored_inputs), ((test.labels + classes // 2) % classes).tolist(), table)
 
 
 @torch.no_grad()
 def logits(network, data=DATA):
     """Return the `Network`'s logits on the training images."""
-    return network(data.train.images)
+    return network(data.train.stored_inputs)
 
 
 @torch.no_grad()
 def plain_logits(module, data=DATA):
     """Return the bare module's logits on the training images."""
-    return module.eval()(data.train.images.clone())
+    return module.eval()(data.train.stored_inputs.clone())

@@ -88,7 +88,7 @@ def test_copies_do_not_grow_with_the_batches(work):
         data = toy_data(lazy_device())
         network = network_of(toy_module(), data.device)
         noisy = under(Corruption(corruption="gaussian_noise", severity=1), network, data).view("train")
-        noisy.pixels(noisy.ids[:1])
+        noisy.inputs(noisy.ids[:1])
         network.batch_size = batch
         with Traffic() as seen:
             if work == "attack":
@@ -104,11 +104,11 @@ def test_copies_do_not_grow_with_the_batches(work):
 
 def test_images_that_stay_on_the_device_are_the_hosts_and_are_drawn_once(monkeypatch):
     noise, draws, stream = Corruption(corruption="gaussian_noise", severity=5), [], randomness.make_generator
-    expected = under(noise, network_of(toy_module()), toy_data()).view("test/classes 2").pixels(torch.arange(5))
+    expected = under(noise, network_of(toy_module()), toy_data()).view("test/classes 2").inputs(torch.arange(5))
     intervened_model = under(noise, network_of(toy_module(), lazy_device()), toy_data(lazy_device()))
     monkeypatch.setattr(randomness, "make_generator", lambda *given: draws.append(given) or stream(*given))
     for _ in range(2):
-        actual = intervened_model.view("test/classes 2").pixels(torch.arange(5).to(lazy_device()))
+        actual = intervened_model.view("test/classes 2").inputs(torch.arange(5).to(lazy_device()))
         torch.testing.assert_close(actual.cpu(), expected)
     assert len(draws) == 16
 

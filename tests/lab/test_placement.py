@@ -79,7 +79,7 @@ def test_training_stays_on_the_device_also_when_it_resumes(lazy):
         train(network, data.train, model.train, 0, save_snapshot=(kept := []).append)
         train(network, data.train, model.train, 0, resume={name: tensor.cpu() for name, tensor in kept[0].items()})
         result = compute_scores(IntervenedModel(network, data, 0), ACCURACY)
-    tensors = [result, data.train.images, data.train.labels, *network.module.state_dict().values()]
+    tensors = [result, data.train.stored_inputs, data.train.labels, *network.module.state_dict().values()]
     assert {tensor.device for tensor in tensors} == {lazy}
 
 

@@ -92,7 +92,7 @@ def network_of(module, device=CPU):
 
 def inputs_of(split):
     """Return the split's images, normalised as the bare module expects them."""
-    return (split.images / 255 - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
+    return (split.stored_inputs / 255 - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
 
 
 def make_step_context(code=None):

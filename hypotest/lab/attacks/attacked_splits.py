@@ -102,7 +102,7 @@ def with_attack(
         rows_by_id = split_view.get_positions_by_id()
         return dataclasses.replace(
             split_view,
-            get_inputs=lambda _whole_split, ids: attacked_split.pixels(rows_by_id[ids]),
+            get_inputs=lambda _whole_split, ids: attacked_split.inputs(rows_by_id[ids]),
             attack_counts=dict(diagnostic_counts),
         )
 
@@ -129,7 +129,7 @@ def _attack_part(
         result["images"][index] = batch_result.pop("images")
         for name, example_flags in batch_result.items():  # A diagnostic, such as whether the attack succeeded.
             result[name] = result.get(name, 0) + example_flags.sum()
-        on_progress(len(index) * step.cost_per_image)
+        on_progress(len(index) * step.cost_per_example)
     return result
 
 

@@ -172,10 +172,10 @@ class _AblationEdit:
         )
         donor_view = dataclasses.replace(donor_model.view(split_view.split_name), ids=split_view.ids[batch.index])
         records = donor_model.data.records
-        if records:  # The examples are dicts of tensors, such as tokenised texts. `pixels` then returns their ids.
+        if records:  # The examples are dicts of tensors, such as tokenised texts.
             all_positions = torch.arange(len(donor_view), device=donor_view.ids.device)
             require_aligned_tokens(
-                records, split_view.pixels(batch.index), donor_view.pixels(all_positions), step.token_positions
+                records, split_view.inputs(batch.index), donor_view.inputs(all_positions), step.token_positions
             )
         return self._record_donors(donor_model, donor_view, batch, sites)
 

@@ -149,10 +149,10 @@ def _adapt(
         )
         for index in batches:
             with torch.no_grad():
-                pixels = split_view.pixels(index)
+                inputs = split_view.inputs(index)
                 edit_hooks = apply_edits(network, intervened_model.activation_edits, split_view, index)
             with edit_hooks:
-                outputs = classify(pixels).detach()
+                outputs = classify(inputs).detach()
             on_outputs(index, outputs)
             context.on_progress(len(index))
 
@@ -188,9 +188,9 @@ def _build_builtin_classifier(step: AdaptationStep, network: Network) -> Adaptiv
         )
     optimizer = torch.optim.Adam([weight.requires_grad_() for weight in weights], step.lr)
 
-    def tent(pixels: torch.Tensor) -> torch.Tensor:
+    def tent(inputs: torch.Tensor) -> torch.Tensor:
         for _ in range(updates_per_batch):
-            logits = network(pixels)
+            logits = network(inputs)
             optimizer.zero_grad()
             entropy = -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
             entropy.backward()
@@ -211,10 +211,10 @@ def _build_custom_classifier(step: CustomAdapt, network: Network, context: StepC
             code="invalid_adaptation_result",
         )
 
-    def classify(pixels: torch.Tensor) -> torch.Tensor:
+    def classify(inputs: torch.Tensor) -> torch.Tensor:
         with report_user_errors(step.adapt):
             # `logits_via` calls its first argument in place of the network's module, and extracts the logits.
-            return network.logits_via(network.module if returned is None else returned, pixels)
+            return network.logits_via(network.module if returned is None else returned, inputs)
 
     return classify
 

@@ -35,7 +35,7 @@ def _apply_attack(
         generators: Sequence[torch.Generator],
     ) -> AttackResult:
         classify = functools.partial(attacked_model.compute_logits, swapped_statistics=swapped_statistics)
-        pixels, targets = split_view.pixels(batch_positions), split_view.targets(batch_positions)
+        pixels, targets = split_view.inputs(batch_positions), split_view.targets(batch_positions)
         result = run_pgd(classify, pixels, targets, step, generators, target_type=intervened_model.data.target_type)
         return {
             "images": result.images,

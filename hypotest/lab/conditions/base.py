@@ -105,7 +105,7 @@ def dry_run_step(step: Step, intervened_model: IntervenedModel, context: StepCon
     """Try a step on a few examples before the plan is locked, and return the model to try the next step on."""
     changed_model = apply_step(step, intervened_model, (), context)
     first_two = torch.arange(2, device=intervened_model.data.device)
-    changed_model.network(changed_model.view("test").pixels(first_two))
+    changed_model.network(changed_model.view("test").inputs(first_two))
     return changed_model
 
 

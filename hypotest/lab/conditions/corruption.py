@@ -51,7 +51,7 @@ def apply_corruption(
     def corrupt_batch(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         if step.path:
             assert published_images is not None and split_view.whole_split.name == published_images.name
-            return published_images.pixels(ids)
+            return published_images.inputs(ids)
         generators = split_view.get_generators(intervened_model.seed, f"{step.corruption} {num_earlier_uses}", ids)
         return corrupt(split_view.get_inputs(split_view.whole_split, ids), step.corruption, step.severity, generators)
 
@@ -70,8 +70,8 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
     splits = list(usage.splits)
     for later_step in usage.later_steps:
         splits.extend(later_step.splits)
-    images_were_changed = any(other.modified_part != "labels" for other in steps_affecting_inputs(usage.earlier_steps))
-    if images_were_changed:
+    inputs_were_changed = any(other.modified_part != "labels" for other in steps_affecting_inputs(usage.earlier_steps))
+    if inputs_were_changed:
         raise InputError(
             "this corruption reads its images from files, so it would discard the changes that an earlier step has "
             "made to the images.",

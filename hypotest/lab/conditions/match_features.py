@@ -40,11 +40,11 @@ def _apply_feature_matching(
         swapped_statistics: NormStatistics,
         generators: Sequence[torch.Generator],
     ) -> AttackResult:
-        pixels = split_view.pixels(index)
+        pixels = split_view.inputs(index)
         if step.start == "noise":
             starts = draw_per_example(generators, torch.rand, pixels)
         else:  # Start from another image of the same split.
-            starts = split_view.pixels(get_start_indices(len(split_view))[index])
+            starts = split_view.inputs(get_start_indices(len(split_view))[index])
         return {"images": match_image_features(attacked_model.network, pixels, starts, step)}
 
     return with_attack(intervened_model, step, match_batch, earlier_steps, context.on_progress, context.services)

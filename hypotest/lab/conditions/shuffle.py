@@ -26,7 +26,7 @@ def apply_shuffle(
         permutation = shuffled_order(
             len(whole_view), intervened_model.seed, f"shuffle/{whole_split}", intervened_model.data.device
         )
-        return lambda _split, ids: whole_view.pixels(permutation[ids])
+        return lambda _split, ids: whole_view.inputs(permutation[ids])
 
     def get_view(split: str) -> SplitView:
         split_view = select_split(intervened_model.data, split)

@@ -75,8 +75,8 @@ def estimate_statistics(
         generator = make_generator(intervened_model.seed, "sample/augmentation")
         split_view = augment_view(split_view, request.sample.augment, generator, (other_data or data).target_type)
         order = shuffled_order(len(split_view), intervened_model.seed, "sample", data.device)
-        n_images = request.sample.images
-        sample_indices = order[:n_images]
+        n_examples = request.sample.requested_size
+        sample_indices = order[:n_examples]
         statistics_by_sample = [
             estimate_sample_statistics(
                 network, split_view, sample_indices, request, on_progress, intervened_model.activation_edits
@@ -135,9 +135,9 @@ def estimate_sample_statistics(
     with network.channels_last_weights():
         for index in sample.split(request.batch):
             # Get the inputs before installing the hooks, because attacked inputs are computed by running the network.
-            pixels = split_view.pixels(index)
+            batch_inputs = split_view.inputs(index)
             with apply_edits(network, edits, split_view, index), network.hook_norm_inputs(use_batch_statistics):
-                network(pixels, buffers=buffers)  # For this pass, the copies replace the layers' own buffers.
+                network(batch_inputs, buffers=buffers)  # For this pass, the copies replace the layers' own buffers.
             for site, moments in latest_moments.items():
                 moments_by_site[site].append(moments)
             on_progress(len(index))

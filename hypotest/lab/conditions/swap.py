@@ -90,8 +90,8 @@ def _validate_swap(step: Swap, model_context: ModelContext, usage: StepUsage) ->
         model_context.view("train")  # Raises if the split is empty.
     elif not step.sample.data:  # A split of the model's own data.
         available = len(model_context.view(step.sample.from_))
-        # `images` is the number of examples that the plan asks for, if any. A variance needs at least two.
-        needed = step.sample.images or 2
+        # A variance needs at least two examples.
+        needed = step.sample.requested_size or 2
         if available < needed:
             raise InputError(
                 f"this swap needs {needed:,} examples to estimate its statistics, but "
@@ -124,10 +124,10 @@ def _hash_sample_data(step: Swap, model_context: ModelContext) -> str:
             code="swap_input_mismatch",
         )
     available = len(select_split(other_data, model_context.resolve_split(sample.from_)))
-    if available < (sample.images or 0):
+    if available < (sample.requested_size or 0):
         raise InputError(
-            f"this swap needs {sample.images:,} examples to estimate its statistics, but the split that it samples "
-            f"from has only {available:,}.",
+            f"this swap needs {sample.requested_size:,} examples to estimate its statistics, but the split that "
+            f"it samples from has only {available:,}.",
             f'Lower "images" to at most {available}.',
             code="too_few_swap_images",
         )

@@ -66,8 +66,7 @@ def get_record_ids(
     data, split_view = model_context.data, model_context.view(split)
     text_columns = (step.text for step in reversed(steps) if isinstance(step, ReplaceText))
     column = column or next(text_columns, None)
-    # For text data, `pixels` gives the record ids.
-    record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
+    record_ids = split_view.inputs(torch.arange(len(split_view), device=data.device))
     return require_text_column(data, column).get_ids_in_column(record_ids, column) if column else record_ids
 
 

@@ -34,25 +34,27 @@ def apply_transform(
         for earlier_step in earlier_steps
     )
 
-    def transform_image(image: torch.Tensor, label: int, image_key: str) -> torch.Tensor:
+    def transform_example(example: torch.Tensor, label: int, example_key: str) -> torch.Tensor:
         # An all-NaN image comes from an attack on a diverged network. A cast to 8 bits in the function would hide that.
-        if image.isnan().all():
-            return image
+        if example.isnan().all():
+            return example
         label_argument = {"label": label} if step.label else {}  # With `label: true`, the function gets the label.
-        with seed_global_generators(intervened_model.seed, f"transform {function_name} {num_earlier_uses}/{image_key}"):
+        with seed_global_generators(
+            intervened_model.seed, f"transform {function_name} {num_earlier_uses}/{example_key}"
+        ):
             result = context.user_code.call(
-                step.transform, image.clone(), **label_argument, **copy_arguments(step.options)
+                step.transform, example.clone(), **label_argument, **copy_arguments(step.options)
             )
-        if not (isinstance(result, torch.Tensor) and result.shape == image.shape and result.is_floating_point()):
+        if not (isinstance(result, torch.Tensor) and result.shape == example.shape and result.is_floating_point()):
             description = f"a value of type {type(result).__name__}"
             if torch.is_tensor(result):
                 description = f"a {result.dtype} tensor with shape {tuple(result.shape)}"
             raise InputError(
                 f"{step.transform} returned {description}.",
-                f"Return a floating-point tensor with the same shape as the input, {tuple(image.shape)}.",
+                f"Return a floating-point tensor with the same shape as the input, {tuple(example.shape)}.",
                 code="invalid_transform_result",
             )
-        effect.changed_anything = effect.changed_anything or not torch.equal(result.detach().float(), image)
+        effect.changed_anything = effect.changed_anything or not torch.equal(result.detach().float(), example)
         return result.detach().float()
 
     def transform_batch(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
@@ -60,7 +62,8 @@ def apply_transform(
         labels = dataclasses.replace(split_view, ids=ids).labels
         examples = zip(split_view.get_inputs(whole_split, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
         results = [
-            transform_image(image, label, f"{whole_split.name}/{image_id}") for image, label, image_id in examples
+            transform_example(example, label, f"{whole_split.name}/{example_id}")
+            for example, label, example_id in examples
         ]
         return torch.stack(results).to(ids.device)
 

@@ -99,7 +99,7 @@ def prepare_arrays(
                 for chunk in chunks
                 for image in chunk
             )
-        elif keeps_values and raw_split.mask is None and array.flags.c_contiguous:
+        elif keeps_values and raw_split.selected_rows is None and array.flags.c_contiguous:
             results.append(array)  # The array is already in its final form, so it is not copied.
             continue
         results.append(concatenate_arrays(chunks, (len(raw_split.labels), *shape), dtype))
@@ -126,45 +126,45 @@ def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, not
     keeps_axes = any(isinstance(note, AxesAsGivenNote) for note in notes)
     arrays = []
     for raw_split in raw_splits:
-        images = raw_split.images
-        assert isinstance(images, np.ndarray)
-        is_numeric = images.dtype.kind in "buif"  # Boolean, unsigned, integer or float.
-        if not is_numeric or images.ndim > 5 or 0 in images.shape:
+        inputs = raw_split.inputs
+        assert isinstance(inputs, np.ndarray)
+        is_numeric = inputs.dtype.kind in "buif"  # Boolean, unsigned, integer or float.
+        if not is_numeric or inputs.ndim > 5 or 0 in inputs.shape:
             raise InputError(
-                f"{raw_split.location}: the inputs are an array of type {images.dtype} and shape {images.shape}, "
+                f"{raw_split.location}: the inputs are an array of type {inputs.dtype} and shape {inputs.shape}, "
                 "which is not supported.",
                 "Provide a non-empty array of real numbers with one of these shapes: "
                 "(N, features), (N, C, H, W), (N, H, W, C), (N, H, W) or (N, C, D, H, W).",
                 code="unsupported_array",
             )
-        if keeps_axes and images.ndim > 1:
-            arrays.append(images)
+        if keeps_axes and inputs.ndim > 1:
+            arrays.append(inputs)
             continue
         # An example with two axes is ambiguous. It is read as a (channels, length) sequence if a user's function
         # loaded it, unless its type is uint8 or the plan sets an image option. Otherwise it is a greyscale image.
-        may_be_image = images.dtype == np.uint8 and options.values != "numbers"
+        may_be_image = inputs.dtype == np.uint8 and options.values != "numbers"
         is_sequence = options.function and not may_be_image and not (options.size or options.channels)
-        if images.ndim == 1 or (images.ndim == 3 and not is_sequence):
-            images = images[:, None]
-        elif images.ndim > 3 and _has_channels_last(images.shape[1:]):
+        if inputs.ndim == 1 or (inputs.ndim == 3 and not is_sequence):
+            inputs = inputs[:, None]
+        elif inputs.ndim > 3 and _has_channels_last(inputs.shape[1:]):
             notes.append(
                 Note(
                     "channels_last_assumed",
-                    f"Each example has the shape {images.shape[1:]}, and its last axis was assumed to hold the "
+                    f"Each example has the shape {inputs.shape[1:]}, and its last axis was assumed to hold the "
                     "channels.",
                 )
             )
-            images = np.moveaxis(images, -1, 1)
-        if images.ndim == 3 or (images.ndim == 4 and images.shape[1] > _MAX_COLOUR_CHANNELS):
-            example_type = "a sequence" if images.ndim == 3 else "an image"
+            inputs = np.moveaxis(inputs, -1, 1)
+        if inputs.ndim == 3 or (inputs.ndim == 4 and inputs.shape[1] > _MAX_COLOUR_CHANNELS):
+            example_type = "a sequence" if inputs.ndim == 3 else "an image"
             notes.append(
                 Note(
                     "channels_first_assumed",
-                    f"Each example of shape {images.shape[1:]} was read as {example_type} with {images.shape[1]} "
+                    f"Each example of shape {inputs.shape[1:]} was read as {example_type} with {inputs.shape[1]} "
                     "channels.",
                 )
             )
-        arrays.append(images)
+        arrays.append(inputs)
     return arrays
 
 
@@ -229,7 +229,7 @@ def _iter_selected_chunks(raw_split: RawSplit, array: NDArray[Any]) -> Iterator[
     """Yield the split's examples in chunks. If two splits share one array, each has a mask that selects its own."""
     start = 0
     for chunk in iter_chunks(array):
-        yield chunk if raw_split.mask is None else chunk[raw_split.mask[start : start + len(chunk)]]
+        yield chunk if raw_split.selected_rows is None else chunk[raw_split.selected_rows[start : start + len(chunk)]]
         start += len(chunk)
 
 

@@ -1,7 +1,7 @@
 """The loaded data: a `Dataset` with a training and a test `Split`.
 
-Inputs are kept on the device if they fit, and are otherwise copied there batch by batch. They are called "images"
-throughout, but may be feature vectors, sequences, or ids that refer to tokenised texts in `Dataset.records`.
+Inputs are kept on the device if they fit, and are otherwise copied there batch by batch. They may be images,
+feature vectors, sequences, or ids that refer to tokenised texts in `Dataset.records`.
 """
 
 import hashlib
@@ -26,10 +26,10 @@ from hypotest.spec.formatting import format_count
 from hypotest.spec.notes import Note
 
 LabelledArrays = tuple[NDArray[Any], NDArray[Any]]
-"""Images of shape (N, C, ...), as uint8 or float32 and possibly memory-mapped, and their N targets."""
+"""Inputs of shape (N, C, ...), as uint8 or float32 and possibly memory-mapped, and their N targets."""
 
 ValueKind = Literal["unit", "normalized", "other", "records"]
-"""What `Split.pixels` returns.
+"""What `Split.inputs` returns.
 
 - "unit": Values in [0, 1].
 - "normalized": Values that were already normalised in the files.
@@ -75,15 +75,15 @@ class Split:
 
     Attributes:
         name: "train" or "test".
-        images: A tensor on the labels' device, or a NumPy array from which each batch is copied to that device.
+        stored_inputs: A tensor on the labels' device, or a NumPy array from which each batch is copied to that device.
         labels: The class of each example. If the targets are not classes, all examples count as class 0.
-        records: The examples themselves, if `images` holds only their record ids.
+        records: The examples themselves, if `stored_inputs` holds only their record ids.
         cluster_names: Each example's value in the column that the plan's `cluster` option names, if there is one.
-        other_targets: The targets if they are numbers or masks, stored in the same way as `images`.
+        other_targets: The targets if they are numbers or masks, stored in the same way as `stored_inputs`.
     """
 
     name: str
-    images: torch.Tensor | NDArray[Any]
+    stored_inputs: torch.Tensor | NDArray[Any]
     labels: torch.Tensor
     records: TensorRecords | None = None
     cluster_names: ClusterNames | None = None
@@ -95,7 +95,7 @@ class Split:
     @cached_property
     def input_hashes(self) -> NDArray[np.uint64]:
         """A hash of each example's input, for finding duplicates."""
-        rows = (row for chunk in iter_chunks(self.images) for row in chunk)
+        rows = (row for chunk in iter_chunks(self.stored_inputs) for row in chunk)
         # For records, a row holds only an id. `get_identity` returns the bytes of the example that it refers to.
         inputs = (self.records.get_identity(int(row)) if self.records else row.tobytes() for row in rows)
         return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:_HASH_BYTES] for content in inputs), np.uint64)
@@ -117,10 +117,10 @@ class Split:
     def has_duplicates(self) -> bool:
         return bool((self.first_occurrences != np.arange(len(self))).any())
 
-    def pixels(self, index: torch.Tensor | slice) -> torch.Tensor:
+    def inputs(self, index: torch.Tensor | slice) -> torch.Tensor:
         """Return the selected inputs on the labels' device. 8-bit values are converted to float32 in [0, 1]."""
-        images = self._select_rows(self.images, index)
-        return images.float().div_(255) if images.dtype == torch.uint8 else images
+        inputs = self._select_rows(self.stored_inputs, index)
+        return inputs.float().div_(255) if inputs.dtype == torch.uint8 else inputs
 
     def targets(self, index: torch.Tensor | slice) -> torch.Tensor:
         """Return the classes, numbers or masks of the selected examples, on the labels' device."""
@@ -133,7 +133,12 @@ class Split:
         def move(rows: Any) -> Any:
             return rows.cpu() if isinstance(rows, torch.Tensor) else rows
 
-        return replace(self, images=move(self.images), labels=move(self.labels), other_targets=move(self.other_targets))
+        return replace(
+            self,
+            stored_inputs=move(self.stored_inputs),
+            labels=move(self.labels),
+            other_targets=move(self.other_targets),
+        )
 
     def _select_rows(self, rows: torch.Tensor | NDArray[Any], index: torch.Tensor | slice) -> torch.Tensor:
         if isinstance(rows, torch.Tensor):
@@ -203,15 +208,15 @@ class Dataset:
         """Build a data set from arrays that are already in their final layout, and hash them."""
         splits = {}
         arrays_to_hash: dict[str, NDArray[Any]] = {}
-        for name, (images, targets) in (("train", train), ("test", test)):
-            images, targets = np.ascontiguousarray(images), np.ascontiguousarray(targets)
+        for name, (inputs, targets) in (("train", train), ("test", test)):
+            inputs, targets = np.ascontiguousarray(inputs), np.ascontiguousarray(targets)
             splits[name] = Split(
                 name,
-                _move_to_device(images, device),
+                _move_to_device(inputs, device),
                 torch.tensor(target_type.get_classes(targets)).to(device),
                 other_targets=None if target_type is CLASS_TARGETS else _move_to_device(targets, device),
             )
-            arrays_to_hash |= {f"{name}.images": images, f"{name}.labels": targets}
+            arrays_to_hash |= {f"{name}.images": inputs, f"{name}.labels": targets}
         (_, train_targets), (_, test_targets) = train, test
         classes = torch.from_numpy(np.unique(target_type.get_classes(train_targets))).to(device)
         num_outputs = max(map(target_type.count_outputs, (train_targets, test_targets)))
@@ -229,7 +234,7 @@ class Dataset:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one example."""
-        return tuple(self.train.images.shape[1:])
+        return tuple(self.train.stored_inputs.shape[1:])
 
     @property
     def example_noun(self) -> str:
@@ -303,38 +308,38 @@ class Dataset:
 
     @cached_property
     def _training_normalization(self) -> Normalize:
-        mean, std = compute_channel_mean_std(self.train.images, recentre=self.value_kind != "unit")
+        mean, std = compute_channel_mean_std(self.train.stored_inputs, recentre=self.value_kind != "unit")
         nonzero_std = np.where(std > 1e-6, std, 1.0)  # A constant channel is left unscaled.
         return Normalize(mean=tuple(mean.tolist()), std=tuple(nonzero_std.tolist()))
 
 
-def iter_chunks(images: torch.Tensor | NDArray[Any]) -> Iterator[NDArray[Any]]:
+def iter_chunks(inputs: torch.Tensor | NDArray[Any]) -> Iterator[NDArray[Any]]:
     """Yield consecutive chunks of examples as NumPy arrays. The chunk size depends only on the shape and the type."""
-    chunk_size = max(1, CHUNK_BYTES // max(1, math.prod(images.shape[1:]) * images.itemsize))
-    for start in range(0, len(images), chunk_size):
-        chunk = images[start : start + chunk_size]
+    chunk_size = max(1, CHUNK_BYTES // max(1, math.prod(inputs.shape[1:]) * inputs.itemsize))
+    for start in range(0, len(inputs), chunk_size):
+        chunk = inputs[start : start + chunk_size]
         yield chunk.cpu().numpy() if isinstance(chunk, torch.Tensor) else chunk
 
 
-def compute_channel_mean_std(images: torch.Tensor | NDArray[Any], recentre: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+def compute_channel_mean_std(inputs: torch.Tensor | NDArray[Any], recentre: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return each channel's mean and standard deviation, with 8-bit values scaled to [0, 1].
 
     The sums are taken on the CPU in float64, so that every device normalises by exactly the same numbers. `recentre`
     subtracts the first example's mean beforehand, which avoids cancellation if the mean is large and the variance
     small.
     """
-    first_chunk = next(iter_chunks(images))
+    first_chunk = next(iter_chunks(inputs))
     channels = first_chunk.shape[1]
     scale = 255 if first_chunk.dtype == np.uint8 else 1
     first_mean = first_chunk[0].reshape(channels, -1).mean(axis=1, dtype=np.float64)
     centre = first_mean if recentre else np.zeros(channels)
     total, sum_of_squares = np.zeros(channels), np.zeros(channels)
-    for chunk in iter_chunks(images):
+    for chunk in iter_chunks(inputs):
         flat = chunk.reshape(len(chunk), channels, -1)  # The axes are example (n), channel (c) and pixel (p).
         flat = flat - centre[:, None] if recentre else flat
         total += flat.sum(axis=(0, 2), dtype=np.float64)
         sum_of_squares += np.einsum("ncp,ncp->c", flat, flat, dtype=np.float64)
-    count = math.prod(images.shape) // channels
+    count = math.prod(inputs.shape) // channels
     mean = total / count / scale
     mean_square = sum_of_squares / count / scale**2
     return mean + centre / scale, np.sqrt(np.maximum(mean_square - mean**2, 0))
@@ -353,18 +358,18 @@ def fits_on_accelerator(device: torch.device, num_bytes: int) -> bool:
     return device.type != "cpu" and num_bytes <= get_split_memory_budget(device)
 
 
-def _move_to_device(images: NDArray[Any], device: torch.device) -> torch.Tensor | NDArray[Any]:
-    """Return the images as a tensor on the device, or as the array if they are too large or memory-mapped."""
-    if device.type != "cpu" and images.nbytes > get_split_memory_budget(device):
-        return images
-    if images.flags.writeable:
-        return torch.from_numpy(images).to(device)
+def _move_to_device(inputs: NDArray[Any], device: torch.device) -> torch.Tensor | NDArray[Any]:
+    """Return the inputs as a tensor on the device, or as the array if they are too large or memory-mapped."""
+    if device.type != "cpu" and inputs.nbytes > get_split_memory_budget(device):
+        return inputs
+    if inputs.flags.writeable:
+        return torch.from_numpy(inputs).to(device)
     if device.type == "cpu":  # The array is memory-mapped, and torch has no read-only tensors.
-        return images
-    torch_dtype = torch.from_numpy(images[:0].copy()).dtype
-    tensor = torch.empty(images.shape, dtype=torch_dtype, device=device)
+        return inputs
+    torch_dtype = torch.from_numpy(inputs[:0].copy()).dtype
+    tensor = torch.empty(inputs.shape, dtype=torch_dtype, device=device)
     start = 0
-    for chunk in iter_chunks(images):
+    for chunk in iter_chunks(inputs):
         tensor[start : start + len(chunk)] = torch.from_numpy(chunk.copy()).to(device)
         start += len(chunk)
     return tensor

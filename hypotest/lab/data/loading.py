@@ -138,7 +138,7 @@ def build_dataset(
     notes = list(raw.notes)
     target_type = get_target_type(options.targets)
     has_classes = target_type is CLASS_TARGETS
-    records = raw.records  # Set if the examples are dicts of tensors. The splits then hold their ids as `images`.
+    records = raw.records  # Set if the examples are dicts of tensors.
     vocabulary_size = hub_model.config.get_text_config().vocab_size if hub_model and hub_model.is_causal else 0
     num_outputs = vocabulary_size  # A lower limit. The data's own number of outputs is used if it is larger.
     # The test split is "given" by the data, "drawn" here at random, or a copy of the training split ("same"). "none"
@@ -180,19 +180,18 @@ def build_dataset(
         num_outputs = max(num_outputs, 2)
     value_kind: ValueKind
     if records:
-        images = []
+        inputs = []
         for raw_split in (train, test):
-            record_ids = np.asarray(raw_split.images)
-            # A split's `mask`, if it has one, selects the rows of its array that belong to the split.
-            images.append(record_ids if raw_split.mask is None else record_ids[raw_split.mask])
+            record_ids = np.asarray(raw_split.inputs)
+            inputs.append(record_ids if raw_split.selected_rows is None else record_ids[raw_split.selected_rows])
         value_kind = "records"
         first_examples = [
-            [records.to_bytes(record_id) for record_id in array[:_NUM_COMPARED_EXAMPLES]] for array in images
+            [records.to_bytes(record_id) for record_id in array[:_NUM_COMPARED_EXAMPLES]] for array in inputs
         ]
     else:
-        images, value_kind = _convert_inputs(train, test, options, notes, on_status)
-        first_examples = [[example.tobytes() for example in array[:_NUM_COMPARED_EXAMPLES]] for array in images]
-    train_inputs, test_inputs = images
+        inputs, value_kind = _convert_inputs(train, test, options, notes, on_status)
+        first_examples = [[example.tobytes() for example in array[:_NUM_COMPARED_EXAMPLES]] for array in inputs]
+    train_inputs, test_inputs = inputs
     first_of_train, first_of_test = first_examples
     train_targets, test_targets = target_type.prepare((train, test), train_inputs.shape[1:], options, notes)
     if raw.test and first_of_train == first_of_test and np.array_equal(train_targets, test_targets):
@@ -228,7 +227,7 @@ def build_dataset(
         # For texts, this hash covers all columns of their table, because a condition may tokenise any of them. For
         # any type of data, it also covers the clusters.
         table_digest=_add_clusters_to_hash(records.hash_text_table() if records else "", train, test),
-        has_integer_inputs=isinstance(train.images, np.ndarray) and train.images.dtype.kind in "iu",
+        has_integer_inputs=isinstance(train.inputs, np.ndarray) and train.inputs.dtype.kind in "iu",
         vocabulary_size=vocabulary_size,
         flaws=tuple(raw.flaws),
     )
@@ -311,10 +310,10 @@ def _convert_inputs(
     train: RawSplit, test: RawSplit, options: DataOptions, notes: list[Note], on_status: StatusCallback
 ) -> tuple[list[NDArray[Any]], ValueKind]:
     """Return the inputs of both splits as arrays, decoding them if they are images, and their kind of values."""
-    train_images, test_images = train.images, test.images
-    if isinstance(train_images, np.ndarray) and isinstance(test_images, np.ndarray):
+    train_inputs, test_inputs = train.inputs, test.inputs
+    if isinstance(train_inputs, np.ndarray) and isinstance(test_inputs, np.ndarray):
         return prepare_arrays((train, test), options, notes)
-    if isinstance(train_images, np.ndarray) or isinstance(test_images, np.ndarray):
+    if isinstance(train_inputs, np.ndarray) or isinstance(test_inputs, np.ndarray):
         raise InputError(
             f"{test.location}: one split contains PIL images, but the other contains arrays.",
             "Apply the same transforms to both splits.",
@@ -322,6 +321,6 @@ def _convert_inputs(
         )
     num_train = len(train.labels)
     decoded = decode_images(
-        lambda: itertools.chain(train_images(), test_images()), num_train + len(test.labels), options, notes, on_status
+        lambda: itertools.chain(train_inputs(), test_inputs()), num_train + len(test.labels), options, notes, on_status
     )
     return [decoded[:num_train], decoded[num_train:]], "unit"  # "unit" means values in the unit interval [0, 1].

@@ -157,13 +157,13 @@ def _decode_mask(raw_mask: _RawMask) -> NDArray[np.int32]:
 
 def _iter_image_sizes(raw_split: RawSplit) -> Iterator[list[tuple[int, ...]]]:
     """Yield the sizes, as (height, width), that each image may have had before it was resized."""
-    if isinstance(raw_split.images, np.ndarray):
-        shape: tuple[int, ...] = raw_split.images.shape[1:]
+    if isinstance(raw_split.inputs, np.ndarray):
+        shape: tuple[int, ...] = raw_split.inputs.shape[1:]
         # The channels may come first or last.
         sizes: list[tuple[int, ...]] = [shape[1:], shape[:2]] if len(shape) == 3 else [shape]
         yield from itertools.repeat(sizes, len(raw_split.labels))
         return
-    for raw_image in raw_split.images():
+    for raw_image in raw_split.inputs():
         with open_image(raw_image) as image:
             size, orientation = (image.height, image.width), get_orientation(image)
         if orientation > 1:  # The EXIF orientation 1 means upright.

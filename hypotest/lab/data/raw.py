@@ -79,36 +79,42 @@ class RawSplit:
 
     Attributes:
         location: Where the split comes from, for error messages.
-        images: An array of any type and layout, or a function that yields images that still have to be decoded.
+        inputs: An array of any type and layout, or a function that yields images that still have to be decoded.
         labels: The targets of the examples in the split, as `TargetType.read` returns them.
-        mask: One boolean for each row of `images`, which says whether it belongs to the split, or None if all rows do.
-            This avoids copying an array that may be larger than memory. It has nothing to do with segmentation masks.
+        selected_rows: One boolean for each row of `inputs`, which says whether it belongs to the split, or None if all
+            rows do. This avoids copying an array that may be larger than memory.
         cluster_names: Each example's value in the column that the plan's `cluster` option names, if there is one.
     """
 
     location: str
-    images: NDArray[Any] | RawImageLoader
+    inputs: NDArray[Any] | RawImageLoader
     labels: NDArray[Any]
-    mask: NDArray[np.bool_] | None = None
+    selected_rows: NDArray[np.bool_] | None = None
     cluster_names: ClusterNames | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.images, np.ndarray) and self.mask is None and self.images.shape[:1] != (len(self.labels),):
+        if (
+            isinstance(self.inputs, np.ndarray)
+            and self.selected_rows is None
+            and self.inputs.shape[:1] != (len(self.labels),)
+        ):
             raise InputError(
-                f"{self.location}: the inputs have the shape {self.images.shape}, which does not match their "
+                f"{self.location}: the inputs have the shape {self.inputs.shape}, which does not match their "
                 f"{format_count(len(self.labels), 'label')}.",
                 "Give each example one label, and make the examples the first axis of the array.",
                 code="label_count_mismatch",
             )
 
-    def subset(self, mask: NDArray[np.bool_]) -> "RawSplit":
-        """Return the split with only the examples that `mask` selects."""
-        images = self.images
-        cluster_names = None if self.cluster_names is None else self.cluster_names[mask]
-        copy_with_selected_labels = partial(replace, self, labels=self.labels[mask], cluster_names=cluster_names)
-        if isinstance(images, np.ndarray):
-            return copy_with_selected_labels(mask=mask)
-        return copy_with_selected_labels(images=lambda: itertools.compress(images(), mask))
+    def subset(self, selected_rows: NDArray[np.bool_]) -> "RawSplit":
+        """Return the split with only the examples that `selected_rows` selects."""
+        inputs = self.inputs
+        cluster_names = None if self.cluster_names is None else self.cluster_names[selected_rows]
+        copy_with_selected_labels = partial(
+            replace, self, labels=self.labels[selected_rows], cluster_names=cluster_names
+        )
+        if isinstance(inputs, np.ndarray):
+            return copy_with_selected_labels(selected_rows=selected_rows)
+        return copy_with_selected_labels(inputs=lambda: itertools.compress(inputs(), selected_rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +125,7 @@ class RawDataset:
         train: The training split, or all the data if there is no test split.
         test: The test split, if the data has one.
         notes: What the reader inferred or changed, as sentences for the report.
-        records: The examples, if they are dicts of tensors. In place of images, the splits then hold ids that refer
+        records: The examples, if they are dicts of tensors. The inputs of the splits are then ids that refer
             to these records.
         flaws: The flaws that the reader found in the data.
     """

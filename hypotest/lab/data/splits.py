@@ -28,7 +28,7 @@ TargetTransform = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 def get_original_inputs(whole_split: Split, ids: torch.Tensor) -> torch.Tensor:
     """Return the inputs as they are in the data set. This is the default `InputGetter`."""
-    return whole_split.pixels(ids)
+    return whole_split.inputs(ids)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +69,8 @@ class SplitView:
         """
         return PerExampleGenerators(seed, f"{purpose}/{self.whole_split.name}", ids)
 
-    def pixels(self, index: torch.Tensor) -> torch.Tensor:
-        """Return the inputs at the given positions in the view. They need not be images."""
+    def inputs(self, index: torch.Tensor) -> torch.Tensor:
+        """Return the inputs at the given positions in the view."""
         return self.get_inputs(self.whole_split, self.ids[index])
 
     def targets(self, index: torch.Tensor | slice) -> torch.Tensor:

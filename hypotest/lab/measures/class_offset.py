@@ -50,12 +50,12 @@ def compute_class_offset(
             recorded.append(centred / (variance + network.norm_layers.eps(layer_name)).sqrt())
             raise _LayerReached
 
-    def run_up_to_layer(pixels: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
+    def run_up_to_layer(batch_inputs: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
         with contextlib.suppress(_LayerReached):
-            network(pixels, swapped_statistics)
+            network(batch_inputs, swapped_statistics)
         # A network may fold frames or patches into the batch, so that each image has several rows.
-        rows_by_image = torch.unflatten(recorded.pop(), 0, (len(pixels), -1))
-        return rows_by_image.mean(1)
+        rows_by_example = torch.unflatten(recorded.pop(), 0, (len(batch_inputs), -1))
+        return rows_by_example.mean(1)
 
     split_view = intervened_model.view(measure.split)
     with network.hook_norm_inputs(record_normalised_input):

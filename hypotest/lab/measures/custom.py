@@ -75,7 +75,7 @@ def call_custom_measure(
         "outputs": lambda: intervened_model.outputs(measure.split, on_progress),
         "labels": lambda: split_view.targets(slice(None)),
         "features": lambda: intervened_model.features(split_view, on_progress),
-        "images": lambda: _gather_pixels(intervened_model, split_view),
+        "images": lambda: _gather_inputs(intervened_model, split_view),
     }
     inputs = {
         name: compute_by_input_name[name]().to("cpu", copy=True) for name in get_requested_inputs(measure, user_code)
@@ -111,7 +111,7 @@ def _is_outside(value: torch.Tensor, value_range: tuple[float, float]) -> bool:
     return bool(value < low - 1e-6 or value > high + 1e-6)
 
 
-def _gather_pixels(intervened_model: IntervenedModel, split_view: SplitView) -> torch.Tensor:
+def _gather_inputs(intervened_model: IntervenedModel, split_view: SplitView) -> torch.Tensor:
     if intervened_model.data.records:  # `records` is set if the examples are dicts of tensors, such as tokenised texts.
         raise InputError(
             'the measure\'s function has the parameter "images", but the examples are texts or dicts of tensors.',
@@ -120,7 +120,7 @@ def _gather_pixels(intervened_model: IntervenedModel, split_view: SplitView) -> 
         )
     # Only the inputs are needed, so ablations and test-time adaptation are left out.
     return replace(intervened_model, activation_edits=(), get_adapted_outputs=None).map_examples(
-        lambda pixels, _swapped_statistics: pixels.cpu(), split_view
+        lambda inputs, _swapped_statistics: inputs.cpu(), split_view
     )
 
 

@@ -22,23 +22,23 @@ from hypotest.spec.measures.drift import Drift
 def _compute_drift(
     measure: Drift, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
 ) -> MeasureResult:
-    block_of_image = assign_blocks(intervened_model.view(measure.split))
+    block_of_example = assign_blocks(intervened_model.view(measure.split))
     squared_drifts_by_block = sum_squared_drifts(intervened_model, measure.split)
     diverged = any(weight.isnan().any() for weight in intervened_model.network.module.parameters())
-    n_images = len(block_of_image)
-    block_sizes = block_of_image.bincount(minlength=DEFAULT_BLOCK_COUNT)
+    n_examples = len(block_of_example)
+    block_sizes = block_of_example.bincount(minlength=DEFAULT_BLOCK_COUNT)
     squared_sums = squared_drifts_by_block.sum(0)
-    layer_drifts = (squared_sums / n_images).sqrt()
+    layer_drifts = (squared_sums / n_examples).sqrt()
     num_layers = max(1, len(squared_sums))
     value = layer_drifts.sum() / num_layers + (torch.nan if diverged else 0)
     # Row b holds each layer's mean squared drift without block b.
-    remaining_means = (squared_sums - squared_drifts_by_block).clamp(min=0) / (n_images - block_sizes)[:, None]
+    remaining_means = (squared_sums - squared_drifts_by_block).clamp(min=0) / (n_examples - block_sizes)[:, None]
     leave_one_out = remaining_means.sqrt().sum(1) / num_layers
     return {
         "value": value,
         "layers": layer_drifts,
         # Block sums that are constructed to give the jackknife's standard error when they are analysed.
-        "blocks": jackknife(value, lambda block: leave_one_out[block], block_of_image),
+        "blocks": jackknife(value, lambda block: leave_one_out[block], block_of_example),
     }
 
 
@@ -52,13 +52,13 @@ def sum_squared_drifts(intervened_model: IntervenedModel, split: str) -> torch.T
     split_view = intervened_model.view(split)
     substitutions = intervened_model.substitutions  # One for each swap in the condition.
     squared_sums = torch.zeros(DEFAULT_BLOCK_COUNT, len(network.norm_layer_names), dtype=torch.float64)
-    block_of_image = assign_blocks(split_view)
+    block_of_example = assign_blocks(split_view)
     # A substitution has several rows of statistics, such as one for each class, and `assigned_rows` says which row each
     # image gets. Each group holds the positions of the images that get the same statistics.
     for group, swapped_statistics in group_by_statistics(
         network, split_view, substitutions, assigned_rows(split_view, substitutions)
     ):
-        group_sizes_by_block = block_of_image[group.cpu()].bincount(minlength=DEFAULT_BLOCK_COUNT)
+        group_sizes_by_block = block_of_example[group.cpu()].bincount(minlength=DEFAULT_BLOCK_COUNT)
         for layer_index, layer_name in enumerate(network.norm_layer_names):
             running_mean = network.norm_layers.get_statistic(layer_name, "mean")
             running_variance = network.norm_layers.get_statistic(layer_name, "variance")

@@ -46,7 +46,7 @@ def compute_ligs(
         `swapped_statistics` are the BatchNorm statistics that the condition substitutes for this batch, if any.
         """
         classify = functools.partial(intervened_model.compute_logits, swapped_statistics=swapped_statistics)
-        pixels = split_view.pixels(index)
+        pixels = split_view.inputs(index)
         labels = split_view.labels[index]
         generators = split_view.get_generators(intervened_model.seed, "ligs", split_view.ids[index])
         if measure.attack:
@@ -72,7 +72,7 @@ def compute_ligs(
     for index, (cosines, is_finite) in intervened_model.map_batches(split_view, score_batch):
         scores[index.cpu()] = cosines
         all_finite = all_finite and bool(is_finite)
-        on_progress(len(index) * measure.cost_per_image)
+        on_progress(len(index) * measure.cost_per_example)
     if not all_finite:  # The network has diverged.
         return {"scores": scores.fill_(torch.nan)}
     return {"scores": scores, "value": scores.nanmean(), VANISHED_GRADIENT_COUNT: scores.isnan().sum()}

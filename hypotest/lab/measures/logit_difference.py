@@ -126,8 +126,7 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: Spli
             label = parse_label_entry(entry)
             class_indices.append(look_up_class(label, data.class_names, data.num_outputs, records.get_location(row)))
         wrong_answers = np.array(class_indices)
-    # `pixels` returns the examples' inputs. For a text, that is not its tokens but its row number in `records`.
-    record_ids = split_view.pixels(torch.arange(len(split_view), device=data.device))
+    record_ids = split_view.inputs(torch.arange(len(split_view), device=data.device))
     return torch.from_numpy(wrong_answers).to(data.device)[record_ids]
 
 
@@ -147,7 +146,7 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
         first_index_with_same_answers = is_same.nonzero().flatten()[:1]
         if len(first_index_with_same_answers):
             if data.records:  # Name the file and the row that the example was read from.
-                location = data.records.get_location(int(split_view.pixels(first_index_with_same_answers)))
+                location = data.records.get_location(int(split_view.inputs(first_index_with_same_answers)))
             else:
                 location = f"example {int(split_view.ids[first_index_with_same_answers])}"
             raise InputError(

@@ -58,8 +58,7 @@ def _perplexity_of_texts(log_likelihoods: torch.Tensor, split_view: SplitView) -
     """Compute the perplexity from the log-likelihood of each text."""
     records = split_view.whole_split.records
     assert records
-    # For texts, `pixels` returns the ids under which `records` holds their tokens.
-    record_ids = split_view.pixels(torch.arange(len(split_view), device=split_view.ids.device))
+    record_ids = split_view.inputs(torch.arange(len(split_view), device=split_view.ids.device))
     n_predicted_tokens = records.lengths(record_ids) - 1  # The first token of a text is not predicted.
     blocks = assign_blocks(split_view)
     return metrics.perplexity(log_likelihoods.cpu().numpy(), blocks.numpy(), tokens=n_predicted_tokens.numpy())

@@ -36,7 +36,7 @@ def compute_predictiveness(
     changes = []
     batch_size, max_batches = measure.batch, measure.batches
     for index in split_into_full_batches(order, batch_size)[:max_batches]:
-        batch_changes = _measure_step_changes(network, split_view.pixels(index), split_view.labels[index], measure.lr)
+        batch_changes = _measure_step_changes(network, split_view.inputs(index), split_view.labels[index], measure.lr)
         changes.append(batch_changes[measure.of])
         # Progress is counted in forward passes of one image. Each of the two gradients costs as much as three of them.
         on_progress(2 * 3 * len(index))
@@ -47,15 +47,15 @@ def compute_predictiveness(
 
 @torch.enable_grad()
 def _measure_step_changes(
-    network: Network, pixels: torch.Tensor, labels: torch.Tensor, lr: float
+    network: Network, inputs: torch.Tensor, labels: torch.Tensor, lr: float
 ) -> dict[str, torch.Tensor]:
     """Take one SGD step on a batch, restore the weights, and return how the gradient and the loss changed."""
-    loss = functional.cross_entropy(network(pixels), labels)
+    loss = functional.cross_entropy(network(inputs), labels)
     gradients_before = network.gradients(loss)
     original_weights = {weight: weight.detach().clone() for weight in gradients_before}
     for weight, gradient in gradients_before.items():
         weight.detach().sub_(gradient, alpha=lr)
-    loss_after = functional.cross_entropy(network(pixels), labels)
+    loss_after = functional.cross_entropy(network(inputs), labels)
     gradients_after = network.gradients(loss_after)
     for weight, original in original_weights.items():
         weight.detach().copy_(original)

@@ -41,10 +41,10 @@ def compute_relearning(
         network.use_batch_statistics(measure.norm_mode == "train")
         for iteration in range(start, end):
             generator = make_generator(intervened_model.seed, f"relearning/{iteration}")
-            pixels = augment_view(tuning_view, measure.augment, generator, network.target_type).pixels(batch_index)
+            inputs = augment_view(tuning_view, measure.augment, generator, network.target_type).inputs(batch_index)
             with torch.enable_grad():
                 gradients = network.gradients(
-                    functional.cross_entropy(network(pixels), tuning_view.labels[batch_index])
+                    functional.cross_entropy(network(inputs), tuning_view.labels[batch_index])
                 )
             for weight, gradient in gradients.items():
                 velocities[weight] = MOMENTUM * velocities.get(weight, 0) + gradient

@@ -322,10 +322,10 @@ def _select_probes(data: Dataset) -> torch.Tensor:
     """
     index = torch.arange(len(data.train), device=data.device)
     if data.records:  # The examples are dicts of tensors, such as tokenised texts.
-        record_ids = data.train.pixels(index)  # For such data, `pixels` returns the ids of the records.
+        record_ids = data.train.inputs(index)
         indices_of_each_shape = data.records.group_by_shape(record_ids)
         index = max(indices_of_each_shape, key=len)
-    return data.train.pixels(index[probe_indices(len(index), data.device)])
+    return data.train.inputs(index[probe_indices(len(index), data.device)])
 
 
 def _materialise_lazy_layers(module: nn.Module, model: ModelOptions, data: Dataset, seed: int) -> None:

@@ -144,17 +144,17 @@ class Network:
         # For sequences, the batch size is counted in tokens, so the activations are too.
         self.batch_size = choose_batch_size(device, n_pixels, activation_bytes // n_tokens)
 
-    def __call__(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
+    def __call__(self, raw_inputs: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """Return the logits of a batch. For this call only, `buffers` replace the module's running statistics."""
         return self._run_grouped_by_length(
-            functools.partial(self._run_in_best_memory_format, self._compute_logits, buffers), images
+            functools.partial(self._run_in_best_memory_format, self._compute_logits, buffers), raw_inputs
         )
 
-    def features(self, images: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
+    def features(self, raw_inputs: torch.Tensor, buffers: Buffers | None = None) -> torch.Tensor:
         """Return the input of the classification head, or of the chosen feature layer, as (examples, features)."""
         self.require_features()
         return self._run_grouped_by_length(
-            functools.partial(self._run_in_best_memory_format, self._compute_features, buffers), images
+            functools.partial(self._run_in_best_memory_format, self._compute_features, buffers), raw_inputs
         )
 
     def predict_tokens(self, texts: torch.Tensor, appended_tokens: torch.Tensor, n_positions: int) -> torch.Tensor:
@@ -201,17 +201,17 @@ class Network:
             )
         return logits
 
-    def prepare_inputs(self, images: torch.Tensor, channels_last: bool = False) -> ModuleInputs:
+    def prepare_inputs(self, raw_inputs: torch.Tensor, channels_last: bool = False) -> ModuleInputs:
         """Convert a batch to what the module takes: normalised pixels, integers, or a mapping of tensors."""
         if self.input_format.records:
-            return self.input_format.records.collate(images)
+            return self.input_format.records.collate(raw_inputs)
         if self.input_format.as_integers:
-            return images.long()
-        inputs = (images - self._mean) / self._std
+            return raw_inputs.long()
+        inputs = (raw_inputs - self._mean) / self._std
         # With one channel, both formats have the same bytes, and only `clone` sets the strides that tell them apart.
         return inputs.clone(memory_format=torch.channels_last) if channels_last else inputs.contiguous()
 
-    def logits_via(self, replacement: Callable[..., object], images: torch.Tensor) -> torch.Tensor:
+    def logits_via(self, replacement: Callable[..., object], raw_inputs: torch.Tensor) -> torch.Tensor:
         """Return the logits that `replacement` gives when it is called in place of the module."""
 
         def logits(batch: torch.Tensor) -> torch.Tensor:
@@ -220,7 +220,7 @@ class Network:
                 len(batch),
             )
 
-        return self._run_grouped_by_length(logits, images)
+        return self._run_grouped_by_length(logits, raw_inputs)
 
     def run_probe(self, n_copies: int, probe: torch.Tensor | None = None) -> torch.Tensor:
         """Return the logits of `n_copies` copies of an example, by default the first probe, in full float32."""
@@ -228,10 +228,10 @@ class Network:
         with self.full_precision():
             return self(example[None].repeat_interleave(n_copies, 0))
 
-    def count_tokens(self, images: torch.Tensor) -> int | None:
+    def count_tokens(self, raw_inputs: torch.Tensor) -> int | None:
         """Return the number of tokens in a batch's examples, which must be equally long, or None for other data."""
         records = self.input_format.records
-        return int(records.lengths(images[:1])) if records and records.is_ragged else None
+        return int(records.lengths(raw_inputs[:1])) if records and records.is_ragged else None
 
     @property
     def probe_length(self) -> int | None:
@@ -461,31 +461,33 @@ class Network:
                 )
         return self._cached_channels_last_keeps_gradients
 
-    def _run_grouped_by_length(self, run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor) -> torch.Tensor:
+    def _run_grouped_by_length(
+        self, run: Callable[[torch.Tensor], torch.Tensor], raw_inputs: torch.Tensor
+    ) -> torch.Tensor:
         """Call `run` on each group of equally long examples, and return the results in the original order.
 
         Examples are padded into one batch only in training, and only if they have an attention mask.
         """
         records = self.input_format.records
         if not records or (self.module.training and records.can_pad):
-            return run(images)
-        groups = records.group_by_shape(images)
+            return run(raw_inputs)
+        groups = records.group_by_shape(raw_inputs)
         if len(groups) == 1:
-            return run(images)
-        grouped_results = torch.cat([run(images[group]) for group in groups])
+            return run(raw_inputs)
+        grouped_results = torch.cat([run(raw_inputs[group]) for group in groups])
         original_order = torch.cat(groups).argsort()
         return grouped_results[original_order]
 
     def _run_in_best_memory_format(
-        self, compute: Callable[..., torch.Tensor], buffers: Buffers | None, images: torch.Tensor
+        self, compute: Callable[..., torch.Tensor], buffers: Buffers | None, raw_inputs: torch.Tensor
     ) -> torch.Tensor:
         """Run `compute` in channels_last if that is enabled, and retry in the default memory format if it fails.
 
         The probes worked in channels_last, but other inputs may take a branch of the module that does not. A pass in
         train mode is not retried, since it has side effects.
         """
-        run = functools.partial(compute, images, buffers)
-        needs_gradient_check = images.requires_grad and self.channels_last and not self.is_built_in
+        run = functools.partial(compute, raw_inputs, buffers)
+        needs_gradient_check = raw_inputs.requires_grad and self.channels_last and not self.is_built_in
         if needs_gradient_check and not self._channels_last_keeps_gradients():
             return run(channels_last=False)
         try:
@@ -496,11 +498,11 @@ class Network:
                 raise
         return run(channels_last=False)
 
-    def _compute_logits(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
-        if self._needs_two_examples and len(images) == 1:
+    def _compute_logits(self, raw_inputs: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
+        if self._needs_two_examples and len(raw_inputs) == 1:
             self._is_batch_doubled = True
             try:
-                return self._compute_logits(torch.cat([images, images]), buffers, channels_last)[:1]
+                return self._compute_logits(torch.cat([raw_inputs, raw_inputs]), buffers, channels_last)[:1]
             finally:
                 self._is_batch_doubled = False
         with ExitStack() as stack:
@@ -510,14 +512,17 @@ class Network:
                 if not self.is_built_in:
                     stack.enter_context(self.norm_layers.require_each_runs_once())
             needs_gradients_in_eval = torch.is_grad_enabled() and not self.module.training
-            if self._is_recurrent and images.is_cuda and needs_gradients_in_eval:
+            if self._is_recurrent and raw_inputs.is_cuda and needs_gradients_in_eval:
                 stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
                 torch.backends.cudnn.enabled = False  # cuDNN's recurrent layers have no backward pass in eval mode.
-            with self.planned_precision(), nullcontext() if self.is_built_in else self._report_module_errors(images):
-                output = self.input_format.call_module(self.module, self.prepare_inputs(images, channels_last))
-        return self._logit_extractor.logits(output, len(images), training=self.module.training)
+            with (
+                self.planned_precision(),
+                nullcontext() if self.is_built_in else self._report_module_errors(raw_inputs),
+            ):
+                output = self.input_format.call_module(self.module, self.prepare_inputs(raw_inputs, channels_last))
+        return self._logit_extractor.logits(output, len(raw_inputs), training=self.module.training)
 
-    def _compute_features(self, images: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
+    def _compute_features(self, raw_inputs: torch.Tensor, buffers: Buffers | None, channels_last: bool) -> torch.Tensor:
         feature_layer = self._feature_layer_or_problem
         assert not isinstance(feature_layer, str)
         captured = []
@@ -525,12 +530,12 @@ class Network:
         def capture(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             inputs = first_tensor(args, kwargs)
             assert inputs is not None
-            n_rows = 2 * len(images) if self._is_batch_doubled else len(images)
-            captured.append(feature_layer.features(inputs, n_rows)[: len(images)])
+            n_rows = 2 * len(raw_inputs) if self._is_batch_doubled else len(raw_inputs)
+            captured.append(feature_layer.features(inputs, n_rows)[: len(raw_inputs)])
             return forward(*args, **kwargs)
 
         with wrap_forward(feature_layer.layer, capture):
-            self._compute_logits(images, buffers, channels_last)
+            self._compute_logits(raw_inputs, buffers, channels_last)
         if len(captured) != 1:
             raise _no_features_error(
                 "the number of times that the feature layer runs depends on the input.", code="layer_calls_vary"
@@ -538,13 +543,13 @@ class Network:
         return captured[0]
 
     @contextmanager
-    def _report_module_errors(self, images: torch.Tensor) -> Iterator[None]:
+    def _report_module_errors(self, raw_inputs: torch.Tensor) -> Iterator[None]:
         """Run the module eagerly and, if the network has a name, report its exceptions as `InputError`s."""
-        description = f"{self._name}, given inputs of shape {tuple(images.shape)},"
+        description = f"{self._name}, given inputs of shape {tuple(raw_inputs.shape)},"
         remedy = "The network must accept one float32 tensor of that shape. Correct its code, its options or the data."
         records = self.input_format.records
         if records:
-            description = f"{self._name}, given a batch that starts with {records.get_location(int(images[0]))},"
+            description = f"{self._name}, given a batch that starts with {records.get_location(int(raw_inputs[0]))},"
             remedy = f"The network must accept {format_list(records.keys)}, as keyword arguments or as one dict."
         with force_eager(), nullcontext() if self._name is None else report_user_errors(description, remedy):
             yield

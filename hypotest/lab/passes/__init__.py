@@ -123,16 +123,16 @@ class _FastMethodCheck:
         self._network = network
         self._function = function
         index = probe_indices(len(split_view), split_view.ids.device)
-        pixels = split_view.pixels(index)
+        inputs = split_view.inputs(index)
         # A view in which the ids 0, 1, ... stand for the probes.
         probe_ids = torch.arange(N_PROBES).to(index.device)
-        self._probe_view = SplitView(split_view.whole_split, ids=probe_ids, get_inputs=lambda _, ids: pixels[ids])
+        self._probe_view = SplitView(split_view.whole_split, ids=probe_ids, get_inputs=lambda _, ids: inputs[ids])
 
     def compute_verified_outputs(self, substitutions: SubstitutionSet) -> torch.Tensor | None:
         """Return the probes' outputs from `mixed` under one set of substitutions, or None if they are wrong."""
         network, function, split_view = self._network, self._function, self._probe_view
         if not substitutions:
-            return function(split_view.pixels(split_view.ids), {})  # No statistics are replaced.
+            return function(split_view.inputs(split_view.ids), {})  # No statistics are replaced.
         try:
             (outputs,) = run_mixed(network, function, split_view, [substitutions], assign_rows=self._assign_probe_rows)
         except FastPathError:

@@ -26,7 +26,7 @@ def map_in_batches(
     """
     tokens_per_example = 1
     if network.input_format.is_ragged:  # The examples vary in length, so `batch_size` counts tokens, not examples.
-        first_example = split_view.pixels(positions[:1])  # `pixels` returns inputs of any type, here a text.
+        first_example = split_view.inputs(positions[:1])
         text_length = network.count_tokens(first_example) or 1
         # An example counts for more than its text's length if tokens, such as those of an answer, are appended to it.
         tokens_per_example = count_batch_tokens(network, split_view, text_length)

@@ -59,7 +59,7 @@ def prepare_forward_pass(
 
     For a `ContinuedView`, the logits have the shape (examples, positions, vocabulary).
     """
-    inputs = split_view.pixels(index)  # `pixels` returns the inputs of any type of example, including texts.
+    inputs = split_view.inputs(index)
     if not isinstance(split_view, ContinuedView):
         return lambda: network(inputs, swapped_statistics)
     text_length = network.count_tokens(inputs) or 1  # The count is None unless the examples can differ in length.

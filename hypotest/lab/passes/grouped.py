@@ -19,7 +19,7 @@ from hypotest.lab.passes.batching import map_in_batches
 from hypotest.lab.substitutions import NormStatistics, SubstitutionSet
 
 BatchFunction = Callable[[torch.Tensor, NormStatistics], torch.Tensor]
-"""Maps a batch of pixels, and the statistics for the whole batch, to a tensor with one result per example."""
+"""Maps a batch of inputs, and the statistics for the whole batch, to a tensor with one result per example."""
 
 
 def assigned_rows(split_view: SplitView, substitutions: SubstitutionSet) -> list[torch.Tensor]:
@@ -53,7 +53,7 @@ def run_grouped_by_rows(
     """Do the same as `run_grouped`, but take each substitution's row for each example from `rows`."""
 
     def run_batch(swapped_statistics: NormStatistics, index: torch.Tensor) -> torch.Tensor:
-        return function(split_view.pixels(index), swapped_statistics)
+        return function(split_view.inputs(index), swapped_statistics)
 
     result = None
     for group, swapped_statistics in group_by_statistics(network, split_view, substitutions, rows):
@@ -95,7 +95,7 @@ def group_by_statistics(
     if not substitutions:
         index = torch.arange(len(split_view), device=device)
         records = network.input_format.records  # The texts or other dicts of tensors, or None for other data.
-        length_groups = records.group_by_shape(split_view.pixels(index)) if records else (index,)
+        length_groups = records.group_by_shape(split_view.inputs(index)) if records else (index,)
         for group in length_groups:
             yield group, {}
         return

@@ -59,10 +59,10 @@ def run_mixed(
             layer_reuse.check_next_norm_layer(layer_name)
             return condition_norms[layer_reuse.current_condition].normalise(layer_name, arguments, index)
 
-        pixels = split_view.pixels(index)
+        inputs = split_view.inputs(index)
         try:
             with network.norm_layers.override_batch_norm(normalise):
-                return layer_reuse.run_each_condition(lambda: function(pixels, {}).clone())
+                return layer_reuse.run_each_condition(lambda: function(inputs, {}).clone())
         except Exception as error:
             if is_out_of_memory(error):
                 raise

@@ -149,18 +149,18 @@ class _Trainer:
         with seed_global_generators(seed, f"dropout/{epoch}", device):
             for iteration, index in enumerate(batches, start=epoch * len(batches)):
                 self.optimizer.param_groups[0]["lr"] = _learning_rate(options, iteration, len(batches))
-                images, targets = split.pixels(index), split.targets(index)
+                inputs, targets = split.inputs(index), split.targets(index)
                 if options.augment != "none":
-                    images = crop_and_flip(images, crops_and_flips[index])
+                    inputs = crop_and_flip(inputs, crops_and_flips[index])
                     targets = crop_and_flip_targets(targets, crops_and_flips[index], self._network.target_type)
                 self.optimizer.zero_grad()
-                self._loss(images, targets, iteration).backward()
+                self._loss(inputs, targets, iteration).backward()
                 if options.clip:
                     torch.nn.utils.clip_grad_norm_(self._network.module.parameters(), max_norm=options.clip)
                 self.optimizer.step()
                 self._on_progress(len(index))
 
-    def _loss(self, images: torch.Tensor, targets: torch.Tensor, iteration: int) -> torch.Tensor:
+    def _loss(self, inputs: torch.Tensor, targets: torch.Tensor, iteration: int) -> torch.Tensor:
         """Return the training loss of one batch.
 
         The attack and the LIGS (local input gradient similarity) regulariser run the network in eval mode, as measures
@@ -170,25 +170,25 @@ class _Trainer:
         if self._attack:
             with self._in_eval_mode():
                 # All images of the batch draw from one generator.
-                generators = [make_generator(self._seed, f"training attack/{iteration}")] * len(images)
-                images = run_pgd(
+                generators = [make_generator(self._seed, f"training attack/{iteration}")] * len(inputs)
+                inputs = run_pgd(
                     self._outputs,
-                    images,
+                    inputs,
                     targets,
                     self._attack,
                     generators,
                     with_diagnostics=False,
                     target_type=target_type,
                 ).images
-        loss = target_type.loss(self._outputs(images), targets)
+        loss = target_type.loss(self._outputs(inputs), targets)
         regulariser = self._options.ligs  # The options of the LIGS regulariser, or None if it is not used.
         if regulariser:
             noise_generator = make_generator(self._seed, f"regulariser/{iteration}")
-            noise = torch.randn(images.shape, generator=noise_generator).to(images.device)
+            noise = torch.randn(inputs.shape, generator=noise_generator).to(inputs.device)
             # The penalty calls the network without autocast, because bfloat16 would round away so small a perturbation.
             with self._in_eval_mode():
                 loss = loss + regulariser.weight * compute_ligs_penalty(
-                    self._network, images, targets, regulariser.noise * noise
+                    self._network, inputs, targets, regulariser.noise * noise
                 )
         return loss
 
@@ -198,12 +198,12 @@ class _Trainer:
         yield
         self._network.module.train()
 
-    def _outputs(self, images: torch.Tensor) -> torch.Tensor:
+    def _outputs(self, inputs: torch.Tensor) -> torch.Tensor:
         if self._options.precision == "full":
-            return self._network(images)
+            return self._network(inputs)
         # bfloat16 has the range of float32, so no loss scaling is needed and no step is ever skipped.
-        with torch.autocast(images.device.type, torch.bfloat16):
-            return self._network(images).float()
+        with torch.autocast(inputs.device.type, torch.bfloat16):
+            return self._network(inputs).float()
 
 
 def _make_optimizer(module: torch.nn.Module, options: TrainOptions) -> torch.optim.Optimizer:
@@ -231,5 +231,5 @@ def _weight_gradient(network: Network, split: Split | SplitView, channels_last: 
     """
     index = torch.arange(min(N_PROBES, len(split))).to(split.labels.device)
     network.channels_last = channels_last
-    loss = network.target_type.loss(network(split.pixels(index)), split.targets(index))
+    loss = network.target_type.loss(network(split.inputs(index)), split.targets(index))
     return torch.cat([gradient.flatten() for gradient in network.gradients(loss).values()])

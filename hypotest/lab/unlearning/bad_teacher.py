@@ -25,13 +25,13 @@ def run_bad_teacher(options: BadTeacher, context: UnlearningContext) -> None:
     original = context.network.copy()
     random_teacher = build_random_teacher(context.network, context.seed)
     batches = _iter_batches_with_outputs(options, context)
-    for forget_pixels, retain_pixels, outputs in itertools.islice(batches, options.steps):
-        num_forget = len(forget_pixels)
+    for forget_inputs, retain_inputs, outputs in itertools.islice(batches, options.steps):
+        num_forget = len(forget_inputs)
         forget_loss = context.compute_distillation_loss(
-            random_teacher, forget_pixels, options.temperature, outputs[:num_forget]
+            random_teacher, forget_inputs, options.temperature, outputs[:num_forget]
         )
         retain_loss = context.compute_distillation_loss(
-            original, retain_pixels, options.temperature, outputs[num_forget:]
+            original, retain_inputs, options.temperature, outputs[num_forget:]
         )
         # With `retain_share`, the forget and retain examples form one batch, in which all examples weigh the same.
         forget_weight = num_forget / len(outputs) if options.retain_share else options.forget_weight
@@ -48,17 +48,17 @@ def _iter_batches_with_outputs(
     network as one batch, and so share their batch statistics.
     """
     if options.retain_share:
-        for (pixels, _), num_forget in context.iter_mixed_batches(options.retain_share):
-            yield pixels[:num_forget], pixels[num_forget:], context.compute_outputs(pixels)
+        for (inputs, _), num_forget in context.iter_mixed_batches(options.retain_share):
+            yield inputs[:num_forget], inputs[num_forget:], context.compute_outputs(inputs)
         return
     # `purpose` names the random stream that shuffles and augments the batches.
     forget_batches = context.iter_batches(context.forget_set, purpose="forget")
     retain_batches = context.iter_batches(context.retain_set, purpose="retain")
     for forget_batch, retain_batch in zip(forget_batches, retain_batches, strict=True):
         outputs = torch.cat(
-            [context.compute_outputs(forget_batch.pixels), context.compute_outputs(retain_batch.pixels)]
+            [context.compute_outputs(forget_batch.inputs), context.compute_outputs(retain_batch.inputs)]
         )
-        yield forget_batch.pixels, retain_batch.pixels, outputs
+        yield forget_batch.inputs, retain_batch.inputs, outputs
 
 
 def build_random_teacher(network: Network, seed: int) -> Network:

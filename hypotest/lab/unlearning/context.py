@@ -24,7 +24,7 @@ Gradients = dict[torch.Tensor, torch.Tensor]
 class LabelledBatch(NamedTuple):
     """A batch of inputs and their labels."""
 
-    pixels: torch.Tensor
+    inputs: torch.Tensor
     labels: torch.Tensor
 
 
@@ -76,7 +76,7 @@ class UnlearningContext:
             for index in split_into_full_batches(
                 self._order(split_view, f"{purpose}/{epoch}"), size or self._options.batch
             ):
-                yield LabelledBatch(augmented_view.pixels(index), augmented_view.targets(index))
+                yield LabelledBatch(augmented_view.inputs(index), augmented_view.targets(index))
 
     def iter_mixed_batches(self, retain_share: float) -> Iterator[tuple[LabelledBatch, int]]:
         """Yield batches of forget images followed by retain images without end, each with its number of forget images.
@@ -93,9 +93,9 @@ class UnlearningContext:
         forget_batches = self.iter_batches(self.forget_set, "forget", num_forget)
         retain_batches = self.iter_batches(self.retain_set, "retain", num_retain)
         for forget_batch, retain_batch in zip(forget_batches, retain_batches, strict=True):
-            pixels = torch.cat([forget_batch.pixels, retain_batch.pixels])
+            inputs = torch.cat([forget_batch.inputs, retain_batch.inputs])
             labels = torch.cat([forget_batch.labels, retain_batch.labels])
-            yield LabelledBatch(pixels, labels), num_forget
+            yield LabelledBatch(inputs, labels), num_forget
 
     def iter_epoch(
         self, split_view: SplitView, purpose: str, max_examples: int | None = None, *, augment: bool = True
@@ -107,29 +107,29 @@ class UnlearningContext:
         num_batches = math.ceil(len(order) / self._options.batch)
         num_batches = min(num_batches, max(1, len(order) // 2))  # Batch statistics need at least two images.
         for index in order.tensor_split(num_batches):
-            yield LabelledBatch(split_view.pixels(index), split_view.targets(index))
+            yield LabelledBatch(split_view.inputs(index), split_view.targets(index))
 
-    def compute_outputs(self, pixels: torch.Tensor) -> torch.Tensor:
+    def compute_outputs(self, inputs: torch.Tensor) -> torch.Tensor:
         """Return the network's logits. For progress, a pass with gradients counts as three forward passes."""
-        self._on_progress(len(pixels) * (3 if torch.is_grad_enabled() else 1))
-        return self.network(pixels)
+        self._on_progress(len(inputs) * (3 if torch.is_grad_enabled() else 1))
+        return self.network(inputs)
 
     def compute_loss(self, batch: LabelledBatch) -> torch.Tensor:
         """Return the network's training loss on the batch, which for classes is the mean cross-entropy."""
-        return self.data.target_type.loss(self.compute_outputs(batch.pixels), batch.labels)
+        return self.data.target_type.loss(self.compute_outputs(batch.inputs), batch.labels)
 
     def compute_distillation_loss(
-        self, teacher: Network, pixels: torch.Tensor, temperature: float, outputs: torch.Tensor | None = None
+        self, teacher: Network, inputs: torch.Tensor, temperature: float, outputs: torch.Tensor | None = None
     ) -> torch.Tensor:
         """Return KL(teacher || student) at a temperature, times the squared temperature to keep the gradient's scale.
 
         The student is the network that is being unlearned. Pass its `outputs` if they have already been computed.
         """
         with torch.no_grad():
-            teacher_log_probs = (teacher(pixels) / temperature).log_softmax(1)
-        self._on_progress(len(pixels))
+            teacher_log_probs = (teacher(inputs) / temperature).log_softmax(1)
+        self._on_progress(len(inputs))
         if outputs is None:
-            outputs = self.compute_outputs(pixels)
+            outputs = self.compute_outputs(inputs)
         log_probs = (outputs / temperature).log_softmax(1)
         return functional.kl_div(log_probs, teacher_log_probs, reduction="batchmean", log_target=True) * temperature**2
 

@@ -41,7 +41,7 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
         self._ids = split_view.ids.cpu()
         # Shape both as (channels, 1, ...), so that they broadcast over one example.
         self._mean, self._std = (
-            torch.tensor(values).view(-1, *[1] * (whole_split.images.ndim - 2))
+            torch.tensor(values).view(-1, *[1] * (whole_split.stored_inputs.ndim - 2))
             for values in (normalize.mean, normalize.std)
         )
         self._device = whole_split.labels.device
@@ -54,16 +54,15 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
         """Return one example. Sequences are padded to a common length, so that a DataLoader can stack them."""
         example_id = self._ids[index]
         device = "cpu" if torch.utils.data.get_worker_info() else self._device
-        pixels = self._whole_split.pixels(example_id[None])
+        raw_inputs = self._whole_split.inputs(example_id[None])
         label = self._whole_split.targets(example_id[None])[0].to(device)
-        # If the examples are dicts of tensors, `records` stores them, and `pixels` is only this example's id in it.
         records = self._input_format.records
         if records:
             return {
-                key: tensor[0].to(device) for key, tensor in records.collate(pixels, pad_to_max_length=True).items()
+                key: tensor[0].to(device) for key, tensor in records.collate(raw_inputs, pad_to_max_length=True).items()
             }, label
         # A module that takes integers, such as token ids, gets them without normalisation.
-        inputs = pixels[0].long() if self._input_format.as_integers else (pixels[0] - self._mean) / self._std
+        inputs = raw_inputs[0].long() if self._input_format.as_integers else (raw_inputs[0] - self._mean) / self._std
         return inputs.contiguous().to(device), label
 
 

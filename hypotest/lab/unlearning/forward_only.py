@@ -19,4 +19,4 @@ def run_forward_only(options: ForwardOnly, context: UnlearningContext) -> None:
     """Pass batches through the network without changing its weights."""
     # Each batch has the fraction `retain_share` of its examples from the retain set, and the rest from the forget set.
     for batch, _ in itertools.islice(context.iter_mixed_batches(options.retain_share), options.steps):
-        context.compute_outputs(batch.pixels)
+        context.compute_outputs(batch.inputs)

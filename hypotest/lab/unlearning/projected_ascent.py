@@ -76,7 +76,7 @@ def compute_subspace_projectors(
                 options.per_class, make_generator(context.seed, "unlearning/subspace")
             )
         for batch in context.iter_epoch(split_view, purpose="subspace", max_examples=options.images, augment=False):
-            context.network(batch.pixels)
+            context.network(batch.inputs)
     context.apply_norm_mode()
     if not gram_matrices:
         raise InputError(

@@ -26,7 +26,7 @@ def iter_mislabelled_batches(context: UnlearningContext, retain_share: float) ->
     """Yield batches without end, in which each forget-set image has a random wrong label."""
     generator = make_generator(context.seed, "unlearning/wrong labels")
     num_classes = context.data.num_outputs
-    for (pixels, labels), num_forget in context.iter_mixed_batches(retain_share):
+    for (inputs, labels), num_forget in context.iter_mixed_batches(retain_share):
         offsets = torch.randint(1, num_classes, (num_forget,), generator=generator).to(labels.device)
         wrong_labels = (labels[:num_forget] + offsets) % num_classes
-        yield LabelledBatch(pixels, torch.cat([wrong_labels, labels[num_forget:]]))
+        yield LabelledBatch(inputs, torch.cat([wrong_labels, labels[num_forget:]]))

@@ -21,5 +21,5 @@ def run_scrub(options: Scrub, context: UnlearningContext) -> None:
         context.take_sgd_step(-context.compute_loss(forget_batch), options.lr)
         for retain_batch in itertools.islice(retain_batches, options.retain_steps):
             context.take_sgd_step(
-                context.compute_distillation_loss(original, retain_batch.pixels, options.temperature), options.lr
+                context.compute_distillation_loss(original, retain_batch.inputs, options.temperature), options.lr
             )

@@ -187,7 +187,7 @@ class Attack(InputOptimizationStep):
         return not self.ball.radius
 
     @property
-    def cost_per_image(self) -> int:
+    def cost_per_example(self) -> int:
         # The cost is counted in passes through the network. The first attempt and each restart take a forward and a
         # backward pass per step, and a last forward pass. One more pass evaluates the attacked image.
         return (1 + self.restarts) * (2 * (self.steps or 0) + 1) + 1

@@ -18,7 +18,7 @@ from hypotest.spec.kinds import Kind, SplitLookup
 from hypotest.spec.notes import Note
 from hypotest.spec.targets import ANY_TARGET_TYPE, ONLY_CLASSES, TargetTypeName
 
-ModifiedPart = Literal["statistics", "outputs", "activations", "network", "images", "labels"]
+ModifiedPart = Literal["statistics", "outputs", "activations", "network", "inputs", "labels"]
 """What a step modifies. "statistics" are those of the normalisation layers, and "images" includes text inputs."""
 
 
@@ -83,7 +83,7 @@ class Step(Kind):
     @property
     def acts_on_network(self) -> bool:
         """Whether the step acts on the network, leaving the images and labels unchanged."""
-        return self.modified_part not in ("images", "labels")
+        return self.modified_part not in ("inputs", "labels")
 
     @property
     def is_white_box(self) -> bool:
@@ -131,7 +131,7 @@ class InputOptimizationStep(Step):
     """Base class of the steps that generate images by following a network's gradient with respect to the pixels."""
 
     yaml_key = "attack"  # The key with which a plan writes such a step.
-    modified_part = "images"
+    modified_part = "inputs"
     tests_robustness = True
 
     source: str | None
@@ -143,7 +143,7 @@ class InputOptimizationStep(Step):
 
     @property
     @abstractmethod
-    def cost_per_image(self) -> int:
+    def cost_per_example(self) -> int:
         """The cost of generating one image, in forward passes."""
 
     def with_source(self, source: str | None) -> Self:
@@ -192,6 +192,6 @@ def steps_affecting_statistics(request: StatisticsRequest, earlier: tuple[Step, 
     """
     # Earlier steps change the images only if the request names a sample of the model's own data. A request without
     # a `sample` (class or sham statistics) uses unchanged training images, and another data set is also left unchanged.
-    uses_changed_images = request.sample and not request.sample.data
-    input_steps = steps_affecting_inputs(earlier) if uses_changed_images else ()
+    uses_changed_inputs = request.sample and not request.sample.data
+    input_steps = steps_affecting_inputs(earlier) if uses_changed_inputs else ()
     return tuple(step for step in earlier if step.modified_part in ("network", "activations") or step in input_steps)

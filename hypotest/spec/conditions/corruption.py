@@ -30,7 +30,7 @@ class Corruption(ExtraDataStep):
     )
 
     yaml_key = "corruption"
-    modified_part = "images"
+    modified_part = "inputs"
     tests_robustness = True  # The accuracy without this step is then recorded too.
     extra_data_key_path = ("path",)  # The options that name data which the step reads besides the model's own.
 

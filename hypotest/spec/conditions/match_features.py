@@ -21,7 +21,7 @@ class MatchFeatures(InputOptimizationStep):
     )
 
     @property
-    def cost_per_image(self) -> int:
+    def cost_per_example(self) -> int:
         """The cost of making one image, in forward passes."""
         return 2 * self.steps + 1  # A forward and a backward pass for each step, and one for the original image.
 

@@ -19,7 +19,7 @@ class Shuffle(Step):
     shuffle: Literal["images"] = option("What is permuted. The value is images for any type of example")
 
     yaml_key = "shuffle"
-    modified_part = "images"
+    modified_part = "inputs"
 
     def describe(self) -> str:
         return "The images are randomly permuted, while the labels stay in place."

@@ -40,6 +40,11 @@ class StatisticsSample(Options):
             )
             raise InputError(problem, 'Remove "normalize".', code="sample_data_normalized", where=("data", "normalize"))
 
+    @property
+    def requested_size(self) -> int | None:
+        """The number of examples to draw, of any type, or None to use the whole split."""
+        return self.images
+
     def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
         """Return a copy that identifies `data` by its content hash instead of by its options, if the hash is known."""
         data_hash = get_data_hash(self.data) if self.data else None
@@ -63,8 +68,8 @@ class StatisticsRequest:
     batch: int
     sample: StatisticsSample | None = None
 
-    def images_per_estimate(self, split_sizes: Mapping[str, int], class_count: int) -> int:
-        """Return the average number of images behind one mean and variance, given the size of each split."""
+    def examples_per_estimate(self, split_sizes: Mapping[str, int], class_count: int) -> int:
+        """Return the average number of examples behind one mean and variance, given the size of each split."""
         if self.sample:
-            return self.sample.images or split_sizes[self.sample.from_]
+            return self.sample.requested_size or split_sizes[self.sample.from_]
         return split_sizes["train"] // class_count

@@ -140,8 +140,7 @@ class Swap(ExtraDataStep):
         This is so if the statistics come from a random subset of the images, or from a moving average, which depends on
         the random order of the images.
         """
-        # `sample.images` is the number of images to draw from the split, or None to use all of them.
-        is_subset = self.swap == "sham" or bool(self.sample and self.sample.images)
+        is_subset = self.swap == "sham" or bool(self.sample and self.sample.requested_size)
         return is_subset or self.estimator == "ema"
 
     @property
@@ -243,13 +242,13 @@ class Swap(ExtraDataStep):
         """Yield a note if the moving average sees too few batches to forget its initial value."""
         if self.estimator != "ema":
             return
-        n_images = self.statistics_request.images_per_estimate(split_sizes, class_count)
-        initial_weight = (1 - EMA_MOMENTUM) ** math.ceil(n_images / self.statistics_request.batch)
+        n_examples = self.statistics_request.examples_per_estimate(split_sizes, class_count)
+        initial_weight = (1 - EMA_MOMENTUM) ** math.ceil(n_examples / self.statistics_request.batch)
         if initial_weight > MAX_INITIAL_EMA_WEIGHT:
             yield Note(
                 "moving_average_unconverged",
                 f'Under "{condition_name}", the moving average of model "{model_name}" is estimated on only about '
-                f"{n_images:,} images, so {initial_weight:.0%} of each statistic is still its initial value (0 for a "
+                f"{n_examples:,} images, so {initial_weight:.0%} of each statistic is still its initial value (0 for a "
                 "mean, 1 for a variance).",
             )
 
@@ -284,7 +283,7 @@ def _layer_matches(layer: str, pattern: str) -> bool:
 
 
 def _describe_sample(sample: StatisticsSample) -> str:
-    amount = f"{sample.images:,} images drawn from" if sample.images else "all images of"
+    amount = f"{sample.requested_size:,} images drawn from" if sample.requested_size else "all images of"
     data_clause = f" of another data set, {sample.data.title}" if sample.data else ""
     augmentation = f", with {AUGMENTATIONS[sample.augment]}" if sample.augment != "none" else ""
     return f"Every image gets the statistics of {amount} {sample.from_}{data_clause}{augmentation}."

@@ -14,7 +14,7 @@ class ReplaceText(Step):
     text: str = option("The data column that holds the replacement texts", min_length=1)
 
     yaml_key = "text"
-    modified_part = "images"  # This value stands for examples of any type, including texts.
+    modified_part = "inputs"
     is_random = False
 
     def describe(self) -> InlineText:

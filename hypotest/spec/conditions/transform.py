@@ -17,7 +17,7 @@ class Transform(Step):
     label: bool = option("Whether the function also receives the example's true label", False)
 
     yaml_key = "transform"  # The key that selects this kind of step in a plan.
-    modified_part = "images"
+    modified_part = "inputs"
     is_custom = True  # The value under `yaml_key` names a user-defined function.
 
     @property

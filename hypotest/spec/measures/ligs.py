@@ -47,17 +47,17 @@ class Ligs(Measure):
         return None
 
     @property
-    def cost_per_image(self) -> int:
+    def cost_per_example(self) -> int:
         """The cost of scoring one image, in forward passes."""
         # Each of the two gradients takes a forward and a backward pass.
-        return 4 + (self.attack.cost_per_image if self.attack else 0)
+        return 4 + (self.attack.cost_per_example if self.attack else 0)
 
     def estimate_costs(self, split_sizes: Mapping[str, int], class_count: int) -> CostsByKey:
         """Estimate the cost, where one unit is a forward pass on one example.
 
         Measures that share work list it under the same key. This measure shares none, so it uses itself as the key.
         """
-        return {self: self.cost_per_image * split_sizes[self.split]}
+        return {self: self.cost_per_example * split_sizes[self.split]}
 
     def describe(self) -> str:
         perturbation = _PERTURBATION_PHRASES[self.perturbation].format(

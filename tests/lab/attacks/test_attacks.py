@@ -35,7 +35,7 @@ from tests.lab.toys import MEAN, STD, inputs_of, network_of, toy_data, toy_modul
 
 DATA = toy_data()
 TEST = DATA.splits["test"]
-IMAGES, LABELS = TEST.pixels(slice(None)), TEST.labels
+IMAGES, LABELS = TEST.inputs(slice(None)), TEST.labels
 NETWORK = network_of(toy_module())
 BALLS = [NormBall(linf=0.03), NormBall(l2=0.2)]
 KINDS = ("pgd", "fgsm", "i_fgsm", "mi_fgsm", "di_fgsm", "ti_fgsm")
@@ -55,7 +55,7 @@ def distances(images, ball):
 
 def pixels_under(*steps, network=NETWORK, split="test"):
     images = under(ComposedCondition(steps=steps), network, DATA).view(split)
-    return images.pixels(torch.arange(len(images)))
+    return images.inputs(torch.arange(len(images)))
 
 
 def normalised(images):

@@ -64,7 +64,7 @@ def close(actual, expected):
 
 def seen(intervened_model, split="test"):
     images = intervened_model.view(split)
-    return images.pixels(torch.arange(len(images)))
+    return images.inputs(torch.arange(len(images)))
 
 
 def normalised(images):
@@ -130,13 +130,13 @@ def test_a_temperature_is_fitted_under_the_steps_before_it(model_under):
 
 def test_a_transform_gets_its_options_and_cannot_harm_the_data(model_under):
     dimmed = model_under(Transform(transform="own.py:dim", options={"by": 0.25}))
-    close(dimmed.outputs("test"), toy_module().eval()(normalised(DATA.splits["test"].images / 255 * 0.25)))
+    close(dimmed.outputs("test"), toy_module().eval()(normalised(DATA.splits["test"].stored_inputs / 255 * 0.25)))
     assert torch.equal(inputs_of(DATA.splits["test"]), TEST)
 
 
 def test_a_splits_statistics_see_the_transforms_before_them_and_class_statistics_do_not(model_under):
     dim, adapt = Transform(transform="own.py:dim"), Swap(swap=StatisticsSample(from_="test"))
-    dimmed, module = normalised(DATA.splits["test"].images / 255 * 0.5), toy_module()
+    dimmed, module = normalised(DATA.splits["test"].stored_inputs / 255 * 0.5), toy_module()
     for steps, source in (((dim, adapt), dimmed), ((adapt, dim), TEST)):
         close(
             model_under(*steps).outputs("test"),

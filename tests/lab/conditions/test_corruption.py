@@ -18,7 +18,7 @@ from tests.lab.toys import network_of, toy_data, toy_module, under
 
 DATA = toy_data()
 TEST = DATA.splits["test"]
-IMAGES, GREY = TEST.pixels(slice(None)), torch.full((40, 3, 32, 32), 0.5)
+IMAGES, GREY = TEST.inputs(slice(None)), torch.full((40, 3, 32, 32), 0.5)
 
 
 def corrupted(images, name, severity):
@@ -75,7 +75,7 @@ def test_an_image_comes_out_the_same_in_every_split_and_worse_at_each_severity(n
     def pixels(split, *severities):
         steps = tuple(Corruption(corruption=name, severity=severity) for severity in severities)
         images = under(ComposedCondition(steps=steps), network_of(toy_module()), DATA).view(split)
-        return images.pixels(torch.arange(len(images)))
+        return images.inputs(torch.arange(len(images)))
 
     assert_close(pixels("test/classes 2", 3), pixels("test", 3)[TEST.labels == 2])
     changes = [float((pixels("test", severity) - IMAGES).norm()) for severity in range(1, 6)]
@@ -85,7 +85,7 @@ def test_an_image_comes_out_the_same_in_every_split_and_worse_at_each_severity(n
 
 def write_files(folder, order=slice(None)):
     """As CIFAR-10-C lays them out. Severity s divides the levels by s."""
-    images, labels = TEST.images.permute(0, 2, 3, 1).numpy()[order], TEST.labels.numpy()[order]
+    images, labels = TEST.stored_inputs.permute(0, 2, 3, 1).numpy()[order], TEST.labels.numpy()[order]
     folder.mkdir(exist_ok=True)
     np.save(folder / "snow.npy", np.concatenate([images // severity for severity in range(1, 6)]))
     np.save(folder / "labels.npy", np.tile(labels, 5).astype(np.uint8))
@@ -96,12 +96,12 @@ def test_files_are_read_by_severity_also_inside_the_archives_folder(tmp_path):
     write_files(tmp_path / "CIFAR-10-C")
     file = read_corrupted_file(tmp_path / "snow.npy")
     assert file.find_matching_positions(DATA) is None
-    assert torch.equal(file.get_split(3, DATA).pixels(slice(None)), TEST.images // 3 / 255)
+    assert torch.equal(file.get_split(3, DATA).inputs(slice(None)), TEST.stored_inputs // 3 / 255)
 
 
 def test_files_in_another_order_are_matched_by_class(tmp_path):
     file = read_corrupted_file(write_files(tmp_path, np.argsort(TEST.labels.numpy(), kind="stable")))
-    assert torch.equal(file.get_split(1, DATA).pixels(slice(None)), IMAGES)
+    assert torch.equal(file.get_split(1, DATA).inputs(slice(None)), IMAGES)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def read(path=None, device=CPU, on_status=lambda text: None, **options):
 
 def get_split_arrays(data):
     """Return the images and labels of both splits, as the data set stores them."""
-    return [(np.asarray(split.images), split.labels.numpy()) for split in data.splits.values()]
+    return [(np.asarray(split.stored_inputs), split.labels.numpy()) for split in data.splits.values()]
 
 
 def assert_holds(data, expected):

@@ -19,7 +19,7 @@ def saved(folder, images=lambda x: x, labels=lambda y: y, save=np.savez, **chang
 
 
 def pixels(data):
-    return data.train.pixels(torch.arange(len(data.train))).numpy()
+    return data.train.inputs(torch.arange(len(data.train))).numpy()
 
 
 SAME = {
@@ -42,7 +42,7 @@ SAME = {
 def test_one_data_set_however_it_is_saved(tmp_path, form):
     data = read(saved(tmp_path, **SAME[form]))
     assert_holds(data, ARRAYS)
-    assert data.train.images.dtype == torch.uint8 and data.value_kind == "unit"
+    assert data.train.stored_inputs.dtype == torch.uint8 and data.value_kind == "unit"
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,9 @@ def test_classes_and_except_pick_by_label_and_keep_the_order():
     assert ids(data, {"classes": (4, 0)}) == [i for i, label in enumerate(labels) if label in (0, 4)]
     assert ids(data, {"except_": (4, 0)}) == [i for i, label in enumerate(labels) if label not in (0, 4)]
     chosen = select_split(data, "test/classes 2")
-    assert torch.equal(chosen.pixels(torch.arange(16)), data.splits["test"].images[torch.tensor(labels) == 2] / 255)
+    assert torch.equal(
+        chosen.inputs(torch.arange(16)), data.splits["test"].stored_inputs[torch.tensor(labels) == 2] / 255
+    )
 
 
 @pytest.mark.parametrize("cuts", [(0, 0.2, 1), (0, 1 / 3, 0.5, 0.9, 1)])

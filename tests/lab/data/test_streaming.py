@@ -49,13 +49,13 @@ def test_mapped_data_equals_data_in_memory(tmp_path, monkeypatch, source):
     monkeypatch.setattr(storage, "MAX_IN_MEMORY_BYTES", 300)
     monkeypatch.setattr(data_module, "CHUNK_BYTES", 200)
     large = read(**options)
-    assert torch.is_tensor(small.train.images) and not large.train.images.flags.writeable
+    assert torch.is_tensor(small.train.stored_inputs) and not large.train.stored_inputs.flags.writeable
     assert (large.digest, large.notes, large.shape) == (small.digest, small.notes, small.shape)
     np.testing.assert_allclose(
         [*vars(large.resolve_normalization(None)).values()], [moments.mean, moments.std], rtol=1e-12
     )
     for index in (torch.tensor([5, 0, 5, 2]), torch.tensor([3]), torch.arange(0), slice(1, 4)):
-        assert torch.equal(large.train.pixels(index), small.train.pixels(index))
+        assert torch.equal(large.train.inputs(index), small.train.inputs(index))
 
 
 @pytest.mark.parametrize("room", [0, 10**6])
@@ -64,8 +64,10 @@ def test_data_stays_on_the_host_unless_the_device_has_room(tmp_path, little_memo
     device = lazy_device()
     with OneDevice():
         data = read(write(tmp_path, FOLDERS), device)
-        pixels = data.train.pixels(torch.tensor([7, 1]).to(device))
-    assert torch.is_tensor(data.train.images) == bool(room) and pixels.device == data.train.labels.device == device
+        pixels = data.train.inputs(torch.tensor([7, 1]).to(device))
+    assert (
+        torch.is_tensor(data.train.stored_inputs) == bool(room) and pixels.device == data.train.labels.device == device
+    )
     np.testing.assert_allclose(pixels.cpu(), X[[7, 1]] / 255, rtol=1e-6)
 
 
@@ -82,7 +84,7 @@ def test_images_are_decoded_once_until_a_file_or_an_option_changes(tmp_path, lit
     for options in ({}, {"resize": 5}, {"resize": 5, "interpolation": "nearest"}):
         assert decodes(tmp_path, size=(4,), **options)[1]
     write(tmp_path, {"train/ant/0.png": png(X[1])})
-    assert np.array_equal(read(tmp_path).train.images[0], X[1])
+    assert np.array_equal(read(tmp_path).train.stored_inputs[0], X[1])
     for file in cache.rglob("*.bin"):
         os.truncate(file, 9)
     assert decodes(tmp_path)[1]

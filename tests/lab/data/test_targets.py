@@ -88,14 +88,14 @@ def test_masks_are_resized_by_the_nearest_neighbour_and_cropped_like_their_image
 def test_a_drawn_test_split_keeps_each_mask_with_its_image(tmp_path):
     np.savez(tmp_path / "data.npz", images=IMAGES, masks=IMAGES[..., 0] % 3)
     for split in read(tmp_path / "data.npz", targets="masks").splits.values():
-        assert torch.equal(split.targets(slice(None)), split.images[:, 0].long() % 3)
+        assert torch.equal(split.targets(slice(None)), split.stored_inputs[:, 0].long() % 3)
 
 
 @pytest.mark.parametrize("layout", ["{split}/{kind}/{row}.png", "data/{kind}/{split}/{row}.png"])
 def test_folders_of_images_and_masks(tmp_path, layout):
     data = read(write(tmp_path, folder_files(layout)), **MASK_OPTIONS)
     np.testing.assert_array_equal(targets_of(data), EXPECTED_MASKS)
-    np.testing.assert_array_equal(data.train.images.permute(0, 2, 3, 1), IMAGES[:6])
+    np.testing.assert_array_equal(data.train.stored_inputs.permute(0, 2, 3, 1), IMAGES[:6])
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,7 @@ def test_an_own_measure_gets_what_it_names_and_copies_of_it(own):
     assert measured("vandal") == {"value": 0}
     assert measured("top", options={"k": 1})["scores"].tolist() == before.tolist()
     assert get_trial_value(measured("sizes")) == pytest.approx(
-        intervened_model.data.splits["test"].images.double().mean() / 255 + 7
+        intervened_model.data.splits["test"].stored_inputs.double().mean() / 255 + 7
     )
 
 

@@ -46,14 +46,14 @@ def test_a_pretrained_timm_network_is_swapped_as_by_a_plain_overwrite(timm, chan
     assert network.flaws[0].accept_name == "spare_outputs"
     assert states(network.flaws[0].problem, "1,000 outputs", re.compile(r"\b2\b"))
     with torch.no_grad():
-        inputs = as_imagenet(data.train.images)
+        inputs = as_imagenet(data.train.stored_inputs)
         assert_close(logits(network, data), reference.eval()(inputs), rtol=0, atol=1e-4)
         features = reference.forward_head(reference.forward_features(inputs), pre_logits=True)
-        assert_close(network.features(data.train.images), features, rtol=0, atol=1e-4)
+        assert_close(network.features(data.train.stored_inputs), features, rtol=0, atol=1e-4)
     result, expected = swap_outputs(network, data), plain_swap_outputs(reference, data, as_imagenet)
     record_property("largest difference", float((result - expected).abs().max()))
     assert_close(result, expected, rtol=0, atol=1e-3)
-    assert (expected - reference(as_imagenet(data.splits["test"].images))).abs().max() > 1
+    assert (expected - reference(as_imagenet(data.splits["test"].stored_inputs))).abs().max() > 1
 
 
 def test_the_plans_normalisation_wins_and_an_untrained_head_is_refused(timm):
@@ -99,8 +99,8 @@ def test_a_checkpoint_decides_the_classes_and_channels(timm, models, channels):
     for architecture, reference in references.items():
         weights = {f"module.{name}": tensor for name, tensor in reference.state_dict().items()}
         network = build_network(model_of(architecture, checkpoint="net.pt"), data, 0, weights)
-        assert_close(logits(network, data), reference.eval()(data.train.images.expand(-1, 3, -1, -1)))
-        assert network.features(data.train.images).shape == (18, 512)
+        assert_close(logits(network, data), reference.eval()(data.train.stored_inputs.expand(-1, 3, -1, -1)))
+        assert network.features(data.train.stored_inputs).shape == (18, 512)
         with raises("checkpoint_mismatch", "shapes"):
             build_network(model_of(architecture, checkpoint="net.pt", options={"num_classes": 5}), data, 0, weights)
 
@@ -129,7 +129,7 @@ def test_torchvisions_published_weights_and_their_normalisation(models, monkeypa
     reference, data = models.resnet18(), data_of((3, 32, 32))
     monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: reference.state_dict())  # no download
     network = build_network(model_of("torchvision:resnet18", normalize=None), data, 0)
-    assert_close(logits(network, data), reference.eval()(as_imagenet(data.train.images)))
+    assert_close(logits(network, data), reference.eval()(as_imagenet(data.train.stored_inputs)))
     with raises("unknown_pretrained_weights", '"V9"', "resnet18", "IMAGENET1K_V1"):
         build_network(model_of("torchvision:resnet18", options={"weights": "V9"}), data, 0)
 

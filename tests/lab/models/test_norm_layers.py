@@ -120,7 +120,7 @@ def scripted(how):
         if how == "part":
             layers[1] = torch.jit.script(layers[1])
             return layers
-        return torch.jit.script(layers) if how == "script" else torch.jit.trace(layers, DATA.train.images)
+        return torch.jit.script(layers) if how == "script" else torch.jit.trace(layers, DATA.train.stored_inputs)
 
 
 def sharing():
@@ -166,7 +166,7 @@ def test_a_swap_equals_overwriting_batch_norm(kind, batch):
     assert network.warnings == ()
     assert_close(swap_outputs(network), plain_swap_outputs(Net()))
     assert_close(logits(network), plain_logits(Net()))
-    assert (swap_outputs(network) - network(DATA.splits["test"].images)).abs().max() > 0.05
+    assert (swap_outputs(network) - network(DATA.splits["test"].stored_inputs)).abs().max() > 0.05
 
 
 @pytest.mark.parametrize("shape", [(5,), (2, 5), (2, 3, 3, 3)])
@@ -236,7 +236,7 @@ def test_a_head_that_runs_only_in_training_is_left_out_and_named():
     assert "skip 1 norm layer that nets.py:build does not run in eval mode: aux." in network.warnings[0]
     assert_close(swap_outputs(network), plain_swap_outputs(Net()))
     network.module.train()
-    assert_close(network(DATA.train.images), Net()(DATA.train.images))
+    assert_close(network(DATA.train.stored_inputs), Net()(DATA.train.stored_inputs))
 
 
 @pytest.mark.parametrize(
@@ -264,12 +264,12 @@ def test_a_hook_sees_the_stand_ins_and_may_end_the_pass(kind):
         pass
 
     def stop(site, inputs):
-        assert_close(inputs, Net().conv(DATA.train.images))
+        assert_close(inputs, Net().conv(DATA.train.stored_inputs))
         assert network.norm_layers.get_statistic(site, "mean") is mean
         raise Reached
 
     network, mean = built(AS_BATCH_NORM[kind]()), torch.zeros(4)
     with pytest.raises(Reached), network.hook_norm_inputs(stop):
-        network(DATA.train.images, {"bn.running_mean": mean})
+        network(DATA.train.stored_inputs, {"bn.running_mean": mean})
     assert_close(logits(network), plain_logits(Net()))
     assert not any("forward" in vars(layer) for layer in network.module.modules())

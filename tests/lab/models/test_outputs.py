@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from tests.checks import raises, states
 from tests.lab.own import DATA, Net, built, data_of, filled, logits, plain_logits
 
-IMAGES = DATA.train.images
+IMAGES = DATA.train.stored_inputs
 Pair = namedtuple("Pair", "aux_logits logits")
 
 
@@ -76,8 +76,8 @@ def test_one_output_for_two_classes(last, training):
     data = data_of(classes=2)
     network = built(Net(lambda net, x: last(net.usual(x), net.training), outputs=1), data)
     network.module.train(training)
-    expected = Net(outputs=1).train(training)(data.train.images).sigmoid()
-    assert_close(network(data.train.images).softmax(1), torch.cat([1 - expected, expected], 1))
+    expected = Net(outputs=1).train(training)(data.train.stored_inputs).sigmoid()
+    assert_close(network(data.train.stored_inputs).softmax(1), torch.cat([1 - expected, expected], 1))
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_other_optimisers_with_warm_up_and_clipping_equal_a_plain_loop_and_resum
     scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, 1 / 4, total_iters=3)
     for batch in batches:
         optimizer.zero_grad()
-        nn.CrossEntropyLoss()(reference(DATA.train.pixels(batch)), DATA.train.labels[batch]).backward()
+        nn.CrossEntropyLoss()(reference(DATA.train.inputs(batch)), DATA.train.labels[batch]).backward()
         nn.utils.clip_grad_norm_(reference.module.parameters(), 0.5)
         optimizer.step()
         scheduler.step()
@@ -90,7 +90,7 @@ def test_adversarial_training_attacks_each_batch_in_eval_mode():
     reference = untrained()
     optimizer = torch.optim.SGD(reference.module.parameters(), 0.01, 0.9, weight_decay=5e-4)
     for batch in trained()[1]:
-        images, labels = DATA.train.pixels(batch).requires_grad_(), DATA.train.labels[batch]
+        images, labels = DATA.train.inputs(batch).requires_grad_(), DATA.train.labels[batch]
         reference.module.eval()
         (slope,) = torch.autograd.grad(nn.CrossEntropyLoss()(reference(images), labels), images)
         attacked = (images + 0.5 * slope / slope.flatten(1).norm(dim=1).view(-1, 1, 1, 1)).clamp(0, 1).detach()

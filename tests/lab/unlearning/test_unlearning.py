@@ -224,7 +224,7 @@ def test_retained_images_share_a_batch_and_keep_their_labels():
     options = METHODS_BY_NAME["random_labels"](method="random_labels", norm_mode="eval", steps=1, batch=16, **SPLITS)
     student = UnlearningContext(network_of(module), DATA, options, 0, None, lambda _: None)
     pixels, labels = next(iter_mislabelled_batches(student, 0.75))
-    true = torch.stack([Y[(DATA.train.pixels(slice(None)) == image).flatten(1).all(1)][0] for image in pixels])
+    true = torch.stack([Y[(DATA.train.inputs(slice(None)) == image).flatten(1).all(1)][0] for image in pixels])
     assert (true == 0).tolist() == [True] * 4 + [False] * 12 and (labels == true).tolist() == [False] * 4 + [True] * 12
 
 
@@ -259,8 +259,8 @@ def test_flipped_batches_hold_each_image_or_its_mirror():
         method="forward_only", norm_mode="train", steps=1, augment="flip", **SPLITS
     )
     student = UnlearningContext(network_of(toy_module()), DATA, options, 0, None, lambda _: None)
-    originals = DATA.train.pixels(slice(None))[Y != 0]
-    pixels = next(student.iter_batches(student.retain_set, "any")).pixels
+    originals = DATA.train.inputs(slice(None))[Y != 0]
+    pixels = next(student.iter_batches(student.retain_set, "any")).inputs
     same, mirrored = ((own[:, None] == originals).flatten(2).all(2).any(1) for own in (pixels, pixels.flip(3)))
     assert (same ^ mirrored).all() and 10 < mirrored.sum() < 38
 
@@ -317,7 +317,7 @@ def test_a_users_method_is_held_to_the_plan(tmp_path, name, code, fact):
 def test_a_loaders_workers_get_examples_on_the_cpu_wherever_the_module_is(monkeypatch):
     data = toy_data()
     examples = NormalizedExamples(network := network_of(toy_module()), select_split(data, "train"))
-    assert torch.equal(examples[3][0], network.prepare_inputs(data.train.pixels(slice(3, 4)))[0])
+    assert torch.equal(examples[3][0], network.prepare_inputs(data.train.inputs(slice(3, 4)))[0])
     examples._device = torch.device("meta")
     assert {tensor.device.type for tensor in examples[3]} == {"meta"}
     monkeypatch.setattr(torch.utils.data, "get_worker_info", lambda: "a worker")

@@ -127,9 +127,9 @@ def _read_split(
     from PIL.Image import Image
 
     if _is_array_pair(split_data):
-        images, labels = split_data
+        inputs, labels = split_data
         with report_user_errors(location):
-            return _to_numpy(images), np.atleast_1d(_to_numpy(labels))
+            return _to_numpy(inputs), np.atleast_1d(_to_numpy(labels))
     dataset = _unwrap_dataset(split_data, location)
     with report_user_errors(location):
         count = len(dataset) if _is_map_style(dataset) else None
@@ -254,8 +254,8 @@ def _require_deterministic(dataset: Any, location: str, options: DataOptions) ->
 
     def read_first_examples() -> list[bytes]:
         contents: list[bytes] = []
-        for image, _ in itertools.islice(_iter_examples(dataset, location, options), _NUM_EXAMPLES_READ_TWICE):
-            arrays = image.values() if isinstance(image, dict) else [image]
+        for example_input, _ in itertools.islice(_iter_examples(dataset, location, options), _NUM_EXAMPLES_READ_TWICE):
+            arrays = example_input.values() if isinstance(example_input, dict) else [example_input]
             contents.extend(np.array(array).tobytes() for array in arrays)
         return contents
 

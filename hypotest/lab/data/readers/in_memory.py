@@ -153,7 +153,7 @@ def _is_pair(value: Any) -> bool:
 def _require_known_preprocessing(raw: RawDataset, options: DataOptions, is_normalization_given: bool) -> None:
     """Raise `InputError` for images that must be converted for the module, unless the options say how."""
     for raw_split in filter(None, (raw.train, raw.test)):
-        inputs = raw_split.images
+        inputs = raw_split.inputs
         if not isinstance(inputs, np.ndarray):
             if not is_normalization_given:
                 raise InputError(

@@ -72,14 +72,14 @@ def read_numpy(tree: FileTree, numpy_files: list[TreePath], options: DataOptions
     label_names = target_type.usual_column_names
     labelled_splits = {array.split for array in _match_arrays(arrays, options.label, label_names)}
     splits, notes = choose_splits(labelled_splits, tree.path, options)
-    image_arrays = [_find_single_array(tree, arrays, split, options.image, IMAGE_NAMES, "image") for split in splits]
+    input_arrays = [_find_single_array(tree, arrays, split, options.image, IMAGE_NAMES, "image") for split in splits]
     label_arrays = [_find_single_array(tree, arrays, split, options.label, label_names, "label") for split in splits]
     labels = target_type.read(
         [(array.location, _put_examples_first(_read_array(array))) for array in label_arrays], notes
     )
     raw_splits = [
         RawSplit(array.location, _read_array(array), split_labels)
-        for array, split_labels in zip(image_arrays, labels, strict=True)
+        for array, split_labels in zip(input_arrays, labels, strict=True)
     ]
     if options.cluster:
         raw_splits = [

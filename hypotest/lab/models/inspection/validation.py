@@ -135,14 +135,14 @@ def check_repeatable(first: torch.Tensor, second: torch.Tensor, name: str) -> No
 
 
 def check_batch_independence(
-    run: Callable[[torch.Tensor], torch.Tensor], images: torch.Tensor, name: str, *, can_scale_inputs: bool
+    run: Callable[[torch.Tensor], torch.Tensor], inputs: torch.Tensor, name: str, *, can_scale_inputs: bool
 ) -> None:
     """Check that one example gets the same outputs among other examples as among copies of itself.
 
     Both batches have the same shape, so their rounding errors are the same. If `can_scale_inputs` is true, the example
     is halved first, so that its statistics differ from those of the others.
     """
-    mixed_batch = torch.cat([images[:1], images[1:2] / 2, images[2:]]) if can_scale_inputs else images
+    mixed_batch = torch.cat([inputs[:1], inputs[1:2] / 2, inputs[2:]]) if can_scale_inputs else inputs
     # The example under test is the second one, at index 1.
     among_others = run(mixed_batch)[1].clone()
     among_copies = run(mixed_batch[1:2].expand_as(mixed_batch))[1]

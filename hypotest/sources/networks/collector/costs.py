@@ -14,14 +14,16 @@ REGULARISER_COST = 14
 """The extra cost per image of training with the regulariser for local input gradient similarity (`train.ligs`)."""
 
 
-def training_cost_per_image(train: TrainOptions, training_steps: tuple[Step, ...]) -> int:
+def training_cost_per_example(train: TrainOptions, training_steps: tuple[Step, ...]) -> int:
     """Return the cost of training on one image for one epoch.
 
     `training_steps` are the interventions that are applied to each training batch, such as the attack of adversarial
     training. `TRAINING_STEP_COST` covers the ordinary forward and backward pass.
     """
     attack_cost = sum(
-        step.cost_per_image for step in training_steps if isinstance(step, InputOptimizationStep) and step.is_white_box
+        step.cost_per_example
+        for step in training_steps
+        if isinstance(step, InputOptimizationStep) and step.is_white_box
     )
     return TRAINING_STEP_COST + attack_cost + (REGULARISER_COST if train.ligs else 0)
 
@@ -41,7 +43,7 @@ def attack_costs(
             input_steps_so_far = steps_affecting_inputs(steps[:step_count])
             network_if_not_shared = network_key if any(earlier.is_white_box for earlier in input_steps_so_far) else None
             costs |= {
-                (input_steps_so_far, split, seed, network_if_not_shared): step.cost_per_image * split_sizes[split]
+                (input_steps_so_far, split, seed, network_if_not_shared): step.cost_per_example * split_sizes[split]
                 for split in splits
             }
     return costs

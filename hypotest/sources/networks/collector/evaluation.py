@@ -246,7 +246,7 @@ class NetworkEvaluation:
                 earlier_steps = steps_affecting_statistics(request, step_list[:position])
                 if (self, request, earlier_steps) not in costs:
                     n_estimates = n_classes if request.per_class else 1
-                    n_images = request.images_per_estimate(split_sizes, n_classes) * n_estimates
+                    n_images = request.examples_per_estimate(split_sizes, n_classes) * n_estimates
                     is_stored = self._store.get(self._statistics_key(request, earlier_steps))
                     costs[self, request, earlier_steps] = 0 if is_stored else n_images
             for part in (part for cell in cells for part in self._missing_parts(cell)):

@@ -27,7 +27,7 @@ from hypotest.lab.unlearning import unlearn
 from hypotest.lab.weight_functions import apply_weight_function
 from hypotest.runner.store import compute_store_key
 from hypotest.sources.networks.collector.artifacts import Artifact, TensorStore
-from hypotest.sources.networks.collector.costs import attack_costs, training_cost_per_image
+from hypotest.sources.networks.collector.costs import attack_costs, training_cost_per_example
 from hypotest.sources.networks.collector.inputs import NetworkInputs
 from hypotest.sources.networks.collector.source_images import SourceModels, StoreBackedServices
 from hypotest.sources.networks.keys import architecture_key, condition_key
@@ -143,7 +143,7 @@ class NetworkWeights:
         epochs = options.epochs - (completed_epochs(snapshot.tensors) if snapshot else 0)
         # A white-box attack is made anew on each batch, and so is part of the training cost.
         one_time_steps = tuple(step for step in self._training_steps if not step.is_white_box)
-        training_cost = training_cost_per_image(options, self._training_steps) * epochs * split_sizes[options.split]
+        training_cost = training_cost_per_example(options, self._training_steps) * epochs * split_sizes[options.split]
         # Only white-box attacks depend on the attacked network, so these costs need no key for it.
         one_time_costs = attack_costs(one_time_steps, [options.split], split_sizes, self._seed, network_key=None)
         return one_time_costs | {(self.key_parts, options, self._training_steps): training_cost}
@@ -244,11 +244,11 @@ class NetworkWeights:
         options = self._options.train
         assert options
         weights_by_epoch: dict[int | None, Artifact] = {}
-        cost_per_image = training_cost_per_image(options, self._training_steps)
+        cost_per_example = training_cost_per_example(options, self._training_steps)
         origin_label = f"{self._origin_model}, seed {self._seed}"
 
         def advance_progress(n_images: int) -> None:
-            progress.advance(cost_per_image * n_images)
+            progress.advance(cost_per_example * n_images)
 
         def warn(warning: Note) -> None:
             progress.warn(*format_model_warnings({self._origin_model: [warning]}))

@@ -428,7 +428,7 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
         raise InputError(problem, remedy, code="inputs_lack_gradients")
     data = inputs.load_dataset(name)
     example_indices = probe_indices(len(data.train), data.device)
-    images = data.train.pixels(example_indices)
+    images = data.train.inputs(example_indices)
     labels = data.train.targets(example_indices)
     if train:  # Perturb the weights, because a zero-initialised layer blocks gradients only until it is trained.
         network = network.copy()
