@@ -170,7 +170,7 @@ def _one_sided_result(tested: OneSidedEvidence, sample: SampleSummary) -> OneSid
         # "forward" and "reverse" are the stored names of the evidence for the two sides of the boundary.
         forward=to_evidence_result(tested.predicted_side),
         reverse=to_evidence_result(tested.opposite_side),
-        exact=tested.exact,  # False if a sign-flip test sampled its sign assignments instead of enumerating them.
+        exact=not tested.is_monte_carlo,
     )
 
 

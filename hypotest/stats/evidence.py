@@ -61,13 +61,13 @@ _FIRST_INDEX = np.array(0)
 class OneSidedEvidence(NamedTuple):
     """The evidence that the mean lies on the side of a boundary that a test predicts, and on the opposite side.
 
-    `exact` says whether the p-values are exact. It is false only if a permutation test had to sample its sign flips.
+    The p-values are Monte Carlo estimates only if a sign-flip test had too many sign assignments to enumerate.
     """
 
     one_sided_test: OneSidedTest
     predicted_side: StatisticalEvidence
     opposite_side: StatisticalEvidence
-    exact: bool
+    is_monte_carlo: bool
 
 
 class TestedComparison(NamedTuple):

@@ -43,7 +43,7 @@ class MeanTest(PairedTest, ABC):
 
     @abstractmethod
     def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
-        """Return the p-values for a mean above and below `boundary`, and whether both avoided Monte Carlo sampling."""
+        """Return the p-values for a mean above and below `boundary`, and whether they are Monte Carlo estimates."""
 
 
 class TTest(MeanTest):
@@ -58,8 +58,8 @@ class TTest(MeanTest):
 
     def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
         above, below = _t_test_p_values(sample, boundary)
-        avoided_sampling = True
-        return above, below, avoided_sampling
+        is_monte_carlo = False
+        return above, below, is_monte_carlo
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class SignFlipTest(MeanTest):
     is_exact = True
 
     def p_values(self, sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability, bool]:
-        avoided_sampling = True
+        is_monte_carlo = False
         if sample.values is None:
             # Without the individual differences, approximate the test by a t test.
             n = sample.n
@@ -97,13 +97,13 @@ class SignFlipTest(MeanTest):
             results = [self.test_one_study(values - boundary, sample.tolerance) for values in studies]
             above = np.reshape([tails.above for tails in results], sample.means.shape)
             below = np.reshape([tails.below for tails in results], sample.means.shape)
-            avoided_sampling = all(tails.exact for tails in results)
+            is_monte_carlo = any(tails.is_monte_carlo for tails in results)
         if len(sample.components) > 1:
             # Flipping the signs of the seeds' differences ignores the variance from sampling examples, so the t test
             # that includes this variance must pass too.
             t_above, t_below = _t_test_p_values(sample, boundary)
             above, below = np.maximum(above, t_above.p), np.maximum(below, t_below.p)
-        return _with_log10(above), _with_log10(below), avoided_sampling
+        return _with_log10(above), _with_log10(below), is_monte_carlo
 
 
 def _t_test_p_values(sample: SampleSummary, boundary: float) -> tuple[TailProbability, TailProbability]:

@@ -134,7 +134,7 @@ class DecisionRule:
 
     def _run_one_sided_test(self, sample: SampleSummary, test: OneSidedTest) -> OneSidedEvidence:
         """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
-        above, below, is_exact = self._test_boundary(sample, test.boundary)
+        above, below, is_monte_carlo = self._test_boundary(sample, test.boundary)
         # A measure such as the calibration error is biased on a finite test set. Each test must also pass with the
         # least favourable bias subtracted from the mean, which is the same as adding it to the boundary.
         downward_bias, upward_bias = sample.max_bias
@@ -145,20 +145,20 @@ class DecisionRule:
             _, without_bias, _ = self._test_boundary(sample, test.boundary + downward_bias)
             below = below._replace(deciding_p=np.maximum(below.deciding_p, without_bias.deciding_p))
         predicted, opposite = (above, below) if test.predicted_sign == 1 else (below, above)
-        return OneSidedEvidence(test, predicted, opposite, is_exact)
+        return OneSidedEvidence(test, predicted, opposite, is_monte_carlo)
 
     def _test_boundary(
         self, sample: SampleSummary, boundary: float
     ) -> tuple[StatisticalEvidence, StatisticalEvidence, bool]:
-        """Return the evidence for a difference above and below a boundary, and whether the p-values are exact."""
+        """Return the evidence for a difference above and below a boundary, and whether it is a Monte Carlo estimate."""
         if not isinstance(self.paired_test, MeanTest):
             above, below = (sign_test_evidence(sample, side, boundary, self._skew) for side in (1, -1))
-            return above, below, True
+            return above, below, False
         varies = sample.standard_errors > 0
-        is_exact = True
+        is_monte_carlo = False
         above, below = (_test_equal_differences(sample, side, boundary) for side in (1, -1))
         if varies.any():
-            upper_tail, lower_tail, is_exact = self.paired_test.p_values(sample, boundary)
+            upper_tail, lower_tail, is_monte_carlo = self.paired_test.p_values(sample, boundary)
             posterior_above, posterior_below = self._posteriors(sample, boundary)
             # As in `np.where`, the studies whose differences do not vary keep the evidence for equal differences.
             above = StatisticalEvidence(*upper_tail, posterior_above, deciding_p=upper_tail.p).where(varies, above)
@@ -172,7 +172,7 @@ class DecisionRule:
         if correlated:
             above = _require_t_test(above, correlated, side=1, boundary=boundary)
             below = _require_t_test(below, correlated, side=-1, boundary=boundary)
-        return above, below, is_exact
+        return above, below, is_monte_carlo
 
     def _posteriors(self, sample: SampleSummary, boundary: float) -> tuple[FloatArray, FloatArray]:
         """Return the posterior probabilities that the mean is above and below the boundary.

@@ -21,14 +21,11 @@ MONTE_CARLO_DRAWS = 99_999
 
 
 class SignFlipPValues(NamedTuple):
-    """The probabilities of a statistic at least (`above`) and at most (`below`) as large as the observed one.
-
-    `exact` is false if they were estimated by Monte Carlo sampling.
-    """
+    """The probabilities of a statistic at least (`above`) and at most (`below`) as large as the observed one."""
 
     above: float
     below: float
-    exact: bool = True
+    is_monte_carlo: bool = False
 
 
 def permutation_test(distances: FloatArray, tolerance: float) -> SignFlipPValues:
@@ -149,7 +146,7 @@ def _sample_signs(magnitudes: FloatArray, observed: float, tolerance: float) -> 
         (int((sums >= threshold - tolerance).sum()) + 1) / (MONTE_CARLO_DRAWS + 1)
         for threshold in (observed, -observed)
     )
-    return SignFlipPValues(above, below, exact=False)
+    return SignFlipPValues(above, below, is_monte_carlo=True)
 
 
 def wilcoxon_test_batched(distances: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -106,7 +106,8 @@ def test_other_tests_change_p_but_not_the_posterior(test, p):
 def test_a_link_says_when_its_p_was_sampled():
     analysis = symmetric(test="permutation")
     assert [
-        DecisionRule(analysis).test(sample_of(with_t(1, n)), ">", 0.01).one_sided_results[0].exact for n in (10, 60)
+        not DecisionRule(analysis).test(sample_of(with_t(1, n)), ">", 0.01).one_sided_results[0].is_monte_carlo
+        for n in (10, 60)
     ] == [
         True,
         False,

@@ -72,7 +72,7 @@ def test_ties_and_zeros_are_handled_as_by_scipys_exhaustive_permutations():
 def test_right_or_wrong_scores_give_the_sign_test(test, wins, losses):
     tails = test(np.repeat([1.0, -1.0, 0.0], [wins, losses, 5000]), 1e-6)
     expected = [stats.binomtest(wins, wins + losses, alternative=side).pvalue for side in ("greater", "less")]
-    assert tails.exact
+    assert not tails.is_monte_carlo
     assert tails[:2] == pytest.approx(expected, rel=1e-9, abs=0)
 
 
@@ -80,14 +80,14 @@ def test_right_or_wrong_scores_give_the_sign_test(test, wins, losses):
 def test_beyond_forty_distinct_differences_signs_are_sampled(n, exact, error):
     ranks = np.arange(1.0, n + 1) * np.random.default_rng(n).choice([-1, 1], n)  # their sum is Wilcoxon's statistic
     tails = permutation_test(ranks, 1e-6)
-    assert tails.exact is exact
+    assert tails.is_monte_carlo is not exact
     assert tails[:2] == pytest.approx(by_scipy(ranks, method="exact"), abs=error)
 
 
 def test_many_ranks_are_sampled():
     values = np.random.default_rng(0).normal(0.05, 1, 1000).round(2)
     tails = wilcoxon_test(values, 1e-6)
-    assert not tails.exact
+    assert tails.is_monte_carlo
     assert tails[:2] == pytest.approx(by_scipy(values, method="asymptotic"), abs=SAMPLED)
 
 
