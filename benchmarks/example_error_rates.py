@@ -76,7 +76,9 @@ def print_looks_over_examples(run: Simulation, data: Path | None) -> None:
             scenario = [[TrueComparison(mean=gap / 100)]]
             (outcome,) = run.outcomes(scenario, population, n_images, AnalysisOptions(looks=looks))
             without_looks = run.rates(scenario, population, n_images).supported
-            texts.append(f"{outcome.supported.mean():.0%} ({without_looks:.0%}), {round(outcome.size.mean(), -1):,.0f}")
+            texts.append(
+                f"{outcome.supported.mean():.0%} ({without_looks:.0%}), {round(outcome.stopping_size.mean(), -1):,.0f}"
+            )
         print_row(name, *texts)
 
 

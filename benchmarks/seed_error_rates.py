@@ -112,5 +112,5 @@ def print_power(run: Simulation, data: Path | None) -> None:
     (outcome,) = run.outcomes([[TrueComparison(mean=NOISE_SCALE)]], normal, 20, AnalysisOptions(looks=(5, 10)))
     print(
         f"\nWith looks at 5, 10 and 20 seeds, an effect of d_z = 1 is supported in {outcome.supported.mean():.0%} of "
-        f"studies, after {outcome.size.mean():.1f} seeds on average."
+        f"studies, after {outcome.stopping_size.mean():.1f} seeds on average."
     )

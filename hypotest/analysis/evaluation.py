@@ -13,7 +13,7 @@ from hypotest.analysis.effects import add_subjects
 from hypotest.analysis.hypothesis_result import build_hypothesis_result
 from hypotest.analysis.inspector import Inspector
 from hypotest.analysis.look import Judgement, Look
-from hypotest.analysis.power.feasibility import build_sequential_design, find_impossible_verdicts, list_budgets
+from hypotest.analysis.power.feasibility import build_sequential_design, find_impossible_verdicts, list_last_look_sizes
 from hypotest.analysis.results import ControlResult, HypothesisResult, Verdicts
 from hypotest.analysis.shown.examples import EvaluatedSeries, add_example_statistics
 from hypotest.analysis.shown.series import describe_series
@@ -88,7 +88,7 @@ class _Evaluator:
         claims = self._design.hypotheses
         # Under looks over examples, `scored_looks` says how much of its split each cell has been scored on.
         split_sizes = {cell: progress.split_size for cell, progress in inspector.lookup.scored_looks.items()}
-        last_look_sizes = list_budgets(self._design, split_sizes)
+        last_look_sizes = list_last_look_sizes(self._design, split_sizes)
         sequential_design = build_sequential_design(self._design, statuses, last_look_sizes)
         # The looks at which controls and shown terms are reported. Their splits may be larger than any hypothesis's.
         self._look_sizes = self._design.plan.analysis.look_schedule(max([*last_look_sizes, *split_sizes.values()]))

@@ -185,7 +185,7 @@ class HypothesisOutcome(NamedTuple):
     supported: BoolArray
     refuted: BoolArray
     invalid: BoolArray
-    size: FloatArray
+    stopping_size: FloatArray
 
     @property
     def is_final(self) -> BoolArray:
@@ -201,7 +201,7 @@ class SequentialDesign:
     A look's *size* is its number of seeds or, under looks over examples, of examples.
 
     Args:
-        budgets: The most seeds or examples that each hypothesis may use, which is the size of its last look.
+        last_look_sizes: The most seeds or examples that each hypothesis may use.
         confirmatory: Whether each hypothesis is confirmatory.
         n_withdrawn: The number of hypotheses that were locked and later removed.
         rule: The plan's decision rule.
@@ -211,28 +211,29 @@ class SequentialDesign:
 
     def __init__(
         self,
-        budgets: Sequence[int],
+        last_look_sizes: Sequence[int],
         confirmatory: Sequence[bool],
         n_withdrawn: int,
         rule: DecisionRule,
         can_stop_early: Sequence[bool] | None = None,
     ) -> None:
-        self._can_stop_early = can_stop_early or [True] * len(budgets)
+        self._can_stop_early = can_stop_early or [True] * len(last_look_sizes)
         self._confirmatory = confirmatory
         self._n_withdrawn = n_withdrawn
         self.rule = rule
-        self.looks = rule.options.look_schedule(max(budgets))
-        self._budgets = budgets
-        self._recorded_evidence = [PredictionEvidence() for _ in budgets]
+        self.looks = rule.options.look_schedule(max(last_look_sizes))
+        self._last_look_sizes = last_look_sizes
+        self._recorded_evidence = [PredictionEvidence() for _ in last_look_sizes]
         not_yet = np.array(False)  # This broadcasts to any number of simulations.
         self.outcomes = [
-            HypothesisOutcome(supported=not_yet, refuted=not_yet, invalid=not_yet, size=np.array(0.0)) for _ in budgets
+            HypothesisOutcome(supported=not_yet, refuted=not_yet, invalid=not_yet, stopping_size=np.array(0.0))
+            for _ in last_look_sizes
         ]
 
     def alpha_spending(self, position: int) -> AlphaSpending:
-        """Return how alpha is spent over the looks that fit into one hypothesis's budget."""
-        options, budget = self.rule.options, self._budgets[position]
-        looks = options.look_schedule(budget) if self._can_stop_early[position] else (budget,)
+        """Return how alpha is spent over the looks that one hypothesis takes part in."""
+        options, last_look_size = self.rule.options, self._last_look_sizes[position]
+        looks = options.look_schedule(last_look_size) if self._can_stop_early[position] else (last_look_size,)
         return get_alpha_spending(looks, options.spending)
 
     def is_judged_at(self, position: int, size: int) -> bool:
@@ -273,7 +274,7 @@ class SequentialDesign:
         """Record the verdicts of a look. For each hypothesis, `invalid` marks the simulations where it is invalid."""
         self._recorded_evidence = list(family.evidence)
         for position, (before, decision, is_invalid) in enumerate(zip(self.outcomes, decisions, invalid, strict=True)):
-            size_used = np.array(min(size, self._budgets[position]))
+            size_used = np.array(min(size, self._last_look_sizes[position]))
             current = HypothesisOutcome(decision.supported, decision.refuted, is_invalid, size_used)
             pairs = zip(before, current, strict=True)
             self.outcomes[position] = HypothesisOutcome(*(np.where(before.is_final, old, new) for old, new in pairs))

@@ -26,8 +26,8 @@ MAX_EXTRA_DIFFERENCES = 64
 """How many sample sizes, from the planned one upwards, are tried in order to recommend a sufficient one."""
 
 
-def list_budgets(design: Design, split_sizes: Mapping[Cell, int]) -> list[int]:
-    """Return each hypothesis's budget, which is the sample size at its last look.
+def list_last_look_sizes(design: Design, split_sizes: Mapping[Cell, int]) -> list[int]:
+    """Return each hypothesis's sample size at its last look.
 
     That is its number of seeds or, under looks over examples, the size of its largest split. `split_sizes` gives the
     size of each cell's split. Where it is unknown, the split is taken to be just larger than the last interim look.
@@ -39,18 +39,20 @@ def list_budgets(design: Design, split_sizes: Mapping[Cell, int]) -> list[int]:
 
 
 def build_sequential_design(
-    design: Design, statuses: Statuses, budgets: Sequence[int] | None = None, analysis: AnalysisOptions | None = None
+    design: Design,
+    statuses: Statuses,
+    last_look_sizes: Sequence[int] | None = None,
+    analysis: AnalysisOptions | None = None,
 ) -> SequentialDesign:
     """Return the object that corrects a design's p-values for its looks and for the number of its hypotheses.
 
     Withdrawn hypotheses count towards that number.
 
-    `budgets` (see `list_budgets`) and `analysis` override the plan's values, which lets a power simulation try other
-    sample sizes.
+    `last_look_sizes` and `analysis` override the plan's values, which lets a power simulation try other sample sizes.
     """
     confirmatory = [statuses.status[claim.name] == "confirmatory" for claim in design.hypotheses]
     return SequentialDesign(
-        budgets or list_budgets(design, split_sizes={}),
+        last_look_sizes or list_last_look_sizes(design, split_sizes={}),
         confirmatory,
         len(statuses.withdrawn),
         DecisionRule(analysis or design.plan.analysis),

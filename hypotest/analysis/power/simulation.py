@@ -15,7 +15,7 @@ import numpy as np
 from hypotest.analysis.power import effect_sizes
 from hypotest.analysis.power.draws import N_SIMULATED_STUDIES, StudySampler
 from hypotest.analysis.power.effect_sizes import AssumedEffect, NoiseModel, PilotData
-from hypotest.analysis.power.feasibility import build_sequential_design, list_budgets
+from hypotest.analysis.power.feasibility import build_sequential_design, list_last_look_sizes
 from hypotest.plan.catalog import Cell
 from hypotest.plan.comparisons import Comparison, ResolvedHypothesis
 from hypotest.plan.design import Design
@@ -127,9 +127,8 @@ def estimate_power(
             n=n,
             chances=_verdict_probabilities(outcome) if n else None,
             needed=None if increments_needed is None else increments_needed * size_increment,
-            # `outcome.size` holds the size of the look at which each simulated study stopped.
-            expected=float(outcome.size.mean()) if has_looks else None,
-            median_stop=int(np.quantile(outcome.size, 0.5, method="higher")) if has_looks else None,
+            expected=float(outcome.stopping_size.mean()) if has_looks else None,
+            median_stop=int(np.quantile(outcome.stopping_size, 0.5, method="higher")) if has_looks else None,
             # An effect's `example_component` is its estimate of the variance from sampling examples.
             lacks_examples=needs_example_variance
             and not all(effect.example_component for effect in simulator.effects[claim.name]),
@@ -192,11 +191,12 @@ class _Simulator:
         self._pilot = pilot
         self.look_unit = "example" if design.looks_count_examples else "seed"
         """What the plan's looks count."""
-        self._planned_budgets = list_budgets(design, split_sizes={})
-        """Each hypothesis's budget, which is the number of seeds or examples at its last look."""
+        self._planned_last_look_sizes = list_last_look_sizes(design, split_sizes={})
         if design.looks_count_examples:
-            budgets = zip(design.hypotheses, self._planned_budgets, strict=True)
-            self._planned_budgets = [planned_sizes.get(claim.name, budget) for claim, budget in budgets]
+            self._planned_last_look_sizes = [
+                planned_sizes.get(claim.name, size)
+                for claim, size in zip(design.hypotheses, self._planned_last_look_sizes, strict=True)
+            ]
         self.effect_sources: dict[str, EffectSource | None] = {}
         self.effects: dict[str, list[AssumedEffect]] = {}
         for claim in design.hypotheses:
@@ -224,20 +224,20 @@ class _Simulator:
     def outcomes(self, unit: SamplingUnit | None = None, n: int | None = None) -> list[HypothesisOutcome]:
         """Simulate the design as planned, or with sample size `n` for every hypothesis that is tested over `unit`.
 
-        The looks are rescaled, so that each stays at the same fraction of the budget.
+        The looks are rescaled, so that each stays at the same fraction of the last one.
         """
         design, analysis = self._design, self._design.plan.analysis
         size_overrides = [n if design.sampling_unit(claim) == unit else None for claim in design.hypotheses]
-        budgets = [
+        last_look_sizes = [
             size if size and unit == self.look_unit else planned
-            for planned, size in zip(self._planned_budgets, size_overrides, strict=True)
+            for planned, size in zip(self._planned_last_look_sizes, size_overrides, strict=True)
         ]
         if analysis.looks:
-            scale = max(budgets) / max(self._planned_budgets)
+            scale = max(last_look_sizes) / max(self._planned_last_look_sizes)
             # Subtracting 1e-9 keeps round-off from raising a whole number to the next one.
             looks = sorted({max(_MIN_SAMPLE_SIZE, math.ceil(look * scale - 1e-9)) for look in analysis.looks})
             analysis = dataclasses.replace(analysis, looks=tuple(looks))
-        sequential = build_sequential_design(design, self._statuses, budgets, analysis)
+        sequential = build_sequential_design(design, self._statuses, last_look_sizes, analysis)
         n_pilot_seeds = len(next(iter(self._pilot.values.values()), ()))
         sampler = StudySampler(n_pilot_seeds, analysis)
         per_hypothesis = (
@@ -289,8 +289,8 @@ class _Simulator:
             unit, n = "seed", None
         if unit == "seed" and comparison.max_seeds > 1:
             # A single network that is compared with a set of runs stays a single network, whatever `n` is.
-            budgets = (n if n and runs.max_seeds > 1 else runs.max_seeds for runs in comparison.run_groups)
-            return sampler.samples_at_looks(effect, [[min(look, budget) for look in looks] for budget in budgets])
+            group_sizes = (n if n and runs.max_seeds > 1 else runs.max_seeds for runs in comparison.run_groups)
+            return sampler.samples_at_looks(effect, [[min(look, size) for look in looks] for size in group_sizes])
         if self._design.looks_count_examples and unit == "example":
             planned_size = self._planned_sizes.get(claim.name, _MIN_SAMPLE_SIZE)
             interim_allowance = effect_sizes.predict_interim_allowance(comparison, planned_size, self._design.catalog)
