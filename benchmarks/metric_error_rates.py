@@ -84,7 +84,7 @@ def judge(trial: Trial, scenario: Scenario) -> tuple[bool, bool]:
     sample = summarize_paired(np.array([[trial.value - scenario.truth]]))
     sample = add_example_variance(sample, [residuals[None]], blocks.n_independent_blocks, blocks.n_effective_blocks)
     rare_allowance = blocks.rare_allowance(scenario.value_range)
-    sample = dataclasses.replace(sample, rare_allowance=rare_allowance, max_bias=(0.0, trial.bias), is_simulated=True)
+    sample = dataclasses.replace(sample, rare_allowance=rare_allowance, bias_range=(0.0, trial.bias), is_simulated=True)
     rule = DecisionRule(AnalysisOptions())
     evidence = combine_comparisons([rule.test(sample, ">", 0.0)])
     (outcome,) = SequentialDesign([sample.n], [True], 0, rule).simulate_looks([[(evidence, np.zeros(1, dtype=bool))]])

@@ -102,14 +102,14 @@ class FixedTasks(NamedTuple):
     """The run groups of a comparison under `tasks: fixed`. `summarize` combines them into one estimate.
 
     Attributes:
-        methods: The index of each group's method. In `mean(ours) > mean(base)`, it is 0 for the groups of `ours` and 1
-            for those of `base`.
+        method_index_by_group: In `mean(ours) > mean(base)`, this is 0 for the groups of `ours` and 1 for those of
+            `base`.
         seeds: The seeds of each group.
         min_standard_error: A lower limit for the standard error. It is needed for `improvement()`, whose estimated
             error is zero if one method wins every pair of runs, and is otherwise 0.
     """
 
-    methods: tuple[int, ...]
+    method_index_by_group: tuple[int, ...]
     seeds: tuple[tuple[int, ...], ...]
     min_standard_error: float
 
@@ -137,7 +137,7 @@ class FixedTasks(NamedTuple):
                     min_standard_error, weight * task_statistics.smallest_improvement_error(n_pairs)
                 )
         return cls(
-            methods=tuple(method_of[group.cells[0]] for group in groups),
+            method_index_by_group=tuple(method_of[group.cells[0]] for group in groups),
             seeds=tuple(group.seeds for group in groups),
             min_standard_error=min_standard_error,
         )
@@ -153,7 +153,9 @@ class FixedTasks(NamedTuple):
             tolerance: The round-off within which values are equal.
         """
         values_by_method: dict[int, list[dict[int, float]]] = defaultdict(list)
-        for method, seeds, group_values, selected in zip(self.methods, self.seeds, values, positions, strict=True):
+        for method, seeds, group_values, selected in zip(
+            self.method_index_by_group, self.seeds, values, positions, strict=True
+        ):
             if len(group_values) > 1:  # A group with a single run is treated as having no variance.
                 values_by_method[method].append(dict(zip(np.array(seeds)[selected], group_values, strict=True)))
         totals_by_seed = []

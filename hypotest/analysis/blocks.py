@@ -110,15 +110,15 @@ class CellBlocks(NamedTuple):
 
     def rare_allowance(self, value_range: ValueRange | None) -> RareExampleAllowance | None:
         """Return this cell's allowance for rare examples, if it needs one. `value_range` is the measure's range."""
-        max_change = self.max_unseen_score_change(value_range)
-        if not max_change:
+        max_change_per_example = self.max_unseen_score_change(value_range)
+        if not max_change_per_example:
             return None
         # The allowance shrinks with the number of observations. These are normally the examples. But if all clusters
         # score the same, what the test set lacks could be a whole cluster, so the observations are the clusters.
         n_observations = round(self.limits.rare_count) if self.limits else self.n_examples
         if self.is_clustered and self.is_constant:
             n_observations = min(n_observations, self.n_effective_blocks) if self.limits else self.n_effective_blocks
-        return RareExampleAllowance(max_change, n_observations)
+        return RareExampleAllowance(max_change_per_example, n_observations)
 
     def rare_allowance_of_logarithm(self) -> RareExampleAllowance | None:
         """Return the allowance for rare examples of a cell whose sums are on the scale `task_scale: log`.
@@ -133,7 +133,9 @@ class CellBlocks(NamedTuple):
         allowance = self._replace(sums=sums).rare_allowance(None)
         if allowance is None:
             return None
-        return allowance._replace(max_change=allowance.max_change / float(np.exp(log_means.min())))
+        return allowance._replace(
+            max_change_per_example=allowance.max_change_per_example / float(np.exp(log_means.min()))
+        )
 
     def max_unseen_score_change(self, value_range: ValueRange | None) -> float | None:
         """Return by how much the score of an example that the test set lacks could differ from the observed scores.
@@ -278,13 +280,13 @@ def combine_rare_allowances(
         return None
     changes = np.array(
         [
-            comparison.difference.weights[cell] * allowance.max_change / allowance.n_examples
+            comparison.difference.weights[cell] * allowance.max_change_per_example / allowance.n_examples
             for cell, allowance in allowances.items()
         ]
     )
     min_examples = min(allowance.n_examples for allowance in allowances.values())
     largest_change = float(max(changes[changes > 0].sum(), -changes[changes < 0].sum()))
-    return RareExampleAllowance(max_change=largest_change * min_examples, n_examples=min_examples)
+    return RareExampleAllowance(max_change_per_example=largest_change * min_examples, n_examples=min_examples)
 
 
 def _residuals(blocks: Mapping[Cell, CellBlocks]) -> dict[Cell, FloatArray]:

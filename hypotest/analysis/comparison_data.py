@@ -42,8 +42,8 @@ class ComparisonData:
         is_by_task: Whether there is one difference for each task of a benchmark, in place of one for each seed. The
             points are then the tasks' positions in the comparison.
         fixed_tasks: Under `tasks: fixed`, the object that combines the run groups of all tasks. Otherwise None.
-        max_bias: Some measures, such as the calibration error, are biased on a finite test set. This holds how far that
-            may have lowered the estimate (at most 0), and how far it may have raised it (at least 0).
+        bias_range: Some measures, such as the calibration error, are biased on a finite test set. This holds how far
+            that may have lowered the estimate (at most 0), and how far it may have raised it (at least 0).
         diverged: The seeds or task indices at which a run diverged or failed. They are left out of `points`, and the
             sign test counts them against the prediction.
         value_range: The smallest and the largest difference that is possible. It is set only if the comparison uses
@@ -62,7 +62,7 @@ class ComparisonData:
     group_weights: Sequence[float] = (1.0,)
     is_by_task: bool = False
     fixed_tasks: FixedTasks | None = None
-    max_bias: Interval = (0.0, 0.0)
+    bias_range: Interval = (0.0, 0.0)
     diverged: tuple[int, ...] = ()
     value_range: Interval | None = None
 
@@ -153,7 +153,7 @@ class ComparisonData:
         return dataclasses.replace(
             sample,
             rare_allowance=self.rare_allowance,
-            max_bias=self.max_bias,
+            bias_range=self.bias_range,
             n_diverged=len(self.diverged),
             value_range=self.value_range,
         )

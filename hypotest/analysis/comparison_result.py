@@ -92,14 +92,14 @@ def build_comparison_result(
         against_zero=run_two_sided_test(conventional_sample, analysis.prior_scale),
         prior_curve=None if t is None or is_sign_test else _prior_curve(comparison, sample, analysis.prior_scale),
         signs=_count_signs(comparison, data) if is_sign_test else None,
-        bias=_bias_to_report(comparison, data.max_bias),
+        bias=_bias_to_report(comparison, data.bias_range),
     )
 
 
-def _bias_to_report(comparison: Comparison, max_bias: Interval) -> float:
+def _bias_to_report(comparison: Comparison, bias_range: Interval) -> float:
     """Return the bias that could favour the prediction, or if there is none, the one that could favour its negation."""
     # How far the measure's bias on a finite test set may have lowered the estimate, and raised it.
-    downward, upward = max_bias
+    downward, upward = bias_range
     return (downward or upward) if comparison.relation == "<" else (upward or downward)
 
 

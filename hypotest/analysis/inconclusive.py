@@ -47,8 +47,7 @@ def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
 
 def _describe_blocking_bias_or_example_noise(judgement: Judgement) -> Note | None:
     """Return the reason for an inconclusive verdict, if bias or example noise may be the cause instead of skew."""
-    # `max_bias` is how far a measure's bias on a finite test set may have lowered and raised the estimate.
-    if any(any(data.max_bias) for data in judgement.tested.data.values()):
+    if any(any(data.bias_range) for data in judgement.tested.data.values()):
         return Note(
             "blocked_by_bias",
             "The result is too close to the threshold once the bias of the calibration error on a test set of "

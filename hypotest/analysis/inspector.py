@@ -71,9 +71,8 @@ class Inspector(ABC):
         positions_by_group = [self.distinct_seed_positions(group) for group in groups]
         if not comparison.is_grouped_by_task:
             return positions_by_group
-        # A method is one of the things that are compared on every task, such as `ours` or `baseline`. The methods are
-        # numbered, and `methods` holds the index of each run group's method.
-        methods = FixedTasks.from_comparison(comparison).methods
+        # A method is one of the things that are compared on every task, such as `ours` or `baseline`.
+        methods = FixedTasks.from_comparison(comparison).method_index_by_group
         distinct_seeds: dict[int, set[int]] = defaultdict(set)
         for method, group, positions in zip(methods, groups, positions_by_group, strict=True):
             distinct_seeds[method].update(group.seeds[position] for position in positions)

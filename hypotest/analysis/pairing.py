@@ -52,7 +52,7 @@ def pair_comparison(lookup: TrialLookup, comparison: Comparison) -> ComparisonDa
     # that one model beats another. Otherwise it is None.
     return dataclasses.replace(
         data,
-        max_bias=_estimate_bias_range(lookup, comparison),
+        bias_range=_estimate_bias_range(lookup, comparison),
         diverged=diverged_seeds_or_tasks,
         value_range=comparison.improvement_range,
     )

@@ -255,10 +255,13 @@ class HalfWidth:
         self._rare_allowance = sample.rare_allowance if skew else None
         self._search = _FAST_SEARCH if sample.is_simulated else _PRECISE_SEARCH
         # Widths are computed relative to this scale, so that their squares cannot overflow or underflow.
-        # `max_change` is the most by which one example of an unseen type could change the difference.
         scale = self._flatten(
             sample.standard_errors
-            + (self._rare_allowance.max_change / self._rare_allowance.n_examples if self._rare_allowance else 0)
+            + (
+                self._rare_allowance.max_change_per_example / self._rare_allowance.n_examples
+                if self._rare_allowance
+                else 0
+            )
         )
         self._scale = np.where(scale > 0, scale, 1.0)
         self._components: list[_ScaledComponent] = []
@@ -335,7 +338,7 @@ class HalfWidth:
         if self._rare_allowance:
             widths.append(
                 -np.expm1(np.log(levels) / self._rare_allowance.n_examples)
-                * self._rare_allowance.max_change
+                * self._rare_allowance.max_change_per_example
                 / self._scale[studies]
             )
         total = sum((width * np.abs(width) for width in widths), np.zeros(len(studies)))

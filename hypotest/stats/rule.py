@@ -129,15 +129,14 @@ class DecisionRule:
         if not self.options.skew:
             return None
         # If none of n examples is of a rare type, the upper confidence bound on that type's share is 1 - alpha^(1/n).
-        # `max_change` is the most by which an example of that type could change the difference.
-        return float(rare.max_change * (1 - self.options.alpha ** (1 / rare.n_examples)))
+        return float(rare.max_change_per_example * (1 - self.options.alpha ** (1 / rare.n_examples)))
 
     def _run_one_sided_test(self, sample: SampleSummary, test: OneSidedTest) -> OneSidedEvidence:
         """Test whether the mean lies on the predicted side of a boundary, and whether it lies on the opposite side."""
         above, below, is_monte_carlo = self._test_boundary(sample, test.boundary)
         # A measure such as the calibration error is biased on a finite test set. Each test must also pass with the
         # least favourable bias subtracted from the mean, which is the same as adding it to the boundary.
-        downward_bias, upward_bias = sample.max_bias
+        downward_bias, upward_bias = sample.bias_range
         if upward_bias:
             without_bias, _, _ = self._test_boundary(sample, test.boundary + upward_bias)
             above = above._replace(deciding_p=np.maximum(above.deciding_p, without_bias.deciding_p))
@@ -209,7 +208,7 @@ class DecisionRule:
             bound = self._bound_of_mean(comparison, side, level)
         else:
             bound = sign_test_bound(sample, side, level, self.options.posterior, self._skew)
-        downward_bias, upward_bias = sample.max_bias
+        downward_bias, upward_bias = sample.bias_range
         if bound is None:
             return None
         bound -= upward_bias if side == 1 else downward_bias

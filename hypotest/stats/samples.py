@@ -52,11 +52,11 @@ class RareExampleAllowance(NamedTuple):
     With 0/1 scores, all observed examples may agree, which makes the standard error 0 although the truth is uncertain.
 
     Attributes:
-        max_change: How much an unseen type of example could change the difference, per example.
+        max_change_per_example: How much an unseen type of example could change the difference.
         n_examples: The number of examples that were scored.
     """
 
-    max_change: float
+    max_change_per_example: float
     n_examples: int
 
 
@@ -72,7 +72,7 @@ class SampleSummary:
             test does not need them.
         tolerance: Values that differ by at most this much are treated as equal.
         rare_allowance: The allowance for rare examples, if one applies.
-        max_bias: How far a measure's bias on a finite test set may have lowered the mean (the first value, at most 0)
+        bias_range: How far a measure's bias on a finite test set may have lowered the mean (the first value, at most 0)
             and raised it (the second, at least 0).
         component_if_correlated: For a benchmark under `tasks: fixed`, the variance component of the seeds' totals over
             all tasks. It would replace the first component if the tasks were not independent, so a plain t test with it
@@ -93,7 +93,7 @@ class SampleSummary:
     values: FloatArray | None = None
     tolerance: float = 0.0
     rare_allowance: RareExampleAllowance | None = None
-    max_bias: Interval = (0.0, 0.0)
+    bias_range: Interval = (0.0, 0.0)
     component_if_correlated: VarianceComponent | None = None
     n_diverged: int = 0
     value_range: Interval | None = None

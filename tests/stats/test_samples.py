@@ -119,7 +119,7 @@ def test_folds_have_nadeau_and_bengios_variance():
 @pytest.mark.parametrize(("relation", "shift"), [(">", 0.3), ("<", -0.2)])
 def test_a_verdict_must_survive_the_least_favourable_bias(relation, shift):
     values = np.array([0.5, 0.7, 0.9, 1.1, 0.6]) * (1 if relation == ">" else -1)
-    sample = dataclasses.replace(samples.summarize_paired(values), max_bias=(-0.2, 0.3))
+    sample = dataclasses.replace(samples.summarize_paired(values), bias_range=(-0.2, 0.3))
     tested = DecisionRule(AnalysisOptions(skew=0)).test(sample, relation, 0)
     expected = stats.ttest_1samp(values, shift, alternative="greater" if relation == ">" else "less")
     assert tested.support.deciding_p == pytest.approx(expected.pvalue)

@@ -58,16 +58,17 @@ class StudySampler:
         `sizes[i][j]` is the size of group i at look j. Paired runs form one group, and unpaired runs several.
         """
         mean = np.full(N_SIMULATED_STUDIES, effect.mean)
-        # `example_component` is the noise from the choice of test examples. Unless a pilot measured the effect on the
-        # actual test set, each study gets a random offset of that size, as if it had drawn its own test set.
-        if effect.example_component and not effect.is_test_set_known:
-            mean += effect.example_component.standard_errors * self._random.standard_normal(N_SIMULATED_STUDIES)
+        # Unless a pilot measured the effect on the actual test set, each study gets a random offset, as if it had drawn
+        # its own test set.
+        if effect.test_set_noise and not effect.is_test_set_known:
+            mean += effect.test_set_noise.standard_errors * self._random.standard_normal(N_SIMULATED_STUDIES)
         noise_streams = [
-            self._accumulate_noise(noise, look_sizes) for noise, look_sizes in zip(effect.run_noise, sizes, strict=True)
+            self._accumulate_noise(noise, look_sizes)
+            for noise, look_sizes in zip(effect.noise_by_run_group, sizes, strict=True)
         ]
         for groups in zip(*noise_streams, strict=True):
             sample = self._combine_run_groups(groups, effect)
-            example_components = (effect.example_component,) if effect.example_component else ()
+            example_components = (effect.test_set_noise,) if effect.test_set_noise else ()
             yield dataclasses.replace(
                 sample,
                 means=sample.means + mean,
@@ -86,8 +87,9 @@ class StudySampler:
         # Under `tasks: fixed`, the standard error also depends on each method's total over all tasks, seed by seed. The
         # simulated groups hold only summary statistics, so these totals are drawn separately, with the right variance.
         variance_by_method: dict[int, float] = defaultdict(float)
-        # `methods` holds the index of the method, such as ours or the baseline, to which each run group belongs.
-        for method, noise, group in zip(effect.fixed_tasks.methods, effect.run_noise, groups, strict=True):
+        for method, noise, group in zip(
+            effect.fixed_tasks.method_index_by_group, effect.noise_by_run_group, groups, strict=True
+        ):
             variance_by_method[method] += noise.std**2 if group.n > 1 else 0.0
         shape = N_SIMULATED_STUDIES, max(group.n for group in groups)
         totals = [math.sqrt(variance) * self._random.standard_normal(shape) for variance in variance_by_method.values()]

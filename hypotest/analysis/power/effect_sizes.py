@@ -59,8 +59,8 @@ class AssumedEffect:
 
     Attributes:
         mean: The true mean of `left - right`.
-        run_noise: The noise in each run group. Under `tasks: sampled`, it is the noise of the tasks' differences.
-        example_component: The variance component from sampling examples, which is the same in every study.
+        noise_by_run_group: The noise between seeds or, under `tasks: sampled`, between the tasks' differences.
+        test_set_noise: The variance component from sampling examples, which is the same in every study.
         is_test_set_known: True if `mean` holds on the study's own test set, as for a pilot. False if it holds on the
             whole population of examples.
         rare_allowance: The extra uncertainty for types of example that are too rare to be in the test set, if it
@@ -71,8 +71,8 @@ class AssumedEffect:
     """
 
     mean: float
-    run_noise: tuple[NoiseModel, ...]
-    example_component: VarianceComponent | None = None
+    noise_by_run_group: tuple[NoiseModel, ...]
+    test_set_noise: VarianceComponent | None = None
     is_test_set_known: bool = True
     rare_allowance: RareExampleAllowance | None = None
     group_weights: Sequence[float] = (1.0,)
@@ -91,24 +91,24 @@ def effect_from_expectation(
     """
     mean = -expectation.effect if comparison.relation == "<" else expectation.effect
     if comparison.is_over_sampled_tasks:  # Here `spread` is the standard deviation between tasks.
-        return AssumedEffect(mean, run_noise=(NoiseModel(expectation.spread),))
+        return AssumedEffect(mean, noise_by_run_group=(NoiseModel(expectation.spread),))
     noise = [NoiseModel(expectation.spread * weight) for weight in comparison.run_group_weights]
     effect = _effect_over_runs(comparison, mean, noise)
     if not all(cell in example_counts for cell in comparison.cells):
         return effect
-    example_component = None
+    test_set_noise = None
     if expectation.example_spread and comparison.max_seeds > 1:
         n_examples = min(example_counts[cell] for cell in comparison.cells)
         n_blocks = min(n_examples, DEFAULT_BLOCK_COUNT)
         # Each block is one observation, so `stds` is the standard deviation of the mean over one block's examples.
-        example_component = make_component(
+        test_set_noise = make_component(
             n_blocks,
             stds=np.array(expectation.example_spread * math.sqrt(n_blocks / n_examples)),
             skewness=np.array(0.0),
         )
     return dataclasses.replace(
         effect,
-        example_component=example_component,
+        test_set_noise=test_set_noise,
         is_test_set_known=False,
         rare_allowance=predict_rare_allowance(comparison, example_counts, catalog),
     )
@@ -127,9 +127,12 @@ def predict_rare_allowance(
     binary_cells = (
         cell for cell in comparison.cells if cell in example_counts and catalog.measure_info(cell.measure).is_binary
     )
-    # `max_change` is the most by which one example's score can change.
     return combine_rare_allowances(
-        comparison, {cell: RareExampleAllowance(max_change=1, n_examples=example_counts[cell]) for cell in binary_cells}
+        comparison,
+        {
+            cell: RareExampleAllowance(max_change_per_example=1, n_examples=example_counts[cell])
+            for cell in binary_cells
+        },
     )
 
 
@@ -138,7 +141,9 @@ def predict_interim_allowance(comparison: Comparison, n_examples: int, catalog: 
     allowances = {}
     for cell in comparison.cells:
         if value_range := catalog.measure_info(cell.measure).value_range:
-            allowances[cell] = RareExampleAllowance(max_change=value_range[1] - value_range[0], n_examples=n_examples)
+            allowances[cell] = RareExampleAllowance(
+                max_change_per_example=value_range[1] - value_range[0], n_examples=n_examples
+            )
     return combine_rare_allowances(comparison, allowances)
 
 
@@ -162,7 +167,7 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
     if comparison.is_over_sampled_tasks:
         task_noise = NoiseModel(differences_by_task(comparison, group_differences).std)
         # A probability of improvement lies between 0 and 1, which limits the difference to `improvement_range`.
-        return AssumedEffect(mean, run_noise=(task_noise,), value_range=comparison.improvement_range)
+        return AssumedEffect(mean, noise_by_run_group=(task_noise,), value_range=comparison.improvement_range)
     noise = [_fit_noise(differences) for differences in group_differences]
     if comparison.is_grouped_by_task:
         # Correlations between many tasks would be spurious if estimated from a pilot's few seeds, so they are dropped.
@@ -179,8 +184,8 @@ def effect_from_pilot(comparison: Comparison, pilot: PilotData, catalog: Catalog
         variation.n_independent_blocks,
         variation.n_effective_blocks,
     )
-    example_component = sample.components[-1]  # This is the one that `add_example_variance` added.
-    return dataclasses.replace(effect, example_component=example_component, rare_allowance=variation.rare_allowance)
+    test_set_noise = sample.components[-1]  # This is the one that `add_example_variance` added.
+    return dataclasses.replace(effect, test_set_noise=test_set_noise, rare_allowance=variation.rare_allowance)
 
 
 def _fit_noise(sample: Differences) -> NoiseModel:
@@ -197,7 +202,9 @@ def control_pass_probability(control: Comparison, effect: AssumedEffect, n: int)
     """
     is_paired_by_seed = not control.independent_groups
     must_hold_in_every_seed = control.is_against_constant and is_paired_by_seed
-    std = math.hypot(*(noise.std for noise in effect.run_noise)) / (1 if must_hold_in_every_seed else math.sqrt(n))
+    std = math.hypot(*(noise.std for noise in effect.noise_by_run_group)) / (
+        1 if must_hold_in_every_seed else math.sqrt(n)
+    )
     distances = np.array([test.predicted_sign * (effect.mean - test.boundary) for test in control.one_sided_tests])
     probabilities = special.ndtr(distances / std) if std else distances > 0
     # For "~" both inequalities must hold, which has probability P(first) + P(second) - 1.

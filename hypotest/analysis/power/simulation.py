@@ -129,9 +129,8 @@ def estimate_power(
             needed=None if increments_needed is None else increments_needed * size_increment,
             expected=float(outcome.stopping_size.mean()) if has_looks else None,
             median_stop=int(np.quantile(outcome.stopping_size, 0.5, method="higher")) if has_looks else None,
-            # An effect's `example_component` is its estimate of the variance from sampling examples.
             lacks_examples=needs_example_variance
-            and not all(effect.example_component for effect in simulator.effects[claim.name]),
+            and not all(effect.test_set_noise for effect in simulator.effects[claim.name]),
         )
 
     return tuple(build_power(index, claim) for index, claim in enumerate(design.hypotheses))
@@ -148,15 +147,15 @@ def _sample_examples_at_looks(
 
     Before the last look, `interim_allowance` takes the place of the effect's allowance for rare examples.
     """
-    noise = effect.run_noise[0]  # `run_noise` has the noise between the seeds of each run group.
-    if effect.example_component:
+    noise = effect.noise_by_run_group[0]
+    if effect.test_set_noise:
         # A pilot estimates two standard errors on the whole split: one from the choice of examples, which all its
         # networks share, and one between seeds. Part of the second may also come from sampling examples, so both are
         # combined, to be safe. Multiplying by sqrt(split_size) gives the standard deviation of a single example.
-        standard_error = math.hypot(float(effect.example_component.standard_errors), noise.std)
+        standard_error = math.hypot(float(effect.test_set_noise.standard_errors), noise.std)
         noise = NoiseModel(standard_error * math.sqrt(split_size))
     samples = sampler.samples_at_looks(
-        dataclasses.replace(effect, run_noise=(noise,), example_component=None), [look_sizes]
+        dataclasses.replace(effect, noise_by_run_group=(noise,), test_set_noise=None), [look_sizes]
     )
     for size, sample in zip(look_sizes, samples, strict=True):
         allowance = interim_allowance if size < look_sizes[-1] else effect.rare_allowance
@@ -303,7 +302,9 @@ class _Simulator:
             effect.rare_allowance._replace(n_examples=size) if effect.rare_allowance and unit == "example" else None
         )
         samples = sampler.samples_at_looks(
-            dataclasses.replace(effect, run_noise=effect.run_noise[:1], rare_allowance=rare_allowance),
+            dataclasses.replace(
+                effect, noise_by_run_group=effect.noise_by_run_group[:1], rare_allowance=rare_allowance
+            ),
             [[size] * len(looks)],
         )
         # As in a real analysis, the skew allowance for examples is computed as for the means of blocks of them.
