@@ -17,11 +17,11 @@ def find_gate_failures(verdicts: Verdicts) -> list[str]:
             failures.append(
                 " ".join([f'"{hypothesis.name}" is {hypothesis.verdict}.', *hypothesis.reasons[:_MAX_QUOTED_REASONS]])
             )
-    # `registered` is the result of the hypothesis as it was registered, and `fate` is "altered" or "dropped".
     for withdrawn in verdicts.withdrawn:
         registered_verdict = withdrawn.registered.verdict if withdrawn.registered else "not supported"
         if registered_verdict != "supported":
             failures.append(
-                f'"{withdrawn.name}" was {registered_verdict} as registered, and was then {withdrawn.fate}.'
+                f'"{withdrawn.name}" was {registered_verdict} as registered, '
+                f"and was then {withdrawn.altered_or_dropped}."
             )
     return failures

@@ -39,10 +39,10 @@ def show_check(check: Check) -> None:
     for status in dict.fromkeys(status_by_hypothesis.values()):
         names = [name for name, other in status_by_hypothesis.items() if other == status]
         console.print(f"{status.capitalize()}: {', '.join(names)}.")
-    for withdrawn in statuses.withdrawn:  # `withdrawn.fate` is "altered" or "dropped".
+    for withdrawn in statuses.withdrawn:
         # The phrase says that the hypothesis still counts as p = 1 in the correction for multiple hypotheses.
         console.print(
-            f"Withdrawn: {withdrawn.name} was {withdrawn.fate} after its results were seen. "
+            f"Withdrawn: {withdrawn.name} was {withdrawn.altered_or_dropped} after its results were seen. "
             f"It {WITHDRAWAL_EFFECT_PHRASE}."
         )
     # `basis` says where the assumed effect size comes from. It is None if there is none, and so no power estimate.

@@ -52,6 +52,11 @@ class WithdrawnHypothesis:
     registered: RegisteredVerdict | None = None
     """The verdict that it got while it was confirmatory, if the lock has one."""
 
+    @property
+    def altered_or_dropped(self) -> str:
+        """The word with which a message says what happened to it. verdict.json calls it `fate`."""
+        return self.fate
+
 
 @dataclass(frozen=True)
 class Statuses:

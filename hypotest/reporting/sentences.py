@@ -76,13 +76,12 @@ def describe_registered_verdict(original: RegisteredVerdict, analysis: AnalysisO
 
 def name_withdrawn(withdrawn: WithdrawnHypothesis) -> str:
     """Name a withdrawn hypothesis so that it is not mistaken for the current one of the same name."""
-    # `fate` is "altered" if the plan still has a hypothesis of this name, and otherwise "dropped".
     return f"{withdrawn.name} (earlier version)" if withdrawn.fate == "altered" else withdrawn.name
 
 
 def describe_withdrawal(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> str:
     """Give a withdrawn hypothesis's original verdict, if any, and say that it stays in the family of hypotheses."""
-    consequence = f"{withdrawn.fate} after its results could be seen; {WITHDRAWAL_EFFECT_PHRASE}"
+    consequence = f"{withdrawn.altered_or_dropped} after its results could be seen; {WITHDRAWAL_EFFECT_PHRASE}"
     if withdrawn.registered:  # The verdict that it got while it was confirmatory.
         return f"{describe_registered_verdict(withdrawn.registered, analysis)}; {consequence}"
     return consequence
