@@ -28,10 +28,10 @@ class ComparisonData:
         analysis: The plan's analysis options.
         differences_by_run_group: Each run group's contribution to `left - right`, seed by seed. Paired runs form one
             group, which holds the whole differences. For an unpaired `a - b`, one group holds `a` and the other `-b`.
-        points: The seed, class label or task index of each entry of `left` and `right`. Under `unit: example`, the
-            points are classes too, and an entry is the mean over a class. It is empty if there are several run groups.
-        left: The left side's value at each point. With several run groups, it has a value for each of the side's own
-            runs, or is empty if the side combines different groups.
+        observation_ids: The seed, class label or task index of each entry of `left` and `right`. Under `unit: example`,
+            these are class labels, and an entry is the mean over a class. It is empty if there are several run groups.
+        left: The left side's value in each observation. With several run groups, it has a value for each of the side's
+            own runs, or is empty if the side combines different groups.
         right: The same for the right side.
         cell_means: Each cell's mean over the seeds, classes or examples.
         example_variation: The data for the variance that comes from sampling examples, if the analysis includes it.
@@ -39,20 +39,20 @@ class ComparisonData:
             applies.
         example_differences: A single network's difference on each example, for a Wilcoxon or permutation test.
         group_weights: The factor by which each run group enters its side, such as 1/26 in a mean over 26 data sets.
-        is_by_task: Whether there is one difference for each task of a benchmark, in place of one for each seed. The
-            points are then the tasks' positions in the comparison.
+        has_one_difference_per_task: Whether the observations are a benchmark's tasks, in place of seeds. Their ids are
+            then the tasks' positions in the comparison.
         fixed_tasks: Under `tasks: fixed`, the object that combines the run groups of all tasks. Otherwise None.
         bias_range: Some measures, such as the calibration error, are biased on a finite test set. This holds how far
             that may have lowered the estimate (at most 0), and how far it may have raised it (at least 0).
-        diverged: The seeds or task indices at which a run diverged or failed. They are left out of `points`, and the
-            sign test counts them against the prediction.
+        diverged: The seeds or task indices at which a run diverged or failed. They are left out of `observation_ids`,
+            and the sign test counts them against the prediction.
         value_range: The smallest and the largest difference that is possible. It is set only if the comparison uses
             `improvement()`, the probability that a run of one model beats a run of another.
     """
 
     analysis: AnalysisOptions
     differences_by_run_group: tuple[Differences, ...]
-    points: tuple[int, ...]
+    observation_ids: tuple[int, ...]
     left: FloatArray
     right: FloatArray
     cell_means: dict[Cell, float]
@@ -60,7 +60,7 @@ class ComparisonData:
     rare_allowance: RareExampleAllowance | None = None
     example_differences: FloatArray | None = None
     group_weights: Sequence[float] = (1.0,)
-    is_by_task: bool = False
+    has_one_difference_per_task: bool = False
     fixed_tasks: FixedTasks | None = None
     bias_range: Interval = (0.0, 0.0)
     diverged: tuple[int, ...] = ()
@@ -72,7 +72,7 @@ class ComparisonData:
         return DecisionRule(self.analysis).estimate(self.sample)
 
     @property
-    def is_one_network(self) -> bool:
+    def has_one_difference_per_group(self) -> bool:
         """Whether each run group has a single difference, so that nothing shows how seeds vary."""
         return all(group.n == 1 for group in self.differences_by_run_group)
 
@@ -109,7 +109,7 @@ class ComparisonData:
             differences_by_run_group=tuple(
                 dataclasses.replace(group, values=group.values[:1]) for group in self.differences_by_run_group
             ),
-            points=self.points[:1],
+            observation_ids=self.observation_ids[:1],
             left=self.left[:1],
             right=self.right[:1],
             example_variation=self.example_variation._replace(
@@ -125,7 +125,7 @@ class ComparisonData:
         ]
         if len(values) == 1 or all(differences.shape[-1] == 1 for differences in values):
             # `analysis.folds` is set if the runs are the folds of a cross-validation. Tasks are never folds.
-            folds = None if self.is_by_task else self.analysis.folds
+            folds = None if self.has_one_difference_per_task else self.analysis.folds
             sample = samples.summarize_paired(np.sum(values, axis=0), round_off_tolerance, folds)
         elif self.fixed_tasks:
             sample = self.fixed_tasks.summarize(values, positions, round_off_tolerance)
@@ -148,7 +148,7 @@ class ComparisonData:
                 self.example_variation.n_independent_blocks,
                 self.example_variation.n_effective_blocks,
             )
-        if self.example_differences is not None and self.is_one_network:
+        if self.example_differences is not None and self.has_one_difference_per_group:
             sample = dataclasses.replace(sample, values=self.example_differences)
         return dataclasses.replace(
             sample,

@@ -57,8 +57,7 @@ def build_comparison_result(
         SideResult(
             label=side.label,
             constant=not side.weights,
-            # With `is_by_task`, the side has one value for each task of a benchmark, instead of each seed.
-            mean=math.fsum(values / len(values)) if data.is_by_task else data.side_mean(side),
+            mean=math.fsum(values / len(values)) if data.has_one_difference_per_task else data.side_mean(side),
             values=tuple(values.tolist()),
         )
         for side, values in ((comparison.left, data.left), (comparison.right, data.right))
@@ -73,10 +72,10 @@ def build_comparison_result(
     is_sign_test = analysis.test == "sign"  # Its posterior does not use the Cauchy prior.
     return dataclasses.replace(
         # The sample leaves out the seeds or tasks at which a run diverged, but the reported size includes them.
-        build_unmeasured_result(comparison, 1 if data.is_one_network else sample.n + len(data.diverged)),
+        build_unmeasured_result(comparison, 1 if data.has_one_difference_per_group else sample.n + len(data.diverged)),
         left=left,
         right=right,
-        points=data.points,  # The seed, class or task that each of the sides' values belongs to.
+        points=data.observation_ids,
         estimate=data.estimate,
         ci=(float(sample.means) - half_width, float(sample.means) + half_width),
         bounds=bounds,

@@ -21,7 +21,7 @@ def advise_example_count(judgement: Judgement) -> Note | None:
     The result is None under the sign test, if the examples add no uncertainty, or if more examples alone would not
     decide a study of several seeds.
     """
-    data_by_index = judgement.tested.data  # The measured values of each of the hypothesis's comparisons.
+    data_by_index = judgement.tested.data_by_comparison
     example_counts = {index: count for index, data in data_by_index.items() if (count := _count_examples(data))}
     if not example_counts or judgement.rule.options.test == "sign":
         return None
@@ -45,7 +45,7 @@ def advise_example_count(judgement: Judgement) -> Note | None:
         rounded_up = math.ceil(needed / rounding_step) * rounding_step
         text = f"About {rounded_up:,} test examples with the same mean and spread would {outcome} it."
         return Note("more_examples_needed", text)
-    if all(data.is_one_network for data in data_by_index.values()):
+    if all(data.has_one_difference_per_group for data in data_by_index.values()):
         return Note(
             "too_close_to_decide",
             f"Even {MAX_ADVISED_EXAMPLES:,} test examples with the same mean and spread would not decide it; that "

@@ -2,9 +2,8 @@
 
 The result includes notes that qualify the verdict, for example if both sides are at chance level or near 100%.
 
-A `Judgement` is the verdict on one hypothesis at one look. Its `tested.data` maps the index of each measured comparison
-to that comparison's differences. Its `family` holds the hypotheses whose p-values are corrected together, and its
-`position` is this hypothesis's index among them.
+A `Judgement` is the verdict on one hypothesis at one look. Its `family` holds the hypotheses whose p-values are
+corrected together, and its `position` is this hypothesis's index among them.
 """
 
 import dataclasses
@@ -84,9 +83,9 @@ def build_hypothesis_result(
         *last.notes,
         *dict.fromkeys([*design.notes_for(claim), *inspector_remarks.scope_notes, *_duplicate_seed_notes(last)]),
         *extra_notes,
-        *floor_and_ceiling_notes(claim, tested.data, design.catalog, inspector.measurements.manifest),
+        *floor_and_ceiling_notes(claim, tested.data_by_comparison, design.catalog, inspector.measurements.manifest),
         *_sign_test_notes(last),
-        *wide_margin_notes(claim, tested.data, design.catalog),
+        *wide_margin_notes(claim, tested.data_by_comparison, design.catalog),
         *inspector.cell_notes(collect_cells(claim.comparisons + claim.given)),
         *inspector_remarks.confound_notes,
     )
@@ -148,7 +147,9 @@ def _look_result(judgement: Judgement) -> LookResult:
     return LookResult(
         n=judgement.size,
         verdict=judgement.verdict,
-        estimates=tuple(tested.data[i].estimate if i in tested.data else None for i in indices),
+        estimates=tuple(
+            tested.data_by_comparison[i].estimate if i in tested.data_by_comparison else None for i in indices
+        ),
         bounds=tuple(map(judgement.bounds.get, indices)),
         p=float(support.p),
         p_skew=float(support.deciding_p),
@@ -160,13 +161,12 @@ def _look_result(judgement: Judgement) -> LookResult:
 
 
 def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
-    for index, data in judgement.tested.data.items():
+    for index, data in judgement.tested.data_by_comparison.items():
         comparison = judgement.tested.claim.comparisons[index]
-        if data.is_by_task or data.diverged:
+        if data.has_one_difference_per_task or data.diverged:
             continue
-        # The data holds fewer differences than the comparison has seeds if copies were dropped. `is_one_network` means
-        # that only one difference remains in each run group.
-        if data.is_one_network and comparison.max_seeds > 1:
+        # The data holds fewer differences than the comparison has seeds if copies were dropped.
+        if data.has_one_difference_per_group and comparison.max_seeds > 1:
             yield (
                 Note(
                     "all_seeds_copies",
@@ -193,11 +193,15 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
 
     The sign test replaces any other test when all differences are equal, because there is then no variance to estimate.
     """
-    for index, data in judgement.tested.data.items():
+    for index, data in judgement.tested.data_by_comparison.items():
         comparison = judgement.tested.claim.comparisons[index]
-        noun = "task" if data.is_by_task else "seed"
+        noun = "task" if data.has_one_difference_per_task else "seed"
         if data.diverged:
-            names = [comparison.tasks[task_index] for task_index in data.diverged] if data.is_by_task else data.diverged
+            names = (
+                [comparison.tasks[task_index] for task_index in data.diverged]
+                if data.has_one_difference_per_task
+                else data.diverged
+            )
             yield Note(
                 "diverged_counts_as_loss",
                 f'In "{comparison.label}" a run diverged or failed for {format_noun_list(noun, names, 10)}. The sign '
@@ -205,7 +209,7 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
                 f"opposite.",
             )
         is_decided = judgement.verdict in ("supported", "refuted")
-        is_over_runs = data.analysis.unit == "seed" and not data.is_one_network
+        is_over_runs = data.analysis.unit == "seed" and not data.has_one_difference_per_group
         has_zero_standard_error = not data.sample.standard_errors
         all_differences_equal = has_zero_standard_error and not comparison.is_constant
         # If the differences have a known range (`value_range`), the test that is used instead is about their mean, so
@@ -227,11 +231,11 @@ def _comparison_results(judgement: Judgement, fit_robustness_models: bool) -> It
     for index, comparison in enumerate(tested.claim.comparisons):
         lookup = judgement.look.inspector.lookup  # Gives access to the measured trials.
         benchmark = build_benchmark_result(comparison, lookup)
-        if index not in tested.data:
+        if index not in tested.data_by_comparison:
             unmeasured = build_unmeasured_result(comparison, lookup.expected_sample_size(comparison))
             yield dataclasses.replace(unmeasured, benchmark=benchmark)
             continue
-        data = tested.data[index]
+        data = tested.data_by_comparison[index]
         result = build_comparison_result(comparison, data, tested.test_results[index], judgement.bounds[index])
         if not tested.invalid_reasons:
             # A seed is left out of all comparisons that share a model with this one.
@@ -251,27 +255,30 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
 
     The other hypotheses' p-values stay fixed. The result is None if the check does not apply or would be too large.
     """
-    all_data = [judgement.tested.data[index] for index in indices]
+    all_data = [judgement.tested.data_by_comparison[index] for index in indices]
     first, *others = all_data
     includes_example_variance = any(data.example_variation for data in all_data)
-    # `points` are the seeds, classes or tasks that the differences belong to. If the analysis includes the variance
-    # between examples, two points must remain. A single seed would be tested over its examples, which answers a
-    # different question.
-    min_points = 3 if includes_example_variance else 2
-    if first.analysis.unit == "example" or not min_points <= len(first.points) <= MAX_LEAVE_ONE_OUT:
+    # If the analysis includes the variance between examples, two observations must remain. A single seed would be
+    # tested over its examples, which answers a different question.
+    min_observations = 3 if includes_example_variance else 2
+    if first.analysis.unit == "example" or not min_observations <= len(first.observation_ids) <= MAX_LEAVE_ONE_OUT:
         return None
-    if any((other.points, other.is_by_task) != (first.points, first.is_by_task) for other in others):
+    if any(
+        (other.observation_ids, other.has_one_difference_per_task)
+        != (first.observation_ids, first.has_one_difference_per_task)
+        for other in others
+    ):
         return None
     residual_entries = 0
     for data in all_data:
         if data.example_variation:
             residual_entries += sum(matrix.size for matrix in data.example_variation.residuals)
-    if len(first.points) * residual_entries > _MAX_RESIDUAL_ENTRIES:
+    if len(first.observation_ids) * residual_entries > _MAX_RESIDUAL_ENTRIES:
         return None
     samples = {index: data.summarize_leave_one_out() for index, data in zip(indices, all_data, strict=True)}
-    verdict_without_each_point = judgement.decide_with(samples).verdicts
-    verdicts = zip(first.points, verdict_without_each_point, strict=True)
-    return {point: verdict for point, verdict in verdicts if verdict != judgement.verdict}
+    verdict_without_each = judgement.decide_with(samples).verdicts
+    verdicts = zip(first.observation_ids, verdict_without_each, strict=True)
+    return {left_out: verdict for left_out, verdict in verdicts if verdict != judgement.verdict}
 
 
 def _fits_over_models(judgement: Judgement) -> Iterator[HierarchicalFit]:
@@ -285,9 +292,11 @@ def _fits_over_models(judgement: Judgement) -> Iterator[HierarchicalFit]:
     for index, comparison in enumerate(tested.claim.comparisons):
         groups[comparison.text, comparison.scope.measure][index] = comparison
     for group in groups.values():
-        if len(group) > 1 and all(robustness.has_independent_differences(tested.data[index]) for index in group):
+        if len(group) > 1 and all(
+            robustness.has_independent_differences(tested.data_by_comparison[index]) for index in group
+        ):
             # These comparisons are paired by seed, so each has a single array of differences.
-            samples = [tested.data[index].differences_by_run_group[0] for index in group]
+            samples = [tested.data_by_comparison[index].differences_by_run_group[0] for index in group]
             yield robustness.fit_hierarchical_model(
                 group, samples, supported=judgement.verdict == "supported", analysis=analysis
             )

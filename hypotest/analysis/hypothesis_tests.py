@@ -36,8 +36,8 @@ class TestedHypothesis:
 
     Attributes:
         claim: The hypothesis, resolved into comparisons.
-        data: The measured values of each comparison, by index. Comparisons with missing trials are absent.
-        test_results: The test results, with the same keys as `data`.
+        data_by_comparison: The measured values, by the comparison's index. Comparisons with missing trials are absent.
+        test_results: The test results, with the same keys as `data_by_comparison`.
         given: The checks of the hypothesis's preconditions.
         invalid_reasons: Why the hypothesis is invalid. It is empty if the hypothesis is valid.
         late_control_failures: Failures of controls that were added after the hypothesis's trials could have been seen.
@@ -46,7 +46,7 @@ class TestedHypothesis:
     """
 
     claim: ResolvedHypothesis
-    data: dict[int, ComparisonData]
+    data_by_comparison: dict[int, ComparisonData]
     test_results: dict[int, TestedComparison]
     given: tuple[CheckResult, ...]
     invalid_reasons: tuple[Note, ...]
@@ -149,7 +149,8 @@ class HypothesisTester:
         lacks_trials_for_look = look_size and not lookup.has_reached(comparison.cells, look_size)
         if lacks_trials_for_look:
             raise MissingTrialsError(f'"{comparison.label}" needs examples that were not scored.')
-        if data.is_by_task:  # Each task counts as one observation, so copied seeds cannot inflate the sample size.
+        # Where each task counts as one observation, copied seeds cannot inflate the sample size.
+        if data.has_one_difference_per_task:
             return data
         if "identical_seeds" in self._plan.accepted_flaws(claim.hypothesis) and self._plan.analysis.unit == "seed":
             if not self._applicable_checks.accepted_copies_count_once:  # Before format 3, each copy counted as a seed.

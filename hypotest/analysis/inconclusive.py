@@ -21,8 +21,8 @@ MAX_ADVISED_SEEDS = 1000
 
 def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
     """Yield the reason for an inconclusive verdict, then what would decide it, and then a plain t test's result."""
-    hypothesis = judgement.tested  # Its `data` holds the measured values of each comparison, by the comparison's index.
-    for index, data in hypothesis.data.items():
+    hypothesis = judgement.tested
+    for index, data in hypothesis.data_by_comparison.items():
         comparison, sample = hypothesis.claim.comparisons[index], data.sample
         is_on_boundary = any(sample.sign_relative_to(test.boundary) == 0 for test in comparison.one_sided_tests)
         if is_on_boundary and not sample.standard_errors:
@@ -40,14 +40,15 @@ def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
     # A plain t test is described only if no run diverged, and if the differences vary once the uncertainty from the
     # choice of test examples is left out.
     if all(
-        data.sample.without_example_variance.standard_errors and not data.diverged for data in hypothesis.data.values()
+        data.sample.without_example_variance.standard_errors and not data.diverged
+        for data in hypothesis.data_by_comparison.values()
     ):
         yield _describe_plain_t_test(judgement)
 
 
 def _describe_blocking_bias_or_example_noise(judgement: Judgement) -> Note | None:
     """Return the reason for an inconclusive verdict, if bias or example noise may be the cause instead of skew."""
-    if any(any(data.bias_range) for data in judgement.tested.data.values()):
+    if any(any(data.bias_range) for data in judgement.tested.data_by_comparison.values()):
         return Note(
             "blocked_by_bias",
             "The result is too close to the threshold once the bias of the calibration error on a test set of "
@@ -107,7 +108,9 @@ def _describe_plain_t_test(judgement: Judgement) -> Note:
     """Return a sentence with the p-value of a one-sided t test on the differences, with none of the corrections."""
     analysis = judgement.rule.options
     # These samples keep only the variation between seeds, or between examples if there is a single run.
-    samples = {index: data.sample.without_example_variance for index, data in judgement.tested.data.items()}
+    samples = {
+        index: data.sample.without_example_variance for index, data in judgement.tested.data_by_comparison.items()
+    }
     # Test the hypothesis again, with these samples in place of its own and without the skew allowance.
     evidence = judgement.tested.evidence_with(samples, judgement.rule.assuming_normality())
     p_support, p_negation = float(evidence.support.p), float(evidence.negation.p)
@@ -129,13 +132,13 @@ def _format_p(p: float) -> str:
 
 def _advise_sample_size(judgement: Judgement) -> Note:
     """Return a sentence on how many seeds would give a verdict if the mean, spread and skewness stayed the same."""
-    data_by_index = judgement.tested.data
-    # `is_one_network` means that the comparison has a single seed, so nothing shows how seeds vary.
-    multi_seed_samples = {index: data.sample for index, data in data_by_index.items() if not data.is_one_network}
+    data_by_index = judgement.tested.data_by_comparison
+    multi_seed_samples = {
+        index: data.sample for index, data in data_by_index.items() if not data.has_one_difference_per_group
+    }
     analysis = judgement.rule.options
-    # `is_by_task` means that there is one difference for each task of a benchmark, instead of for each seed.
-    is_by_task = any(data.is_by_task for data in data_by_index.values())
-    if analysis.folds and not is_by_task:
+    is_over_tasks = any(data.has_one_difference_per_task for data in data_by_index.values())
+    if analysis.folds and not is_over_tasks:
         # Cross-validation folds share their data. The t test allows for that, so repeating them adds little power.
         return Note("more_differences_needed", "Deciding it takes more data; repeating the folds helps little.")
     if analysis.unit == "class":
@@ -153,7 +156,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
         return judgement.decide_with(extrapolated).verdict if extrapolated else "inconclusive"
 
     noun = "seeds" if analysis.paired else "runs per side"
-    if is_by_task:
+    if is_over_tasks:
         noun = "tasks"
     # The sign test looks only at how often each side wins.
     assumption_phrase = "the same share of wins" if analysis.test == "sign" else "the same mean and spread"
@@ -162,7 +165,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
         assert size_needed
         outcome = "support" if find_verdict_with(size_needed) == "supported" else "refute"
         return Note(
-            "more_tasks_needed" if is_by_task else "more_seeds_needed",
+            "more_tasks_needed" if is_over_tasks else "more_seeds_needed",
             f"A new study of about {size_needed:,} {noun} with {assumption_phrase} would {outcome} it.",
         )
     includes_example_variance = any(data.example_variation for data in data_by_index.values())

@@ -101,16 +101,19 @@ class InvalidationChecker:
         """Yield each flaw in the hypothesis's trials, and whether it could have produced the verdict."""
         comparisons, catalog = tested.claim.comparisons, self._design.catalog
         # Support rests on every comparison, and a refutation only on the refuting one.
-        indices_by_verdict = {"supported": list(tested.data), "refuted": [int(tested.evidence.refuting_index)]}
+        indices_by_verdict = {
+            "supported": list(tested.data_by_comparison),
+            "refuted": [int(tested.evidence.refuting_index)],
+        }
         deciding = indices_by_verdict.get(verdict, [])
-        estimates = [(comparisons[index], tested.data[index].estimate) for index in deciding]
+        estimates = [(comparisons[index], tested.data_by_comparison[index].estimate) for index in deciding]
         for flaw in self.flaws.affecting_hypothesis(tested.claim):
             could_cause_verdict = not flaw.only_inflates_scores or any(
                 could_bias_towards_verdict(flaw, comparison, estimate, verdict, catalog)
                 for comparison, estimate in estimates
             )
             yield flaw, could_cause_verdict
-        for index, data in tested.data.items():
+        for index, data in tested.data_by_comparison.items():
             # A step that had no effect makes both sides equal. A refutation by another comparison still stands.
             for flaw in self._inspector.no_op_step_flaws(comparisons[index], data):
                 yield flaw, verdict != "refuted" or index in deciding
@@ -130,13 +133,13 @@ class InvalidationChecker:
         distinct_positions = {}  # For each comparison and run group, the positions of the seeds that are not copies.
         groups_with_copies = []
         only_one_distinct = True
-        for index, data in tested.data.items():
-            if data.is_one_network or data.is_by_task:
+        for index, data in tested.data_by_comparison.items():
+            if data.has_one_difference_per_group or data.has_one_difference_per_task:
                 continue
             without_diverged = comparisons[index]
             if data.diverged:
-                # Seeds whose runs diverged were left out of the data. `points` lists the seeds that remain.
-                without_diverged = replace(without_diverged, seeds=data.points)
+                # Seeds whose runs diverged were left out of the data.
+                without_diverged = replace(without_diverged, seeds=data.observation_ids)
             distinct_positions[index] = self._inspector.distinct_seed_positions_by_group(without_diverged)
             for positions, group in zip(distinct_positions[index], without_diverged.run_groups, strict=True):
                 if len(positions) != 1:
@@ -146,7 +149,9 @@ class InvalidationChecker:
         if not groups_with_copies:
             return
         indices = dict.fromkeys(entry.comparison_index for entry in groups_with_copies)
-        samples = {index: tested.data[index].summarize_subset(distinct_positions[index]) for index in indices}
+        samples = {
+            index: tested.data_by_comparison[index].summarize_subset(distinct_positions[index]) for index in indices
+        }
         verdict_without_copies = redecide(samples).verdict
         invalidates = only_one_distinct or (verdict_without_copies != verdict and verdict != "inconclusive")
         fewest_distinct = min(groups_with_copies, key=lambda entry: entry.n_distinct)

@@ -95,7 +95,7 @@ def _needs_more_examples(judgement: "Judgement", invalid_reasons: Collection[Not
     tested = judgement.tested
     return any(
         data.has_no_uncertainty and not tested.claim.comparisons[index].is_constant
-        for index, data in tested.data.items()
+        for index, data in tested.data_by_comparison.items()
     )
 
 

@@ -98,7 +98,7 @@ def _pair_by_unit(
         differences_by_run_group=tuple(
             map(partial(differences_with_round_off, lookup), comparison.run_groups, tested_values)
         ),
-        points=reported_seeds_or_classes,
+        observation_ids=reported_seeds_or_classes,
         left=_side_values(comparison.left, reported_values),
         right=_side_values(comparison.right, reported_values),
         cell_means=_cell_means(tested_values),
@@ -121,11 +121,11 @@ def _pair_by_task(
     return ComparisonData(
         lookup.design.plan.analysis,
         differences_by_run_group=(benchmark.differences_by_task(comparison, group_differences),),
-        points=tuple(position for position, task in enumerate(comparison.tasks) if task in measured_tasks),
+        observation_ids=tuple(position for position, task in enumerate(comparison.tasks) if task in measured_tasks),
         left=benchmark.side_by_task(comparison, comparison.left, cell_means),
         right=benchmark.side_by_task(comparison, comparison.right, cell_means),
         cell_means=cell_means,
-        is_by_task=True,
+        has_one_difference_per_task=True,
     )
 
 

@@ -170,9 +170,8 @@ def has_independent_differences(data: ComparisonData) -> bool:
     The differences of cross-validation folds are not independent, unless they are averaged into one for each task.
     """
     is_paired = len(data.differences_by_run_group) == 1  # Paired runs form a single run group.
-    has_one_difference_per_task = data.is_by_task
-    has_several_differences = not data.is_one_network
-    return is_paired and has_several_differences and (has_one_difference_per_task or not data.analysis.folds)
+    has_several_differences = not data.has_one_difference_per_group
+    return is_paired and has_several_differences and (data.has_one_difference_per_task or not data.analysis.folds)
 
 
 def _reason_to_skip_robust_fit(differences: Differences, analysis: AnalysisOptions) -> str | None:
