@@ -86,7 +86,6 @@ class _Evaluator:
         # split is scored. `EarlyChecks` judges them at those looks.
         self._early_checks = EarlyChecks(inspector, self._inspector_at) if counts_examples else None
         claims = self._design.hypotheses
-        # Under looks over examples, `scored_looks` says how much of its split each cell has been scored on.
         split_sizes = {cell: progress.split_size for cell, progress in inspector.lookup.scored_looks.items()}
         last_look_sizes = list_last_look_sizes(self._design, split_sizes)
         sequential_design = build_sequential_design(self._design, statuses, last_look_sizes)

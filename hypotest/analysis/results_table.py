@@ -201,12 +201,11 @@ class _ColumnBuilder:
         self._design = design
         self._measurements = measurements
         self._make_inspector = make_inspector
-        # Under looks over examples, a cell may be scored on only part of its split. `looks.size` is the size of its
-        # latest look, and `looks.example_counts` maps the size of each look to its number of examples.
+        # Under looks over examples, a cell may be scored on only part of its split.
         self._example_counts_if_stopped_early = {
-            cell: looks.example_counts[looks.size]
+            cell: looks.example_count_by_look_size[looks.latest_size]
             for cell, looks in read_scored_looks(measurements).items()
-            if looks.size < looks.split_size
+            if looks.latest_size < looks.split_size
         }
         rows = measurements.trials.select(*CELL_COLUMNS, "seed", "value").iter_rows()
         self._values = {(Cell(*names), seed): value for *names, seed, value in rows}

@@ -116,13 +116,15 @@ class TrialLookup:
         counts = []
         for cell in cells:
             if looks := self.scored_looks.get(cell):
-                counts.append(looks.example_counts[looks.size_at(self.design.look_size or looks.size)])
+                counts.append(
+                    looks.example_count_by_look_size[looks.size_at(self.design.look_size or looks.latest_size)]
+                )
         return min(counts, default=None)
 
     def is_interim(self, cell: Cell) -> bool:
         """Return whether this look over examples holds only a part of the cell's split."""
         looks = self.scored_looks.get(cell)
-        return looks is not None and looks.size_at(self.design.look_size or looks.size) < looks.split_size
+        return looks is not None and looks.size_at(self.design.look_size or looks.latest_size) < looks.split_size
 
     def has_any_trial(self, cell: Cell, seeds: Sequence[int]) -> bool:
         """Return whether any of the seeds has a trial or a recorded failure."""

@@ -34,24 +34,25 @@ class ScoredLooks(NamedTuple):
 
     Attributes:
         split_size: The size of the whole split.
-        example_counts: The number of examples at each look that the trial has reached, by the look's size. A trial that
-            can only be scored on its whole split has a single look.
+        example_count_by_look_size: The number of examples at each look that the trial has reached. A trial that can
+            only be scored on its whole split has a single look.
     """
 
     split_size: int
-    example_counts: Mapping[int, int]
+    example_count_by_look_size: Mapping[int, int]
 
     @property
-    def size(self) -> int:
-        """The size of the latest look."""
-        return max(self.example_counts)
+    def latest_size(self) -> int:
+        return max(self.example_count_by_look_size)
 
     def has_reached(self, size: int) -> bool:
         """Return whether the trial is available for the look of this size.
 
         A trial whose only look is its whole split is available for every look.
         """
-        return min(size, self.split_size) in self.example_counts or list(self.example_counts) == [self.split_size]
+        return min(size, self.split_size) in self.example_count_by_look_size or list(
+            self.example_count_by_look_size
+        ) == [self.split_size]
 
     def size_at(self, size: int) -> int:
         """Return the size at which this trial is used when the study is analysed at the look of this size.
@@ -59,7 +60,7 @@ class ScoredLooks(NamedTuple):
         That is `size` if the trial was stored at this look. Otherwise it is the trial's latest size, for example
         because its whole split is smaller than the look.
         """
-        return size if size in self.example_counts else self.size
+        return size if size in self.example_count_by_look_size else self.latest_size
 
 
 def tabulate_scored_looks(looks_by_trial: Mapping[tuple[Cell, int], ScoredLooks]) -> pl.DataFrame:
@@ -67,7 +68,9 @@ def tabulate_scored_looks(looks_by_trial: Mapping[tuple[Cell, int], ScoredLooks]
     rows = []
     for (cell, seed), looks in looks_by_trial.items():
         rows.append((*cell, seed, _SPLIT_SIZE_DETAIL, 0, float(looks.split_size)))
-        rows += [(*cell, seed, _LOOK_DETAIL, size, float(count)) for size, count in looks.example_counts.items()]
+        rows += [
+            (*cell, seed, _LOOK_DETAIL, size, float(count)) for size, count in looks.example_count_by_look_size.items()
+        ]
     table = pl.DataFrame(rows, schema=[*TRIAL_COLUMNS, "part", "index", "value"], orient="row")
     return table.select(DETAILS_SCHEMA.names()).cast(DETAILS_SCHEMA)
 
@@ -122,7 +125,9 @@ def select_look(measurements: Measurements, size: int | None, min_size: int | No
     cells_below_min_size = [
         cell for cell, looks in looks_by_cell.items() if not looks.has_reached(min_size or looks.split_size)
     ]
-    cells_past_look = [cell for cell, looks in looks_by_cell.items() if size and looks.size_at(size) < looks.size]
+    cells_past_look = [
+        cell for cell, looks in looks_by_cell.items() if size and looks.size_at(size) < looks.latest_size
+    ]
     replaced_cells = pl.DataFrame(
         cells_below_min_size + cells_past_look, schema=dict.fromkeys(CELL_COLUMNS, pl.String), orient="row"
     )

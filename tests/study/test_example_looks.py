@@ -86,7 +86,9 @@ def judge(plan, progress=None):
 
 
 def scored(measurements):
-    return {(cell.condition, cell.measure): looks.size for cell, looks in read_scored_looks(measurements).items()}
+    return {
+        (cell.condition, cell.measure): looks.latest_size for cell, looks in read_scored_looks(measurements).items()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -399,7 +401,7 @@ def test_an_example_has_the_same_score_as_without_looks(tmp_path, monkeypatch):
         results.append(judge(plan)[0].measurements)
     plain, looks = results
     assert calls["estimate_statistics"] == 2  # Once in each study.
-    assert {len(each.example_counts) for each in read_scored_looks(looks).values()} == {1, 3}
+    assert {len(each.example_count_by_look_size) for each in read_scored_looks(looks).values()} == {1, 3}
     for table in ("example_scores", "details"):
         expected = getattr(plain, table)
         joined = expected.join(getattr(looks, table), on=expected.drop("value").columns)

@@ -161,7 +161,9 @@ def _choose_trial_budget(report: VerifiedReport, seeds: SeedsByCell) -> TrialBud
         return seeds
     scored_looks = read_scored_looks(report.reported_run.measurements)
     no_trials = ()
-    return {cell: scored_looks[cell].size if seeds[cell] and cell in scored_looks else no_trials for cell in seeds}
+    return {
+        cell: scored_looks[cell].latest_size if seeds[cell] and cell in scored_looks else no_trials for cell in seeds
+    }
 
 
 class _LockedPlanWorkspace(Workspace):

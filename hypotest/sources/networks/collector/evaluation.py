@@ -197,14 +197,16 @@ class NetworkEvaluation:
         parts = self._parts_by_cell[cell]
         sizes = parts.sizes[: len(self._list_parts(cell))]
         counts = itertools.accumulate(parts.example_counts.values())
-        return ScoredLooks(split_size=parts.sizes[-1], example_counts=dict(zip(sizes, counts, strict=False)))
+        return ScoredLooks(
+            split_size=parts.sizes[-1], example_count_by_look_size=dict(zip(sizes, counts, strict=False))
+        )
 
     def at_earlier_look(self, size: int) -> Self:
         """Return a copy whose trials cover only the examples of the look of this size.
 
         The copy has only the cells that went on to a later look.
         """
-        cells = [cell for cell in self.cells if size in list(self.scored_looks(cell).example_counts)[:-1]]
+        cells = [cell for cell in self.cells if size in list(self.scored_looks(cell).example_count_by_look_size)[:-1]]
         return self._restricted_to(cells, dict.fromkeys(self.look_size_by_cell, size))
 
     def up_to_last_stored_look(self) -> Self:
