@@ -77,6 +77,5 @@ class EarlyChecks:
             return False
         if data.has_no_uncertainty:  # The look may hold none of the examples that a condition affects.
             return False
-        # The test weighs both the comparison and its negation. `support` is the evidence that the comparison holds.
         evidence = DecisionRule(analysis).test(data.sample, comparison.relation, comparison.margin).support
         return bool(evidence.deciding_p < EARLY_CHECK_LEVEL)

@@ -201,7 +201,7 @@ class Effect:
         return self.second is None and self.first.subject.is_level  # `is_level` is false for a term like `a - b`.
 
     @property
-    def is_probability(self) -> bool:
+    def is_probability_of_improvement(self) -> bool:
         """Whether the terms are probabilities of improvement, as opposed to values in the measure's unit."""
         return self.result.benchmark is not None and self.result.benchmark.statistics == ("improvement",)
 

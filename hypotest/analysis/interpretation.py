@@ -54,7 +54,6 @@ def get_mean_and_bounds(comparison: ComparisonResult) -> tuple[float, Interval]:
     assert comparison.estimate is not None and comparison.ci and comparison.against_zero
     low, high = comparison.bounds or comparison.ci
     ends = -math.inf if low is None else low, math.inf if high is None else high
-    # `against_zero` is the two-sided test of whether the mean difference is zero.
     all_differences_are_zero = has_equal_differences(comparison) and comparison.against_zero.p == 1
     if all_differences_are_zero:
         low, high = (0.0 if end == comparison.estimate else end for end in ends)

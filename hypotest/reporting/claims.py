@@ -123,7 +123,7 @@ def _count_wins(effect: Effect) -> str:
     result = effect.result
     assert result.signs
     verb = "won" if _is_inequality_without_margin(effect) else "held"
-    is_single_run = result.n == 1  # `n` is the number of differences, such as one for each seed.
+    is_single_run = result.n == 1
     if is_single_run:  # The test counted the examples or blocks of that run.
         return f"{verb} {result.signs.n_holding:,} of {result.signs.n_total:,} times"
     return f"{verb} in {result.signs.n_holding:,} of {result.n:,}"
@@ -207,7 +207,7 @@ def _name_first_term(effect: Effect) -> InlineText:
         return [model, _SCALE_PREFIXES.get(effect.what_is_compared.task_scale, ""), code_span(term.name)]
     if term.statistic:
         return [model, _name_average_over_tasks(term, effect)]
-    name = _name_measure(effect, with_scale=not effect.is_probability)
+    name = _name_measure(effect, with_scale=not effect.is_probability_of_improvement)
     openings: dict[str, InlineText] = {"condition": [name, " under "], "model": [name, " of "]}
     return [model, openings.get(term.kind, ["in ", name, ", "]), code_span(term.name)]
 
@@ -248,7 +248,7 @@ def name_terms_briefly(effect: Effect) -> list[str]:
 def label_axis(effect: Effect, *, is_value_of_measure: bool) -> str:
     """Return the label for an axis of the measure's values (`is_value_of_measure`), or of their differences."""
     quantity = name_scaled_measure(format_list(effect.what_is_compared.measures, 3), effect.what_is_compared.task_scale)
-    if effect.is_probability:
+    if effect.is_probability_of_improvement:
         quantity = "probability of improvement"
     unit = get_unit(effect, is_value_of_measure=is_value_of_measure).strip()
     return (quantity if is_value_of_measure else f"difference in {quantity}") + (f" ({unit})" if unit else "")
@@ -311,7 +311,7 @@ def name_means_or_wins_column(analysis: AnalysisOptions) -> str:
 
 def name_estimate(effect: Effect) -> str:
     """Return the formula of an estimate with what kind of number it is, such as `median of new − old`."""
-    is_logarithm = effect.what_is_compared.task_scale == "log" and not effect.is_probability
+    is_logarithm = effect.what_is_compared.task_scale == "log" and not effect.is_probability_of_improvement
     median = "median of " if effect.result.signs else ""
     return median + name_effect(effect) + (" on a log scale" if is_logarithm else "")
 

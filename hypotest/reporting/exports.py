@@ -140,7 +140,7 @@ def _build_verdict_table(verdicts: Verdicts) -> ReportBlock:
 
 
 def _build_verdict_row(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> list[InlineText]:
-    # The row shows only the deciding comparison. Its `effect` is the estimate and interval, as the report states them.
+    # The row shows only the deciding comparison.
     effect = claims.get_deciding_effect(hypothesis)
     clean_accuracies = hypothesis.clean
     remarks = [

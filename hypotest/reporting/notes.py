@@ -66,7 +66,6 @@ def _sensitivity_notes(
             "The verdict depends on the prior: with another width, its posterior probability falls as low as "
             f"{format_probability(lowest_posterior, analysis.posterior)}.",
         )
-    # `robust` is the fit of the Student-t model, if there is one.
     if disputed_labels := [
         comparison.label for comparison in result.comparisons if comparison.robust and comparison.robust.disagrees
     ]:
@@ -74,7 +73,6 @@ def _sensitivity_notes(
             "robust_model_disagrees",
             f"Outliers may drive {format_list(disputed_labels, 3)}: a Student-t model, which resists them, disagrees.",
         )
-    # `hierarchical` holds the random-effects fits over the hypothesis's models, or over a benchmark's tasks.
     if any(fit.disagrees for fit in result.hierarchical):
         yield Note(
             "hierarchical_model_disagrees",

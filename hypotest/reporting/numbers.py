@@ -61,7 +61,6 @@ def choose_safe_decimals(min_decimals: int, bounds: Interval, thresholds: Sequen
 
 def choose_effect_decimals(effect: Effect) -> int:
     """Return the number of decimals for a measured effect's estimate and bounds."""
-    # `precision_interval` is the interval whose width says how many digits of the estimate are meaningful.
     min_decimals = choose_decimals(effect.estimate, effect.precision_interval)
     # Results of format 1 have a 95% confidence interval instead of bounds. No verdict rests on it, so it may be rounded
     # across a threshold.

@@ -203,7 +203,6 @@ def format_corrected_p(hypothesis: HypothesisResult, analysis: AnalysisOptions) 
 
 def get_look_unit(hypothesis: HypothesisResult) -> str:
     """Return what the hypothesis's looks count: "seeds", "examples" or "clusters"."""
-    # `example_looks` describes the planned looks if they are over examples, and is None otherwise.
     return f"{hypothesis.example_looks.unit}s" if hypothesis.example_looks else "seeds"
 
 
@@ -306,7 +305,6 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
     # `links` are a comparison's one-sided tests. The p-value is that of the deciding comparison.
     elif (deciding := hypothesis.comparisons[hypothesis.deciding]).links and has_equal_differences(deciding):
         yield "from a test for differences that are all equal"
-    # `bias` is the estimated bias of a calibration error that is measured on a finite test set.
     if any(comparison.bias for comparison in hypothesis.comparisons):
         yield "adjusted for the bias of the calibration error"
     if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):

@@ -86,7 +86,7 @@ def _example_noise(sample: SampleSummary, shape: tuple[int, ...]) -> SampleSumma
         return np.broadcast_to(np.asarray(values)[..., None], shape) if shape else values
 
     _seeds, examples = sample.components
-    # `rare_allowance` is the allowance for rare examples, which adds uncertainty even if the standard errors are 0.
+    # The allowance for rare examples adds uncertainty even if the standard errors are 0.
     if not examples.standard_errors.any() and not sample.rare_allowance:
         return None
     examples = examples._replace(

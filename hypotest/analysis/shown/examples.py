@@ -118,7 +118,7 @@ def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary
 def _significant_signs(samples: Sequence[SampleSummary | None], analysis: AnalysisOptions) -> list[int]:
     """Return the sign of each mean that differs significantly from zero after Holm's correction, and 0 for the rest."""
     rule = DecisionRule(analysis)
-    # A test's `support` is its evidence for the prediction, which here is that the mean is not zero.
+    # The prediction to be supported is that the mean is not zero.
     all_evidence = [rule.test(sample, "!=", margin=0.0).support if sample else None for sample in samples]
     adjusted = adjust_pvalues([float(evidence.deciding_p) if evidence else 1.0 for evidence in all_evidence], "holm")
     return [

@@ -78,7 +78,6 @@ def _compute_share(series: ShownSeries, denominator: LinearCombination, lookup: 
     denominator_values = evaluate_linear(denominator, values)
     magnitude = max(float(abs(values[cell]).max()) for cell in denominator.weights)
     share, ci = fieller_ratio(evaluate_linear(series.value, values), denominator_values, magnitude)
-    # `of` names the denominator, and `whole` is its mean.
     return ShareResult(of=denominator.label, whole=float(denominator_values.mean()), share=share, ci=ci)
 
 

@@ -154,7 +154,7 @@ def draw_reliability_chart(panels: Sequence[tuple[str, Sequence[BinResult]]]) ->
         figure = Figure(figsize=(TEXT_WIDTH, 2.45))
         for position, (title, bins) in enumerate(panels):
             axes = figure.add_axes((0.075 + position * 0.32, 0.16, 0.26, 0.71))
-            example_counts = [bin_result.images for bin_result in bins]  # `images` is a count.
+            example_counts = [bin_result.images for bin_result in bins]
             width = bins[0].high - bins[0].low
             shares = [count / sum(example_counts) for count in example_counts]
             axes.bar(

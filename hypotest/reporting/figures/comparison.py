@@ -136,7 +136,7 @@ def _label_terms(effect: Effect) -> str:
     # `is_level` is true if the term is a value of the measure itself, and false for a difference such as `a - b`.
     is_value_of_measure = effect.first.subject.is_level
     label = label_axis(effect, is_value_of_measure=is_value_of_measure).removeprefix("difference in ")
-    if effect.is_probability:  # The terms are a benchmark's probabilities of improvement.
+    if effect.is_probability_of_improvement:
         label = label.removesuffix(" of improvement")
     return label if len(label) <= 22 else f"…{label[-21:]}"
 

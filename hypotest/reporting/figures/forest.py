@@ -96,5 +96,4 @@ def get_scale_key(effect: Effect) -> Hashable:
 
     They must use the same measures and unit, and must be either all differences or all values of single terms.
     """
-    # `is_probability` marks a benchmark's probability of improvement, which is not in the measure's unit.
-    return effect.what_is_compared.measures, effect.is_probability, effect.is_value_of_measure
+    return effect.what_is_compared.measures, effect.is_probability_of_improvement, effect.is_value_of_measure

@@ -97,7 +97,7 @@ def draw_matrix_chart(values_by_row: Mapping[str, Mapping[str, float]], columns:
                     )
                 )
                 text = format_fixed(value, 3) if 0.01 < abs(values).max() < 10 else format_number(value, 3)
-                axes.text(x, y, text, ha="center", va="center", color=INK)  # `INK` is near-black.
+                axes.text(x, y, text, ha="center", va="center", color=INK)
         axes.set(
             xlim=(-0.5, len(columns) - 0.5), ylim=(len(values_by_row) - 0.5, -0.5), xlabel=f"{measure[:80]}, by model"
         )

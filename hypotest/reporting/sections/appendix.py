@@ -126,8 +126,8 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
     )
     # For the sign test, the fields with "skew" in their name allow for the noise from sampling the test examples.
     allowance_heading = "Allowing for examples" if analysis.test == "sign" else "Allowing for skew"
-    # `bias` is how far a measure's bias on a finite test set may have moved the estimate.
-    if any(comparison.bias for hypothesis in hypotheses for comparison in hypothesis.comparisons):
+    has_biased_measure = any(comparison.bias for hypothesis in hypotheses for comparison in hypothesis.comparisons)
+    if has_biased_measure:
         allowance_heading += " and bias"
     # A column is given by its heading and its relative width.
     shared_columns = (allowance_heading, 9), ("Fully corrected", 9), ("Posterior", 8)
@@ -254,7 +254,7 @@ def _format_robust_fit(fit: RobustFit | None, effect: Effect) -> InlineText:
     """Return the Student-t model's estimate, or the reason why there is none."""
     if fit is None:
         return ""
-    if fit.location is None:  # The model was not fitted, and `fit.skipped` holds the reason.
+    if fit.location is None:
         return faint(f"Not fitted: {fit.skipped}.")
     if fit.diagnostics and fit.diagnostics.problems:
         return _format_diagnostics(fit.diagnostics)
@@ -285,7 +285,8 @@ def _build_hierarchical_table(
     The row for a new model shows the predictive distribution for a model that was not tested.
     """
     has_several_measures = len({cell.measure for cell in claim.cells}) > 1
-    first_comparison = claim.comparisons[fit.comparisons[0]]  # `fit.comparisons` holds indices, one for each model.
+    first_index = fit.comparisons[0]
+    first_comparison = claim.comparisons[first_index]
     default_measure = first_comparison.scope.measure  # It applies to every term that does not name its own.
     measure_clause = f" in {default_measure}" if has_several_measures else ""
     name: InlineText = [strong(hypothesis.name), ": ", code_span(fit.label), f"{measure_clause} across models. "]
@@ -301,7 +302,7 @@ def _build_hierarchical_table(
     effects = [Effect(hypothesis.comparisons[index]) for index in fit.comparisons]
     effect = effects[0]  # The comparisons differ only in their model.
     posteriors = [_convert_posterior(summary, effect) for summary in (*fit.models.values(), fit.mean, fit.new_model)]
-    # `fit.spread` is the standard deviation of the effects. Subtracting `convert(0)` removes the conversion's offset.
+    # Subtracting `convert(0)` removes the conversion's offset.
     std_between_models = abs(effect.convert_difference(fit.spread) - effect.convert_difference(0))
     # The last two rows, for the average model and a new model, have no seeds.
     seed_values_by_row = [*map(compute_paired_effects, effects), [], []]

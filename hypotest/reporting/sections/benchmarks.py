@@ -69,8 +69,8 @@ def build_benchmarks_section(context: ReportContext) -> Iterator[ReportBlock]:
         yield caption(f"Comparisons in which a run is missing or diverged are left out here. This affects {names}.")
     for scores in all_scores:
         yield heading(f"{scores.measure} on {format_count(len(scores.tasks), 'task')}", 2)
-        # The keys of `scores.runs` are the names of the methods.
-        for methods in split_into_chunks(scores.runs, _choose_chunk_size(len(scores.runs), MAX_METHODS_PER_TABLE)):
+        all_methods = list(scores.runs)
+        for methods in split_into_chunks(all_methods, _choose_chunk_size(len(all_methods), MAX_METHODS_PER_TABLE)):
             yield from _build_scores_table(scores, methods)
             yield _build_profiles(scores, methods)
     if plots:

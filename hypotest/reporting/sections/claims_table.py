@@ -76,13 +76,13 @@ def _build_entry(
     if len(effects) < len(result.comparisons):
         which_comparison = claims.describe_why_deciding(result)  # Such as "the weakest of 4 comparisons".
         remarks.append(f"This is {which_comparison}, all of which must hold.")
-    if result.clean:  # The models' accuracies without attack or corruption.
+    if result.clean:
         remarks.append(f"Clean accuracy: {sentences.format_clean_accuracy(result.clean, MAX_CLEAN_ACCURACIES)}.")
     if stopping_text := sentences.describe_stopping(result, max_seeds):
         remarks.append(stopping_text)
     if result.verdict == "invalid":
         remarks.append(result.reasons[0])
-    elif result.reasons and not result.next_look:  # `next_look` is set while it awaits a further interim analysis.
+    elif result.reasons and not result.next_look:
         remarks.append(" ".join(result.reasons))
     # The status is printed under the verdict, and an early stop among the remarks.
     caveat_text = "; ".join(text for text in caveats if text not in (result.status, STOPPED_EARLY))

@@ -33,9 +33,9 @@ def build_controls_section(verdicts: Verdicts, design: Design) -> Iterator[Repor
 def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
     rows: list[list[InlineText]] = []
     for name, check in checks:
-        # `observed` holds the lowest and the highest value. If they print alike, one is enough.
+        # If the lowest and the highest value print alike, one is enough.
         extremes = dict.fromkeys(format_number(value, 4) for value in check.observed or ())
-        observed = " to ".join(extremes) if extremes else str(check.problem)  # `problem` says why there is no value.
+        observed = " to ".join(extremes) if extremes else str(check.problem)
         failed_seeds = f" ({format_noun_list('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
         qualifiers = [f"margin {format_number(check.margin)}"] if check.margin else []
         if check.by_construction:  # The trials cancel out, as in `a - a`, so no measurement could change the outcome.

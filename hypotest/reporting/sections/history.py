@@ -193,7 +193,6 @@ def build_provenance_section(context: ReportContext) -> Iterator[ReportBlock]:
         rows.append(("Data", [code_span(manifest.models[names[0]].data_digest[:12]), f" for {model_names}"]))
     for name, record in manifest.models.items():
         model = context.design.plan.models[name]
-        # `hub_commit` is the commit of the model's Hugging Face repository.
         architecture: InlineText = [
             code_span(model.architecture),
             [" at revision ", code_span(record.hub_commit)] if record.hub_commit else "",

@@ -139,7 +139,6 @@ def _build_statements(
     distinct_predictions = [duplicates[0] for duplicates in group_by(predictions, repr)]
     if len(distinct_predictions) <= MAX_PREDICTIONS_IN_WORDS:
         rows.append(("In words", multiline(*([prediction, "."] for prediction in distinct_predictions))))
-    # `clean` holds each model's accuracy without attack or corruption.
     clean_accuracies = tuple(dict.fromkeys(accuracy for result in results for accuracy in result.clean))
     if clean_accuracies:
         rows.append(("Clean accuracy", f"{sentences.format_clean_accuracy(clean_accuracies)}."))

@@ -161,7 +161,7 @@ def _describe_claim(
     if detail == "prose":
         return text
     ending = f" (1 of {len(first.comparisons):,} comparisons)." if len(first.comparisons) > 1 else "."
-    # `text_for_wide_column` is meant for wide columns. It lets only very long names be broken across lines.
+    # In a wide column, only very long names are broken across lines.
     return [
         *text,
         "  ",

@@ -76,8 +76,8 @@ def build_show_section(context: ReportContext) -> Iterator[ReportBlock]:
         yield from build_show_entry(name, context)
     results = [result for show in shows.values() for result in show]
     has_several_seeds = any(len(result.seeds) > 1 for result in results)
-    # `ci_examples` is an interval that includes the uncertainty from the choice of examples.
-    if any(result.ci_examples for result in results):
+    includes_example_uncertainty = any(result.ci_examples for result in results)
+    if includes_example_uncertainty:
         caption_text = ["Marks are means over the seeds. In the tables, dots are seeds."] if has_several_seeds else []
         has_seed_intervals = any(result.ci and not result.ci_examples for result in results)
         sweeps = filter(None, map(context.design.catalog.layer_sweep, context.design.cells))
@@ -101,15 +101,14 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     terms = list(group_into_terms(show, planned, context.design))
     measured = [term for term in terms if all(result.mean is not None for result in term.results)]
     plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_drawable_as_curve]
-    unswept_terms = [term for term in measured if term.results[0].member is None]  # `member` is a label in a sweep.
+    unswept_terms = [term for term in measured if term.results[0].member is None]
     for term in plotted_sweeps:
         yield from _build_heatmap(term, context)
     # Sweeps over layers or heads also get a chart with intervals. A sweep over token positions gets only its heatmap.
-    # `mapped_cells` are the cells that a term's heatmap shows, and are empty if it has no heatmap.
     charted_sweeps = [
         term
         for term in plotted_sweeps
-        if term.layer_sweeps and not (term.mapped_cells and term.layer_sweeps[0].axis == "position")
+        if term.layer_sweeps and not (term.heatmap_cells and term.layer_sweeps[0].axis == "position")
     ]
     yield from _build_layer_figures(charted_sweeps, unswept_terms)
     yield from _build_curve_figures(
@@ -173,27 +172,28 @@ def _build_y_axis(
 
 def _build_heatmap(term: TermDisplay, context: ReportContext) -> Iterator[ReportBlock]:
     """Yield a heatmap of the term if its members are attention heads or token positions."""
-    if not term.mapped_cells:
+    if not term.heatmap_cells:
         return
     # `decided` is the sign of a significant difference, 0 for any other difference, and None for a plain value.
     tiles = {
         cell: Tile(result.mean or 0.0, bool(result.decided))
-        for cell, result in zip(term.mapped_cells, term.results, strict=True)
+        for cell, result in zip(term.heatmap_cells, term.results, strict=True)
     }
     is_difference = term.results[0].decided is not None
     value_label = _build_y_axis([term]).label
-    # `noun` is what one tile stands for, such as "head".
-    svg, noun, explanation = draw_sweep_map(tiles, value_label, context, around_zero=is_difference)
-    caption_text = f"These are values, not differences, so no {noun} is marked as significant."
+    svg, tile_noun, explanation = draw_sweep_map(tiles, value_label, context, around_zero=is_difference)
+    caption_text = f"These are values, not differences, so no {tile_noun} is marked as significant."
     if is_difference:
         caption_text = (
             f"A frame marks the {sum(tile.is_significant for tile in tiles.values()):,} of "
-            f"{format_count(len(tiles), noun)} whose difference is significant "
+            f"{format_count(len(tiles), tile_noun)} whose difference is significant "
             f"at α = {format_number(context.design.plan.analysis.alpha)}, "
-            f"with Holm’s correction over all {noun}s. They were not predicted, so they still need a test of their own."
+            f"with Holm’s correction over all {tile_noun}s. "
+            "They were not predicted, so they still need a test of their own."
         )
     yield keep_together(
-        figure(svg, f"{term.name} for each {noun}."), caption(code_span(term.name), ".", explanation, " ", caption_text)
+        figure(svg, f"{term.name} for each {tile_noun}."),
+        caption(code_span(term.name), ".", explanation, " ", caption_text),
     )
 
 

@@ -35,7 +35,7 @@ class TermDisplay:
         scale_key: A key that is equal for terms that can share a y axis. Values and differences never share one,
             because their sizes are too far apart for either to be readable.
         layer_sweeps: The term's sweeps over layers, heads or channels.
-        mapped_cells: A sweep over attention heads or token positions is drawn as a heat map. For such a term, this has
+        heatmap_cells: A sweep over attention heads or token positions is drawn as a heat map. For such a term, this has
             one cell for each result, whose condition says which head or position the result belongs to.
         swept_options: The names of the options in which the sweep's members differ.
         models: For a table without conditions, the model or expression over models that each result stands for.
@@ -49,7 +49,7 @@ class TermDisplay:
     value_range: tuple[float, float] | None
     scale_key: Hashable
     layer_sweeps: tuple[LayerSweep, ...]
-    mapped_cells: tuple[Cell, ...]
+    heatmap_cells: tuple[Cell, ...]
     swept_options: tuple[str, ...]
     models: tuple[str, ...]
 
@@ -111,13 +111,13 @@ def group_into_terms(
             value_range=measure_infos[0].value_range if is_single_cell and not is_rescaled else None,
             scale_key=(is_value_of_measure, "share" if is_accuracy_like else measure),
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
-            mapped_cells=_find_mapped_cells([series for _, series in pairs], design),
+            heatmap_cells=_find_heatmap_cells([series for _, series in pairs], design),
             swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),
             models=_list_model_names(pairs, is_single_cell) if cells[0].condition == NO_CONDITION else (),
         )
 
 
-def _find_mapped_cells(all_series: Sequence[ShownSeries], design: Design) -> tuple[Cell, ...]:
+def _find_heatmap_cells(all_series: Sequence[ShownSeries], design: Design) -> tuple[Cell, ...]:
     """Return, for each series, the cell whose condition names its attention head or token position.
 
     The result is empty if any series has no such cell.
