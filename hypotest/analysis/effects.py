@@ -94,8 +94,8 @@ def _find_side_subject(side: LinearCombination) -> SideSubject:
     if side.task_averages:
         return _find_subject_over_tasks(side, name, offset)
     if list(side.weights.values()) != [1]:
-        is_level = math.isclose(math.fsum(side.weights.values()), 1)
-        return SideSubject(name=name, kind="expression", offset=offset, is_level=is_level)
+        is_value_of_measure = math.isclose(math.fsum(side.weights.values()), 1)
+        return SideSubject(name=name, kind="expression", offset=offset, is_level=is_value_of_measure)
     (cell,) = side.weights
     if offset != side.constant:  # The constant is written in another way, as in `0.01 + main` or `main - 1 / 100`.
         name, offset = ".".join(filter(None, (cell.model, cell.condition))), side.constant
@@ -112,15 +112,15 @@ def _find_subject_over_tasks(side: LinearCombination, name: str, offset: float) 
     first_arguments = {
         cell for average in side.task_averages for cells in average.arguments[0].values() for cell in cells
     }
-    is_level = math.isclose(math.fsum(side.weights[cell] for cell in first_arguments), 1)
-    subject = SideSubject(name=name, kind="expression", offset=offset, is_level=is_level)
+    is_value_of_measure = math.isclose(math.fsum(side.weights[cell] for cell in first_arguments), 1)
+    subject = SideSubject(name=name, kind="expression", offset=offset, is_level=is_value_of_measure)
     average, *other_averages = side.task_averages
     names_by_argument = [
         {_name_method(cell, task) for task, cells in argument.items() for cell in cells}
         for argument in average.arguments
     ]
     has_one_cell_per_task = len(side.weights) == sum(map(len, average.arguments))
-    is_plain = is_level and has_one_cell_per_task and not other_averages and offset == side.constant
+    is_plain = is_value_of_measure and has_one_cell_per_task and not other_averages and offset == side.constant
     if not is_plain or any(len(names) > 1 for names in names_by_argument):
         return subject
     return replace(subject, statistic=average.statistic, methods=tuple(names.pop() for names in names_by_argument))
@@ -164,9 +164,7 @@ class Effect:
         self.result = result
         self.what_is_compared = result.subject
         self._unit_factor = 100 if self.what_is_compared.is_proportion else 1
-        # `constant` is a flag here. It is true for a side that is a plain number, such as the 0.95 in `a > 0.95`.
-        left_is_constant, right_is_constant = result.left.constant, result.right.constant
-        self.sides_are_exchanged = left_is_constant and not right_is_constant
+        self.sides_are_exchanged = result.left.is_plain_number and not result.right.is_plain_number
         left, right = (
             self._to_term(result.left, self.what_is_compared.left),
             self._to_term(result.right, self.what_is_compared.right),
@@ -198,7 +196,7 @@ class Effect:
     @property
     def is_value_of_measure(self) -> bool:
         """Whether the effect is a value of the measure, as opposed to a difference."""
-        return self.second is None and self.first.subject.is_level  # `is_level` is false for a term like `a - b`.
+        return self.second is None and self.first.subject.is_value_of_measure
 
     @property
     def is_probability_of_improvement(self) -> bool:
@@ -210,7 +208,7 @@ class Effect:
         """Whether the effect is a difference of two mean logarithms, so that its exponential is a ratio."""
         statistics = self.result.benchmark.statistics if self.result.benchmark else ()
         is_logarithm = self.what_is_compared.task_scale == "log" and "improvement" not in statistics
-        return is_logarithm and self.second is not None and all(term.subject.is_level for term in self.terms)
+        return is_logarithm and self.second is not None and all(term.subject.is_value_of_measure for term in self.terms)
 
     @property
     def is_measured(self) -> bool:
@@ -231,8 +229,8 @@ class Effect:
     @property
     def precision_interval(self) -> Interval | None:
         """The interval whose width says how many digits of the estimate mean something."""
-        is_sign_test = self.result.signs is not None
-        if is_sign_test:  # The estimate is then a median, but the 95% confidence interval is that of the mean.
+        # The sign test's estimate is a median, but the 95% confidence interval is that of the mean.
+        if self.result.uses_sign_test:
             return self.bounds if all(map(math.isfinite, self.bounds)) else None
         # If all differences are equal, the 95% confidence interval has no width, but the bounds may have one.
         if has_equal_differences(self.result) and all(map(math.isfinite, self.bounds)):

@@ -29,8 +29,8 @@ def find_posterior_below_threshold(hypothesis: HypothesisResult, analysis: Analy
         The lowest posterior probability of the verdict over all prior scales that were tried, if it is below the plan's
         threshold. None if the verdict holds at every scale, or is neither supported nor refuted.
     """
-    # `deciding` is the index of the deciding comparison. Its curve holds its posterior probability at each prior scale.
-    curve = hypothesis.comparisons[hypothesis.deciding].prior_curve
+    # The curve holds the comparison's posterior probability at each prior scale.
+    curve = hypothesis.deciding_comparison.prior_curve
     if not curve or hypothesis.verdict not in ("supported", "refuted"):
         return None
     posteriors = curve.posterior_probability
@@ -41,8 +41,7 @@ def find_posterior_below_threshold(hypothesis: HypothesisResult, analysis: Analy
 
 def has_equal_differences(comparison: ComparisonResult) -> bool:
     """Return whether all differences of the comparison are equal, in which case there is no t statistic."""
-    # `links` are the comparison's one-sided tests.
-    return all(test.t is None for test in comparison.links)
+    return all(test.t is None for test in comparison.one_sided_tests)
 
 
 def get_mean_and_bounds(comparison: ComparisonResult) -> tuple[float, Interval]:
@@ -64,7 +63,7 @@ def get_mean_and_bounds(comparison: ComparisonResult) -> tuple[float, Interval]:
 def holds_by_bounds(comparison: ComparisonResult) -> bool | None:
     """Return True if the bounds show that the comparison holds, False if they show that it fails, and else None."""
     holds, fails = [], []
-    for test in comparison.links:
+    for test in comparison.one_sided_tests:
         _mean, (low, high) = get_mean_and_bounds(comparison)
         # A test with side 1 predicts a difference above its boundary, and one with side -1 a difference below it.
         worst_case, best_case = (low, high) if test.side == 1 else (high, low)
@@ -81,7 +80,7 @@ def holds_by_bounds(comparison: ComparisonResult) -> bool | None:
 
 def rests_on_upper_bound(hypothesis: HypothesisResult) -> bool:
     """Return whether the verdict depends on the upper bound of the deciding comparison, rather than on the lower."""
-    deciding = hypothesis.comparisons[hypothesis.deciding]
+    deciding = hypothesis.deciding_comparison
     mean, _bounds = get_mean_and_bounds(deciding)
     is_positive = mean > 0
     # Support for `a < b` needs a low upper bound, and support for `a > b` a high lower bound. An equivalence (`~`)

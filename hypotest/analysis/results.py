@@ -169,15 +169,17 @@ class HierarchicalFit:
 
 @dataclass(frozen=True, kw_only=True)
 class SideResult:
-    """One side of a comparison: its mean, and its value for each seed, class or task in the comparison's `points`.
-
-    `constant` is true if the side is a plain number, such as the right side of `a > 0.95`.
-    """
+    """One side of a comparison: its mean, and its value for each seed, class or task in the comparison's `points`."""
 
     label: str
     constant: bool
     mean: float | None = None
     values: tuple[float, ...] = ()
+
+    @property
+    def is_plain_number(self) -> bool:
+        """Whether the side is a number, such as the right side of `a > 0.95`. The file stores this as `constant`."""
+        return self.constant
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,6 +201,11 @@ class SideSubject:
     is_level: bool
     statistic: TaskStatistic | None = None
     methods: tuple[str, ...] | None = None
+
+    @property
+    def is_value_of_measure(self) -> bool:
+        """Whether the quantity is a value of the measure, and not a difference. The file stores this as `is_level`."""
+        return self.is_level
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -367,6 +374,16 @@ class ComparisonResult:
     signs: SignCounts | None = None
     bias: float = 0.0
 
+    @property
+    def one_sided_tests(self) -> tuple[OneSidedTestResult, ...]:
+        """The one-sided tests that make up the comparison. This is another name for `links`."""
+        return self.links
+
+    @property
+    def uses_sign_test(self) -> bool:
+        """Whether the comparison was measured and the plan's test is the sign test, so that `signs` is set."""
+        return self.signs is not None
+
 
 @dataclass(frozen=True, kw_only=True)
 class CheckResult:
@@ -523,6 +540,11 @@ class HypothesisResult:
         object.__setattr__(self, "p_value", None if self.verdict == "invalid" else self.deciding_p)
         _attach_codes(self, "reasons", "reason_codes")
         _attach_codes(self, "warnings", "warning_codes")
+
+    @property
+    def deciding_comparison(self) -> ComparisonResult:
+        """The comparison that refutes the prediction, or else the weakest comparison."""
+        return self.comparisons[self.deciding]
 
     @property
     def deciding_p(self) -> float:

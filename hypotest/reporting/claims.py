@@ -7,8 +7,7 @@ Most functions take an `Effect`, which restates a comparison as its first term m
 the other side is a number. The `thresholds` of an effect are the values that the prediction requires it to lie above,
 below or between. The `subject` of a term has the term's name, and says whether that is the name of a condition, a model
 or a longer expression. If the term is an average over tasks, such as `iqm(ours)`, the subject's `statistic` is "iqm"
-and its `methods` are `("ours",)`. An effect's `result.signs` holds the counts of a sign test, and is None under any
-other test.
+and its `methods` are `("ours",)`.
 
 The sentences start in lower case, because they often start with a measure's name, whose spelling must not change.
 """
@@ -38,7 +37,7 @@ _SCALE_PREFIXES: dict[TaskScaleName | None, str] = {"log": "log ", "normalised":
 
 def get_deciding_effect(hypothesis: HypothesisResult) -> Effect:
     """Return the effect of the comparison that refutes the hypothesis, or else of its weakest comparison."""
-    return Effect(hypothesis.comparisons[hypothesis.deciding])
+    return Effect(hypothesis.deciding_comparison)
 
 
 def describe_prediction(effect: Effect, analysis: AnalysisOptions) -> InlineText:
@@ -108,7 +107,7 @@ def _describe_finding(effect: Effect) -> InlineText:
     else:
         comparison = f"{magnitude} {'higher' if effect.estimate > 0 else 'lower'} than"
     ratio = f", a {_describe_ratio(effect)}" if effect.has_ratio else ""
-    if effect.result.signs:  # The median difference is not the difference of the terms' means.
+    if effect.result.uses_sign_test:  # The median difference is not the difference of the terms' means.
         return [first, f" was {comparison} ", _name_second_term(effect), ratio]
     first_mean, second_mean = (format_term_mean(term, effect) for term in effect.terms)
     return [first, f" ({first_mean}) was {comparison} ", _name_second_term(effect), f" ({second_mean})", ratio]
@@ -259,7 +258,7 @@ def list_means_or_wins(effect: Effect) -> list[str]:
     if not effect.is_measured:
         return []
     numbers = []
-    if effect.result.signs:
+    if effect.result.uses_sign_test:
         numbers = [_count_wins(effect)]
     elif effect.second:
         # A term that is itself a difference has the unit "points". The estimate is printed nearby and already shows it.
@@ -268,13 +267,12 @@ def list_means_or_wins(effect: Effect) -> list[str]:
 
 
 def _is_difference(term: SideSubject) -> bool:
-    is_value_of_measure = term.is_level  # A "level" is a value of the measure, as opposed to a difference of values.
-    return not is_value_of_measure and " - " in term.name
+    return not term.is_value_of_measure and " - " in term.name
 
 
 def compares_differences(effect: Effect) -> bool:
     """Return whether one of the two means that are printed beside the estimate is itself a difference."""
-    has_means = effect.is_measured and effect.second is not None and not effect.result.signs
+    has_means = effect.is_measured and effect.second is not None and not effect.result.uses_sign_test
     return has_means and any(_is_difference(term.subject) for term in effect.terms)
 
 
@@ -312,13 +310,13 @@ def name_means_or_wins_column(analysis: AnalysisOptions) -> str:
 def name_estimate(effect: Effect) -> str:
     """Return the formula of an estimate with what kind of number it is, such as `median of new − old`."""
     is_logarithm = effect.what_is_compared.task_scale == "log" and not effect.is_probability_of_improvement
-    median = "median of " if effect.result.signs else ""
+    median = "median of " if effect.result.uses_sign_test else ""
     return median + name_effect(effect) + (" on a log scale" if is_logarithm else "")
 
 
 def format_highlighted_effect(hypothesis: HypothesisResult, effect: Effect) -> InlineText:
     """Format an effect with its bounds. If it decides the hypothesis, the bound that the verdict rests on is bold."""
-    is_deciding = hypothesis.verdict != "invalid" and effect.result is hypothesis.comparisons[hypothesis.deciding]
+    is_deciding = hypothesis.verdict != "invalid" and effect.result is hypothesis.deciding_comparison
     bounds = format_bounds(effect) if is_deciding else None
     if not bounds:
         return format_effect(effect)

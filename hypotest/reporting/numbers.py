@@ -137,8 +137,7 @@ def format_term_mean(term: EffectTerm, effect: Effect) -> str:
     decimals = choose_effect_decimals(effect)
     if not effect.estimate and not decimals:  # The terms are equal, so their difference suggests no precision.
         decimals = choose_decimals(mean, ci=None)
-    # `is_level` is true for a plain term such as `a`, and false for a term that is itself a difference, like `a - b`.
-    return format_fixed(mean, decimals) + get_unit(effect, is_value_of_measure=term.subject.is_level)
+    return format_fixed(mean, decimals) + get_unit(effect, is_value_of_measure=term.subject.is_value_of_measure)
 
 
 def get_interval_label(comparisons: Iterable[ComparisonResult]) -> str:

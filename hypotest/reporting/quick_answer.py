@@ -64,7 +64,7 @@ def render_answer_as_html(
         blocks += [paragraph(_RETROSPECTIVE), *build_results_blocks(results)]
     blocks += map(warning_box, notes)
     for hypothesis in verdicts.hypotheses[:_MAX_FIGURES]:
-        deciding = hypothesis.comparisons[hypothesis.deciding]
+        deciding = hypothesis.deciding_comparison
         if deciding.ci:  # A comparison without an interval has nothing to draw.
             blocks.append(build_comparison_figure(deciding, analysis, example_differences=None))
     return render_html(blocks)

@@ -191,8 +191,7 @@ def describe_sample(result: ComparisonResult, analysis: AnalysisOptions) -> str:
 
 def describe_samples(hypotheses: Iterable[HypothesisResult], analysis: AnalysisOptions) -> list[str]:
     """Return the distinct samples of the hypotheses' deciding comparisons."""
-    # `deciding` is the index of the deciding comparison.
-    comparisons = (hypothesis.comparisons[hypothesis.deciding] for hypothesis in hypotheses)
+    comparisons = (hypothesis.deciding_comparison for hypothesis in hypotheses)
     return list(dict.fromkeys(describe_sample(comparison, analysis) for comparison in comparisons))
 
 
@@ -268,8 +267,8 @@ def group_sentences(sentences_by_name: Mapping[str, Sequence[str]]) -> list[tupl
 
 def describe_uncertainty(result: ComparisonResult) -> str:
     """Say how the variance divides between seeds and examples, or return "" unless both contribute."""
-    # `signs` is set only for a sign test, which counts wins and does not use the variance.
-    if not result.uncertainty or result.uncertainty.seeds_share is None or result.signs:
+    # A sign test counts wins, and does not use the variance.
+    if not result.uncertainty or result.uncertainty.seeds_share is None or result.uses_sign_test:
         return ""
     share = round(100 * result.uncertainty.seeds_share)
     return f"Seeds account for {share}% of the variance, and the choice of examples for {100 - share}%."
@@ -299,18 +298,17 @@ def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
     is_judged_once = hypothesis.example_looks is not None and len(hypothesis.example_looks.sizes) == 1
     if hypothesis.looks and not is_judged_once:
         yield "adjusted for interim analyses"
-    # `signs` is set if the plan's test is the sign test.
-    if any(comparison.signs for comparison in hypothesis.comparisons):
+    if any(comparison.uses_sign_test for comparison in hypothesis.comparisons):
         yield "from a sign test"
-    # `links` are a comparison's one-sided tests. The p-value is that of the deciding comparison.
-    elif (deciding := hypothesis.comparisons[hypothesis.deciding]).links and has_equal_differences(deciding):
+    # The p-value is that of the deciding comparison.
+    elif (deciding := hypothesis.deciding_comparison).one_sided_tests and has_equal_differences(deciding):
         yield "from a test for differences that are all equal"
     if any(comparison.bias for comparison in hypothesis.comparisons):
         yield "adjusted for the bias of the calibration error"
     if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):
         yield "two-sided where either direction counts"
     # A permutation test is not exact if it samples from the possible sign flips because they are too many to list.
-    if not all(test.exact for comparison in hypothesis.comparisons for test in comparison.links):
+    if not all(test.exact for comparison in hypothesis.comparisons for test in comparison.one_sided_tests):
         yield "estimated from random sign flips"
 
 

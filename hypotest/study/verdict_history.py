@@ -123,7 +123,7 @@ def _to_recorded_verdicts(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
             name=result.name,
             verdict=result.verdict,
             status=result.status,
-            n=result.comparisons[result.deciding].n,
+            n=result.deciding_comparison.n,
             p_value=None if result.verdict == "invalid" else result.deciding_p,
             values_digest=_hash_compared_values(result),
             # `next_look` is set if the hypothesis is still waiting for the seeds of a later interim analysis.
@@ -138,5 +138,7 @@ def _hash_compared_values(result: "HypothesisResult") -> str:
     """Hash the values that a hypothesis compares, ignoring names and the order of the sides."""
     sides = (side for comparison in result.comparisons for side in (comparison.left, comparison.right))
     # A side that is a plain number (`constant`) is left out. Adding 0.0 turns -0.0 into 0.0.
-    texts = sorted(" ".join(f"{value + 0.0:.10g}" for value in side.values) for side in sides if not side.constant)
+    texts = sorted(
+        " ".join(f"{value + 0.0:.10g}" for value in side.values) for side in sides if not side.is_plain_number
+    )
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()[:16]

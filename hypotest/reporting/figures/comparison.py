@@ -133,8 +133,7 @@ def _label_effect(effect: Effect) -> str:
 
 def _label_terms(effect: Effect) -> str:
     """Return a label for the axis of the terms' values that is short enough for a small panel."""
-    # `is_level` is true if the term is a value of the measure itself, and false for a difference such as `a - b`.
-    is_value_of_measure = effect.first.subject.is_level
+    is_value_of_measure = effect.first.subject.is_value_of_measure
     label = label_axis(effect, is_value_of_measure=is_value_of_measure).removeprefix("difference in ")
     if effect.is_probability_of_improvement:
         label = label.removesuffix(" of improvement")
@@ -188,8 +187,7 @@ def _draw_effect(axes: Axes, effect: Effect, values: list[float]) -> None:
     axes.plot([0.6, 0.6], bounds, "_-", color=INK, linewidth=1.1, markersize=7)
     axes.plot([0.6], [effect.estimate], "D", color=INK, markersize=3)
     axes.set(xlim=(-0.4, 0.95), ylabel=_label_effect(effect))
-    is_sign_test = bool(effect.result.signs)
-    estimate_name = "median" if is_sign_test else "mean"
+    estimate_name = "median" if effect.result.uses_sign_test else "mean"
     if effect.result.benchmark and "iqm" in effect.result.benchmark.statistics:  # The interquartile mean.
         estimate_name = "estimate"
     axes.set_xticks([0, 0.6], ["each" if values else "", f"{estimate_name},\n{get_interval_label([effect.result])}"])

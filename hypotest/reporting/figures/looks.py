@@ -50,7 +50,7 @@ def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
 def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     """Draw the deciding comparison's mean and bounds at each look, against its margin."""
     # The effect converts a difference `left - right` to the sign and units in which the report states it.
-    effect = Effect(result.comparisons[result.deciding])
+    effect = Effect(result.deciding_comparison)
     sizes, means, intervals = [], [], []
     for look in result.looks:
         look_bounds = look.bounds[result.deciding]

@@ -19,6 +19,6 @@ def format_left_minus_right(comparison: ComparisonResult) -> str:
     use_bounds = has_equal_differences(comparison) and all(map(math.isfinite, bounds))
     decimals = choose_decimals(mean, bounds if use_bounds else comparison.ci)
     if comparison.bounds:
-        # Add decimals until no bound is rounded onto or across the boundary of a one-sided test (one of `links`).
-        decimals = choose_safe_decimals(decimals, bounds, [test.boundary for test in comparison.links])
+        # Add decimals until no bound is rounded onto or across the boundary of a one-sided test.
+        decimals = choose_safe_decimals(decimals, bounds, [test.boundary for test in comparison.one_sided_tests])
     return format_with_interval(mean, bounds, decimals)

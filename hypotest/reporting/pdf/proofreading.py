@@ -118,7 +118,7 @@ def _list_numbers(hypothesis: HypothesisResult, analysis: AnalysisOptions, *, in
     # An `Effect` presents a comparison's result in the form in which the report states it.
     if in_section:
         return [*(format_effect(Effect(comparison)) for comparison in hypothesis.comparisons), p]
-    effect = Effect(hypothesis.comparisons[hypothesis.deciding])
+    effect = Effect(hypothesis.deciding_comparison)
     # Beside the effect, the summary prints both terms' means or a count of wins, and any ratio.
     return [format_effect(effect), p, *list_means_or_wins(effect)]
 
@@ -127,7 +127,7 @@ def _list_earlier_numbers(hypothesis: HypothesisResult, analysis: AnalysisOption
     """Return the same as `_list_numbers`, for a report in the earlier layout."""
     if in_section:
         return [*map(format_left_minus_right, hypothesis.comparisons), format_corrected_p(hypothesis, analysis)]
-    return [format_left_minus_right(hypothesis.comparisons[hypothesis.deciding])]
+    return [format_left_minus_right(hypothesis.deciding_comparison)]
 
 
 def _remove_whitespace(text: str) -> str:

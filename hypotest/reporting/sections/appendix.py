@@ -152,7 +152,7 @@ def _build_further_statistics(hypotheses: list[HypothesisResult], analysis: Anal
         listed_comparisons = (
             hypothesis.comparisons
             if len(hypothesis.comparisons) <= MAX_LISTED_COMPARISONS
-            else [hypothesis.comparisons[hypothesis.deciding]]
+            else [hypothesis.deciding_comparison]
         )
         for comparison in listed_comparisons:
             name = multiline(hypothesis.name, code_span(comparison.label))
@@ -390,7 +390,7 @@ def _build_looks_figure(
     svg = draw_looks(hypothesis, compute_stopping_boundaries(hypothesis, claim.max_seeds, analysis))
     deciding_remark: InlineText = [
         "The left panel follows ",
-        code_span(hypothesis.comparisons[hypothesis.deciding].label),
+        code_span(hypothesis.deciding_comparison.label),
         ". ",
     ]
     stopping_text = sentences.describe_stopping(hypothesis, claim.max_seeds)

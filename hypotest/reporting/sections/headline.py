@@ -6,11 +6,10 @@ claim over a benchmark, it plots the result on each task instead, because the la
 hide any gain.
 
 An `Effect` restates a comparison as its `first` term minus its `second`, or as one term that is compared with a
-threshold. Its `what_is_compared` holds the model and the measures. A term's `subject` holds the term's name, and
-`subject.is_level` is true if the term is a value of the measure, as opposed to a difference such as `a - b`.
+threshold. Its `what_is_compared` holds the model and the measures. A term's `subject` holds the term's name.
 
 In an effect's `result`, `benchmark` holds the results on each task, and is None unless the comparison averages over
-tasks. `signs` holds the counts of the sign test, and is None under any other test.
+tasks.
 """
 
 from collections.abc import Sequence
@@ -87,8 +86,7 @@ def _plot_tasks(hypotheses: Sequence[HypothesisResult], context: ReportContext) 
     thresholds = deciding_effect.thresholds if has_common_thresholds else []
     caption_text = "The results over the tasks"
     caption_text += f" (the first {MAX_ROWS} of {len(effects):,} rows)." if len(effects) > MAX_ROWS else "."
-    is_sign_test = deciding_effect.result.signs is not None
-    caption_text += f" Large marks are the {'medians' if is_sign_test else 'estimates'}"
+    caption_text += f" Large marks are the {'medians' if deciding_effect.result.uses_sign_test else 'estimates'}"
     has_dots = any(1 < len(mark.values) <= MAX_DOTS for mark in marks)
     caption_text += ", and each small dot is the mean over one task’s runs." if has_dots else "."
     if thresholds:
@@ -106,7 +104,7 @@ def _plot_hypotheses(
     # The deciding comparison of the first hypothesis sets the axis: its measures, and whether the axis shows values of
     # the measure or differences such as `a - b`.
     deciding_effect = get_deciding_effect(members[0])
-    axis_shows_values = deciding_effect.first.subject.is_level
+    axis_shows_values = deciding_effect.first.subject.is_value_of_measure
     name = strip_sweep_label(members[0].name)
     others = [
         other
@@ -121,7 +119,7 @@ def _plot_hypotheses(
             for term in effect.terms:
                 is_on_axis = (
                     effect.what_is_compared.measures == deciding_effect.what_is_compared.measures
-                    and term.subject.is_level == axis_shows_values
+                    and term.subject.is_value_of_measure == axis_shows_values
                     and not effect.result.benchmark  # Its dots would be tasks, and not seeds.
                 )
                 if is_on_axis and term.mean is not None:
@@ -146,8 +144,7 @@ def _plot_hypotheses(
         caption_ending += (
             f" Large marks are means, and each small dot is one {get_unit_name(context.verdicts.analysis)}."
         )
-    is_sign_test = deciding_effect.result.signs is not None
-    if is_sign_test:
+    if deciding_effect.result.uses_sign_test:
         caption_ending += " The sign test counts wins, and does not compare the means."
     if thresholds:
         caption_ending += " A dashed line is the predicted threshold."

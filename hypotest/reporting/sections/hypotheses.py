@@ -158,7 +158,7 @@ def _build_single_section(
     """Yield the subsection of a hypothesis that is not part of a sweep."""
     analysis = context.verdicts.analysis
     result, claim = member
-    deciding = result.comparisons[result.deciding]
+    deciding = result.deciding_comparison
     if result.verdict == "invalid":
         text = [paragraph(strong("Invalid. "), "The experiment does not allow a verdict, for or against.")]
         text.append(bullets(result.reasons))
@@ -195,9 +195,8 @@ def _describe_outcome(member: JudgedHypothesis, analysis: AnalysisOptions) -> li
     details = [sentences.describe_test_results(result, analysis), sentences.describe_stopping(result, claim.max_seeds)]
     if not result.next_look:  # No further look is planned, so the verdict is final.
         details += result.reasons
-    is_sign_test = bool(effect.result.signs)  # `signs` holds the sign test's counts, and is None under other tests.
     estimate = caption(
-        "The median of " if is_sign_test else "",
+        "The median of " if effect.result.uses_sign_test else "",
         code_span(claims.name_effect(effect)),
         f" is {format_effect(effect)}. {sentences.describe_uncertainty(effect.result)}",
     )

@@ -72,7 +72,7 @@ def build_overview_table(verdicts: Verdicts, caveats: Mapping[str, Sequence[str]
     # Each hypothesis's sample is described by a phrase such as "10 seeds", which is that of its deciding comparison.
     # The legend gives the most common phrase, and the rows give any others.
     sample_phrase_counts = Counter(
-        sentences.describe_sample(result.comparisons[result.deciding], analysis) for result in verdicts
+        sentences.describe_sample(result.deciding_comparison, analysis) for result in verdicts
     )
     ((usual_sample, _count),) = sample_phrase_counts.most_common(1)
     rows: list[list[InlineText]] = []
