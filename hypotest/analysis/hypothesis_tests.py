@@ -144,8 +144,7 @@ class HypothesisTester:
         """
         lookup = self._inspector.lookup
         data = pair_comparison(lookup, comparison)
-        # `look_size` is the number of examples at the current look, and is None unless the looks are over examples.
-        look_size = lookup.design.look_size
+        look_size = lookup.design.example_look_size
         lacks_trials_for_look = look_size and not lookup.has_reached(comparison.cells, look_size)
         if lacks_trials_for_look:
             raise MissingTrialsError(f'"{comparison.label}" needs examples that were not scored.')

@@ -140,7 +140,6 @@ def depends_on_failed_control(series: ShownSeries, verdicts: Verdicts, design: D
     models = {model for cell in series.cells for model in design.catalog.dependency_models(cell)}
     for result, control in zip(verdicts.controls, design.controls.values(), strict=True):
         for check, comparison in zip(result.checks, control, strict=True):
-            # `checked_models` are the models that a failure of this control invalidates.
-            if not check.passed and not models.isdisjoint(comparison.checked_models):
+            if not check.passed and not models.isdisjoint(comparison.models_invalidated_on_failure):
                 return True
     return False

@@ -50,7 +50,7 @@ class TrialLookup:
         """Under looks over examples, how much of its split each cell has been scored on."""
         # Without such looks, a trial that covers only a part of its split counts as missing.
         first_look = design.plan.analysis.looks[0] if design.looks_count_examples else None
-        measurements = select_look(measurements, design.look_size, min_size=first_look)
+        measurements = select_look(measurements, design.example_look_size, min_size=first_look)
         measurements = benchmark.apply_log_scales(measurements, design.catalog)
         self.cells_with_duplicates = set(self._manifest.cells_with_duplicates)
         """The cells in which some examples are copies of others. The copies of an example count as one cluster."""
@@ -117,14 +117,16 @@ class TrialLookup:
         for cell in cells:
             if looks := self.scored_looks.get(cell):
                 counts.append(
-                    looks.example_count_by_look_size[looks.size_at(self.design.look_size or looks.latest_size)]
+                    looks.example_count_by_look_size[looks.size_at(self.design.example_look_size or looks.latest_size)]
                 )
         return min(counts, default=None)
 
     def is_interim(self, cell: Cell) -> bool:
         """Return whether this look over examples holds only a part of the cell's split."""
         looks = self.scored_looks.get(cell)
-        return looks is not None and looks.size_at(self.design.look_size or looks.latest_size) < looks.split_size
+        return (
+            looks is not None and looks.size_at(self.design.example_look_size or looks.latest_size) < looks.split_size
+        )
 
     def has_any_trial(self, cell: Cell, seeds: Sequence[int]) -> bool:
         """Return whether any of the seeds has a trial or a recorded failure."""

@@ -60,7 +60,7 @@ class LayerSweep(NamedTuple):
     axis: str
 
     @property
-    def is_drawn_as_map(self) -> bool:
+    def is_drawn_as_heatmap(self) -> bool:
         """Whether the report draws the sweep as a heatmap, as it does for attention heads and token positions."""
         return self.axis in ("head", "position")
 

@@ -242,7 +242,7 @@ class Comparison:
         return frozenset(cell.model for cell in self.cells)
 
     @property
-    def checked_models(self) -> frozenset[str]:
+    def models_invalidated_on_failure(self) -> frozenset[str]:
         """The models that are invalidated if this comparison is a control and fails.
 
         A base model that a derived model is compared with is left out. Otherwise one failure would invalidate every
@@ -287,7 +287,9 @@ class ResolvedHypothesis:
 
     def depends_on(self, control: Comparison) -> bool:
         """Return whether the control checks a model that this hypothesis uses, directly or as a base or source."""
-        return any(comparison.dependency_models & control.checked_models for comparison in self.comparisons)
+        return any(
+            comparison.dependency_models & control.models_invalidated_on_failure for comparison in self.comparisons
+        )
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Design:
         controls: The comparisons of each control, by name.
         shows: The series of each `show` entry, by name.
         trial_budget: In a plan with looks, how many seeds or examples of each cell to measure now. None means all.
-        look_size: Under looks over examples, the size of the look that this design is restricted to, if any.
+        example_look_size: Under looks over examples, the size of the look that this design is restricted to, if any.
     """
 
     plan: Plan
@@ -50,7 +50,7 @@ class Design:
     controls: dict[str, tuple[Comparison, ...]]
     shows: dict[str, tuple[ShownSeries, ...]]
     trial_budget: TrialBudget | None = None
-    look_size: int | None = None
+    example_look_size: int | None = None
 
     @cached_property
     def looks_count_examples(self) -> bool:
@@ -79,7 +79,7 @@ class Design:
 
     def at_look(self, size: int) -> "Design":
         """Return the design as seen by the look after `size` seeds or examples, with all later ones removed."""
-        return replace(self, look_size=size) if self.looks_count_examples else self._with_first_seeds(size)
+        return replace(self, example_look_size=size) if self.looks_count_examples else self._with_first_seeds(size)
 
     def _with_first_seeds(self, n_seeds: int) -> "Design":
         def truncate(comparisons: Iterable[Comparison]) -> tuple[Comparison, ...]:
@@ -150,8 +150,7 @@ class Design:
         cells = series.value.weights
         sweeps = list(filter(None, map(self.catalog.layer_sweep, cells)))
         is_single_network = all(self.catalog.is_single_network(cell.model) for cell in cells)
-        # `is_drawn_as_map` is true for the sweeps over heads or token positions, which the report draws as heat maps.
-        return is_single_network or any(sweep.is_drawn_as_map or len(series.seeds) == 1 for sweep in sweeps)
+        return is_single_network or any(sweep.is_drawn_as_heatmap or len(series.seeds) == 1 for sweep in sweeps)
 
     def cells_storing_blocks(self, *, is_pilot: bool) -> frozenset[Cell]:
         """Return the cells whose block sums are stored.
@@ -250,7 +249,7 @@ class Design:
         """For each model, the indices in `_all_controls` of the comparisons that check it."""
         indices: dict[str, list[int]] = defaultdict(list)
         for index, comparison in enumerate(self._all_controls):
-            for model in comparison.checked_models:
+            for model in comparison.models_invalidated_on_failure:
                 indices[model].append(index)
         return indices
 

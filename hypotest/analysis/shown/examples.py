@@ -74,7 +74,7 @@ def _is_difference_in_head_or_position_sweep(series: ShownSeries, inspector: Ins
     weights = series.value.weights
     sweeps = (inspector.design.catalog.layer_sweep(cell) for cell in weights)
     # The sweeps over heads or positions are the ones that the report draws as heat maps.
-    return any(sweep and sweep.is_drawn_as_map for sweep in sweeps) and abs(sum(weights.values())) < 1e-9
+    return any(sweep and sweep.is_drawn_as_heatmap for sweep in sweeps) and abs(sum(weights.values())) < 1e-9
 
 
 def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary | None, bool]:
