@@ -40,12 +40,12 @@ class AttachedCode(NamedTuple):
     """The source files of a report.
 
     Attributes:
-        listed: Every locked source file, whether or not it is attached.
+        locked_files: Every locked source file, whether or not it is attached.
         files: The contents of the attachments by name, including the index `code.json`.
         warnings: Messages about files that could not be attached.
     """
 
-    listed: tuple[SourceFile, ...] = ()
+    locked_files: tuple[SourceFile, ...] = ()
     files: Mapping[str, bytes] = {}
     warnings: tuple[Note, ...] = ()
 
@@ -65,7 +65,7 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
     """
     local_files = dict(_find_locked_files(lock, version, folder))
     ignored = _find_git_ignored([local.path for local in local_files.values() if local], folder)
-    listed: list[SourceFile] = []
+    locked_files: list[SourceFile] = []
     attachments: dict[str, bytes] = {}
     attachment_names: dict[Path, str] = {}
     paths_with_credentials = dict.fromkeys(
@@ -83,14 +83,16 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
             )
             file = replace(file, attachment=attachment)
             attachments[attachment] = local.content
-        listed.append(file)
-    if listed:
+        locked_files.append(file)
+    if locked_files:
         attachments[CODE_INDEX_FILE] = get_type_adapter(tuple[SourceFile, ...]).dump_json(
-            tuple(listed), indent=1, by_alias=True
+            tuple(locked_files), indent=1, by_alias=True
         )
     missing = [file.path for file, local in local_files.items() if not local]
     withheld = dict.fromkeys(
-        file.path for file in listed if not file.attachment and file.path not in (*missing, *paths_with_credentials)
+        file.path
+        for file in locked_files
+        if not file.attachment and file.path not in (*missing, *paths_with_credentials)
     )
     omissions = (
         (
@@ -111,7 +113,7 @@ def collect_source_files(lock: Lock, version: PlanVersion, folder: Path) -> Atta
         ),
     )
     warnings = tuple(Note(code, f"{reason}: {format_list(paths)}.") for code, paths, reason in omissions if paths)
-    return AttachedCode(tuple(listed), attachments, warnings)
+    return AttachedCode(tuple(locked_files), attachments, warnings)
 
 
 def reject_credentials_in_code(names: Iterable[str], folder: Path) -> None:
@@ -136,15 +138,18 @@ def reject_credentials_in_code(names: Iterable[str], folder: Path) -> None:
 
 def drop_files_with_credentials(code: AttachedCode) -> AttachedCode:
     """Return the code of an existing report without the attachments that seem to contain a credential."""
-    path_by_attachment = {file.attachment: file.path for file in code.listed if file.attachment in code.files}
+    path_by_attachment = {file.attachment: file.path for file in code.locked_files if file.attachment in code.files}
     unsafe = {name for name, path in path_by_attachment.items() if name and _has_credential(code.files[name], path)}
     if not unsafe:
         return code
-    listed = tuple(replace(file, attachment=None) if file.attachment in unsafe else file for file in code.listed)
+    locked_files = tuple(
+        replace(file, attachment=None) if file.attachment in unsafe else file for file in code.locked_files
+    )
     files = {name: content for name, content in code.files.items() if name not in unsafe}
     return AttachedCode(
-        listed,
-        files | {CODE_INDEX_FILE: get_type_adapter(tuple[SourceFile, ...]).dump_json(listed, indent=1, by_alias=True)},
+        locked_files,
+        files
+        | {CODE_INDEX_FILE: get_type_adapter(tuple[SourceFile, ...]).dump_json(locked_files, indent=1, by_alias=True)},
     )
 
 
@@ -224,9 +229,9 @@ def _run_git(folder: Path, stdin: bytes, *arguments: str) -> bytes:
 
 def read_attached_code(files: Mapping[str, bytes]) -> AttachedCode:
     """Pick out the source files and their index from all attachments of a report."""
-    listed = get_type_adapter(tuple[SourceFile, ...]).validate_json(files.get(CODE_INDEX_FILE, b"[]"))
+    locked_files = get_type_adapter(tuple[SourceFile, ...]).validate_json(files.get(CODE_INDEX_FILE, b"[]"))
     return AttachedCode(
-        listed,
+        locked_files,
         {
             name: content
             for name, content in files.items()
@@ -237,15 +242,15 @@ def read_attached_code(files: Mapping[str, bytes]) -> AttachedCode:
 
 def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -> Iterator[Note]:
     """Yield a message for each inconsistency between the attached source files, their index and the lock."""
-    for name in sorted(code.files.keys() - {CODE_INDEX_FILE} - {file.attachment for file in code.listed}):
+    for name in sorted(code.files.keys() - {CODE_INDEX_FILE} - {file.attachment for file in code.locked_files}):
         yield Note("unlisted_source_file", f"{name} is attached, but is not in the report's list of source files.")
     individual_hashes = _individual_hashes(lock, version)
     combined_hashes = _combined_hashes(lock, version)
-    for path in sorted({*combined_hashes, *individual_hashes} - {file.path for file in code.listed}):
+    for path in sorted({*combined_hashes, *individual_hashes} - {file.path for file in code.locked_files}):
         yield Note("source_file_omitted", f"{path} is in the lock, but not in the report's list of source files.")
     # A file has `imported_by` if an older lock covers it by one combined hash with the main file of that name. Such
     # files are compared with the lock in the last loop.
-    for file in code.listed:
+    for file in code.locked_files:
         content = code.files.get(file.attachment or "")
         if file.attachment and content is None:
             yield Note("source_file_not_attached", f"{file.path} is listed as attached, but the attachment is missing.")
@@ -259,8 +264,8 @@ def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -
             combined_hashes.get(file.path),
         ):
             yield Note("source_file_not_locked", f"The hash that the report lists for {file.path} is not in the lock.")
-    for main_file in dict.fromkeys(file.imported_by for file in code.listed if file.imported_by):
-        digest = combine_digests(file.digest for file in code.listed if file.imported_by == main_file)
+    for main_file in dict.fromkeys(file.imported_by for file in code.locked_files if file.imported_by):
+        digest = combine_digests(file.digest for file in code.locked_files if file.imported_by == main_file)
         if not _matches_locked_hash(digest, combined_hashes.get(main_file), lock):
             yield Note(
                 "imported_files_altered", f"{main_file} or a file that it imports differs from its locked version."

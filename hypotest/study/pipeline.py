@@ -369,10 +369,16 @@ def write_report(workspace: Workspace, judged: JudgedRun, anonymous: bool) -> Re
         if byline.attach_code
         else AttachedCode()
     )
-    # `listed` holds all locked source files. Only those that go into the PDF have an `attachment` name.
-    attached_paths = tuple(dict.fromkeys(file.path for file in attached_code.listed if file.attachment))
+    # Only the files that go into the PDF have an `attachment` name.
+    attached_paths = tuple(dict.fromkeys(file.path for file in attached_code.locked_files if file.attachment))
     context = ReportContext(
-        lock, judged.design, judged.measurements, verdicts, judged.source.report_wording(), byline, attached_code.listed
+        lock,
+        judged.design,
+        judged.measurements,
+        verdicts,
+        judged.source.report_wording(),
+        byline,
+        attached_code.locked_files,
     )
     rendered = render_verdict_pdf(context, plan_content, attached_code.files)
     anonymity_warnings = check_anonymity(rendered.attachments, workspace) if anonymous else []

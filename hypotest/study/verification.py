@@ -294,7 +294,7 @@ class _ReportVerifier:
             self._finish_stage(
                 "Each attached file matches its locked version, apart from comments. No code was run.", problems
             )
-            if unattached := [file.path for file in code.listed if not file.attachment]:
+            if unattached := [file.path for file in code.locked_files if not file.attachment]:
                 self.notes.append(
                     Note(
                         "source_files_unattached",
@@ -310,8 +310,9 @@ class _ReportVerifier:
         features = features_of(print_record.format if is_older_format else CURRENT_FORMAT)
         statuses = compute_statuses_under_format(judged, features)
         self.verdicts = judged.compute_verdicts(fit_robustness_models=False, checks=features.checks, statuses=statuses)
-        # `code.listed` describes every locked source file, whether or not it is attached.
-        context = ReportContext(lock, design, measurements, self.verdicts, source.report_wording(), byline, code.listed)
+        context = ReportContext(
+            lock, design, measurements, self.verdicts, source.report_wording(), byline, code.locked_files
+        )
         if not any(step.problems for step in self.steps):
             self.render_clean_copy = functools.partial(
                 _render_clean_copy, judged, context, self._attachments[attachments.PLAN_ATTACHMENT], code
@@ -481,7 +482,7 @@ def _render_clean_copy(
     lock, plan_file_content, _ = redact_credentials(context.lock, plan_file_content, lock_path="plan.lock")
     code = drop_files_with_credentials(code)
     design = judged.source.design_for_run(lock, judged.entry)
-    context = dataclasses.replace(context, lock=lock, design=design, verdicts=verdicts, code=code.listed)
+    context = dataclasses.replace(context, lock=lock, design=design, verdicts=verdicts, code=code.locked_files)
     return render_verdict_pdf(context, plan_file_content, code.files).content
 
 

@@ -166,7 +166,7 @@ class _FileFinder:
     def _add_attachments(self) -> None:
         """Add the attached source files, which `verify` has checked. Only relative paths are ever written."""
         code = self._report.code
-        for file in code.listed:  # Every locked source file, whether or not it is attached.
+        for file in code.locked_files:
             name = _relative_name(file.path)
             if file.attachment and name and name.lower().endswith(SOURCE_SUFFIXES) and name not in self.files.attached:
                 self.files.attached[name] = code.files[file.attachment]
