@@ -39,7 +39,6 @@ def show_registration(registration: Registration) -> None:
         console.print(str(registration.kept_runs))
     for prediction in registration.predictions:
         console.print(prediction)
-    # `standing` holds the status of each hypothesis, and lists the hypotheses that amendments have withdrawn.
     statuses = registration.standing
     for name, status in statuses.status.items():
         console.print(f"{status:<{_STATUS_WIDTH}}{name}")

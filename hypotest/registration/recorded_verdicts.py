@@ -45,7 +45,6 @@ def with_verdicts_of_withdrawn(statuses: Statuses, lock: Lock) -> Statuses:
             confirmatory_verdict = RegisteredVerdict(
                 verdict=latest_on_same_values.verdict, n=latest_on_same_values.n, p_value=latest_on_same_values.p_value
             )
-            # The field `registered` holds the verdict on the hypothesis as it was preregistered.
             hypothesis = replace(hypothesis, registered=confirmatory_verdict)
         withdrawn.append(hypothesis)
     return replace(statuses, withdrawn=tuple(withdrawn))

@@ -93,7 +93,7 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
         )
         return dataclasses.replace(prepared, warnings=(*prepared.warnings, *invalidation_warnings))
 
-    # `predicted_flaws` are those that the trials are expected to have. They count only here, before the trials exist.
+    # Predicted flaws count only here, before the trials exist.
     reject_unaccepted_flaws(design, (*prepared.predicted_flaws, *prepared.flaws))
     # A t test across seeds can reach any verdict if the effect is large enough. A verdict can be impossible only with
     # another test, or if the uncertainty from the choice of test examples is included.

@@ -106,7 +106,6 @@ def check_testable(comparison: Comparison, analysis: AnalysisOptions, catalog: C
         model = run_group.cells[0].model
         # A group with a single run is treated as a constant. That is right only if the model's weights are the same
         # for every seed, as for a pretrained network.
-        # `max_seeds` is the number of seeds in the comparison's largest run group.
         is_single_run_against_several = len(run_group.seeds) < 2 <= comparison.max_seeds
         if is_single_run_against_several and not catalog.is_single_network(model):
             problem = f'has a single run of model "{model}", so the variation between its runs cannot be estimated.'

@@ -223,7 +223,6 @@ class ExpressionEvaluator:
         catalog = self._catalog
         if measure is None:
             measures = format_list(catalog.measures)
-            # `plan_or_table_possessive` is the text "The plan's" or "The table's".
             remedy = f'Add "measure:" to it. {catalog.plan_or_table_possessive} measures are: {measures}.'
             raise self._error(node, "does not say which measure it is about.", remedy, code="measure_not_given")
         if catalog.has_rows_without_condition:

@@ -37,7 +37,6 @@ class CommandWording(SourceWording):
         trials = context.measurements.trials
         runs = format_count(trials.n_unique(["model", "seed"]), "run")
         models = format_count(len(context.design.models), "model")
-        # `command_results` holds, for each model, the options with which its command's result files are read.
         reading_options = context.design.plan.command_results.values()
         # These sentences name the column that identifies the examples, if there is one.
         examples_text = "".join(dict.fromkeys(map(describe_examples, reading_options)))

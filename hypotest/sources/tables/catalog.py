@@ -37,7 +37,6 @@ class TableCatalog(Catalog):
             self.plan_or_table_possessive = "The plan's"
 
     def seeds(self, model: str) -> tuple[int, ...]:
-        # `seed_limit` is the number of seeds that the current look uses, or None for all of them.
         return self.inventory.seeds[model][: self.seed_limit]
 
     def seeds_of(self, cell: Cell) -> tuple[int, ...]:

@@ -98,7 +98,6 @@ def add_positive_labels(scores: pl.DataFrame, plan: Plan) -> pl.DataFrame:
 def reject_averaged_predictions(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> None:
     """Raise an error if `repeats: mean` would average the rows of a metric that is not a mean of scores."""
     names = [name for name, options in plan.table_measures.items() if not options.is_mean_of_examples]
-    # `SCORE_KEY` lists the columns that identify one example of one trial.
     repeated = rows.filter(pl.col("measure").is_in(names)).filter(pl.len().over(SCORE_KEY) > 1)
     if not repeated.is_empty():
         row = repeated.row(0, named=True)

@@ -220,7 +220,6 @@ class _BatchReader:
             return pl.Series(LINE_COLUMN, shifts[file_positions] + lines)
 
         data = sheet.data.with_columns(renumber(sheet.data[LINE_COLUMN]))
-        # `short_row_lines` are the lines that have fewer fields than the header.
         self._sheets.append(
             dataclasses.replace(sheet, data=data, short_row_lines=tuple(renumber(sheet.short_row_lines)))
         )
