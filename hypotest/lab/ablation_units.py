@@ -71,8 +71,7 @@ def build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Net
     """Return a mask of the site's heads or channels that the step names. A site ablated whole has one unit."""
     activation_inspector = network.activation_inspector
     targets = get_target_units(step)
-    # `run_probe` passes a few sample inputs through the network, from which its shapes are observed.
-    num_units = activation_inspector.count_channels(site, network.run_probe) if step.channels else 1
+    num_units = activation_inspector.count_channels(site, network.run_on_probe_input) if step.channels else 1
     if site.is_attention_heads:
         # Layer names are relative to `inner_module`, which is the network without any wrapper around it.
         attention_layer = activation_inspector.inner_module.get_submodule(site.layer)
@@ -116,9 +115,11 @@ def _affects_outputs(network: Network, site: ActivationSite, positions: ProbePos
     """Return whether the outputs depend on a site at positions that `map_positions_to_probe` has returned."""
     activation_inspector = network.activation_inspector
     # The inspector caches the layouts, so they must come from the usual probe.
-    activation_inspector.layouts([site], network.run_probe)
-    run_probe, _ = get_position_probe(network)
-    return activation_inspector.affects_outputs(site, positions, run_probe if positions else network.run_probe)
+    activation_inspector.layouts([site], network.run_on_probe_input)
+    run_on_probe_input, _ = get_position_probe(network)
+    return activation_inspector.affects_outputs(
+        site, positions, run_on_probe_input if positions else network.run_on_probe_input
+    )
 
 
 def require_effect(steps: Sequence[ResolvedAblation], intervened_model: IntervenedModel, predicts_text: bool) -> None:

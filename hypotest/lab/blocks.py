@@ -24,7 +24,7 @@ def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torc
     Under test-time adaptation, the examples of one batch affect each other's outputs. Pass the batch size as
     `adaptation_batch_size` to keep each batch within one block. The default of 0 means that there is no adaptation.
     """
-    whole_split = split_view.whole_split  # The training or test split of which `split_view` is a subset.
+    whole_split = split_view.whole_split
     if adaptation_batch_size:
         blocks = example_batch_indices(len(whole_split), adaptation_batch_size) % DEFAULT_BLOCK_COUNT
     elif whole_split.clusters is not None:
@@ -32,7 +32,7 @@ def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torc
     else:
         # Each example takes the block of the first example that has the same input.
         blocks = example_block_indices(len(whole_split))[whole_split.first_occurrences]
-    return torch.from_numpy(blocks)[split_view.ids.cpu()]  # `ids` are the examples' positions in `whole_split`.
+    return torch.from_numpy(blocks)[split_view.ids.cpu()]
 
 
 def rank_examples(split_view: SplitView) -> NDArray[np.intp]:

@@ -9,13 +9,13 @@ from typing import TypeVar
 import torch
 
 from hypotest.lab import passes
-from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
+from hypotest.lab.data.dataset import Dataset, ProgressCallback, ignore_progress
 from hypotest.lab.data.splits import SplitView, SplitViewGetter, select_split
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.ablations import AblationRequest, Scorer, run_ablations
 from hypotest.lab.passes.batching import map_in_batches
 from hypotest.lab.passes.edits import Edit, apply_edits
-from hypotest.lab.passes.grouped import BatchFunction, assigned_rows, group_by_statistics, write_rows
+from hypotest.lab.passes.grouped import BatchFunction, group_by_statistics, statistics_row_per_example, write_rows
 from hypotest.lab.substitutions import NormStatistics, SubstitutionSet
 from hypotest.spec.conditions.base import Step
 from hypotest.spec.errors import InputError
@@ -88,7 +88,7 @@ class IntervenedModel:
         """Return a split's examples and labels after all steps. Under an attack, the first call runs the attack."""
         return self.get_view(split) if self.get_view else select_split(self.data, split)
 
-    def outputs(self, split: str, on_progress: ProgressCallback = no_progress) -> torch.Tensor:
+    def outputs(self, split: str, on_progress: ProgressCallback = ignore_progress) -> torch.Tensor:
         """Return the outputs, with one row for each example of the split, on its device. The result is cached."""
         compute_outputs([self], split, on_progress)
         return self._outputs[split]
@@ -98,7 +98,7 @@ class IntervenedModel:
         split: str,
         cache_key: Hashable,
         make_scorer: Callable[[], Scorer],
-        on_progress: ProgressCallback = no_progress,
+        on_progress: ProgressCallback = ignore_progress,
     ) -> torch.Tensor:
         """Return one score for each example.
 
@@ -119,7 +119,7 @@ class IntervenedModel:
         chunks = torch.arange(len(outputs), device=outputs.device).split(examples_per_chunk)
         return torch.cat([score(outputs[index], index) for index in chunks])
 
-    def features(self, split_view: SplitView, on_progress: ProgressCallback = no_progress) -> torch.Tensor:
+    def features(self, split_view: SplitView, on_progress: ProgressCallback = ignore_progress) -> torch.Tensor:
         """Return the penultimate features, as (examples, features)."""
         if self.activation_edits or self.get_adapted_outputs:
             return self.map_examples(self.network.features, split_view, on_progress)
@@ -162,13 +162,13 @@ class IntervenedModel:
                 return process_batch(index, swapped_statistics)
 
         for group, swapped_statistics in group_by_statistics(
-            self.network, split_view, self.substitutions, assigned_rows(split_view, self.substitutions)
+            self.network, split_view, self.substitutions, statistics_row_per_example(split_view, self.substitutions)
         ):
             yield from map_in_batches(self.network, group, functools.partial(run_batch, swapped_statistics), split_view)
 
     @torch.no_grad()
     def map_examples(
-        self, function: BatchFunction, split_view: SplitView, on_progress: ProgressCallback = no_progress
+        self, function: BatchFunction, split_view: SplitView, on_progress: ProgressCallback = ignore_progress
     ) -> torch.Tensor:
         """Call `function(inputs, swapped_statistics)` on each batch under all interventions, and join the results.
 
@@ -188,7 +188,7 @@ class IntervenedModel:
 def compute_outputs(
     models: Sequence[IntervenedModel],
     split: str,
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
     scorers: Mapping[IntervenedModel, Mapping[Hashable, Scorer]] | None = None,
 ) -> None:
     """Compute and cache the outputs of several intervened models, sharing passes through the split.

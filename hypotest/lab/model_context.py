@@ -74,9 +74,9 @@ def describe_inputs(data: Dataset) -> str:
     if data.records:  # Each example is a dict of tensors, such as a tokenised text.
         return "texts or dicts of tensors"
     phrase_by_value_kind = {
-        "unit": "pixels in [0, 1]",  # "unit" stands for the unit interval.
+        "zero_to_one": "pixels in [0, 1]",
         "normalized": "normalised values",
-        "other": "numbers of any range",
+        "any_range": "numbers of any range",
     }
     return f"{phrase_by_value_kind[data.value_kind]} with shape {data.shape}"
 
@@ -87,7 +87,7 @@ def require_pixels(context: ModelContext, *, allow_any_shape: bool) -> None:
     The shape must be (channels, height, width) unless `allow_any_shape` is true, which also accepts flattened images.
     """
     inputs_phrase = f'model "{context.model}" takes {describe_inputs(context.data)}'
-    has_pixels_in_unit_range = context.data.value_kind == "unit"
+    has_pixels_in_unit_range = context.data.value_kind == "zero_to_one"
     if not has_pixels_in_unit_range:
         raise InputError(
             f"this needs pixels in [0, 1] as inputs, but {inputs_phrase}.",

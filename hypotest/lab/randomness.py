@@ -16,9 +16,9 @@ import numpy as np
 import torch
 
 
-def make_generator(seed: int, purpose: str) -> torch.Generator:
-    """Return a new CPU generator whose state depends only on `seed` and `purpose`."""
-    digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
+def make_generator(seed: int, random_stream: str) -> torch.Generator:
+    """Return a new CPU generator whose state depends only on `seed` and `random_stream`."""
+    digest = hashlib.sha256(f"{seed}/{random_stream}".encode()).digest()
     seed_of_63_bits = int.from_bytes(digest[:8], "little") >> 1  # This fits in a signed 64-bit integer.
     return torch.Generator().manual_seed(seed_of_63_bits)
 
@@ -30,8 +30,8 @@ class PerExampleGenerators(Sequence[torch.Generator]):
     CPU wait, and many callers never draw a random number.
     """
 
-    def __init__(self, seed: int, purpose: str, ids: torch.Tensor) -> None:
-        self._seed, self._purpose, self._ids = seed, purpose, ids
+    def __init__(self, seed: int, random_stream: str, ids: torch.Tensor) -> None:
+        self._seed, self._random_stream, self._ids = seed, random_stream, ids
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -41,12 +41,12 @@ class PerExampleGenerators(Sequence[torch.Generator]):
 
     @cached_property
     def _generators(self) -> list[torch.Generator]:
-        return [make_generator(self._seed, f"{self._purpose}/{example_id}") for example_id in self._ids.tolist()]
+        return [make_generator(self._seed, f"{self._random_stream}/{example_id}") for example_id in self._ids.tolist()]
 
 
-def shuffled_order(count: int, seed: int, purpose: str, device: torch.device) -> torch.Tensor:
+def shuffled_order(count: int, seed: int, random_stream: str, device: torch.device) -> torch.Tensor:
     """Return a random permutation of `range(count)` on `device`."""
-    return torch.randperm(count, generator=make_generator(seed, purpose)).to(device)
+    return torch.randperm(count, generator=make_generator(seed, random_stream)).to(device)
 
 
 def split_into_full_batches(order: torch.Tensor, size: int) -> tuple[torch.Tensor, ...]:
@@ -75,7 +75,7 @@ def draw_per_example(
 
 
 @contextmanager
-def seed_cuda_generator(seed: int, purpose: str) -> Iterator[None]:
+def seed_cuda_generator(seed: int, random_stream: str) -> Iterator[None]:
     """Seed CUDA's global generator for code that might use it, such as a function that builds a network.
 
     This never initialises CUDA, which would take GPU memory. Until CUDA is initialised, torch only records the seed.
@@ -84,7 +84,7 @@ def seed_cuda_generator(seed: int, purpose: str) -> Iterator[None]:
         yield
         return
     state = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-    torch.cuda.manual_seed(make_generator(seed, purpose).initial_seed())
+    torch.cuda.manual_seed(make_generator(seed, random_stream).initial_seed())
     try:
         yield
     finally:
@@ -93,13 +93,13 @@ def seed_cuda_generator(seed: int, purpose: str) -> Iterator[None]:
 
 
 @contextmanager
-def seed_global_generators(seed: int, purpose: str, device: torch.device | None = None) -> Iterator[None]:
+def seed_global_generators(seed: int, random_stream: str, device: torch.device | None = None) -> Iterator[None]:
     """Seed the global generators of torch, NumPy and Python, and restore their states on exit.
 
     Global generators are used by layers when they initialise their weights, by dropout (on `device`), and possibly by
     the user's code.
     """
-    generator = make_generator(seed, purpose)
+    generator = make_generator(seed, random_stream)
     derived_seed = generator.initial_seed()
     python_state = random.getstate()
     numpy_state = np.random.get_state()

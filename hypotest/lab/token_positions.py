@@ -91,9 +91,9 @@ def get_position_probe(network: Network) -> tuple[ProbeRunner, int | None]:
     """
     records = network.input_format.records
     if not records or network.probe_length is None or network.probe_length > 2:
-        return network.run_probe, network.probe_length
+        return network.run_on_probe_input, network.probe_length
     length, record_id = records.lengths(torch.arange(len(records))).max(0)
-    return functools.partial(network.run_probe, probe=record_id), int(length)
+    return functools.partial(network.run_on_probe_input, probe=record_id), int(length)
 
 
 def list_swept_positions(network: Network, site: ActivationSite) -> tuple[int, ...]:
@@ -103,7 +103,7 @@ def list_swept_positions(network: Network, site: ActivationSite) -> tuple[int, .
     number. For example, if the shortest text has four tokens, the positions are 0, -3, -2 and -1.
     """
     try:
-        layouts = network.activation_inspector.layouts([site], network.run_probe)[site]
+        layouts = network.activation_inspector.layouts([site], network.run_on_probe_input)[site]
     except InputError:
         return ()
     if not all(_has_token_axis(layout, network.probe_length) for layout in layouts):

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
+from hypotest.lab.data.dataset import Dataset, ProgressCallback, ignore_progress
 from hypotest.lab.data.prompts import PromptRecords, Tokens
 from hypotest.lab.data.records import TOKENS_KEY
 from hypotest.lab.data.splits import SplitView
@@ -84,7 +84,7 @@ def list_answers(prompts: PromptRecords, split_view: SplitView, scored: ScoredTo
 
 
 def get_token_scores(
-    model: IntervenedModel, split: str, scored: ScoredTokens, on_progress: ProgressCallback = no_progress
+    model: IntervenedModel, split: str, scored: ScoredTokens, on_progress: ProgressCallback = ignore_progress
 ) -> TokenScores:
     """Return a model's scores on a split, computing them unless they are cached."""
     compute_token_scores([model], split, scored, on_progress)
@@ -93,7 +93,7 @@ def get_token_scores(
 
 
 def score_choices(
-    model: IntervenedModel, split: str, on_progress: ProgressCallback = no_progress
+    model: IntervenedModel, split: str, on_progress: ProgressCallback = ignore_progress
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return the log-probabilities of the choices, as (examples, choices), and the index of each correct one."""
     prompts = get_prompts(model.data)
@@ -104,7 +104,7 @@ def score_choices(
 
 
 def compute_token_scores(
-    models: Sequence[IntervenedModel], split: str, scored: ScoredTokens, on_progress: ProgressCallback = no_progress
+    models: Sequence[IntervenedModel], split: str, scored: ScoredTokens, on_progress: ProgressCallback = ignore_progress
 ) -> None:
     """Compute and cache the scores of several intervened models that have the same network and examples.
 

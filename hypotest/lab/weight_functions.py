@@ -106,8 +106,10 @@ def apply_weight_function(
         torch.arange(min(_N_EXAMPLES_TO_COMPARE_OUTPUTS, len(examples)), device=data.device)
     )
     with torch.no_grad(), report_user_errors(options.apply):
-        # `logits_via` runs the network with `candidate` in place of its own module.
-        outputs = [network.logits_via(candidate.eval(), check_inputs) for candidate in (changed_module, network.module)]
+        outputs = [
+            network.logits_with_module_replaced(candidate.eval(), check_inputs)
+            for candidate in (changed_module, network.module)
+        ]
     try:
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)
     except AssertionError:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hypotest.metrics.result import Blocks, Floats, MetricResult, divide, needs_uncertainty
+from hypotest.metrics.result import Blocks, Floats, MetricResult, divide, is_for_statistical_test
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_count
 
@@ -112,8 +112,7 @@ def find_positives(labels: ArrayLike, positive: object) -> NDArray[np.bool_]:
 def require_class_sizes(classes: Sequence[Any], sizes: Sequence[int], minimum: int, metric: str) -> None:
     """Raise `InputError` if any of the classes has fewer than `minimum` examples."""
     rarest = int(np.argmin(sizes))
-    # `needs_uncertainty()` is false if the caller wants only the metric's value, and will run no test on it.
-    if sizes[rarest] < minimum and needs_uncertainty():
+    if sizes[rarest] < minimum and is_for_statistical_test():
         raise InputError(
             f'{metric} needs at least {minimum} examples of each class that it scores, but class "{classes[rarest]}" '
             f"has only {format_count(sizes[rarest], 'example')}. With fewer, its uncertainty is underestimated and "

@@ -19,7 +19,7 @@ from hypotest.spec.errors import InputError
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-_NEEDS_UNCERTAINTY = ContextVar("needs_uncertainty", default=True)
+_IS_FOR_STATISTICAL_TEST = ContextVar("is_for_statistical_test", default=True)
 
 
 @contextmanager
@@ -28,16 +28,16 @@ def without_uncertainty() -> Iterator[None]:
 
     This is for `hypotest.measure`, which returns a metric's value and tests nothing.
     """
-    token = _NEEDS_UNCERTAINTY.set(False)
+    token = _IS_FOR_STATISTICAL_TEST.set(False)
     try:
         yield
     finally:
-        _NEEDS_UNCERTAINTY.reset(token)
+        _IS_FOR_STATISTICAL_TEST.reset(token)
 
 
-def needs_uncertainty() -> bool:
+def is_for_statistical_test() -> bool:
     """Return whether a metric must refuse a sample from which its uncertainty cannot be estimated well."""
-    return _NEEDS_UNCERTAINTY.get()
+    return _IS_FOR_STATISTICAL_TEST.get()
 
 
 class SampleLimits(NamedTuple):
@@ -96,7 +96,7 @@ class Blocks:
         self.numbers, self.block_indices, self.sizes = np.unique(
             np.asarray(block_of_example, dtype=np.int64), return_inverse=True, return_counts=True
         )
-        if len(self.numbers) < 2 and needs_uncertainty():
+        if len(self.numbers) < 2 and is_for_statistical_test():
             raise InputError(
                 "the uncertainty of a metric cannot be estimated from fewer than two examples or clusters.",
                 "Score more examples.",
@@ -145,7 +145,7 @@ class Blocks:
         """
         if not math.isfinite(value):
             return self.undefined_result()
-        if not needs_uncertainty():  # Only the value is wanted, so the block sums stay NaN.
+        if not is_for_statistical_test():  # Only the value is wanted, so the block sums stay NaN.
             return self.undefined_result()._replace(value=float(value))
         if not np.isfinite(leave_one_out).all():
             raise InputError(
@@ -166,7 +166,7 @@ class Blocks:
 
 def require_examples(count: int, minimum: int, metric: str) -> None:
     """Raise `InputError` if there are fewer than `minimum` examples. `metric` names the metric in the message."""
-    if count < minimum and needs_uncertainty():
+    if count < minimum and is_for_statistical_test():
         raise InputError(
             f"{metric} needs at least {minimum} examples, but there are only {count}. With fewer, its uncertainty is "
             "underestimated and verdicts are wrong too often.",

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hypotest.metrics.result import Blocks, Floats, MetricResult, SampleLimits, divide, needs_uncertainty
+from hypotest.metrics.result import Blocks, Floats, MetricResult, SampleLimits, divide, is_for_statistical_test
 from hypotest.spec.errors import InputError
 
 MIN_IMAGES_PER_CLASS = 5
@@ -42,8 +42,7 @@ def require_enough_images(true_pixel_counts: Floats) -> None:
     """
     n_images = (true_pixel_counts > 0).sum(axis=0)
     harmonic_mean = len(n_images) / (1 / n_images).sum()
-    # `needs_uncertainty()` is false if the caller wants only the metric's value, and will run no test on it.
-    if harmonic_mean < MIN_IMAGES_PER_CLASS - 1e-9 and needs_uncertainty():
+    if harmonic_mean < MIN_IMAGES_PER_CLASS - 1e-9 and is_for_statistical_test():
         raise InputError(
             f"iou needs its classes to occur in at least {MIN_IMAGES_PER_CLASS} images on average, but the harmonic "
             f"mean is only {harmonic_mean:.2f}, and the rarest class occurs in {n_images.min()}. With so few, the IoU "

@@ -38,15 +38,17 @@ def check_device(device_name: str, *, speed: bool = True) -> bool:
             f"{swap_status:<9}{'accuracies under these swaps':<40}differ from the script by at most "
             f"{format_count(swap_timing.max_difference_in_correct_images, 'image')}"
         )
-        rates = timing.benchmark_training(
+        images_per_second = timing.benchmark_training(
             make_synthetic_dataset(device, n_train=640 if device.type == "cpu" else 25_600, n_test=10),
             "resnet20",
             repeats=2,
         )
-        # `rates` holds the images per second of each way of training. Those whose names start with BASELINE_PREFIX are
-        # plain DataLoader loops, and those with HYPOTEST_PREFIX are hypotest's own training in each precision.
-        best_loop_rate = max(rate for variant, rate in rates.items() if variant.startswith(timing.BASELINE_PREFIX))
-        for variant, rate in rates.items():
+        # The variants that start with BASELINE_PREFIX are plain DataLoader loops, and those with HYPOTEST_PREFIX are
+        # hypotest's own training in each precision.
+        best_loop_rate = max(
+            rate for variant, rate in images_per_second.items() if variant.startswith(timing.BASELINE_PREFIX)
+        )
+        for variant, rate in images_per_second.items():
             if variant.startswith(timing.HYPOTEST_PREFIX):
                 precision = variant.removeprefix(timing.HYPOTEST_PREFIX)
                 speedup = rate / best_loop_rate

@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional
 
 from hypotest.lab.data.loading import build_dataset
-from hypotest.lab.data.raw import no_status
+from hypotest.lab.data.raw import ignore_status
 from hypotest.lab.data.readers.text import LocatedRow, read_text_rows
 from hypotest.lab.data.split_names import NO_SPLIT
 from hypotest.lab.hub import HubRepository
@@ -120,8 +120,7 @@ def build_language_model(device: torch.device, choices: bool = False) -> Interve
     repository = _TinyRepository()
     # `NO_SPLIT` marks rows that are not yet assigned to the training or the test split.
     raw = read_text_rows({NO_SPLIT: rows}, "prompts", options, repository, are_prompts=True)
-    # `no_status` is a callback that ignores progress messages.
-    data = build_dataset(raw, options, device, no_status, repository)
+    data = build_dataset(raw, options, device, ignore_status, repository)
     with seed_global_generators(0, "language model"):
         module = _TinyLanguageModel()
     model = ModelOptions(architecture="language_model.py:model", pretrained=True, data=options, seeds=(0,))

@@ -144,7 +144,6 @@ def require_compatible_source(step: InputOptimizationStep, context: ModelContext
     name = context.model
     data = context.data
     source_data = context.dataset_of(step.source)
-    # `value_kind` says whether the inputs are pixels in [0, 1], normalised values or other numbers.
     if (source_data.shape, source_data.value_kind) != (data.shape, data.value_kind):
         raise InputError(
             f'the source model "{step.source}" takes {describe_inputs(source_data)}, but model "{name}" takes '

@@ -213,8 +213,7 @@ def _build_custom_classifier(step: CustomAdapt, network: Network, context: StepC
 
     def classify(inputs: torch.Tensor) -> torch.Tensor:
         with report_user_errors(step.adapt):
-            # `logits_via` calls its first argument in place of the network's module, and extracts the logits.
-            return network.logits_via(network.module if returned is None else returned, inputs)
+            return network.logits_with_module_replaced(network.module if returned is None else returned, inputs)
 
     return classify
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.data.dataset import ProgressCallback, Split, fits_on_accelerator, no_progress
+from hypotest.lab.data.dataset import ProgressCallback, Split, fits_on_accelerator, ignore_progress
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.direction_files import read_direction
 from hypotest.lab.functions import UserCodeLoader
@@ -47,7 +47,7 @@ class StepContext:
 
     user_code: UserCodeLoader
     get_statistics: StatisticsProvider | None = None
-    on_progress: ProgressCallback = no_progress
+    on_progress: ProgressCallback = ignore_progress
     services: RunnerServices | None = None
     mean_activations: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
     temperatures: dict[Hashable, float] | None = None

@@ -47,7 +47,6 @@ def apply_corruption(
         context.services.load_corrupted_split(step, intervened_model.data) if context.services and step.path else None
     )
 
-    # `ids` are positions in the whole training or test split. `get_inputs` returns the images after the earlier steps.
     def corrupt_batch(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         if step.path:
             assert published_images is not None and split_view.whole_split.name == published_images.name

@@ -86,6 +86,6 @@ def _draw_start_indices(count: int, seed: int, device: torch.device) -> torch.Te
     The images are shuffled into a ring and each takes its predecessor, so no image starts from itself unless it is the
     only one. Labels are ignored.
     """
-    ring = shuffled_order(count, seed, purpose="other image", device=device)
+    ring = shuffled_order(count, seed, random_stream="other image", device=device)
     predecessors, position_in_ring = ring.roll(1), ring.argsort()
     return predecessors[position_in_ring]

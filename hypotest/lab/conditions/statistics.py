@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
+from hypotest.lab.data.dataset import Dataset, ProgressCallback, ignore_progress
 from hypotest.lab.data.splits import SplitView, select_split
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS
@@ -51,7 +51,7 @@ def draw_training_samples(data: Dataset, per_class: bool, seed: int) -> list[tor
 def estimate_statistics(
     intervened_model: IntervenedModel,
     request: StatisticsRequest,
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
     other_data: Dataset | None = None,
 ) -> NormStatistics:
     """Estimate the statistics of every norm layer, with one row for each sample of images.
@@ -106,7 +106,7 @@ def estimate_sample_statistics(
     split_view: SplitView,
     sample: torch.Tensor,
     request: StatisticsRequest,
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
     edits: Sequence[Edit] = (),
 ) -> dict[str, torch.Tensor]:
     """Return the mean and variance at every norm layer for one sample of images, keyed by buffer name.

@@ -58,7 +58,7 @@ def apply_transform(
         return result.detach().float()
 
     def transform_batch(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
-        whole_split = split_view.whole_split  # The training or test split, in which `ids` are positions.
+        whole_split = split_view.whole_split
         labels = dataclasses.replace(split_view, ids=ids).labels
         examples = zip(split_view.get_inputs(whole_split, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
         results = [
@@ -84,8 +84,7 @@ def _validate_transform(step: Transform, model_context: ModelContext, usage: Ste
             code="transform_needs_tensors",
         )
     is_measured = bool(usage.splits)  # The splits that are evaluated. There are none if the step is used for training.
-    # The `value_kind` "unit" means that the inputs lie in the unit interval [0, 1].
-    is_in_unit_range = model_context.data.value_kind == "unit"
+    is_in_unit_range = model_context.data.value_kind == "zero_to_one"
     if is_measured and not is_in_unit_range:
         yield Note(
             "transform_on_non_pixels",

@@ -55,8 +55,7 @@ def prepare_arrays(
         notes: A list to which a note is appended for each inference or change.
 
     Returns:
-        The two arrays, and the kind of values that they hold: "unit" for pixels in [0, 1], "normalized" for
-        values that are already normalised, and "other" for any other numbers.
+        The two arrays, and the kind of values that they hold: "zero_to_one", "normalized" or "any_range".
 
     Raises:
         InputError: If an array does not hold finite numbers, or the splits differ in shape or scale.
@@ -104,7 +103,7 @@ def prepare_arrays(
             continue
         results.append(concatenate_arrays(chunks, (len(raw_split.labels), *shape), dtype))
     if all(split_is_in_unit_range):
-        return results, "unit"
+        return results, "zero_to_one"
     range_text = f"The values range from {low:.3g} to {high:.3g}"
     train_array, _ = results
     if low < _MIN_RESAMPLED_PIXEL and _is_normalized(train_array):
@@ -118,7 +117,7 @@ def prepare_arrays(
     notes.append(
         Note("values_not_scaled", f"{range_text}. They were not treated as pixel values, and were not rescaled.")
     )
-    return results, "other"
+    return results, "any_range"
 
 
 def _to_channels_first(raw_splits: Sequence[RawSplit], options: DataOptions, notes: list[Note]) -> list[NDArray[Any]]:

@@ -28,12 +28,12 @@ from hypotest.spec.notes import Note
 LabelledArrays = tuple[NDArray[Any], NDArray[Any]]
 """Inputs of shape (N, C, ...), as uint8 or float32 and possibly memory-mapped, and their N targets."""
 
-ValueKind = Literal["unit", "normalized", "other", "records"]
+ValueKind = Literal["zero_to_one", "normalized", "any_range", "records"]
 """What `Split.inputs` returns.
 
-- "unit": Values in [0, 1].
+- "zero_to_one": Values in [0, 1].
 - "normalized": Values that were already normalised in the files.
-- "other": Numbers of any range.
+- "any_range": Numbers of any range.
 - "records": The ids of the examples in `Dataset.records`.
 """
 
@@ -65,7 +65,7 @@ CHUNK_BYTES = 2**23
 _HASH_BYTES = 8  # The size of a uint64.
 
 
-def no_progress(num_passes: int) -> None:
+def ignore_progress(num_passes: int) -> None:
     """Ignore a progress update. This is the default `ProgressCallback`."""
 
 
@@ -79,7 +79,7 @@ class Split:
         labels: The class of each example. If the targets are not classes, all examples count as class 0.
         records: The examples themselves, if `stored_inputs` holds only their record ids.
         cluster_names: Each example's value in the column that the plan's `cluster` option names, if there is one.
-        other_targets: The targets if they are numbers or masks, stored in the same way as `stored_inputs`.
+        numbers_or_masks: The targets if they are numbers or masks, stored in the same way as `stored_inputs`.
     """
 
     name: str
@@ -87,7 +87,7 @@ class Split:
     labels: torch.Tensor
     records: TensorRecords | None = None
     cluster_names: ClusterNames | None = None
-    other_targets: torch.Tensor | NDArray[Any] | None = None
+    numbers_or_masks: torch.Tensor | NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -96,8 +96,8 @@ class Split:
     def input_hashes(self) -> NDArray[np.uint64]:
         """A hash of each example's input, for finding duplicates."""
         rows = (row for chunk in iter_chunks(self.stored_inputs) for row in chunk)
-        # For records, a row holds only an id. `get_identity` returns the bytes of the example that it refers to.
-        inputs = (self.records.get_identity(int(row)) if self.records else row.tobytes() for row in rows)
+        # For records, a row holds only an id, so hash the example that it refers to.
+        inputs = (self.records.get_identifying_bytes(int(row)) if self.records else row.tobytes() for row in rows)
         return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:_HASH_BYTES] for content in inputs), np.uint64)
 
     @cached_property
@@ -124,7 +124,7 @@ class Split:
 
     def targets(self, index: torch.Tensor | slice) -> torch.Tensor:
         """Return the classes, numbers or masks of the selected examples, on the labels' device."""
-        targets = self._select_rows(self.labels if self.other_targets is None else self.other_targets, index)
+        targets = self._select_rows(self.labels if self.numbers_or_masks is None else self.numbers_or_masks, index)
         return targets if targets.is_floating_point() else targets.long()  # Masks are stored in fewer bits.
 
     def to_cpu(self) -> "Split":
@@ -137,7 +137,7 @@ class Split:
             self,
             stored_inputs=move(self.stored_inputs),
             labels=move(self.labels),
-            other_targets=move(self.other_targets),
+            numbers_or_masks=move(self.numbers_or_masks),
         )
 
     def _select_rows(self, rows: torch.Tensor | NDArray[Any], index: torch.Tensor | slice) -> torch.Tensor:
@@ -159,7 +159,8 @@ class Dataset:
             label plus one.
         digest: A hash of the inputs and labels.
         notes: What was done to the data while it was loaded, as sentences for the report.
-        value_kind: What the inputs hold. Code that clips to [0, 1], or works in steps of 1/255, requires "unit".
+        value_kind: What the inputs hold. Code that clips to [0, 1], or works in steps of 1/255, requires
+            "zero_to_one".
         is_image_size_guessed: Whether images of several sizes were resized to a size that hypotest chose, because the
             plan sets none.
         test_split_type: How the test split was obtained.
@@ -182,7 +183,7 @@ class Dataset:
     num_outputs: int
     digest: str
     notes: tuple[Note, ...] = ()
-    value_kind: ValueKind = "unit"
+    value_kind: ValueKind = "zero_to_one"
     is_image_size_guessed: bool = False
     test_split_type: TestSplitType = "given"
     has_predefined_splits: bool = True
@@ -202,7 +203,7 @@ class Dataset:
         test: LabelledArrays,
         device: torch.device,
         notes: tuple[Note, ...] = (),
-        value_kind: ValueKind = "unit",
+        value_kind: ValueKind = "zero_to_one",
         target_type: TargetType = CLASS_TARGETS,
     ) -> "Dataset":
         """Build a data set from arrays that are already in their final layout, and hash them."""
@@ -214,7 +215,7 @@ class Dataset:
                 name,
                 _move_to_device(inputs, device),
                 torch.tensor(target_type.get_classes(targets)).to(device),
-                other_targets=None if target_type is CLASS_TARGETS else _move_to_device(targets, device),
+                numbers_or_masks=None if target_type is CLASS_TARGETS else _move_to_device(targets, device),
             )
             arrays_to_hash |= {f"{name}.images": inputs, f"{name}.labels": targets}
         (_, train_targets), (_, test_targets) = train, test
@@ -293,7 +294,7 @@ class Dataset:
             )
         are_normalized_images = self.value_kind == "normalized" and len(self.shape) == 3
         changes_values = any(requested.mean) or set(requested.std) != {1}
-        if self.value_kind == "unit":
+        if self.value_kind == "zero_to_one":
             requested.check_pixel_scale()  # This rejects a mean or std that is meant for pixels in [0, 255].
         elif are_normalized_images and changes_values:
             raise InputError(
@@ -308,7 +309,7 @@ class Dataset:
 
     @cached_property
     def _training_normalization(self) -> Normalize:
-        mean, std = compute_channel_mean_std(self.train.stored_inputs, recentre=self.value_kind != "unit")
+        mean, std = compute_channel_mean_std(self.train.stored_inputs, recentre=self.value_kind != "zero_to_one")
         nonzero_std = np.where(std > 1e-6, std, 1.0)  # A constant channel is left unscaled.
         return Normalize(mean=tuple(mean.tolist()), std=tuple(nonzero_std.tolist()))
 

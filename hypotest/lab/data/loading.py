@@ -24,7 +24,7 @@ from hypotest.lab.data.raw import (
     RawSplit,
     StatusCallback,
     UnknownScaleNote,
-    no_status,
+    ignore_status,
 )
 from hypotest.lab.data.readers import read_path, text
 from hypotest.lab.data.readers.digits import read_digits
@@ -51,7 +51,7 @@ def load_dataset(
     resolve_path: PathResolver,
     user_code: UserCodeLoader,
     device: torch.device,
-    on_status: StatusCallback = no_status,
+    on_status: StatusCallback = ignore_status,
 ) -> Dataset:
     """Load a data set from files, from a user's function or by its well-known name, downloading it if necessary.
 
@@ -323,4 +323,4 @@ def _convert_inputs(
     decoded = decode_images(
         lambda: itertools.chain(train_inputs(), test_inputs()), num_train + len(test.labels), options, notes, on_status
     )
-    return [decoded[:num_train], decoded[num_train:]], "unit"  # "unit" means values in the unit interval [0, 1].
+    return [decoded[:num_train], decoded[num_train:]], "zero_to_one"

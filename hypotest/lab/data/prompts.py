@@ -124,14 +124,14 @@ class PromptRecords(TextRecords):
         digest = super().hash_text_table()
         return _extend_hash(digest, self.choices) if self.choices else digest
 
-    def get_identity(self, record_id: int) -> bytes:
+    def get_identifying_bytes(self, record_id: int) -> bytes:
         """Return the bytes by which duplicates are found.
 
         They include the choices, so two rows with the same prompt but different choices are not duplicates.
         """
         row = self.get_row_numbers(record_id)  # Given a single id, this returns a single row number.
         choices = json.dumps(self.choices[row]) if self.choices else ""
-        return super().get_identity(record_id) + choices.encode()
+        return super().get_identifying_bytes(record_id) + choices.encode()
 
     def _get_answer_texts(self, column: str) -> list[list[str]]:
         """Return the answer in `column` as a list of one for each row."""
@@ -218,8 +218,8 @@ class PromptRecords(TextRecords):
     def _require_room_for_answers(self, record_ids: range, num_appended: Sequence[int]) -> None:
         """Raise `InputError` if one of these texts, continued by an answer, is longer than the model accepts."""
         for record_id in record_ids:
-            # `_rows` holds the tokenised records. A row of the table has several if several columns are tokenised.
-            prompt_length = len(self._rows[record_id][TOKENS_KEY])
+            # A row of the table has several records if several columns are tokenised.
+            prompt_length = len(self._records[record_id][TOKENS_KEY])
             table_row = self.get_row_numbers(record_id)
             length = prompt_length + num_appended[table_row]
             if length > self._max_length:

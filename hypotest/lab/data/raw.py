@@ -29,7 +29,7 @@ StatusCallback = Callable[[str], None]
 """Called with a progress message, such as "Downloading cifar10: 40 of 170 MB"."""
 
 
-def no_status(text: str) -> None:
+def ignore_status(text: str) -> None:
     """Ignore a progress message. This is the default `StatusCallback`."""
 
 

@@ -28,20 +28,20 @@ class TensorRecords:
     """Whether the records are plain texts for a language model, with no answers. Their labels are then placeholders."""
 
     def __init__(self) -> None:
-        self._rows: list[Record] = []
+        self._records: list[Record] = []
         self._locations: list[tuple[str, int]] = []
         # Records whose arrays have the same shapes form a group. Groups are numbered from 0.
         self._group_by_shapes: dict[tuple[tuple[int, ...], ...], int] = {}
         self._group_by_record_id: list[int] = []
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._records)
 
     def add(self, rows: Iterable[Record], locations: Iterable[tuple[str, int]]) -> NDArray[np.int64]:
         """Append records, each with the file and row that it comes from, and return their ids."""
         start = len(self)
         for row, location in zip(rows, locations, strict=False):
-            self._rows.append(row)
+            self._records.append(row)
             self._locations.append(location)
             shapes = tuple(array.shape for array in row.values())
             self._group_by_record_id.append(self._group_by_shapes.setdefault(shapes, len(self._group_by_shapes)))
@@ -50,16 +50,16 @@ class TensorRecords:
     @property
     def is_ragged(self) -> bool:
         """Whether the records differ in shape, or are token sequences, which count as ragged even at equal lengths."""
-        return len(self._group_by_shapes) > 1 or TOKENS_KEY in self._rows[0]
+        return len(self._group_by_shapes) > 1 or TOKENS_KEY in self._records[0]
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return tuple(self._rows[0])
+        return tuple(self._records[0])
 
     @property
     def can_pad(self) -> bool:
         """Whether the records have an attention mask, which lets a network ignore padding."""
-        return MASK_KEY in self._rows[0]
+        return MASK_KEY in self._records[0]
 
     def get_location(self, record_id: int) -> str:
         """Return the file and row of a record, for error messages."""
@@ -68,7 +68,7 @@ class TensorRecords:
 
     def lengths(self, record_ids: torch.Tensor) -> torch.Tensor:
         """Return the number of tokens in each record, as a tensor on the CPU."""
-        return torch.tensor([_get_length(self._rows[record_id]) for record_id in record_ids.tolist()])
+        return torch.tensor([_get_length(self._records[record_id]) for record_id in record_ids.tolist()])
 
     def group_by_shape(self, record_ids: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Group records that have the same shapes, and return each group's positions in `record_ids`."""
@@ -83,7 +83,7 @@ class TensorRecords:
         By default, records are padded to the longest in the batch. With `pad_to_max_length`, they are padded to the
         longest in the whole data set.
         """
-        rows = [self._rows[record_id] for record_id in record_ids.tolist()]
+        rows = [self._records[record_id] for record_id in record_ids.tolist()]
         batch = {}
         for position, key in enumerate(rows[0]):
             arrays = [row[key] for row in rows]
@@ -102,10 +102,10 @@ class TensorRecords:
 
     def to_bytes(self, record_id: int) -> bytes:
         """Serialise a record, including its keys, types and shapes, for hashing and comparison."""
-        items = self._rows[record_id].items()
+        items = self._records[record_id].items()
         return b"".join(f"{key}:{array.dtype}:{array.shape};".encode() + array.tobytes() for key, array in items)
 
-    def get_identity(self, record_id: int) -> bytes:
+    def get_identifying_bytes(self, record_id: int) -> bytes:
         """Return bytes that are equal for two examples if one is a duplicate of the other."""
         return self.to_bytes(record_id)
 

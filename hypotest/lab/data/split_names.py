@@ -35,7 +35,7 @@ def find_split_names(name: str) -> list[str]:
     return [split for split, names in SPLIT_WORDS.items() if words & set(names)]
 
 
-def infer_split(name: str) -> str:
+def find_mentioned_split(name: str) -> str:
     """Return the split that a name indicates, or `NO_SPLIT` if it mentions none or several (`train_test.npz`)."""
     splits = find_split_names(name)
     return splits[0] if len(splits) == 1 else NO_SPLIT

@@ -62,12 +62,12 @@ class SplitView:
     def labels(self) -> torch.Tensor:
         return (self.whole_split.labels if self.label_override is None else self.label_override)[self.ids]
 
-    def get_generators(self, seed: int, purpose: str, ids: torch.Tensor) -> Sequence[torch.Generator]:
+    def get_generators(self, seed: int, random_stream: str, ids: torch.Tensor) -> Sequence[torch.Generator]:
         """Return one random generator for each id. An example gets the same numbers in any split and any batch.
 
-        `purpose` is a label such as "attack". Different labels give independent random numbers.
+        `random_stream` is a label such as "attack". Different labels give independent random numbers.
         """
-        return PerExampleGenerators(seed, f"{purpose}/{self.whole_split.name}", ids)
+        return PerExampleGenerators(seed, f"{random_stream}/{self.whole_split.name}", ids)
 
     def inputs(self, index: torch.Tensor) -> torch.Tensor:
         """Return the inputs at the given positions in the view."""
@@ -75,7 +75,7 @@ class SplitView:
 
     def targets(self, index: torch.Tensor | slice) -> torch.Tensor:
         """Return the classes, numbers or masks at the given positions in the view."""
-        if self.whole_split.other_targets is None:  # `other_targets` holds the targets if they are numbers or masks.
+        if self.whole_split.numbers_or_masks is None:
             return self.labels[index]
         ids = self.ids[index]
         targets = self.whole_split.targets(ids)

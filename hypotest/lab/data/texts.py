@@ -109,7 +109,7 @@ class TextRecords(TensorRecords):
 
     def get_tokens(self, record_id: int) -> list[int]:
         """Return the token ids of one text."""
-        record = self._rows[record_id]  # The base class keeps the tokenised records in `_rows`.
+        record = self._records[record_id]
         return list(map(int, record[TOKENS_KEY]))
 
     def decode(self, tokens: Sequence[int]) -> str:

@@ -7,7 +7,7 @@ in `hypotest.spec.measures`. The module `score` is the simplest example.
 
 import torch
 
-from hypotest.lab.data.dataset import ProgressCallback, no_progress
+from hypotest.lab.data.dataset import ProgressCallback, ignore_progress
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure
@@ -23,7 +23,7 @@ def take_measure(
     intervened_model: IntervenedModel,
     measure: Measure,
     user_code: UserCodeLoader,
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
 ) -> MeasureResult:
     """Compute a measure, and attach counts from which flaws can be detected later.
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from hypotest.lab.data.dataset import ProgressCallback, no_progress
+from hypotest.lab.data.dataset import ProgressCallback, ignore_progress
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
@@ -63,7 +63,7 @@ def call_custom_measure(
     intervened_model: IntervenedModel,
     measure: CustomMeasure,
     user_code: UserCodeLoader,
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
 ) -> torch.Tensor:
     """Call the user's function and return its result, with shape () or (examples,).
 

@@ -13,7 +13,7 @@ from hypotest.lab.data.dataset import ProgressCallback
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure
-from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics
+from hypotest.lab.passes.grouped import group_by_statistics, statistics_row_per_example
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.measures.drift import Drift
 
@@ -53,10 +53,9 @@ def sum_squared_drifts(intervened_model: IntervenedModel, split: str) -> torch.T
     substitutions = intervened_model.substitutions  # One for each swap in the condition.
     squared_sums = torch.zeros(DEFAULT_BLOCK_COUNT, len(network.norm_layer_names), dtype=torch.float64)
     block_of_example = assign_blocks(split_view)
-    # A substitution has several rows of statistics, such as one for each class, and `assigned_rows` says which row each
-    # image gets. Each group holds the positions of the images that get the same statistics.
+    # Each group holds the positions of the examples that get the same statistics.
     for group, swapped_statistics in group_by_statistics(
-        network, split_view, substitutions, assigned_rows(split_view, substitutions)
+        network, split_view, substitutions, statistics_row_per_example(split_view, substitutions)
     ):
         group_sizes_by_block = block_of_example[group.cpu()].bincount(minlength=DEFAULT_BLOCK_COUNT)
         for layer_index, layer_name in enumerate(network.norm_layer_names):

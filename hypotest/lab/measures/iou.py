@@ -23,7 +23,7 @@ from hypotest.lab.measures.base import (
 )
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.passes.ablations import Scorer
-from hypotest.metrics.result import needs_uncertainty
+from hypotest.metrics.result import is_for_statistical_test
 from hypotest.metrics.segmentation import require_enough_images
 from hypotest.spec.errors import InputError
 from hypotest.spec.formatting import format_list
@@ -100,8 +100,7 @@ def _validate_iou(measure: Iou, model_context: ModelContext, name: str) -> Check
             f"The classes that occur in them are: {format_list(present_classes, 30) or 'none'}.",
             code="unknown_class",
         )
-    # `needs_uncertainty` is false only within `hypotest.measure`, which returns a value and runs no test.
-    if len(assign_blocks(split_view).unique()) < 2 and needs_uncertainty():
+    if len(assign_blocks(split_view).unique()) < 2 and is_for_statistical_test():
         raise InputError(
             f"{split_phrase} has only one image or cluster, but iou needs at least two.",
             "Score more images.",

@@ -82,7 +82,7 @@ def compute_ligs(
 def _validate_ligs(measure: Ligs, model_context: ModelContext, name: str) -> CheckFindings:
     if measure.attack:
         require_pixels(model_context, allow_any_shape=True)
-    elif model_context.data.value_kind != "unit":  # The values are not confined to the unit interval.
+    elif model_context.data.value_kind != "zero_to_one":
         yield Note(
             "noise_in_data_units",
             f"The inputs are not pixels in [0, 1], so the noise level of {measure.noise:g} that the measure ligs "

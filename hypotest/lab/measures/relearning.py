@@ -17,7 +17,7 @@ from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import MeasureResult, compute_measure, mask_non_finite, validate_measure
 from hypotest.lab.model_context import CheckFindings, ModelContext
 from hypotest.lab.models.network import Network
-from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics, run_grouped
+from hypotest.lab.passes.grouped import group_by_statistics, run_grouped, statistics_row_per_example
 from hypotest.lab.randomness import make_generator, shuffled_order
 from hypotest.lab.training.augmentation import augment_view, require_images
 from hypotest.spec.measures.base import TRAINING_STEP_COST
@@ -60,7 +60,7 @@ def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view:
     network, substitutions = intervened_model.network.copy(), intervened_model.substitutions
     # In general, examples are grouped by the statistics that they get. This measure is allowed only if all get the
     # same ones, so the first group is the only one.
-    statistics_indices = assigned_rows(split_view, substitutions)  # Which statistics each example gets.
+    statistics_indices = statistics_row_per_example(split_view, substitutions)
     _, statistics = next(group_by_statistics(intervened_model.network, split_view, substitutions, statistics_indices))
     for name, values in statistics.items():
         network.norm_layers.get_statistic_by_key(name).copy_(values)

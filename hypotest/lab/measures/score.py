@@ -9,7 +9,7 @@ decoding would produce it. With `choices`, accuracy and confidence are taken amo
 
 import torch
 
-from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
+from hypotest.lab.data.dataset import Dataset, ProgressCallback, ignore_progress
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.base import (
@@ -32,7 +32,7 @@ def _compute_score(
 
 
 def compute_scores(
-    intervened_model: IntervenedModel, measure: OutputScore, on_progress: ProgressCallback = no_progress
+    intervened_model: IntervenedModel, measure: OutputScore, on_progress: ProgressCallback = ignore_progress
 ) -> torch.Tensor:
     """Return the score of each example in the measure's split."""
     scored_tokens = get_scored_tokens(measure, intervened_model.data)

@@ -134,7 +134,7 @@ def wrap_module(
     )
 
     probes = _select_probes(data)
-    holds_raw_numbers = data.value_kind == "other"  # They are neither pixels nor normalised values.
+    holds_raw_numbers = data.value_kind == "any_range"
     normalising_changes_nothing = set(normalize.mean) == {0} and set(normalize.std) == {1}
     is_language_model = bool(data.vocabulary_size)
     # Integer inputs, such as token ids, can be passed on as integers only if normalising would not change them.
@@ -223,8 +223,7 @@ def list_network_submodules(network: Network, swept: SweptLayers) -> tuple[Modul
         channel_count = 0
         token_positions: tuple[int, ...] = ()
         if any(fnmatchcase(info.name, pattern) for pattern in swept.channels):
-            # `run_probe` runs a forward pass on one sample input, in which the channels are counted.
-            channel_count = network.activation_inspector.count_channels(site, network.run_probe)
+            channel_count = network.activation_inspector.count_channels(site, network.run_on_probe_input)
         if any(fnmatchcase(info.name, pattern) for pattern in swept.positions):
             token_positions = list_swept_positions(network, site)
         elif info.head_count and ALL_ATTENTION_LAYERS in swept.positions:

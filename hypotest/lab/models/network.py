@@ -211,7 +211,7 @@ class Network:
         # With one channel, both formats have the same bytes, and only `clone` sets the strides that tell them apart.
         return inputs.clone(memory_format=torch.channels_last) if channels_last else inputs.contiguous()
 
-    def logits_via(self, replacement: Callable[..., object], raw_inputs: torch.Tensor) -> torch.Tensor:
+    def logits_with_module_replaced(self, replacement: Callable[..., object], raw_inputs: torch.Tensor) -> torch.Tensor:
         """Return the logits that `replacement` gives when it is called in place of the module."""
 
         def logits(batch: torch.Tensor) -> torch.Tensor:
@@ -222,7 +222,7 @@ class Network:
 
         return self._run_grouped_by_length(logits, raw_inputs)
 
-    def run_probe(self, n_copies: int, probe: torch.Tensor | None = None) -> torch.Tensor:
+    def run_on_probe_input(self, n_copies: int, probe: torch.Tensor | None = None) -> torch.Tensor:
         """Return the logits of `n_copies` copies of an example, by default the first probe, in full float32."""
         example = self._probes[0] if probe is None else probe.to(self._probes.device)
         with self.full_precision():

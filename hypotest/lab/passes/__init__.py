@@ -19,7 +19,7 @@ from contextlib import suppress
 
 import torch
 
-from hypotest.lab.data.dataset import ProgressCallback, no_progress
+from hypotest.lab.data.dataset import ProgressCallback, ignore_progress
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.models.inspection.tracing import tensors_agree
 from hypotest.lab.models.network import N_PROBES, Network, probe_indices
@@ -39,7 +39,7 @@ def run_with_substitutions(
     function: BatchFunction,
     split_view: SplitView,
     substitution_sets: Sequence[SubstitutionSet],
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
 ) -> list[torch.Tensor]:
     """Run a network over a split under each of several sets of substituted statistics.
 

@@ -26,7 +26,7 @@ from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import map_in_batches
 from hypotest.lab.passes.continuations import prepare_forward_pass
 from hypotest.lab.passes.edits import Edit, EditBatch, SiteHooks, apply_hooks, collect_hooks, get_site_layouts
-from hypotest.lab.passes.grouped import assigned_rows, group_by_statistics, write_rows
+from hypotest.lab.passes.grouped import group_by_statistics, statistics_row_per_example, write_rows
 from hypotest.lab.passes.layer_reuse import NO_LAYER_REUSE_NOTE, FastPathError
 from hypotest.lab.substitutions import NormStatistics, SubstitutionSet
 
@@ -73,8 +73,7 @@ def run_ablations(
     for request in requests:
         if request.edits and len(requests) > 1:
             sites = [site for edit in request.edits for site in edit.sites]
-            # `run_probe` is a forward pass on a sample input, which reveals the order of the layers.
-            skippable_layers.append(network.activation_inspector.layers_before(sites, network.run_probe))
+            skippable_layers.append(network.activation_inspector.layers_before(sites, network.run_on_probe_input))
         else:
             skippable_layers.append(())
     # Each set of layers is taken to be safe to skip, until `check_skipping` finds otherwise.
@@ -120,9 +119,10 @@ def run_ablations(
         return batch_results
 
     results: list[dict[Hashable, torch.Tensor]] = [{} for _ in requests]
-    # Examples can share a batch only if they get the same normalisation statistics. A substitution has several rows of
-    # statistics, such as one for each class, and `assigned_rows` says which row each example gets.
-    example_groups = group_by_statistics(network, split_view, substitutions, assigned_rows(split_view, substitutions))
+    # Examples can share a batch only if they get the same normalisation statistics.
+    example_groups = group_by_statistics(
+        network, split_view, substitutions, statistics_row_per_example(split_view, substitutions)
+    )
     for group_number, (group_indices, swapped_statistics) in enumerate(example_groups):
         if can_skip and group_number == 0:
             check_skipping(swapped_statistics, group_indices[:2])

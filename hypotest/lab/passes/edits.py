@@ -85,9 +85,9 @@ def get_site_layouts(
 ) -> dict[ActivationSite, tuple[ActivationLayout, ...]]:
     """Return the layout of the tensor at each site, once for each time that a forward pass reaches the site.
 
-    The layouts are found by running the network on copies of one example (`run_probe`).
+    The layouts are found by running the network on copies of one example (`run_on_probe_input`).
     """
-    return network.activation_inspector.layouts(sites, network.run_probe)
+    return network.activation_inspector.layouts(sites, network.run_on_probe_input)
 
 
 @contextmanager

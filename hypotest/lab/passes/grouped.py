@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from hypotest.lab.data.dataset import ProgressCallback, no_progress
+from hypotest.lab.data.dataset import ProgressCallback, ignore_progress
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import map_in_batches
@@ -22,9 +22,9 @@ BatchFunction = Callable[[torch.Tensor, NormStatistics], torch.Tensor]
 """Maps a batch of inputs, and the statistics for the whole batch, to a tensor with one result per example."""
 
 
-def assigned_rows(split_view: SplitView, substitutions: SubstitutionSet) -> list[torch.Tensor]:
+def statistics_row_per_example(split_view: SplitView, substitutions: SubstitutionSet) -> list[torch.Tensor]:
     """Return, for each substitution, the row of its statistics that each example gets."""
-    whole_split = split_view.whole_split  # `split_view.ids` are positions in this split.
+    whole_split = split_view.whole_split
     return [substitution.assign_rows(whole_split)[split_view.ids] for substitution in substitutions]
 
 
@@ -33,11 +33,11 @@ def run_grouped(
     function: BatchFunction,
     split_view: SplitView,
     substitutions: SubstitutionSet,
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
 ) -> torch.Tensor:
     """Return the result of `function` for each example, under the statistics that the substitutions assign to it."""
     return run_grouped_by_rows(
-        network, function, split_view, substitutions, assigned_rows(split_view, substitutions), on_progress
+        network, function, split_view, substitutions, statistics_row_per_example(split_view, substitutions), on_progress
     )
 
 
@@ -48,7 +48,7 @@ def run_grouped_by_rows(
     split_view: SplitView,
     substitutions: SubstitutionSet,
     rows: Sequence[torch.Tensor],
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
 ) -> torch.Tensor:
     """Do the same as `run_grouped`, but take each substitution's row for each example from `rows`."""
 

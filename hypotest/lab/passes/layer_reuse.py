@@ -120,12 +120,11 @@ class LayerReuse:
             output, version = self._outputs[call]
             _require_for_fast_path(output._version == version)  # torch increments `_version` on every in-place change.
             self._n_norms_run = call.n_norm_layers_at_end
-            # `is_overwritten` means that a later operation changes this output in place.
-            return output.clone() if call.is_overwritten else output
+            return output.clone() if call.is_output_modified_later else output
         output = forward(*args, **kwargs)
         _require_for_fast_path(self._n_norms_run == call.n_norm_layers_at_end)
         if call in self._to_record[self._position_in_order]:
-            recorded_output = output.clone() if call.is_overwritten else output
+            recorded_output = output.clone() if call.is_output_modified_later else output
             self._outputs[call] = recorded_output, recorded_output._version
         return output
 

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from hypotest.lab.data.dataset import ProgressCallback, no_progress
+from hypotest.lab.data.dataset import ProgressCallback, ignore_progress
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.memory import is_out_of_memory
 from hypotest.lab.models.inspection.hooks import STATISTIC_BUFFERS
 from hypotest.lab.models.network import Network
 from hypotest.lab.passes.batching import map_in_batches
-from hypotest.lab.passes.grouped import BatchFunction, assigned_rows, write_rows
+from hypotest.lab.passes.grouped import BatchFunction, statistics_row_per_example, write_rows
 from hypotest.lab.passes.layer_reuse import FastPathError, LayerReuse
 from hypotest.lab.substitutions import Substitution, SubstitutionSet
 
@@ -33,7 +33,7 @@ def run_mixed(
     function: BatchFunction,
     split_view: SplitView,
     substitution_sets: Sequence[SubstitutionSet],
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
     assign_rows: Callable[[SubstitutionSet], Sequence[torch.Tensor]] | None = None,
 ) -> list[torch.Tensor]:
     """Apply `function` to every example under each set of substitutions, and return one tensor of results per set.
@@ -46,7 +46,7 @@ def run_mixed(
     Raises:
         FastPathError: If the network cannot be run in this way. The caller then falls back to a slower method.
     """
-    assign_rows = assign_rows or functools.partial(assigned_rows, split_view)
+    assign_rows = assign_rows or functools.partial(statistics_row_per_example, split_view)
     condition_norms = [
         _PerExampleNorm(network, substitutions, assign_rows(substitutions)) for substitutions in substitution_sets
     ]

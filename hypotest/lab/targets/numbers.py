@@ -14,9 +14,9 @@ from torch.nn import functional
 from hypotest.lab.data.raw import RawSplit
 from hypotest.lab.models.inspection.outputs import (
     OutputExtractor,
-    as_matrix,
     describe_shapes,
     find_float_tensors,
+    try_reshape_to_matrix,
 )
 from hypotest.lab.models.inspection.tracing import ForwardTrace
 from hypotest.lab.targets.base import TargetColumns, TargetType
@@ -125,8 +125,7 @@ class _PredictionExtractor(OutputExtractor):
 
     def _find_predictions(self, output: object, batch_size: int) -> list[torch.Tensor]:
         """Return the tensors that have the right shape, or raise `InputError` if there are none."""
-        # `as_matrix` adds or removes axes of length 1 to get the shape (examples, outputs), or else returns None.
-        matrices = (as_matrix(tensor, batch_size) for tensor in find_float_tensors(output))
+        matrices = (try_reshape_to_matrix(tensor, batch_size) for tensor in find_float_tensors(output))
         predictions = [matrix for matrix in matrices if matrix is not None and matrix.shape[1] == self.n_outputs]
         if not predictions:
             raise self._make_error(output, batch_size, f"each example has {format_count(self.n_outputs, 'target')}")

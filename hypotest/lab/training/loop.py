@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 import torch
 
 from hypotest.lab.attacks.pgd import run_pgd
-from hypotest.lab.data.dataset import ProgressCallback, Split, no_progress
+from hypotest.lab.data.dataset import ProgressCallback, Split, ignore_progress
 from hypotest.lab.data.splits import SplitView
 from hypotest.lab.measures.ligs import compute_ligs_penalty
 from hypotest.lab.memory import is_out_of_memory
@@ -29,7 +29,7 @@ def train(
     split: Split | SplitView,
     options: TrainOptions,
     seed: int,
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
     resume: Snapshot | None = None,
     save_snapshot: Callable[[Snapshot], object] | None = None,
     warn: Callable[[Note], None] = lambda _: None,

@@ -8,7 +8,7 @@ simplest.
 
 import itertools
 
-from hypotest.lab.data.dataset import Dataset, ProgressCallback, no_progress
+from hypotest.lab.data.dataset import Dataset, ProgressCallback, ignore_progress
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.models.network import Network
 from hypotest.lab.randomness import seed_global_generators
@@ -29,7 +29,7 @@ def unlearn(
     options: UnlearningMethod,
     seed: int,
     user_code: UserCodeLoader,
-    on_progress: ProgressCallback = no_progress,
+    on_progress: ProgressCallback = ignore_progress,
 ) -> None:
     """Apply an unlearning method to the network in place, optionally followed by fine-tuning on the retain set.
 

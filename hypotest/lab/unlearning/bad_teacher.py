@@ -51,9 +51,8 @@ def _iter_batches_with_outputs(
         for (inputs, _), num_forget in context.iter_mixed_batches(options.retain_share):
             yield inputs[:num_forget], inputs[num_forget:], context.compute_outputs(inputs)
         return
-    # `purpose` names the random stream that shuffles and augments the batches.
-    forget_batches = context.iter_batches(context.forget_set, purpose="forget")
-    retain_batches = context.iter_batches(context.retain_set, purpose="retain")
+    forget_batches = context.iter_batches(context.forget_set, random_stream="forget")
+    retain_batches = context.iter_batches(context.retain_set, random_stream="retain")
     for forget_batch, retain_batch in zip(forget_batches, retain_batches, strict=True):
         outputs = torch.cat(
             [context.compute_outputs(forget_batch.inputs), context.compute_outputs(retain_batch.inputs)]

@@ -32,8 +32,8 @@ class UnlearningContext:
     """A network that is being unlearned, together with its forget and retain sets.
 
     The method's `norm_mode` says whether the norm layers are in train or eval mode. All other layers stay in eval mode,
-    so dropout is off. The `purpose` argument of the batching methods, such as "forget" or "retain", is a label from
-    which the random numbers for shuffling and augmentation are derived, together with the seed.
+    so dropout is off. The `random_stream` argument of the batching methods, such as "forget" or "retain", is a label
+    from which the random numbers for shuffling and augmentation are derived, together with the seed.
     """
 
     def __init__(
@@ -66,15 +66,17 @@ class UnlearningContext:
         """Put the norm layers in the mode that the method asks for, and all other layers in eval mode."""
         self.network.use_batch_statistics(self._options.norm_mode == "train")
 
-    def iter_batches(self, split_view: SplitView, purpose: str, size: int | None = None) -> Iterator[LabelledBatch]:
+    def iter_batches(
+        self, split_view: SplitView, random_stream: str, size: int | None = None
+    ) -> Iterator[LabelledBatch]:
         """Yield batches without end, reshuffled in each epoch.
 
         An incomplete last batch is dropped, because a small batch would distort the running statistics.
         """
         for epoch in itertools.count():
-            augmented_view = self._augment(split_view, f"{purpose}/{epoch}")
+            augmented_view = self._augment(split_view, f"{random_stream}/{epoch}")
             for index in split_into_full_batches(
-                self._order(split_view, f"{purpose}/{epoch}"), size or self._options.batch
+                self._order(split_view, f"{random_stream}/{epoch}"), size or self._options.batch
             ):
                 yield LabelledBatch(augmented_view.inputs(index), augmented_view.targets(index))
 
@@ -98,12 +100,12 @@ class UnlearningContext:
             yield LabelledBatch(inputs, labels), num_forget
 
     def iter_epoch(
-        self, split_view: SplitView, purpose: str, max_examples: int | None = None, *, augment: bool = True
+        self, split_view: SplitView, random_stream: str, max_examples: int | None = None, *, augment: bool = True
     ) -> Iterator[LabelledBatch]:
         """Yield each image once, shuffled, in batches of nearly equal size."""
-        order = self._order(split_view, purpose)[:max_examples]
+        order = self._order(split_view, random_stream)[:max_examples]
         if augment:
-            split_view = self._augment(split_view, purpose)
+            split_view = self._augment(split_view, random_stream)
         num_batches = math.ceil(len(order) / self._options.batch)
         num_batches = min(num_batches, max(1, len(order) // 2))  # Batch statistics need at least two images.
         for index in order.tensor_split(num_batches):
@@ -142,14 +144,14 @@ class UnlearningContext:
         for weight, gradient in gradients.items():
             weight.detach().sub_(gradient, alpha=lr)
 
-    def _augment(self, split_view: SplitView, purpose: str) -> SplitView:
+    def _augment(self, split_view: SplitView, random_stream: str) -> SplitView:
         return augment_view(
             split_view,
             self._options.augment,
-            make_generator(self.seed, f"unlearning/augmentation/{purpose}"),
+            make_generator(self.seed, f"unlearning/augmentation/{random_stream}"),
             self.data.target_type,
         )
 
-    def _order(self, split_view: SplitView, purpose: str) -> torch.Tensor:
-        """Return the view's positions in a shuffled order that depends only on the seed and `purpose`."""
-        return shuffled_order(len(split_view), self.seed, f"unlearning/{purpose}", self.data.device)
+    def _order(self, split_view: SplitView, random_stream: str) -> torch.Tensor:
+        """Return the view's positions in a shuffled order that depends only on the seed and `random_stream`."""
+        return shuffled_order(len(split_view), self.seed, f"unlearning/{random_stream}", self.data.device)

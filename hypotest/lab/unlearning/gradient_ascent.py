@@ -13,7 +13,6 @@ from hypotest.spec.unlearning.gradient_ascent import GradientAscent
 @apply_unlearning.register
 def run_gradient_ascent(options: GradientAscent, context: UnlearningContext) -> None:
     """Take SGD steps that increase the loss on the forget set."""
-    # `purpose` names the random stream that shuffles and augments the batches.
-    batches = context.iter_batches(context.forget_set, purpose="forget")
+    batches = context.iter_batches(context.forget_set, random_stream="forget")
     for batch in itertools.islice(batches, options.steps):
         context.take_sgd_step(-context.compute_loss(batch), options.lr)

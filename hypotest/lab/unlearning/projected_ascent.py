@@ -32,7 +32,7 @@ Convolution = nn.Conv1d | nn.Conv2d | nn.Conv3d
 def run_projected_ascent(options: ProjectedAscent, context: UnlearningContext) -> None:
     """Take ascent steps with projected gradients for convolution kernels, and plain gradients for other weights."""
     projectors = compute_subspace_projectors(context, options)
-    for batch in itertools.islice(context.iter_batches(context.forget_set, purpose="forget"), options.steps):
+    for batch in itertools.islice(context.iter_batches(context.forget_set, random_stream="forget"), options.steps):
         gradients = context.network.gradients(-context.compute_loss(batch))
         for weight in projectors.keys() & gradients.keys():
             projector = projectors[weight]
@@ -70,12 +70,13 @@ def compute_subspace_projectors(
             if isinstance(layer, Convolution) and isinstance(layer.weight, nn.Parameter):
                 stack.enter_context(wrap_forward(layer, functools.partial(record_inputs, layer)))
         split_view = context.retain_set
-        # `per_class` and `images` limit the number of retained examples that are used, in each class and in total.
         if options.per_class:
             split_view = split_view.sample_per_class(
                 options.per_class, make_generator(context.seed, "unlearning/subspace")
             )
-        for batch in context.iter_epoch(split_view, purpose="subspace", max_examples=options.images, augment=False):
+        for batch in context.iter_epoch(
+            split_view, random_stream="subspace", max_examples=options.images, augment=False
+        ):
             context.network(batch.inputs)
     context.apply_norm_mode()
     if not gram_matrices:

@@ -31,8 +31,7 @@ def compute_saliency_masks(context: UnlearningContext, options: Salun) -> Gradie
     The masks select the `options.fraction` of weights with the largest gradient, ranked over all layers together.
     """
     saliency = {weight: torch.zeros_like(weight) for weight in context.weights}
-    # `purpose` names the random stream that shuffles and augments the examples.
-    for batch in context.iter_epoch(context.forget_set, purpose="saliency"):
+    for batch in context.iter_epoch(context.forget_set, random_stream="saliency"):
         for weight, gradient in context.network.gradients(context.compute_loss(batch)).items():
             # With `saliency: batches`, add up the absolute gradients of the batches. With `saliency: whole`, add up
             # their signed gradients, weighted by batch size, which gives the gradient on the whole forget set.

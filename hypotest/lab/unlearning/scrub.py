@@ -15,9 +15,10 @@ from hypotest.spec.unlearning.scrub import Scrub
 def run_scrub(options: Scrub, context: UnlearningContext) -> None:
     """Alternate one ascent step on the forget set with `retain_steps` distillation steps on the retain set."""
     original = context.network.copy()
-    # Each `purpose` selects its own random stream for shuffling and augmentation.
-    retain_batches = context.iter_batches(context.retain_set, purpose="retain")
-    for forget_batch in itertools.islice(context.iter_batches(context.forget_set, purpose="forget"), options.steps):
+    retain_batches = context.iter_batches(context.retain_set, random_stream="retain")
+    for forget_batch in itertools.islice(
+        context.iter_batches(context.forget_set, random_stream="forget"), options.steps
+    ):
         context.take_sgd_step(-context.compute_loss(forget_batch), options.lr)
         for retain_batch in itertools.islice(retain_batches, options.retain_steps):
             context.take_sgd_step(

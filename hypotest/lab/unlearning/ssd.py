@@ -46,8 +46,7 @@ def estimate_fisher(context: UnlearningContext, split_view: SplitView) -> Gradie
     """
     squared_gradient_sums = {weight: torch.zeros_like(weight) for weight in context.weights}
     num_batches = 0
-    # `purpose` selects the random streams for shuffling and augmentation.
-    for batch in context.iter_epoch(split_view, purpose="fisher"):
+    for batch in context.iter_epoch(split_view, random_stream="fisher"):
         num_batches += 1
         for weight, gradient in context.network.gradients(context.compute_loss(batch)).items():
             squared_gradient_sums[weight] += gradient.square()

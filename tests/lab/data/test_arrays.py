@@ -42,7 +42,7 @@ SAME = {
 def test_one_data_set_however_it_is_saved(tmp_path, form):
     data = read(saved(tmp_path, **SAME[form]))
     assert_holds(data, ARRAYS)
-    assert data.train.stored_inputs.dtype == torch.uint8 and data.value_kind == "unit"
+    assert data.train.stored_inputs.dtype == torch.uint8 and data.value_kind == "zero_to_one"
 
 
 @pytest.mark.parametrize(
@@ -88,18 +88,22 @@ def test_undivided_arrays_keep_images_and_labels_together(tmp_path):
 
 # How the images are saved, what `pixels` should give of the same 8-bit levels, and what kind of values those are.
 RANGES = {
-    "unit floats": (lambda x: x / 255, lambda x: x / 255, "unit"),
-    "fractional levels": (lambda x: x * 0.9, lambda x: x * 0.9 / 255, "unit"),
-    "16 bits": (lambda x: x * np.uint16(257), lambda x: x / 255, "unit"),
-    "booleans": (lambda x: x > 99, lambda x: x > 99, "unit"),
-    "0 and 1 in 8 bits": (lambda x: x // 128, lambda x: x // 128, "unit"),
-    "greyscale": (lambda x: x[:, 0], lambda x: x[:, :1] / 255, "unit"),
-    "one last channel": (lambda x: x[:, 0, :, :, None], lambda x: x[:, :1] / 255, "unit"),
-    "volumes": (lambda x: x[:, None], lambda x: x[:, None] / 255, "unit"),
-    "volumes, channels last": (lambda x: x.repeat(2, 1)[..., None], lambda x: x.repeat(2, 1)[:, None] / 255, "unit"),
-    "0 to 16": (lambda x: x / 16, lambda x: x / 16, "other"),
-    "Hounsfield units": (lambda x: x * 4.0 - 1000, lambda x: x * 4.0 - 1000, "other"),
-    "a table": (lambda x: x[:, 0, 0] * 1.0, lambda x: x[:, 0, 0], "other"),
+    "unit floats": (lambda x: x / 255, lambda x: x / 255, "zero_to_one"),
+    "fractional levels": (lambda x: x * 0.9, lambda x: x * 0.9 / 255, "zero_to_one"),
+    "16 bits": (lambda x: x * np.uint16(257), lambda x: x / 255, "zero_to_one"),
+    "booleans": (lambda x: x > 99, lambda x: x > 99, "zero_to_one"),
+    "0 and 1 in 8 bits": (lambda x: x // 128, lambda x: x // 128, "zero_to_one"),
+    "greyscale": (lambda x: x[:, 0], lambda x: x[:, :1] / 255, "zero_to_one"),
+    "one last channel": (lambda x: x[:, 0, :, :, None], lambda x: x[:, :1] / 255, "zero_to_one"),
+    "volumes": (lambda x: x[:, None], lambda x: x[:, None] / 255, "zero_to_one"),
+    "volumes, channels last": (
+        lambda x: x.repeat(2, 1)[..., None],
+        lambda x: x.repeat(2, 1)[:, None] / 255,
+        "zero_to_one",
+    ),
+    "0 to 16": (lambda x: x / 16, lambda x: x / 16, "any_range"),
+    "Hounsfield units": (lambda x: x * 4.0 - 1000, lambda x: x * 4.0 - 1000, "any_range"),
+    "a table": (lambda x: x[:, 0, 0] * 1.0, lambda x: x[:, 0, 0], "any_range"),
     "standardised": (lambda x: (x / 255 - 0.45) / 0.22, lambda x: (x / 255 - 0.45) / 0.22, "normalized"),
     "mean subtracted": (lambda x: x - 120.0, lambda x: x - 120.0, "normalized"),
 }

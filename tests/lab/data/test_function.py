@@ -66,11 +66,11 @@ def test_options_reach_the_function(tmp_path):
 @pytest.mark.parametrize(
     ("change", "options", "shape", "values"),
     [
-        ("x[0, 0] * 9.0", {}, (6,), "other"),
+        ("x[0, 0] * 9.0", {}, (6,), "any_range"),
         ("x[0] / 99 - 1", {}, (5, 6), "normalized"),
-        ("x[0]", {}, (1, 5, 6), "unit"),
-        ("x[0] / 255", {"channels": 1}, (1, 5, 6), "unit"),
-        ("x[None] / 255", {}, (1, 3, 5, 6), "unit"),
+        ("x[0]", {}, (1, 5, 6), "zero_to_one"),
+        ("x[0] / 255", {"channels": 1}, (1, 5, 6), "zero_to_one"),
+        ("x[None] / 255", {}, (1, 3, 5, 6), "zero_to_one"),
         ("(x / 255 - 0.5) / 0.25", {}, (3, 5, 6), "normalized"),
     ],
 )

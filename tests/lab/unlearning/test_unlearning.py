@@ -204,7 +204,7 @@ def test_pgu_at_full_energy_leaves_retained_outputs_of_any_convolution_alone():
 
 def test_salun_can_rank_by_the_batches_absolute_gradients(monkeypatch):
     halves = [(FORGET[0][own], FORGET[1][own]) for own in torch.arange(len(FORGET[0])).chunk(2)]
-    monkeypatch.setattr(UnlearningContext, "_order", lambda self, images, purpose: torch.arange(len(images)))
+    monkeypatch.setattr(UnlearningContext, "_order", lambda self, images, random_stream: torch.arange(len(images)))
     sizes = sum(gradient(by_hand("eval"), half).abs() for half in halves)
     actual = unlearned("salun", steps=6, lr=0.05, fraction=0.3, saliency="batches", batch=len(halves[0][0]))
     assert torch.equal(

@@ -13,7 +13,7 @@ from hypotest.lab.data.decoding import is_image
 from hypotest.lab.data.file_trees import FileTree, TreePath
 from hypotest.lab.data.labels import build_class_names_note
 from hypotest.lab.data.raw import RawDataset, RawImage, RawSplit
-from hypotest.lab.data.split_names import NO_SPLIT, SPLIT_WORDS, choose_splits, infer_split
+from hypotest.lab.data.split_names import NO_SPLIT, SPLIT_WORDS, choose_splits, find_mentioned_split
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_count, format_list
@@ -154,9 +154,7 @@ def find_image_files(tree: FileTree) -> list[TreePath]:
 
 def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, _ClassFolders]:
     """Return, for each labelled split, the folder that holds its class folders, and its images by class."""
-    # `infer_split` returns the split that a name mentions, such as "train" for "train_images". If the name mentions
-    # none, it returns `NO_SPLIT`, which is falsy.
-    split_folders = {folder for folder in _get_ancestor_folders(image_files) if infer_split(folder.name)}
+    split_folders = {folder for folder in _get_ancestor_folders(image_files) if find_mentioned_split(folder.name)}
     classes_parent, images_by_class = _skip_wrapper_folders(image_files, TreePath())
     class_first_layout = _detect_class_first_layout(classes_parent, images_by_class)
     if class_first_layout:
@@ -167,14 +165,18 @@ def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, _Cl
         labelled_splits = _find_labelled_splits(tree, image_files, folders_at_depth)
         if labelled_splits:
             return _choose_folder_per_split(tree, labelled_splits)
-    if len(images_by_class) < 2 or _names_several_splits(images_by_class) or all(map(infer_split, images_by_class)):
+    if (
+        len(images_by_class) < 2
+        or _names_several_splits(images_by_class)
+        or all(map(find_mentioned_split, images_by_class))
+    ):
         raise InputError(
             f"the images in {tree.get_location(classes_parent)} are not sorted into class folders.",
             _LAYOUT_HINT,
             code="no_class_folders",
         )
     # There are no split folders, but the data's own folder may be named for a split.
-    split = infer_split(tree.path.name) if _is_split_word(tree.path.name) else NO_SPLIT
+    split = find_mentioned_split(tree.path.name) if _is_split_word(tree.path.name) else NO_SPLIT
     return {split: _ClassFolders(classes_parent, images_by_class)}
 
 
@@ -210,7 +212,7 @@ def _get_ancestor_folders(files: list[TreePath]) -> set[TreePath]:
 
 def _names_several_splits(names: Iterable[str]) -> bool:
     """Return whether the names include those of at least two different splits."""
-    return len({infer_split(name) for name in names if _is_split_word(name)}) > 1
+    return len({find_mentioned_split(name) for name in names if _is_split_word(name)}) > 1
 
 
 def _is_split_word(name: str) -> bool:
@@ -244,7 +246,7 @@ def _detect_class_first_layout(classes_parent: TreePath, images_by_class: Images
             ):
                 return {}
             _, split_images_by_class = layout.setdefault(
-                infer_split(name.parent.name), _ClassFolders(classes_parent, {})
+                find_mentioned_split(name.parent.name), _ClassFolders(classes_parent, {})
             )
             split_images_by_class.setdefault(class_name, []).append(name)
     return layout
@@ -254,7 +256,7 @@ def _choose_folder_per_split(tree: FileTree, candidates: dict[TreePath, _ClassFo
     """Choose one folder for each split, preferring "val" to "val_images". Raise `InputError` if that is ambiguous."""
     layout = {}
     for split in SPLIT_WORDS:
-        folders = [folder for folder in candidates if infer_split(folder.name) == split]
+        folders = [folder for folder in candidates if find_mentioned_split(folder.name) == split]
         folders = [folder for folder in folders if _is_split_word(folder.name)] or folders
         if len(folders) > 1:
             raise InputError(

@@ -17,7 +17,7 @@ from torch.utils import data as torch_data
 
 from hypotest.lab.data.raw import RawDataset, RawImage, RawImageLoader, RawSplit, StatusCallback, iter_with_status
 from hypotest.lab.data.records import MASK_KEY, TOKENS_KEY, TensorRecords, strip_padding
-from hypotest.lab.data.split_names import IMAGE_NAMES, NO_SPLIT, choose_splits, infer_split
+from hypotest.lab.data.split_names import IMAGE_NAMES, NO_SPLIT, choose_splits, find_mentioned_split
 from hypotest.lab.data.storage import concatenate_bytes
 from hypotest.lab.functions import UserCodeLoader
 from hypotest.lab.targets import get_target_type
@@ -88,8 +88,9 @@ def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: St
 def _get_splits_by_name(result: Any, name: str) -> dict[str, Any]:
     """Return the function's result as a dict from split names to data."""
     if isinstance(result, Mapping):
-        # `infer_split` gives the split that a key mentions, or an empty string if it mentions none or several.
-        named_splits = [(infer_split(str(key)), value) for key, value in result.items() if infer_split(str(key))]
+        named_splits = [
+            (find_mentioned_split(str(key)), value) for key, value in result.items() if find_mentioned_split(str(key))
+        ]
         has_repeated_split = len(dict(named_splits)) < len(named_splits)
         if not named_splits or has_repeated_split:
             raise InputError(

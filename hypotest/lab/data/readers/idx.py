@@ -13,7 +13,7 @@ from hypotest.lab.data.dataset import iter_chunks
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath, iter_file_chunks
 from hypotest.lab.data.labels import encode_labels
 from hypotest.lab.data.raw import RawDataset, RawSplit
-from hypotest.lab.data.split_names import choose_splits, infer_split
+from hypotest.lab.data.split_names import choose_splits, find_mentioned_split
 from hypotest.lab.data.storage import concatenate_bytes
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
@@ -42,7 +42,9 @@ def read_idx(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDatas
         if is_idx_name(path.name):
             # The digit after "idx" is the number of axes, so an "idx1" file holds labels.
             file_type = "labels" if re.search("label|idx1", path.name.lower()) else "images"
-            paths_by_split.setdefault(infer_split(path.name), {"images": [], "labels": []})[file_type].append(path)
+            paths_by_split.setdefault(find_mentioned_split(path.name), {"images": [], "labels": []})[file_type].append(
+                path
+            )
     splits, notes = choose_splits(paths_by_split, tree.get_location(folder), options)
     raw_splits = []
     for split in splits:

@@ -20,10 +20,10 @@ from hypotest.lab.data.arrays import AxesAsGivenNote
 from hypotest.lab.data.clusters import parse_cluster_names
 from hypotest.lab.data.dataset import Dataset
 from hypotest.lab.data.loading import build_dataset, require_supported_model
-from hypotest.lab.data.raw import RawDataset, no_status
+from hypotest.lab.data.raw import RawDataset, ignore_status
 from hypotest.lab.data.readers.function import read_function, seed_global_generators
 from hypotest.lab.data.readers.text import LocatedRow, read_text_rows
-from hypotest.lab.data.split_names import NO_SPLIT, infer_split
+from hypotest.lab.data.split_names import NO_SPLIT, find_mentioned_split
 from hypotest.lab.in_memory_functions import InMemoryFunctions
 from hypotest.lab.in_memory_repository import InMemoryRepository
 from hypotest.spec.data import DataOptions
@@ -82,13 +82,15 @@ def load_in_memory_dataset(
             returned = datasets[0] if train is None else dict(zip(splits, datasets, strict=True))
             # `read_function` calls the plan's data function, so it is given one that just returns these examples.
             loader = InMemoryFunctions(resolve_path=Path, functions={str(options.function): lambda: returned})
-            raw = read_function(options, loader, no_status)  # `no_status` discards the progress messages.
+            raw = read_function(options, loader, ignore_status)
             _require_known_preprocessing(raw, options, is_normalization_given)
             raw.notes.append(AxesAsGivenNote("inputs_as_given", "The inputs are used as they are given."))
             options = replace(options, values=options.values or "numbers")
         if listed_clusters is not None:
             raw = _with_clusters(raw, listed_clusters)
-        return build_dataset(raw, options, device, no_status, repository_with_labels, is_for_scoring_only=train is None)
+        return build_dataset(
+            raw, options, device, ignore_status, repository_with_labels, is_for_scoring_only=train is None
+        )
 
 
 class _ListDataset(torch.utils.data.Dataset[Any]):
@@ -222,7 +224,7 @@ def _to_rows(value: Any, name: str, options: DataOptions) -> list[LocatedRow]:
         rows.append(LocatedRow(name, number, values))
     if not rows:
         raise InputError(f"{name} is empty.", _TEXTS_REMEDY, code="empty_data")
-    if len({infer_split(str(row.values.get("split", ""))) for row in rows} - {NO_SPLIT}) > 1:
+    if len({find_mentioned_split(str(row.values.get("split", ""))) for row in rows} - {NO_SPLIT}) > 1:
         raise InputError(
             f'the column "split" of {name} names several splits, but all its rows would be used alike.',
             "Pass the rows to score as data, and the training rows as train.",

@@ -12,7 +12,7 @@ from hypotest.lab.data.file_trees import FileTree, TreePath
 from hypotest.lab.data.masks import MASK_NAMES
 from hypotest.lab.data.raw import RawDataset, RawImage, RawSplit
 from hypotest.lab.data.readers.folders import find_image_files
-from hypotest.lab.data.split_names import IMAGE_NAMES, NO_SPLIT, choose_splits, infer_split
+from hypotest.lab.data.split_names import IMAGE_NAMES, NO_SPLIT, choose_splits, find_mentioned_split
 from hypotest.lab.targets import get_target_type
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
@@ -45,7 +45,7 @@ def read_mask_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     images = _index_files(tree, other_files, [options.image] if options.image else _IMAGE_FOLDER_NAMES, "images")
     keys_by_split = defaultdict(list)
     for key in sorted({*images, *masks}):
-        mentioned_splits = filter(None, map(infer_split, key.parent.parts))
+        mentioned_splits = filter(None, map(find_mentioned_split, key.parent.parts))
         keys_by_split[next(mentioned_splits, NO_SPLIT)].append(key)
     # Many benchmarks withhold the masks of their test split.
     labelled_splits = [split for split, keys in keys_by_split.items() if any(key in masks for key in keys)]

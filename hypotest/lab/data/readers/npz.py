@@ -27,8 +27,8 @@ from hypotest.lab.data.split_names import (
     LABEL_NAMES,
     NO_SPLIT,
     choose_splits,
+    find_mentioned_split,
     find_split_names,
-    infer_split,
     split_into_words,
 )
 from hypotest.lab.data.storage import concatenate_bytes
@@ -108,7 +108,7 @@ def _list_arrays(tree: FileTree, numpy_files: list[TreePath]) -> list[_StoredArr
 
     def make_stored_array(key: str, file: TreePath, location: str, opener: Any) -> _StoredArray:
         archive_name = tree.path.name if tree.is_archive else ""
-        splits = (infer_split(text) for text in (key, *reversed(file.parts), archive_name))
+        splits = (find_mentioned_split(text) for text in (key, *reversed(file.parts), archive_name))
         return _StoredArray(key, next((split for split in splits if split), NO_SPLIT), location, opener)
 
     arrays = []

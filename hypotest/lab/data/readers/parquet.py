@@ -18,7 +18,7 @@ from hypotest.lab.data.clusters import ClusterNames, parse_cluster_names
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, translate_read_errors
 from hypotest.lab.data.masks import MASK_NAMES
 from hypotest.lab.data.raw import RawDataset, RawImage, RawSplit
-from hypotest.lab.data.split_names import NO_SPLIT, choose_splits, find_split_names, infer_split
+from hypotest.lab.data.split_names import NO_SPLIT, choose_splits, find_mentioned_split, find_split_names
 from hypotest.lab.targets import get_target_type
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError, suggest_choices
@@ -80,7 +80,7 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
     if no_split_in_paths and _has_column(first_file, _SPLIT_COLUMN):
         row_splits = np.array(
             [
-                infer_split(str(entry))
+                find_mentioned_split(str(entry))
                 for file in files_by_split[NO_SPLIT]
                 for entry in _iter_column(file, _SPLIT_COLUMN)
             ]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hypotest.lab.data.file_trees import DOWNLOAD_AGAIN_HINT, FileTree, TreePath
 from hypotest.lab.data.labels import encode_labels
 from hypotest.lab.data.raw import RawDataset, RawSplit
-from hypotest.lab.data.split_names import choose_splits, infer_split
+from hypotest.lab.data.split_names import choose_splits, find_mentioned_split
 from hypotest.spec.data import DataOptions
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
@@ -22,7 +22,7 @@ def find_svhn_folders(tree: FileTree) -> list[TreePath]:
 
 def read_svhn(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDataset:
     """Read the training and the test file. SVHN labels the digit 0 as 10, which is changed to 0."""
-    files = {infer_split(name.name): name for name in tree.files if _is_svhn_file(name)}
+    files = {find_mentioned_split(name.name): name for name in tree.files if _is_svhn_file(name)}
     splits, notes = choose_splits(files, tree.get_location(folder), options)
     raw_splits = []
     for split in splits:

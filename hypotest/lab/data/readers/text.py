@@ -29,7 +29,7 @@ from hypotest.lab.data.labels import parse_label_entry
 from hypotest.lab.data.prompts import PromptRecords
 from hypotest.lab.data.raw import RawDataset, RawSplit
 from hypotest.lab.data.readers import parquet
-from hypotest.lab.data.split_names import LABEL_NAMES, NO_SPLIT, choose_splits, infer_split
+from hypotest.lab.data.split_names import LABEL_NAMES, NO_SPLIT, choose_splits, find_mentioned_split
 from hypotest.lab.data.texts import TextRecords
 from hypotest.lab.hub import HubRepository
 from hypotest.lab.targets import get_target_type
@@ -80,7 +80,7 @@ def read_text_table(
         for file in files:
             for line, row in _read_rows(file, first_text_column):
                 # If the name of the file gives no split, a column called "split" may give one for each row.
-                row_split = infer_split(str(row.get("split", ""))) if split == NO_SPLIT else split
+                row_split = find_mentioned_split(str(row.get("split", ""))) if split == NO_SPLIT else split
                 rows_by_split.setdefault(row_split, []).append(LocatedRow(str(file), line, row))
     if not rows_by_split:
         raise InputError(f"{path} has no rows.", "Check that the file is complete.", code="empty_data")
@@ -156,7 +156,7 @@ def _find_table_files(path: Path) -> list[Path]:
         file for file in path.rglob("*") if not any(part.startswith(".") for part in file.relative_to(path).parts)
     )
     tables = [file for file in visible if file.name.lower().removesuffix(".gz").endswith(TABLE_SUFFIXES)]
-    selected = [file for file in tables if any(map(infer_split, file.relative_to(path).parts))] or tables
+    selected = [file for file in tables if any(map(find_mentioned_split, file.relative_to(path).parts))] or tables
     if len({file.suffix for file in selected}) != 1:
         problem = f"{path} contains " + (
             f"tables in several formats: {format_list(selected, 4)}." if selected else "no JSON, CSV or Parquet files."

@@ -105,7 +105,7 @@ class ActivationInspector:
         self._affects_outputs_cache: dict[tuple[ActivationSite, tuple[int, ...] | None], bool] = {}
 
     def layouts(
-        self, sites: Iterable[ActivationSite], run_probe: ProbeRunner
+        self, sites: Iterable[ActivationSite], run_on_probe_input: ProbeRunner
     ) -> dict[ActivationSite, tuple[ActivationLayout, ...]]:
         """Return, for each site, one layout per call in a forward pass.
 
@@ -115,8 +115,8 @@ class ActivationInspector:
         sites = list(sites)
         new_sites = [site for site in dict.fromkeys(sites) if site not in self._layouts]
         if new_sites:
-            batch_of_two = self._observe_shapes(new_sites, run_probe, 2)
-            batch_of_three = self._observe_shapes(new_sites, run_probe, 3)
+            batch_of_two = self._observe_shapes(new_sites, run_on_probe_input, 2)
+            batch_of_three = self._observe_shapes(new_sites, run_on_probe_input, 3)
             for site in new_sites:
                 if not batch_of_two[site] or len(batch_of_two[site]) != len(batch_of_three[site]):
                     raise InputError(
@@ -132,29 +132,33 @@ class ActivationInspector:
                 )
         return {site: self._layouts[site] for site in sites}
 
-    def count_channels(self, site: ActivationSite, run_probe: ProbeRunner) -> int:
+    def count_channels(self, site: ActivationSite, run_on_probe_input: ProbeRunner) -> int:
         """Return the number of channels at a site, or 0 if it cannot be determined."""
         try:
-            layouts = self.layouts([site], run_probe)[site]
+            layouts = self.layouts([site], run_on_probe_input)[site]
         except InputError:
             return 0
         return min(0 if layout.channel_axis is None else layout.shape[-1] for layout in layouts)
 
-    def affects_outputs(self, site: ActivationSite, positions: tuple[int, ...] | None, run_probe: ProbeRunner) -> bool:
+    def affects_outputs(
+        self, site: ActivationSite, positions: tuple[int, ...] | None, run_on_probe_input: ProbeRunner
+    ) -> bool:
         """Return whether the activations at a site and token positions influence the logits.
 
         For example, the activations of an auxiliary head have no influence. In a language model's last layer, neither
         have those of any token but the last.
         """
         if (site, positions) not in self._affects_outputs_cache:
-            self._affects_outputs_cache[site, positions] = self._test_effect_on_outputs(site, positions, run_probe)
+            self._affects_outputs_cache[site, positions] = self._test_effect_on_outputs(
+                site, positions, run_on_probe_input
+            )
         return self._affects_outputs_cache[site, positions]
 
     @torch.no_grad()
     def _test_effect_on_outputs(
-        self, site: ActivationSite, positions: tuple[int, ...] | None, run_probe: ProbeRunner
+        self, site: ActivationSite, positions: tuple[int, ...] | None, run_on_probe_input: ProbeRunner
     ) -> bool:
-        layouts = self.layouts([site], run_probe)[site]
+        layouts = self.layouts([site], run_on_probe_input)[site]
 
         def run_filled_with(fill_value: float) -> torch.Tensor:
             layout_cycle = itertools.cycle(layouts)
@@ -166,7 +170,7 @@ class ActivationInspector:
                 return result
 
             with disable_attention_fast_path(), hook_activation(site, self.inner_module, fill):
-                return run_probe(1)
+                return run_on_probe_input(1)
 
         try:
             if run_filled_with(torch.nan).isnan().any():
@@ -176,17 +180,17 @@ class ActivationInspector:
                 raise
             return True
         # A comparison such as `x > 0` turns a NaN into an ordinary value, so try large values too.
-        baseline = run_probe(1).clone()
+        baseline = run_on_probe_input(1).clone()
         return any(tensors_differ(run_filled_with(fill_value), baseline, tolerance=1e-5) for fill_value in (-1e3, 1e3))
 
     @torch.no_grad()
-    def layers_before(self, sites: Iterable[ActivationSite], run_probe: ProbeRunner) -> tuple[nn.Module, ...]:
+    def layers_before(self, sites: Iterable[ActivationSite], run_on_probe_input: ProbeRunner) -> tuple[nn.Module, ...]:
         """Return the outermost layers that are called once and return before any of the sites is reached.
 
         An edit at the sites cannot change what these layers return, so their results can be reused.
         """
         if not self._intervals:
-            self._intervals = self._record_calls(run_probe)
+            self._intervals = self._record_calls(run_on_probe_input)
         # A site is either the output of a layer, which is reached when the layer returns, or its attention heads, which
         # are reached inside the layer. `is_reached_inside` says for each layer which of the two applies. If a layer has
         # sites of both types, the heads count, because the pass reaches them first. They are therefore put into the
@@ -208,7 +212,7 @@ class ActivationInspector:
                 last_selected_end = interval.end
         return tuple(layers)
 
-    def _record_calls(self, run_probe: ProbeRunner) -> list[CallInterval]:
+    def _record_calls(self, run_on_probe_input: ProbeRunner) -> list[CallInterval]:
         intervals = []
         clock = itertools.count()
 
@@ -222,12 +226,12 @@ class ActivationInspector:
             for layer in self.module.modules():
                 if not is_torchscript(layer):
                     stack.enter_context(wrap_forward(layer, functools.partial(record, layer)))
-            run_probe(2)
+            run_on_probe_input(2)
         return sorted(intervals, key=lambda interval: interval.start)
 
     @torch.no_grad()
     def _observe_shapes(
-        self, sites: list[ActivationSite], run_probe: ProbeRunner, n_copies: int
+        self, sites: list[ActivationSite], run_on_probe_input: ProbeRunner, n_copies: int
     ) -> dict[ActivationSite, list[_ObservedTensor]]:
         """Run one pass, and return the shape and channel axis of each tensor seen at each site."""
         observations: dict[ActivationSite, list[_ObservedTensor]] = {site: [] for site in sites}
@@ -254,12 +258,12 @@ class ActivationInspector:
                     )
             return tensor
 
-        baseline = run_probe(n_copies).clone()
+        baseline = run_on_probe_input(n_copies).clone()
         with ExitStack() as stack, disable_attention_fast_path():
             for site in sites:
                 stack.enter_context(hook_activation(site, self.inner_module, functools.partial(record, site)))
             with TorchFunctionWrapper(history.on_function):
-                observed_outputs = run_probe(n_copies)
+                observed_outputs = run_on_probe_input(n_copies)
         if not tensors_agree(observed_outputs, baseline, tolerance=1e-4):
             raise InputError(
                 f"the network's outputs change when a hook is attached to {sites[0]}, even though the hook modifies "

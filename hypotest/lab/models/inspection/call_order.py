@@ -23,14 +23,14 @@ class ReusableCall:
         layer: The layer.
         n_norm_layers_at_start: The number of norm layers that have run when the call starts.
         n_norm_layers_at_end: The number of norm layers that have run when the call returns.
-        is_overwritten: Whether a later operation changes the returned tensor in place.
+        is_output_modified_later: Whether a later operation changes the returned tensor in place.
         last_nested_call: The index, in the trace's `calls`, of the last call made inside this one.
     """
 
     layer: nn.Module
     n_norm_layers_at_start: int
     n_norm_layers_at_end: int
-    is_overwritten: bool
+    is_output_modified_later: bool
     last_nested_call: int
 
 
@@ -75,7 +75,7 @@ class CallOrder:
                     count_norm_layers(result.n_norm_calls_at_end),
                     # Torch's `_version` counts a tensor's in-place changes. `result.version` is that count when the
                     # call returned.
-                    is_overwritten=result.output._version != result.version,
+                    is_output_modified_later=result.output._version != result.version,
                     last_nested_call=result.n_layer_calls_at_end - 1,
                 )
 

@@ -105,7 +105,7 @@ class LogitExtractor(OutputExtractor):
 
     def _reshape(self, tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
         """Return the tensor with the examples along axis 0 and the classes along axis 1, or None if it cannot be."""
-        return as_matrix(tensor, batch_size)
+        return try_reshape_to_matrix(tensor, batch_size)
 
     def _locate_logits(self, tensors: list[torch.Tensor], batch_size: int, n_classes: int | None) -> int:
         """Return the index of the logits among the tensors, or raise an `InputError` if that is ambiguous."""
@@ -209,7 +209,7 @@ def find_float_tensors(output: object) -> list[torch.Tensor]:
     return [tensor for value in values for tensor in find_float_tensors(value)]
 
 
-def as_matrix(tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
+def try_reshape_to_matrix(tensor: torch.Tensor, batch_size: int) -> torch.Tensor | None:
     """Return the tensor as (examples, outputs) if adding or removing axes of length 1 achieves that, and else None."""
     if tensor.dim() == 2 and len(tensor) == batch_size:
         return tensor

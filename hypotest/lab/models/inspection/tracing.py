@@ -97,7 +97,7 @@ class ForwardTrace:
             or had a single channel, and any interpolations of them. If the module has a single output that equals one
             of these, that output is a logit. All are kept, because an auxiliary head may run after the main one.
         activation_bytes: The total size of all newly allocated results of torch functions.
-        modified_statistics: The names of the running statistics that the pass wrote to.
+        modified_statistic_names: The names of the running statistics that the pass wrote to.
     """
 
     def __init__(
@@ -132,7 +132,7 @@ class ForwardTrace:
                     stack.enter_context(wrap_forward(layer, functools.partial(self._on_layer, name, layer)))
             with substitute_tensors(layers, substitutes), TorchFunctionWrapper(self._on_function):
                 self.output = call(module, inputs)
-        self.modified_statistics = [
+        self.modified_statistic_names = [
             key for key, tensor in substitutes.items() if tensors_differ(tensor, _get_statistic(layers, key))
         ]
 

@@ -100,8 +100,7 @@ def check_uses_running_statistics(trace: ForwardTrace, batch_size: int, name: st
 def check_buffers_unchanged(module: nn.Module, before: dict[str, torch.Tensor], trace: ForwardTrace, name: str) -> None:
     """Check that passes in eval mode left the buffers as they were `before`."""
     after = copy_float_buffers(module)
-    # `modified_statistics` holds the names of the running statistics that the traced pass wrote to.
-    changed_keys = trace.modified_statistics + [
+    changed_keys = trace.modified_statistic_names + [
         key for key in before if key in after and tensors_differ(before[key], after[key])
     ]
     if changed_keys:

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from hypotest.lab.data.dataset import Dataset
-from hypotest.lab.data.raw import no_status
+from hypotest.lab.data.raw import ignore_status
 from hypotest.lab.data.readers.in_memory import load_in_memory_dataset
 from hypotest.lab.direction_files import to_direction
 from hypotest.lab.in_memory_functions import InMemoryFunctions
@@ -65,8 +65,7 @@ class InMemoryCache(ResourceCache):
         module_device = get_module_device(objects.module)
         # Apple's GPU is named "mps", without a device index such as ":0".
         device = device or ("mps" if module_device.type == "mps" else str(module_device))
-        # `no_status` is a callback that ignores progress messages.
-        super().__init__(Path(), device, no_status, _NoObserver(), may_download=True)
+        super().__init__(Path(), device, ignore_status, _NoObserver(), may_download=True)
         self._objects = objects
         self._model = plan.models[MODEL_NAME]
         self.user_code = InMemoryFunctions(self.resolve_path, objects.functions)

@@ -95,7 +95,10 @@ class InMemoryExperiment:
     def _isolated(self) -> Iterator[None]:
         """Apply the settings under which a plan runs, and restore the caller's settings and generators on exit."""
         device = self._cache.device
-        with compute_settings(threads=None, device=device), seed_global_generators(0, purpose="measure", device=device):
+        with (
+            compute_settings(threads=None, device=device),
+            seed_global_generators(0, random_stream="measure", device=device),
+        ):
             yield
 
 
