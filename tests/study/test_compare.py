@@ -284,3 +284,39 @@ def test_the_error_for_a_wide_frame_shows_the_option_that_reads_it():
     with pytest.raises(hypotest.InputError, match=re.escape('measure="{model}"')):
         hypotest.compare(frame)
     assert hypotest.compare(frame, measure="{model}").is_supported
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"ours": [*OURS[:5], np.nan], "base": BASE},
+        {"seed": range(7), "ours": [*OURS, np.nan], "base": [*BASE, np.nan]},
+        {"ours": [np.nan, *OURS], "base": [np.nan, *BASE]},
+        {"model": ["ours", "base"]} | {f"seed_{i}": [[*OURS[:5], np.nan][i], BASE[i]] for i in range(6)},
+    ],
+)
+def test_a_nan_that_may_be_padding_or_a_diverged_run_is_asked_about(columns):
+    with raises("ambiguous_missing_runs", "dropna()"):
+        hypotest.compare(pd.DataFrame(columns), predict="ours > base", paired=False)
+
+
+def test_groups_of_unequal_size_are_compared_and_a_diverged_last_run_is_invalid(tmp_path):
+    def judge(results):
+        return hypotest.compare(results, predict="ours > base", paired=False, skew=0)
+
+    frame = pd.DataFrame({"ours": [*OURS[:5], np.nan], "base": BASE})
+    frame.to_csv(tmp_path / "padded.csv", index=False)
+    welch = stats.ttest_ind(OURS[:5], BASE, equal_var=False, alternative="greater").pvalue
+    as_lists = judge({name: frame[name].dropna() for name in frame})
+    assert as_lists.verdicts["ours > base"].p_value == pytest.approx(welch)
+    for padded in (tmp_path / "padded.csv", pl.from_dict({"ours": [*OURS[:5], None], "base": BASE})):
+        result = judge(padded)
+        assert result.verdicts["ours > base"].p_value == pytest.approx(welch)
+        find_note(result.warnings, "trailing_empty_entries", '"ours"')
+    assert judge({name: frame[name] for name in frame}).verdicts["ours > base"].verdict == "invalid"
+
+
+def test_a_pivot_of_groups_with_their_own_seeds_has_no_missing_runs():
+    frame = pd.DataFrame({"seed": range(12), "ours": OURS + [np.nan] * 6, "base": [np.nan] * 6 + BASE})
+    result = hypotest.compare(frame, predict="ours > base", paired=False)
+    assert result.is_supported and not result.warnings

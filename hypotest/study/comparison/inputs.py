@@ -16,6 +16,7 @@ from typing import Any
 
 from hypotest.plan.patterns import PathPattern
 from hypotest.spec.errors import InputError
+from hypotest.spec.notes import Note
 from hypotest.study.measurement.result import FRAME_COLUMNS
 
 _FILE_COLUMN = "file"
@@ -61,7 +62,7 @@ def to_table_input(results: Any, options: Mapping[str, Any]) -> TableInput:
         if any(dtype.is_nested() for dtype in results.dtypes):
             return TableInput("results.jsonl", results.write_ndjson().encode(), default_options)
         return TableInput("results.csv", results.write_csv().encode(), default_options)
-    if hasattr(results, "to_csv") and hasattr(results, "columns"):  # A pandas DataFrame.
+    if _is_pandas_frame(results):
         # An index without a name that only numbers the rows is no part of the results.
         has_integer_index = results.index.dtype.kind in "iu"  # Signed or unsigned integers.
         keeps_index = any(results.index.names) or not has_integer_index
@@ -107,6 +108,30 @@ def _default_options_for_frame(frame: Any, options: Mapping[str, Any]) -> dict[s
         )
     roles = {"example": "example"} if examples else {}
     return roles | ({"cluster": "cluster"} if len(clusters) < len(examples) else {})
+
+
+def reject_ambiguous_missing_runs(results: Any, notes: Iterable[Note]) -> None:
+    """Raise `InputError` if a pandas DataFrame of unpaired runs has a NaN that was not counted as a run.
+
+    pandas pads a shorter column with NaN, which is also the score of a run that diverged. Files and polars frames can
+    tell the two apart. `notes` are those that reading the table gave.
+    """
+    if not _is_pandas_frame(results):
+        return
+    has_empty_row = results.isna().all(axis=1).any()  # The reader skips such a row, as it skips any blank line.
+    if has_empty_row or any(note.code == "trailing_empty_entries" for note in notes):
+        raise InputError(
+            "the frame has NaN at the end of a group of runs, or in a whole row. That may be a run that diverged, or "
+            "only padding.",
+            "Say which by passing one list of runs for each method, in which every NaN counts as a failed run. If the "
+            "groups are columns that differ in size, pass {name: frame[name].dropna() for name in frame}. If the runs "
+            "failed, leave out dropna().",
+            code="ambiguous_missing_runs",
+        )
+
+
+def _is_pandas_frame(results: Any) -> bool:
+    return hasattr(results, "to_csv") and hasattr(results, "columns")
 
 
 def _require_same_order(runs_by_model: Mapping[Any, Any]) -> None:

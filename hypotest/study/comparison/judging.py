@@ -13,7 +13,7 @@ from hypotest.spec.compare_options import get_compare_options
 from hypotest.spec.errors import InputError
 from hypotest.spec.execution import ExecutionOptions
 from hypotest.study.comparison.errors import CompareCall, reword_error
-from hypotest.study.comparison.inputs import TableInput, to_table_input
+from hypotest.study.comparison.inputs import TableInput, reject_ambiguous_missing_runs, to_table_input
 from hypotest.study.comparison.plan_text import reject_unknown_options, write_plan_text
 from hypotest.study.comparison.result import CompareResult
 from hypotest.study.pipeline import judge_without_storing, write_report
@@ -108,6 +108,8 @@ def run_comparison(
                 predictions = predict_that_all_pairs_differ(open_workspace([_PLACEHOLDER_PREDICTION]).plan, plan_folder)
             workspace = open_workspace(predictions)
             judged, warnings = judge_without_storing(workspace)
+            if not workspace.plan.analysis.paired:
+                reject_ambiguous_missing_runs(results, judged.measurements.warnings())
             report = write_report(workspace, judged, anonymous=False) if pdf_path else None
             verdicts = report.verdicts if report else judged.compute_verdicts(fit_robustness_models=False)
         outputs = _build_saved_files(plan_path, table, predictions, options) if plan_path else {}

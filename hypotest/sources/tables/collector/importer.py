@@ -20,7 +20,7 @@ from hypotest.registration.inputs import SeedsByModelAndCondition, TableInventor
 from hypotest.sources.tables.catalog import TableCatalog
 from hypotest.sources.tables.collector import diagnostics, examples, plausibility, shared_labels, task_scales, tasks
 from hypotest.sources.tables.collector.cells import LabelledSheet, label_rows
-from hypotest.sources.tables.collector.inventory import build_inventory, restrict_to_design
+from hypotest.sources.tables.collector.inventory import build_inventory, restrict_to_design, trailing_empty_entry_notes
 from hypotest.sources.tables.collector.layout import misspelled_column_hints
 from hypotest.sources.tables.collector.read_options import read_options_for
 from hypotest.sources.tables.collector.values import parse_scores
@@ -119,7 +119,7 @@ def import_table(
         design,
         restrict_to_design(full_inventory, design),
         design.cells_with_block_sums,
-        (*missing_model_notes, *task_notes),
+        (*missing_model_notes, *task_notes, *trailing_empty_entry_notes(labelled, design)),
     )
     author_warnings = author_warnings[:_MAX_SKIPPED_FILE_WARNINGS]
     author_warnings += [Note(note.code, f"{note} {hint}") for note, hint in missing_model_notes.items() if hint]

@@ -3,7 +3,7 @@
 The plan is resolved against the full inventory. The lock records only the part that the design uses.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
@@ -17,7 +17,8 @@ from hypotest.sources.tables.catalog import declared_seeds
 from hypotest.sources.tables.collector.cells import LabelledSheet
 from hypotest.sources.tables.collector.layout import TableLayout
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN
-from hypotest.spec.formatting import strip_sweep_label
+from hypotest.spec.formatting import format_list, strip_sweep_label
+from hypotest.spec.notes import Note
 
 
 def build_inventory(
@@ -137,7 +138,12 @@ def _unpaired_seeds(
 
     Seeds that the table had when it was last read come first, so new runs may have any seed and any position.
     """
-    grouped = _rows_that_are_runs(layout, rows).group_by("model", "condition").agg(pl.col("seed").unique().sort())
+    grouped = (
+        _classify_entries(layout, rows)
+        .filter("is_run")
+        .group_by("model", "condition")
+        .agg(pl.col("seed").unique().sort())
+    )
     present_seeds = {(model, condition): seeds for model, condition, seeds in grouped.iter_rows()}
 
     def choose_seeds(model: str, condition: str) -> tuple[int, ...]:
@@ -165,8 +171,34 @@ def _unpaired_seeds(
     return {model: {name: choose_seeds(model, name) for name in names} for model, names in conditions.items()}
 
 
-def _rows_that_are_runs(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows that represent a run of an unpaired plan, whether it succeeded or failed.
+def trailing_empty_entry_notes(labelled: LabelledSheet, design: Design) -> Iterator[Note]:
+    """Yield a note on the unpaired groups whose last entries are empty, if the plan does not count their runs.
+
+    Such entries are read as padding, but a table cannot show that they are not runs that failed.
+    """
+    if design.plan.analysis.paired:
+        return
+    entries = _classify_entries(labelled.layout, labelled.rows)
+    used_groups = {(cell.model, cell.condition) for cell in design.cells}
+    groups = entries.filter("may_be_failed_run").select("model", "condition").unique(maintain_order=True)
+    names = [
+        f'"{condition or model}"'
+        for model, condition in groups.iter_rows()
+        if (model, condition) in used_groups and not declared_seeds(design.plan, model)
+    ]
+    if names:
+        yield Note(
+            "trailing_empty_entries",
+            f"The last entries of {format_list(dict.fromkeys(names), 6)} are empty, and were not counted as runs. If "
+            'they are runs that failed, write NaN there, or give the number of runs under "seeds".',
+        )
+
+
+def _classify_entries(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame:
+    """Return the entries of an unpaired plan, with the columns "is_run" and "may_be_failed_run".
+
+    The first says whether an entry is a run, whether it succeeded or failed. The second marks the entries that are read
+    as padding, although a run that failed would look the same.
 
     When groups of runs are listed side by side, the shorter groups end in empty entries, which are not runs. An empty
     entry before a group's last value is a failed run. The exception is a group whose values are all at positions where
@@ -177,13 +209,14 @@ def _rows_that_are_runs(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame
         columns = layout.value_columns.items()
         rows = pl.concat(rows.with_columns(condition=pl.lit(name), value=column) for name, column in columns)
     elif layout.seed_location != "headers":  # Neither the conditions nor the seeds lie side by side, as columns.
-        return rows
+        return rows.with_columns(is_run=True, may_be_failed_run=False)
     has_value = pl.col("value") != ""
     group = ("model", "condition")
     # A run's position in its group is its line if each group is a column, and its seed if each group is a row.
     position = pl.col(LINE_COLUMN if layout.wide_role else "seed")
     rows = rows.with_columns(shares_position_with_other_group=has_value & (has_value.sum().over(position) > 1))
     is_before_last_value = position < position.filter(has_value).max().over(group)
-    return rows.filter(
-        has_value | (pl.col("shares_position_with_other_group").any().over(group) & is_before_last_value)
-    )
+    is_side_by_side = pl.col("shares_position_with_other_group").any().over(group)
+    is_run = (has_value | (is_side_by_side & is_before_last_value)).fill_null(False)
+    may_be_failed_run = ~is_run & (is_side_by_side | ~has_value.any().over(position))
+    return rows.with_columns(is_run=is_run, may_be_failed_run=may_be_failed_run)
