@@ -65,7 +65,7 @@ def validate_answers_for_cell(
                 'Choose another "position", or remove it to act on all tokens.',
                 code="ablation_without_effect",
             )
-        step_phrase = f'the step "{step.yaml_key}"'
+        step_phrase = f'the step "{step.selector_key}"'
         if step.modified_part == "outputs":  # This is temperature scaling, which is fitted to the labels.
             require_single_token_answers(data, step_phrase, "Remove this step.")
         if scored_tokens and (step.modified_part == "labels" or isinstance(step, AdaptationStep)):

@@ -27,7 +27,7 @@ T = TypeVar("T")
 _MAX_TEXT_BYTES = 2**24
 
 _KINDS: tuple[type[Kind], ...] = *conditions.STEP_KINDS, *measures.MEASURE_KINDS, *unlearning.METHOD_KINDS
-FUNCTION_KEYS = ("architecture", "function", "apply", *(kind.yaml_key for kind in _KINDS if kind.is_custom))
+FUNCTION_KEYS = ("architecture", "function", "apply", *(kind.selector_key for kind in _KINDS if kind.is_custom))
 """The options whose value may be `file.py:function`.
 
 They include the key, such as "transform", of each kind of step, measure or method that calls a user's function.

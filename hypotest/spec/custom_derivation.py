@@ -28,7 +28,7 @@ class CustomDerivation(Kind):
         min_length=1,
     )
 
-    yaml_key = "apply"
+    selector_key = "apply"
     is_custom = True
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:

@@ -37,16 +37,16 @@ class Kind(Options, ABC):
     descriptions of its fields are shown to users, in `hypotest list`, the reference and the JSON schema.
     """
 
-    yaml_key: ClassVar[str]
+    selector_key: ClassVar[str]
     """The YAML key that selects this kind, such as `ablate` or `measure`."""
     is_custom: ClassVar[bool] = False
-    """Whether the value under `yaml_key` is a user-defined function, whose arguments are then under `options`."""
+    """Whether the value under `selector_key` is a user-defined function, whose arguments are then under `options`."""
     is_usable_in_plans: ClassVar[bool] = True
     """Whether a plan can use this class directly. It is false for base classes and for internal subclasses."""
 
     def __post_init__(self) -> None:
         if self.is_custom:
-            parse_function_reference(getattr(self, self.yaml_key), self.yaml_key)
+            parse_function_reference(getattr(self, self.selector_key), self.selector_key)
             self._make_options_hashable()
 
     @property
@@ -55,12 +55,12 @@ class Kind(Options, ABC):
         return ONLY_CLASSES
 
     @classmethod
-    def key_choices(cls) -> tuple[str, ...]:
-        """Return the values under `yaml_key` that select this kind, or an empty tuple if they are not a fixed list.
+    def selector_values(cls) -> tuple[str, ...]:
+        """Return the values under `selector_key` that select this kind, or an empty tuple if they are not a fixed list.
 
         For example, the result is `("salun",)` for the class that a plan selects with `method: salun`.
         """
-        hint = typing.get_type_hints(cls)[cls.yaml_key]
+        hint = typing.get_type_hints(cls)[cls.selector_key]
         return typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
 
     @abstractmethod

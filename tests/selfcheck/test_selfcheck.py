@@ -23,7 +23,7 @@ def test_every_kind_has_a_case():
     cases = [*agreement.CONDITIONS.values(), *agreement.MEASURES.values(), *agreement.UNLEARNING.values()]
     cases += [part for case in agreement.LANGUAGE_MODEL_CASES.values() for part in case]
     kinds = (*conditions.STEP_KINDS, *measures.MEASURE_KINDS, *unlearning.METHOD_KINDS)
-    assert [kind.yaml_key for kind in kinds if not any(isinstance(case, kind) for case in cases)] == ["like"]
+    assert [kind.selector_key for kind in kinds if not any(isinstance(case, kind) for case in cases)] == ["like"]
     assert agreement.CONDITIONS["like"].matched_control_draws
 
 

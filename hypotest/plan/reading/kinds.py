@@ -20,7 +20,7 @@ from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.measures.base import Measure
 from hypotest.spec.measures.custom import CustomMeasure
 
-_STEP_KEYS = tuple(dict.fromkeys(kind.yaml_key for kind in STEP_KINDS))
+_STEP_KEYS = tuple(dict.fromkeys(kind.selector_key for kind in STEP_KINDS))
 _KINDS_WITH_KEYWORD_SWEEP = [kind for kind in STEP_KINDS if hasattr(kind, "sweep")]
 """The kinds of step that accept a keyword sweep, such as `sweep: each_layer`."""
 
@@ -57,7 +57,7 @@ def read_condition(entry: dict[str, Any], entry_phrase: str) -> Condition:
             code="several_steps_in_entry",
             where=(keys[1], ERROR_IS_IN_KEY_NAME),
         )
-    kinds = [kind for kind in STEP_KINDS if kind.yaml_key in keys]
+    kinds = [kind for kind in STEP_KINDS if kind.selector_key in keys]
     if not kinds:
         # No key names a kind of step, perhaps because the user forgot it. If the entry has an option of one of the
         # kinds with keyword sweeps, such as `ablate`, read it as that kind, so that validation names the missing key.
@@ -96,8 +96,7 @@ def _get_field_names(kind: type[Step]) -> set[str]:
 
 def _choose_kind(kinds: list[type[Step]], key: str, value: str, entry_phrase: str) -> type[Step]:
     """Return the kind that `value` selects among several that share one YAML key, such as `attack`."""
-    # `key_choices` gives the values that a kind allows under its key, such as "pgd" under `attack`.
-    kinds_by_value = {choice: kind for kind in kinds for choice in kind.key_choices()}
+    kinds_by_value = {choice: kind for kind in kinds for choice in kind.selector_values()}
     if value in kinds_by_value:
         return kinds_by_value[value]
     custom_kinds = [kind for kind in kinds if kind.is_custom]

@@ -257,8 +257,7 @@ class ConditionResolver:
         for label, referenced_name in chosen.items():
             referenced = members[referenced_name]
             ablations = [step for step in referenced.steps if isinstance(step, StepWithMatchedControl)]
-            # A matched control's `underlying_ablation` is the step that it imitates. Any other step returns itself.
-            is_control_itself = any(ablation != ablation.underlying_ablation for ablation in ablations)
+            is_control_itself = any(ablation != ablation.matched_step_or_self for ablation in ablations)
             if not ablations or is_control_itself:
                 problem = f'"like" in condition "{entry}" refers to "{name}", which does not ablate specific sites.'
                 raise InputError(

@@ -28,10 +28,9 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
                 continue
             # Two steps that ablate the same sites must compare equal, even if only one of them comes from a sweep.
             step = replace(step, is_sweep_member=False)
-            # `underlying_ablation` is the ablation that a control is matched to. For any other step it is the step.
-            is_matched_control = step != step.underlying_ablation
+            is_matched_control = step != step.matched_step_or_self
             if is_matched_control == as_control:
-                interventions.add((cell.model, step.underlying_ablation))
+                interventions.add((cell.model, step.matched_step_or_self))
         return interventions
 
     interventions_by_cell = {cell: list_interventions(cell, as_control=False) for cell in claim.cells}

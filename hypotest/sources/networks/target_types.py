@@ -25,7 +25,7 @@ def check_target_types(design: Design) -> None:
 
     def check_kinds(kinds: Iterable[Kind], model: str, owner: str, *where: str) -> None:
         for kind in kinds:
-            check_targets(kind.target_types, model, f'this "{kind.yaml_key}" of {owner}', *where)
+            check_targets(kind.target_types, model, f'this "{kind.selector_key}" of {owner}', *where)
 
     for cell in design.cells:
         name = strip_sweep_label(cell.measure)

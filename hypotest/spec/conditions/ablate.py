@@ -134,7 +134,7 @@ class Ablate(Step):
     In plans that were locked before format 3, all positions share one mean.
     """
 
-    yaml_key = "ablate"
+    selector_key = "ablate"
     modified_part = "activations"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
     # The report's Methods section prints this once if any condition has an ablation.
@@ -200,8 +200,8 @@ class Ablate(Step):
 
     def _check_sites(self) -> None:
         """Check that the options say where to ablate, and that they do not contradict each other."""
-        if self.keep_only and (self.heads or self.site_sweep):
-            other_option = '"heads"' if self.heads else f'"sweep: {self.site_sweep}"'
+        if self.keep_only and (self.heads or self.site_sweep_keyword):
+            other_option = '"heads"' if self.heads else f'"sweep: {self.site_sweep_keyword}"'
             raise InputError(
                 f'"keep_only" cannot be combined with {other_option}, because it already says which heads are ablated.',
                 "To ablate heads of the circuit too, define a second condition for them, and combine the two in a "
@@ -216,7 +216,7 @@ class Ablate(Step):
                 code="position_column_in_sweep",
                 where=("position",),
             )
-        ablates_heads = bool(self.heads or self.keep_only) or self.site_sweep == "each_head"
+        ablates_heads = bool(self.heads or self.keep_only) or self.site_sweep_keyword == "each_head"
         if not (self.layers or ablates_heads):
             remedy = "Add layers: [NAME], or heads: {LAYER: [HEAD]}, or keep_only: {heads: ...}, or sweep: each_head."
             raise InputError(
@@ -233,7 +233,7 @@ class Ablate(Step):
             raise InputError(
                 'an ablation takes "layers" or "heads", not both.', remedy, code="layers_and_heads", where=("heads",)
             )
-        if ablates_heads and (self.channels or self.site_sweep == "each_channel"):
+        if ablates_heads and (self.channels or self.site_sweep_keyword == "each_channel"):
             raise InputError(
                 "an ablation cannot select both heads and channels, because a head is always ablated in all its "
                 "channels.",
@@ -256,7 +256,7 @@ class Ablate(Step):
         return (self.sweep,) if isinstance(self.sweep, str) else self.sweep or ()
 
     @property
-    def site_sweep(self) -> SweepKeyword | None:
+    def site_sweep_keyword(self) -> SweepKeyword | None:
         """The keyword of the sweep over layers, heads or channels, or None if there is no such sweep."""
         return next((keyword for keyword in self.sweep_keywords if keyword != "each_position"), None)
 
@@ -286,13 +286,13 @@ class Ablate(Step):
         """The names or globs of the layers whose token positions are needed to list the sweep's members."""
         if not self.sweeps_positions or self.position:
             return ()
-        ablates_heads = self.heads or self.keep_only or self.site_sweep == "each_head"
+        ablates_heads = self.heads or self.keep_only or self.site_sweep_keyword == "each_head"
         return (ALL_ATTENTION_LAYERS,) if ablates_heads else self.layers or ()
 
     @property
     def layers_needing_channel_count(self) -> tuple[str, ...]:
         """The names or globs of the layers whose number of channels is needed to list the sweep's members."""
-        if self.site_sweep == "each_channel" and not self.channels:
+        if self.site_sweep_keyword == "each_channel" and not self.channels:
             return self.layers or ()
         return ()
 
@@ -324,7 +324,7 @@ class Ablate(Step):
         layers = code_span(format_list(self.layers or (), max_items=200))
         if self.heads:
             return _describe_heads(self.heads_by_layer)
-        if self.keep_only or self.site_sweep == "each_head":
+        if self.keep_only or self.site_sweep_keyword == "each_head":
             exception = f" outside a circuit of {format_count(self.keep_only.size, 'head')}" if self.keep_only else ""
             return ["each attention head", [" in ", layers] if self.layers else "", exception]
         return [f"{format_noun_list('channel', self.channels, max_items=200)} of " if self.channels else "", layers]

@@ -15,7 +15,7 @@ class AblateDirection(DirectionStep):
     ablate: Literal["direction"] = option("What is removed from the outputs")
     direction: str = option(f"The vector, whose norm does not matter: {VECTOR_FILE_DESCRIPTION}", min_length=1)
 
-    yaml_key = "ablate"
+    selector_key = "ablate"
     extra_data_key_path = ("direction",)  # Errors about the vector's file point to this option.
     is_usable_in_plans = True
 

@@ -72,7 +72,7 @@ class ResolvedAblation(Ablate):
         return any(step.reads_label for step in self.patch_from_steps)
 
     @property
-    def underlying_ablation(self) -> Self:
+    def matched_step_or_self(self) -> Self:
         """For a matched control, the ablation that it matches. Otherwise this ablation itself."""
         return replace(self, matched_control_draws=(), draws_by_text_length=False)
 
@@ -133,16 +133,16 @@ class ResolvedAblation(Ablate):
         """Return the member of the sweep that ablates `site`."""
         layer, head_or_channel, position = site
         changes: dict[str, Any] = {} if position is None else {"position": (position,)}
-        # `site_sweep` is "each_layer", "each_head" or "each_channel". It is None in a sweep over token positions alone.
-        if self.site_sweep == "each_head":
+        # The keyword is None in a sweep over token positions alone.
+        if self.site_sweep_keyword == "each_head":
             changes |= {"layers": None, "heads": {layer: (head_or_channel,)}}
-        elif self.site_sweep and self.heads:
+        elif self.site_sweep_keyword and self.heads:
             changes["heads"] = {layer: self.resolve_heads(structure)[layer]}
-        elif self.site_sweep:
+        elif self.site_sweep_keyword:
             changes["layers"] = (layer,)
-            changes["channels"] = (head_or_channel,) if self.site_sweep == "each_channel" else self.channels
+            changes["channels"] = (head_or_channel,) if self.site_sweep_keyword == "each_channel" else self.channels
         member = replace(self, sweep=None, is_sweep_member=True, **changes)
-        return member if self.site_sweep else member.resolve_layers(structure, label=None)
+        return member if self.site_sweep_keyword else member.resolve_layers(structure, label=None)
 
     def _resolve_circuit(self, structure: NetworkStructure, circuit: Circuit) -> Self:
         """Return the ablation of all heads outside the circuit."""
@@ -350,7 +350,7 @@ def _sweep_members(step: ResolvedAblation, structure: NetworkStructure) -> dict[
     """Return the site that each member of the sweep ablates, by the member's label."""
     if not step.sweeps_positions:
         return _members_ignoring_positions(step, structure)
-    if not step.site_sweep:
+    if not step.site_sweep_keyword:
         without_sweep = replace(step, sweep=None).resolve_layers(structure, label=None)
         positions = _swept_positions(step, structure, [*without_sweep.heads_by_layer, *(without_sweep.layers or ())])
         return {join_position_label("", position): _SweepSite(position=position) for position in positions}
@@ -382,14 +382,14 @@ def _swept_positions(step: ResolvedAblation, structure: NetworkStructure, layers
 
 def _members_ignoring_positions(step: ResolvedAblation, structure: NetworkStructure) -> dict[str, _SweepSite]:
     """Return the site of each member of a sweep over layers, heads or channels, by the member's label."""
-    if step.site_sweep == "each_head":
+    if step.site_sweep_keyword == "each_head":
         sites = {}
         for layer, heads in step.resolve_heads(structure).items():
             for head in heads:
                 sites[format_head_label(structure.attention_layers.index(layer), head)] = _SweepSite(layer, head)
         return sites
     layers = step.resolve_heads(structure) if step.heads else structure.match_layers(step.layers or (), key="layers")
-    if step.site_sweep == "each_layer":
+    if step.site_sweep_keyword == "each_layer":
         return {layer: _SweepSite(layer) for layer in layers}
     return dict(_channel_members(step, structure, tuple(layers)))
 

@@ -23,7 +23,7 @@ class AdaptationStep(Step):
         "The number of test examples per batch. The statistical tests count each batch as one observation", 200, ge=2
     )
 
-    yaml_key = "adapt"
+    selector_key = "adapt"
     modified_part = "network"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
     is_usable_in_plans: ClassVar[bool] = False

@@ -14,7 +14,7 @@ class AddDirection(DirectionStep):
     add: str = option(f"The vector: {VECTOR_FILE_DESCRIPTION}", min_length=1)
     scale: float = option("The factor by which the vector is multiplied. The vector is not normalised first", 1.0)
 
-    yaml_key = "add"
+    selector_key = "add"
     extra_data_key_path = ("add",)  # The key path, within the step's entry in the plan, of the vector's file.
     is_usable_in_plans = True
 

@@ -130,7 +130,7 @@ class Step(Kind):
 class InputOptimizationStep(Step):
     """Base class of the steps that generate images by following a network's gradient with respect to the pixels."""
 
-    yaml_key = "attack"  # The key with which a plan writes such a step.
+    selector_key = "attack"  # The key with which a plan writes such a step.
     modified_part = "inputs"
     tests_robustness = True
 

@@ -29,7 +29,7 @@ class Corruption(ExtraDataStep):
         min_length=1,
     )
 
-    yaml_key = "corruption"
+    selector_key = "corruption"
     modified_part = "inputs"
     tests_robustness = True  # The accuracy without this step is then recorded too.
     extra_data_key_path = ("path",)  # The options that name data which the step reads besides the model's own.

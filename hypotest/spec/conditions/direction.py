@@ -136,7 +136,7 @@ class DirectionStep(ExtraDataStep):
         return replace(self, is_matched_control=True)
 
     @property
-    def underlying_ablation(self) -> Self:
+    def matched_step_or_self(self) -> Self:
         """For a matched control, the step that it matches. Otherwise this step itself.
 
         The property has the same name as in `ResolvedAblation`, so that callers can treat both classes alike.

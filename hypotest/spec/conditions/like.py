@@ -35,7 +35,7 @@ class MatchedControl(Step):
         min_length=1,
     )
 
-    yaml_key = "like"
+    selector_key = "like"
     modified_part = "activations"
     # This text goes into the section of the report that describes the methods.
     methods_paragraph = (

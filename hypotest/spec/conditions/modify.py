@@ -15,7 +15,7 @@ class Modify(Step):
     modify: str = option("Your function, as file.py:function")
     options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
 
-    yaml_key = "modify"
+    selector_key = "modify"
     modified_part = "network"
     is_custom = True
 

@@ -20,7 +20,7 @@ class Relabel(Step):
         "The new label of each example: a class drawn at random (random), or the class after its own (next)"
     )
 
-    yaml_key = "relabel"
+    selector_key = "relabel"
     modified_part = "labels"
 
     @property

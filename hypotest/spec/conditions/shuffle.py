@@ -18,7 +18,7 @@ class Shuffle(Step):
 
     shuffle: Literal["images"] = option("What is permuted. The value is images for any type of example")
 
-    yaml_key = "shuffle"
+    selector_key = "shuffle"
     modified_part = "inputs"
 
     def describe(self) -> str:

@@ -86,7 +86,7 @@ class Swap(ExtraDataStep):
         None,
     )
 
-    yaml_key = "swap"
+    selector_key = "swap"
     modified_part = "statistics"
     extra_data_key_path = ("swap", "data")  # The keys under which the step may name another data set to estimate on.
 

@@ -25,7 +25,7 @@ class Temperature(Step):
 
     temperature: HeldOutSplit = option("The held-out split on which the temperature is fitted, as {from: SPLIT}")
 
-    yaml_key = "temperature"
+    selector_key = "temperature"
     modified_part = "outputs"
     is_random = False
 

@@ -13,7 +13,7 @@ class ReplaceText(Step):
 
     text: str = option("The data column that holds the replacement texts", min_length=1)
 
-    yaml_key = "text"
+    selector_key = "text"
     modified_part = "inputs"
     is_random = False
 

@@ -16,9 +16,9 @@ class Transform(Step):
     options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
     label: bool = option("Whether the function also receives the example's true label", False)
 
-    yaml_key = "transform"  # The key that selects this kind of step in a plan.
+    selector_key = "transform"  # The key that selects this kind of step in a plan.
     modified_part = "inputs"
-    is_custom = True  # The value under `yaml_key` names a user-defined function.
+    is_custom = True
 
     @property
     def reads_label(self) -> bool:

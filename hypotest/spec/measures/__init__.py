@@ -28,8 +28,8 @@ _ORDER = (
     "predictiveness",
 )
 MEASURE_KINDS = discover_kinds(__name__, Measure, _ORDER)  # type: ignore[type-abstract]
-# One class can implement several measures. `key_choices` returns their names, as a plan writes them after `measure:`.
-BUILT_IN_MEASURES = {name: kind(measure=name) for kind in MEASURE_KINDS for name in kind.key_choices()}
+# One class can implement several measures.
+BUILT_IN_MEASURES = {name: kind(measure=name) for kind in MEASURE_KINDS for name in kind.selector_values()}
 """Each built-in measure with its default options, by name."""
 
 # Pydantic needs the union of the concrete classes to read a lock. A type checker cannot compute that union.

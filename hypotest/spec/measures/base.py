@@ -55,7 +55,7 @@ class Measure(Kind):
         "How the measure is made comparable between the tasks of a benchmark: not at all, or by its logarithm", None
     )
 
-    yaml_key = "measure"  # The key of a plan entry whose value selects the subclass, as in `measure: ece`.
+    selector_key = "measure"
     descriptions_by_name: ClassVar[Mapping[str, str]] = {}
     """For a class that implements several measures, the description of each one for the documentation."""
     is_mean_of_scores: ClassVar[bool] = True

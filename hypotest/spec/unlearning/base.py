@@ -32,7 +32,6 @@ class UnlearningMethod(Kind):
     )
     forget: str = option("The split that the network should forget", "forget", min_length=1)
     retain: str = option("The split on which the network should keep its performance", "retain", min_length=1)
-    # `format_1_default` is the default for plans that were locked in format 1.
     batch: int = option("The batch size", 256, format_1_default=128, ge=2)
     augment: Augment = option(
         "The augmentation of each batch: random crops after padding by 4 pixels, random flips, or both", "none"
@@ -40,7 +39,7 @@ class UnlearningMethod(Kind):
     repair_steps: int = option("The number of steps of fine-tuning on the retain set after the method", 0, ge=0)
     repair_lr: float = option("The learning rate of that fine-tuning", 1e-4, gt=0)
 
-    yaml_key = "method"  # A plan selects the method with this key, as in `method: bad_teacher`.
+    selector_key = "method"
     description_template: ClassVar[str]
     """The method's description for the report, as a format string whose fields are the option names."""
     always_reads_retain_set: ClassVar[bool] = True

@@ -16,7 +16,6 @@ class Scrub(SgdMethod):
     retain_steps: int = option(
         "The number of distillation steps on the retain set after each step of gradient ascent", 2, ge=1
     )
-    # `format_1_default` is the earlier default, which still applies to plans that were locked in format 1.
     temperature: float = option(
         "The softmax temperature of the teacher and the student in the KL divergence", 1.0, format_1_default=4.0, gt=0
     )

@@ -40,7 +40,7 @@ DATA_KEYS = tuple(
 """The keys of a plan's `data` that `measure` takes as keyword arguments."""
 _NON_DATA_KEYWORDS = ("conditions", "train", "tokenizer", "seed", "splits", "features", "accept", "device")
 """Other keyword arguments of `measure`, which an error about an unknown argument suggests along with `DATA_KEYS`."""
-_STEP_KEYS = {kind.yaml_key for kind in STEP_KINDS}
+_STEP_KEYS = {kind.selector_key for kind in STEP_KINDS}
 _VECTOR_KEYS = {kind.extra_data_key_path[0] for kind in STEP_KINDS if issubclass(kind, DirectionStep)}
 """The keys of steps whose value is a vector, such as `add`."""
 _EMPTY_CONDITION_NAME = "intact"
