@@ -360,6 +360,11 @@ class TableMeasure(Options):
             )
 
     @property
+    def named_metric(self) -> MetricName | None:
+        """The metric that the plan names under the key `measure`, such as "f1", if any."""
+        return self.measure
+
+    @property
     def metric_name(self) -> str | None:
         """The measure's key in `TABLE_METRICS`, or None if it is the plain mean of a column."""
         if self.measure:
@@ -394,15 +399,19 @@ class TableMeasure(Options):
         return bool(self.pass_at or self.pass_all)
 
     @property
-    def main_column(self) -> str | None:
+    def explicit_value_column(self) -> str | None:
         """The column of the scores, predictions or log-likelihoods, or None if it has the measure's own name."""
         if self.measure == "perplexity":
             return self.log_likelihood or "log_likelihood"
         return (self.prediction or "prediction") if self.measure else self.column
 
+    def get_value_column(self, name: str) -> str:
+        """Return the column of the scores, predictions or log-likelihoods, given the measure's name in the plan."""
+        return self.explicit_value_column or name
+
     @property
-    def main_column_option_name(self) -> str:
-        """The option that names `main_column`."""
+    def value_column_option_name(self) -> str:
+        """The option that names `explicit_value_column`."""
         if not self.measure:
             return "column"
         return "log_likelihood" if self.measure == "perplexity" else "prediction"
@@ -415,7 +424,7 @@ class TableMeasure(Options):
     @property
     def roles_in_headers(self) -> tuple[str, ...]:
         """The roles, such as "seed" or "example", that the `column` pattern captures from the headers."""
-        roles = tuple(role for role in HEADER_ROLES if "{" + role + "}" in (self.main_column or ""))
+        roles = tuple(role for role in HEADER_ROLES if "{" + role + "}" in (self.explicit_value_column or ""))
         return (*roles, "task") if self.has_task_in_headers else roles
 
     @property

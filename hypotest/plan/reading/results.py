@@ -82,7 +82,9 @@ def read_table_sections(
         if table.task:
             # Record for each measure whether its column names hold the task, as with `column: "acc_{task}"`.
             sections["table_measures"] = {
-                name: dataclasses.replace(measure, has_task_in_headers="{task}" in (measure.main_column or ""))
+                name: dataclasses.replace(
+                    measure, has_task_in_headers="{task}" in (measure.explicit_value_column or "")
+                )
                 for name, measure in sections["table_measures"].items()
             }
         check_table_options(table, sections["table_measures"], analysis)

@@ -116,12 +116,12 @@ class ResultReader:
             if column in columns:
                 continue
             options = self._design.plan.table_measures.get(measure, TableMeasure())
-            is_metric = bool(options.measure)  # The option `measure` names a metric, such as f1.
+            is_metric = bool(options.named_metric)
             # `columns` leaves out columns of text, which a metric may need.
             headers = sorted({header for table in tables for header in table.sheet.header if header})
             choices = format_list(f'"{name}"' for name in (headers if is_metric else columns)) or "none"
             remedy = f"The results have the columns: {choices}. Name the right one under measures: "
-            remedy += f"{{{strip_sweep_label(measure)}: {{{options.main_column_option_name}: ...}}}}."
+            remedy += f"{{{strip_sweep_label(measure)}: {{{options.value_column_option_name}: ...}}}}."
             if len(columns) == 1 and not is_metric:
                 self.name_corrections["column", column] = columns[0]
                 remedy += f" {_STAYS_CONFIRMATORY}"

@@ -137,7 +137,7 @@ class TableCatalog(Catalog):
             is_accuracy_like=value_range == (0, 1),
             better_direction=0,
             rare_change=0.0,
-            kind_name=options.measure or "",
+            kind_name=options.named_metric or "",
         )
 
     @cached_property

@@ -103,17 +103,15 @@ def measure_column_key(measure: str, plan: Plan) -> tuple[str, *tuple[Hashable, 
     options = plan.table_measures.get(measure, TableMeasure())
     task_scale = options.task_scale or "none"
     conversion_options = options.scale, frozenset(options.values.items()), options.missing, task_scale
-    # The option `measure` names a metric such as F1, if the measure is computed from predictions.
     metric_options = (
-        options.measure,
+        options.named_metric,
         options.label_column,
         options.positive,
         options.weight,
         options.pass_at,
         options.pass_all,
     )
-    # `main_column` holds the scores or predictions. It is None if that column has the measure's own name.
-    return options.main_column or measure, *conversion_options, metric_options
+    return options.get_value_column(measure), *conversion_options, metric_options
 
 
 def _parse_comparisons(
@@ -191,9 +189,11 @@ class _ExpressionKeyBuilder:
         # The name `acc` normally selects all columns such as `acc[a]` and `acc[b]`. A column that the plan declares as
         # a measure with another name is no longer selected, so such columns are part of the key.
         renamed_columns = {
-            options.main_column
+            options.explicit_value_column
             for options in plan.table_measures.values()
-            if options.main_column and options.main_column != name and strip_sweep_label(options.main_column) == name
+            if options.explicit_value_column
+            and options.explicit_value_column != name
+            and strip_sweep_label(options.explicit_value_column) == name
         }
         measures_by_label = declared_by_label or {None: name}  # An undeclared measure has no sweep label.
         column_keys = frozenset(

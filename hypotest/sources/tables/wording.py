@@ -249,7 +249,7 @@ def describe_measure(name: str, measure: TableMeasure) -> InlineText:
 
 def _describe_metric(name: str, measure: TableMeasure) -> InlineText:
     """Return the start of a sentence that says what a measure computes, and from which columns."""
-    column: InlineText = ["the results’ column ", code_span(measure.main_column or name)]
+    column: InlineText = ["the results’ column ", code_span(measure.get_value_column(name))]
     if measure.metric is None:
         return ["The results’ column ", code_span(measure.column or name)]
     if measure.counts_attempts:
@@ -260,9 +260,9 @@ def _describe_metric(name: str, measure: TableMeasure) -> InlineText:
     for words, text in (
         (" against ", measure.label_column),
         (", for the class ", measure.positive),
-        # If the option `measure` names a metric, the weight is what it is divided by, as in a perplexity per token.
-        # Otherwise the weight gives a weighted mean of the scores.
-        (", per unit of " if measure.measure else ", weighted by ", measure.weight),
+        # A named metric is divided by the weight, as in a perplexity per token. Otherwise the weight gives a weighted
+        # mean of the scores.
+        (", per unit of " if measure.named_metric else ", weighted by ", measure.weight),
     ):
         if text:
             parts += [words, code_span(text)]

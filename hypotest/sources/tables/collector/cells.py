@@ -126,7 +126,7 @@ def _apply_plan_spelling(layout: TableLayout, plan: Plan, names_in_plan: Mention
         "model": {*plan.table_models, *names_in_plan.models, *names_in_plan.terms_without_model, *method_task_names},
         "condition": names_in_plan.conditions | names_in_plan.terms_without_model,
         "measure": names_in_plan.measures
-        | {options.main_column or name for name, options in plan.table_measures.items()},
+        | {options.get_value_column(name) for name, options in plan.table_measures.items()},
     }
     roles_in_rows = [role for role in CELL_COLUMNS if role != layout.wide_role]
     rows = layout.rows.with_columns(original_spelling=pl.concat_str(roles_in_rows, separator=" ", ignore_nulls=True))
@@ -223,13 +223,13 @@ def _relevant_models(models: Iterable[str], names_in_plan: MentionedNames, layou
 def _map_measures_to_table_names(sheet: Sheet, table_measures: list[str], plan: Plan) -> dict[str, str]:
     """Map each measure to its name in the table, and raise an error if a declared measure is missing."""
     # A measure's main column holds its values or, for a metric such as F1, the examples' predictions.
-    declared = {name: options.main_column or name for name, options in plan.table_measures.items()}
+    declared = {name: options.get_value_column(name) for name, options in plan.table_measures.items()}
     for name, table_name in declared.items():
         if table_name not in table_measures and not plan.commands:  # With commands, another model's files may have it.
-            metric_name = plan.table_measures[name].measure  # The plan's key `measure` names a metric, as in "f1".
+            metric_name = plan.table_measures[name].named_metric
             if metric_name:
                 remedy = suggest_choices(table_name, filter(None, sheet.header), "Its columns are")
-                option_name = plan.table_measures[name].main_column_option_name
+                option_name = plan.table_measures[name].value_column_option_name
                 raise InputError(
                     f'{sheet.path} has no column "{table_name}" for the "{option_name}" of "{name}".',
                     remedy,

@@ -108,7 +108,7 @@ def find_dependent_seeds(table: TableOptions, plan: Plan, entries: pl.DataFrame)
         return
     # A {seed} placeholder may be in the path, the worksheet's name, or a measure's column, as in "fold_{seed}".
     # It may also be in `table.line`, the pattern of the lines that are read from a text log.
-    columns = (options.main_column or "" for options in plan.table_measures.values())
+    columns = (options.explicit_value_column or "" for options in plan.table_measures.values())
     patterns = (table.path, table.sheet or "", table.line or "", *columns)
     word_before_seed = re.compile(rf"([^\W\d_]+)[_= -]?\{{{re.escape(table.seed or 'seed')}\}}")
     labels = [table.seed or "", *(label for text in patterns for label in word_before_seed.findall(text))]

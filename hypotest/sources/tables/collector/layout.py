@@ -171,9 +171,8 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
             "Name the column that says which condition a result belongs to",
             "condition",
         )
-    # A measure's `main_column` is the column of its scores or predictions, or None if that has the measure's name.
     # `assumed_measures` are the names that the plan's predictions, controls and `show` entries use as measures.
-    declared_measures = {options.main_column or name for name, options in plan.table_measures.items()}
+    declared_measures = {options.get_value_column(name) for name, options in plan.table_measures.items()}
     plan_models = {*plan.table_models, *mentioned.models}
     defaults = {
         "model": _only_or_default(set(map(strip_sweep_label, plan_models)) if table.task else plan_models, "model"),
@@ -570,7 +569,9 @@ def _match_measure_columns(
     """
     assert plan.table
     patterns = {
-        str(options.main_column): name for name, options in plan.table_measures.items() if options.roles_in_headers
+        str(options.explicit_value_column): name
+        for name, options in plan.table_measures.items()
+        if options.roles_in_headers
     }
     exact_columns = {}
     for name in sorted({*measures} - patterns.keys()):

@@ -85,8 +85,8 @@ def infer_range(name: str, options: TableMeasure, values: pl.Series) -> tuple[fl
 
     Without such a range, return (0, 1) or (0, 100) if the values suggest one of them, and None if they do not.
     """
-    # `options.measure` names a metric, such as F1. The range of a metric is never guessed from its values.
-    if options.measure or known_range(options):
+    # The range of a metric is never guessed from its values.
+    if options.named_metric or known_range(options):
         return known_range(options)
     finite = values.filter(values.is_finite())
     if finite.is_empty() or (finite < 0).any():

@@ -5,8 +5,8 @@ empty output, and "1.0" is not "1". Where that is probably not what the author m
 go into the report, so they point to a line and never quote an entry.
 
 The data frames here have one row for each entry of one measure. Its text is in "prediction", and its label in "label".
-`options.measure` is the name of the measure's metric, such as "accuracy". `options.metric.predictions` and
-`options.metric.labels` say what that metric expects in those two columns: a "class", a "number" or a "text".
+`options.metric.predictions` and `options.metric.labels` say what the measure's metric expects in those two columns: a
+"class", a "number" or a "text".
 """
 
 from collections.abc import Iterator
@@ -63,7 +63,7 @@ def read_text_predictions(sheet: Sheet, rows: pl.DataFrame, options: TableMeasur
         is_unlabelled = (_LABEL == "").all().over(TRIAL_COLUMNS)  # A single reference may be empty, as for silence.
     reject_unlabelled(sheet, rows.filter(is_unlabelled), str(options.label_column))
     rows = rows.with_columns(rename_classes(rows[column], options) for column in ("prediction", "label"))
-    score_or_hash = (_PREDICTION == _LABEL) if options.measure == "accuracy" else _PREDICTION.hash()
+    score_or_hash = (_PREDICTION == _LABEL) if options.named_metric == "accuracy" else _PREDICTION.hash()
     return rows.with_columns(unscaled_value=score_or_hash.cast(pl.Float64), has_percent_sign=False)
 
 
@@ -194,7 +194,7 @@ def _check_label_spelling(sheet: Sheet, name: str, options: TableMeasure, rows: 
             "They count as different classes."
         )
         # Accuracy compares a prediction only with its own label, so it does not matter which labels are one class.
-        if options.measure != "accuracy":
+        if options.named_metric != "accuracy":
             yield _spelling_flaw(problem, name, rows) if is_flaw else Note("similar_labels", problem)
         return
 
@@ -238,7 +238,7 @@ def _check_unknown_classes(sheet: Sheet, name: str, options: TableMeasure, rows:
         return
     # Accuracy is also used for open questions, where a wrong answer is not expected to be among the labels.
     labels_are_classes = (
-        options.measure != "accuracy" or rows["example"].n_unique() >= _MIN_CLASS_SIZE * rows["label"].n_unique()
+        options.named_metric != "accuracy" or rows["example"].n_unique() >= _MIN_CLASS_SIZE * rows["label"].n_unique()
     )
     runs_without_known_class = rows.filter(
         (is_unknown & ~_PREDICTION.is_in(list(options.values))).all().over(TRIAL_COLUMNS)
@@ -249,7 +249,7 @@ def _check_unknown_classes(sheet: Sheet, name: str, options: TableMeasure, rows:
         yield _spelling_flaw(problem, name, runs_without_known_class)
     elif labels_are_classes:
         text = f'Predictions that never occur as a label count as wrong in "{name}"'
-        if options.measure == "macro_f1":
+        if options.named_metric == "macro_f1":
             text += ". As in scikit-learn, each distinct one also counts as a class with an F1 of 0"
         yield from _note_with_row_counts("unknown_classes", text, rows, is_unknown)
 

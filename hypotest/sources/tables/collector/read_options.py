@@ -30,7 +30,6 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
     column_names = [
         name for pattern in filter(None, patterns) for name in COLUMN_PLACEHOLDER.findall(pattern) or [pattern]
     ]
-    # A measure's `main_column` is the one that holds its scores, predictions or log-likelihoods.
     return ReadOptions(
         column_names={
             *column_names,
@@ -39,7 +38,7 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
             *(
                 name
                 for options in plan.table_measures.values()
-                for name in (options.main_column, options.label_column, options.weight)
+                for name in (options.explicit_value_column, options.label_column, options.weight)
                 if name
             ),
         },
@@ -71,7 +70,7 @@ def _curve_columns(plan: Plan, table: TableOptions, mentioned: MentionedNames) -
         column
         for name, options in plan.table_measures.items()
         if options.label_column
-        for column in (name, options.main_column)
+        for column in (name, options.explicit_value_column)
     }
     if predicted and measure_column_names(plan, mentioned) <= predicted:
         return set()  # Then a column that is named after a model holds predictions too.
@@ -85,5 +84,5 @@ def reference_column_names(plan: Plan) -> list[str]:
 
 def measure_column_names(plan: Plan, mentioned: MentionedNames) -> set[str]:
     """Return the names under which the table should hold the plan's measures."""
-    declared = {options.main_column or name for name, options in plan.table_measures.items()}
+    declared = {options.get_value_column(name) for name, options in plan.table_measures.items()}
     return declared | (mentioned.measures - plan.table_measures.keys())

@@ -91,7 +91,7 @@ def _read_reference_scores(
             raise InputError(f'{sheet.path} has no column "{header}".', remedy, code="unknown_column").at(
                 "measures", strip_sweep_label(measure), "task_scale"
             )
-        is_metric = bool(options.measure)  # That option names a metric, such as F1.
+        is_metric = bool(options.named_metric)
         # `parse_column` adds the numbers of `column` to the entries, as the column "reference".
         if is_metric:
             # The reference scores are values of the metric, so they do not share the entries' unit. Blanking "value"

@@ -128,8 +128,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     scaled_parts = [parsed.clear().with_columns(value=pl.col("unscaled_value"))]
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
         options = plan.table_measures.get(name, TableMeasure())
-        # The option `measure` names a metric, such as "f1".
-        entries_are_predictions = bool(options.measure)
+        entries_are_predictions = bool(options.named_metric)
         if entries_are_predictions:  # They are not scores, so the measure's name says nothing about their range.
             findings = list(predictions.check_texts(last_sheet, name, options, rows))
             notes += [finding for finding in findings if isinstance(finding, Note)]
@@ -275,7 +274,7 @@ def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     """Add "unscaled_value" for each text that a measure's `values` option maps to a number. It is null elsewhere."""
     mapped = []
     for name, options in plan.table_measures.items():
-        if not options.values or options.measure:  # For a metric such as F1, the numbers only identify classes.
+        if not options.values or options.named_metric:  # For a metric such as F1, the numbers only identify classes.
             continue
         # `value_key` lets texts match even if they differ in case, or in how they write a number.
         number_by_key = {value_key(word): number for word, number in options.values.items()}
