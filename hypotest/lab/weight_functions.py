@@ -38,8 +38,7 @@ def find_injected_parameters(options: CustomDerivation, user_code: UserCodeLoade
     Raises:
         InputError: If the function cannot be called with these parameters and the plan's options.
     """
-    # In the plan, `apply` names the function, as in "file.py:prune", and `options` gives its keyword arguments.
-    signature = inspect.signature(user_code.load_function(options.apply))
+    signature = inspect.signature(user_code.load_function(options.function_reference))
     plan_arguments = options.options or {}
     parameters = list(signature.parameters.values())[1:]  # The first parameter takes the module.
     injected = {}
@@ -51,7 +50,7 @@ def find_injected_parameters(options: CustomDerivation, user_code: UserCodeLoade
         signature.bind(None, **injected, **plan_arguments)  # None stands in for the module.
     except TypeError as error:
         raise InputError(
-            f"{options.apply} cannot be called: {error}.",
+            f"{options.function_reference} cannot be called: {error}.",
             'The function must take the module as its first argument, and each key under "options:" as a keyword '
             'argument. It may also have the parameters "data" and "seed", which hypotest fills in.',
             code="function_signature_mismatch",
@@ -88,7 +87,7 @@ def apply_weight_function(
     # "applying" only labels the random stream. The examples may be on a GPU already, where a DataLoader with
     # `pin_memory=True` would fail without `pin_only_cpu_tensors`.
     with seed_global_generators(seed, "applying", data.device), pin_only_cpu_tensors():
-        returned = user_code.call(options.apply, module, **injected, **copy_arguments(options.options))
+        returned = user_code.call(options.function_reference, module, **injected, **copy_arguments(options.options))
     # The function may return a module or a state dict, or change its argument in place.
     changed_module = (unwrap_module(returned) if isinstance(returned, torch.nn.Module) else module).to(data.device)
     if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in changed_module.parameters()):
@@ -99,13 +98,15 @@ def apply_weight_function(
         for name in mask_names:
             with suppress(ValueError):  # The buffer was not made by torch's pruning.
                 prune.remove(layer, name.removesuffix("_mask"))
-    state = validate_state_dict(find_state_dict(returned, shapes) or changed_module.state_dict(), shapes, options.apply)
+    state = validate_state_dict(
+        find_state_dict(returned, shapes) or changed_module.state_dict(), shapes, options.function_reference
+    )
     network.module.load_state_dict(state)
     changed_module.load_state_dict(state)
     check_inputs = select_split(data, options.split).inputs(
         torch.arange(min(_N_EXAMPLES_TO_COMPARE_OUTPUTS, len(examples)), device=data.device)
     )
-    with torch.no_grad(), report_user_errors(options.apply):
+    with torch.no_grad(), report_user_errors(options.function_reference):
         outputs = [
             network.logits_with_module_replaced(candidate.eval(), check_inputs)
             for candidate in (changed_module, network.module)
@@ -114,7 +115,8 @@ def apply_weight_function(
         torch.testing.assert_close(*outputs, rtol=1e-4, atol=1e-5, equal_nan=True)
     except AssertionError:
         raise InputError(
-            f"{options.apply} changes more than the weights of the network, so its result cannot be stored.",
+            f"{options.function_reference} changes more than the weights of the network, so its result cannot be "
+            "stored.",
             'To add hooks or replace layers, call the function from a condition instead: {modify: "file.py:function"}.',
             code="changes_more_than_weights",
         ) from None

@@ -31,6 +31,11 @@ class CustomDerivation(Kind):
     selector_key = "apply"
     is_custom = True
 
+    @property
+    def function_reference(self) -> str:
+        """The function that changes the weights, such as "file.py:prune"."""
+        return self.apply
+
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with the canonical name of its split, which must not be taken from the test set."""
         split = resolve_split(self.split, "split")  # The second argument is the option that an error points to.

@@ -180,6 +180,11 @@ class DataOptions(Options):
             self.normalize.check_pixel_scale()
 
     @property
+    def label_source_model(self) -> str | None:
+        """The Hugging Face model whose tokens or class names the labels refer to, if any."""
+        return self.labels_of
+
+    @property
     def built_in_name(self) -> str | None:
         """The key in `BUILT_IN_DATASETS` that `name` matches, ignoring case and punctuation. None for custom data."""
         if self.path or self.function or not self.name:

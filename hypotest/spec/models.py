@@ -105,6 +105,11 @@ class TrainOptions(Options):
                 where=("warmup",),
             )
 
+    @property
+    def condition_name(self) -> str | None:
+        """The condition that is applied to the training examples, such as the attack of adversarial training."""
+        return self.under
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Options):

@@ -70,9 +70,10 @@ def load_dataset(
         RunError: If a download fails or the cache cannot be written.
     """
     hub_options = options.hub_options or {}
-    # `labels_of` names the Hugging Face model whose class names or tokens the labels refer to, if there is one.
     hub_model = (
-        HubRepository(options.labels_of, resolve_path, hub_options.get("labels_of")) if options.labels_of else None
+        HubRepository(options.label_source_model, resolve_path, hub_options.get("labels_of"))
+        if options.label_source_model
+        else None
     )
     if hub_model:
         require_supported_model(hub_model, options)

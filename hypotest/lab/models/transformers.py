@@ -40,8 +40,7 @@ def build_from_transformers(
         is_causal = bool(data.vocabulary_size)  # The size is 0 unless the labels are next tokens.
     else:
         takes_images = not (model.data.text or repository.is_causal)
-        # The data option `labels_of` names the pretrained model whose tokens or class names serve as the labels.
-        is_causal = bool(model.data.labels_of) and repository.is_causal
+        is_causal = bool(model.data.label_source_model) and repository.is_causal
     if is_causal:
         head_type = "CausalLM"
     elif model.data.targets == "masks":

@@ -42,10 +42,10 @@ def resolve_training_conditions(
     # Derived models, which have `from_`, inherit `train` from their base. They are sorted last, so that a mistake is
     # reported at the base, where the plan has it.
     for name, model in sorted(models.items(), key=lambda item: bool(item[1].from_)):
-        if model.train and model.train.under:
+        if model.train and model.train.condition_name:
             where = "models", strip_sweep_label(name), "train", "under"
             condition_name = lookup_single_name(
-                model.train.under, "condition", list(conditions), f'model "{name}" is trained under', where
+                model.train.condition_name, "condition", list(conditions), f'model "{name}" is trained under', where
             )
             obstacle = _find_obstacle_to_training(conditions[condition_name])
             if obstacle:
@@ -107,7 +107,7 @@ def _reject_cycles(
         )
         raise error.at("models", strip_sweep_label(name))
     train = models[name].train
-    if name not in checked and train and train.under:
-        for source in source_models(steps(conditions[train.under])):
+    if name not in checked and train and train.condition_name:
+        for source in source_models(steps(conditions[train.condition_name])):
             _reject_cycles((*model_chain, source), models, conditions, checked)
     checked.add(name)

@@ -220,7 +220,7 @@ class NetworkCatalog(Catalog):
     def training_steps(self, model: str) -> tuple[Step, ...]:
         """Return the steps that are applied to the images and labels on which the model's origin is trained."""
         train = self.plan.models[model].train
-        return tuple(self._steps_by_condition[train.under]) if train and train.under else ()
+        return tuple(self._steps_by_condition[train.condition_name]) if train and train.condition_name else ()
 
     def source_models(self, cell: Cell) -> tuple[str, ...]:
         """Return the source models that a cell needs, for its condition or for its model's training images."""
@@ -382,9 +382,8 @@ class NetworkCatalog(Catalog):
         data = self.plan.models[cell.model].data
         split = self.measure_options[cell.measure].split
         _, selections = parse_canonical_split(split)
-        # `tokenizer` and `labels_of` name the Hugging Face models by which the texts and the labels are encoded.
         is_selected_by_index = all(selection.examples for selection in selections)
-        if (data.tokenizer or data.labels_of) and is_selected_by_index:
+        if (data.tokenizer or data.label_source_model) and is_selected_by_index:
             # The split is a whole one or lists its examples by index, so it has the same rows under any encoding.
             return replace(data, tokenizer=None, labels_of=None, truncate=None, chat=False).content_key, split
         return self.hashes.identify_file(data.content_key), split

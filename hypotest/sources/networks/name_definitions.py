@@ -148,7 +148,7 @@ def _define_model(name: str, earlier_names: Sequence[str], plan: Plan) -> Inline
     if model.is_built_in:
         details.append(f"norm: {model.norm}")
     if model.train:
-        training_condition = model.train.under  # For example, the attack of adversarial training.
+        training_condition = model.train.condition_name  # For example, the attack of adversarial training.
         training_data = training_condition or model.train.split
         details.append(f"trained for {format_count(model.train.epochs, 'epoch')} on {training_data}")
     return f"{', '.join(details)}."

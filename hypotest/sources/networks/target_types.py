@@ -48,6 +48,6 @@ def check_target_types(design: Design) -> None:
             check_kinds([options.unlearn], model, "unlearning", *where, "unlearn")
         if options.train and options.train.ligs:  # LIGS stands for local input gradient similarity.
             check_targets(ONLY_CLASSES, model, 'the regulariser "ligs"', *where, "train", "ligs")
-        if options.train and options.train.under:  # The condition that is applied to the training examples.
-            owner = f'condition "{options.train.under}"'
+        if options.train and options.train.condition_name:
+            owner = f'condition "{options.train.condition_name}"'
             check_kinds(catalog.training_steps(model), model, owner, *where, "train", "under")

@@ -222,8 +222,10 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
                 describe_split(plan.splits[name]) + _describe_split_sizes(catalog.splits.definitions[name], records)
             ),
         )
-    # `train.under` names a condition that is applied during training, such as the attack of adversarial training.
-    used = {*catalog.used_condition_names(cells), *(model.train.under for model in models.values() if model.train)}
+    used = {
+        *catalog.used_condition_names(cells),
+        *(model.train.condition_name for model in models.values() if model.train),
+    }
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
     yield _build_entries_table(conditions, lambda name: reword(describe_condition(conditions[name], plan.conditions)))
@@ -367,7 +369,9 @@ def _describe_training(train: TrainOptions, training_steps: Sequence[Step], targ
         f"momentum {format_number(train.momentum)}, weight decay {format_number(train.weight_decay)}{clipping}, "
         f"{AUGMENTATIONS[train.augment]}. ",
         f"The loss is {TARGET_TYPES[targets].loss_phrase}. " if targets != "classes" else "",
-        ["The images and labels are those under ", code_span(train.under), f"{attack_phrase}. "] if train.under else "",
+        ["The images and labels are those under ", code_span(train.condition_name), f"{attack_phrase}. "]
+        if train.condition_name
+        else "",
         # LIGS is the local input gradient similarity: the cosine between the gradients at an image and a noisy copy.
         f"The loss adds {format_number(train.ligs.weight)} × (1 − LIGS), "
         f"with noise of {format_number(train.ligs.noise)}. "

@@ -333,7 +333,7 @@ class NetworkWeights:
                 ):
                     unlearn(network, self._data, options.unlearn, self._seed, user_code, progress.advance)
             elif options.apply:
-                function_name = options.apply.apply  # The user's function that changes the weights.
+                function_name = options.apply.function_reference
                 progress.begin(f"{self._label}: {function_name}")
                 with (
                     explain_out_of_memory(self._label),

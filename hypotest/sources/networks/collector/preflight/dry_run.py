@@ -58,7 +58,7 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
         step_uses = [(cell.model, step, condition_name) for step in cell_steps]
         for name in (cell.model, *catalog.source_models(cell)):
             train = design.plan.models[name].train
-            training_condition = train.under if train else None  # It is applied to the model's training data.
+            training_condition = train.condition_name if train else None
             if training_condition:
                 step_uses += [(name, step, training_condition) for step in catalog.training_steps(name)]
         for name, step, condition_name in step_uses:

@@ -128,9 +128,9 @@ class ModelDataContext:
         """Check the condition under which the model is trained against the data. `cells` are the model's cells."""
         train = self._catalog.plan.models[self.model].train
         training_steps = self._catalog.training_steps(self.model)
-        if not (train and train.under):  # `under` names the condition.
+        if not (train and train.condition_name):
             return
-        yield from self._check_steps(training_steps, train.under, train.under)
+        yield from self._check_steps(training_steps, train.condition_name, train.condition_name)
         swaps_statistics = any(isinstance(step, Swap) for cell in cells for step in self._catalog.steps(cell))
         # A white-box attack is computed on each batch. Any other step replaces the training data itself.
         if (swaps_statistics or self._catalog.derivation_methods(self.model)) and not all(
@@ -138,8 +138,8 @@ class ModelDataContext:
         ):
             yield Note(
                 "training_condition_not_applied",
-                f'It is trained under condition "{train.under}", but swaps and unlearning use the original data, '
-                "without that condition.",
+                f'It is trained under condition "{train.condition_name}", but swaps and unlearning use the original '
+                "data, without that condition.",
             )
 
     def _check_steps(
