@@ -78,7 +78,7 @@ class InvalidationChecker:
             *self._trial_flaws(tested, verdict),
             *self._duplicate_seed_flaws(tested, verdict, redecide),
         ):
-            if flaw.accept_name in accepted:  # This is the flaw's name in the plan's `accept` list.
+            if flaw.accept_name in accepted:
                 notes.append(flaw.to_note(f"{flaw.problem} The plan accepts this as {flaw.accept_name}."))
             elif invalidates:
                 reasons.append(flaw.to_note(str(flaw)))

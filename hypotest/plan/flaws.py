@@ -127,7 +127,6 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
     acceptances: dict[Flaw, list[bool]] = defaultdict(list)
     for claim in design.hypotheses:
         for flaw in flaws.affecting_hypothesis(claim):
-            # `accept_name` is the name that a plan lists under `accept` to accept the flaw, such as "wide_margin".
             acceptances[flaw].append(flaw.accept_name in claim.hypothesis.accept)
     for flaw in flaws.distinct_flaws:
         # Every hypothesis that the flaw affects must accept it. A flaw that affects no hypothesis just gets a note if

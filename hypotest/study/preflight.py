@@ -84,7 +84,6 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
     )
     if is_locked and not awaits_first_check:
         flaws = FlawIndex((*find_comparison_flaws(design), *prepared.flaws))
-        # A flaw's `accept_name` is the name that a plan lists under `accept` to allow it.
         invalidation_warnings = dict.fromkeys(
             flaw.to_note(f"The verdicts that this flaw affects will be invalid. {flaw}")
             for claim in design.hypotheses

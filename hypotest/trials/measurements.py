@@ -127,8 +127,8 @@ class Measurements:
 
             Two flaws are the same if these agree. The wording is left out, because it differs between releases.
             """
-            # `accept_name` is the name that a plan lists under `accept`. `cells_with_same_bias` are cells that the flaw
-            # inflates as much as the flawed ones, so that a difference between the two is still valid.
+            # `cells_with_same_bias` are cells that the flaw inflates as much as the flawed ones, so that a difference
+            # between the two is still valid.
             return flaw.accept_name, flaw.cells, flaw.hypotheses, flaw.only_inflates_scores, flaw.cells_with_same_bias
 
         recorded = {flaw_identity(flaw) for flaw in self.manifest.flaws}

@@ -91,5 +91,5 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
         yield Flaw(
             f'Model "{model_context.model}": {problem}',
             f'{SPLIT_TEST_SET_REMEDY}. Then fit the temperature with "from: tune".',
-            accept_name="seen_images",  # A plan can allow this flaw with `accept: [seen_images]`.
+            accept_name="seen_images",
         )

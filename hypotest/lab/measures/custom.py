@@ -112,7 +112,7 @@ def _is_outside(value: torch.Tensor, value_range: tuple[float, float]) -> bool:
 
 
 def _gather_inputs(intervened_model: IntervenedModel, split_view: SplitView) -> torch.Tensor:
-    if intervened_model.data.records:  # `records` is set if the examples are dicts of tensors, such as tokenised texts.
+    if intervened_model.data.records:
         raise InputError(
             'the measure\'s function has the parameter "images", but the examples are texts or dicts of tensors.',
             'Use the parameter "outputs" or "features" instead.',

@@ -164,7 +164,6 @@ def wrap_module(
             "its classes in the same way as the network's training data."
         )
         remedy = "Fine-tune a classification head for these classes, or use a probe as the measure."
-        # `accept_name` is the name that a plan lists under `accept` to go ahead despite this flaw.
         network.flaws += (Flaw(problem, remedy, accept_name="spare_outputs"),)
     return network
 

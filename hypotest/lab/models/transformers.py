@@ -61,7 +61,6 @@ def build_from_transformers(
         )
     if not (model.pretrained or is_causal):
         config.num_labels = classes
-    # `data.records` is set if the examples are dicts of tensors, such as tokenised texts.
     configure_model(
         config,
         is_text_classifier=head_type == "SequenceClassification",

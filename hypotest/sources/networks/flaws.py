@@ -165,7 +165,7 @@ def make_unused_hook_flaw(condition: str, cells: tuple[tuple[str, str, str], ...
         f'The function in condition "{condition}" registers a hook that is never called, so the hook has no effect.',
         "Register the hook on a module that the network calls. For example, nn.MultiheadAttention never calls its "
         "out_proj.",
-        accept_name="idle_condition",  # The name by which a plan can accept a condition that has no effect.
+        accept_name="idle_condition",
         cells=cells,
         where=("conditions", condition),
     )

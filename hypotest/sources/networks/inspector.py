@@ -115,7 +115,6 @@ class NetworkInspector(Inspector):
                     f'"{comparison.label}" are the same computation.',
                     "Check that the function changes something that the network uses. A transform must return its "
                     "result.",
-                    # A plan can allow this flaw with `accept: [idle_condition]`.
                     accept_name="idle_condition",
                 )
 

@@ -327,7 +327,6 @@ class CheckedInputs(NetworkInputs):
         # An attack uses the network's outputs whatever the measure is. A source model is treated as attacked too.
         is_source_model = cell.model != name
         is_attacked = is_source_model or any(isinstance(step, Attack) for step in cell_steps)
-        # `accept_name` identifies the flaw. It is the name that a plan would list under `accept`.
         if flaw.accept_name == "spare_outputs":  # The network has more outputs than the data has classes.
             return is_attacked or measure.uses_class_outputs
         if flaw.accept_name == "sigmoid_outputs":  # The outputs appear to have passed through a sigmoid already.

@@ -309,7 +309,7 @@ def _check_train_test_overlap(
         return Flaw(
             f'Model "{cell.model}": {problem}',
             remedy,
-            accept_name="seen_images",  # A plan accepts the flaw by listing this name under `accept`.
+            accept_name="seen_images",
             cells=(cell,),
             where=("models", cell.model, option),
         )
