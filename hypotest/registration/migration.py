@@ -30,13 +30,13 @@ class LegacyRecipe(NamedTuple):
     Attributes:
         command: The command line.
         options: The command's options.
-        contents: The hashes of its files and variables, in the form that went into the key.
+        input_digests: The hashes of its files and variables, in the form that went into the key.
         inputs: The same files and variables as inputs in the current format.
     """
 
     command: str
     options: JsonObject | None
-    contents: dict[str, str]
+    input_digests: dict[str, str]
     inputs: dict[InputKey, str]
 
 
@@ -124,7 +124,7 @@ class LockMigration:
         """Return the revision of an identical earlier recipe, or else the next free revision number."""
 
         def identity(recipe: LegacyRecipe) -> str:
-            return json.dumps([recipe.command, recipe.options or {}, recipe.contents], sort_keys=True)
+            return json.dumps([recipe.command, recipe.options or {}, recipe.input_digests], sort_keys=True)
 
         matching = (revision for revision, earlier in self.recipes.items() if identity(earlier) == identity(recipe))
         revision = next(matching, str(len(self.recipes) + 1))

@@ -156,7 +156,7 @@ def validate_kept_runs(
         return KeptRuns(
             n_kept=len(affected_runs), n_replayed=0, hypotheses_with_old_and_new_runs=hypotheses_with_mixed_runs
         ), {}
-    store_folder = prepared.tracker.recorder.setup.store
+    store_folder = prepared.tracker.recorder.setup.store_folder
     write_gitignore(store_folder)
     with tempfile.TemporaryDirectory(prefix="replay-", dir=store_folder, ignore_cleanup_errors=True) as folder:
         try:

@@ -66,7 +66,7 @@ class CommandAssignment(Assignment):
     recipes: dict[Job, RunRecipe]
     version_hash: str
     """The hash of the plan's version."""
-    setup: RecorderSetup
+    recorder_setup: RecorderSetup
     thread_variables: dict[str, str | None]
     """The thread counts that the user has set, such as OMP_NUM_THREADS. They override a worker's defaults."""
     device: str
@@ -76,19 +76,18 @@ class CommandAssignment(Assignment):
     @property
     def identity(self) -> object:
         """The values that distinguish this work from any other, so that a queued Slurm job can be found again."""
-        return self.store, self.version_hash, [recipe.key for recipe in self.recipes.values()]
+        return self.store_folder, self.version_hash, [recipe.key for recipe in self.recipes.values()]
 
     def run_jobs(self, worker_number: int, jobs: Iterable[Job], progress: ProgressReporter) -> Iterator[Job]:
-        recorder = RunRecorder(self.setup)
-        store = RunStore(self.store)  # `self.store` is the path of the store's folder.
+        recorder = RunRecorder(self.recorder_setup)
+        store = RunStore(self.store_folder)
         thread_counts = {name: value for name, value in self.thread_variables.items() if value}
-        environment = recorder.state.environment | thread_counts
+        environment = recorder.current_inputs.environment | thread_counts
         environment = assign_gpu(environment, self.device, worker=None if self.runs_one_at_a_time else worker_number)
         for job in jobs:
             progress.begin(f"{job}: running its command")
             recipe = self.recipes[job]
-            # `recorder.state` gives the hash that each input has now on this machine.
-            recorder.state.refresh()
+            recorder.current_inputs.refresh()
             recorder.journal.refresh()
             if not store.find_finished(recipe, recorder):  # If Slurm requeued this job, it may be finished.
                 expected = _expected_inputs(recipe, recorder)
@@ -103,13 +102,12 @@ def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
     # The plan's `code` and `inputs` options list further inputs, and exclusions such as "!log.txt". Only the exclusions
     # are kept here.
     declared = dataclasses.replace(recipe.declared, listed_entries=recipe.declared.exclusions)
-    expected = build_declared_record(declared, recorder.state)
+    expected = build_declared_record(declared, recorder.current_inputs)
     # For a script or configuration file among the command's arguments, expect the hash from the start of the study.
-    # `small_files` holds the signature and hash that each code and configuration file had at that time.
-    for path in recorder.setup.small_files.keys() & set(recipe.declared.argument_paths):
-        key = InputKey("file", recorder.state.project.portable_name(path))
+    for path in recorder.setup.fingerprints_at_start.keys() & set(recipe.declared.argument_paths):
+        key = InputKey("file", recorder.current_inputs.project.portable_name(path))
         if key in expected:
-            _, digest_at_start = recorder.setup.small_files[path]
+            _, digest_at_start = recorder.setup.fingerprints_at_start[path]
             expected[key] = digest_at_start
     # Add the inputs that finished runs of the same revision were observed to use.
     for record in recorder.records_with_results([recipe.revision]):
@@ -133,7 +131,7 @@ def _run_attempt(
     signatures_before: dict[Path, str] = {}
     if recipe.external_output:  # The command writes its result outside the attempt's own folder.
         signatures_before = {path: file_signature(str(path)) for path in recipe.external_output.find_paths()}
-    output_history = recorder.state.output_history
+    output_history = recorder.current_inputs.output_history
     event_log = recorder.begin_event_log(attempt.record.name, attempt.record.version, recipe.revision)
     history_entry = output_history.begin(
         hash_command(recipe.command),
@@ -149,8 +147,8 @@ def _run_attempt(
     try:
         failure = _run_supervised(recipe, attempt, environment, event_log, output_history.write_log_path(history_entry))
     finally:  # Record what the run has read and written, even after Ctrl-C.
-        recorder.state.refresh()
-        observed = analyze_events(read_event_log(event_log), run_context, recorder.state)
+        recorder.current_inputs.refresh()
+        observed = analyze_events(read_event_log(event_log), run_context, recorder.current_inputs)
         observed.record_outputs(history_entry, output_history)
         changed_inputs = recorder.find_inputs_differing_between_runs(observed.record)
         if observed.stale_files or changed_inputs:

@@ -68,8 +68,9 @@ class RunRecipe:
         external_path = self.output_path if self.external_output else None
         legacy = self.legacy_recipe
         if legacy:
-            # `contents` holds the hashes of the command's files and variables.
-            return compute_store_key("runs", legacy.command, legacy.options, self.seed, legacy.contents, external_path)
+            return compute_store_key(
+                "runs", legacy.command, legacy.options, self.seed, legacy.input_digests, external_path
+            )
         return compute_store_key("runs", hash_command(self.command), self.seed, external_path)
 
     @cached_property

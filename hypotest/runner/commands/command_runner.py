@@ -49,8 +49,7 @@ class CommandRunner:
     def __init__(self, workspace: Workspace, version: PlanVersion, tracker: InputTracker) -> None:
         self._workspace = workspace
         self._recorder = tracker.recorder  # Keeps the journal of the inputs that each run used.
-        # `setup` holds the settings from which a worker builds its own recorder, including the store's folder.
-        self._store = RunStore(tracker.recorder.setup.store)
+        self._store = RunStore(tracker.recorder.setup.store_folder)
         self.recipes_by_job = {
             Job(model, seed): RunRecipe(
                 command=command,
@@ -170,7 +169,9 @@ class CommandRunner:
         other._store = RunStore(folder)
         other._finished_by_key = {}
         other.started_jobs = set()
-        other._recorder = RunRecorder(dataclasses.replace(self._recorder.setup, store=folder), self._recorder.state)
+        other._recorder = RunRecorder(
+            dataclasses.replace(self._recorder.setup, store_folder=folder), self._recorder.current_inputs
+        )
         other._attempts_ended_earlier = set()
         return other
 
@@ -265,7 +266,7 @@ class CommandRunner:
         stale = self._recorder.find_stale_files()
         if not stale:
             return
-        project = self._recorder.state.project
+        project = self._recorder.current_inputs.project
         for declared_inputs in {recipe.declared for recipe in self.recipes_by_job.values()}:
             # A file that the plan lists as an input, or excludes from the inputs, is not treated as a cache.
             listed = declared_inputs.listed_files(project)
@@ -322,11 +323,11 @@ class CommandRunner:
             name: str(execution.threads) if execution.threads else os.environ.get(name) for name in _THREAD_VARIABLES
         }
         return CommandAssignment(
-            store=self._store.folder,
+            store_folder=self._store.folder,
             threads=execution.threads or default_threads,
             recipes=recipes,
             version_hash=version_hash,
-            setup=self._recorder.setup,
+            recorder_setup=self._recorder.setup,
             thread_variables=thread_variables,
             device="auto" if execution.slurm else execution.device,
             runs_one_at_a_time=not execution.slurm and (execution.workers or 1) == 1,

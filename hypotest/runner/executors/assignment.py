@@ -27,8 +27,7 @@ class Assignment(ABC):
     """The word for one job in messages."""
     can_resume: ClassVar[bool] = True
     """Whether a stopped job can resume from where it was, so that stopping it costs little."""
-    store: Path
-    """The store's folder."""
+    store_folder: Path
     threads: int
     """The number of CPU threads for each worker."""
 

@@ -163,7 +163,7 @@ def _submit(
         extra_options = {"requeue": True} | extra_options
     cluster_variables = {key: value for key, value in os.environ.items() if key.startswith(_SLURM_CONFIG_VARIABLES)}
     try:
-        executor = submitit.SlurmExecutor(assignment.store / "slurm", max_num_timeout=MAX_TIMEOUTS)
+        executor = submitit.SlurmExecutor(assignment.store_folder / "slurm", max_num_timeout=MAX_TIMEOUTS)
         executor.update_parameters(
             job_name=name,
             partition=options.partition or os.environ.get("SBATCH_PARTITION"),

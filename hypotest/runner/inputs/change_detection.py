@@ -36,7 +36,7 @@ class ChangeDetector:
         self._workspace = workspace
         self._journal = recorder.journal
         self._recorder = recorder
-        self._current_inputs = recorder.state  # Gives the hash that each input has now on this machine.
+        self._current_inputs = recorder.current_inputs
 
     def find_changes(self, revision: str, *, strict: bool = False, with_packages: bool = True) -> ChangedInputs:
         """Return the inputs of a revision that differ from what its runs used, or from what was locked.
@@ -57,7 +57,7 @@ class ChangeDetector:
                 for key, digest in compared
                 if not self.digests_match(digest, self._current_inputs.digest(key))
             }
-            for key, before, after in self._current_inputs.find_differences(mismatched, strict=strict):
+            for key, before, after in self._current_inputs.find_differences(mismatched, count_rewritten_outputs=strict):
                 if strict or not self._is_excluded(revision, key):
                     changed.setdefault(key, ChangedInput(before, after, key in keys_affecting_results))
         return changed

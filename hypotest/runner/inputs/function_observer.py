@@ -88,7 +88,7 @@ class FunctionObserver:
     @property
     def original_variables(self) -> dict[str, str | None]:
         """The original values of the environment variables that the user's code has read and then changed."""
-        original = self.recorder.state.environment  # The variables with which a run starts.
+        original = self.recorder.current_inputs.environment  # The variables with which a run starts.
         names = {
             name
             for kind, name, caller_file in self._user_files_by_event
@@ -105,7 +105,7 @@ class FunctionObserver:
         _install_audit_hook()
         _set_variables(self._assigned_variables)
         with ExitStack() as stack:
-            self._watcher = stack.enter_context(FolderWatcher(self.recorder.state.project))
+            self._watcher = stack.enter_context(FolderWatcher(self.recorder.current_inputs.project))
             stop_observing_environment = events.observe_environment(self._emit)
             stack.callback(stop_observing_environment)
             original_import = builtins.__import__
@@ -168,7 +168,7 @@ class FunctionObserver:
     def get_observation(self, path_in_plan: str) -> RunObservation:
         """Return what one of the plan's Python files has depended on so far."""
         if path_in_plan not in self._observations:
-            state = self.recorder.state  # The current state of the inputs on this machine, such as their hashes.
+            state = self.recorder.current_inputs
             with self._unobserved():
                 # The output history records which code wrote which files, so that stale files can be detected later.
                 state.output_history.refresh()
@@ -212,7 +212,7 @@ class FunctionObserver:
         user_files = self._find_user_files_on_stack()
         if not user_files:
             return
-        state = self.recorder.state
+        state = self.recorder.current_inputs
         with self._unobserved():
             is_python_file = kind == events.READ and path.endswith(".py")
             if kind in (events.READ, events.LIST) and detail and state.project.can_be_input(path):

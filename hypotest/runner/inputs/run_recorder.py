@@ -36,7 +36,7 @@ class RecorderSetup:
     plan_path: Path
     output_folders: tuple[Path, ...]
     """The folders that the study itself writes to."""
-    store: Path
+    store_folder: Path
     revisions_by_version: dict[str, list[str]]
     """The hashes of the lock's versions and drafts, in order, each with its revisions."""
     revisions: tuple[str, ...] = ()
@@ -45,7 +45,7 @@ class RecorderSetup:
     """The hashes of the plan's commands."""
     variable_overrides: Mapping[str, str | None]
     """Overrides of the worker's environment variables for a run. None removes a variable."""
-    small_files: dict[str, Fingerprint]
+    fingerprints_at_start: dict[str, Fingerprint]
     """The fingerprint (file signature and hash) of each code and configuration file when the study started.
 
     If such a file is edited after a run has read it, its fingerprint still gives the hash of what the run read.
@@ -68,9 +68,11 @@ class RunRecorder:
         environment = {
             name: value for name, value in {**os.environ, **setup.variable_overrides}.items() if value is not None
         }
-        self.state = state or InputState(Project(setup.plan_path, setup.output_folders), environment, setup.small_files)
+        self.current_inputs = state or InputState(
+            Project(setup.plan_path, setup.output_folders), environment, setup.fingerprints_at_start
+        )
         """Gives the hash that each input has now on this machine."""
-        self.journal = Journal(setup.store, list(setup.revisions_by_version))
+        self.journal = Journal(setup.store_folder, list(setup.revisions_by_version))
 
     def make_context(self, declared: DeclaredInputs, start_time_ns: int) -> RunContext:
         """Return what is needed, besides the observed events, to build the input record of one run."""
@@ -79,7 +81,7 @@ class RunRecorder:
             declared=declared,
             start_time_ns=start_time_ns,
             command_digests=setup.command_digests,
-            small_files=setup.small_files,
+            small_files=setup.fingerprints_at_start,
         )
 
     def is_valid_for_revision(self, entry_id: str, revision: str) -> bool:
@@ -94,8 +96,7 @@ class RunRecorder:
         if self._belongs_to(entry, revision):
             return True
         record = self.journal.records.get(entry.record_id)
-        # With `strict`, it is also a change if a file that the runs write has been rewritten or deleted.
-        return record is not None and not self.state.find_differences(record, strict=True)
+        return record is not None and not self.current_inputs.find_differences(record, count_rewritten_outputs=True)
 
     def carry_over(self, entry_id: str, version_hash: str, revision: str) -> None:
         """Add a still valid run from another revision to this revision, so that its inputs keep being checked."""
@@ -138,11 +139,11 @@ class RunRecorder:
         differing: dict[InputKey, None] = {}
         for other in self.records_with_results(self.setup.revisions):
             differing |= {key: None for key in record.keys() & other.keys() if record[key] != other[key]}
-        return [key for key in differing if key.kind != "output" and not self.state.is_written_by_a_run(key)]
+        return [key for key in differing if key.kind != "output" and not self.current_inputs.is_written_by_a_run(key)]
 
     def require_unchanged(self, record: InputRecord) -> None:
         """Raise a `RunError` if any input's current hash differs from its hash in the record."""
-        differences = self.state.find_differences(record)
+        differences = self.current_inputs.find_differences(record)
         if differences:
             raise changed_during_run_error(difference.key for difference in differences)
 
@@ -153,10 +154,10 @@ class RunRecorder:
         """
         stale = {}
         cause_by_writer: dict[str, str | None] = {}
-        history = self.state.output_history  # It knows which run wrote each file.
+        history = self.current_inputs.output_history  # It knows which run wrote each file.
         output_keys = {key for record in self.journal.all_records() for key in record if key.kind == "output"}
         for key in output_keys:
-            path = self.state.path_of(key)
+            path = self.current_inputs.path_of(key)
             if not path or not os.path.isfile(path):
                 continue
             writing_run = history.writer_of_content(path)
@@ -166,9 +167,9 @@ class RunRecorder:
             if writing_run.name not in cause_by_writer:
                 # `find_writer_inputs` takes the declared inputs and the start time from the writer, not from here.
                 placeholder_context = self.make_context(DeclaredInputs(), start_time_ns=0)
-                writer_inputs = find_writer_inputs(writing_run, placeholder_context, self.state)
+                writer_inputs = find_writer_inputs(writing_run, placeholder_context, self.current_inputs)
                 cause_by_writer[writing_run.name] = find_staleness_cause(
-                    writing_run, writer_inputs, self.setup.command_digests, self.state
+                    writing_run, writer_inputs, self.setup.command_digests, self.current_inputs
                 )
             cause = cause_by_writer[writing_run.name]
             if cause:
@@ -198,11 +199,13 @@ class RunRecorder:
                 context = self.make_context(DeclaredInputs(), metadata_file.stat().st_ctime_ns)
                 if version_hash in self.journal.version_hashes:
                     log = read_event_log(metadata_file.with_suffix(".events"))
-                    yield UnfinishedRun(version_hash, revision, analyze_events(log, context, self.state).record)
+                    yield UnfinishedRun(
+                        version_hash, revision, analyze_events(log, context, self.current_inputs).record
+                    )
 
     @property
     def _event_log_folder(self) -> Path:
-        return self.setup.store / "inputs" / "running"
+        return self.setup.store_folder / "inputs" / "running"
 
     def _belongs_to(self, entry: JournalEntry, revision: str) -> bool:
         return entry.revision == revision and entry.version_hash in self.journal.version_hashes

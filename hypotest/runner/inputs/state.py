@@ -115,13 +115,14 @@ class InputState:
             self._digests[key] = self._compute_digest(key)
         return self._digests[key]
 
-    def find_differences(self, record: InputRecord, *, strict: bool = False) -> list[InputDifference]:
+    def find_differences(self, record: InputRecord, *, count_rewritten_outputs: bool = False) -> list[InputDifference]:
         """Return the inputs whose current hashes differ from those in the record.
 
         Args:
             record: The hash of each input that a run used.
-            strict: Whether it counts as a change if a file that the runs themselves write was rewritten or deleted.
-                Callers set this to decide whether a finished run can be reused under a new revision.
+            count_rewritten_outputs: Whether it counts as a change if a file that the runs themselves write was
+                rewritten or deleted. Callers set this to decide whether a finished run can be reused under a new
+                revision.
         """
         differences = []
         for key, recorded in record.items():
@@ -129,10 +130,10 @@ class InputState:
             if current is None or current == recorded:
                 continue
             is_deleted_output = key.kind == "output" and current == MISSING
-            if is_deleted_output and not strict:
+            if is_deleted_output and not count_rewritten_outputs:
                 continue
-            # A run may look for a cache file and then create it. That is never a change, even if `strict` is true.
-            ignores_writes_by_runs = not strict or key.kind == "absence"
+            # A run may look for a cache file and then create it. That is never a change.
+            ignores_writes_by_runs = not count_rewritten_outputs or key.kind == "absence"
             if ignores_writes_by_runs and self.is_written_by_a_run(key):
                 continue
             differences.append(InputDifference(key, recorded, current))

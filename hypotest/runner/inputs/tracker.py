@@ -61,20 +61,20 @@ class InputTracker:
         setup = RecorderSetup(
             plan_path=workspace.path.absolute(),
             output_folders=(workspace.trials_folder.absolute(), workspace.analysis_folder.absolute()),
-            store=(workspace.trials_folder / "store").resolve(),
+            store_folder=(workspace.trials_folder / "store").resolve(),
             revisions_by_version=self._revisions_by_version(),
             command_digests=frozenset(hash_plan_commands(plan).values()),
             variable_overrides={"PATH": build_search_path(), "PYTHONPATH": os.environ.get("PYTHONPATH")},
-            small_files={},  # `add_inputs_to_version` fills in the hashes of the code and configuration files.
+            fingerprints_at_start={},  # `add_inputs_to_version` fills these in.
         )
         self.recorder = RunRecorder(setup)
-        self.state = self.recorder.state
+        self.current_inputs = self.recorder.current_inputs
         """The current state of the inputs on this machine, such as their hashes."""
-        self.project = self.state.project
+        self.project = self.current_inputs.project
         self._detector = ChangeDetector(workspace, self.recorder)
-        self._snapshot = ProjectSnapshot(workspace, self.state)
+        self._snapshot = ProjectSnapshot(workspace, self.current_inputs)
         self._chooser = RevisionChooser(
-            workspace, plan, self.state, self._detector, self._snapshot, is_pilot=is_pilot, keep_runs=keep_runs
+            workspace, plan, self.current_inputs, self._detector, self._snapshot, is_pilot=is_pilot, keep_runs=keep_runs
         )
         self._already_collected: set[tuple[str, frozenset[JournalEntry]]] = set()
         """Each revision that `collect_observed_inputs` has processed, with the journal entries that it had then."""
@@ -122,7 +122,9 @@ class InputTracker:
         for model, revision in self.command_revisions.items():
             _command, _output_path, seeds = self._plan.all_commands[model]
             for declared in dict.fromkeys(self.declared_inputs(model, seed) for seed in seeds):
-                self._chooser.inputs_known_before_running[revision] |= build_declared_record(declared, self.state)
+                self._chooser.inputs_known_before_running[revision] |= build_declared_record(
+                    declared, self.current_inputs
+                )
         code_files = tuple(
             self._chooser.choose_file_revision(file, dry_run_inputs[file.path], all_functions_tried)
             for file in self.code_files
@@ -138,9 +140,11 @@ class InputTracker:
         )
         # The snapshot's `fingerprints` hold the file signature and the hash of each small file in the project.
         self.recorder.setup = dataclasses.replace(
-            self.recorder.setup, revisions=tuple(version.all_revisions), small_files=self._snapshot.fingerprints
+            self.recorder.setup,
+            revisions=tuple(version.all_revisions),
+            fingerprints_at_start=self._snapshot.fingerprints,
         )
-        self.state.hash_cache.save()
+        self.current_inputs.hash_cache.save()
         return version
 
     def known_input_files(self, version: PlanVersion) -> tuple[str, ...]:
@@ -167,7 +171,7 @@ class InputTracker:
             # `summarize_record` drops the kinds of input that a lock leaves out, such as folder listings, and gives a
             # folder of many data files a single hash.
             for key, digest in summarize_record(record).items():
-                if key not in locked_inputs and not self.state.is_written_by_a_run(key):
+                if key not in locked_inputs and not self.current_inputs.is_written_by_a_run(key):
                     revisions_by_input[InputToLock(key, digest, revision_has_results)].append(revision)
             for key in sorted(updates.keys() & locked_inputs.keys()):
                 digest = DROPPED if updates[key].after == MISSING else updates[key].after
@@ -203,7 +207,7 @@ class InputTracker:
         Files that are found through a variable, and are therefore named "${VARIABLE}/...", are compared too.
         """
         for key, item in other_lock.inputs_of([revision]).items():
-            current = self.state.digest(key) if key.kind == "variable" or key.name.startswith("${") else None
+            current = self.current_inputs.digest(key) if key.kind == "variable" or key.name.startswith("${") else None
             if current is not None and item.digest not in (current, salt_digest(current, other_lock.salt)):
                 return True
         return False
@@ -230,7 +234,7 @@ class InputTracker:
         for revision in version.all_revisions:
             locked_inputs = self._lock.inputs_of([revision])
             for key in locked_inputs:
-                if self.state.is_written_by_a_run(key):  # It has turned out to be an output.
+                if self.current_inputs.is_written_by_a_run(key):  # It has turned out to be an output.
                     revisions_by_input[InputToLock(key, DROPPED, affects_results=False)].append(revision)
             revision_and_entries = revision, frozenset(self._detector.journal_entries(revision))
             if revision_and_entries in self._already_collected:
@@ -271,7 +275,7 @@ class InputTracker:
         inputs = {
             key: digest
             for key, digest in merged.items()
-            if digest != UNKNOWN_DIGEST and not self.state.is_written_by_a_run(key)
+            if digest != UNKNOWN_DIGEST and not self.current_inputs.is_written_by_a_run(key)
         }
         return [
             InputToLock(key, digest, affects_results=key in keys_affecting_results or key.kind == "files")
@@ -286,7 +290,7 @@ class InputTracker:
         self.recorder.setup = dataclasses.replace(self.recorder.setup, revisions_by_version=revisions_by_version)
         self.recorder.journal.version_hashes = list(revisions_by_version)
         self.recorder.journal.refresh()
-        self.state.refresh()
+        self.current_inputs.refresh()
 
     def carry_runs_over(self, version: PlanVersion, replays: Mapping[str, InputRecord]) -> None:
         """Update the journal after an amendment, so that the runs which it keeps have the current hashes of inputs.
@@ -306,7 +310,7 @@ class InputTracker:
             # harmless change does not make the files count as stale.
             # A moved file is always harmless. With --keep-runs, every change counts as harmless.
             harmless_changes = updates if self._keep_runs else self._chooser.moved_files_by_revision.get(revision, {})
-            self.state.output_history.accept_changes(
+            self.current_inputs.output_history.accept_changes(
                 [InputDifference(key, change.before, change.after) for key, change in harmless_changes.items()],
                 self._detector.digests_match,
             )
@@ -320,7 +324,7 @@ class InputTracker:
         under `code` or `inputs`.
         """
         journal = self.recorder.journal
-        listed_inputs = build_declared_record(get_listed_inputs(version, revision), self.state)
+        listed_inputs = build_declared_record(get_listed_inputs(version, revision), self.current_inputs)
         for entry in journal.current_entries(revision):
             if not entry.may_have_shown_results:
                 continue

@@ -22,7 +22,7 @@ from hypotest.spec.progress import ProgressReporter
 class NetworkAssignment(Assignment):
     """Everything that another process needs in order to run a study's jobs.
 
-    The base class adds `store`, which is the store's folder, and `threads`, the number of CPU threads for each worker.
+    The base class adds `store_folder`, and `threads`, the number of CPU threads for each worker.
 
     Attributes:
         version: The plan as it was locked. The plan's file is not read again, so it may be edited while jobs wait.
@@ -32,7 +32,7 @@ class NetworkAssignment(Assignment):
         initial_weights: A hash and a numerical summary of the initial weights of each user-defined network that
             hypotest trains. A worker uses them to check that it builds the same network.
         command_checkpoints: The checkpoints that commands have written, by model and seed.
-        setup: The settings for tracking the inputs of the user's code.
+        recorder_setup: The settings for tracking the inputs of the user's code.
         trial_budget: The seeds or examples that are needed up to the next look, or None for all of them.
         device: The device that the user requested.
     """
@@ -43,7 +43,7 @@ class NetworkAssignment(Assignment):
     inputs: dict[str, InputDigests]
     initial_weights: dict[str, InitialWeights]
     command_checkpoints: dict[tuple[str, int], CommandCheckpoint]
-    setup: RecorderSetup
+    recorder_setup: RecorderSetup
     trial_budget: TrialBudget | None
     device: str
 
@@ -51,7 +51,7 @@ class NetworkAssignment(Assignment):
     def identity(self) -> object:
         """The values that distinguish this work from any other, so that a queued Slurm job can be found again."""
         return (
-            self.store,
+            self.store_folder,
             self.version_hash,
             self.inputs,
             [weights.digest for weights in self.initial_weights.values()],
@@ -79,7 +79,7 @@ class NetworkAssignment(Assignment):
         # Store keys are computed from this design. It omits the revisions of the user's code and commands, so that a
         # change to one input does not discard the stored results that never used that input.
         design = replace(build_storage_design(plan_version), trial_budget=self.trial_budget)
-        recorder = RunRecorder(self.setup)
+        recorder = RunRecorder(self.recorder_setup)
         # Stop if an input of the user's Python files has changed since it was used for a stored result.
         for record in recorder.records_with_results(file.revision_label for file in plan_version.code_files):
             recorder.require_unchanged(record)
@@ -91,7 +91,9 @@ class NetworkAssignment(Assignment):
         network_inputs.command_checkpoints = self.command_checkpoints
         cells_by_network = group_cells_by_network(design, self.command_checkpoints)
         store = TensorStore(
-            self.store, CodeProvenance(plan_version.code_files, observer), get_library_versions(plan_version.plan)
+            self.store_folder,
+            CodeProvenance(plan_version.code_files, observer),
+            get_library_versions(plan_version.plan),
         )
         with cache.running_user_code(plan_version.plan):
             for job in jobs:

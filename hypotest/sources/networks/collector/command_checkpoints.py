@@ -63,10 +63,10 @@ def collect_checkpoints(
         if job not in inputs.command_checkpoints and commands.find_finished(job):
             path = find_checkpoint(job, design, commands)
             # If the command was locked before format 3, the store keys of its networks also include the hashes of its
-            # files and environment variables, which are in `legacy.contents`.
+            # files and environment variables.
             legacy = commands.recipes_by_job[job].legacy_recipe
             try:
-                inputs.add_command_checkpoint(job.model, job.seed, path, legacy.contents if legacy else None)
+                inputs.add_command_checkpoint(job.model, job.seed, path, legacy.input_digests if legacy else None)
             except InputError as error:
                 errors[job] = error
     for job, checkpoint_error in errors.items():

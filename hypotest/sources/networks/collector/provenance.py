@@ -62,8 +62,7 @@ class CodeProvenance:
                 # The Python file now has another revision than in the plan version that computed the artifact. The
                 # artifact is still valid if the files that the code read at that time are unchanged.
                 record = {InputKey("file", name): digest for name, digest in legacy_file_hashes[file.digest].items()}
-                # With `strict`, a change to a file that the runs themselves write counts too.
-                changed_files = self._recorder.state.find_differences(record, strict=True)
+                changed_files = self._recorder.current_inputs.find_differences(record, count_rewritten_outputs=True)
                 if changed_files:
                     return False
         return True
