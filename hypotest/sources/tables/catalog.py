@@ -6,7 +6,7 @@ from functools import cached_property
 from hypotest.metrics import METRIC_RANGES
 from hypotest.plan.catalog import NO_CONDITION, Catalog, Cell, MeasureInfo
 from hypotest.plan.design import Design
-from hypotest.plan.names import NameIndex, member_name
+from hypotest.plan.names import NameIndex, get_member_label, member_name
 from hypotest.plan.predictions.default_measure import find_default_measure_candidates
 from hypotest.plan.predictions.grammar import TASK_STATISTICS
 from hypotest.plan.predictions.mentions import MentionedNames, all_entries, find_mentioned_names
@@ -83,7 +83,7 @@ class TableCatalog(Catalog):
         return self._has_role(cell, "cluster")
 
     def task_of(self, model: str) -> str | None:
-        return label_of(model) if self.plan.table and self.plan.table.task else None
+        return get_member_label(model) if self.plan.table and self.plan.table.task else None
 
     def task_scale(self, measure: str) -> TaskScaleName | None:
         options = self.plan.table_measures.get(measure)
@@ -180,7 +180,7 @@ def inventory_from_plan(plan: Plan) -> TableInventory:
         if not plan.table_models and not mentioned.models:
             # The terms are taken for models, because only a model can be written with a task, as in `ours[mnli]`.
             terms_are_models, models = True, terms
-        named_tasks = [label for label in map(label_of, (*models, *terms)) if label]
+        named_tasks = [label for label in map(get_member_label, (*models, *terms)) if label]
         placeholder_tasks = [f"task {number + 1}" for number in range(MIN_FIXED_TASKS)]
         model_families = plan.table_models or dict.fromkeys(map(strip_sweep_label, models))
         models = models_on_tasks(model_families, plan.table.tasks or [*named_tasks, *placeholder_tasks])
@@ -212,16 +212,11 @@ def declared_seeds(plan: Plan, model: str) -> tuple[int, ...] | None:
     return (listed_model.seeds if listed_model else None) or plan.seeds
 
 
-def label_of(name: str) -> str:
-    """Return the text between the brackets of `family[label]`, such as the task in `ours[pong]`, or else ""."""
-    return name[len(strip_sweep_label(name)) + 1 : -1]
-
-
 def models_on_tasks(names: Iterable[str], tasks: Sequence[str]) -> list[str]:
     """Return `name[task]` for each name and task. A name that already has a task as its label is kept as it is."""
     models = []
     for name in names:
-        models += [name] if label_of(name) else [member_name(name, task) for task in tasks]
+        models += [name] if get_member_label(name) else [member_name(name, task) for task in tasks]
     return list(dict.fromkeys(models))
 
 

@@ -22,8 +22,8 @@ from numpy.typing import NDArray
 from hypotest.metrics import MetricResult
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
+from hypotest.plan.names import get_member_label
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.catalog import label_of
 from hypotest.sources.tables.collector import metric_trials
 from hypotest.sources.tables.collector.values import SelectedEntries
 from hypotest.sources.tables.formats import numerals
@@ -366,8 +366,7 @@ def split_by_task(cells: Sequence[Cell], design: Design) -> list[list[Cell]]:
     """Return the cells of each task. Every task has its own test set, although all may number their examples from 0."""
     cells_by_task = defaultdict(list)
     for cell in cells:
-        # `label_of` gives the sweep label, such as "mnli" for `ours[mnli]`.
-        task = (label_of(cell.model) or label_of(cell.condition)) if design.plan.analysis.tasks else ""
+        task = (get_member_label(cell.model) or get_member_label(cell.condition)) if design.plan.analysis.tasks else ""
         cells_by_task[task].append(cell)
     return list(cells_by_task.values())
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from hypotest.plan.names import get_member_label
 from hypotest.plan.schema import Plan
 from hypotest.registration.inputs import TableInventory
-from hypotest.sources.tables.catalog import known_range, label_of
+from hypotest.sources.tables.catalog import known_range
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.blocks import DEFAULT_BLOCK_COUNT
 from hypotest.spec.flaws import Flaw
@@ -146,7 +147,7 @@ def find_percent_mismatch(
 
 def _task_of(row: dict[str, Any]) -> str:
     """Return the task of a row in a plan with tasks, such as "pong" for the model or condition `ours[pong]`."""
-    return label_of(row["model"]) or label_of(row["condition"])
+    return get_member_label(row["model"]) or get_member_label(row["condition"])
 
 
 def check_percent_consistency(

@@ -6,9 +6,8 @@ A name may have a family and a label: `net[0.1]` has the family `net` and the la
 import re
 from collections.abc import Collection, Hashable, Iterable
 
-from hypotest.plan.names import member_name
+from hypotest.plan.names import get_member_label, member_name
 from hypotest.plan.numbers import parse_number_or_keep_text
-from hypotest.sources.tables.catalog import label_of
 from hypotest.sources.tables.formats.sheets import Sheet, normalize_text
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import format_list, strip_sweep_label
@@ -65,7 +64,7 @@ def apply_where_filter(sheet: Sheet, table: TableOptions, column: str, values: I
 def name_key(name: str) -> tuple[str, Hashable]:
     """Return comparison keys for a name's family and for its label. The second is None if the name has no label."""
     family = strip_sweep_label(name)
-    return normalize_text(family), None if family == name else tuple(map(value_key, label_of(name).split(",")))
+    return normalize_text(family), None if family == name else tuple(map(value_key, get_member_label(name).split(",")))
 
 
 def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str]) -> dict[str, str]:
@@ -82,7 +81,7 @@ def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str])
     for name in (*sorted_plan_names, *sorted(stripped.values())):
         family_key, label_key = name_key(name)
         family_spellings.setdefault(family_key, strip_sweep_label(name))
-        label_spellings.setdefault(label_key, label_of(name))
+        label_spellings.setdefault(label_key, get_member_label(name))
         if name in plan_names:
             plan_name_by_key.setdefault((family_key, label_key), name)
     plan_families = set(map(strip_sweep_label, plan_names))

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from hypotest.plan.names import get_member_label
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.catalog import label_of
 from hypotest.sources.tables.collector.values import SelectedEntries, parse_column
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.errors import InputError, suggest_choices
@@ -72,7 +72,7 @@ def require_positive_under_log(sheet: Sheet, trials: pl.DataFrame, scores: pl.Da
 
 def _add_tasks(rows: pl.DataFrame) -> pl.DataFrame:
     """Add the column "task". A model's name has its task in brackets, so `ppo[pong]` gives the task "pong"."""
-    tasks = {model: label_of(model) for model in rows["model"].unique()}
+    tasks = {model: get_member_label(model) for model in rows["model"].unique()}
     return rows.with_columns(task=pl.col("model").replace(tasks))
 
 

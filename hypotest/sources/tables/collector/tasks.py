@@ -1,7 +1,7 @@
 """Turn each method of a table with a `task` column into a family of models, one for each task.
 
 A *method* is a name in the table's model column. The rows of the method `ours` on the task `cifar10` belong to the
-model `ours[cifar10]`. The part in brackets is the name's *label*, so here `label_of` gives a model's task, and
+model `ours[cifar10]`. The part in brackets is the name's *label*, so here `get_member_label` gives a model's task, and
 `strip_sweep_label` gives its method. This module also decides which tasks every method must have.
 """
 
@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import polars as pl
 
-from hypotest.plan.names import member_name, natural_sort_key
+from hypotest.plan.names import get_member_label, member_name, natural_sort_key
 from hypotest.plan.predictions.mentions import find_mentioned_names
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.catalog import label_of, models_on_tasks
+from hypotest.sources.tables.catalog import models_on_tasks
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet, normalize_text
 from hypotest.spec.formatting import format_count, format_list, strip_sweep_label
@@ -72,17 +72,17 @@ def find_benchmark_models(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> Bench
     table_models = sorted(rows["model"].unique(), key=natural_sort_key)
     table_methods = list(dict.fromkeys(map(strip_sweep_label, table_models)))
     used_methods = _methods_in_plan(plan).intersection(table_methods) or set(table_methods)
-    table_tasks = set(map(label_of, table_models))
+    table_tasks = set(map(get_member_label, table_models))
     summary_names = _find_summary_names(table_tasks)
     tasks = list(plan.table.tasks)
     if not plan.lists_tasks:
         used_models = [model for model in table_models if strip_sweep_label(model) in used_methods]
-        used_models = [model for model in used_models if label_of(model) not in summary_names]
+        used_models = [model for model in used_models if get_member_label(model) not in summary_names]
         _reject_possible_averages(sheet, rows, used_models)
-        tasks = sorted(set(map(label_of, used_models)), key=natural_sort_key)
+        tasks = sorted(set(map(get_member_label, used_models)), key=natural_sort_key)
     models = models_on_tasks(list(plan.table_models) or table_methods, tasks)
 
-    left_out_tasks = table_tasks - set(map(label_of, models))
+    left_out_tasks = table_tasks - set(map(get_member_label, models))
     notes = []
     if left_out_tasks & summary_names:
         names = format_list(f'"{name}"' for name in sorted(left_out_tasks & summary_names))
@@ -124,10 +124,11 @@ def _find_summary_names(tasks: Collection[str]) -> set[str]:
 def _reject_possible_averages(sheet: Sheet, rows: pl.DataFrame, models: Collection[str]) -> None:
     """Raise an error for a task with a name such as "GLUE avg", which may or may not be an average of the others."""
     for model in models:
-        if has_word(label_of(model), r"avg|averages?|geomean|mean|median|overall"):
+        if has_word(get_member_label(model), r"avg|averages?|geomean|mean|median|overall"):
             raise sheet.error_at_line(
                 rows.filter(model=model)[LINE_COLUMN][0],
-                f'the task "{label_of(model)}" may be a summary of the other tasks, which would then count twice.',
+                f'the task "{get_member_label(model)}" may be a summary of the other tasks, '
+                "which would then count twice.",
                 'List the real tasks as "tasks" under "table", or leave this one out with "where".',
                 code="task_may_be_summary",
             )
