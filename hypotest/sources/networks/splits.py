@@ -26,7 +26,7 @@ class SplitResolver:
                 raise InputError(
                     problem, f'Use another name, as in "my_split: {{of: {name}, ...}}".', code="reserved_split_name"
                 ).at("splits", name)
-        self.definitions = {name: self.resolve(name) for name in (*WHOLE_SPLITS, *selections)}
+        self.canonical_names = {name: self.resolve(name) for name in (*WHOLE_SPLITS, *selections)}
         """The canonical name of each split, keyed by the plan's name for it."""
 
     def resolve(self, name: str, *where: str) -> str:
@@ -86,6 +86,10 @@ class SplitResolver:
         Return an empty string if the split has no name, such as one that a measure's `class` option selects.
         """
         return next(
-            (name for name, other_canonical_name in self.definitions.items() if other_canonical_name == canonical_name),
+            (
+                name
+                for name, other_canonical_name in self.canonical_names.items()
+                if other_canonical_name == canonical_name
+            ),
             "",
         )

@@ -215,11 +215,11 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
     yield from build_commands_section(version)
     if plan.splits:
         yield heading("Splits", 2)
-        # `definitions` gives each split's canonical name, under which the records count its examples.
+        # The records count a split's examples under its canonical name.
         yield _build_entries_table(
             plan.splits,
             lambda name: reword(
-                describe_split(plan.splits[name]) + _describe_split_sizes(catalog.splits.definitions[name], records)
+                describe_split(plan.splits[name]) + _describe_split_sizes(catalog.splits.canonical_names[name], records)
             ),
         )
     used = {

@@ -243,7 +243,7 @@ def test_the_order_of_class_filters_and_parts_does_not_change_a_split():
     }
     definitions = design(
         plan_with_splits(splits=SPLITS | splits | {"d": {"of": "c", "part": [0.2, 1]}})
-    ).catalog.splits.definitions
+    ).catalog.splits.canonical_names
     assert definitions["b"] == definitions["d"]
 
 

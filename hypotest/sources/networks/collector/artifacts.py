@@ -56,7 +56,7 @@ class TensorStore(Store):
         super().__init__(folder)
         self._provenance = provenance
         self._libraries = json.dumps(libraries or {})
-        self.libraries_used: set[str] = set()
+        self.library_versions_as_json: set[str] = set()
         """Which library versions computed the artifacts that `get` has returned so far.
 
         Each item is a JSON object that maps libraries to versions. The item "null" stands for files of earlier formats,
@@ -87,7 +87,7 @@ class TensorStore(Store):
             key, artifact.version, journal_entries, legacy_file_hashes
         ):
             return None
-        self.libraries_used.add(libraries)
+        self.library_versions_as_json.add(libraries)
         return artifact
 
     def put(

@@ -329,8 +329,7 @@ class Experiment:
         """Return the versions of the libraries that did the work, which may have been spread over several runs."""
         current = get_library_versions(self._version.plan)
         command_jobs = self._commands.recipes_by_job
-        # `libraries_used` holds, as JSON, each set of library versions that computed a file read from the store.
-        stored_version_sets = [json.loads(text) for text in sorted(self.store.libraries_used)]
+        stored_version_sets = [json.loads(text) for text in sorted(self.store.library_versions_as_json)]
         # The input records of the user's functions and commands, with the package versions that they ran with.
         # `original=True` gives the versions at the time of the run, even if `amend --keep-runs` has updated them since.
         records = [

@@ -3,7 +3,7 @@
 This takes two stages, because the design depends on the names in the table. `label_rows` runs first. Once the design is
 known, `LabelledSheet.select_entries` picks out its entries.
 
-An entry is the text at one row and column. In a wide table, `layout.wide_role` says whether each measure or each
+An entry is the text at one row and column. In a wide table, `layout.header_role` says whether each measure or each
 condition has its own column. In a long table it is None, and all values are in one column.
 `layout.value_columns` maps each of those measures or conditions to the id of its column.
 """
@@ -70,7 +70,7 @@ class LabelledSheet(NamedTuple):
             planned_runs, on=planned_runs.columns, how="anti"
         )
         value_column_names = (
-            cell.condition if layout.wide_role == "condition" else self.table_name_by_measure.get(cell.measure)
+            cell.condition if layout.header_role == "condition" else self.table_name_by_measure.get(cell.measure)
             for cell in design.cells
         )
         used_column_ids = {layout.value_columns.get(name or "") for name in value_column_names}
@@ -113,7 +113,7 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
             code="no_labelled_rows",
             file=sheet.path,
         )
-    table_measures = list(layout.value_columns) if layout.wide_role == "measure" else sorted(rows["measure"].unique())
+    table_measures = list(layout.value_columns) if layout.header_role == "measure" else sorted(rows["measure"].unique())
     table_name_by_measure = _map_measures_to_table_names(sheet, table_measures, plan)
     return LabelledSheet(plan, sheet, layout, rows, unlabelled_row_count, table_measures, table_name_by_measure)
 
@@ -128,13 +128,13 @@ def _apply_plan_spelling(layout: TableLayout, plan: Plan, names_in_plan: Mention
         "measure": names_in_plan.measures
         | {options.get_value_column(name) for name, options in plan.table_measures.items()},
     }
-    roles_in_rows = [role for role in CELL_COLUMNS if role != layout.wide_role]
+    roles_in_rows = [role for role in CELL_COLUMNS if role != layout.header_role]
     rows = layout.rows.with_columns(original_spelling=pl.concat_str(roles_in_rows, separator=" ", ignore_nulls=True))
     for role in roles_in_rows:
         rows = rows.with_columns(
             pl.col(role).replace(canonical_spellings(rows[role].drop_nulls().unique(), plan_names_by_role[role]))
         )
-    spellings = canonical_spellings(layout.value_columns, plan_names_by_role[layout.wide_role or "measure"])
+    spellings = canonical_spellings(layout.value_columns, plan_names_by_role[layout.header_role or "measure"])
     # If two columns would get the same name, keep the table's spellings.
     if len(set(spellings.values())) < len(spellings):
         spellings = {name: name for name in spellings}
@@ -213,7 +213,7 @@ def _relevant_models(models: Iterable[str], names_in_plan: MentionedNames, layou
 
     The empty name always counts. If the plan names no models, every model counts.
     """
-    has_conditions = layout.wide_role == "condition" or (layout.rows["condition"] != NO_CONDITION).any()
+    has_conditions = layout.header_role == "condition" or (layout.rows["condition"] != NO_CONDITION).any()
     plan_models = names_in_plan.models if has_conditions else names_in_plan.terms_without_model
     return [
         model for model in models if not plan_models or not model or {model, strip_sweep_label(model)} & plan_models
@@ -252,19 +252,19 @@ def _design_entries(
         schema=dict.fromkeys([*CELL_COLUMNS, "measure_in_plan"], pl.String),
         orient="row",
     )
-    key_roles = [role for role in CELL_COLUMNS if role != layout.wide_role]
+    key_roles = [role for role in CELL_COLUMNS if role != layout.header_role]
     # "ranking_entry" is the text, such as an epoch, that decides which of a trial's several rows is used.
     kept_columns = [LINE_COLUMN, "ranking_entry", "original_spelling", "seed", "example", "cluster", *key_roles]
     rows = rows.join(design_cells, on=key_roles, how="semi")
-    if layout.wide_role:
+    if layout.header_role:
         # Unpivot the wide table. A value column that the table lacks gives empty entries.
         parts = [
             rows.select(
                 *kept_columns,
-                pl.lit(name, pl.String).alias(layout.wide_role),
+                pl.lit(name, pl.String).alias(layout.header_role),
                 value=layout.value_columns.get(name, pl.lit("")),
             )
-            for name in design_cells[layout.wide_role].unique()
+            for name in design_cells[layout.header_role].unique()
         ]
         rows = pl.concat(parts)
     joined = rows.select(*dict.fromkeys([*kept_columns, *CELL_COLUMNS]), "value").join(design_cells, on=CELL_COLUMNS)

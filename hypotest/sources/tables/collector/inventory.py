@@ -37,8 +37,7 @@ def build_inventory(
     plan = labelled.plan
     layout = labelled.layout
     rows = labelled.rows
-    # In a wide table, `wide_role` says what the headers of the value columns name: conditions or measures.
-    if layout.wide_role == "condition":
+    if layout.header_role == "condition":
         present_conditions = {model: list(layout.value_columns) for model in rows["model"].unique()}
     else:
         present_conditions = dict(rows.group_by("model").agg(pl.col("condition").unique()).iter_rows())
@@ -205,7 +204,7 @@ def _classify_entries(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame:
     every other group is empty. This happens in a pivot table in which each group has its own seeds, such as 0 to 4 for
     one and 5 to 9 for another. All empty entries of such a group are only padding.
     """
-    if layout.wide_role == "condition":
+    if layout.header_role == "condition":
         columns = layout.value_columns.items()
         rows = pl.concat(rows.with_columns(condition=pl.lit(name), value=column) for name, column in columns)
     elif layout.seed_location != "headers":  # Neither the conditions nor the seeds lie side by side, as columns.
@@ -213,7 +212,7 @@ def _classify_entries(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame:
     has_value = pl.col("value") != ""
     group = ("model", "condition")
     # A run's position in its group is its line if each group is a column, and its seed if each group is a row.
-    position = pl.col(LINE_COLUMN if layout.wide_role else "seed")
+    position = pl.col(LINE_COLUMN if layout.header_role else "seed")
     rows = rows.with_columns(shares_position_with_other_group=has_value & (has_value.sum().over(position) > 1))
     is_before_last_value = position < position.filter(has_value).max().over(group)
     is_side_by_side = pl.col("shares_position_with_other_group").any().over(group)

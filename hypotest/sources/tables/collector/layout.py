@@ -65,10 +65,10 @@ class TableLayout:
 
     Attributes:
         rows: The rows that pass the `where` filter. They have a line number and a text column for each role except
-            `wide_role`. "example" and "cluster" may be empty, and a wide table has no "value" column. If a trial has
+            `header_role`. "example" and "cluster" may be empty, and a wide table has no "value" column. If a trial has
             several rows, the plan can choose one by a ranking column, such as the epoch. The column "ranking_entry"
             holds each row's text in that ranking column.
-        wide_role: The role that the headers play in a wide table. None for a long table.
+        header_role: The role that the headers play in a wide table. None for a long table.
         value_columns: For a wide table, the column id of each measure or condition.
         filtered_row_count: The number of rows that `where` removed.
         runs_removed_by_filter: The models and seeds of the removed rows, as the table spells them. The model is None
@@ -80,7 +80,7 @@ class TableLayout:
     """
 
     rows: pl.DataFrame
-    wide_role: Literal["measure", "condition"] | None
+    header_role: Literal["measure", "condition"] | None
     value_columns: dict[str, str]
     filtered_row_count: int
     runs_removed_by_filter: list[tuple[str | None, str]]
@@ -161,10 +161,10 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
     rows = _add_example_ids(rows)
 
     # Decide whether the table is wide, and fill in a constant name for each role that has no column.
-    wide_role = (
+    header_role = (
         None if "value" in roles else _infer_wide_role(sheet, rows, columns_without_role.values(), roles, mentioned)
     )
-    if wide_role != "condition" and not {"model", "condition"} & roles.keys():
+    if header_role != "condition" and not {"model", "condition"} & roles.keys():
         raise _missing_column_error(
             sheet,
             '"condition" or "model"',
@@ -180,7 +180,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
         "measure": _only_or_default(declared_measures or assumed_measures(plan, mentioned), "value"),
     }
     rows = rows.with_columns(
-        **{role: pl.lit(name) for role, name in defaults.items() if role not in (*roles, wide_role)}
+        **{role: pl.lit(name) for role, name in defaults.items() if role not in (*roles, header_role)}
     )
     if seed_location == "files":
         # `LINE_COLUMN` holds `file_index * LINES_PER_FILE + line_in_file`. Each model's files are numbered from 0.
@@ -191,7 +191,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
         rows = rows.with_columns(pl.col("condition").replace("", None))
 
     value_columns = {}
-    if wide_role:
+    if header_role:
         value_columns = _find_value_columns(
             sheet, kept_rows, columns_without_role, read_options_for(plan, mentioned).conditions_and_measures
         )
@@ -200,7 +200,13 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
     else:
         filtered_row_count = len(sheet.data) - len(kept_rows)
     return TableLayout(
-        rows, wide_role, value_columns, filtered_row_count, runs_removed_by_filter, columns_without_role, seed_location
+        rows,
+        header_role,
+        value_columns,
+        filtered_row_count,
+        runs_removed_by_filter,
+        columns_without_role,
+        seed_location,
     )
 
 

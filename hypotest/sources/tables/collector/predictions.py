@@ -15,7 +15,7 @@ import polars as pl
 
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector.repeats import SCORE_KEY
-from hypotest.sources.tables.collector.spelling import value_key
+from hypotest.sources.tables.collector.spelling import spelling_insensitive_key
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.flaws import Flaw
@@ -125,9 +125,10 @@ def rename_classes(texts: pl.Series, options: TableMeasure) -> pl.Series:
     if not options.values:
         return texts
     first_word_by_number = {number: word for word, number in reversed(options.values.items())}
-    # `value_key` is equal for different spellings of one value, such as "Yes" and "yes.", or "0.10" and "0.1".
-    number_by_key = {value_key(word): number for word, number in options.values.items()}
-    numbers = {text: options.values.get(text, number_by_key.get(value_key(text))) for text in texts.unique()}
+    number_by_key = {spelling_insensitive_key(word): number for word, number in options.values.items()}
+    numbers = {
+        text: options.values.get(text, number_by_key.get(spelling_insensitive_key(text))) for text in texts.unique()
+    }
     return texts.replace({text: first_word_by_number[number] for text, number in numbers.items() if number is not None})
 
 

@@ -36,7 +36,7 @@ def text_key(text: str) -> str:
     return re.sub(r"(?<=[^\W\d])\.$", "", normalize_text(strip_markup(text)))
 
 
-def value_key(text: str) -> Hashable:
+def spelling_insensitive_key(text: str) -> Hashable:
     """Return a key like `text_key` that is also equal for equal numbers, such as `0.10`, `0,1` and `1e-1`."""
     return parse_number_or_keep_text(re.sub(DECIMAL_COMMA, r"\1.\2", text_key(text)))
 
@@ -46,7 +46,7 @@ def apply_where_filter(sheet: Sheet, table: TableOptions, column: str, values: I
     # `table.text` lists the columns that are compared as text, so that "1.10" does not match 1.1. By default, they
     # are those whose filter has a number in quotes.
     is_compared_as_text = column in (table.text or ())
-    to_key = text_key if is_compared_as_text else value_key
+    to_key = text_key if is_compared_as_text else spelling_insensitive_key
     column_filter = table.where[column]
     is_excluding = isinstance(column_filter, ExcludedValues)
     filter_values = column_filter.not_ if isinstance(column_filter, ExcludedValues) else column_filter
@@ -64,7 +64,9 @@ def apply_where_filter(sheet: Sheet, table: TableOptions, column: str, values: I
 def name_key(name: str) -> tuple[str, Hashable]:
     """Return comparison keys for a name's family and for its label. The second is None if the name has no label."""
     family = strip_sweep_label(name)
-    return normalize_text(family), None if family == name else tuple(map(value_key, get_member_label(name).split(",")))
+    return normalize_text(family), None if family == name else tuple(
+        map(spelling_insensitive_key, get_member_label(name).split(","))
+    )
 
 
 def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ import polars as pl
 from hypotest.plan.schema import Plan
 from hypotest.sources.tables.collector import attempts, failures, plausibility, predictions, repeats
 from hypotest.sources.tables.collector.repeats import SCORE_KEY
-from hypotest.sources.tables.collector.spelling import value_key
+from hypotest.sources.tables.collector.spelling import spelling_insensitive_key
 from hypotest.sources.tables.formats import numerals
 from hypotest.sources.tables.formats.numerals import DecimalMark, ParsedNumber
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
@@ -276,10 +276,9 @@ def _apply_value_maps(entries: pl.DataFrame, plan: Plan) -> pl.DataFrame:
     for name, options in plan.table_measures.items():
         if not options.values or options.named_metric:  # For a metric such as F1, the numbers only identify classes.
             continue
-        # `value_key` lets texts match even if they differ in case, or in how they write a number.
-        number_by_key = {value_key(word): number for word, number in options.values.items()}
+        number_by_key = {spelling_insensitive_key(word): number for word, number in options.values.items()}
         for text in entries.filter(measure=name)["text"].unique():
-            mapped.append((name, text, options.values.get(text, number_by_key.get(value_key(text)))))
+            mapped.append((name, text, options.values.get(text, number_by_key.get(spelling_insensitive_key(text)))))
     numbers = pl.DataFrame(
         mapped, {"measure": pl.String, "text": pl.String, "unscaled_value": pl.Float64}, orient="row"
     )
