@@ -180,6 +180,11 @@ class DataOptions(Options):
             self.normalize.check_pixel_scale()
 
     @property
+    def resizes_before_cropping(self) -> bool:
+        """Whether the plan gives a length to which the shorter side is scaled before the centre is cropped."""
+        return isinstance(self.resize, int)
+
+    @property
     def label_source_model(self) -> str | None:
         """The Hugging Face model whose tokens or class names the labels refer to, if any."""
         return self.labels_of

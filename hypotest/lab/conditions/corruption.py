@@ -65,7 +65,6 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
     published_file = step.extra_data  # The file PATH/CORRUPTION.npy, or None if the step has no `path`.
     if not published_file:
         return
-    # `usage` holds the splits on which the condition is measured, and the steps before and after this one.
     splits = list(usage.splits)
     for later_step in usage.later_steps:
         splits.extend(later_step.splits)

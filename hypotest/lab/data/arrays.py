@@ -220,8 +220,7 @@ def _get_target_shape(
 
 def _needs_resizing(array: NDArray[Any], options: DataOptions) -> bool:
     has_other_size = options.size not in (None, array.shape[2:])
-    # An integer `resize` is the length to which the shorter side is scaled before the centre is cropped.
-    return has_other_size or isinstance(options.resize, int)
+    return has_other_size or options.resizes_before_cropping
 
 
 def _iter_selected_chunks(raw_split: RawSplit, array: NDArray[Any]) -> Iterator[NDArray[Any]]:

@@ -224,12 +224,10 @@ def _describe_changes(summary: _HeaderSummary, shape: tuple[int, ...], options: 
     count, channels = shape[:2]
     size = shape[2:]
     notes: list[Note] = []
-    resizes_before_cropping = isinstance(options.resize, int)  # The plan gives a length for the shorter side.
-    is_resized = set(summary.sizes) != {size} or resizes_before_cropping
+    is_resized = set(summary.sizes) != {size} or options.resizes_before_cropping
     if is_resized:
         opening = "The images" if options.size else f"The images have {len(summary.sizes):,} different sizes. They"
         text = f"{opening} were {describe_resizing(size, options)}."
-        # A `GuessedSizeNote` says that hypotest chose the size, because the plan sets none.
         notes.append(Note("images_resized", text) if options.size else GuessedSizeNote("image_size_guessed", text))
     changes = [
         (

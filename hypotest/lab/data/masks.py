@@ -93,8 +93,8 @@ def prepare_masks(
             mask = _decode_mask(raw_mask)
             _require_size_of_image(raw_mask.location, mask.shape, image_sizes)
             pixel_values.update(np.unique(mask).tolist())
-            # If `resize` is a number, even an image of the right size is first resized to it and then cropped.
-            is_resized = is_resized or mask.shape != size or isinstance(options.resize, int)
+            # Even an image of the right size may first be resized and then cropped.
+            is_resized = is_resized or mask.shape != size or options.resizes_before_cropping
     is_black_and_white = pixel_values - {options.ignore} == {0, _WHITE}
     if is_black_and_white:
         notes.append(Note("black_and_white_masks", "The masks are black and white. White (255) was read as class 1."))

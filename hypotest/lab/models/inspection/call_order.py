@@ -73,9 +73,8 @@ class CallOrder:
                     layer,
                     count_norm_layers(result.n_norm_calls_at_start),
                     count_norm_layers(result.n_norm_calls_at_end),
-                    # Torch's `_version` counts a tensor's in-place changes. `result.version` is that count when the
-                    # call returned.
-                    is_output_modified_later=result.output._version != result.version,
+                    # Torch's `_version` counts a tensor's in-place changes.
+                    is_output_modified_later=result.output._version != result.version_at_return,
                     last_nested_call=result.n_layer_calls_at_end - 1,
                 )
 

@@ -42,7 +42,6 @@ class ModuleModification:
         original_layers = set(original.modules())
         original_hooks = {layer: _hook_ids(layer) for layer in original.modules()}
         returned = modify(original)
-        # `unwrap_module` removes any DataParallel or torch.compile wrapper.
         self.module = module = unwrap_module(returned) if isinstance(returned, nn.Module) else original
         self.inner_module = original if original in set(module.modules()) else module
         self._hooked_layers = {

@@ -58,14 +58,14 @@ class CallResult(NamedTuple):
 
     Attributes:
         output: The returned tensor.
-        version: The tensor's version counter (its number of in-place changes) when the call returned.
+        version_at_return: The tensor's version counter (its number of in-place changes) when the call returned.
         n_norm_calls_at_start: The number of batch norm calls in the trace when the call started.
         n_norm_calls_at_end: The number of batch norm calls in the trace when the call returned.
         n_layer_calls_at_end: The number of layer calls in the trace when the call returned.
     """
 
     output: torch.Tensor
-    version: int
+    version_at_return: int
     n_norm_calls_at_start: int
     n_norm_calls_at_end: int
     n_layer_calls_at_end: int
