@@ -105,13 +105,9 @@ def test_other_tests_change_p_but_not_the_posterior(test, p):
 
 def test_a_link_says_when_its_p_was_sampled():
     analysis = symmetric(test="permutation")
-    assert [
-        not DecisionRule(analysis).test(sample_of(with_t(1, n)), ">", 0.01).one_sided_results[0].is_monte_carlo
-        for n in (10, 60)
-    ] == [
-        True,
-        False,
-    ]
+    small, large = (DecisionRule(analysis).test(sample_of(with_t(1, n)), ">", 0.01) for n in (10, 60))
+    assert not small.one_sided_results[0].is_monte_carlo
+    assert large.one_sided_results[0].is_monte_carlo
 
 
 def test_a_chain_is_as_weak_as_its_weakest_link_and_falls_with_it():

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from hypotest.stats import signflip
-from hypotest.stats.signflip import permutation_test, wilcoxon_test
+from hypotest.stats.signflip import SignFlipPValues, permutation_test, wilcoxon_test
 
 BOTH = pytest.mark.parametrize("test", [permutation_test, wilcoxon_test])
 SAMPLED = 0.006  # about four standard errors of a share of 99,999 draws
@@ -19,7 +19,7 @@ def enumerated(test, integers):
     if test is wilcoxon_test:
         values = np.sign(values) * stats.rankdata(np.abs(values))
     sums = np.array(list(itertools.product((-1, 1), repeat=len(values)))) @ values
-    return (sums >= values.sum()).mean(), (sums <= values.sum()).mean(), True
+    return SignFlipPValues((sums >= values.sum()).mean(), (sums <= values.sum()).mean(), is_monte_carlo=False)
 
 
 def by_scipy(values, **options):
@@ -92,6 +92,7 @@ def test_many_ranks_are_sampled():
 
 
 def test_a_sampled_p_is_never_zero_and_the_same_in_any_order():
-    assert permutation_test(np.arange(1.0, 61), 1e-6) == (1 / (signflip.MONTE_CARLO_DRAWS + 1), 1, False)
+    expected = SignFlipPValues(above=1 / (signflip.MONTE_CARLO_DRAWS + 1), below=1, is_monte_carlo=True)
+    assert permutation_test(np.arange(1.0, 61), 1e-6) == expected
     values = np.random.default_rng(0).normal(size=60)
     assert permutation_test(values, 1e-6) == permutation_test(values[::-1], 1e-6)
