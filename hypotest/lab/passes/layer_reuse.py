@@ -59,6 +59,9 @@ class LayerReuse:
             n_shared.append(_common_prefix_length(numbered_keys[previous], numbered_keys[current]))
         # A condition reuses the output of each call that returns before the first norm layer that differs.
         self._to_reuse = [set(call_order.calls_finished_within(n_norm_layers=count)) for count in n_shared]
+        # A condition must record the outputs that the next condition reuses. It must also record those that conditions
+        # after that reuse, if the next condition skips them and so cannot record them itself. This is worked out
+        # backwards from the last condition, which records nothing.
         self._to_record: list[set[ReusableCall]] = [set() for _ in n_shared]
         for position in reversed(range(1, len(n_shared))):
             needed_later = {
