@@ -9,7 +9,8 @@ Code that uses data needs three modules:
 
 Loading has two stages. First, one of the `readers` parses a file format into a `RawDataset` (defined in `raw`). The
 readers share `file_trees` for folders and archives, `split_names` to recognise training and test files, and `labels` to
-number the classes. `masks` converts segmentation masks, and `downloads` fetches well-known data sets.
+number the classes. `masks` converts segmentation masks, whose files `mask_files` decodes, and `downloads` fetches
+well-known data sets.
 
 Second, `loading` turns the raw data into a `Dataset`. It uses `arrays` for numeric arrays and `decoding` for image
 files, and both of these use `resizing`. `storage` keeps large results in memory-mapped files. Examples that are dicts

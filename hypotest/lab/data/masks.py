@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from hypotest.lab.data.decoding import get_orientation, open_image
+from hypotest.lab.data.mask_files import WHITE, palettes_hold_grey_levels, read_mask_file, require_upright
 from hypotest.lab.data.raw import RawImage, RawSplit
 from hypotest.lab.data.resizing import resize_image
 from hypotest.lab.data.storage import concatenate_arrays
@@ -25,7 +26,6 @@ IGNORED = -1
 """The value of an ignored pixel in a converted mask, whichever value marks such pixels in the data."""
 
 _MASK_DTYPE = np.dtype(np.int16)
-_WHITE = 255
 _MASK_REMEDY = (
     "Give each image a mask of the shape (height, width) or (1, height, width), with a whole class number for each "
     "pixel. Store masks as greyscale or palette PNG, and convert one-hot masks with argmax. Do not pass masks through "
@@ -86,16 +86,19 @@ def prepare_masks(
             where=("targets",),
         )
     size = input_shape[1:]
+    raw_masks = itertools.chain.from_iterable(raw_split.labels for raw_split in raw_splits)
+    mask_files = [RawImage(*raw_mask) for raw_mask in raw_masks if isinstance(raw_mask.content, bytes)]
+    uses_grey_levels = palettes_hold_grey_levels(mask_files, options.ignore)
     pixel_values: set[int] = set()
     is_resized = False
     for raw_split in raw_splits:
         for raw_mask, image_sizes in zip(raw_split.labels, _iter_image_sizes(raw_split), strict=False):
-            mask = _decode_mask(raw_mask)
+            mask = _decode_mask(raw_mask, uses_grey_levels)
             _require_size_of_image(raw_mask.location, mask.shape, image_sizes)
             pixel_values.update(np.unique(mask).tolist())
             # Even an image of the right size may first be resized and then cropped.
             is_resized = is_resized or mask.shape != size or options.resizes_before_cropping
-    is_black_and_white = pixel_values - {options.ignore} == {0, _WHITE}
+    is_black_and_white = pixel_values - {options.ignore} == {0, WHITE}
     if is_black_and_white:
         notes.append(Note("black_and_white_masks", "The masks are black and white. White (255) was read as class 1."))
     else:
@@ -111,10 +114,10 @@ def prepare_masks(
     def convert(raw_mask: _RawMask) -> NDArray[Any]:
         from PIL import Image
 
-        mask = _decode_mask(raw_mask)
+        mask = _decode_mask(raw_mask, uses_grey_levels)
         if is_resized:
             mask = np.asarray(resize_image(Image.fromarray(mask), size, mask_options))
-        classes = mask == _WHITE if is_black_and_white else mask
+        classes = mask == WHITE if is_black_and_white else mask
         return np.where(mask == options.ignore, IGNORED, classes).astype(_MASK_DTYPE)
 
     return [
@@ -123,18 +126,14 @@ def prepare_masks(
     ]
 
 
-def _decode_mask(raw_mask: _RawMask) -> NDArray[np.int32]:
+def _decode_mask(raw_mask: _RawMask, uses_grey_levels: bool) -> NDArray[np.int32]:
     """Return a mask as an array of shape (height, width), or raise `InputError` unless it holds whole numbers."""
 
     def make_error(problem: str) -> InputError:
         return InputError(f"{raw_mask.location}: the mask {problem}.", _MASK_REMEDY, code="invalid_mask")
 
     if isinstance(raw_mask.content, bytes):
-        with open_image(RawImage(*raw_mask)) as image:
-            is_jpeg = image.format == "JPEG"
-            mask = np.asarray(image)  # For an image with a palette, these are the indices and not the colours.
-        if is_jpeg:
-            raise make_error("is a JPEG file, whose compression changes the class numbers")
+        mask = read_mask_file(RawImage(*raw_mask), uses_grey_levels)
     else:
         try:
             mask = np.asarray(raw_mask.content)
@@ -166,13 +165,7 @@ def _iter_image_sizes(raw_split: RawSplit) -> Iterator[list[tuple[int, ...]]]:
     for raw_image in raw_split.inputs():
         with open_image(raw_image) as image:
             size, orientation = (image.height, image.width), get_orientation(image)
-        if orientation > 1:  # The EXIF orientation 1 means upright.
-            raise InputError(
-                f"{raw_image.location} is rotated or flipped by its EXIF orientation, and hypotest cannot tell "
-                "whether its mask is too.",
-                "Save the image without the EXIF orientation, turned in the same way as its mask.",
-                code="ambiguous_mask_orientation",
-            )
+        require_upright(raw_image.location, orientation)
         yield [size]
 
 
@@ -193,7 +186,7 @@ def _check_values(pixel_values: set[int], ignore: int | None, location: str) -> 
     classes = pixel_values - {ignore}
     for value in sorted(classes):
         # White (255) usually marks ignored pixels. It can be a real class, but then there is a class 254 too.
-        is_usual_marker = value == _WHITE and _WHITE - 1 not in pixel_values
+        is_usual_marker = value == WHITE and WHITE - 1 not in pixel_values
         if is_usual_marker or not 0 <= value <= np.iinfo(_MASK_DTYPE).max:
             raise InputError(
                 f"{location}: the masks have the values {format_list(sorted(pixel_values), 12)}, of which {value} "

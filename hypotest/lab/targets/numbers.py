@@ -93,6 +93,13 @@ def _read_row(target: Any, location: str) -> NDArray[np.float64]:
     try:
         row = np.atleast_1d(np.asarray(target, dtype=np.float64).squeeze())
     except (TypeError, ValueError):
+        if isinstance(target, str) and target:
+            raise InputError(
+                f'{location}: the target "{target[:40]}" is not a number.',
+                "Write numbers as in -1250.5, with a decimal point and without units or thousands separators. Remove "
+                "the examples that have no target.",
+                code="invalid_target",
+            ) from None
         problem = "is not a number"
     else:
         if row.ndim > 1 or not row.size:

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch.nn import functional
 
+from hypotest.lab.targets import get_target_type
 from tests.checks import codes, raises
 from tests.lab.data.files import read, write
 
@@ -34,7 +35,7 @@ def read_arrays(folder, targets_array, name="y", **options):
 def encode(array, image_format="PNG", has_palette=False):
     image = Image.fromarray(array)
     if has_palette:  # As in Pascal VOC, whose colours say nothing about the class numbers.
-        image.putpalette(RANDOM.integers(0, 256, 768).tolist())
+        image.putpalette(np.random.default_rng(1).integers(0, 256, 768).tolist())
     image.save(buffer := io.BytesIO(), image_format)
     return buffer.getvalue()
 
@@ -161,3 +162,104 @@ def test_a_dataset_of_pil_images_and_masks(tmp_path):
 def test_faulty_targets(tmp_path, targets_array, options, code, fact):
     with raises(code, fact):
         read_arrays(tmp_path, targets_array, **options)
+
+
+CLASSES = np.where(MASKS == 255, 0, MASKS)
+CLASSES[1][CLASSES[1] == 1] = 2  # One image lacks a class.
+FOREGROUND = (CLASSES > 0).astype(np.uint8)
+ONE_OBJECT_EACH = FOREGROUND * np.array([1, 2] * 5, np.uint8)[:, None, None]
+BOTH_COLOURS = FOREGROUND.copy()
+FOREGROUND[2] = 1
+
+
+def save(image, image_format="PNG", **options):
+    image.save(buffer := io.BytesIO(), image_format, **options)
+    return buffer.getvalue()
+
+
+def with_own_palette(mask, get_colour):
+    """A PNG whose palette lists only the values that occur in it, as file optimisers write it."""
+    values, indices = np.unique(mask, return_inverse=True)
+    image = Image.fromarray(indices.reshape(mask.shape).astype(np.uint8))
+    image.putpalette([channel for value in values.tolist() for channel in get_colour(value)])
+    return save(image)
+
+
+def upside_down(mask):
+    exif = Image.Exif()
+    exif[274] = 3  # The orientation tag says that a viewer must turn the image.
+    return save(Image.fromarray(mask[::-1, ::-1].copy()), exif=exif)
+
+
+def read_mask_files(folder, masks, to_file, ending=".png", **options):
+    files = {}
+    for row, mask in enumerate(masks):
+        split = "train" if row < 6 else "val"
+        files |= {f"{split}/images/{row}.png": encode(IMAGES[row]), f"{split}/masks/{row}{ending}": to_file(mask)}
+    return targets_of(read(write(folder, files), targets="masks", **options))
+
+
+@pytest.mark.parametrize(
+    ("masks", "to_file", "ending"),
+    [
+        (CLASSES, lambda mask: save(Image.fromarray(mask), "GIF"), ".gif"),
+        (FOREGROUND, lambda mask: save(Image.fromarray(255 * mask), "GIF"), ".gif"),
+        (FOREGROUND, lambda mask: save(Image.fromarray(255 * mask).convert("1" if mask[0, 0] else "L")), ".png"),
+        (CLASSES, lambda mask: with_own_palette(mask, lambda value: [value] * 3), ".png"),
+        (CLASSES[2:], lambda mask: with_own_palette(mask, lambda value: [100 * value] * 3), ".png"),
+        (CLASSES, lambda mask: encode(mask, has_palette=bool(mask[0, 0])), ".png"),
+        (CLASSES, lambda mask: save(Image.fromarray(mask).convert("RGBA")), ".png"),
+        (CLASSES, lambda mask: save(Image.fromarray(mask).convert("LA")), "_Mask.png"),
+    ],
+    ids=[
+        "gif",
+        "black and white gif",
+        "some with one bit",
+        "optimised",
+        "grey for display",
+        "some with colours",
+        "rgba",
+        "grey and alpha",
+    ],
+)
+def test_masks_as_image_editors_and_optimisers_save_them(tmp_path, masks, to_file, ending):
+    np.testing.assert_array_equal(read_mask_files(tmp_path, masks, to_file, ending), masks)
+
+
+def test_an_optimised_palette_does_not_turn_the_ignored_pixels_into_a_class(tmp_path):
+    actual = read_mask_files(
+        tmp_path, MASKS, lambda mask: with_own_palette(mask, lambda value: [value] * 3), ignore=255
+    )
+    np.testing.assert_array_equal(actual, EXPECTED_MASKS)
+
+
+@pytest.mark.parametrize(
+    ("masks", "to_file", "ending", "code"),
+    [
+        (CLASSES, lambda mask: with_own_palette(mask, lambda value: [100 * value, 0, 9]), ".png", "ambiguous_palette"),
+        (
+            BOTH_COLOURS,
+            lambda mask: with_own_palette(mask, lambda value: [255 - 255 * value] * 3),
+            ".png",
+            "ambiguous_palette",
+        ),
+        (
+            ONE_OBJECT_EACH,
+            lambda mask: with_own_palette(mask, lambda value: [100 * value, 0, 9]),
+            ".png",
+            "ambiguous_palette",
+        ),
+        (CLASSES, upside_down, ".png", "ambiguous_mask_orientation"),
+        (CLASSES, lambda mask: save(Image.fromarray(mask), "TIFF", compression="jpeg"), ".tif", "invalid_mask"),
+        (CLASSES, lambda mask: save(Image.fromarray(mask), "WEBP"), ".webp", "invalid_mask"),
+    ],
+    ids=["own colour palettes", "white is index 0", "one object each", "exif", "lossy tiff", "lossy webp"],
+)
+def test_mask_files_that_do_not_determine_their_classes_are_refused(tmp_path, masks, to_file, ending, code):
+    with raises(code, ending):
+        read_mask_files(tmp_path, masks, to_file, ending)
+
+
+def test_a_target_with_a_decimal_comma_is_quoted_with_its_remedy():
+    with raises("invalid_target", "row 2", '"0,5"', "decimal point"):
+        get_target_type("numbers").read([("scores.csv", ["1", "0,5"])], [])

@@ -4,6 +4,7 @@ The supported layouts are SPLIT/images/FILE with SPLIT/masks/FILE, images/SPLIT/
 images/FILE with masks/FILE, possibly nested in further folders.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -83,7 +84,7 @@ def _index_files(tree: FileTree, files: list[TreePath], folder_names: Collection
         other_folders = [folder for folder in file.parent.parts if folder.lower() not in lower_case_names]
         if len(other_folders) == len(file.parent.parts):
             continue
-        key = TreePath(*other_folders, file.stem.removesuffix("_mask"))
+        key = TreePath(*other_folders, re.sub(r"(?i)_mask$", "", file.stem))
         if key in files_by_key:
             raise InputError(
                 f"{tree.path} has two {noun} with the same name: {files_by_key[key]} and {file}.",
