@@ -148,8 +148,9 @@ def splits_may_overlap(first: str, second: str, n_classes: int | None) -> bool:
     if _leaves_out(first, second) or _leaves_out(second, first):
         return False
     # Up to the first selection in which they differ, both splits hold the same examples of each shared class.
-    selections = (parse_canonical_split(drop_class_filters(split)).selections for split in (first, second))
-    for one, other in zip(*selections, strict=False):
+    first_selections = parse_canonical_split(drop_class_filters(first)).selections
+    second_selections = parse_canonical_split(drop_class_filters(second)).selections
+    for one, other in zip(first_selections, second_selections, strict=False):
         if one == other:
             continue
         if one.part and other.part:

@@ -114,7 +114,8 @@ def _read_used_colours(file: RawImage) -> dict[int, _Colour]:
     with open_image(file) as image:
         if image.mode not in ("P", "L", "1"):
             return {}
-        indices, first_pixels = np.unique(image if image.mode == "P" else image.convert("L"), return_index=True)
+        pixels = np.asarray(image if image.mode == "P" else image.convert("L"))
+        indices, first_pixels = np.unique(pixels, return_index=True)
         colours = np.asarray(image.convert("RGB")).reshape(-1, 3)[first_pixels]
     return dict(zip(indices.tolist(), map(tuple, colours.tolist()), strict=True))
 
