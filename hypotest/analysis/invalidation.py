@@ -65,8 +65,7 @@ class InvalidationChecker:
         """Sort the flaws that affect a hypothesis into reasons for invalidity and notes.
 
         Args:
-            tested: The hypothesis with its test results. Its `data` holds the differences of each measured comparison,
-                by the comparison's index.
+            tested: The hypothesis with its data and test results.
             verdict: The verdict that the hypothesis would get if there were no flaws.
             redecide: Decides the hypothesis on other samples, to show whether duplicate seeds matter.
         """
