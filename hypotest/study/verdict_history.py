@@ -137,7 +137,7 @@ def _to_recorded_verdicts(verdicts: "Verdicts") -> tuple[RecordedVerdict, ...]:
 def _hash_compared_values(result: "HypothesisResult") -> str:
     """Hash the values that a hypothesis compares, ignoring names and the order of the sides."""
     sides = (side for comparison in result.comparisons for side in (comparison.left, comparison.right))
-    # A side that is a plain number (`constant`) is left out. Adding 0.0 turns -0.0 into 0.0.
+    # Adding 0.0 turns -0.0 into 0.0.
     texts = sorted(
         " ".join(f"{value + 0.0:.10g}" for value in side.values) for side in sides if not side.is_plain_number
     )

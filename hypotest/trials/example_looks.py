@@ -50,9 +50,8 @@ class ScoredLooks(NamedTuple):
 
         A trial whose only look is its whole split is available for every look.
         """
-        return min(size, self.split_size) in self.example_count_by_look_size or list(
-            self.example_count_by_look_size
-        ) == [self.split_size]
+        look_sizes = list(self.example_count_by_look_size)
+        return min(size, self.split_size) in look_sizes or look_sizes == [self.split_size]
 
     def size_at(self, size: int) -> int:
         """Return the size at which this trial is used when the study is analysed at the look of this size.

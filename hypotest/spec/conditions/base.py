@@ -19,7 +19,7 @@ from hypotest.spec.notes import Note
 from hypotest.spec.targets import ANY_TARGET_TYPE, ONLY_CLASSES, TargetTypeName
 
 ModifiedPart = Literal["statistics", "outputs", "activations", "network", "inputs", "labels"]
-"""What a step modifies. "statistics" are those of the normalisation layers, and "images" includes text inputs."""
+"""What a step modifies. "statistics" are those of the normalisation layers."""
 
 
 class Step(Kind):

@@ -32,7 +32,7 @@ class Corruption(ExtraDataStep):
     selector_key = "corruption"
     modified_part = "inputs"
     tests_robustness = True  # The accuracy without this step is then recorded too.
-    extra_data_key_path = ("path",)  # The options that name data which the step reads besides the model's own.
+    extra_data_key_path = ("path",)  # This option names the data that the step reads besides the model's own.
 
     def __post_init__(self) -> None:
         if self.corruption == "blur":

@@ -127,7 +127,7 @@ def _run_again(
     if not any(reported_seeds.values()):
         raise InputError("This report has no trials to reproduce.", "Ask for a finished study.", code="no_trials")
     files = find_project_files(report)
-    # The seeds are put in a random order, which is saved in `seed_draw.folder` so that a reproduction can resume.
+    # The seeds are put in a random order, which is saved in the cache so that a reproduction can resume.
     seed_draw = draw_seeds(report, files, execution.device, out)
     seeds = choose_seeds(design, reported_seeds, seed_draw.order, n_seeds)
     trials = [(cell, seed) for cell, cell_seeds in seeds.items() for seed in cell_seeds]
