@@ -37,7 +37,7 @@ from hypotest.spec.notes import Note
 from hypotest.spec.splits import drop_class_filters, splits_may_overlap
 
 RevealedKeysRule = Callable[[RunEntry, Design, Collection[str]], frozenset[Hashable]]
-"""Returns the keys of the trials that a run reveals, given it, its design and the splits that any version scores."""
+"""Takes a run, its design and the splits that any version scores, and returns the keys of the trials it reveals."""
 
 
 def build_network_design(version: PlanVersion, file_hashes: dict[Hashable, str] | None = None) -> Design:
@@ -280,7 +280,7 @@ def _keys_revealed_by_run(run: RunEntry, design: Design, other_splits: Collectio
     """Return the keys of all trials that a run reveals. `design` is that of the version that ran.
 
     Scores by class or by example also reveal the result on any subset of the classes. And a trial gives away much of
-    its result on each of `other_splits` that shares examples and most classes with its own split.
+    its result on each of `other_splits` that shares examples and at least half of the classes with its own split.
     """
     exact_catalog = get_network_catalog(design)
     cells = exact_catalog.with_clean_accuracy_cells(design.cells)

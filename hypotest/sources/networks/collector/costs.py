@@ -15,7 +15,7 @@ REGULARISER_COST = 14
 
 
 def training_cost_per_example(train: TrainOptions, training_steps: tuple[Step, ...]) -> int:
-    """Return the cost of training on one image for one epoch.
+    """Return the cost of training on one example for one epoch.
 
     `training_steps` are the interventions that are applied to each training batch, such as the attack of adversarial
     training. `TRAINING_STEP_COST` covers the ordinary forward and backward pass.

@@ -162,7 +162,7 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
 
     # Decide whether the table is wide, and fill in a constant name for each role that has no column.
     header_role = (
-        None if "value" in roles else _infer_wide_role(sheet, rows, columns_without_role.values(), roles, mentioned)
+        None if "value" in roles else _infer_header_role(sheet, rows, columns_without_role.values(), roles, mentioned)
     )
     if header_role != "condition" and not {"model", "condition"} & roles.keys():
         raise _missing_column_error(
@@ -525,7 +525,7 @@ def _unpivot(rows: pl.DataFrame, column_roles: pl.DataFrame, roles: Collection[s
     )
 
 
-def _infer_wide_role(
+def _infer_header_role(
     sheet: Sheet, rows: pl.DataFrame, headers: Collection[str], roles: Collection[str], mentioned: MentionedNames
 ) -> Literal["measure", "condition"]:
     """Return whether the headers of a wide table are conditions or measures.
