@@ -343,7 +343,7 @@ class Lock:
                     raise edited_text_error(text)
                 self._private_texts.texts[token] = text
             for token, text in private.get("redacted", {}).items():
-                if CREDENTIAL_PLACEHOLDER not in text:  # A redacted text must have the placeholder for a credential.
+                if CREDENTIAL_PLACEHOLDER not in text:
                     raise edited_text_error(text)
                 self._private_texts.texts[token] = text
                 self.is_redacted = True

@@ -302,7 +302,7 @@ def _build_hierarchical_table(
     effects = [Effect(hypothesis.comparisons[index]) for index in fit.comparisons]
     effect = effects[0]  # The comparisons differ only in their model.
     posteriors = [_convert_posterior(summary, effect) for summary in (*fit.models.values(), fit.mean, fit.new_model)]
-    # Subtracting `convert(0)` removes the conversion's offset.
+    # Subtracting the converted zero removes the conversion's offset.
     std_between_models = abs(effect.convert_difference(fit.spread) - effect.convert_difference(0))
     # The last two rows, for the average model and a new model, have no seeds.
     seed_values_by_row = [*map(compute_paired_effects, effects), [], []]

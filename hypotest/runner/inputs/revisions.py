@@ -128,8 +128,7 @@ class RevisionChooser:
             if reused_file:
                 digest = reused_file.digest
             else:
-                hash_cache = self._state.hash_cache
-                digest = str(hash_cache.digest(str(path.resolve())))
+                digest = str(self._state.hash_cache.digest(str(path.resolve())))
                 # Identical files in two folders may import different modules, so their hashes must differ.
                 if digest in (file.digest for file in code_files):
                     digest = hash_text(digest + path_in_plan)

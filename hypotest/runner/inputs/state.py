@@ -205,7 +205,6 @@ class InputState:
         path = self.which(key.name)
         if path is None:
             return None
-        # System files and the files of environments are not tracked, which means that they cannot be inputs.
         if key.kind == "program" and not self.project.can_be_input(os.path.realpath(path)):
             return SYSTEM_PROGRAM
         digest = self.hash_cache.digest(path)
