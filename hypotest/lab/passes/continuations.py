@@ -62,7 +62,7 @@ def prepare_forward_pass(
     inputs = split_view.inputs(index)
     if not isinstance(split_view, ContinuedView):
         return lambda: network(inputs, swapped_statistics)
-    text_length = network.count_tokens(inputs) or 1  # The count is None unless the examples can differ in length.
+    text_length = network.count_tokens(inputs) or 1  # The count is None unless the examples are sequences.
     num_predictions = split_view.count_predictions(text_length)
     return lambda: network.predict_tokens(inputs, split_view.appended_tokens[index], num_predictions)
 

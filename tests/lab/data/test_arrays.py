@@ -86,7 +86,7 @@ def test_undivided_arrays_keep_images_and_labels_together(tmp_path):
     assert sorted(splits[1][1]) == [0, 1, 2]
 
 
-# How the images are saved, what `pixels` should give of the same 8-bit levels, and what kind of values those are.
+# How the images are saved, what `inputs` should give of the same 8-bit levels, and what kind of values those are.
 RANGES = {
     "unit floats": (lambda x: x / 255, lambda x: x / 255, "zero_to_one"),
     "fractional levels": (lambda x: x * 0.9, lambda x: x * 0.9 / 255, "zero_to_one"),
