@@ -99,9 +99,13 @@ def palettes_hold_grey_levels(files: Sequence[RawImage], ignore: int | None) -> 
         if index_by_level[WHITE] < index_by_level[0]:
             raise _palette_error(next(iter(colours_by_file)), "lists white before black, so either could be class 1")
         return False
-    # Levels such as 0, 1, 2 and 255 are class numbers. Levels such as 0, 128 and 255 are meant for display.
-    class_levels = index_by_level.keys() - {ignore, WHITE}
-    return class_levels == set(range(len(class_levels)))
+    # Consecutive levels, such as 0, 1, 2 or 1, 2, 3, are class numbers. Levels such as 0, 128, 255 are for display.
+    levels = index_by_level.keys() - {WHITE}
+    return any(_count_up_from_zero_or_one(class_levels) for class_levels in (levels, levels - {ignore}))
+
+
+def _count_up_from_zero_or_one(levels: set[int]) -> bool:
+    return levels in (set(range(len(levels))), set(range(1, len(levels) + 1)))
 
 
 def _has_palette(file: RawImage) -> bool:

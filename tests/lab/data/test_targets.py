@@ -233,6 +233,13 @@ def test_an_optimised_palette_does_not_turn_the_ignored_pixels_into_a_class(tmp_
     np.testing.assert_array_equal(actual, EXPECTED_MASKS)
 
 
+def test_an_optimised_trimap_keeps_its_levels_from_one_to_three(tmp_path):
+    trimaps = np.ones_like(CLASSES)
+    trimaps[:, 0], trimaps[:, 1] = 2, 3  # Every file has all three levels, so all files get the same palette.
+    actual = read_mask_files(tmp_path, trimaps, lambda mask: with_own_palette(mask, lambda value: [value] * 3))
+    np.testing.assert_array_equal(actual, trimaps)
+
+
 @pytest.mark.parametrize(
     ("masks", "to_file", "ending", "code"),
     [
