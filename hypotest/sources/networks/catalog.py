@@ -134,7 +134,8 @@ class NetworkCatalog(Catalog):
         self._task_scales = {name: options.task_scale for name, options in measures.items() if options.task_scale}
         self.model_options = {name: self._resolve_model(name, model) for name, model in plan.models.items()}
         self.models = NameIndex(plan.models)
-        self.measures = NameIndex(self.measure_options)
+        # The plan's own measures come first, because a message lists only the first few names.
+        self.measures = NameIndex(plan.measures | self.measure_options)
         # For each measure, add a hidden measure of the accuracy on the same split, for use in clean accuracy cells.
         self.measure_options |= {
             CLEAN_ACCURACY_PREFIX + name: OutputScore(measure="accuracy", split=measure.split)

@@ -51,6 +51,10 @@ def test_the_plan_must_say_whether_the_measure_of_a_figure_or_a_control_is_also_
     assert measures_of(design(lab(claim("same < wrong", measure="nll"), **sections))) == {"nll"}
 
 
+def test_the_question_about_the_measure_lists_the_plans_own_measure():
+    assert "calibration, accuracy" in refusal(lab(measures=CALIBRATION, show=show("calibration"))).remedy
+
+
 def test_a_plan_with_commands_must_say_so_too():
     plan = load(COMMANDS | {"measures": {"loss": {"column": "val_loss"}}, "show": show("loss", "a")})
     with pytest.raises(InputError) as caught:
