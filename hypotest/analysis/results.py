@@ -605,6 +605,7 @@ class SeriesResult:
     """The descriptive result of one term of a `show` entry. It does not affect any verdict.
 
     Attributes:
+        measure: The entry's measure. It applies wherever the term does not name its own, as `ece(same)` does.
         term: The expression as the plan writes it.
         member: The label of the sweep member, if the expression covers a sweep.
         n_examples: The number of examples that the term was scored on, if the plan has looks over examples.

@@ -33,7 +33,8 @@ def test_with_unit_example_the_standard_error_is_that_of_leaving_out_one_cluster
     by_example = scores(folder, ABLATED, **on_texts("gpt2"))
     differences, templates = by_example["intact"] - by_example["ablated"], np.array(TEMPLATES)
     left_out = np.array([differences[templates != name].mean() for name in "abcdef"])
-    plan = write(folder, ABLATED, hypotheses={"h": claim("intact > ablated")}, **on_texts("gpt2", cluster="template"))
+    hypotheses = {"h": claim("intact > ablated", measure="log_probability")}
+    plan = write(folder, ABLATED, hypotheses=hypotheses, **on_texts("gpt2", cluster="template"))
     design = prepared(plan).inputs.design
     comparison = design.hypotheses[0].comparisons[0]
     variation = pair_comparison(TrialLookup(design, measurements(plan)), comparison).example_variation

@@ -85,9 +85,10 @@ def test_a_diverged_network_makes_the_verdict_invalid(tmp_path):
 
 
 def test_one_diverged_seed_voids_only_what_needs_it(tmp_path, monkeypatch):
-    def train(network, images, options, seed, *rest):
+    def train(network, images, options, seed, *rest, **keywords):
         wild = seed == 1 and options.epochs == 2
-        training.train(network, images, dataclasses.replace(options, lr=1e20) if wild else options, seed, *rest)
+        options = dataclasses.replace(options, lr=1e20) if wild else options
+        training.train(network, images, options, seed, *rest, **keywords)
 
     monkeypatch.setattr(weights, "train", train)
     claim = {"null": "No harm.", "alternative": "Harm.", "predict": "same < global", "measure": "accuracy"}
