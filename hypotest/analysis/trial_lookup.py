@@ -158,9 +158,11 @@ class TrialLookup:
             return blocks.with_limits(
                 *(self.detail_values(cell, field_name, seeds)[0] for field_name in SampleLimits._fields)
             )
+        # Other measures, such as `membership_auc`, state how far a rare type of example could move their value.
         rare_change = self.design.catalog.measure_info(cell.measure).rare_change
-        if blocks and rare_change:  # If a measure compares two splits, its blocks count the examples of the smaller.
-            return blocks._replace(limits=SampleLimits(blocks.n_blocks, blocks.n_examples, rare_change))
+        if blocks and rare_change > 0:
+            rare_count = blocks.n_examples  # For a measure that compares two splits, this is the size of the smaller.
+            return blocks._replace(limits=SampleLimits(blocks.n_blocks, rare_count, rare_change))
         return blocks._replace(is_interim=self.is_interim(cell)) if blocks else None
 
     def is_clustered(self, cell: Cell) -> bool:

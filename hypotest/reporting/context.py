@@ -73,7 +73,7 @@ class NameDefinitions(NamedTuple):
     If the page is short of space, the definitions in `others` move to the next page before those in `compared`.
 
     Attributes:
-        compared: The conditions that the claims compare, or the models if there are no conditions.
+        compared: The conditions that the claims compare. For a table without conditions, these are its models.
         others: The measures, and any other models.
     """
 

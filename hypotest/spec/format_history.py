@@ -84,9 +84,9 @@ class FormatFeatures:
     # How a report was judged.
     checks: ApplicableChecks = ALL_CHECKS
     """The checks with which the verdicts were computed."""
-    tables_need_fixed_sample_size: bool = True
+    confirmatory_table_needs_fixed_sample_size: bool = True
     """Whether a hypothesis about a table is confirmatory only if the plan fixed its sample size."""
-    overlapping_splits_are_seen: bool = True
+    overlapping_splits_count_as_seen: bool = True
     """Whether a network's trial counts as seen if it was run on a split that shares examples with its own."""
 
 
@@ -101,7 +101,7 @@ _FORMAT_2 = replace(
     records_verdicts=False,
     notes_have_codes=False,
     checks=replace(_FORMAT_3.checks, accepted_copies_count_once=False, latest_flaw_format=2),
-    overlapping_splits_are_seen=False,
+    overlapping_splits_count_as_seen=False,
 )
 _FORMAT_1 = replace(
     _FORMAT_2,
@@ -113,7 +113,7 @@ _FORMAT_1 = replace(
     # The first flaws were introduced in format 2. Reports of format 1 already mentioned the same problems, as notes on
     # their controls and `show` entries. To reproduce those notes, `latest_flaw_format` stays at 2.
     checks=replace(_FORMAT_2.checks, flaws_invalidate=False, late_controls_invalidate_only_supported=False),
-    tables_need_fixed_sample_size=False,
+    confirmatory_table_needs_fixed_sample_size=False,
 )
 _FEATURES_BY_FORMAT = {1: _FORMAT_1, 2: _FORMAT_2, 3: _FORMAT_3}
 

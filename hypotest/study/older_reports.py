@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 def compute_statuses_under_format(judged: JudgedRun, features: FormatFeatures) -> Statuses:
     """Return the statuses under the rules of the release that wrote a report with these features."""
     is_network_run = isinstance(judged.source, NetworkSource) and judged.entry.kind == "run"
-    if is_network_run and not features.overlapping_splits_are_seen:
+    if is_network_run and not features.overlapping_splits_count_as_seen:
         return compute_statuses_ignoring_split_overlap(judged.lock, judged.entry)
-    if judged.design.plan.table and not features.tables_need_fixed_sample_size:
+    if judged.design.plan.table and not features.confirmatory_table_needs_fixed_sample_size:
         run_entry = judged.entry  # The lock's entry for the run that produced the trials.
         return compute_statuses_from_lock_order(judged.lock, run_entry)
     return judged.statuses
@@ -79,7 +79,8 @@ def compare_with_default_rule(judged: JudgedRun, statuses: Statuses, reported_ve
                 f'Under the current default decision rule, "{current.name}" would be {current.verdict}, not '
                 f"{reported.verdict}.",
             )
-    # "examples: fixed" treats the test set as given, and not as a random sample.
+    # "examples: fixed" treats the test set as given, and not as a random sample. Such a study does not store
+    # the scores of its examples, even if its source could have provided them.
     if analysis.examples == "fixed" and analysis.unit == "seed" and judged.design.catalog.has_per_example_scores:
         yield Note(
             "default_rule_samples_examples",

@@ -54,8 +54,8 @@ class MaskTargets(TargetType):
     def example_losses(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         """Return the mean cross-entropy of each image's labelled pixels, or 0 if it has none."""
         is_labelled = targets != IGNORED
-        # `attack_objective` is log((1 - p) / p), so its softplus is the cross-entropy. Computed in this way, its
-        # gradient does not round to zero where the network is confident.
+        # `attack_objective` is log((1 - p) / p), where p is the probability of the true class, so its softplus is the
+        # cross-entropy. Computed in this way, its gradient does not round to zero where the network is confident.
         losses = functional.softplus(attack_objective(outputs, targets.clamp_min(0)))
         return (losses * is_labelled).sum((1, 2)) / is_labelled.sum((1, 2)).clamp_min(1)
 

@@ -31,6 +31,7 @@ def build_model_record(
         class_names=data.class_names,
         data_notes=data.notes,
         network_warnings=(*inputs.warnings_by_model[name], *run_warnings),
+        # For each sweep over token positions, the tokens that stand at those positions. They label its heatmap.
         swept_tokens=tuple(find_swept_tokens(name, inputs)),
         weight_digests={
             evaluation.seed: str(evaluation.weights.digest) for evaluation in evaluations if evaluation.model == name

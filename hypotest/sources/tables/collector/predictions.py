@@ -26,6 +26,8 @@ from hypotest.trials.measurements import TRIAL_COLUMNS, format_trial_name, uniqu
 
 _MIN_CLASS_SIZE = 10
 """Labels that recur at least this often are taken for classes, as opposed to answers to open questions."""
+_MIN_NEAR_MISSES = 10
+"""A run must nearly match a class this often before that counts as another spelling of the class."""
 _MAX_SUGGESTED_LABELS = 20
 _VALUES_REMEDY = (
     'Spell each class in one way, or list the classes under the measure\'s "values", as in values: {no: 0, yes: 1}. '
@@ -215,7 +217,7 @@ def _check_prediction_spelling(
     rows = rows.join(pairs.with_columns(is_near_miss=True), on=pairs.columns, how="left", maintain_order="left")
     is_near_miss = pl.col("is_near_miss").fill_null(False)
     run_and_class = [*TRIAL_COLUMNS, "label"]
-    has_many_near_misses = is_near_miss.sum().over(run_and_class) >= _MIN_CLASS_SIZE
+    has_many_near_misses = is_near_miss.sum().over(run_and_class) >= _MIN_NEAR_MISSES
     always_misses_class = has_many_near_misses & ~is_exact_match.any().over(run_and_class)
     run_has_exact_match = is_exact_match.any().over(TRIAL_COLUMNS)
     # In a run that has exact matches, a near miss that is itself a label is taken for a real confusion of two classes.
