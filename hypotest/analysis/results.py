@@ -322,7 +322,8 @@ class ComparisonResult:
     Attributes:
         by_construction: Whether the trials cancel out, as in `a - a`, so that the difference is fixed whatever is
             measured.
-        subject: What is compared. Files of earlier releases lack it, and `effects.add_subjects` fills it in.
+        subject: What is compared. Files of earlier releases lack it, and `add_subjects` in
+            `hypotest.analysis.effects` fills it in.
         n: The number of differences. For unpaired runs, it is the size of the smallest run group.
         points: The seed, class label or task index of each entry of `left.values` and `right.values`. Under
             `unit: example`, the examples are too many to list, so an entry is the mean over one class.
@@ -549,6 +550,7 @@ class HypothesisResult:
     @property
     def deciding_p(self) -> float:
         """The corrected p-value with the skew allowance. For a refuted hypothesis, it is that of the negation."""
+        # Reports of format 1 have no p-values with the skew allowance, so the plain ones stand in for them.
         if self.verdict == "refuted":
             return self.p_negation_skew_adjusted or self.p_negation_adjusted
         return self.p_skew_adjusted or self.p_adjusted
@@ -664,6 +666,7 @@ class Verdicts:
     show: dict[str, tuple[SeriesResult, ...]] = field(default_factory=dict)
     warnings: tuple[NoteText, ...] = ()
     warning_codes: tuple[str, ...] = ()
+    # The version of hypotest and of each library that the analysis used, by package name.
     versions: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -106,6 +106,9 @@ def _find_probe_positions(
     this returns None.
     """
     positions = None if predicts_text else step.token_positions
+    # Token 6, say, is the last token of some texts but not of others, so different sites matter there. A matched
+    # control takes this into account only if `draws_by_text_length` is set. It is not set for the last token, nor in
+    # plans that were locked before format 3, and the step's positions then apply to the probe as they are.
     if step.matched_control_draws and isinstance(positions, tuple) and not step.draws_by_text_length:
         return [positions] * len(index)
     return map_positions_to_probe(positions, network, split_view, index)
@@ -114,11 +117,14 @@ def _find_probe_positions(
 def _affects_outputs(network: Network, site: ActivationSite, positions: ProbePositions) -> bool:
     """Return whether the outputs depend on a site at positions that `map_positions_to_probe` has returned."""
     activation_inspector = network.activation_inspector
-    # The inspector caches the layouts, so they must come from the usual probe.
+    # The inspector caches a site's layout (which axis of its activations is which) from the first input that it sees.
+    # That must be the network's usual probe, so fill the cache before a different one is used below.
     activation_inspector.layouts([site], network.run_on_probe_input)
-    run_on_probe_input, _ = get_position_probe(network)
+    # Testing positions needs a probe with a token between its first and last. If the usual probe has none, this runs
+    # the network on the longest text instead.
+    run_on_position_probe, _ = get_position_probe(network)
     return activation_inspector.affects_outputs(
-        site, positions, run_on_probe_input if positions else network.run_on_probe_input
+        site, positions, run_on_position_probe if positions else network.run_on_probe_input
     )
 
 

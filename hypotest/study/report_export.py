@@ -146,6 +146,7 @@ def _read_context(files: dict[str, bytes], path: Path) -> "ReportContext":
         lock = Lock(decode_text(files[LOCK_ATTACHMENT]), LOCK_ATTACHMENT)
         measurements = Measurements.from_files(files, Path())
         run = next(run for run in lock.runs if run.hash == measurements.manifest.run_entry_hash)
+        # Trials are judged by the plan's latest version, except that a pilot is judged by its own draft.
         trial_source = get_source(lock.version_for_judging(run).plan)
         design = trial_source.design_for_run(lock, run)
         return ReportContext(

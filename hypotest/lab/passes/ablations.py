@@ -88,6 +88,7 @@ def run_ablations(
     def check_skipping(swapped_statistics: NormStatistics, index: torch.Tensor) -> None:
         """Test that skipping each set of layers changes nothing, using the first request that skips that set."""
         batch = EditBatch(split_view, index, edits)  # The examples for which the edits prepare their hooks.
+        # This fetches the inputs once. Each call of `run_pass` then computes their logits.
         run_pass = prepare_forward_pass(network, split_view, index, swapped_statistics)
         recorded = _record_outputs(run_pass, layer_sets=can_skip.keys())
         for layers in can_skip:
@@ -127,7 +128,8 @@ def run_ablations(
         if can_skip and group_number == 0:
             check_skipping(swapped_statistics, group_indices[:2])
             if not all(can_skip.values()):
-                network.slow_path_notes[NO_LAYER_REUSE_NOTE] = None  # The dict serves as an ordered set.
+                # Tell the user why this is slower than it could be. The dict serves as an ordered set of notes.
+                network.slow_path_notes[NO_LAYER_REUSE_NOTE] = None
         for index, batch_results in map_in_batches(
             network, group_indices, functools.partial(run_batch, swapped_statistics), split_view
         ):

@@ -78,6 +78,10 @@ class NumberTargets(TargetType):
     def build_extractor(
         self, trace: ForwardTrace, batch_shape: tuple[int, ...], num_outputs: int | None, network_name: str
     ) -> OutputExtractor:
+        """Return an object that picks the predictions out of what the network's `forward` returns.
+
+        `trace` is the record of one forward pass, on a batch of inputs with the shape `batch_shape`.
+        """
         assert num_outputs
         return _PredictionExtractor(trace, batch_shape[0], num_outputs, network_name)
 

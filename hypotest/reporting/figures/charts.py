@@ -40,6 +40,10 @@ _HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "++")
 MAX_LINES = len(LINE_STYLES)
 MAX_TICKS = 56
 PANELS_PER_ROW = 3
+_MAX_UNCROWDED_POINTS = 120
+"""A chart with more points than this gets smaller markers and thinner error bars."""
+_CHARACTERS_ACROSS_X_AXIS = 95
+"""About how many characters of unrotated tick labels fit side by side."""
 
 
 class ChartPoint(NamedTuple):
@@ -193,7 +197,7 @@ def _draw_lines(axes: Axes, lines: Sequence[ChartLine], *, connect_points: bool,
         xs = np.array([point.x for point in points]) + offset
         means = [point.mean for point in points]
         low, high = np.array([point.ci or (point.mean, point.mean) for point in points]).T
-        crowded = len(points) * len(lines) > 120
+        crowded = len(points) * len(lines) > _MAX_UNCROWDED_POINTS
         if connect_points:
             axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
         elif bars:
@@ -211,7 +215,7 @@ def _create_categorical_axes(names: Sequence[str]) -> Axes:
     step = math.ceil(len(names) / MAX_TICKS)
     labels = [name if len(name) <= 28 else f"…{name[-27:]}" for name in names[::step]]
     longest = max(map(len, labels))
-    rotate_labels = (longest + 1) * len(labels) > 95
+    rotate_labels = (longest + 1) * len(labels) > _CHARACTERS_ACROSS_X_AXIS
     axes = _create_axes(2.2 + 0.05 * longest if rotate_labels else 2.2)
     axes.set_xticks(range(0, len(names), step), labels, rotation=90 if rotate_labels else 0)
     axes.set_xlim(-0.6, len(names) - 0.4)

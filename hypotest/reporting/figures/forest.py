@@ -39,7 +39,7 @@ class AxisScale:
     def __call__(self, value: float) -> float:
         return min(1.0, max(0.0, (value - self.low) / (self.high - self.low)))
 
-    def build_strip(
+    def build_interval_strip(
         self,
         mean: float,
         interval: Interval | None,
@@ -64,7 +64,7 @@ class AxisScale:
 
     def build_effect_strip(self, effect: Effect, dots: Sequence[float] = ()) -> ReportBlock:
         """Return a strip that shows a measured effect's estimate and bounds."""
-        return self.build_strip(effect.estimate, effect.bounds, dots, effect)
+        return self.build_interval_strip(effect.estimate, effect.bounds, dots, effect)
 
     def build_axis(self, label: str = "") -> ReportBlock:
         """Return an axis for the strips, with as many ticks as fit in the narrowest column, and `label` under them."""

@@ -315,7 +315,7 @@ def _build_hierarchical_table(
     rows: list[list[InlineText]] = [
         [
             row_name,
-            scale.build_strip(posterior.median, posterior.interval, seed_values, effect),
+            scale.build_interval_strip(posterior.median, posterior.interval, seed_values, effect),
             format_with_interval(posterior.median, posterior.interval),
             format_probability(posterior.probability, analysis.posterior),
         ]

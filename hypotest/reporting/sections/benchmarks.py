@@ -159,7 +159,7 @@ def _build_forest_table(plots: Sequence[_ForestPlot], scale: AxisScale) -> Repor
         columns.append((multiline(strong(plot.hypothesis), code_span(effect.result.label)), width))
         # A strip is a small plot of one estimate and its interval, which fills one cell of the table.
         for row, (estimate, interval) in zip(task_rows, map(plot.get_row, tasks), strict=True):
-            row.append(scale.build_strip(estimate, interval, effect=effect))
+            row.append(scale.build_interval_strip(estimate, interval, effect=effect))
             if has_numbers:
                 row.append(format_with_interval(estimate, interval))
         overall_row.append(scale.build_effect_strip(effect))

@@ -100,6 +100,7 @@ def build_show_entry(name: str, context: ReportContext) -> Iterator[ReportBlock]
     planned = context.design.shows[name]
     terms = list(group_into_terms(show, planned, context.design))
     measured = [term for term in terms if all(result.mean is not None for result in term.results)]
+    # A sweep can be drawn as a curve if it has at least three members, and their labels are all numbers.
     plotted_sweeps = [term for term in measured if term.layer_sweeps or term.is_drawable_as_curve]
     unswept_terms = [term for term in measured if term.results[0].member is None]
     for term in plotted_sweeps:
@@ -206,7 +207,7 @@ def _build_layer_figures(terms: Sequence[TermDisplay], unswept_terms: Sequence[T
 
     explained_sweeps: set[LayerSweep] = set()
     for group in group_by(terms, lambda term: (term.labels, term.scale_key, uses_bars(term)), charts.MAX_LINES):
-        layers = group[0].labels
+        layers = group[0].labels  # The sweep's members are labelled with the names of the layers, heads or channels.
         axis = group[0].layer_sweeps[0].axis
         lines = [_build_line(term, range(len(layers))) for term in group]
         sweeps = dict.fromkeys(sweep for term in group for sweep in term.layer_sweeps if sweep not in explained_sweeps)
@@ -230,7 +231,8 @@ def _build_curve_figures(
         ]
         swept_options = format_list(group[0].swept_options, 3)
         y_axis = _build_y_axis(group, unswept_terms, all_terms=terms)
-        chart = charts.draw_curve_chart(lines, wording.axis_label(swept_options), y_axis)
+        x_label = wording.axis_label(swept_options)  # The option's name, to which the source may add an explanation.
+        chart = charts.draw_curve_chart(lines, x_label, y_axis)
         yield figure(chart, f"{format_list(term.name for term in group)} over {swept_options}.")
 
 
@@ -358,7 +360,7 @@ def _build_table(group: Sequence[SeriesResult], measure: str) -> ReportBlock:
         if series.mean is None:
             rows.append([label, faint(str(series.problem)), "not measured", ""])
         else:
-            interval_plot = scale.build_strip(series.mean, series.interval, series.values)
+            interval_plot = scale.build_interval_strip(series.mean, series.interval, series.values)
             rows.append(
                 [label, interval_plot, format_with_interval(series.mean, series.interval), str(len(series.seeds))]
             )

@@ -109,6 +109,7 @@ def run_comparison(
             workspace = open_workspace(predictions)
             judged, warnings = judge_without_storing(workspace)
             if not workspace.plan.analysis.paired:
+                # In a pandas DataFrame, a NaN at the end of a column may be a diverged run or only padding.
                 reject_ambiguous_missing_runs(results, judged.measurements.warnings())
             report = write_report(workspace, judged, anonymous=False) if pdf_path else None
             verdicts = report.verdicts if report else judged.compute_verdicts(fit_robustness_models=False)

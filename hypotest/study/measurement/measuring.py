@@ -86,6 +86,7 @@ def measure(
     """
     data_options = {key: value for key, value in data_options.items() if value is not None}
     objects = InMemoryObjects(module, data, train, tokenizer, data_options)
+    # An array or tensor with no dimensions is an `Iterable` too, but holds a single seed.
     has_several_seeds = isinstance(seed, Iterable) and getattr(seed, "ndim", 1) > 0
     with errors_in_terms_of_arguments():
         plan = build_plan(

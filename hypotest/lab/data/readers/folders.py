@@ -154,6 +154,8 @@ def find_image_files(tree: FileTree) -> list[TreePath]:
 
 def _detect_layout(tree: FileTree, image_files: list[TreePath]) -> dict[str, _ClassFolders]:
     """Return, for each labelled split, the folder that holds its class folders, and its images by class."""
+    # `find_mentioned_split` returns the split that a name such as "train_images" indicates. If the name mentions no
+    # split or several, it returns `NO_SPLIT`, which is the empty string.
     split_folders = {folder for folder in _get_ancestor_folders(image_files) if find_mentioned_split(folder.name)}
     classes_parent, images_by_class = _skip_wrapper_folders(image_files, TreePath())
     class_first_layout = _detect_class_first_layout(classes_parent, images_by_class)

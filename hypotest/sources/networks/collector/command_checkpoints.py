@@ -74,7 +74,7 @@ def collect_checkpoints(
             checkpoint_error.remedy += "\nThe finished runs are kept."
             raise checkpoint_error
         if fail_faulty_runs:
-            commands.reject(job, failure="wrote a damaged checkpoint")
+            commands.reject(job, failure="wrote a damaged checkpoint")  # This marks the finished run as failed.
 
 
 def find_missing_trials(
@@ -100,6 +100,6 @@ def find_identical_checkpoints(design: Design, inputs: CheckedInputs) -> Iterato
             yield Flaw(
                 f'The command of model "{model}" wrote identical weights for the seeds {format_list(seeds, 6)}.',
                 "Check that the command contains {seed}, and that your script uses that value.",
-                accept_name="identical_seeds",
+                accept_name="identical_seeds",  # A plan accepts this flaw by listing this name under `accept`.
                 cells=tuple(cell for cell in design.cells if model in design.catalog.model_and_bases(cell.model)),
             )

@@ -79,7 +79,8 @@ class NetworkInputs:
         for model_hashes in self.hashes.values():
             for key, digest in model_hashes.auxiliary_data.items():
                 digest_by_content_key[options_by_key[key].content_key] = digest
-        return self._catalog.with_hashes(self._catalog.hashes.with_files(digest_by_content_key))
+        hashes_with_auxiliary_data = self._catalog.hashes.with_files(file_hashes=digest_by_content_key)
+        return self._catalog.with_hashes(hashes_with_auxiliary_data)
 
     def load_auxiliary_data(self, options: DataOptions) -> Dataset:
         """Return a dataset that a condition reads besides the model's own."""
@@ -89,7 +90,7 @@ class NetworkInputs:
 
     def load_corrupted(self, step: Corruption) -> CorruptedFile:
         """Return the file of corrupted images that a step names."""
-        assert step.extra_data
+        assert step.extra_data  # These are the options of the step's auxiliary dataset, which is that file.
         file = self.cache.load_corrupted(step.extra_data.path)
         self._require_unchanged(step.extra_data, file.digest)
         return file

@@ -49,6 +49,7 @@ class CodeProvenance:
             legacy_file_hashes: What format 2 stored instead of journal entries. For each Python file, it holds the
                 hashes of the files that its code had read.
         """
+        revisions_when_computed = self._recorder.setup.revisions_by_version.get(version_hash, ())
         for file in self.files_in_key(key):
             if file.digest in journal_entries:
                 entry_and_revision = journal_entries[file.digest], file.revision_label
@@ -58,10 +59,11 @@ class CodeProvenance:
                 self._reused_entries[entry_and_revision] = None
             elif file.digest not in legacy_file_hashes:
                 return False
-            elif file.revision_label not in self._recorder.setup.revisions_by_version.get(version_hash, ()):
+            elif file.revision_label not in revisions_when_computed:
                 # The Python file now has another revision than in the plan version that computed the artifact. The
                 # artifact is still valid if the files that the code read at that time are unchanged.
                 record = {InputKey("file", name): digest for name, digest in legacy_file_hashes[file.digest].items()}
+                # A file that the runs themselves write also counts as changed if it was rewritten or deleted.
                 changed_files = self._recorder.current_inputs.find_differences(record, count_rewritten_outputs=True)
                 if changed_files:
                     return False

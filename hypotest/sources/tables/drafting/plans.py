@@ -148,7 +148,7 @@ def _describe_columns(path: str, selection: dict[str, str], sheet: Sheet) -> Ite
     yield _comment(f"{path}{selection_text} ({size_text}) has these columns:")
     # Each column has a name to show, and a key in `sheet.data`, which is its position as text.
     columns = [(name or f"Unnamed: {position}", str(position)) for position, name in enumerate(sheet.header)]
-    first_path_column = len(columns) - sheet.path_column_count
+    first_path_column = len(columns) - sheet.per_file_column_count
     shown = [*columns[first_path_column:], *columns[:first_path_column]][:_MAX_COLUMNS]
     width = min(max(len(name) for name, _ in shown), 40)
     for name, column in shown:

@@ -162,6 +162,8 @@ class _BatchReader:
         json_sheet = self._json_builder.build(path)
         if json_sheet.data.is_empty():
             return list(self._sheets)
+        # pandas writes a header of several rows to JSON as tuples, such as `('loss', 'a')`. If the sheet has such
+        # headers, it is reshaped to one row per value.
         return [*self._sheets, unpivot_tuple_headers(json_sheet)]
 
     def _add_event_logs(self) -> None:
@@ -203,6 +205,7 @@ class _BatchReader:
         return False
 
     def _parse_csv(self, file_index: int, text: str) -> Sheet:
+        # The names of the plan's conditions and measures are headers if the table has a column for each of them.
         return read_delimited(
             self.files[file_index].path, text, self._options.column_names, self._options.conditions_and_measures
         )
@@ -220,6 +223,7 @@ class _BatchReader:
             return pl.Series(LINE_COLUMN, shifts[file_positions] + lines)
 
         data = sheet.data.with_columns(renumber(sheet.data[LINE_COLUMN]))
+        # A short row had fewer entries than the other rows, and was padded with empty ones.
         self._sheets.append(
             dataclasses.replace(sheet, data=data, short_row_lines=tuple(renumber(sheet.short_row_lines)))
         )
@@ -251,7 +255,7 @@ def _concatenate(path: Path, sheets: Sequence[Sheet]) -> Sheet:
         occurrences = Counter[str]()
         new_ids = {}
         for position, name in enumerate(sheet.header):
-            key = header_key(name)
+            key = header_key(name)  # The key ignores case, and treats spaces, `_` and `-` alike.
             occurrences[key] += 1
             if (key, occurrences[key]) not in column_ids:
                 column_ids[key, occurrences[key]] = str(len(column_ids))
@@ -305,5 +309,5 @@ def _add_file_columns(
     )
     data = data.select(*sheet.data.columns, *per_file_columns)
     return dataclasses.replace(
-        sheet, header=(*other_headers, *capture_names), data=data, path_column_count=len(per_file_columns)
+        sheet, header=(*other_headers, *capture_names), data=data, per_file_column_count=len(per_file_columns)
     )

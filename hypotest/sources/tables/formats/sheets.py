@@ -64,7 +64,7 @@ class Sheet:
             Several rows of `data` then come from the same line of the file.
         row_count_in_files: The number of rows before that reshaping. None means the same as in `data`.
         files: The files by index, if the table was assembled from a pattern or from named worksheets.
-        path_column_count: How many of the last columns come from the files' paths or settings instead of their
+        per_file_column_count: How many of the last columns come from the files' paths or settings instead of their
             contents. For example, the pattern `runs/{seed}.csv` adds a column of seeds.
         original_lines: If rows were split into the steps of a curve, each step has its own number in `LINE_COLUMN`.
             This frame then gives the line in the file for each such number, in its column "original".
@@ -80,7 +80,7 @@ class Sheet:
     header_level_columns: tuple[str, ...] = ()
     row_count_in_files: int | None = None
     files: Sequence[FileMatch] = ()
-    path_column_count: int = 0
+    per_file_column_count: int = 0
     original_lines: pl.DataFrame | None = None
     notes: tuple[Note, ...] = ()
 
