@@ -39,7 +39,7 @@ def show_registration(registration: Registration) -> None:
         console.print(str(registration.kept_runs))
     for prediction in registration.predictions:
         console.print(prediction)
-    statuses = registration.standing
+    statuses = registration.standing  # Whether each hypothesis is confirmatory, exploratory or retrospective.
     for name, status in statuses.status.items():
         console.print(f"{status:<{_STATUS_WIDTH}}{name}")
     for withdrawn in statuses.withdrawn:
@@ -50,8 +50,8 @@ def show_registration(registration: Registration) -> None:
     print_warnings(console, (*statuses.notes, *registration.warnings))
     if registration.pdf:
         console.print(f'Wrote {registration.pdf}. Once it is uploaded, cite it in the plan: "registration: LINK".')
-    has_unseen_results = not registration.kept_runs and "confirmatory" in statuses.status.values()
-    if registration.is_new and not registration.stamp and has_unseen_results:
+    plan_precedes_results = not registration.kept_runs and "confirmatory" in statuses.status.values()
+    if registration.is_new and not registration.stamp and plan_precedes_results:
         console.print("Commit and publish the lock before you run, as evidence that the plan came before the results.")
 
 
@@ -84,7 +84,8 @@ def show_verification(verification: Verification) -> None:
     if verification.verdicts:
         _show_verdicts(console, verification.verdicts)
         console.print()
-    for stage in verification.steps:
+    stages = verification.steps
+    for stage in stages:
         outcome, style = ("DIFFERS", "bold red") if stage.problems else ("ok", "green")
         success_message = stage.success_message
         lines: list[str] = list(stage.problems[:_MAX_PROBLEMS]) or [success_message]
@@ -110,12 +111,12 @@ def show_verification(verification: Verification) -> None:
     if not verification.passed:
         console.print("\nNot verified.", style="bold red")
         return
-    if verification.outdated:
+    if verification.outdated:  # The verdicts and statuses that this release would decide differently.
         conclusion = (
             "Outdated: the report was correct for the release that wrote it, but this release judges differently."
         )
         console.print(f"\n{conclusion} See the notes above.", style="bold red")
-    if not verification.complete:  # The pages could not be shown to look the same as regenerated ones.
+    if not verification.complete:  # It is complete only if the PDF looks identical to a regenerated one.
         explanation = "the verdicts follow from the plan and trials, but the pages could not be checked in full"
         console.print(f"\nChecked only in part: {explanation}.", style="bold yellow")
     elif not verification.outdated:
@@ -196,8 +197,8 @@ def _show_hypothesis(console: Console, hypothesis: HypothesisResult, analysis: A
         lines.append(f"Found:     {render_plain_text(claims.describe_finding_with_sample(effect, analysis))}.")
         if effect.is_measured:  # There is no estimate if a trial is missing.
             lines.append(f"Estimate:  {claims.name_estimate(effect)} = {format_effect(effect)}")
-    # If the looks are over examples, say when the test stopped before it had used them all. Each network then has a
-    # single seed, which is why `max_seeds` is 1.
+    # `example_looks` is set if the interim analyses (looks) add examples instead of seeds. If the test then stopped
+    # before it had used all examples, say so. Each network has a single seed here, which is why `max_seeds` is 1.
     if hypothesis.example_looks and sentences.has_stopped_early(hypothesis, max_seeds=1):
         lines.append(sentences.describe_stopping(hypothesis, max_seeds=1))
     for line in (*lines, *hypothesis.reasons[:_MAX_REASONS]):

@@ -24,6 +24,8 @@ def assign_blocks(split_view: SplitView, adaptation_batch_size: int = 0) -> torc
     Under test-time adaptation, the examples of one batch affect each other's outputs. Pass the batch size as
     `adaptation_batch_size` to keep each batch within one block. The default of 0 means that there is no adaptation.
     """
+    # Blocks are assigned over the whole training or test split. `split_view.ids` are the positions of the view's
+    # examples in that split.
     whole_split = split_view.whole_split
     if adaptation_batch_size:
         blocks = example_batch_indices(len(whole_split), adaptation_batch_size) % DEFAULT_BLOCK_COUNT

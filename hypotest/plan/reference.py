@@ -108,7 +108,7 @@ RESULTS_OPTION = OptionDoc(
 def describe_options(options_class: type) -> Iterator[OptionDoc]:
     """Yield the documentation of each key that a plan can set on an options class."""
     hints = typing.get_type_hints(options_class)
-    for field in writable_fields(options_class):
+    for field in writable_fields(options_class):  # These are all fields except the internal ones.
         limits = {name: bound for name, bound in field.metadata.items() if name in LIMIT_PHRASES}
         # A model's `data` and `seeds` are required by its class. They are documented as optional, because a plan may
         # set them once for all models.
@@ -191,6 +191,8 @@ def build_reference_topics() -> dict[str, tuple[ReferenceItem, ...]]:
         ),
         "measures": (
             shared_measure_keys,
+            # A class that implements several measures describes each in `descriptions_by_name`. For any other
+            # class, the docstring is used.
             *(
                 _describe_kind(
                     name, type(measure), "measure", shared_measure_keys, measure.descriptions_by_name.get(name)

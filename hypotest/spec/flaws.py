@@ -62,7 +62,8 @@ FLAW_DESCRIPTIONS: dict[AcceptableFlaw, str] = {
 class Flaw:
     """A defect in the experiment, together with the trials and hypotheses that it affects.
 
-    Flaws are stored in manifests, so their fields are part of the file format.
+    Flaws are stored in manifests, so their fields are part of the file format. `stored_as` gives the key under which a
+    field is written there, if that differs from its name in Python.
 
     Attributes:
         problem: Complete sentences that say what is wrong.

@@ -180,7 +180,8 @@ def report(
             problem = f"{workspace.lock_path} does not record a run of the locked plan that produced these trials."
             remedy = 'Restore the lock under which they were produced, or run "hypotest run" on the plan.'
             raise InputError(problem, remedy, code="unrecorded_trials", file=workspace.trials_folder)
-        # This raises if the study's files have changed since the run. A table that has changed is read again instead.
+        # This raises if the study's files have changed since the run. A changed table is no error. It sets
+        # `should_recollect`, which means that the trials must be read from the table again.
         recheck = source.recheck_files(workspace, entry)
         if recheck.should_recollect:
             return _run_study(
@@ -260,7 +261,9 @@ def _collect_trials(
                 workspace.append(FailureEntry(version=entry.version, run=entry.hash))
                 output_folders.write_owner_file(workspace)
 
-    record_inputs_and_failure(error=None, ended_uninterrupted=False)
+    # Before anything runs, add to the lock the attempts and inputs of earlier runs that it does not record yet.
+    with workspace.exclusive_lock_access():
+        input_changes.record_inputs(workspace, prepared, entry)
     try:
         measurements = collect_by_looks(prepared, entry)
     except BaseException as error:
@@ -336,7 +339,7 @@ def _judge_and_record(
     verdicts = _judge(workspace, judged, fit_robustness_models=fit_robustness_models)
     # Trials that no longer match the hashes in their manifest are judged, but their verdicts are not recorded.
     is_recorded = judged.measurements.is_intact and verdict_history.record_verdicts(workspace, judged.entry, verdicts)
-    updated = judged.with_later_lock(workspace.lock)
+    updated = judged.with_later_lock(workspace.lock)  # The same run, with the lock as it is after recording.
     if is_recorded and updated.statuses != judged.statuses:
         verdicts = _judge(workspace, updated, fit_robustness_models=fit_robustness_models)
         verdict_history.record_verdicts(workspace, updated.entry, verdicts)

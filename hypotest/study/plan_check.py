@@ -124,8 +124,8 @@ def check(plan: PathLike, out: PathLike = ".", *, effect: float | None = None, s
         )
         warnings += [*prepared.missing_trial_warnings(), *pilot_warnings]
         power_estimates = estimate_power(design, statuses, sample_sizes, expectation, pilot_results, example_counts)
-        # `work.images` is the number of forward passes, of one example each, that remain to be computed.
-        if work and work.images and design.looks_count_examples:
+        remaining_forward_passes = work.images if work else None
+        if work and remaining_forward_passes and design.looks_count_examples:
             work = _add_work_of_looks(work, prepared, design, power_estimates)
         has_clusters = any(map(design.catalog.is_clustered, design.cells))
         return dataclasses.replace(
@@ -143,8 +143,8 @@ def _add_work_of_looks(
 ) -> WorkEstimate:
     """Extend the estimate for a plan whose interim analyses ("looks") score more and more of the examples.
 
-    The result also gives the work up to the first look. If the power analysis predicts where each hypothesis will stop,
-    it gives the work up to those points too.
+    In the result, `images_at_first_look` is the work up to the first look. If the power analysis predicts where each
+    hypothesis will stop, `expected_images` is the work up to those points. Both count forward passes of one example.
     """
     from hypotest.study.looks import extend_budget, first_budget
 

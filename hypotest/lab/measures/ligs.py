@@ -106,4 +106,9 @@ def compute_ligs_penalty(
 def _compute_loss_gradient(
     classify: Classify, pixels: torch.Tensor, labels: torch.Tensor, create_graph: bool = False
 ) -> LossAndGradient:
+    """Return each example's loss and its gradient with respect to the pixels.
+
+    The loss, `attack_objective`, is log((1 - p) / p), where p is the label's probability. Its gradient points in the
+    same direction as that of the cross-entropy, but does not round to zero for a confident network.
+    """
     return compute_input_gradient(lambda inputs: attack_objective(classify(inputs), labels), pixels, create_graph)

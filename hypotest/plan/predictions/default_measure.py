@@ -16,6 +16,7 @@ def find_default_measure_candidates(plan: Plan, fallback: str = "accuracy") -> s
     """
     defined = {*plan.measures, *plan.table_measures}
     if plan.analysis.show_can_set_default_measure:
+        # Plans under the older rules count every measure that any hypothesis, control or `show` entry names.
         return defined.union(*(entry.measure for entry in all_entries(plan))) or {fallback}
     named_by_hypotheses = {name for hypothesis in plan.hypotheses.values() for name in hypothesis.measure}
     named_by_controls = {name for control in plan.controls.values() for name in control.measure}

@@ -35,14 +35,14 @@ def build_inputs_section(lock: Lock, version: PlanVersion) -> Iterator[ReportBlo
     # The lock records inputs by revision. Each revision belongs to one model's command or to one Python file, and the
     # name of that model or file is its "owner".
     owners = {revision: strip_sweep_label(model) for model, revision in version.command_revisions.items()}
-    owners |= {file.revision_label: file.path for file in version.code_files}
+    owners |= {file.revision_label: file.path for file in version.code_files}  # The label is the file's revision.
     input_keys_by_revision = {revision: lock.inputs_of([revision]).keys() for revision in owners}
     rows: list[list[InlineText]] = []
     for item in inputs[:MAX_INPUT_ROWS]:
         users = dict.fromkeys(
             owner for revision, owner in owners.items() if item.key in input_keys_by_revision[revision]
         )
-        used_by = "all" if users.keys() == set(owners.values()) else format_list(users, 3)
+        used_by = "all" if users.keys() == set(owners.values()) else format_list(users, max_items=3)
         rows.append([code_span(item.name), _KIND_LABELS.get(item.kind, "file"), code_span(item.digest[:12]), used_by])
     yield heading("Inputs", 2)
     headings_and_widths = [("Input", 42), ("Kind", 16), ("Hash", 16), ("Used by", 26)]
@@ -68,6 +68,7 @@ def list_input_limitations(context: ReportContext) -> Iterator[str]:
     """Yield caveats on what the recorded inputs do not cover, for the "Scope and limits" section."""
     lock = context.lock
     revisions = context.version.all_revisions
+    # `format_features` says how hypotest behaved under the file format in which a version was locked.
     unobserved_revisions = {
         revision
         for version in lock.entries_of_type(PlanVersion)

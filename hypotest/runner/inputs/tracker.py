@@ -71,6 +71,7 @@ class InputTracker:
         self.current_inputs = self.recorder.current_inputs
         """The current state of the inputs on this machine, such as their hashes."""
         self.project = self.current_inputs.project
+        """The folders and files around the plan."""
         self._detector = ChangeDetector(workspace, self.recorder)
         self._snapshot = ProjectSnapshot(workspace, self.current_inputs)
         self._chooser = RevisionChooser(
@@ -166,7 +167,7 @@ class InputTracker:
             locked_inputs = self._lock.inputs_of([revision])
             # A move is a file that is gone, but whose content a function now reads under another path.
             updates = self._chooser.changes_and_moves(revision)
-            # A locked input has `affects_results` set if a run that used it may have shown results to the author.
+            # A locked input has `affects_results` set if it was used by a run whose results the author may have seen.
             revision_has_results = any(item.affects_results for item in locked_inputs.values())
             # `summarize_record` drops the kinds of input that a lock leaves out, such as folder listings, and gives a
             # folder of many data files a single hash.
@@ -265,7 +266,8 @@ class InputTracker:
         merged: InputRecord = {}
         keys_affecting_results: set[InputKey] = set()
         entries = self._detector.journal_entries(revision)
-        # The runs with results come last, so that their hashes replace those of failed runs.
+        # `may_have_shown_results` is false only for runs that failed, uninterrupted, without giving any result. Those
+        # are sorted first, so that the hashes from the other runs replace theirs.
         for entry in sorted(entries, key=lambda entry: (entry.may_have_shown_results, entry.identifier)):
             record = self.recorder.journal.records.get(entry.record_id) or {}
             merged |= record
@@ -324,7 +326,8 @@ class InputTracker:
         under `code` or `inputs`.
         """
         journal = self.recorder.journal
-        listed_inputs = build_declared_record(get_listed_inputs(version, revision), self.current_inputs)
+        paths_listed_in_plan = get_listed_inputs(version, revision)
+        listed_inputs = build_declared_record(paths_listed_in_plan, self.current_inputs)
         for entry in journal.current_entries(revision):
             if not entry.may_have_shown_results:
                 continue

@@ -8,7 +8,7 @@ from hypotest.plan.design import Design
 from hypotest.plan.paths import resolve_path
 from hypotest.plan.schema import Plan
 from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
-from hypotest.spec.conditions import steps
+from hypotest.spec.conditions import steps as steps_of_condition
 from hypotest.spec.conditions.base import ExtraDataStep
 from hypotest.spec.conditions.corruption import Corruption
 from hypotest.spec.data import DataOptions
@@ -50,10 +50,13 @@ def list_datasets(design: Design) -> list[DataOptions]:
 
 
 def find_auxiliary_data(plan: Plan) -> dict[str, DataOptions]:
-    """Return the datasets that conditions read besides the models' own, keyed by `CONDITION/STEP_INDEX`."""
+    """Return the datasets that conditions read besides the models' own, keyed by `CONDITION/STEP_INDEX`.
+
+    Such an auxiliary dataset is the `extra_data` of a step, for example a file of CIFAR-10-C.
+    """
     datasets = {}
     for name, condition in plan.conditions.items():
-        for position, step in enumerate(steps(condition)):
+        for position, step in enumerate(steps_of_condition(condition)):
             if isinstance(step, ExtraDataStep) and step.extra_data:
                 datasets[f"{name}/{position}"] = step.extra_data
     return datasets
@@ -70,7 +73,7 @@ def auxiliary_data_for(
     for key, data in auxiliary_data.items():
         condition_name, _, step_index = key.rpartition("/")  # See `find_auxiliary_data` for the form of the key.
         if condition_name in condition_names:
-            step = steps(catalog.plan.conditions[condition_name])[int(step_index)]
+            step = steps_of_condition(catalog.plan.conditions[condition_name])[int(step_index)]
             assert isinstance(step, ExtraDataStep)
             yield key, step, data
 

@@ -28,6 +28,8 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
                 continue
             # Two steps that ablate the same sites must compare equal, even if only one of them comes from a sweep.
             step = replace(step, is_sweep_member=False)
+            # For a matched control, `matched_step_or_self` is the step that it controls for. For any other step,
+            # it is the step itself.
             is_matched_control = step != step.matched_step_or_self
             if is_matched_control == as_control:
                 interventions.add((cell.model, step.matched_step_or_self))
@@ -49,12 +51,13 @@ def find_missing_control_notes(claim: ResolvedHypothesis, design: Design) -> Ite
         return
     steps = {step for cell in uncontrolled_cells for _, step in interventions_by_cell[cell] - controlled}
     cell_by_name = {strip_sweep_label(cell.condition): cell for cell in uncontrolled_cells}
-    quoted_names = format_list((f'"{name}"' for name in cell_by_name), 4)
+    quoted_names = format_list((f'"{name}"' for name in cell_by_name), max_items=4)
     control_phrase = _describe_control(steps)
     text = (
         f"No hypothesis compares {quoted_names} with a matched control, so {control_phrase} might have the same effect."
     )
-    # This is the first of the conditions for which a matched control could be built, if there is one.
+    # `has_matched_control` says whether a control could be built for a condition, not whether the plan defines one.
+    # Suggest a control for the first such condition, if there is one.
     name = next((name for name, cell in cell_by_name.items() if catalog.has_matched_control(cell)), None)
     if name and any(map(_may_lack_control_sites, steps)):
         text += f" If enough other sites affect the outputs, the condition {{like: {name}}} is such a control."

@@ -30,8 +30,8 @@ class Corruption(ExtraDataStep):
     )
 
     selector_key = "corruption"
-    modified_part = "inputs"
-    tests_robustness = True  # The accuracy without this step is then recorded too.
+    modified_part = "inputs"  # The step changes the images, and leaves the network as it is.
+    tests_robustness = True  # For a test of robustness, the clean accuracy is recorded too.
     extra_data_key_path = ("path",)  # This option names the data that the step reads besides the model's own.
 
     def __post_init__(self) -> None:

@@ -18,7 +18,7 @@ class Drift(Measure):
     is_mean_of_scores = False
     target_types = ANY_TARGET_TYPE
     is_random = False
-    uses_whole_split = False
+    uses_whole_split = False  # The value comes from the running statistics, and not from the examples of `split`.
     ignores_temperature = True  # Temperature scaling of the logits does not change the value.
     # "stored" asks for the network's original running statistics, in addition to those that the condition swaps in.
     norm_statistics_used = "stored"

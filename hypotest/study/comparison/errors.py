@@ -63,7 +63,8 @@ def reword_error(error: InputError, call: CompareCall, read_table: "Callable[[],
         return
     # Find the keys of a plan that the remedy mentions, in quotes (`"repeats"`) or with a value (`repeats: last`).
     mentioned = {first or second for first, second in re.findall(r'"(\w+)"|\b(\w+): ', error.remedy)}
-    # The options `table_*`, `analysis_*` and `metric` are skipped. Each has the same key as a more common option.
+    # `option.key` is the key of a plan that an option sets. Several options may set keys of the same name in different
+    # sections, as `measure`, `table_measure` and `metric` do. Only the most common one, here `measure`, is suggested.
     spellings = [
         call.unpaired_option if name == "paired" else call.spell(name)
         for name, option in get_compare_options().items()

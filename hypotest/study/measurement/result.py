@@ -47,7 +47,8 @@ class Measurement:
         return format(self.value, format_spec) if format_spec else repr(self)
 
     def __repr__(self) -> str:
-        summary = f"{self.measure}: {format_number(self.value, 4)} ({format_count(self.n_examples, 'example')})"
+        value_text = format_number(self.value, digits=4)
+        summary = f"{self.measure}: {value_text} ({format_count(self.n_examples, 'example')})"
         return "\n".join([summary, *(f"Note: {note}" for note in self.notes)])
 
 
@@ -63,8 +64,8 @@ def build_frame(trials: Sequence["InMemoryTrial"]) -> "pl.DataFrame":
         if trial.is_mean_of_scores:
             rows = pl.DataFrame({"example": trial.examples, "cluster": trial.clusters, "value": trial.scores})
         else:
-            no_number = pl.Series([None], dtype=pl.Int64)
-            rows = pl.DataFrame({"example": no_number, "cluster": no_number, "value": [trial.value]})
+            null_id = pl.Series([None], dtype=pl.Int64)
+            rows = pl.DataFrame({"example": null_id, "cluster": null_id, "value": [trial.value]})
         frames.append(
             rows.select(
                 pl.lit(trial.cell.condition).alias("condition"),

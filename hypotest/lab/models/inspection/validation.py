@@ -65,9 +65,10 @@ def check_parameters_registered(first: ForwardTrace, second: ForwardTrace, name:
     """
     unregistered = first.unregistered_parameters.keys() & second.unregistered_parameters.keys()
     if unregistered:
-        key = next(iter(unregistered))
+        parameter_id = next(iter(unregistered))
+        parameter = first.unregistered_parameters[parameter_id]
         raise InputError(
-            f"{name} uses a parameter of shape {tuple(first.unregistered_parameters[key].shape)} that is not "
+            f"{name} uses a parameter of shape {tuple(parameter.shape)} that is not "
             "registered in the module, so it would be neither loaded nor trained.",
             "Make each layer an attribute of the module. Use nn.ModuleList instead of a list, and do not keep layers "
             "in global variables.",
@@ -84,11 +85,8 @@ def check_uses_running_statistics(trace: ForwardTrace, batch_size: int, name: st
     for batch_norm_call in trace.norm_calls:
         # Weight standardisation also calls batch norm, but passes the weights as a batch of one.
         if batch_norm_call.arguments.get("training") and len(batch_norm_call.arguments["input"]) == batch_size:
-            location = (
-                f'the layer "{batch_norm_call.enclosing_call.name}" of {name}'
-                if batch_norm_call.enclosing_call and batch_norm_call.enclosing_call.name
-                else name
-            )
+            layer_call = batch_norm_call.enclosing_call  # The call of the innermost layer that was running.
+            location = f'the layer "{layer_call.name}" of {name}' if layer_call and layer_call.name else name
             raise InputError(
                 f"{location} normalises with batch statistics even in eval mode, so the outputs for one example "
                 "depend on the other examples in its batch.",
@@ -100,6 +98,7 @@ def check_uses_running_statistics(trace: ForwardTrace, batch_size: int, name: st
 def check_buffers_unchanged(module: nn.Module, before: dict[str, torch.Tensor], trace: ForwardTrace, name: str) -> None:
     """Check that passes in eval mode left the buffers as they were `before`."""
     after = copy_float_buffers(module)
+    # `modified_statistic_names` lists the running statistics that the traced pass wrote to.
     changed_keys = trace.modified_statistic_names + [
         key for key in before if key in after and tensors_differ(before[key], after[key])
     ]

@@ -102,7 +102,7 @@ def label_rows(sheet: Sheet, plan: Plan) -> LabelledSheet:
         # The table has results on several tasks, so each model is renamed to `method[task]`.
         layout = dataclasses.replace(layout, rows=name_models_by_task(sheet, layout.rows, plan))
     layout = _apply_plan_spelling(layout, plan, names_in_plan)
-    table_has_seeds = layout.seed_location is not None
+    table_has_seeds = layout.seed_location is not None  # The location is, for example, a column or the headers.
     rows, unlabelled = _split_labelled(layout.rows if table_has_seeds else _assign_seeds_by_position(layout.rows))
     unlabelled_row_count = _check_and_count_unlabelled_rows(sheet, unlabelled, plan, names_in_plan, layout)
     if rows.is_empty():
@@ -196,7 +196,8 @@ def _check_and_count_unlabelled_rows(
             raise sheet.error_at_line(
                 row[LINE_COLUMN], f'the seed "{row["seed"]}" is not a whole number.', remedy, code="seed_not_integer"
             )
-        if not plan.lists_seeds and not declared_seeds(plan, row["model"]):
+        plan_lists_seeds_of_model = plan.lists_seeds or declared_seeds(plan, row["model"])
+        if not plan_lists_seeds_of_model:
             remedy = (
                 "Fill in what is missing, or remove the row. Cells that were merged in a spreadsheet need the value "
                 'in every row. If the row is not a result, you can instead list the "seeds" in the plan, '
@@ -222,11 +223,11 @@ def _relevant_models(models: Iterable[str], names_in_plan: MentionedNames, layou
 
 def _map_measures_to_table_names(sheet: Sheet, table_measures: list[str], plan: Plan) -> dict[str, str]:
     """Map each measure to its name in the table, and raise an error if a declared measure is missing."""
-    # A measure's main column holds its values or, for a metric such as F1, the examples' predictions.
+    # A measure's value column holds its scores or, for a metric such as F1, the examples' predictions.
     declared = {name: options.get_value_column(name) for name, options in plan.table_measures.items()}
     for name, table_name in declared.items():
         if table_name not in table_measures and not plan.commands:  # With commands, another model's files may have it.
-            metric_name = plan.table_measures[name].named_metric
+            metric_name = plan.table_measures[name].named_metric  # Such as "f1", if the plan names one.
             if metric_name:
                 remedy = suggest_choices(table_name, filter(None, sheet.header), "Its columns are")
                 option_name = plan.table_measures[name].value_column_option_name

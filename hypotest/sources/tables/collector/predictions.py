@@ -40,8 +40,8 @@ def read_text_predictions(sheet: Sheet, rows: pl.DataFrame, options: TableMeasur
     """Return the rows that hold a prediction, with the same columns as the rows of a numeric measure.
 
     Those columns are "has_percent_sign", which is false here, and "unscaled_value", by which repeated rows are later
-    compared and merged. For accuracy, it is the row's score of 0 or 1. For any other metric, it is a hash of the
-    prediction, which only tells different predictions apart.
+    compared and merged. A text is not a number, so "unscaled_value" holds a stand-in. For accuracy, that is the row's
+    score of 0 or 1. For any other metric, it is a hash of the prediction, which only tells different predictions apart.
 
     Args:
         sheet: The table as text.
@@ -99,8 +99,10 @@ def add_positive_labels(scores: pl.DataFrame, plan: Plan) -> pl.DataFrame:
 
 def reject_averaged_predictions(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> None:
     """Raise an error if `repeats: mean` would average the rows of a metric that is not a mean of scores."""
-    names = [name for name, options in plan.table_measures.items() if not options.is_mean_of_examples]
-    repeated = rows.filter(pl.col("measure").is_in(names)).filter(pl.len().over(SCORE_KEY) > 1)
+    # For these measures, such as F1, a trial's value is not the mean of one score for each example.
+    non_mean_measures = [name for name, options in plan.table_measures.items() if not options.is_mean_of_examples]
+    shares_trial_and_example = pl.len().over(SCORE_KEY) > 1
+    repeated = rows.filter(pl.col("measure").is_in(non_mean_measures)).filter(shares_trial_and_example)
     if not repeated.is_empty():
         row = repeated.row(0, named=True)
         raise sheet.error_at_line(
@@ -123,7 +125,11 @@ def reject_unlabelled(sheet: Sheet, rows: pl.DataFrame, header: str) -> None:
 
 
 def rename_classes(texts: pl.Series, options: TableMeasure) -> pl.Series:
-    """Replace each text that the option `values` gives a number by the first word that has this number."""
+    """Give each class a single spelling, according to the measure's option `values`, which maps words to numbers.
+
+    Words with the same number are one class, and are replaced by the first of them. For example, with
+    `values: {positive: 1, pos: 1, negative: 0}`, "pos" becomes "positive". Other texts are kept.
+    """
     if not options.values:
         return texts
     first_word_by_number = {number: word for word, number in reversed(options.values.items())}
@@ -221,8 +227,8 @@ def _check_prediction_spelling(
     always_misses_class = has_many_near_misses & ~is_exact_match.any().over(run_and_class)
     run_has_exact_match = is_exact_match.any().over(TRIAL_COLUMNS)
     # In a run that has exact matches, a near miss that is itself a label is taken for a real confusion of two classes.
-    is_other_class = _PREDICTION.is_in(_LABEL.implode()) & run_has_exact_match
-    systematic = rows.filter(is_near_miss & ~is_other_class & (always_misses_class | ~run_has_exact_match))
+    is_real_confusion = _PREDICTION.is_in(_LABEL.implode()) & run_has_exact_match
+    systematic = rows.filter(is_near_miss & ~is_real_confusion & (always_misses_class | ~run_has_exact_match))
     first_line = (systematic if len(systematic) else rows.filter(is_near_miss))[LINE_COLUMN][0]
     problem = (
         f"Predictions that differ from their label only in case, punctuation or number format, as on "
@@ -269,7 +275,7 @@ def _note_with_row_counts(code: str, text: str, rows: pl.DataFrame, is_counted: 
         f"{format_count(count, 'row')} of {'.'.join(filter(None, names))}" for *names, count in counts.iter_rows()
     ]
     if descriptions:
-        yield Note(code, f"{text}: {format_list(descriptions, 20)}.")
+        yield Note(code, f"{text}: {format_list(descriptions, max_items=20)}.")
 
 
 def _reject_lists(sheet: Sheet, rows: pl.DataFrame, column: str, holds_classes: bool) -> None:

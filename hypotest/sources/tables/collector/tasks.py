@@ -75,11 +75,13 @@ def find_benchmark_models(sheet: Sheet, rows: pl.DataFrame, plan: Plan) -> Bench
     table_tasks = set(map(get_member_label, table_models))
     summary_names = _find_summary_names(table_tasks)
     tasks = list(plan.table.tasks)
+    # A plan lists its tasks either under `table.tasks`, or by giving all of its models names such as `ours[cifar10]`.
     if not plan.lists_tasks:
         used_models = [model for model in table_models if strip_sweep_label(model) in used_methods]
         used_models = [model for model in used_models if get_member_label(model) not in summary_names]
         _reject_possible_averages(sheet, rows, used_models)
         tasks = sorted(set(map(get_member_label, used_models)), key=natural_sort_key)
+    # This gives `method[task]` for each method and task. A listed model that already names its task is kept as it is.
     models = models_on_tasks(list(plan.table_models) or table_methods, tasks)
 
     left_out_tasks = table_tasks - set(map(get_member_label, models))
@@ -98,7 +100,10 @@ def tasks_as_examples_notes(rows: pl.DataFrame, plan: Plan) -> Iterator[Note]:
     """Yield a note if the examples seem to be data sets with several runs each, for which `task` has more power."""
     table = plan.table
     # `table.example` names the column that identifies the examples, as in `dataset` or `{dataset}`.
-    if not table or table.task or not table.example or not is_task_column(table.example.strip("{}")):
+    if not table or table.task or not table.example:
+        return
+    header_suggests_tasks = is_task_column(table.example.strip("{}"))
+    if not header_suggests_tasks:
         return
     if rows["seed"].n_unique() > 1 and rows["example"].n_unique() <= _MAX_EXAMPLES_THAT_MAY_BE_TASKS:
         yield Note(
