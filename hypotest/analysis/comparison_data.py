@@ -78,7 +78,10 @@ class ComparisonData:
 
     @property
     def has_no_uncertainty(self) -> bool:
-        """Whether all differences are equal and get no allowance for rare examples, which `skew: 0` turns off."""
+        """Whether the standard error is 0, and no allowance for rare examples takes its place.
+
+        The sample's property of the same name does not know that the plan's `skew: 0` turns that allowance off.
+        """
         return self.sample.has_no_uncertainty or not (self.sample.standard_errors.any() or self.analysis.skew)
 
     @cached_property
@@ -145,8 +148,8 @@ class ComparisonData:
             sample = samples.add_example_variance(
                 sample,
                 residuals,
-                self.example_variation.n_independent_blocks,
-                self.example_variation.n_effective_blocks,
+                self.example_variation.n_independent_blocks,  # This count sets the t test's degrees of freedom.
+                self.example_variation.n_effective_blocks,  # This one, which may be smaller, sets the skew allowance.
             )
         if self.example_differences is not None and self.has_one_difference_per_group:
             sample = dataclasses.replace(sample, values=self.example_differences)

@@ -1,4 +1,4 @@
-"""Check controls and givens under looks over examples.
+"""Check controls and givens in a study whose interim analyses (looks) use more and more test examples.
 
 A *check* is one comparison of a control or a given. It compares the measured values without a statistical test, so on a
 few hundred examples it would often pass or fail by chance. Each check therefore has looks of its own. It passes at the
@@ -77,5 +77,7 @@ class EarlyChecks:
             return False
         if data.has_no_uncertainty:  # The look may hold none of the examples that a condition affects.
             return False
-        evidence = DecisionRule(analysis).test(data.sample, comparison.relation, comparison.margin).support
-        return bool(evidence.deciding_p < EARLY_CHECK_LEVEL)
+        evidence_that_it_holds = (
+            DecisionRule(analysis).test(data.sample, comparison.relation, comparison.margin).support
+        )
+        return bool(evidence_that_it_holds.deciding_p < EARLY_CHECK_LEVEL)

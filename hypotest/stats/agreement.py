@@ -80,14 +80,16 @@ class RepeatedValues:
     blocks: RepeatedBlocks | None = None
 
     @property
-    def reported_for_rerun(self) -> FloatArray:
+    def reported_for_rerun_seeds(self) -> FloatArray:
         """The report's values for the seeds that were rerun."""
         return self.reported[: len(self.rerun)]
 
     @property
     def differences(self) -> FloatArray:
         """The reported value minus the reviewer's, for each seed that was rerun. It is 0 if they are equal."""
-        return np.where(are_equal(self.reported_for_rerun, self.rerun), 0.0, self.reported_for_rerun - self.rerun)
+        return np.where(
+            are_equal(self.reported_for_rerun_seeds, self.rerun), 0.0, self.reported_for_rerun_seeds - self.rerun
+        )
 
 
 @dataclass(frozen=True)
@@ -136,8 +138,8 @@ def find_disagreements(quantities: Sequence[RepeatedQuantity]) -> list[Disagreem
     n_sharing_level = Counter(quantity.decides_verdict for quantity in quantities)
     disagreements = []
     for position, quantity in enumerate(quantities):
-        for test, compute_p, deciding_level, other_level in _TESTS:
-            level = deciding_level if quantity.decides_verdict else other_level
+        for test, compute_p, level_for_hypotheses, level_for_others in _TESTS:
+            level = level_for_hypotheses if quantity.decides_verdict else level_for_others
             threshold = level / n_sharing_level[quantity.decides_verdict]
             test_applies = threshold > 0
             # Unlike `p < threshold`, this also fails values that are so large that p is NaN.
@@ -196,7 +198,9 @@ def seed_spread_p_value(quantity: RepeatedQuantity) -> float:
     for group in quantity.groups:
         if len(group.rerun) < _MIN_SEEDS_FOR_SPREAD:
             continue
-        reported, rerun = (np.abs(values - np.median(values)) for values in (group.reported_for_rerun, group.rerun))
+        reported, rerun = (
+            np.abs(values - np.median(values)) for values in (group.reported_for_rerun_seeds, group.rerun)
+        )
         if _differ_by_factor(reported.mean(), rerun.mean(), _MIN_SEED_SPREAD_RATIO):
             differences = reported - rerun
             p_values.append(_t_test(float(differences.mean()), [_variance_of_mean(differences, group.resolution)]))

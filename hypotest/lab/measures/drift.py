@@ -37,7 +37,8 @@ def _compute_drift(
     return {
         "value": value,
         "layers": layer_drifts,
-        # Block sums that are constructed to give the jackknife's standard error when they are analysed.
+        # The analysis expects a sum of scores for each block, but drift is not a mean of scores. `jackknife` therefore
+        # constructs sums whose mean is `value` and whose standard error is the jackknife's estimate.
         "blocks": jackknife(value, lambda block: leave_one_out[block], block_of_example),
     }
 
@@ -53,10 +54,10 @@ def sum_squared_drifts(intervened_model: IntervenedModel, split: str) -> torch.T
     substitutions = intervened_model.substitutions  # One for each swap in the condition.
     squared_sums = torch.zeros(DEFAULT_BLOCK_COUNT, len(network.norm_layer_names), dtype=torch.float64)
     block_of_example = assign_blocks(split_view)
+    # A swap has a table of statistics, with a row for each class for instance, and assigns one row to each example.
+    assigned_rows_by_swap = statistics_row_per_example(split_view, substitutions)
     # Each group holds the positions of the examples that get the same statistics.
-    for group, swapped_statistics in group_by_statistics(
-        network, split_view, substitutions, statistics_row_per_example(split_view, substitutions)
-    ):
+    for group, swapped_statistics in group_by_statistics(network, split_view, substitutions, assigned_rows_by_swap):
         group_sizes_by_block = block_of_example[group.cpu()].bincount(minlength=DEFAULT_BLOCK_COUNT)
         for layer_index, layer_name in enumerate(network.norm_layer_names):
             running_mean = network.norm_layers.get_statistic(layer_name, "mean")

@@ -21,8 +21,8 @@ def fill_nan_if_diverged(module: nn.Module, initially_finite: set[str]) -> bool:
     """Return whether training has diverged, and if so, fill every weight with NaN.
 
     It has diverged if a tensor named in `initially_finite` is no longer finite. The NaNs make sure that every measure
-    notices. An infinite running variance gives finite outputs, so the network could otherwise pass for merely a poor
-    one.
+    notices. An infinite running variance gives finite outputs, so without them a diverged network could be mistaken
+    for one that merely performs poorly.
     """
     diverged = not initially_finite <= finite_tensor_names(module)
     if diverged:

@@ -23,7 +23,11 @@ def run_random_labels(options: RandomLabels, context: UnlearningContext) -> None
 
 
 def iter_mislabelled_batches(context: UnlearningContext, retain_share: float) -> Iterator[LabelledBatch]:
-    """Yield batches without end, in which each forget-set image has a random wrong label."""
+    """Yield batches without end, in which each forget-set image has a random wrong label.
+
+    The forget-set images come first in a batch. The rest, a fraction `retain_share` of the batch, come from the retain
+    set and keep their labels.
+    """
     generator = make_generator(context.seed, "unlearning/wrong labels")
     num_classes = context.data.num_outputs
     for (inputs, labels), num_forget in context.iter_mixed_batches(retain_share):

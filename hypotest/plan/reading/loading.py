@@ -1,8 +1,8 @@
 """Build a `Plan` from the values of a plan file, expanding shorthands, plan-wide defaults and sweeps.
 
 Throughout, `entry_phrase` is how error messages refer to the entry that is being read, such as 'model "small"'. The
-`models` argument of `read_section` names the models over which an entry may sweep. The `keys` argument of
-`require_mapping` lists the allowed keys, and None allows any.
+`models` argument of `read_section` names the models over which an entry may sweep, so `models=()` allows no such sweep.
+The `keys` argument of `require_mapping` lists the allowed keys, and None allows any.
 """
 
 import dataclasses
@@ -74,7 +74,7 @@ def load_plan(file: PlanFile, format: int = CURRENT_FORMAT) -> Plan:
         _check_format(values)
         _reject_draft_placeholders(values, where=())
         require_mapping(values, (*TOP_LEVEL_KEYS, *_BYLINE_KEYS), "the plan")
-        values = fill_task_defaults(values, format)
+        values = fill_task_defaults(values, format)  # A benchmark's `table.task` and `analysis.tasks`.
         with locate_errors_under("analysis"):
             analysis_values = fill_analysis_defaults(
                 require_mapping(values.get("analysis"), keys=None, entry_phrase='"analysis"'), format
@@ -209,9 +209,7 @@ def _reject_draft_placeholders(value: Any, where: KeyPath) -> None:
     """Raise `InputError` if a plan drafted by `hypotest new --from` still has a placeholder to be filled in."""
     if value == DRAFT_PLACEHOLDER:
         remedy = f'Replace each "{DRAFT_PLACEHOLDER}" in the plan. The comments beside them say how.'
-        raise InputError(
-            f'"{where[-1]}" has not been filled in yet.', remedy, code="unfilled_placeholder", where=()
-        ).at(*where)
+        raise InputError(f'"{where[-1]}" has not been filled in yet.', remedy, code="unfilled_placeholder").at(*where)
     if isinstance(value, dict):
         for key, item in value.items():
             _reject_draft_placeholders(item, (*where, key))
@@ -232,8 +230,8 @@ def _read_prose(values: dict[str, Any], key: str) -> str:
 
 def _read_model(entry: dict[str, Any], plan_defaults: dict[str, Any], entry_phrase: str) -> ModelOptions | DerivedEntry:
     """Read one entry of `models`. `plan_defaults` holds the plan-wide `data` and `seeds`."""
-    is_snapshot = "epoch" in entry and "architecture" not in entry
-    if is_snapshot or entry.keys() & {"from", "unlearn", "apply"}:
+    is_earlier_epoch_of_other_model = "epoch" in entry and "architecture" not in entry
+    if is_earlier_epoch_of_other_model or entry.keys() & {"from", "unlearn", "apply"}:
         return read_derived_model(entry, read_data_and_seeds(entry, entry_phrase).get("seeds"), entry_phrase)
     if "command" in entry:
         entry = _nest_command_keys(entry, entry_phrase)

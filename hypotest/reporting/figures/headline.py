@@ -60,6 +60,7 @@ def draw_headline(marks: Sequence[HeadlineMark], axis_label: str, thresholds: Se
             if 1 < len(mark.values) <= MAX_DOTS:
                 heights = y + np.linspace(-0.25, 0.25, len(mark.values))  # So that equal values do not hide each other.
                 axes.plot(mark.values, heights, "o", color=colour, alpha=0.45, markersize=2.5, markeredgewidth=0)
+            # `INK` is the report's near-black colour.
             (mean_markers[mark.series],) = axes.plot(
                 mark.mean, y, marker, color=colour, markersize=5, markeredgecolor=INK, markeredgewidth=0.6
             )

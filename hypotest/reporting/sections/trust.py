@@ -45,7 +45,8 @@ def list_trust_facts(context: ReportContext, rule: str) -> Iterator[Row]:
         yield "Controls", _describe_controls(plan)
     yield from build_prior_knowledge_rows(plan)
     yield from build_accepted_flaw_rows(plan)
-    if scopes := describe_generalization(context.verdicts, context.wording.scope_of_seeds):
+    what_seeds_generalize_to = context.wording.scope_of_seeds  # Such as "new seeds, but on this test set only".
+    if scopes := describe_generalization(context.verdicts, what_seeds_generalize_to):
         yield "Scope", scopes
     yield "Error rate", f"{rule} {describe_error_rate(context.verdicts)}"
     yield from build_anonymity_rows(context.lock)

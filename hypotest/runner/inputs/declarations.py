@@ -89,7 +89,7 @@ class DeclaredInputs:
         return [folder for folder in folders if project.may_hold_inputs(folder)]
 
     def listed_files(self, project: Project) -> dict[str, bool]:
-        """Return the files that `listed_entries` match.
+        """Return the files that `listed_entries` match, each with whether it was matched indirectly.
 
         A file maps to False if an entry names it directly, and to True if it is found through a folder or a pattern.
         """
@@ -139,7 +139,8 @@ def _expand_entry(entry: str, project: Project) -> Iterator[str]:
         yield from project.files_under(os.path.normpath(pattern.path))
     else:
         paths = (os.path.normpath(path) for path in pattern.find_paths())
-        # Wildcards skip plans, the output of studies, system files, Python environments and tools' state files.
+        # A wildcard matches only the user's own files. `is_users_file` is false for plans, the output of studies,
+        # system files, Python environments and tools' state files.
         yield from (path for path in paths if not pattern.has_wildcards or project.is_users_file(path))
 
 

@@ -72,7 +72,7 @@ _ARCHITECTURES = {"x86_64": _Architecture(0xC000003E, 317), "aarch64": _Architec
 _BPF_LOAD, _BPF_JUMP_IF_EQUAL, _BPF_JUMP_IF_SET, _BPF_RETURN = 0x20, 0x15, 0x45, 0x06
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER = 38, 1
-_FLAG_SPEC_ALLOW, _FLAG_NEW_LISTENER, _FLAG_WAIT_KILLABLE_RECV = 4, 8, 32
+_FLAG_ALLOW_SPECULATION, _FLAG_NEW_LISTENER, _FLAG_WAIT_KILLABLE_RECV = 4, 8, 32
 _IOCTL_RECEIVE, _IOCTL_SEND, _IOCTL_SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082104
 _CONTINUE, _SYNC_WAKE_UP = 1, 1
 _AT_FDCWD, _AT_EMPTY_PATH, _AT_SYMLINK_NOFOLLOW = -100, 0x1000, 0x100
@@ -120,8 +120,9 @@ def _install_filter() -> int:
     program_buffer = ctypes.create_string_buffer(program_bytes)
     # This struct holds the number of instructions, of eight bytes each, and their address.
     sock_fprog = struct.pack("HP", len(program_bytes) // 8, ctypes.addressof(program_buffer))
-    # Without SPEC_ALLOW, some kernels restrict speculative execution in the process, which slows it down.
-    required = _FLAG_NEW_LISTENER | _FLAG_SPEC_ALLOW
+    # Without the second flag (SECCOMP_FILTER_FLAG_SPEC_ALLOW), some kernels restrict speculative execution in the
+    # process, which slows it down.
+    required = _FLAG_NEW_LISTENER | _FLAG_ALLOW_SPECULATION
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     for flags in (required | _FLAG_WAIT_KILLABLE_RECV, required):  # WAIT_KILLABLE_RECV needs Linux 5.19.
         listener: int = libc.syscall(
@@ -221,8 +222,8 @@ class _NotificationHandler:
             self._paths_seen_by_stat.add(raw_path)
         elif raw_path.startswith(b"/") and call.action == "open" and b"/site-packages/" in raw_path:
             environment, _, path_in_packages = raw_path.partition(b"/site-packages/")
-            # One file is enough to show that a package was used. The first two parts of the path identify the package,
-            # because several packages may share a namespace, as google/protobuf and google/auth do.
+            # One file is enough to show that a package was used. A package is identified by the first two parts of the
+            # path below site-packages, because packages may share a namespace, as google/protobuf and google/auth do.
             package = environment, *path_in_packages.split(b"/", 2)[:2]
             if package in self._seen_packages:
                 return

@@ -32,9 +32,10 @@ class ResolvedCondition(NamedTuple):
     """The condition's name in the plan. For a member of a sweep, this is the name of the sweep."""
     steps: tuple[Step, ...] = ()
     sweep: SweepDescription | None = None
-    """The description of the sweep over the network's parts to which the condition belongs, if any.
+    """The caption and axis label for plotting the sweep to which the condition belongs, if it belongs to one.
 
-    It is taken from a step's `layer_sweep`. The step's own `sweep` is the option as the plan writes it.
+    A step provides this as `layer_sweep`, whether it sweeps over layers, heads, channels or token positions. The
+    step's attribute `sweep` is something else: the option as the plan writes it.
     """
     referenced_names: frozenset[str] = frozenset()
     """The other entries that this condition refers to, directly or indirectly."""
@@ -49,7 +50,9 @@ class ConditionResolver:
         steps_by_condition: The steps of each of the plan's conditions, with split names already resolved.
         structure: The layers and parts of the network.
         model: The name of a model with this architecture, for error messages.
-        draws_by_text_length: Whether matched controls get `ResolvedAblation.draws_by_text_length`.
+        draws_by_text_length: Whether a matched control at fixed token positions takes each text's length into account
+            when it draws its random sites. Position 6, for example, is the last token of some texts but not of others,
+            so different sites matter there. This is false for plans that were locked before format 3.
 
     Attributes:
         resolved: The resolved conditions by name, with one item for each member of a sweep.
@@ -141,8 +144,8 @@ class ConditionResolver:
 
     def _locate_error(self, error: InputError, entry: str, where: KeyPath) -> InputError:
         """Add the condition, the model and the location to an error from a step, which knows none of them."""
-        has_full_location = error.placed  # `InputError.at` sets this when it is given the whole key path.
-        if has_full_location:
+        key_path_starts_at_top_of_plan = error.placed
+        if key_path_starts_at_top_of_plan:
             return error
         problem = f'in condition "{entry}", {error.problem} in model "{self._model}".'
         return InputError(problem, error.remedy, code=error.code).at(*where, *(error.where or ()))
@@ -246,7 +249,7 @@ class ConditionResolver:
         where = "conditions", strip_sweep_label(entry), "like"
         chosen = lookup_name(name, members)
         if not chosen:
-            # The remedy may list the conditions after the words "The plan's conditions are".
+            # `possessive` begins the sentence that lists the valid names: "The plan's conditions are ...".
             remedy = suggest_known_names(name, "condition", list(members) or self._entries, possessive="The plan's")
             raise InputError(
                 f'"like" in condition "{entry}" refers to "{name}", which is not a condition.',
@@ -257,6 +260,7 @@ class ConditionResolver:
         for label, referenced_name in chosen.items():
             referenced = members[referenced_name]
             ablations = [step for step in referenced.steps if isinstance(step, StepWithMatchedControl)]
+            # For a matched control, `matched_step_or_self` is the step that it imitates. Any other step returns itself.
             is_control_itself = any(ablation != ablation.matched_step_or_self for ablation in ablations)
             if not ablations or is_control_itself:
                 problem = f'"like" in condition "{entry}" refers to "{name}", which does not ablate specific sites.'

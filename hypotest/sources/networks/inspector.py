@@ -74,7 +74,8 @@ class NetworkInspector(Inspector):
         tolerance = FLOAT32_ROUND_OFF * np.abs(values).max()
         distinct_by_weights: dict[Hashable, list[int]] = defaultdict(list)
         for position, seed in enumerate(seeds):
-            # `seed_of_source` is `seed` itself, unless the model is a single checkpoint that serves every seed.
+            # `seed_of_source` tells which of a model's networks is used for this seed. That is the network with the
+            # same seed, unless the model is a single checkpoint that serves every seed.
             weight_digests = tuple(
                 self._model_records[name].weight_digests.get(catalog.seed_of_source(name, seed)) for name in models
             )
@@ -147,7 +148,7 @@ class NetworkInspector(Inspector):
 
     def with_details(self, result: SeriesResult, cell: Cell) -> SeriesResult:
         """Add the calibration bins or the per-layer values to a shown result, if its measure has them."""
-        breakdown = self._catalog.measure(cell).recorded_breakdown
+        breakdown = self._catalog.measure(cell).recorded_breakdown  # "bins", "layers" or None.
         layer_names = self._catalog.norm_layers_by_model[cell.model]
         if breakdown == "bins":
             return replace(result, bins=tuple(_calibration_bins(cell, result.seeds, self.lookup)))
@@ -235,7 +236,8 @@ def _attack_notes(cell: Cell, catalog: NetworkCatalog) -> Iterator[Note]:
     for position, step in enumerate(cell_steps):
         if not isinstance(step, Attack):
             continue
-        if any(later.is_custom for later in cell_steps[position:]):
+        is_followed_by_user_function = any(later.is_custom for later in cell_steps[position:])
+        if is_followed_by_user_function:
             yield Note(
                 "attack_misses_function",
                 f'In condition "{strip_sweep_label(cell.condition)}", the attack does not take account of the function '
@@ -280,6 +282,7 @@ def find_scope_notes(claim: ResolvedHypothesis, catalog: NetworkCatalog) -> Iter
         for cell in claim.cells
         if catalog.is_single_network(cell.model) and len(catalog.seeds(cell.model)) > 1
     )
+    # `from_` is the plan's key `from`, which names the base of a derived model.
     has_derived_model = any(catalog.plan.models[model].from_ for model in single_checkpoint_models)
     random_parts = "unlearning and the conditions" if has_derived_model else "the conditions"
     if (

@@ -10,7 +10,7 @@ from hypotest.registration.status import Statuses
 from hypotest.registration.workspace import Workspace
 from hypotest.sources.base import FileCheckResult, PreparedPlan
 from hypotest.sources.execution import ExecutableSource
-from hypotest.sources.networks.staleness import check_not_stale
+from hypotest.sources.networks.staleness import check_code_data_and_checkpoints_unchanged
 from hypotest.sources.networks.status import build_network_design, compute_network_statuses
 
 if TYPE_CHECKING:
@@ -49,6 +49,5 @@ class NetworkSource(ExecutableSource):
     def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
         """Raise `InputError` if the inputs, data or checkpoints have changed since `run`. Return notes and flaws."""
         inputs_check = super().recheck_files(workspace, run)
-        # `check_not_stale` checks that the code, data and checkpoints are still those that gave the run's trials.
-        data_check = check_not_stale(self, workspace, run)
+        data_check = check_code_data_and_checkpoints_unchanged(self, workspace, run)
         return data_check._replace(notes=[*inputs_check.notes, *data_check.notes])

@@ -21,7 +21,9 @@ from hypotest.spec.notes import Note
 from hypotest.trials.measurements import load_measurements
 
 
-def check_not_stale(source: ExecutableSource, workspace: Workspace, run: RunEntry) -> FileCheckResult:
+def check_code_data_and_checkpoints_unchanged(
+    source: ExecutableSource, workspace: Workspace, run: RunEntry
+) -> FileCheckResult:
     """Check that the code, data and checkpoints are still those from which `run` produced its trials.
 
     Args:

@@ -126,12 +126,13 @@ def missing_table_warning(pattern: PathPattern, similar: Sequence[Path]) -> Note
 
 
 def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: Lock) -> bool:
-    """Return whether a file of the table is older than the lock, although the table was absent at that time.
+    """Return whether a file of the table is older than the lock, although no table was found at locking.
 
     That happens if the author keeps existing results elsewhere, locks the plan, and then moves them into place. The
     evidence is a modification time before the lock, or the same hash as a similarly named file that the lock recorded.
     A table with a plain path is checked only on the first run. A pattern may match new files on any run.
     """
+    # These versions of the plan were locked while no table had yet been found at the plan's path.
     versions_before_table = [version for version in lock.versions if version.locked_before_table]
     if not versions_before_table or (lock.runs and not pattern.has_wildcards):
         return False

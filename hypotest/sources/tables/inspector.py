@@ -45,9 +45,9 @@ class TableInspector(Inspector):
 
     def __init__(self, design: Design, measurements: Measurements) -> None:
         super().__init__(design, measurements)
-        self._cells_by_runs_key: dict[Hashable, list[Cell]] = defaultdict(list)
+        self._cells_by_run_set: dict[Hashable, list[Cell]] = defaultdict(list)
         for cell in design.cells:
-            self._cells_by_runs_key[self._runs_key(cell)].append(cell)
+            self._cells_by_run_set[self._run_set_of(cell)].append(cell)
         self._cached_distinct_seeds = functools.cache(self._find_distinct_seeds)
 
     def distinct_seed_positions(self, comparison: Comparison) -> list[int]:
@@ -63,9 +63,9 @@ class TableInspector(Inspector):
         block_sums = [self.lookup.block_sums(cell, seeds) for cell in cells]
         all_cells_have_block_sums = all(block_sums)
         if not all_cells_have_block_sums:
-            runs_keys = frozenset(map(self._runs_key, cells))
+            run_sets = frozenset(map(self._run_set_of, cells))
             include_timings = any(map(self._is_timing, cells))
-            return self._cached_distinct_seeds(runs_keys, seeds, include_timings)
+            return self._cached_distinct_seeds(run_sets, seeds, include_timings)
         # There is one row for each seed. Rounding to float32 hides differences in the last digits.
         sums = np.hstack([cell_blocks.sums for cell_blocks in block_sums if cell_blocks]).astype(np.float32)
         uninformative = np.logical_and.reduce(
@@ -81,7 +81,7 @@ class TableInspector(Inspector):
         # A term without a model is a bare name in a prediction, as `clean` is in `clean > resnet.noisy`.
         plan_names = {*mentioned.models, *mentioned.conditions, *mentioned.terms_without_model}
         listed_models = self.design.plan.table_models
-        # The option `tasks` lists the tasks by name, whereas `task` (below) names the column that holds them.
+        # The option `table.tasks` lists the tasks by name, whereas `table.task` names the column that holds them.
         lists_tasks = bool(self.design.plan.table and self.design.plan.table.tasks)
         families: dict[str, None] = {}  # An ordered set.
         for cell in claim.cells:
@@ -97,21 +97,21 @@ class TableInspector(Inspector):
         note = Note("members_from_table", text)
         return HypothesisRemarks(scope_notes=(note,))
 
-    def _runs_key(self, cell: Cell) -> Hashable:
-        """Return a key that is shared by the cells that are measured on the same runs.
+    def _run_set_of(self, cell: Cell) -> Hashable:
+        """Return a key that identifies the set of runs on which the cell was measured.
 
-        These are the cells of one model or, if the runs are unpaired, those of one model and condition.
+        All cells of one model share their runs. If the runs are unpaired, only those of one model and condition do.
         """
         return cell.model if self.design.plan.analysis.paired else (cell.model, cell.condition)
 
     def _find_distinct_seeds(
-        self, runs_keys: frozenset[Hashable], seeds: Sequence[int], include_timings: bool
+        self, run_sets: frozenset[Hashable], seeds: Sequence[int], include_timings: bool
     ) -> list[int]:
         """Return the positions of the distinct seeds. All seeds count as distinct if chance explains their ties."""
         cells = [
             cell
-            for runs_key in runs_keys
-            for cell in self._cells_by_runs_key[runs_key]
+            for run_set in run_sets
+            for cell in self._cells_by_run_set[run_set]
             if include_timings or not self._is_timing(cell)
         ]
         values = np.array([_merge_rounding_noise(self.lookup.values_or_nan(cell, seeds)) for cell in cells])

@@ -108,7 +108,7 @@ class Attack(InputOptimizationStep):
         None,
     )
 
-    reads_label = True
+    reads_label = True  # The perturbation of an image depends on its label, through the loss.
 
     def __post_init__(self) -> None:
         if self.attack == "fgsm" and self.steps not in (None, 1):
@@ -200,6 +200,10 @@ class Attack(InputOptimizationStep):
         return replace(self, attack="pgd")
 
     def find_flaws(self, condition_name: str, earlier_steps: Sequence[Step]) -> Iterator[Flaw]:
+        """Yield a flaw if the attack is weaker than it appears.
+
+        A weak attack can only make the network look more robust than it is, which `only_inflates_scores` records.
+        """
         total_distance = (self.steps or 0) * (self.step or 0)
         if total_distance < 0.999 * self.ball.radius:  # The factor allows for rounding.
             yield Flaw(

@@ -45,8 +45,7 @@ class _NamedQuantity(NamedTuple):
     def means(self) -> tuple[float, float]:
         """The report's and the reviewer's mean over the seeds that were rerun."""
         groups = self.quantity.groups
-        # `reported_for_rerun` holds the report's values for just those seeds.
-        reported = sum(float(group.reported_for_rerun.mean()) for group in groups)
+        reported = sum(float(group.reported_for_rerun_seeds.mean()) for group in groups)
         return reported, sum(float(group.rerun.mean()) for group in groups)
 
 
@@ -357,7 +356,7 @@ def _pool_tasks(groups: Sequence[tuple[str | None, RepeatedValues]]) -> Repeated
     """
     totals: dict[str | None, FloatArray] = defaultdict(lambda: np.zeros(2))
     for task, values in groups:
-        totals[task] += [values.reported_for_rerun.mean(), values.rerun.mean()]
+        totals[task] += [values.reported_for_rerun_seeds.mean(), values.rerun.mean()]
     reported, rerun = len(totals) * np.array(list(totals.values())).T
     return RepeatedValues(reported, rerun, len(totals) * max(values.resolution for _, values in groups))
 

@@ -27,6 +27,7 @@ The key is the file's path without the folder "images" or "masks", the suffix, a
 For example, train/images/cat.jpg and train/masks/cat_mask.png both have the key train/cat.
 """
 
+# `IMAGE_NAMES` and `MASK_NAMES` are the names that data sets commonly use, such as "imgs" and "annotations".
 _IMAGE_FOLDER_NAMES = tuple(name for name in IMAGE_NAMES if name != "data")  # "data" often holds both folders.
 _MASK_FOLDER_NAMES = (*MASK_NAMES, "labels")
 _LAYOUT_HINT = (
@@ -47,6 +48,7 @@ def read_mask_folders(tree: FileTree, options: DataOptions) -> RawDataset:
     keys_by_split = defaultdict(list)
     for key in sorted({*images, *masks}):
         mentioned_splits = filter(None, map(find_mentioned_split, key.parent.parts))
+        # The first folder that names a split decides. Files without such a folder are gathered under `NO_SPLIT`.
         keys_by_split[next(mentioned_splits, NO_SPLIT)].append(key)
     # Many benchmarks withhold the masks of their test split.
     labelled_splits = [split for split, keys in keys_by_split.items() if any(key in masks for key in keys)]

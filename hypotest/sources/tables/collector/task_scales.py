@@ -30,7 +30,9 @@ def normalise_scores(scores: pl.DataFrame, selections: Sequence[SelectedEntries]
     Raises:
         InputError: If a task's reference score is missing or varies, or if its `high` is not above its `low`.
     """
-    sheet = selections[-1].sheet  # The sheets share one list of files, so any of them can name a line.
+    # The sheet is needed only to name a row's file and line in error messages. Any of the sheets can do that for any
+    # row, because they were all read with the same list of files.
+    sheet = selections[-1].sheet
     for name, options in plan.table_measures.items():
         references = options.task_scale
         if not isinstance(references, ReferenceScores) or scores.filter(measure=name).is_empty():
@@ -81,7 +83,7 @@ def _read_reference_scores(
 ) -> pl.DataFrame:
     """Return each task's score in the column `header`, as "reference". It may be empty in some of a task's rows."""
     parts = []
-    for sheet, table, entries, _ in selections:
+    for sheet, table_options, entries, _unused_columns in selections:
         entries = entries.filter(measure=measure)
         if entries.is_empty():
             continue
@@ -91,14 +93,15 @@ def _read_reference_scores(
             raise InputError(f'{sheet.path} has no column "{header}".', remedy, code="unknown_column").at(
                 "measures", strip_sweep_label(measure), "task_scale"
             )
-        is_metric = bool(options.named_metric)
+        is_metric = bool(options.named_metric)  # The plan names a metric, as in `measure: f1`.
         # `parse_column` adds the numbers of `column` to the entries, as the column "reference".
         if is_metric:
             # The reference scores are values of the metric, so they do not share the entries' unit. Blanking "value"
             # makes `parse_column` ignore any percent signs in the entries.
-            parts.append(parse_column(sheet, table, entries.with_columns(value=pl.lit("")), column, scale=1.0))
+            blank_entries = entries.with_columns(value=pl.lit(""))
+            parts.append(parse_column(sheet, table_options, blank_entries, column, scale=1.0))
         else:
-            parts.append(parse_column(sheet, table, entries, column, options.scale))
+            parts.append(parse_column(sheet, table_options, entries, column, options.scale))
     rows = _add_tasks(pl.concat(parts)).filter(pl.col("reference").is_finite()).sort(LINE_COLUMN)
     rows = rows.with_columns(pl.col("reference", LINE_COLUMN).first().over(_TASK_AND_CONDITION).name.prefix("first_"))
     differing = rows.filter(pl.col("reference") != pl.col("first_reference"))

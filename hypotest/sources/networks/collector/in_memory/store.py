@@ -22,9 +22,9 @@ class InMemoryStore(TensorStore):
     def put(
         self, key: str, tensors: Mapping[str, torch.Tensor], version: str, device: str = "", *, replace: bool = False
     ) -> Artifact:
+        """Keep a copy of the tensors. `version` is the hash of the version of the plan that produced them."""
         copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
         # The digest (a hash of the tensors) is needed only for weights, and `hypotest.measure` stores no weights.
-        # `version` is the hash of the plan's version.
         self._artifacts[key] = Artifact(copies, digest="", version=version, device=device)
         return self._artifacts[key]
 
