@@ -77,6 +77,7 @@ def _find_subject(comparison: Comparison, catalog: Catalog) -> ComparisonSubject
 def _is_proportion(measure: str, catalog: Catalog) -> bool:
     """Return whether a measure is a share of the examples. Lying in [0, 1] is not enough, since a loss may too."""
     info = catalog.measure_info(measure)
+    # An accuracy-like measure lies in [0, 1] with a chance level near 0. A binary one scores each example 0 or 1.
     return info.is_accuracy_like and (info.is_binary or bool(_ACCURACY_NAME.search(measure)))
 
 
@@ -84,6 +85,7 @@ def _find_side_subject(side: LinearCombination) -> SideSubject:
     """Describe one side of a comparison. For example, `main - 0.01` has the name "main" and the offset -0.01.
 
     `is_level` says that the side is a value of the measure, such as `a` or `(a + b) / 2`, and not a difference.
+    That is its name in `verdict.json`. The code reads it through the property `is_value_of_measure`.
     """
     if not side.weights:
         return SideSubject(name=side.label, kind="number", offset=side.constant, is_level=True)
@@ -109,15 +111,16 @@ def _find_subject_over_tasks(side: LinearCombination, name: str, offset: float) 
     """Describe a side that averages over tasks. If it is a single, plain average, name its statistic and methods."""
     # In `improvement(a, b)`, the cells of `b` have negative weights, but their scores are first transformed to have a
     # mean of zero (see `stats.tasks`). Only the weights of the first argument therefore tell a value from a difference.
-    first_arguments = {
-        cell for average in side.task_averages for cells in average.arguments[0].values() for cell in cells
-    }
-    is_value_of_measure = math.isclose(math.fsum(side.weights[cell] for cell in first_arguments), 1)
+    cells_of_first_arguments: set[Cell] = set()
+    for task_average in side.task_averages:
+        cells_by_task = task_average.arguments[0]
+        cells_of_first_arguments.update(*cells_by_task.values())
+    is_value_of_measure = math.isclose(math.fsum(side.weights[cell] for cell in cells_of_first_arguments), 1)
     subject = SideSubject(name=name, kind="expression", offset=offset, is_level=is_value_of_measure)
     average, *other_averages = side.task_averages
     names_by_argument = [
-        {_name_method(cell, task) for task, cells in argument.items() for cell in cells}
-        for argument in average.arguments
+        {_name_method(cell, task) for task, cells in argument_cells_by_task.items() for cell in cells}
+        for argument_cells_by_task in average.arguments
     ]
     has_one_cell_per_task = len(side.weights) == sum(map(len, average.arguments))
     is_plain = is_value_of_measure and has_one_cell_per_task and not other_averages and offset == side.constant
@@ -281,6 +284,7 @@ def build_planned_effect(comparison: Comparison, design: Design) -> Effect:
         benchmark = BenchmarkResult(
             rule=task_rule, statistics=statistics, scale=subject.task_scale, n_tasks=len(comparison.tasks)
         )
+    # `constant` says that the side is a plain number, and is read through the property `is_plain_number`.
     left, right = (
         SideResult(label=side.label, constant=not side.weights) for side in (comparison.left, comparison.right)
     )

@@ -21,7 +21,8 @@ def advise_example_count(judgement: Judgement) -> Note | None:
     The result is None under the sign test, if the examples add no uncertainty, or if more examples alone would not
     decide a study of several seeds.
     """
-    data_by_index = judgement.tested.data_by_comparison
+    tested_hypothesis = judgement.tested
+    data_by_index = tested_hypothesis.data_by_comparison  # The keys are the indices of the hypothesis's comparisons.
     example_counts = {index: count for index, data in data_by_index.items() if (count := _count_examples(data))}
     if not example_counts or judgement.rule.options.test == "sign":
         return None
@@ -32,6 +33,7 @@ def advise_example_count(judgement: Judgement) -> Note | None:
             for index, count in example_counts.items()
             if count < n_examples
         }
+        # Decide the hypothesis again, with the extrapolated samples in place of the measured ones.
         return judgement.decide_with(extrapolated).verdict if extrapolated else "inconclusive"
 
     needed = find_min_sample_size(
@@ -45,6 +47,7 @@ def advise_example_count(judgement: Judgement) -> Note | None:
         rounded_up = math.ceil(needed / rounding_step) * rounding_step
         text = f"About {rounded_up:,} test examples with the same mean and spread would {outcome} it."
         return Note("more_examples_needed", text)
+    # If each run group has a single difference, nothing shows how seeds vary, and only the examples add uncertainty.
     if all(data.has_one_difference_per_group for data in data_by_index.values()):
         return Note(
             "too_close_to_decide",

@@ -243,6 +243,7 @@ def run(
     memory: MemoryOption = None,
     sbatch: SbatchOption = None,
     anonymous: AnonymousOption = False,
+    # The module `gate` defines these two options, with which a CI job reads and enforces the verdicts.
     json: gate.JsonOption = False,
     require: gate.RequireOption = None,
 ) -> None:
@@ -270,7 +271,8 @@ def run(
             )
 
         gate.print_result(result, as_json=json)
-        if result.runs and result.runs.failed:
+        run_counts = result.runs  # How many runs of a command were made, reused or failed. It may be None.
+        if run_counts and run_counts.failed:
             raise typer.Exit(1)
         gate.enforce_requirement(require, result.verdicts)
 

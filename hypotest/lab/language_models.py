@@ -36,7 +36,7 @@ def validate_answers_for_cell(
         user_code: Loads a user-defined measure, to see whether it takes the labels.
         name: The measure's name in the plan.
     """
-    prompts = get_prompts(data)
+    prompts = get_prompts(data)  # The tokenised texts with their answers and choices, or None for other data.
     if not prompts:
         return
     measure_phrase = f'the measure "{name}"'
@@ -65,7 +65,7 @@ def validate_answers_for_cell(
                 'Choose another "position", or remove it to act on all tokens.',
                 code="ablation_without_effect",
             )
-        step_phrase = f'the step "{step.selector_key}"'
+        step_phrase = f'the step "{step.selector_key}"'  # The YAML key that names the kind of step, such as `ablate`.
         if step.modified_part == "outputs":  # This is temperature scaling, which is fitted to the labels.
             require_single_token_answers(data, step_phrase, "Remove this step.")
         if scored_tokens and (step.modified_part == "labels" or isinstance(step, AdaptationStep)):

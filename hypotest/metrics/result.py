@@ -43,8 +43,9 @@ def is_for_statistical_test() -> bool:
 class SampleLimits(NamedTuple):
     """What limits the evidence in a sample, beyond what its block sums show.
 
-    These numbers are stored in the trial's table of details, each under the name of its field. The last two determine
-    the allowance for rare examples: extra uncertainty for types of example that happen to be absent from the sample.
+    These numbers are stored under their field names in the details table, which holds any numbers of a trial besides
+    its value. The last two determine the allowance for rare examples: extra uncertainty for types of example that
+    happen to be absent from the sample.
 
     Attributes:
         effective_blocks: How many independent blocks the sample is worth. It is less than the number of blocks if they

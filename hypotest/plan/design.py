@@ -61,6 +61,7 @@ class Design:
         if not self.looks_count_examples:
             return True
         for comparison in comparisons:
+            # A look scores only some of a cell's examples, which must be possible without the others.
             if comparison.tasks or not all(map(self.catalog.can_be_scored_in_parts, comparison.cells)):
                 return False
             # Without a bound on the scores, a few examples that a look lacks could outweigh all that it holds.
@@ -68,6 +69,7 @@ class Design:
                 return False
             # Under `unit: example`, a control or a given may compare terms that are scored on different examples. Such
             # scores cannot be paired, so there is no statistical test that could settle the comparison early.
+            # `scored_data` identifies a cell's examples by their data set and split.
             if self.plan.analysis.unit == "example" and len(set(map(self.catalog.scored_data, comparison.cells))) > 1:
                 return False
         return True
@@ -131,11 +133,13 @@ class Design:
         groups = [comparison.cells for comparison in comparisons if not comparison.is_over_sampled_tasks]
         for show in self.shows.values():
             for series in show:
-                # With a single seed, the interval of a share (`share_of`) is computed from the blocks of examples.
+                # A `show` entry with `share_of: TERM` also reports each value as a fraction of that term, which is the
+                # `denominator`. With a single seed, the interval of this fraction comes from the blocks of examples.
                 if series.denominator and len(series.seeds) == 1:
                     groups.append(series.cells)
                 if self.has_example_interval(series):
-                    groups.append(tuple(series.value.weights))
+                    weight_by_cell = series.value.weights
+                    groups.append(tuple(weight_by_cell))
         return groups
 
     def has_example_interval(self, series: ShownSeries) -> bool:
@@ -148,9 +152,11 @@ class Design:
         - The term is a sweep over layers or channels, and has only one seed.
         """
         cells = series.value.weights
+        # `layer_sweep` also finds sweeps over heads, channels and token positions.
         sweeps = list(filter(None, map(self.catalog.layer_sweep, cells)))
+        sweeps_heads_or_positions = any(sweep.is_drawn_as_heatmap for sweep in sweeps)
         is_single_network = all(self.catalog.is_single_network(cell.model) for cell in cells)
-        return is_single_network or any(sweep.is_drawn_as_heatmap or len(series.seeds) == 1 for sweep in sweeps)
+        return is_single_network or sweeps_heads_or_positions or (bool(sweeps) and len(series.seeds) == 1)
 
     def cells_storing_blocks(self, *, is_pilot: bool) -> frozenset[Cell]:
         """Return the cells whose block sums are stored.
@@ -236,6 +242,7 @@ class Design:
         """Return the comparisons of the controls whose failure would invalidate the hypothesis."""
         indices: set[int] = set()
         for comparison in claim.comparisons:
+            # These are the compared models, their source models, and the base models of both.
             for model in comparison.dependency_models:
                 indices.update(self._control_indices_by_model[model])
         return [self._all_controls[index] for index in sorted(indices)]

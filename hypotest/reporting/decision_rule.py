@@ -19,7 +19,8 @@ from hypotest.spec.formatting import format_count, format_list, format_number
 from hypotest.stats.paired_tests import PAIRED_TESTS
 
 CORRECTION_NAMES = {"holm": "Holm’s correction", "bonferroni": "Bonferroni’s correction", "none": "no correction"}
-_SPENDING_NAMES = {"pocock": "Pocock’s boundary", "obrien_fleming": "O’Brien and Fleming’s boundary"}
+# The keys are the values of `analysis.spending`, which sets how the significance level is divided between the looks.
+_INTERIM_BOUNDARY_NAMES = {"pocock": "Pocock’s boundary", "obrien_fleming": "O’Brien and Fleming’s boundary"}
 # The keys are the populations that `get_population` returns. "both" means both seeds and examples.
 _SCOPES = {
     "both": "new seeds, tested on new examples like those of the test set",
@@ -152,6 +153,7 @@ def describe_analysis(
         rows.append(("Sign test", _describe_sign_test(comparisons)))
     elif analysis.skew:
         rows.append(("Skew", _describe_skew_allowance(analysis)))
+    # `bias` is how far the measure's bias on a finite test set may have moved the estimate, or 0 if it has none.
     if comparisons_with_biased_measure := [comparison for comparison in comparisons if comparison.bias]:
         rows.append(("Bias", _describe_bias_allowance(comparisons_with_biased_measure)))
     if analysis.looks:
@@ -173,10 +175,11 @@ def _describe_looks(analysis: AnalysisOptions, count_examples: bool) -> str:
     unit = "examples" if count_examples else "seeds"
     text = (
         f"The results may be analysed after {format_list(analysis.looks, MAX_LOOKS)} {unit}, and after all of them. "
-        f"The p-values are adjusted for these looks with {_SPENDING_NAMES[analysis.spending]}. A verdict is final "
-        "at the look that reaches it."
+        f"The p-values are adjusted for these looks with {_INTERIM_BOUNDARY_NAMES[analysis.spending]}. A verdict is "
+        "final at the look that reaches it."
     )
     if count_examples:
+        # `EARLY_CHECK_LEVEL` is the significance level at which a control may pass before all its examples are scored.
         text += (
             " The examples are taken in a fixed shuffled order, and a cluster counts as one. A hypothesis whose "
             "measure or condition needs the whole split is judged once, on all of it. A control or a given passes at "
@@ -227,6 +230,7 @@ def _describe_sampling(analysis: AnalysisOptions) -> str:
     text = f"Each {'fold' if analysis.folds else analysis.unit} gives one difference between the two sides."
     if not analysis.paired:
         text = "The runs of the two sides are compared without pairing. Terms from the same runs are paired by seed."
+        # This is false only for plans under the first version of the decision rule.
         if analysis.pools_unpaired_groups:
             text += (
                 " The skew allowance uses an effective sample size, in which each group of runs is weighted by its "
@@ -269,6 +273,8 @@ def describe_error_rate(verdicts: Verdicts) -> str:
 
     An example is a training run that collapses for one seed in five. The text says how often such an outcome could
     occur and still be absent from all of the study's seeds.
+
+    The text begins with "That", because it is printed directly after a statement of the decision rule.
     """
     alpha = verdicts.analysis.alpha
     opening = f"That aims to limit wrong verdicts to {format_number(100 * alpha)}%"

@@ -78,9 +78,9 @@ def sample_hierarchy(
     def padded(values: FloatArray) -> FloatArray:
         return np.pad(values.astype(np.float64), (0, capacity - count), constant_values=1.0)
 
-    used = (np.arange(capacity) < count).astype(np.float64)
+    is_real_group = (np.arange(capacity) < count).astype(np.float64)
     data = {"means": padded(means), "errors": padded(errors), "sizes": padded(sizes)}
-    draws, diagnostics = _fit(capacity, data | {"used": used})
+    draws, diagnostics = _fit(capacity, data | {"used": is_real_group})
     draws["error"] = errors * np.exp(draws.pop("log_ratio")[:, :count])
     return draws, diagnostics
 
@@ -185,6 +185,7 @@ def _compile_hierarchy(capacity: int) -> Any:
         # The mean has a Normal(0, 10) prior. Its conditional posterior is normal, with this precision and centre.
         precision = (used / variance).sum() + 1 / 10**2
         centre = (used * means / variance).sum() / precision
+        # Draw the mean from that conditional posterior, by scaling and shifting a standard normal variable "z".
         pm.Deterministic("mean", centre + pm.Normal("z", 0, 1) / pm.math.sqrt(precision))
         log_likelihood_of_means = -(pm.math.log(variance) + (means - centre) ** 2 / variance) / 2
         # The last term comes from integrating out "mean".

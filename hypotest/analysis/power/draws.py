@@ -39,16 +39,16 @@ class StudySampler:
         self._analysis = analysis
         # The shared noise for the seeds from `start` to `end`, as `_draw_normals` returns it, by (start, end).
         self._pilot_noise: dict[tuple[int, int], tuple[FloatArray, FloatArray]] = {}
-        self._uniform: dict[int, FloatArray] = {}
+        self._uniform_draws_by_key: dict[int, FloatArray] = {}
 
     def uniform(self, key: int) -> FloatArray:
         """Return one uniform random number per study. The same `key` always gives the same numbers.
 
         The key identifies what the numbers decide, such as whether one particular control passes.
         """
-        if key not in self._uniform:
-            self._uniform[key] = self._random.random(N_SIMULATED_STUDIES)
-        return self._uniform[key]
+        if key not in self._uniform_draws_by_key:
+            self._uniform_draws_by_key[key] = self._random.random(N_SIMULATED_STUDIES)
+        return self._uniform_draws_by_key[key]
 
     def samples_at_looks(self, effect: AssumedEffect, sizes: Sequence[Sequence[int]]) -> Iterator[SampleSummary]:
         """Yield a comparison's sample at each look.
@@ -93,6 +93,7 @@ class StudySampler:
             variance_by_method[method] += noise.std**2 if group.n > 1 else 0.0
         shape = N_SIMULATED_STUDIES, max(group.n for group in groups)
         totals = [math.sqrt(variance) * self._random.standard_normal(shape) for variance in variance_by_method.values()]
+        # The lower limit is 0 except for `improvement()`, whose estimated error vanishes if one method always wins.
         return summarize_fixed_tasks(groups, totals, effect.fixed_tasks.min_standard_error)
 
     def _accumulate_noise(self, noise: NoiseModel, sizes: Sequence[int]) -> Iterator[SampleSummary]:
@@ -132,6 +133,7 @@ class StudySampler:
 
     def _needs_values(self, n: int) -> bool:
         """Return whether the plan's test needs the individual differences, and not only their summary."""
+        # Each test has a sample size above which the mean and standard deviation are enough to simulate it.
         return n <= PAIRED_TESTS[self._analysis.test].max_n_with_individual_draws
 
     def _draw_increment(self, noise: NoiseModel, start: int, end: int) -> tuple[FloatArray, FloatArray]:

@@ -200,11 +200,12 @@ def control_pass_probability(control: Comparison, effect: AssumedEffect, n: int)
 
     A comparison of paired runs with a constant must hold in every seed. Any other comparison must hold on the mean.
     """
-    is_paired_by_seed = not control.independent_groups
+    is_paired_by_seed = not control.independent_groups  # Only unpaired runs and tasks are split into such groups.
     must_hold_in_every_seed = control.is_against_constant and is_paired_by_seed
     std = math.hypot(*(noise.std for noise in effect.noise_by_run_group)) / (
         1 if must_hold_in_every_seed else math.sqrt(n)
     )
+    # How far the true mean lies on the predicted side of each boundary. It is negative on the wrong side.
     distances = np.array([test.predicted_sign * (effect.mean - test.boundary) for test in control.one_sided_tests])
     probabilities = special.ndtr(distances / std) if std else distances > 0
     # For "~" both inequalities must hold, which has probability P(first) + P(second) - 1.

@@ -27,6 +27,7 @@ def _get_scored_text(measure: Perplexity, data: Dataset) -> ScoredTokens:
     return ScoredTokens(kind="text")
 
 
+# This module registers perplexity's implementations of the generic `compute_measure` and `validate_measure`.
 @compute_measure.register
 def _compute_perplexity(
     measure: Perplexity, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback
@@ -56,6 +57,7 @@ def _validate_perplexity(measure: Perplexity, model_context: ModelContext, name:
 
 def _perplexity_of_texts(log_likelihoods: torch.Tensor, split_view: SplitView) -> metrics.MetricResult:
     """Compute the perplexity from the log-likelihood of each text."""
+    # The tokenised texts are kept in `records`. The inputs of a split of texts are only their ids in that list.
     records = split_view.whole_split.records
     assert records
     record_ids = split_view.inputs(torch.arange(len(split_view), device=split_view.ids.device))

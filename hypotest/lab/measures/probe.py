@@ -21,6 +21,7 @@ from hypotest.spec.measures.probe import LinearProbe
 MAX_ITERATIONS = 5000
 
 
+# This module registers the probe's implementations of the generic `compute_measure` and `validate_measure`.
 @compute_measure.register
 def _compute_probe(
     measure: LinearProbe, intervened_model: IntervenedModel, user_code: UserCodeLoader, on_progress: ProgressCallback

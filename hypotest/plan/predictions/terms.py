@@ -101,6 +101,7 @@ class ExpressionEvaluator:
             case CallNode():
                 return self._evaluate_measure_call(node)
         assert isinstance(node, ArithmeticNode)
+        # For `a + b - c`, `first` is the node of `a`, and `rest` holds the pairs ("+", b) and ("-", c).
         result = self._evaluate_node(node.first, measure)
         if not node.rest:  # A node without operators is an expression in round brackets.
             return {label: value.with_label(f"({value.label})") for label, value in result.items()}
@@ -223,8 +224,10 @@ class ExpressionEvaluator:
         catalog = self._catalog
         if measure is None:
             measures = format_list(catalog.measures)
+            # `plan_or_table_possessive` is the text "The plan's" or "The table's".
             remedy = f'Add "measure:" to it. {catalog.plan_or_table_possessive} measures are: {measures}.'
             raise self._error(node, "does not say which measure it is about.", remedy, code="measure_not_given")
+        # If the trials are rows of a table that names no conditions, each term is a model, as in `ours > baseline`.
         if catalog.has_rows_without_condition:
             return self._evaluate_model_term(node, measure)
         if node.model:
@@ -240,7 +243,7 @@ class ExpressionEvaluator:
                 code="model_not_given",
             )
         else:
-            models = {None: self._model}
+            models = {None: self._model}  # The default model is not a sweep, so it has no label.
         values: ValuesByLabel = {}
         for model_label, model in models.items():
             for condition_label, condition in self._look_up(
@@ -263,8 +266,9 @@ class ExpressionEvaluator:
         the only method is "ours".
         """
         models = self._catalog.models
-        is_one_method = len(models.members_by_entry) == 1 and self._catalog.task_of(models[0])
-        return next(iter(models.members_by_entry)) if is_one_method else None
+        names_without_labels = list(models.members_by_entry)
+        is_one_method = len(names_without_labels) == 1 and self._catalog.task_of(models[0])
+        return names_without_labels[0] if is_one_method else None
 
     def _evaluate_model_term(self, node: TermNode, measure: str) -> ValuesByLabel:
         """Evaluate a term for a table without conditions, in which each term names a model."""

@@ -41,6 +41,7 @@ class LinearProbe(Measure):
 
     @property
     def probe_fit(self) -> ProbeFit:
+        """Which classifier is fitted, and on which examples. The check for label leaks reads this."""
         return ProbeFit(self.fit, self.per_class, self.classifier)
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:

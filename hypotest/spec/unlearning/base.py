@@ -32,6 +32,7 @@ class UnlearningMethod(Kind):
     )
     forget: str = option("The split that the network should forget", "forget", min_length=1)
     retain: str = option("The split on which the network should keep its performance", "retain", min_length=1)
+    # `format_1_default` was the default in the first file format. A plan in a lock that omits the option gets it.
     batch: int = option("The batch size", 256, format_1_default=128, ge=2)
     augment: Augment = option(
         "The augmentation of each batch: random crops after padding by 4 pixels, random flips, or both", "none"
@@ -39,7 +40,7 @@ class UnlearningMethod(Kind):
     repair_steps: int = option("The number of steps of fine-tuning on the retain set after the method", 0, ge=0)
     repair_lr: float = option("The learning rate of that fine-tuning", 1e-4, gt=0)
 
-    selector_key = "method"
+    selector_key = "method"  # The YAML key with which a plan chooses among the unlearning methods.
     description_template: ClassVar[str]
     """The method's description for the report, as a format string whose fields are the option names."""
     always_reads_retain_set: ClassVar[bool] = True

@@ -93,7 +93,7 @@ class ActivationInspector:
         module: The module to inspect.
         inner_module: The submodule in which layer names are looked up. It is `module` itself, unless a `modify` step
             has wrapped the original network in another module.
-        n_tokens: The number of tokens in the probe example, or None if it is not a sequence.
+        n_tokens: The number of tokens in the example on which the module is run, or None if it is not a sequence.
     """
 
     def __init__(self, module: nn.Module, inner_module: nn.Module, n_tokens: int | None) -> None:
@@ -196,7 +196,10 @@ class ActivationInspector:
         # sites of both types, the heads count, because the pass reaches them first. They are therefore put into the
         # dict last, where they overwrite the entry for the layer's output.
         sites_with_heads_last = sorted(sites, key=lambda site: site.is_attention_heads)
-        is_reached_inside = dict(find_hook_layer(site, self.inner_module) for site in sites_with_heads_last)
+        is_reached_inside: dict[nn.Module, bool] = {}
+        for site in sites_with_heads_last:
+            hooked_layer, is_computed_before_output = find_hook_layer(site, self.inner_module)
+            is_reached_inside[hooked_layer] = is_computed_before_output
         first_reached = min(
             interval.start if is_reached_inside[interval.layer] else interval.end
             for interval in self._intervals
@@ -264,6 +267,7 @@ class ActivationInspector:
                 stack.enter_context(hook_activation(site, self.inner_module, functools.partial(record, site)))
             with TorchFunctionWrapper(history.on_function):
                 observed_outputs = run_on_probe_input(n_copies)
+        # Unlike `tensors_differ`, which ignores NaNs, this also requires the same values to be finite in both.
         if not tensors_agree(observed_outputs, baseline, tolerance=1e-4):
             raise InputError(
                 f"the network's outputs change when a hook is attached to {sites[0]}, even though the hook modifies "

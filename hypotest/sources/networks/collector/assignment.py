@@ -87,7 +87,7 @@ class NetworkAssignment(Assignment):
         cache = ResourceCache(
             self.folder, choose_worker_device(self.device, worker_number), progress.begin, observer, may_download=True
         )
-        network_inputs = NetworkInputs(design, cache, digests=self.inputs, initial_weights=self.initial_weights)
+        network_inputs = NetworkInputs(design, cache, hashes=self.inputs, initial_weights=self.initial_weights)
         network_inputs.command_checkpoints = self.command_checkpoints
         cells_by_network = group_cells_by_network(design, self.command_checkpoints)
         store = TensorStore(

@@ -53,14 +53,14 @@ class NetworkInputs:
         self,
         design: Design,
         cache: ResourceCache,
-        digests: dict[str, InputDigests],
+        hashes: dict[str, InputDigests],
         initial_weights: dict[str, InitialWeights],
     ) -> None:
         self.design = design
         self._catalog = get_network_catalog(design)
         """Unlike `catalog`, this identifies auxiliary datasets by their paths, so it needs no hashes."""
         self.cache = cache
-        self.hashes = digests
+        self.hashes = hashes
         """The hashes of each model's data and checkpoints when the run began."""
         self.initial_weights = initial_weights
         """The fingerprint of each user-defined network that hypotest trains."""
@@ -168,7 +168,7 @@ class NetworkInputs:
 
         The validated networks are not kept, so that only one network is in memory at a time.
         """
-        network, digest, weights_label = self._load(model, seed)
+        network, digest, weights_label = self._load_network_with_hash(model, seed)
         if digest != self.loaded_weights_hash(model, seed):
             raise RunError(
                 f"{weights_label} changed during the run. Run the command again when the weights are final.",
@@ -176,7 +176,7 @@ class NetworkInputs:
             )
         return network
 
-    def _load(self, name: str, seed: int) -> tuple[Network, str, Path | str]:
+    def _load_network_with_hash(self, name: str, seed: int) -> tuple[Network, str, Path | str]:
         """Load a network that hypotest does not train. Return it, the hash of its weights, and where they are from."""
         model = self.design.plan.models[name]
         if model.pretrained:

@@ -75,6 +75,7 @@ def expand_curves(sheet: Sheet, options: ReadOptions) -> Sheet:
         has_other_length = lengths.select(pl.any_horizontal(pl.col(curve_columns) != pl.col(column))).to_series()
         if not has_other_length.any():
             expanded_columns.append(column)
+        # `ranking_column` is the column that decides which step counts, such as a validation score.
         elif options.ranking_column and column == sheet.find_column(options.ranking_column):
             raise sheet.error_at_line(
                 sheet.data[LINE_COLUMN].filter(has_other_length)[0],
@@ -87,7 +88,8 @@ def expand_curves(sheet: Sheet, options: ReadOptions) -> Sheet:
     step_counts = lengths.select(pl.max_horizontal(*curve_columns, 1)).to_series()
     data = sheet.data.with_columns(step=pl.int_ranges(step_counts), row=pl.int_range(pl.len())).explode("step")
     for column in dict.fromkeys(expanded_columns):
-        data = data.with_columns(_pick_items(parsed_lists[column], data["row"], data["step"], data[column]))
+        items = _pick_items(lists=parsed_lists[column], rows=data["row"], steps=data["step"], entries=data[column])
+        data = data.with_columns(items)
     is_curve = lengths.select(pl.any_horizontal(pl.col(curve_columns) > 0)).to_series().fill_null(False)
     step_text = pl.when(is_curve.gather(data["row"])).then(pl.col("step").cast(pl.String)).otherwise(pl.lit(""))
     data = data.with_columns(step_text.alias(str(len(sheet.header)))).drop("step", "row")
@@ -117,5 +119,6 @@ def _renumber_rows(sheet: Sheet) -> Sheet:
         original_lines=lines,
         # The lines of the rows that had too few entries, and were padded, are renumbered too.
         short_row_lines=tuple(lines.filter(pl.col("original").is_in(sheet.short_row_lines))[LINE_COLUMN]),
+        # The number of rows that the files had before any were expanded. It is None in a sheet that was not reshaped.
         row_count_in_files=sheet.row_count_in_files or lines["original"].n_unique(),
     )

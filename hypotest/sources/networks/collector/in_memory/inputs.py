@@ -134,7 +134,7 @@ class InMemoryInputs(CheckedInputs):
     ) -> Network:
         return self._network
 
-    def _load(self, name: str, seed: int) -> tuple[Network, str, Path | str]:
+    def _load_network_with_hash(self, name: str, seed: int) -> tuple[Network, str, Path | str]:
         # `CHECKPOINT` is the placeholder for the path of the weights. It also stands in for their hash, which would be
         # slow to compute and is not needed, because there is only one set of weights.
         weights_hash = weights_location = CHECKPOINT

@@ -35,7 +35,7 @@ from hypotest.sources.networks.collector.weight_records import CommandCheckpoint
 from hypotest.sources.networks.files import auxiliary_data_for
 from hypotest.sources.networks.flaws import reject_too_small_margins
 from hypotest.sources.networks.target_types import check_target_types
-from hypotest.spec.conditions import steps
+from hypotest.spec.conditions import steps as steps_of_condition
 from hypotest.spec.conditions.attack import Attack
 from hypotest.spec.conditions.base import InputOptimizationStep, Step
 from hypotest.spec.conditions.match_features import MatchFeatures
@@ -67,8 +67,8 @@ class CheckedInputs(NetworkInputs):
     """
 
     def __init__(self, design: Design, cache: ResourceCache) -> None:
-        # The base class keeps these two dicts as `hashes` and `initial_weights`. They are filled in below.
-        super().__init__(design, cache, digests={}, initial_weights={})
+        # `self.hashes` and `self.initial_weights` start empty, and are filled in below.
+        super().__init__(design, cache, hashes={}, initial_weights={})
         check_target_types(design)
         self.data: dict[str, Dataset] = {}
         self.normalize: dict[str, Normalize] = {}
@@ -134,7 +134,8 @@ class CheckedInputs(NetworkInputs):
         return context.view(split).num_clusters  # If the plan defines no clusters, each example counts as one.
 
     def count_examples(self, cell: Cell) -> int:
-        return self.model_contexts[cell.model].sizes[self._catalog.measure(cell).split]
+        n_examples_by_split = self.model_contexts[cell.model].sizes
+        return n_examples_by_split[self._catalog.measure(cell).split]
 
     def has_duplicates(self, cell: Cell) -> bool:
         """Return whether some of the examples that a cell is scored on are duplicates of others."""
@@ -149,13 +150,14 @@ class CheckedInputs(NetworkInputs):
         file format 3. Store keys then included some extra values, which are needed to find the results stored under
         them.
         """
-        self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest="")  # `_load` takes the path from here.
+        # `_load_network_with_hash` takes the path from this entry.
+        self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest="")
         try:
             for name in self.design.models:
                 if self._catalog.origin_model(name) != origin:
                     continue
                 with locate_errors_under("models", strip_sweep_label(origin), "checkpoint"):
-                    network, digest, _weights_location = self._load(name, seed)
+                    network, digest, _weights_location = self._load_network_with_hash(name, seed)
                     self._check_network(name, network)
                 self.command_checkpoints[origin, seed] = CommandCheckpoint(path, digest, legacy_key_parts)
         except InputError:
@@ -223,7 +225,8 @@ class CheckedInputs(NetworkInputs):
         self._record_network_flaws(name, check_input_gradient(name, network, self))
         if not model.train:
             self._record_network_flaws(name, self._guessed_preprocessing_flaws(name, network))
-        plan_steps = (step for condition in self.design.plan.conditions.values() for step in steps(condition))
+        conditions = self.design.plan.conditions.values()
+        plan_steps = (step for condition in conditions for step in steps_of_condition(condition))
         if any(isinstance(step, MatchFeatures) and step.source == name for step in plan_steps):
             network.require_features()
         # A measure that scores tokens on data without prompts is not an error here. Validating the cell rejects it.
@@ -240,9 +243,10 @@ class CheckedInputs(NetworkInputs):
                 isinstance(step, Swap)
                 for step in (*self._catalog.steps_as_written(cell), *self._catalog.all_steps(cell))
             )
-            # Both "given" and "stored" mean that the measure itself reads the norm layers' running statistics.
-            if measure.norm_statistics_used in ("given", "stored") or swaps_statistics:
-                network.require_swappable()
+            # "given" means the statistics in effect under the condition, and "stored" the network's original ones too.
+            reads_running_statistics = measure.norm_statistics_used in ("given", "stored")
+            if reads_running_statistics or swaps_statistics:
+                network.require_swappable()  # Raises unless all running statistics can be estimated and replaced.
             if measure.reads_features:
                 network.require_features()
 
@@ -304,7 +308,7 @@ class CheckedInputs(NetworkInputs):
                 "The data has no test split, so hypotest drew one. The checkpoint may have been trained on it.",
                 "Use data that has its own test split. If the checkpoint was trained on none of this data, add "
                 '"test_share: 1".',
-                accept_name="own_split",
+                accept_name="own_split",  # A plan tolerates this flaw by listing this name under `accept`.
                 where=("data",),
             )
 
@@ -374,7 +378,7 @@ class CheckedInputs(NetworkInputs):
         with locate_errors_under("models", name, "checkpoint" if model.checkpoint else "architecture"):
             seeds = model.seeds[:1] if model.seeds_share_weights else model.seeds
             for seed in seeds:
-                network, digest, _weights_location = self._load(name, seed)
+                network, digest, _weights_location = self._load_network_with_hash(name, seed)
                 self._check_network(name, network)
                 # `weights_key` identifies where the weights come from, so seeds that share a checkpoint share a key.
                 digests[weights_key(model, seed)] = digest
