@@ -3,7 +3,8 @@
 The result includes notes that qualify the verdict, for example if both sides are at chance level or near 100%.
 
 A `Judgement` is the verdict on one hypothesis at one look. Its `family` holds the hypotheses whose p-values are
-corrected together, and its `position` is this hypothesis's index among them.
+corrected together, and its `position` is this hypothesis's index among them. Its `tested` holds the hypothesis together
+with the data and the uncorrected test results of each comparison.
 """
 
 import dataclasses
@@ -163,6 +164,7 @@ def _look_result(judgement: Judgement) -> LookResult:
 def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
     for index, data in judgement.tested.data_by_comparison.items():
         comparison = judgement.tested.claim.comparisons[index]
+        # `diverged` lists the seeds, or the indices of the tasks, at which a run diverged or failed.
         if data.has_one_difference_per_task or data.diverged:
             continue
         # The data holds fewer differences than the comparison has seeds if copies were dropped.
@@ -276,6 +278,7 @@ def _leave_one_out(judgement: Judgement, indices: frozenset[int]) -> dict[int, V
     if len(first.observation_ids) * residual_entries > _MAX_RESIDUAL_ENTRIES:
         return None
     samples = {index: data.summarize_leave_one_out() for index, data in zip(indices, all_data, strict=True)}
+    # Judge the hypothesis again, with these samples in place of its real data.
     verdict_without_each = judgement.decide_with(samples).verdicts
     verdicts = zip(first.observation_ids, verdict_without_each, strict=True)
     return {left_out: verdict for left_out, verdict in verdicts if verdict != judgement.verdict}
@@ -352,6 +355,7 @@ def wide_margin_notes(
         comparison = claim.comparisons[index]
         margin = comparison.margin
         are_fractions = all(catalog.measure_info(cell.measure).value_range == (0, 1) for cell in comparison.cells)
+        # A margin of `WIDE_MARGIN` or more was probably meant in percentage points, such as 0.5 for 0.005.
         is_wide = WIDE_MARGIN <= margin < 1
         is_directional = comparison.relation in "<>"
         if are_fractions and is_directional and is_wide and abs(data.estimate) < margin / 5:

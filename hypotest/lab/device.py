@@ -157,6 +157,7 @@ def compute_settings(threads: int | None, device: torch.device) -> Iterator[None
             # The fused attention kernels have a deterministic backward pass only in torch's strict mode. That mode
             # forbids operations that ordinary networks need, such as the backward pass of adaptive pooling.
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        # `keep_freed_memory` speeds up batches, by keeping malloc from returning freed memory to the operating system.
         with deterministic_mode(), keep_freed_memory():
             yield
 

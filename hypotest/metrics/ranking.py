@@ -4,6 +4,10 @@ Leaving out a block changes the ranks of all other examples. To avoid ranking th
 are expressed through `_weight_below`, which needs the values to be sorted only once.
 
 A value's *level* is its dense rank: its index among the sorted distinct values. The levels of 7, 3, 7 are 1, 0, 1.
+
+`Blocks.limits` bundles the numbers that limit how much evidence a sample can give: its number of blocks, and the
+`rare_count` and `rare_change` that set the allowance for rare examples. `divide` is elementwise division that does not
+warn about a denominator of zero.
 """
 
 import numpy as np

@@ -76,9 +76,9 @@ def apply_format_defaults(plan: Plan, format: int) -> Plan:
         InputError: If, from format 3 on, a table's `order` names a score column.
     """
     features = features_of(format)
-    if features.clamps_margin_loss:
+    if features.clamps_margin_loss:  # From format 2 on, an attack clamps the Carlini-Wagner margin loss by default.
         plan = _map_options(plan, _with_clamped_margin_loss)
-    if features.has_current_option_meanings:
+    if features.has_current_option_meanings:  # Format 3 changed what several options mean.
         _reject_order_by_score(plan)
         return _map_options(plan, _with_defaults_of_format_3)
     return upgrade_plan(plan, format)
@@ -96,8 +96,8 @@ def upgrade_plan(plan: Plan, format: int) -> Plan:
 
 def _with_clamped_margin_loss(options: Any) -> Any:
     if isinstance(options, Attack) and options.loss == "cw_margin" and options.confidence is None:
-        # `confidence` is Carlini and Wagner's kappa, at which the loss is clamped. None means no clamping, which is
-        # the default only in format 1.
+        # `confidence` is Carlini and Wagner's kappa, at which the loss is clamped. If the plan leaves it out, it is
+        # None and the loss is not clamped. Format 1 keeps that behaviour, and later formats use a kappa of 0 instead.
         return replace(options, confidence=0.0)
     return options
 

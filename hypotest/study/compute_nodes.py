@@ -35,7 +35,7 @@ def read_reported_looks(workspace: Workspace, design: Design) -> dict[int, int]:
         size_by_name = {}
         for hypothesis in hypotheses:
             next_look = hypothesis["next_look"]  # This is null if the hypothesis has finished.
-            size_by_name[hypothesis["name"]] = next_look or hypothesis["looks"][-1]["n"]
+            size_by_name[hypothesis["name"]] = next_look or hypothesis["looks"][-1]["n"]  # "n" is a look's size.
         return {
             position: int(size_by_name[claim.name])
             for position, claim in enumerate(design.hypotheses)
@@ -49,7 +49,8 @@ def build_trials_only_error(
 ) -> TrialsOnly | RunError:
     """Build the exception that tells the user that the trials are stored but could not be judged here.
 
-    The exception is a `RunError` if any run failed, and otherwise `TrialsOnly`.
+    The exception is a `RunError` if any run failed, and otherwise `TrialsOnly`. The latter is not a failure, and the
+    command line exits with status 0 for it.
     """
     summary = (
         f"The trials are stored in {workspace.trials_folder}. They have not been analysed, because these libraries "

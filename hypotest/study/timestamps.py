@@ -62,6 +62,7 @@ def reject_useless_timestamp_seeds(prepared: PreparedPlan) -> None:
         return
     problem = None
     if plan.table and (plan.analysis.folds or not plan.analysis.paired):
+        # With cross-validation or unpaired runs, a table's seeds are just labels for its folds or runs.
         problem = "the seeds only number the runs or folds of its table"
     elif plan.table and not prepared.version.locked_before_table:
         problem = "its table of results already exists"
@@ -94,6 +95,7 @@ def describe_latest_timestamp(lock: Lock) -> tuple[str, list[Note]]:
     timestamp = lock.timestamps[-1]
     reply = TimestampReply.from_entry(timestamp)
     description = f"Timestamped {format_timestamp(reply.time)} by {reply.authority}."
+    # If the plan's seeds are derived from this timestamp, they count up from `first_seed`. Otherwise it is None.
     if timestamp.first_seed is not None:
         derived_seed_lists = (
             seeds

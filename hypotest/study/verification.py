@@ -234,10 +234,9 @@ class _ReportVerifier:
         if problems := attachments.find_attachment_problems(self._pdf):
             return self._finish_stage(success_message="", problems=problems)
         # This attachment says which format and build of hypotest wrote the PDF, and holds the text of its pages.
-        print_record = attachments.parse_print_record(self._attachments)
-        build_hash = print_record.build_hash
+        writer_info = attachments.parse_print_record(self._attachments)
         # The hash covers the source code and the library versions that determine what the pages print.
-        same_release = build_hash == attachments.compute_build_hash()
+        same_release = writer_info.build_hash == attachments.compute_build_hash()
 
         self._stage = "lock"
         lock = Lock(decode_text(self._attachments[attachments.LOCK_ATTACHMENT]), attachments.LOCK_ATTACHMENT)
@@ -272,7 +271,7 @@ class _ReportVerifier:
             return self.fail(
                 Note("unrecorded_trials", "The trials come from a run that the attached lock does not record.")
             )
-        version = lock.version_for_judging(run)
+        version = lock.version_for_judging(run)  # The plan's latest version, or the draft if the run is a pilot.
         source = get_source(version.plan)
         problems = _find_altered_trials(measurements) or [
             Note("trials_differ_from_lock", text) for text in source.find_altered_trials(measurements, lock, run)
@@ -306,8 +305,9 @@ class _ReportVerifier:
         judged = JudgedRun.from_lock(source, lock, measurements)
         design = judged.design
         reported_json = self._attachments[VERDICTS_FILE]
-        is_older_format = print_record.has_older_format and not same_release
-        features = features_of(print_record.format if is_older_format else CURRENT_FORMAT)
+        is_older_format = writer_info.has_older_format and not same_release
+        # An older report is judged as its own release judged it. `features.checks` leaves out checks added since then.
+        features = features_of(writer_info.format if is_older_format else CURRENT_FORMAT)
         statuses = compute_statuses_under_format(judged, features)
         self.verdicts = judged.compute_verdicts(fit_robustness_models=False, checks=features.checks, statuses=statuses)
         context = ReportContext(
@@ -332,12 +332,13 @@ class _ReportVerifier:
         self._stage = "pages"
         context = dataclasses.replace(context, verdicts=attachments.parse_verdicts(reported_json, design))
         if not features_of(lock.format).has_current_analysis_defaults and not problems:
+            # The plan keeps the decision rule that it was locked with. Note any verdict that today's rule would change.
             self.notes += compare_with_default_rule(judged, statuses, context.verdicts)
         if is_older_format and not problems:
             self.outdated_notes = find_outdated_verdicts(context)
-        writer_version = print_record.hypotest
+        writer_version = writer_info.hypotest  # The version number of the release that wrote the PDF.
         return self._check_pages(
-            context, recorded_text=print_record.pages, other_release=None if same_release else writer_version
+            context, recorded_text=writer_info.pages, other_release=None if same_release else writer_version
         )
 
     def _check_timestamps(self, lock: Lock) -> bool:
@@ -481,7 +482,8 @@ def _render_clean_copy(
     verdicts = judged.compute_verdicts(fit_robustness_models=False)
     lock, plan_file_content, _ = redact_credentials(context.lock, plan_file_content, lock_path="plan.lock")
     code = drop_files_with_credentials(code)
-    design = judged.source.design_for_run(lock, judged.entry)
+    run_entry = judged.entry
+    design = judged.source.design_for_run(lock, run_entry)
     context = dataclasses.replace(context, lock=lock, design=design, verdicts=verdicts, code=code.locked_files)
     return render_verdict_pdf(context, plan_file_content, code.files).content
 

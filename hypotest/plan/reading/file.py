@@ -218,6 +218,7 @@ class PlanFile:
 
     def _syntax_error(self, error: MarkedYAMLError) -> InputError:
         # The parser notices an unclosed bracket or quote only lines later. Its context mark shows where it was opened.
+        # In its messages, "flow" refers to {...} or [...], and "simple key" to a key whose colon it has not found.
         is_unclosed = re.search("flow|quoted|simple key", error.context or "")
         opening_mark = error.context_mark if is_unclosed else None
         mark = opening_mark or error.problem_mark or error.context_mark
@@ -279,6 +280,7 @@ class PlanFile:
             return str(node.value)
         # The arguments of a user's function are written under the key "options". Skip the section and the entry's
         # name, so that a model or condition that happens to be called "options" is not mistaken for that key.
+        # In a sweep, the key may be part of a dotted name, as in `sweep: {options.noise: [0.1, 0.2]}`.
         keys_in_entry = where[1:] if where[:1] == ("data",) else where[2:]
         is_function_argument = any("options" in str(part).split(".") for part in keys_in_entry)
         if is_function_argument:

@@ -44,6 +44,7 @@ class _ForestPlot(NamedTuple):
     def get_row(self, task_name: str) -> tuple[float, Interval | None]:
         """Return the effect on one task and its confidence interval, in the unit that the report prints."""
         task = self.tasks[task_name]
+        # The analysis gives `left - right`. The effect may have the sides exchanged, or a constant moved out.
         return self.effect.convert_difference(task.estimate), self.effect.convert_interval(task.ci) if task.ci else None
 
 
@@ -69,7 +70,8 @@ def build_benchmarks_section(context: ReportContext) -> Iterator[ReportBlock]:
         yield caption(f"Comparisons in which a run is missing or diverged are left out here. This affects {names}.")
     for scores in all_scores:
         yield heading(f"{scores.measure} on {format_count(len(scores.tasks), 'task')}", 2)
-        all_methods = list(scores.runs)
+        runs_by_method = scores.runs
+        all_methods = list(runs_by_method)
         for methods in split_into_chunks(all_methods, _choose_chunk_size(len(all_methods), MAX_METHODS_PER_TABLE)):
             yield from _build_scores_table(scores, methods)
             yield _build_profiles(scores, methods)
@@ -117,7 +119,9 @@ def _choose_row_decimals(summaries: Sequence[ScoreSummary]) -> int:
     largest_mean = max(abs(summary.mean) for summary in summaries)
     largest_std = max(summary.std or 0.0 for summary in summaries)
     is_round_off = largest_std < 1e-9 * largest_mean
-    return choose_decimals(largest_mean, None if is_round_off else (-largest_std, largest_std))
+    # `choose_decimals` shows two digits of an interval's half-width, which is the standard deviation here.
+    interval = None if is_round_off else (-largest_std, largest_std)
+    return choose_decimals(largest_mean, interval)
 
 
 def _format_score(summary: ScoreSummary, decimals: int) -> str:

@@ -224,13 +224,15 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
         )
     used = {
         *catalog.used_condition_names(cells),
+        # A model may be trained under a condition, such as the attack of adversarial training.
         *(model.train.condition_name for model in models.values() if model.train),
     }
     conditions = {name: condition for name, condition in plan.conditions.items() if name in used}
     yield heading("Conditions", 2)
     yield _build_entries_table(conditions, lambda name: reword(describe_condition(conditions[name], plan.conditions)))
-    remarks = (step.methods_paragraph for condition in conditions.values() for step in steps(condition))
-    yield from (paragraph(reword(remark)) for remark in dict.fromkeys(remarks) if remark)
+    # Some kinds of step have a paragraph that explains them. It is printed once, however many conditions use that kind.
+    explanations = (step.methods_paragraph for condition in conditions.values() for step in steps(condition))
+    yield from (paragraph(reword(explanation)) for explanation in dict.fromkeys(explanations) if explanation)
     if design.source_models:
         yield paragraph("Attacks that name a source model use its network of the same seed, or its only checkpoint.")
     yield heading("Measures", 2)
@@ -431,7 +433,8 @@ def _describe_data(data: DataOptions, record: ModelRecord | None) -> InlineText:
 
 def _describe_targets(data: DataOptions, record: ModelRecord) -> str:
     """Return a phrase for what the networks predict, such as "10 classes"."""
-    return TARGET_TYPES[data.targets].count_template.format(count=record.n_classes, s="s" * (record.n_classes != 1))
+    plural_ending = "" if record.n_classes == 1 else "s"
+    return TARGET_TYPES[data.targets].count_template.format(count=record.n_classes, s=plural_ending)
 
 
 def describe_split(selection: SplitSelection) -> str:

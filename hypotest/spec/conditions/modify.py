@@ -15,9 +15,9 @@ class Modify(Step):
     modify: str = option("Your function, as file.py:function")
     options: dict[str, Any] | None = option("Keyword arguments that are passed to the function", None)
 
-    selector_key = "modify"
-    modified_part = "network"
-    is_custom = True
+    selector_key = "modify"  # The key by which a plan selects this kind of step.
+    modified_part = "network"  # A step that modifies the network is given its own copy of it.
+    is_custom = True  # The value of the key `modify` is a user-defined function.
 
     def describe(self) -> InlineText:
         ending = " changes a copy of the network. hypotest checked that the weights stayed the same."

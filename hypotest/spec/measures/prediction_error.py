@@ -26,7 +26,7 @@ class PredictionError(Measure):
     better_direction = -1  # Lower values are better.
     is_random = False  # For a fixed network, the value does not depend on the seed.
     reads_outputs = True  # It is computed from the network's ordinary outputs on its split.
-    scores_examples_independently = True
+    scores_examples_independently = True  # An example's score depends only on that example's outputs.
 
     def describe(self) -> str:
         predictions = "the predictions" if self.target is None else f"the predictions of target {self.target}"

@@ -30,7 +30,7 @@ class Predictiveness(Measure):
     batch: int = option("The batch size", 128, ge=2)
     batches: int = option("The largest number of batches to average over", 8, ge=1)
 
-    is_mean_of_scores = False
+    is_mean_of_scores = False  # The value is computed from whole batches, so single examples have no scores.
     uses_whole_split = False  # At most `batches` batches are drawn from the split.
     uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     ignores_temperature = True  # A step that divides the outputs by a temperature does not change the value.

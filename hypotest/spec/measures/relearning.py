@@ -37,7 +37,7 @@ class Relearning(Measure):
     )
 
     value_range = (0.0, 1.0)
-    uses_class_outputs = True
+    uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     trains_network = True
     has_shared_random_draw = True  # One random choice, that of the examples for fine-tuning, affects all scores.
     ignores_temperature = True  # A condition that scales the logits by a temperature does not change the value.

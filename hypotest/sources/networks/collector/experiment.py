@@ -44,7 +44,8 @@ class Experiment:
 
     Args:
         version: The version of the plan to run.
-        inputs: The design, with its data and checkpoints loaded and validated.
+        inputs: The design, with its data and checkpoints loaded and validated. `inputs.cache` holds the loaded datasets
+            and the user's Python modules, and knows the plan's folder and the compute device.
         commands: Runs the user's training commands, for the models whose checkpoints are written by a command.
         store_folder: The folder of the store.
 
@@ -127,6 +128,7 @@ class Experiment:
             InputError: If the user's code or a checkpoint turns out to be faulty.
             RunError: If a worker fails, or an input changes during the run.
         """
+        # Record what the user's Python files have read so far. This is repeated after the trials, which may read more.
         self.provenance.record_all_inputs(version_hash)
         has_training_commands = bool(self._commands.recipes_by_job)
         if trial_budget or has_training_commands:
@@ -181,7 +183,8 @@ class Experiment:
         """Return the remaining cost of these evaluations. A piece of work that several of them share counts once."""
         cost_by_piece: dict[object, int] = {}
         for evaluation in evaluations:
-            split_sizes = self.inputs.model_contexts[evaluation.model].sizes
+            data_context = self.inputs.model_contexts[evaluation.model]  # It describes the model's data and splits.
+            split_sizes = data_context.sizes
             cost_by_piece |= evaluation.remaining_costs(split_sizes)
         return sum(cost_by_piece.values())
 
@@ -211,7 +214,8 @@ class Experiment:
         """Bundle everything that a worker process needs in order to run jobs."""
         observer = self.inputs.cache.observer  # It watches which inputs the user's functions read.
         recorder_setup = observer.recorder.setup
-        # The user's code may have changed environment variables in this process. Workers need the original values.
+        # `variable_overrides` are the environment variables that a worker sets or removes for a run. The user's code
+        # may have changed some variables in this process, and workers need their original values.
         variable_overrides = {**recorder_setup.variable_overrides, **observer.original_variables}
         return NetworkAssignment(
             version=self._version,
@@ -234,6 +238,7 @@ class Experiment:
         for _ in range(2):  # The second round repeats any job whose stored results turn out to be unreadable.
             jobs = self._find_unfinished_jobs()
             if jobs:
+                # This starts worker processes on this machine, and waits until they have ended.
                 run_locally(assignment, self._order_jobs(jobs), execution.workers, progress)
         jobs = self._find_unfinished_jobs()
         if jobs:
@@ -344,7 +349,8 @@ class Experiment:
     def _build_manifest(self, run_hash: str) -> Manifest:
         design = self._design
         models = {}
-        for name in self.inputs.data:
+        dataset_by_model = self.inputs.data
+        for name in dataset_by_model:
             warnings = (*self._divergence_warnings(name), *self._unchanged_weights_warnings(name))
             models[name] = build_model_record(name, self.inputs, self.evaluations, warnings)
         return Manifest(

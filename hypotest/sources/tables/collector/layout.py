@@ -171,13 +171,13 @@ def detect_layout(sheet: Sheet, plan: Plan, mentioned: MentionedNames) -> TableL
             "Name the column that says which condition a result belongs to",
             "condition",
         )
-    # `assumed_measures` are the names that the plan's predictions, controls and `show` entries use as measures.
-    declared_measures = {options.get_value_column(name) for name, options in plan.table_measures.items()}
+    declared_value_columns = {options.get_value_column(name) for name, options in plan.table_measures.items()}
     plan_models = {*plan.table_models, *mentioned.models}
     defaults = {
         "model": _only_or_default(set(map(strip_sweep_label, plan_models)) if table.task else plan_models, "model"),
         "condition": NO_CONDITION,
-        "measure": _only_or_default(declared_measures or assumed_measures(plan, mentioned), "value"),
+        # `assumed_measures` gives the names that the plan's predictions, controls and `show` entries use as measures.
+        "measure": _only_or_default(declared_value_columns or assumed_measures(plan, mentioned), "value"),
     }
     rows = rows.with_columns(
         **{role: pl.lit(name) for role, name in defaults.items() if role not in (*roles, header_role)}
@@ -234,6 +234,7 @@ def _locate_seeds(
     allows_repeated_rows = plan.table.repeats != "error"
     run_may_have_several_rows = allows_repeated_rows or plan.table.best or plan.has_per_example_scores
     if run_may_have_several_rows:
+        # The option `line` is set only for text logs. It is the form of their result lines, such as "loss {loss}".
         is_made_of_text_logs = plan.table.line and sheet.files
         if is_made_of_text_logs and not plan.has_per_example_scores:
             return "files"
@@ -296,7 +297,8 @@ def _infer_header_level_roles(
     filter_columns = set(map(sheet.find_column, plan.table.where))
     unassigned: dict[str, set[str]] = {}  # The normalised labels of each level that has no role yet.
     for number, column in enumerate(sheet.header_level_columns, 1):
-        if sheet.header[int(column)] == default_level_name(number) and column not in used_columns:
+        is_unnamed = sheet.header[int(column)] == default_level_name(number)  # For example, "header 2".
+        if is_unnamed and column not in used_columns:
             unassigned[column] = _normalize_names(sheet.data[column].unique())
     # A label such as "seed_0" can name a seed, but a bare number could be anything.
     non_numeric_labels = (label for labels in unassigned.values() for label in labels if not label.isdigit())

@@ -114,6 +114,7 @@ class PreparedTable(PreparedPlan):
             # `unit_counts` holds each cell's number of clusters, or of examples if there are no clusters.
             return count_sample_sizes(self.design, self.table.unit_counts)
         plan = self.design.plan
+        # Without a table, the size is known only if the plan states its seeds or its number of examples, and any tasks.
         is_size_known = plan.fixes_sample_size and (plan.lists_tasks or not plan.analysis.tasks)
         return count_sample_sizes(self.design, self.example_counts()) if is_size_known else {}
 

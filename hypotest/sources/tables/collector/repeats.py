@@ -5,7 +5,8 @@ rows. First and last refer to the order in the file, or to the column that `orde
 `best: {min: val_loss}`, takes the row with the lowest or highest value in a column.
 
 Rows that look like repeats may really be different tasks or hyperparameters, and the last row of a log may come from a
-run that crashed. `find_merge_flaws` looks for signs of this in the columns that the plan does not read.
+run that crashed. `find_merge_flaws` looks for signs of this in the columns that the plan does not read. A flaw's
+`accept_name` is the name that a plan can list under `accept` to keep its verdicts despite that flaw.
 
 The helpers that examine such a column receive its text in a column named "entry". The rows also have these columns:
 
@@ -320,7 +321,7 @@ def _check_selection_bias(rows: pl.DataFrame, best_column: str) -> Iterator[Flaw
                 "Choose the best row by a validation score, and test a score on separate examples.",
                 accept_name="mixed_repeats",
                 cells=unique_cells(measure_rows),
-                only_inflates_scores=True,
+                only_inflates_scores=True,  # This flaw can make the results look better, but never worse.
                 where=("table", "best"),
             )
 
@@ -336,7 +337,8 @@ def _check_best_direction(rows: pl.DataFrame, best: BestRowRule) -> Iterator[Fla
         has_word(best.column, "neg|negative") or (rows["ranking_entry"].cast(pl.Float64, strict=False) < 0).any()
     )
     has_clear_direction = lower_is_better != higher_is_better
-    picks_worst = lower_is_better == bool(best.max)
+    picks_highest = bool(best.max)
+    picks_worst = picks_highest if lower_is_better else not picks_highest
     if has_clear_direction and picks_worst and not is_negated:
         extreme, correct_key = ("highest", "min") if best.max else ("lowest", "max")
         yield Flaw(

@@ -153,7 +153,8 @@ def add_document_fields(
     same name takes precedence. A field that holds a result is never added, because a row that lacks its own result
     would then appear to have one.
     """
-    # These options serve only to recognise the names of fields that hold results.
+    # A field holds a result if it is named after one of the plan's conditions or measures. These options serve only to
+    # recognise such names.
     result_matcher = ReadOptions(column_names=options.conditions_and_measures)
 
     def applies_to_all_rows(name: str) -> bool:
