@@ -43,7 +43,7 @@ from hypotest.reporting.figures.heatmaps import Tile
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.notes import HypothesisNote
 from hypotest.reporting.numbers import format_effect, format_probability
-from hypotest.reporting.sections.sweep_maps import draw_sweep_map, find_mapped_cell
+from hypotest.reporting.sections.sweep_maps import draw_sweep_map, find_cell_for_heatmap
 from hypotest.spec.analysis import AnalysisOptions
 from hypotest.spec.formatting import InlineText, code_span, format_count, format_list, format_number, strip_sweep_label
 
@@ -339,7 +339,7 @@ def _build_heatmaps(
     tiles_by_key: dict[tuple[str, str], dict[Cell, Tile]] = defaultdict(dict)
     for comparison_result, comparison in zip(result.comparisons, claim.comparisons, strict=True):
         # This is the cell whose head or token position gives the comparison its place in a heatmap, if it has one.
-        cell = find_mapped_cell(comparison.cells, context.design.catalog)
+        cell = find_cell_for_heatmap(comparison.cells, context.design.catalog)
         if cell and comparison_result.estimate is not None:
             label_without_member = comparison_result.label.replace(f"[{get_member_label(cell.condition)}]", "")
             effect = Effect(comparison_result)

@@ -15,7 +15,7 @@ from hypotest.plan.names import get_member_label
 from hypotest.plan.numbers import parse_number_or_keep_text
 from hypotest.reporting.claims import name_scaled_measure
 from hypotest.reporting.grouping import group_by
-from hypotest.reporting.sections.sweep_maps import find_mapped_cell
+from hypotest.reporting.sections.sweep_maps import find_cell_for_heatmap
 from hypotest.spec.conditions.like import MatchedControl
 from hypotest.spec.formatting import format_list, strip_sweep_label
 from hypotest.spec.options import to_plan_dict
@@ -125,7 +125,7 @@ def _find_heatmap_cells(all_series: Sequence[ShownSeries], design: Design) -> tu
     cells = []
     for series in all_series:
         swept_cells = [cell for cell in series.value.weights if get_member_label(cell.condition) == series.member]
-        cell = find_mapped_cell(swept_cells, design.catalog)
+        cell = find_cell_for_heatmap(swept_cells, design.catalog)
         if not cell:
             return ()
         cells.append(cell)

@@ -34,7 +34,7 @@ class SweepMap(NamedTuple):
     explanation: str = ""
 
 
-def find_mapped_cell(cells: Iterable[Cell], catalog: Catalog) -> Cell | None:
+def find_cell_for_heatmap(cells: Iterable[Cell], catalog: Catalog) -> Cell | None:
     """Return the cell that places a term or comparison on a map, or None unless its cells agree on one place."""
     # A cell can be on a map if its condition belongs to a sweep over attention heads or over token positions.
     mapped_cells = [cell for cell in cells if _parse_head(cell) or _get_position_sweep(cell, catalog)]
