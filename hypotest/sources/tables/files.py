@@ -145,7 +145,7 @@ def table_predates_lock(pattern: PathPattern, files: Sequence[FileMatch], lock: 
     )
 
 
-def require_not_an_output(workspace: Workspace, table: Path) -> None:
+def reject_table_that_run_would_overwrite(workspace: Workspace, table: Path) -> None:
     """Raise an error if the table is one of the files that the study itself writes."""
     subfolders = ("", PILOT_FOLDER)  # A pilot writes into a subfolder, and the study itself does not.
     if table.resolve() in {file.resolve() for subfolder in subfolders for file in workspace.output_files(subfolder)}:

@@ -35,7 +35,7 @@ def prepare_table(source: Source, workspace: Workspace) -> "PreparedTable":
     earlier_versions = workspace.lock.versions
     assert plan.table
     pattern = files.table_pattern(plan, workspace.path.parent)
-    files.require_not_an_output(workspace, pattern.path)
+    files.reject_table_that_run_would_overwrite(workspace, pattern.path)
     table_files = files.find_table_files(plan, workspace.path.parent, workspace)
     # Once a table has existed for any version of the plan, its results may have been seen.
     table_has_existed = (
