@@ -72,7 +72,7 @@ class ComparisonData:
         return DecisionRule(self.analysis).estimate(self.sample)
 
     @property
-    def has_one_difference_per_group(self) -> bool:
+    def has_one_difference_per_run_group(self) -> bool:
         """Whether each run group has a single difference, so that nothing shows how seeds vary."""
         return all(group.n == 1 for group in self.differences_by_run_group)
 
@@ -151,7 +151,7 @@ class ComparisonData:
                 self.example_variation.n_independent_blocks,  # This count sets the t test's degrees of freedom.
                 self.example_variation.n_effective_blocks,  # This one, which may be smaller, sets the skew allowance.
             )
-        if self.example_differences is not None and self.has_one_difference_per_group:
+        if self.example_differences is not None and self.has_one_difference_per_run_group:
             sample = dataclasses.replace(sample, values=self.example_differences)
         return dataclasses.replace(
             sample,

@@ -72,7 +72,9 @@ def build_comparison_result(
     is_sign_test = analysis.test == "sign"  # Its posterior does not use the Cauchy prior.
     return dataclasses.replace(
         # The sample leaves out the seeds or tasks at which a run diverged, but the reported size includes them.
-        build_unmeasured_result(comparison, 1 if data.has_one_difference_per_group else sample.n + len(data.diverged)),
+        build_unmeasured_result(
+            comparison, 1 if data.has_one_difference_per_run_group else sample.n + len(data.diverged)
+        ),
         left=left,
         right=right,
         points=data.observation_ids,

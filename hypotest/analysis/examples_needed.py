@@ -48,7 +48,7 @@ def advise_example_count(judgement: Judgement) -> Note | None:
         text = f"About {rounded_up:,} test examples with the same mean and spread would {outcome} it."
         return Note("more_examples_needed", text)
     # If each run group has a single difference, nothing shows how seeds vary, and only the examples add uncertainty.
-    if all(data.has_one_difference_per_group for data in data_by_index.values()):
+    if all(data.has_one_difference_per_run_group for data in data_by_index.values()):
         return Note(
             "too_close_to_decide",
             f"Even {MAX_ADVISED_EXAMPLES:,} test examples with the same mean and spread would not decide it; that "

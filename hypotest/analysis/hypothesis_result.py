@@ -168,7 +168,7 @@ def _duplicate_seed_notes(judgement: Judgement) -> Iterator[Note]:
         if data.has_one_difference_per_task or data.diverged:
             continue
         # The data holds fewer differences than the comparison has seeds if copies were dropped.
-        if data.has_one_difference_per_group and comparison.max_seeds > 1:
+        if data.has_one_difference_per_run_group and comparison.max_seeds > 1:
             yield (
                 Note(
                     "all_seeds_copies",
@@ -211,7 +211,7 @@ def _sign_test_notes(judgement: Judgement) -> Iterator[Note]:
                 f"opposite.",
             )
         is_decided = judgement.verdict in ("supported", "refuted")
-        is_over_runs = data.analysis.unit == "seed" and not data.has_one_difference_per_group
+        is_over_runs = data.analysis.unit == "seed" and not data.has_one_difference_per_run_group
         has_zero_standard_error = not data.sample.standard_errors
         all_differences_equal = has_zero_standard_error and not comparison.is_constant
         # If the differences have a known range (`value_range`), the test that is used instead is about their mean, so

@@ -134,7 +134,7 @@ def _advise_sample_size(judgement: Judgement) -> Note:
     """Return a sentence on how many seeds would give a verdict if the mean, spread and skewness stayed the same."""
     data_by_index = judgement.tested.data_by_comparison
     multi_seed_samples = {
-        index: data.sample for index, data in data_by_index.items() if not data.has_one_difference_per_group
+        index: data.sample for index, data in data_by_index.items() if not data.has_one_difference_per_run_group
     }
     analysis = judgement.rule.options
     is_over_tasks = any(data.has_one_difference_per_task for data in data_by_index.values())

@@ -133,7 +133,7 @@ class InvalidationChecker:
         groups_with_copies = []
         only_one_distinct = True
         for index, data in tested.data_by_comparison.items():
-            if data.has_one_difference_per_group or data.has_one_difference_per_task:
+            if data.has_one_difference_per_run_group or data.has_one_difference_per_task:
                 continue
             without_diverged = comparisons[index]
             if data.diverged:

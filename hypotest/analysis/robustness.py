@@ -170,7 +170,7 @@ def has_independent_differences(data: ComparisonData) -> bool:
     The differences of cross-validation folds are not independent, unless they are averaged into one for each task.
     """
     is_paired = len(data.differences_by_run_group) == 1  # Paired runs form a single run group.
-    has_several_differences = not data.has_one_difference_per_group
+    has_several_differences = not data.has_one_difference_per_run_group
     return is_paired and has_several_differences and (data.has_one_difference_per_task or not data.analysis.folds)
 
 
