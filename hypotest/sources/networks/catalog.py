@@ -218,20 +218,20 @@ class NetworkCatalog(Catalog):
         derivations = (self.model_options[name].derivation for name in reversed(self.model_and_bases(model)))
         return [replace_paths_with_digests(method, self.hashes.code) for method in derivations if method]
 
-    def training_steps(self, model: str) -> tuple[Step, ...]:
+    def training_interventions(self, model: str) -> tuple[Step, ...]:
         """Return the steps that are applied to the images and labels on which the model's origin is trained."""
         train = self.plan.models[model].train
         return tuple(self._steps_by_condition[train.condition_name]) if train and train.condition_name else ()
 
     def source_models(self, cell: Cell) -> tuple[str, ...]:
         """Return the source models that a cell needs, for its condition or for its model's training images."""
-        return self.with_training_sources(source_models((*self.steps(cell), *self.training_steps(cell.model))))
+        return self.with_training_sources(source_models((*self.steps(cell), *self.training_interventions(cell.model))))
 
     def with_training_sources(self, models: Iterable[str]) -> tuple[str, ...]:
         """Return `models`, each preceded by the source models on which its training images are made."""
         ordered: list[str] = []
         for model in models:
-            ordered += self.with_training_sources(source_models(self.training_steps(model)))
+            ordered += self.with_training_sources(source_models(self.training_interventions(model)))
             ordered.append(model)
         return tuple(dict.fromkeys(ordered))
 

@@ -69,10 +69,10 @@ def _weights_identity(
 ) -> Hashable:
     """Return a key for the weights that result from applying `methods` to the model's origin."""
     model = catalog.model_options[name]
-    training_steps = catalog.training_steps(name)
+    training_interventions = catalog.training_interventions(name)
     training = (
-        condition_key(catalog, training_steps),
-        *_source_model_keys(catalog, training_steps, seed),
+        condition_key(catalog, training_interventions),
+        *_source_model_keys(catalog, training_interventions, seed),
         model.snapshot_epoch,
     )
     derivation = (tuple(methods), seed) if methods else ()

@@ -50,4 +50,4 @@ def check_target_types(design: Design) -> None:
             check_targets(ONLY_CLASSES, model, 'the regulariser "ligs"', *where, "train", "ligs")
         if options.train and options.train.condition_name:
             owner = f'condition "{options.train.condition_name}"'
-            check_kinds(catalog.training_steps(model), model, owner, *where, "train", "under")
+            check_kinds(catalog.training_interventions(model), model, owner, *where, "train", "under")

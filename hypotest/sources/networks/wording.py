@@ -209,7 +209,7 @@ def _methods_section(version: PlanVersion, design: Design, records: Mapping[str,
     yield _build_entries_table(
         models,
         lambda name: reword(
-            _describe_model(models[name], catalog.norm_layers_by_model[name], catalog.training_steps(name))
+            _describe_model(models[name], catalog.norm_layers_by_model[name], catalog.training_interventions(name))
         ),
     )
     yield from build_commands_section(version)
@@ -316,7 +316,9 @@ def _describe_width(model: ModelOptions) -> str:
     return f" at width {format_number(model.width)}" if model.width != 1 else ""
 
 
-def _describe_model(model: ModelOptions, norm_layers: Sequence[str], training_steps: Sequence[Step]) -> InlineText:
+def _describe_model(
+    model: ModelOptions, norm_layers: Sequence[str], training_interventions: Sequence[Step]
+) -> InlineText:
     if model.from_ and model.derivation:
         return ["From ", code_span(model.from_), f"; {format_seeds(model.seeds)}. ", model.derivation.describe()]
     if model.from_:
@@ -329,7 +331,7 @@ def _describe_model(model: ModelOptions, norm_layers: Sequence[str], training_st
         norm_phrase = (f"norm: {model.norm}, so " if model.is_built_in else "") + "no running statistics"
     weights_sentence: InlineText
     if model.train:
-        weights_sentence = _describe_training(model.train, training_steps, model.data.targets)
+        weights_sentence = _describe_training(model.train, training_interventions, model.data.targets)
     elif model.command:
         weights_sentence = ["Its command writes ", code_span(str(model.checkpoint)), ". "]
     elif model.checkpoint:
@@ -358,11 +360,13 @@ def _describe_variant(model: ModelOptions) -> Iterator[str]:
     return (f", {phrases[key]}" for key in model.architecture_tweaks)
 
 
-def _describe_training(train: TrainOptions, training_steps: Sequence[Step], targets: TargetTypeName) -> InlineText:
+def _describe_training(
+    train: TrainOptions, training_interventions: Sequence[Step], targets: TargetTypeName
+) -> InlineText:
     schedule = train.schedule + (f", with a {format_number(train.warmup)}-epoch warm-up" if train.warmup else "")
     clipping = f", gradients clipped to the norm {format_number(train.clip)}" if train.clip else ""
     split_phrase = f" on {describe_split_images(train.split)}" if train.split != "train" else ""
-    is_adversarial = any(step.is_white_box for step in training_steps)
+    is_adversarial = any(step.is_white_box for step in training_interventions)
     attack_phrase = ", whose attack is recomputed for each batch, in eval mode" if is_adversarial else ""
     return [
         f"Trained for {format_count(train.epochs, 'epoch')}{split_phrase} by "

@@ -14,15 +14,15 @@ REGULARISER_COST = 14
 """The extra cost per image of training with the regulariser for local input gradient similarity (`train.ligs`)."""
 
 
-def training_cost_per_example(train: TrainOptions, training_steps: tuple[Step, ...]) -> int:
+def training_cost_per_example(train: TrainOptions, training_interventions: tuple[Step, ...]) -> int:
     """Return the cost of training on one example for one epoch.
 
-    `training_steps` are the interventions that are applied to each training batch, such as the attack of adversarial
+    `training_interventions` are applied to each training batch, such as the attack of adversarial
     training. `TRAINING_STEP_COST` covers the ordinary forward and backward pass.
     """
     attack_cost = sum(
         step.cost_per_example
-        for step in training_steps
+        for step in training_interventions
         if isinstance(step, InputOptimizationStep) and step.is_white_box
     )
     return TRAINING_STEP_COST + attack_cost + (REGULARISER_COST if train.ligs else 0)

@@ -148,7 +148,7 @@ class NetworkReplay:
         catalog = self._experiment.inputs.catalog
         provenance = self._experiment.provenance
         models = {model for cell in evaluation.trials for model in catalog.dependency_models(cell)}
-        options_objects: list[object] = [step for model in models for step in catalog.training_steps(model)]
+        options_objects: list[object] = [step for model in models for step in catalog.training_interventions(model)]
         for dependency in models:
             for name in catalog.model_and_bases(dependency):
                 model = catalog.plan.models[name]

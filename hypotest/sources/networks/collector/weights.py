@@ -77,8 +77,8 @@ class NetworkWeights:
         self._base = NetworkWeights(base, seed, inputs, store, self._requesting_model) if base else None
         self._origin_model = inputs.catalog.origin_model(model)
         # The steps of the condition under which the model is trained, such as an attack.
-        self._training_steps = () if base else inputs.catalog.training_steps(model)
-        self._source_models = self.source_models_for(self._training_steps)
+        self._training_interventions = () if base else inputs.catalog.training_interventions(model)
+        self._source_models = self.source_models_for(self._training_interventions)
         # This is set if the user's own command trained the origin model and wrote its weights.
         checkpoint = inputs.command_checkpoints.get((self._origin_model, seed))
         key_parts = list(architecture_key(inputs.catalog, model))
@@ -142,11 +142,13 @@ class NetworkWeights:
         assert options
         epochs = options.epochs - (completed_epochs(snapshot.tensors) if snapshot else 0)
         # A white-box attack is made anew on each batch, and so is part of the training cost.
-        one_time_steps = tuple(step for step in self._training_steps if not step.is_white_box)
-        training_cost = training_cost_per_example(options, self._training_steps) * epochs * split_sizes[options.split]
+        one_time_steps = tuple(step for step in self._training_interventions if not step.is_white_box)
+        training_cost = (
+            training_cost_per_example(options, self._training_interventions) * epochs * split_sizes[options.split]
+        )
         # Only white-box attacks depend on the attacked network, so these costs need no key for it.
         one_time_costs = attack_costs(one_time_steps, [options.split], split_sizes, self._seed, network_key=None)
-        return one_time_costs | {(self.key_parts, options, self._training_steps): training_cost}
+        return one_time_costs | {(self.key_parts, options, self._training_interventions): training_cost}
 
     def get_network(self, version_hash: str, progress: ProgressReporter) -> Network:
         """Return the network with these weights. If they are not stored, train or derive them first."""
@@ -187,12 +189,12 @@ class NetworkWeights:
         snapshot.
         """
         initial_fingerprint = self._inputs.initial_weights.get(self._requesting_model)
-        source_model_parts = self._source_models.key_parts(self._training_steps)
+        source_model_parts = self._source_models.key_parts(self._training_interventions)
         extra_parts: list[object] = []
         if initial_fingerprint:
             extra_parts.append(initial_fingerprint.digest)
-        if self._training_steps:
-            extra_parts += [condition_key(self._inputs.catalog, self._training_steps), source_model_parts]
+        if self._training_interventions:
+            extra_parts += [condition_key(self._inputs.catalog, self._training_interventions), source_model_parts]
         if epoch is not None:
             extra_parts += ["epoch", epoch]
         return (
@@ -244,7 +246,7 @@ class NetworkWeights:
         options = self._options.train
         assert options
         weights_by_epoch: dict[int | None, Artifact] = {}
-        cost_per_example = training_cost_per_example(options, self._training_steps)
+        cost_per_example = training_cost_per_example(options, self._training_interventions)
         origin_label = f"{self._origin_model}, seed {self._seed}"
 
         def advance_progress(n_images: int) -> None:
@@ -291,12 +293,12 @@ class NetworkWeights:
         ):
             unmodified = IntervenedModel(network, self._data, self._seed)
             images, attack = prepare_training_split(
-                self._training_steps,
+                self._training_interventions,
                 options.split,
                 unmodified,
                 StepContext(user_code, on_progress=progress.advance, services=services),
             )
-            if self._training_steps:  # Making the training images may have changed the progress message.
+            if self._training_interventions:  # Making the training images may have changed the progress message.
                 progress.begin(progress_label)
             with self._store.background_writer(resume_snapshot_key, version_hash, device) as save_snapshot:
                 train(

@@ -410,7 +410,7 @@ def check_input_gradient(name: str, network: Network, inputs: NetworkInputs) -> 
     train = design.plan.models[name].train
     measured_steps = [(cell.model, step) for cell in design.cells for step in catalog.steps(cell)]
     # These are the steps that have no trials to record a zero gradient.
-    unmonitored_steps = [(model, step) for model in design.models for step in catalog.training_steps(model)]
+    unmonitored_steps = [(model, step) for model in design.models for step in catalog.training_interventions(model)]
     unmonitored_steps += [(model, step) for model, step in measured_steps if isinstance(step, MatchFeatures)]
 
     def any_uses_gradient(model_steps: list[tuple[str, Step]]) -> bool:

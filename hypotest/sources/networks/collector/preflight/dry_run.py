@@ -60,7 +60,7 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
             train = design.plan.models[name].train
             training_condition = train.condition_name if train else None
             if training_condition:
-                step_uses += [(name, step, training_condition) for step in catalog.training_steps(name)]
+                step_uses += [(name, step, training_condition) for step in catalog.training_interventions(name)]
         for name, step, condition_name in step_uses:
             if step.is_custom or step.needs_dry_run:
                 first_uses_by_model.setdefault(name, {}).setdefault(step, (cell, condition_name))

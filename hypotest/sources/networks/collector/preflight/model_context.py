@@ -127,14 +127,14 @@ class ModelDataContext:
     def check_training_condition(self, cells: Sequence[Cell]) -> Iterator[Note | Flaw]:
         """Check the condition under which the model is trained against the data. `cells` are the model's cells."""
         train = self._catalog.plan.models[self.model].train
-        training_steps = self._catalog.training_steps(self.model)
+        training_interventions = self._catalog.training_interventions(self.model)
         if not (train and train.condition_name):
             return
-        yield from self._check_steps(training_steps, train.condition_name, train.condition_name)
+        yield from self._check_steps(training_interventions, train.condition_name, train.condition_name)
         swaps_statistics = any(isinstance(step, Swap) for cell in cells for step in self._catalog.steps(cell))
         # A white-box attack is computed on each batch. Any other step replaces the training data itself.
         if (swaps_statistics or self._catalog.derivation_methods(self.model)) and not all(
-            step.is_white_box for step in training_steps
+            step.is_white_box for step in training_interventions
         ):
             yield Note(
                 "training_condition_not_applied",
