@@ -54,8 +54,9 @@ def to_pseudo_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) 
     The comparison can then be evaluated as a weighted sum of its cells, like any other.
     """
     scores = dict(values)
+    task_by_cell = comparison.task_of
     # `values` may not cover every task, because under the sign test a task is dropped if one of its runs diverged.
-    measured_tasks = dict.fromkeys(comparison.task_of[cell] for cell in values if cell in comparison.task_of)
+    measured_tasks = dict.fromkeys(task_by_cell[cell] for cell in values if cell in task_by_cell)
     # Each "average" is one call in the prediction, such as `iqm(ours)` or `improvement(ours, base)`. Each of its
     # `arguments` maps the name of a task to the cells that the argument stands for on that task.
     for average in comparison.task_averages:
@@ -83,10 +84,11 @@ def differences_by_task(comparison: Comparison, group_differences: Sequence[Diff
         contributions[group.task].append(differences.mean)
     # The weights of `mean()` have divided each group's values by the number of tasks, so that is undone here.
     values = np.array([n_tasks * math.fsum(means) for means in contributions.values()])
-    # The size of the numbers that were subtracted determines how large the round-off error can be.
+    # Differences count as equal if they agree to within the round-off error, which is the size of the numbers that were
+    # subtracted times their relative precision. The finest precision of any group is used.
     magnitude = n_tasks * max(differences.max_magnitude for differences in group_differences)
-    round_off = min(differences.round_off for differences in group_differences)
-    return Differences(values, max_magnitude=magnitude, round_off=round_off)
+    relative_precision = min(differences.round_off for differences in group_differences)
+    return Differences(values, max_magnitude=magnitude, round_off=relative_precision)
 
 
 def side_by_task(comparison: Comparison, side: LinearCombination, cell_means: Mapping[Cell, float]) -> FloatArray:

@@ -43,7 +43,7 @@ class InMemoryRepository(HubRepository):
             config.architectures = [module_class.__name__ for module_class in type(self._module).__mro__]
             return config
         vocabulary_size = self._find_vocabulary_size()
-        with self.use_transformers() as transformers:
+        with self.use_transformers() as transformers:  # This imports the library and silences its logging.
             # A made-up class name is enough, because `is_causal` recognises a language model by "ForCausalLM".
             architectures = ["ModuleForCausalLM"] if vocabulary_size else []
             return transformers.PretrainedConfig(architectures=architectures, vocab_size=vocabulary_size)
@@ -67,10 +67,12 @@ class InMemoryRepository(HubRepository):
     def _find_vocabulary_size(self) -> int:
         """Return the number of outputs if the module scores the whole vocabulary at each token, and otherwise 0."""
         device = get_module_device(self._module)
-        encoded = self._tokenizer(["a a"] * 2, return_attention_mask=True, return_tensors="pt")
+        dummy_texts = ["a a"] * 2  # Only the shape of the output matters. Texts of equal length need no padding.
+        encoded = self._tokenizer(dummy_texts, return_attention_mask=True, return_tensors="pt")
         batch = {key: tensor.to(device) for key, tensor in encoded.items()}
         remedy = f"Its forward method must accept {' and '.join(batch)}, as keyword arguments or as one dict."
         with torch.no_grad(), report_user_errors("the module, given a batch of tokenised texts,", remedy):
+            # This passes the batch as keyword arguments if `forward` accepts its keys, and otherwise as one dict.
             output = InputFormat().call_module(self._module, batch)
         logits: Any = getattr(output, "logits", output[0] if isinstance(output, tuple) else output)
         has_token_axis = isinstance(logits, torch.Tensor) and logits.dim() == 3

@@ -161,8 +161,11 @@ class IntervenedModel:
             ):
                 return process_batch(index, swapped_statistics)
 
+        # A substitution can hold several rows of statistics, such as one for each class. Each `group` consists of the
+        # indices of the examples that are assigned the same rows.
+        assigned_rows = statistics_row_per_example(split_view, self.substitutions)
         for group, swapped_statistics in group_by_statistics(
-            self.network, split_view, self.substitutions, statistics_row_per_example(split_view, self.substitutions)
+            self.network, split_view, self.substitutions, assigned_rows
         ):
             yield from map_in_batches(self.network, group, functools.partial(run_batch, swapped_statistics), split_view)
 
@@ -179,6 +182,7 @@ class IntervenedModel:
         for index, batch_result in self.map_batches(
             split_view, lambda index, swapped_statistics: function(split_view.inputs(index), swapped_statistics)
         ):
+            # The first call allocates a row for every example. Each call fills in the rows of one batch.
             result = write_rows(result, len(split_view), index, batch_result)
             on_progress(len(index))
         assert result is not None
@@ -251,6 +255,8 @@ def compute_outputs(
 
 def _statistics_key(substitutions: SubstitutionSet) -> Hashable:
     """Return a key that is equal for two sets of substitutions only if they substitute the same statistics."""
+    # Each `name` is a buffer of a norm layer, such as "bn1.running_mean". Two substitutions have the same `buffer_key`
+    # only if they give every example the same values for that buffer.
     return tuple(
         (name, substitution.buffer_key(name)) for substitution in substitutions for name in substitution.statistics
     )

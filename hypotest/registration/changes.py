@@ -74,8 +74,10 @@ def _modules_by_name(version: PlanVersion) -> dict[str, dict[str, Any]]:
 def describe_input_change(change: InputChange) -> PlanChange:
     """Return a changed input as a `PlanChange`. Hashes are shortened, and package versions are shown in full."""
     shown_length = None if change.kind == "package" else 12
+    # `MISSING` stands in for the hash of an absent file, program or package, so that it is shown as added or removed.
     before, after = (None if digest == MISSING else digest[:shown_length] for digest in (change.before, change.after))
-    return PlanChange((change.label,), before, after)
+    # An input has no keys in the plan, so its description takes the place of the key path.
+    return PlanChange(where=(change.label,), before=before, after=after)
 
 
 def format_flow_style(value: Any) -> str:

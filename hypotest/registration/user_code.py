@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 from hypotest.plan.paths import resolve_path
 from hypotest.plan.schema import Plan
 from hypotest.spec import conditions, measures, unlearning
-from hypotest.spec.conditions import steps
 from hypotest.spec.conditions.base import ExtraDataStep
 from hypotest.spec.errors import InputError, KeyPath, locate_errors_under
 from hypotest.spec.functions import is_function_reference, parse_function_reference
@@ -25,6 +24,7 @@ from hypotest.spec.options import stored_as
 T = TypeVar("T")
 
 _MAX_TEXT_BYTES = 2**24
+"""A larger file is hashed byte for byte, without ignoring its line endings or comments."""
 
 _KINDS: tuple[type[Kind], ...] = *conditions.STEP_KINDS, *measures.MEASURE_KINDS, *unlearning.METHOD_KINDS
 FUNCTION_KEYS = ("architecture", "function", "apply", *(kind.selector_key for kind in _KINDS if kind.is_custom))
@@ -43,7 +43,10 @@ class CodeFile:
     digest: str
     """The hash that the file had when its results were first stored. The store's keys contain this hash."""
     revision_suffix: str = field(default="", metadata=stored_as("revision"))
-    """This is empty at first. It becomes "+1", "+2" and so on as other inputs, such as imported files, change."""
+    """This is empty at first. It becomes "+1", "+2" and so on as other inputs, such as imported files, change.
+
+    The lock stores this field under the key "revision".
+    """
 
     @property
     def revision_label(self) -> str:
@@ -63,8 +66,11 @@ def iter_plan_functions(plan: Plan) -> Iterator[tuple[KeyPath, str, Any]]:
     entries: list[tuple[KeyPath, Any]] = [(("measures", name), measure) for name, measure in plan.measures.items()]
     for name, model in plan.models.items():
         entries += [(("models", name), model), (("models", name, "data"), model.data)]
-        entries += [(("models", name, "unlearn"), model.unlearn), (("models", name), model.apply)]
-    all_steps = [(name, step) for name, condition in plan.conditions.items() for step in steps(condition)]
+        entries.append((("models", name, "unlearn"), model.unlearn))
+        # `model.apply` describes a function that derives the model from its base. The plan writes that function
+        # directly under the model, as `apply: file.py:function`, so the key "apply" is only added at the end.
+        entries.append((("models", name), model.apply))
+    all_steps = [(name, step) for name, condition in plan.conditions.items() for step in conditions.steps(condition)]
     entries += [(("conditions", name), step) for name, step in all_steps]
     for name, step in all_steps:
         if isinstance(step, ExtraDataStep):  # The step has a data set of its own, which a function may load.
@@ -108,6 +114,7 @@ def replace_paths_with_digests(options: T, digests: Mapping[str, str]) -> T:
     """Return a copy of the options in which each Python file's path is replaced by its hash.
 
     A store key that is computed from the copy stays the same when the file is moved, and changes when it is edited.
+    `digests` maps each path, as the plan writes it, to the file's hash. A path that it lacks stands in for its hash.
     """
     functions = {key: parse_function_reference(function) for key, function in get_function_options(options).items()}
     replacements = {key: f"{digests.get(file, file)}.py:{name}" for key, (file, name) in functions.items()}

@@ -119,7 +119,7 @@ class InputError(HypotestError):
         self.quote = quote
         self.file = None if file is None else str(file)
         self.line = line
-        self.placed = False
+        self.placed = False  # This becomes True once `where` is the full key path from the top of the plan.
 
     def at(self, *where: str | int) -> "InputError":
         """Set the full key path of the error and return the error. `locate_errors_under` will not change it."""

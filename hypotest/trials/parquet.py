@@ -21,10 +21,10 @@ _BYTES_PER_VALUE = 16
 # The type codes of Thrift's compact protocol.
 _TRUE, _FALSE, _BYTE, _DOUBLE, _BINARY, _LIST, _SET, _STRUCT = 1, 2, 3, 7, 8, 9, 10, 12
 _INTEGER_TYPES = (4, 5, 6)
-_PREFIX_ENCODING = 7
-"""Parquet's encoding DELTA_BYTE_ARRAY, which is refused because its strings can be far longer than their page.
+_DELTA_BYTE_ARRAY = 7
+"""The code of a Parquet encoding that stores each string as a prefix of the previous string plus a new suffix.
 
-No common library uses it by default.
+It is refused, because the decoded strings can be far longer than their page. No common library uses it by default.
 """
 
 
@@ -85,15 +85,16 @@ def _count_bytes_and_values(content: bytes) -> tuple[int, int]:
         while position < end:
             reader = _ThriftReader(content, position)
             header = reader.read_struct()
-            page = (
+            # Each page header contains a second header, whose fields depend on the type of the page.
+            inner_header = (
                 header.get(_DATA_PAGE) or header.get(_DATA_PAGE_V2) or header.get(_DICTIONARY_PAGE) or {_NUM_VALUES: 0}
             )
-            encoding = page.get(_ENCODING_V2) if _DATA_PAGE_V2 in header else page.get(_ENCODING)
-            sizes = header[_UNCOMPRESSED_PAGE_SIZE], header[_COMPRESSED_PAGE_SIZE], page[_NUM_VALUES]
-            if min(sizes) < 0 or encoding == _PREFIX_ENCODING:
+            encoding = inner_header.get(_ENCODING_V2) if _DATA_PAGE_V2 in header else inner_header.get(_ENCODING)
+            sizes = header[_UNCOMPRESSED_PAGE_SIZE], header[_COMPRESSED_PAGE_SIZE], inner_header[_NUM_VALUES]
+            if min(sizes) < 0 or encoding == _DELTA_BYTE_ARRAY:
                 raise ValueError("The size of a page cannot be determined.")
             page_bytes += header[_UNCOMPRESSED_PAGE_SIZE]
-            n_values += 0 if _DICTIONARY_PAGE in header else page[_NUM_VALUES]
+            n_values += 0 if _DICTIONARY_PAGE in header else inner_header[_NUM_VALUES]
             position = reader.position + header[_COMPRESSED_PAGE_SIZE]
     n_columns = len(footer[_SCHEMA]) - 1  # The first element of the schema stands for the table itself.
     return page_bytes, max(n_values, footer[_NUM_ROWS] * n_columns)

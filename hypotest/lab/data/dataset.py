@@ -40,8 +40,8 @@ ValueKind = Literal["zero_to_one", "normalized", "any_range", "records"]
 TestSplitType = Literal["given", "drawn", "none", "same"]
 """How the test split was obtained.
 
-- "given": The data comes with a test split. Data that has nothing but a test or validation split counts too. That split
-  is then divided into one part for training and one for testing.
+- "given": The test examples come from the data's own test split. This also applies if the data has nothing but a test
+  or validation split, which is then divided into one part for training and one for testing.
 - "drawn": It was drawn at random from training data, or from data without named splits.
 - "none": There is no separate test split, because all the data is used for testing (`test_share: 1`).
 - "same": The data's test split is a copy of its training split.
@@ -211,10 +211,11 @@ class Dataset:
         arrays_to_hash: dict[str, NDArray[Any]] = {}
         for name, (inputs, targets) in (("train", train), ("test", test)):
             inputs, targets = np.ascontiguousarray(inputs), np.ascontiguousarray(targets)
+            labels = target_type.get_classes(targets)  # These are all 0 if the targets are numbers or masks.
             splits[name] = Split(
                 name,
                 _move_to_device(inputs, device),
-                torch.tensor(target_type.get_classes(targets)).to(device),
+                torch.tensor(labels).to(device),
                 numbers_or_masks=None if target_type is CLASS_TARGETS else _move_to_device(targets, device),
             )
             arrays_to_hash |= {f"{name}.images": inputs, f"{name}.labels": targets}
@@ -241,7 +242,9 @@ class Dataset:
     def example_noun(self) -> str:
         """The word for one example in messages and reports."""
         if self.vocabulary_size:
-            return "text" if self.records and self.records.lacks_answers else "prompt"
+            # A language model is scored either on plain texts or on prompts that each come with an answer.
+            are_plain_texts = self.records and self.records.lacks_answers
+            return "text" if are_plain_texts else "prompt"
         return "image" if len(self.shape) == 3 else "example"
 
     def get_class_indices(self, split: Split) -> torch.Tensor:

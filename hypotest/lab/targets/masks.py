@@ -32,7 +32,11 @@ class MaskTargets(TargetType):
     def read(
         self, columns: TargetColumns, notes: list[Note], get_location: Callable[[int], str] | None = None
     ) -> list[NDArray[Any]]:
-        """Return the masks in each column. `get_location` gives an example's file and row, for error messages."""
+        """Return each column as a one-dimensional array of objects, with one mask for each example.
+
+        The masks are not yet checked or resized, which `prepare` does. Each is kept with its location, for error
+        messages. `get_location` gives that location, such as a file and a row, from the example's position.
+        """
         return [to_raw_mask_vector(location, column, get_location) for location, column in columns]
 
     def prepare(
@@ -43,6 +47,7 @@ class MaskTargets(TargetType):
     def build_extractor(
         self, trace: ForwardTrace, batch_shape: tuple[int, ...], num_outputs: int | None, network_name: str
     ) -> OutputExtractor:
+        """Return an object that finds the logits in the network's output. `trace` records one sample forward pass."""
         return _PixelLogitExtractor(trace, batch_shape, num_outputs, network_name)
 
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:

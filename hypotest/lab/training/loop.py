@@ -55,9 +55,10 @@ def train(
             returns False.
     """
     module = network.module
-    # A user's network may have wrong gradients in the channels_last memory format, so check them before using it.
+    # A network that is not one of hypotest's built-in architectures may have wrong gradients in the channels_last
+    # memory format, so check them before using that format.
     if network.channels_last and not network.is_built_in:
-        with network.full_precision():
+        with network.full_precision():  # This uses float32 even if the plan allows TF32.
             network.channels_last = channels_last_preserves_gradient(
                 functools.partial(_weight_gradient, network, split)
             )
@@ -67,8 +68,10 @@ def train(
     if not on_epoch(first_epoch):
         return
     for epoch in range(first_epoch, options.epochs):
+        # On a GPU, keep the convolution kernels in channels_last during the epoch, so that no call has to convert them.
         weight_layout = network.channels_last_weights() if split.labels.is_cuda else nullcontext()
-        with network.planned_precision(), weight_layout:  # The precision is TF32 if the plan allows it.
+        tf32_if_plan_allows = network.planned_precision()
+        with tf32_if_plan_allows, weight_layout:
             trainer.run_epoch(epoch)
             trainer.optimizer.zero_grad()
         module.eval()
@@ -225,9 +228,10 @@ def _learning_rate(options: TrainOptions, iteration: int, iterations_per_epoch: 
 
 
 def _weight_gradient(network: Network, split: Split | SplitView, channels_last: bool) -> torch.Tensor:
-    """Return the flattened gradient of the weights on the first `N_PROBES` examples, in the given memory format.
+    """Return the flattened gradient of the weights on the first few examples, in the given memory format.
 
-    The network is in eval mode, because dropout masks would differ between memory formats.
+    `N_PROBES` is the number of examples on which a network is inspected. The network is in eval mode, because
+    dropout masks would differ between memory formats.
     """
     index = torch.arange(min(N_PROBES, len(split))).to(split.labels.device)
     network.channels_last = channels_last

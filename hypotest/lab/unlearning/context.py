@@ -64,7 +64,8 @@ class UnlearningContext:
 
     def apply_norm_mode(self) -> None:
         """Put the norm layers in the mode that the method asks for, and all other layers in eval mode."""
-        self.network.use_batch_statistics(self._options.norm_mode == "train")
+        # `use_batch_statistics` puts the whole module in eval mode first, and then sets the mode of the norm layers.
+        self.network.use_batch_statistics(enabled=self._options.norm_mode == "train")
 
     def iter_batches(
         self, split_view: SplitView, random_stream: str, size: int | None = None

@@ -31,6 +31,7 @@ They are functions only in a plan with tasks. Any other plan may use these words
 """
 MAX_NESTING = 30
 
+# `PLAIN_NAME` is the grammar's WORD: letters, digits and underscores, not starting with a digit.
 _TOKEN = re.compile(
     r"(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)"
     rf"|(?P<name>(?:{PLAIN_NAME.pattern}|`[^`]+`)(?:\s*\[(?:[^\[\]]|\[[^\[\]]*\])*\])?)"
@@ -215,7 +216,10 @@ class _Parser:
             )
 
     def parse_sum(self) -> SyntaxNode:
-        return self._operator_chain(("+", "-"), lambda: self._operator_chain(("*", "/"), self._factor))
+        return self._operator_chain(("+", "-"), self._product)
+
+    def _product(self) -> SyntaxNode:
+        return self._operator_chain(("*", "/"), self._factor)
 
     def _operator_chain(self, operators: tuple[str, str], operand: Callable[[], SyntaxNode]) -> SyntaxNode:
         """Parse one or more operands that are separated by any of `operators`."""

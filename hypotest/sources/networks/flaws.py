@@ -23,6 +23,7 @@ from hypotest.spec.formatting import strip_sweep_label
 MIN_EXAMPLES_IN_MARGIN = 10
 """A nonzero margin must be at least this many examples wide. For an accuracy on 1,000 examples, that is 0.01."""
 _ROUND_OFF = 1e-9
+"""The tolerance for floating-point error when a computed number of examples is compared with a limit."""
 
 
 def find_design_flaws(design: Design) -> Iterator[Flaw]:
@@ -36,7 +37,9 @@ def find_design_flaws(design: Design) -> Iterator[Flaw]:
         cell_steps = catalog.steps(cell)
         where = "conditions", catalog.condition_name_in_plan(cell)
         for position, step in enumerate(cell_steps):
-            step_flaws = step.find_flaws(strip_sweep_label(cell.condition), cell_steps[:position])
+            step_flaws = step.find_flaws(
+                condition_name=strip_sweep_label(cell.condition), earlier_steps=cell_steps[:position]
+            )
             yield from (replace(flaw, cells=(cell,), where=where) for flaw in step_flaws)
 
 
@@ -46,7 +49,8 @@ def find_identical_seed_flaws(design: Design) -> Iterator[Flaw]:
     The trials would reveal the same flaw, but only after they have run.
     """
     catalog = get_network_catalog(design)
-    # Identical seeds do no harm if the test takes its uncertainty from the examples or classes.
+    # Identical seeds do no harm if the test takes its uncertainty from the examples or classes, either instead of the
+    # seeds (`unit`) or in addition to them (`examples: sampled`, which is when `resamples_examples` holds).
     if design.plan.analysis.unit != "seed" or design.resamples_examples:
         return
     for claim in design.hypotheses:
@@ -165,7 +169,7 @@ def make_unused_hook_flaw(condition: str, cells: tuple[tuple[str, str, str], ...
         f'The function in condition "{condition}" registers a hook that is never called, so the hook has no effect.',
         "Register the hook on a module that the network calls. For example, nn.MultiheadAttention never calls its "
         "out_proj.",
-        accept_name="idle_condition",
+        accept_name="idle_condition",  # A plan can allow this flaw with `accept: [idle_condition]`.
         cells=cells,
         where=("conditions", condition),
     )
@@ -183,17 +187,20 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
     def find_probes(shuffled: bool) -> Iterator[tuple[Cell, object, list[Step]]]:
         """Yield each cell that fits a probe under label-dependent steps, with a key for the probe and those steps.
 
+        Two cells have the same key if they fit the same probe on the same model.
+
         With `shuffled`, only cells whose images are shuffled first are yielded, which are the possible controls.
         Otherwise the remaining cells are yielded, which are those that may leak labels.
         """
         for cell in design.cells:
-            probe_fit = catalog.measure(cell).probe_fit
-            if probe_fit is None:
+            # The type of classifier and the examples that it is fitted on, or None if the measure is not a probe.
+            probe_options = catalog.measure(cell).probe_fit
+            if probe_options is None:
                 continue
             cell_steps = catalog.steps(cell)
             label_steps = [step for step in cell_steps if step.reads_label]
             if label_steps and shuffled == _is_shuffled_before_label_use(cell_steps):
-                yield cell, (cell.model, probe_fit), label_steps
+                yield cell, (cell.model, probe_options), label_steps
 
     def includes_all(control_steps: list[Step], label_steps: list[Step]) -> bool:
         swaps = [step for step in control_steps if isinstance(step, Swap)]
@@ -202,11 +209,11 @@ def match_leak_controls(design: Design) -> dict[Cell, list[Cell]]:
     at_risk = list(find_probes(shuffled=False))
     candidates = list(find_probes(shuffled=True)) if at_risk else []
     controls: dict[Cell, list[Cell]] = {}
-    for cell, probe_fit, label_steps in at_risk:
+    for cell, probe_key, label_steps in at_risk:
         controls[cell] = [
             control
-            for control, control_probe_fit, control_steps in candidates
-            if control_probe_fit == probe_fit and includes_all(control_steps, label_steps)
+            for control, control_probe_key, control_steps in candidates
+            if control_probe_key == probe_key and includes_all(control_steps, label_steps)
         ]
     return controls
 
@@ -234,6 +241,6 @@ def _is_shuffled_before_label_use(cell_steps: tuple[Step, ...]) -> bool:
     for step in cell_steps:
         if isinstance(step, Shuffle):
             return not images_depend_on_label
-        # A swap of statistics leaves the images as they are.
-        images_depend_on_label |= step.reads_label and step.modified_part != "statistics"
+        changes_only_norm_statistics = step.modified_part == "statistics"  # Such a step leaves the images as they are.
+        images_depend_on_label |= step.reads_label and not changes_only_norm_statistics
     return False

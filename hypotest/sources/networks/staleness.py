@@ -38,7 +38,7 @@ def check_code_data_and_checkpoints_unchanged(
         InputError: If an input has changed since the run.
     """
     locked_version = workspace.lock.versions[-1]
-    design = build_network_design(locked_version)
+    design = build_network_design(locked_version)  # This reads only the lock, and builds no network.
     if not (locked_version.code_files or list_input_paths(design)):
         return FileCheckResult()
     not_checked = "The code, data and checkpoints were not checked for changes since the trials ran"
@@ -52,7 +52,7 @@ def check_code_data_and_checkpoints_unchanged(
     from hypotest.sources.networks.collector.preparation import prepare_networks
 
     try:
-        prepared = prepare_networks(source, workspace, pilot_seeds=())
+        prepared = prepare_networks(source, workspace, pilot_seeds=())  # This is the study itself, not a pilot.
     except InputError as error:
         return FileCheckResult([Note("recheck_failed", f"{not_checked}: {error.problem}")])
     data_and_checkpoints = prepared.inputs
@@ -60,16 +60,20 @@ def check_code_data_and_checkpoints_unchanged(
         return FileCheckResult(
             [Note("recheck_needs_all_inputs", f"{not_checked}, because some of them are not available.")]
         )
-    # The tracker detects changes to the inputs of the user's code. All of those inputs are checked, because a function
-    # may now read a file that it did not read before.
+    # `prepared.tracker` compares the inputs of the user's functions, such as the files that they import or read, with
+    # the hashes that the runs recorded. `all_changes` holds every difference that it found while the plan was prepared
+    # above. The lock alone would not show them all, because a function may now read a file that it did not read before.
     require_unchanged_inputs(workspace, prepared.tracker, prepared.tracker.all_changes)
     hashes_recorded_for_any_model = set().union(*map(_all_hashes, run.inputs.values()))
     for name, current in data_and_checkpoints.hashes.items():
         recorded = run.inputs.get(name)
-        has_other_weights = recorded is not None and any(
-            recorded.weights.get(seed, digest) != digest for seed, digest in current.weights.items()
+        recorded_checkpoint_hashes = {} if recorded is None else recorded.weights
+        has_changed_checkpoint = any(
+            seed in recorded_checkpoint_hashes and recorded_checkpoint_hashes[seed] != checkpoint_hash
+            for seed, checkpoint_hash in current.weights.items()
         )
-        if has_other_weights or not _all_hashes(current) <= hashes_recorded_for_any_model:
+        hashes_unknown_to_run = _all_hashes(current) - hashes_recorded_for_any_model
+        if has_changed_checkpoint or hashes_unknown_to_run:
             problem = f'the data or checkpoints of model "{name}" have changed since the stored trials ran.'
             raise InputError(
                 problem,

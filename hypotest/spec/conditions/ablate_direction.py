@@ -15,9 +15,9 @@ class AblateDirection(DirectionStep):
     ablate: Literal["direction"] = option("What is removed from the outputs")
     direction: str = option(f"The vector, whose norm does not matter: {VECTOR_FILE_DESCRIPTION}", min_length=1)
 
-    selector_key = "ablate"
+    selector_key = "ablate"  # The YAML key whose value, here "direction", selects this kind of step.
     extra_data_key_path = ("direction",)  # Errors about the vector's file point to this option.
-    is_usable_in_plans = True
+    is_usable_in_plans = True  # A plan can name this step, unlike its base class.
 
     def _describe_action(self) -> InlineText:
         """Return the start of a sentence, which the base class completes with "the output of" some layers."""

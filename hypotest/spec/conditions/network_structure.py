@@ -56,6 +56,7 @@ class ModuleInfo:
     """
 
     name: str
+    # `stored_as` gives the key under which the lock stores a field.
     class_name: str = field(metadata=stored_as("kind"))
     head_count: int = field(default=0, metadata=stored_as("heads"))
     channel_count: int = field(default=0, metadata=stored_as("channels"))

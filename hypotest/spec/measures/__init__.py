@@ -28,7 +28,7 @@ _ORDER = (
     "predictiveness",  # How well a batch's gradient or loss predicts its value after one step of SGD.
 )
 MEASURE_KINDS = discover_kinds(__name__, Measure, _ORDER)  # type: ignore[type-abstract]
-# One class can implement several measures.
+# One class can implement several measures. `selector_values` lists their names, as a plan writes them after `measure:`.
 BUILT_IN_MEASURES = {name: kind(measure=name) for kind in MEASURE_KINDS for name in kind.selector_values()}
 """Each built-in measure with its default options, by name."""
 

@@ -18,9 +18,9 @@ class Divergence(MeasureWithReference):
         "The reference condition. By default, the reference is the unchanged network", None, min_length=1
     )
 
-    reads_outputs = True
-    treats_outputs_as_logits = True
-    scores_examples_independently = True
+    reads_outputs = True  # The measure needs the network's outputs on the split.
+    treats_outputs_as_logits = True  # The value depends on the outputs' sizes, and not only on their ranking.
+    scores_examples_independently = True  # An example's score needs no other example's outputs.
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
@@ -31,6 +31,7 @@ class Divergence(MeasureWithReference):
         return self.from_
 
     def with_reference_steps(self, condition_steps: tuple[Step, ...]) -> MeasureWithReference:
+        # `split` and `class_` are options of every measure. They choose the examples that are scored.
         return ResolvedDivergence(measure=self.measure, split=self.split, class_=self.class_, steps=condition_steps)
 
     def describe(self) -> InlineText:

@@ -17,8 +17,9 @@ class Perplexity(Measure):
     is_mean_of_scores = False  # The value is not the mean of one score for each text.
     is_random = False  # For a fixed network, the value does not depend on the seed.
     treats_outputs_as_logits = True  # The value depends on the outputs' sizes, and not only on their ranking.
-    # A few long texts can outweigh the rest, so the effective sample size is stored with the value. The analysis uses
-    # it to estimate the uncertainty from the choice of test examples.
+    # "Sample limits" are numbers that are stored with the value and say how much evidence the test examples hold. Here
+    # that is the effective sample size, which is small if a few long texts outweigh the rest. The analysis uses it to
+    # estimate the uncertainty from the choice of test examples.
     stores_sample_limits = True
 
     def describe(self) -> str:
