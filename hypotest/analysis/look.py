@@ -33,7 +33,7 @@ class Look:
     """A design and its trials, restricted to the first `size` seeds or examples.
 
     Args:
-        inspector: The inspector for this look, from `Inspector.at_look`.
+        inspector: Holds the design and the trials of this look, and finds their flaws. `Inspector.at_look` returns it.
         checks: The checks for flaws that apply. A report of an older format is verified without the newer ones.
         size: The number of seeds or examples.
         check_comparison: Checks a control or a given. By default, they are checked on this look's trials.
@@ -52,7 +52,8 @@ class Look:
     ) -> dict[int, "Judgement"]:
         """Judge the design's hypotheses at these indices, and record the verdicts in `sequential_design`."""
         claims = self.inspector.design.hypotheses
-        # For each hypothesis, these are the controls that were added after its trials could have been seen.
+        # For each hypothesis, these are the controls that were added after its trials could have been seen. If such a
+        # control fails, it invalidates a supported verdict, but not a refuted or an inconclusive one.
         late_controls = statuses.late_controls
         tested = {i: self.tester.test(claims[i], late_controls.get(claims[i].name, ())) for i in hypothesis_indices}
         notes: dict[int, tuple[Note, ...]] = dict.fromkeys(hypothesis_indices, ())
@@ -69,13 +70,14 @@ class Look:
         # only raise the others' corrected p-values, so one pass is enough.
         _, provisional = judge_family()
         for i, judgement in provisional.items():
-            review = self.invalidation.review(judgement.tested, judgement.verdict, judgement.decide_with)
-            reasons = (*judgement.tested.invalid_reasons, *review.invalid_reasons)
+            # Sort the flaws into those that make the verdict invalid and those that only get a note.
+            flaw_review = self.invalidation.review(judgement.tested, judgement.verdict, judgement.decide_with)
+            reasons = (*judgement.tested.invalid_reasons, *flaw_review.invalid_reasons)
             if _needs_more_examples(judgement, reasons):
                 tested[i] = dataclasses.replace(judgement.tested, needs_more_examples=True)
             else:
                 tested[i] = dataclasses.replace(judgement.tested, invalid_reasons=reasons)
-            notes[i] = review.notes
+            notes[i] = flaw_review.notes
         family, judgements = judge_family()
         invalid = [np.array(i in tested and bool(tested[i].invalid_reasons)) for i in range(len(claims))]
         sequential_design.record_look(self.size, family, family.decisions, invalid)

@@ -50,7 +50,8 @@ class TrialLookup:
         """Under looks over examples, how much of its split each cell has been scored on."""
         # Without such looks, a trial that covers only a part of its split counts as missing.
         first_look = design.plan.analysis.looks[0] if design.looks_count_examples else None
-        measurements = select_look(measurements, design.example_look_size, min_size=first_look)
+        # Take the trials as they were at the look that is being analysed. If its size is None, take the latest ones.
+        measurements = select_look(measurements, size=design.example_look_size, min_size=first_look)
         measurements = benchmark.apply_log_scales(measurements, design.catalog)
         self.cells_with_duplicates = set(self._manifest.cells_with_duplicates)
         """The cells in which some examples are copies of others. The copies of an example count as one cluster."""
@@ -89,7 +90,7 @@ class TrialLookup:
         """
         try:
             # A diagnostic has one value per seed, which is stored under index 0.
-            return self.detail_values(cell, name, self.design.catalog.seeds(cell.model))[0]
+            return self.detail_values(cell, name, self.design.catalog.seeds(model=cell.model))[0]
         except MissingTrialsError:
             return None
 
@@ -106,27 +107,32 @@ class TrialLookup:
         if self.design.looks_count_examples:
             return all(cell in self.scored_looks and self.scored_looks[cell].has_reached(look_size) for cell in cells)
         for cell in cells:
-            seeds = self.design.catalog.seeds_of(cell)
+            seeds = self.design.catalog.seeds_of(cell)  # In an unpaired design, these can differ from its model's.
             if not self.has_any_trial(cell, seeds[min(look_size, len(seeds)) - 1 :]):
                 return False
         return True
 
     def count_scored_examples(self, cells: Iterable[Cell]) -> int | None:
         """Return the fewest examples that any of the cells has at this look, or None without looks over examples."""
-        counts = []
-        for cell in cells:
-            if looks := self.scored_looks.get(cell):
-                counts.append(
-                    looks.example_count_by_look_size[looks.size_at(self.design.example_look_size or looks.latest_size)]
-                )
+        counts = [
+            self.scored_looks[cell].example_count_by_look_size[self._look_size_in_use(cell)]
+            for cell in cells
+            if cell in self.scored_looks
+        ]
         return min(counts, default=None)
 
     def is_interim(self, cell: Cell) -> bool:
         """Return whether this look over examples holds only a part of the cell's split."""
-        looks = self.scored_looks.get(cell)
-        return (
-            looks is not None and looks.size_at(self.design.example_look_size or looks.latest_size) < looks.split_size
-        )
+        return cell in self.scored_looks and self._look_size_in_use(cell) < self.scored_looks[cell].split_size
+
+    def _look_size_in_use(self, cell: Cell) -> int:
+        """Return the size of the look over examples from which the cell's values are taken.
+
+        That is the look being analysed, if the cell was stored at it. Otherwise it is the cell's latest look, for
+        example because its whole split is smaller than the look being analysed.
+        """
+        stored_looks = self.scored_looks[cell]
+        return stored_looks.size_at(self.design.example_look_size or stored_looks.latest_size)
 
     def has_any_trial(self, cell: Cell, seeds: Sequence[int]) -> bool:
         """Return whether any of the seeds has a trial or a recorded failure."""
@@ -144,7 +150,7 @@ class TrialLookup:
         rows = self._blocks.get(cell)
         if not self.design.resamples_examples or rows is None:
             return None
-        max_blocks = self.design.catalog.block_count
+        max_blocks = self.design.catalog.block_count  # The number of blocks into which examples are divided.
         # All sets of blocks share one column, in which block i has the number adaptation_batch_size * max_blocks + i.
         rows = rows.filter(pl.col("block") // max_blocks == adaptation_batch_size).with_columns(
             pl.col("block") % max_blocks
@@ -155,9 +161,8 @@ class TrialLookup:
         # For some metrics, the uncertainty also depends on numbers that the block sums do not show, such as the size of
         # the rarest class. `SampleLimits` lists these numbers, and each is stored with the trial under its field name.
         if blocks and all(self.has_detail(cell, field_name) for field_name in SampleLimits._fields):
-            return blocks.with_limits(
-                *(self.detail_values(cell, field_name, seeds)[0] for field_name in SampleLimits._fields)
-            )
+            limits_by_seed = [self.detail_values(cell, field_name, seeds)[0] for field_name in SampleLimits._fields]
+            return blocks.with_limits(*limits_by_seed)  # This keeps the limits of the least favourable seed.
         # Other measures, such as `membership_auc`, state how far a rare type of example could move their value.
         rare_change = self.design.catalog.measure_info(cell.measure).rare_change
         if blocks and rare_change > 0:

@@ -77,7 +77,8 @@ def _describe_work(work: WorkEstimate) -> Iterator[str]:
     yield format_count(work.trials, "trial") + (
         f", {work.trials_stored:,} of them finished" if work.trials_stored else ""
     )
-    if work.images:  # The remaining work, in forward passes of one example.
+    # The fields with "images" in their names measure the remaining work, in forward passes of one example of any type.
+    if work.images:
         text = f"the remaining work takes about as long as evaluating {_round_work(work.images)} examples"
         if work.images_at_first_look is not None:
             first_look_work = _round_work(work.images_at_first_look)
@@ -101,8 +102,8 @@ def _show_power(console: Console, check: Check) -> None:
     from hypotest.analysis.power.simulation import TARGET_POWER
 
     estimates = [(power, _POWER_BASIS_LABELS[power.basis]) for power in check.power if power.basis]
-    # `expected` is the mean number of seeds or examples at which the study stops. It is set only if the plan has looks.
-    has_looks = any(power.expected for power, _ in estimates)
+    mean_sizes_at_stopping = [power.expected for power, _ in estimates]  # These are None unless the plan has looks.
+    has_looks = any(mean_sizes_at_stopping)
     header = ["hypothesis", "from", "n", *VERDICTS, f"n for {TARGET_POWER:.0%}"]
     if has_looks:
         header.append("expected n")
@@ -123,6 +124,7 @@ def _show_power(console: Console, check: Check) -> None:
             "The study may stop early at a look, so n and the work listed above are maximums. "
             "For other values of n, the looks are assumed to be at the same fractions of n."
         )
+    # `lacks_examples` means that the simulation had no estimate of the variance from sampling the test examples.
     ignores_example_variance = any(power.lacks_examples for power in check.power)
     if ignores_example_variance:
         console.print(

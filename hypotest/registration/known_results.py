@@ -42,18 +42,19 @@ def with_known_results(statuses: Statuses, lock: Lock) -> Statuses:
         # hypotheses. Otherwise, declaring a failed one as known would make the others easier to support.
         declared_before_results = any(_precedes_results(version, lock) for version in declaring_versions)
         if status[name] == "confirmatory" and not declared_before_results:
+            # It counts as "altered" and not as "dropped", because its name is still in the plan.
             withdrawn.append(WithdrawnHypothesis(name, hypothesis.predict, hypothesis.margin, fate="altered"))
         status[name] = "retrospective"
         made_retrospective.append(name)
     if made_retrospective:
         text = (
-            f"The result of {format_list(made_retrospective, 6)} counts as known beforehand, because a locked "
-            'version of the plan says "known: true" of this hypothesis, or of one that compares the same things.'
+            f"The result of {format_list(made_retrospective, max_items=6)} counts as known beforehand, because a "
+            'locked version of the plan says "known: true" of this hypothesis, or of one that compares the same things.'
         )
         notes.append(Note("known_in_locked_version", text))
     if removed := _find_removed_names(lock, current_keys):
         text = (
-            f"An earlier version of the plan declared the result of {format_list(removed, 6)} as known. "
+            f"An earlier version of the plan declared the result of {format_list(removed, max_items=6)} as known. "
             "An amendment removed or rewrote that hypothesis."
         )
         notes.append(Note("known_hypothesis_removed", text))
@@ -100,4 +101,5 @@ def _find_removed_names(lock: Lock, current_keys: set[Hashable]) -> list[str]:
 
 def _precedes_results(version: PlanVersion, lock: Lock) -> bool:
     """Return whether a version was locked before any result could be seen."""
+    # If the plan reads a table of results, they could be seen as soon as the table's file existed.
     return version.locked_before_table if version.plan.table else lock.precedes_results(version)

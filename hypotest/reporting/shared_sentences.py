@@ -65,7 +65,7 @@ def _split_last_sentence(text: InlineText) -> tuple[InlineText, str]:
 
 def _flatten(text: InlineText) -> list[str | StyledSpan]:
     """Return the text as a list of at least one part, in which neighbouring strings are joined."""
-    if isinstance(text, str | dict):
+    if isinstance(text, str | dict):  # A `StyledSpan` is a dict.
         return [text]
     parts: list[str | StyledSpan] = [""]
     for part in (part for item in text for part in _flatten(item)):

@@ -72,8 +72,10 @@ def jzs_bayes_factors(t: float, n: float, scale: float, df: float | None = None)
     log_bayes_factor = -0.5 * np.log1p(relative_precision) + (df + 1) / 2 * (
         math.log1p(t * t / df) - np.log1p(unexplained_t_squared / df)
     )
+    # This is what each grid point adds to the integral, before it is multiplied by the probability of the mean's sign.
     # The factor 2 is there because each one-sided prior has twice the density of the two-sided one.
     log_weight = log_prior + log_bayes_factor + math.log(2 * _LOG_G_STEP)
+    # For each g, this is the location of the mean's Student t posterior, divided by its scale.
     posterior_t = t * np.sqrt(relative_precision / (1 + relative_precision) * (df + 1) / (df + unexplained_t_squared))
     return BayesFactors(
         log_greater=_logsumexp(log_weight + log_t_tail(-posterior_t, df + 1)),

@@ -84,15 +84,17 @@ def find_impossible_verdicts(
 def _too_few_examples(
     claim: ResolvedHypothesis, design: Design, example_counts: Mapping[Cell, int]
 ) -> Iterator[tuple[Verdict, Note]]:
-    """Yield each verdict that is impossible because too few examples are scored as 0 or 1, with a warning.
+    """Yield each verdict that is impossible because there are too few examples, with a warning.
 
-    The mean must clear its boundary by the allowance for rare examples. For instance, 20 examples cannot show that an
-    accuracy is above 0.95, even if all of them are classified correctly.
+    Only measures that score each example as 0 or 1, such as accuracy, are checked. The mean must clear its boundary by
+    the allowance for rare examples. For instance, 20 examples cannot show that an accuracy is above 0.95, even if all
+    of them are classified correctly.
     """
     rule = DecisionRule(design.plan.analysis)
     can_support, can_refute = True, False
     fewest_examples = math.inf
     for comparison in claim.comparisons:
+        # This describes the allowance for rare examples that the analysis will apply. It is None if none is expected.
         rare_allowance = predict_rare_allowance(comparison, example_counts, design.catalog)
         is_binary = all(design.catalog.measure_info(cell.measure).is_binary for cell in comparison.cells)
         if (
@@ -102,6 +104,7 @@ def _too_few_examples(
         ):
             can_refute = True
             continue
+        # The difference `left - right` is a weighted sum of cells plus a constant. `a > b` has the weights 1 and -1.
         weights = np.array(list(comparison.difference.weights.values()))
         margin = comparison.margin
         # The range of the difference when every score is between 0 and 1.

@@ -46,7 +46,7 @@ class GuessedSizeNote(Note):
 
 
 class UnknownScaleNote(Note):
-    """A note that the images may or may not have pixel values from 0 to 255."""
+    """A note that the images are not stored as 8-bit integers, so it is unknown whether their scale is 0 to 255."""
 
     scale: Literal["unknown_unchanged", "unknown_divided"] = "unknown_unchanged"
     """Whether the values were left as they are or were divided by 255."""

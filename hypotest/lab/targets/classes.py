@@ -28,7 +28,11 @@ class ClassTargets(TargetType):
     def read(
         self, columns: TargetColumns, notes: list[Note], get_location: Callable[[int], str] | None = None
     ) -> list[NDArray[Any]]:
-        """Convert the labels that a data reader found to class numbers, with one array for each of `columns`."""
+        """Convert the labels that a data reader found to class numbers, with one array for each of `columns`.
+
+        Each column is a pair of a location, for error messages, and the labels that were read there. `get_location`
+        returns the location of the label at a given index.
+        """
         return encode_labels(columns, notes, get_location)
 
     def get_classes(self, targets: NDArray[Any]) -> NDArray[np.int64]:

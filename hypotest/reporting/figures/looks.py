@@ -33,8 +33,9 @@ def draw_looks(result: HypothesisResult, boundaries: StoppingBoundaries) -> str:
         _draw_estimates(estimate_axes, result)
         _draw_p_values(p_value_axes, result, boundaries)
         first, last = boundaries.sizes[0], boundaries.sizes[-1]
+        looks_count_examples = bool(result.example_looks)
         for axes in figure.axes:
-            if result.example_looks:  # The numbers of examples usually grow geometrically, so use a log scale.
+            if looks_count_examples:  # The numbers of examples usually grow geometrically, so use a log scale.
                 ticks = boundaries.sizes[:: 1 + len(boundaries.sizes) // _MAX_EXAMPLE_COUNT_TICKS]
                 axes.set(xscale="log", xlim=(first / 1.3, last * 1.3))
                 axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
@@ -51,10 +52,11 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
     """Draw the deciding comparison's mean and bounds at each look, against its margin."""
     # The effect converts a difference `left - right` to the sign and units in which the report states it.
     effect = Effect(result.deciding_comparison)
+    comparison_index = result.deciding
     sizes, means, intervals = [], [], []
     for look in result.looks:
-        look_bounds = look.bounds[result.deciding]
-        look_mean = look.estimates[result.deciding]
+        look_bounds = look.bounds[comparison_index]
+        look_mean = look.estimates[comparison_index]
         if look_bounds and look_mean is not None:
             low, high = look_bounds
             sizes.append(look.n)  # Its number of seeds, examples or clusters.
@@ -63,7 +65,9 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
                 effect.convert_interval((-np.inf if low is None else low, np.inf if high is None else high))
             )
     finite_ends = [end for interval in intervals for end in interval if np.isfinite(end)]
+    # The axis covers every look, as well as the effect's thresholds, its final estimate and, for a difference, zero.
     scale = AxisScale([*get_required_axis_values(effect), *means, *finite_ends])
+    # Shade the predicted values in pale blue, and draw zero in grey and everything else in near-black.
     for start, stop in effect.get_predicted_ranges(scale.low, scale.high):
         axes.axhspan(start, stop, color=SHADE, linewidth=0)
     axes.axhline(0, color=MUTED, linewidth=0.5)
@@ -82,7 +86,7 @@ def _draw_estimates(axes: Axes, result: HypothesisResult) -> None:
 def _draw_p_values(axes: Axes, result: HypothesisResult, boundaries: StoppingBoundaries) -> None:
     """Draw the p-values of the prediction and its negation, and their stopping boundaries, on a log scale."""
     sizes = [look.n for look in result.looks]
-    # The p-values include the skew allowance.
+    # `p_skew` and `p_negation_skew` are the p-values with the skew allowance, on which the verdict rests.
     curves = [
         ("prediction", _log10([look.p_skew for look in result.looks]), _log10(boundaries.prediction)),
         ("negation", _log10([look.p_negation_skew for look in result.looks]), _log10(boundaries.negation)),

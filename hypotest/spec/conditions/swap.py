@@ -86,8 +86,8 @@ class Swap(ExtraDataStep):
         None,
     )
 
-    selector_key = "swap"
-    modified_part = "statistics"
+    selector_key = "swap"  # A step of the plan is of this kind if it has this YAML key.
+    modified_part = "statistics"  # The step changes only running statistics, so it needs no copy of the network.
     extra_data_key_path = ("swap", "data")  # The keys under which the step may name another data set to estimate on.
 
     def __post_init__(self) -> None:
@@ -150,6 +150,7 @@ class Swap(ExtraDataStep):
 
     @property
     def splits(self) -> tuple[str, ...]:
+        """The splits of the model's own data that the step reads. `from_` holds the option `from: SPLIT`."""
         return (self.sample.from_,) if self.sample and not self.sample.data else ()
 
     @property
@@ -210,12 +211,13 @@ class Swap(ExtraDataStep):
         """
         for index, pattern in enumerate(self.layers or ()):
             if layers and not any(_layer_matches(layer, pattern) for layer in layers):
+                key_path = ("conditions", condition_name, "layers", index)
                 raise InputError(
                     f'condition "{condition_name}" swaps "{pattern}", which matches no normalisation layer of '
                     f"{model_phrase}.",
                     suggest_choices(pattern, layers, "The normalisation layers are"),
                     code="unknown_layer",
-                ).at("conditions", condition_name, "layers", index)
+                ).at(*key_path)
 
     def replaces_all_statistics(self, layers: Sequence[str]) -> bool:
         """Return whether the swap completely replaces the running statistics of all these layers."""
@@ -239,7 +241,10 @@ class Swap(ExtraDataStep):
         class_count: int,
         has_missing_values: bool,
     ) -> Iterator[Note]:
-        """Yield a note if the moving average sees too few batches to forget its initial value."""
+        """Yield a note if the moving average sees too few batches to forget its initial value.
+
+        `has_missing_values` belongs to the signature that all steps share, and is not needed here.
+        """
         if self.estimator != "ema":
             return
         n_examples = self.statistics_request.examples_per_estimate(split_sizes, class_count)

@@ -17,17 +17,18 @@ from hypotest.spec.notes import Note
 
 def find_svhn_folders(tree: FileTree) -> list[TreePath]:
     """Return the folders that hold SVHN's files."""
-    return [name.parent for name in tree.files if _is_svhn_file(name)]
+    return [path.parent for path in tree.files if _is_svhn_file(path)]
 
 
 def read_svhn(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDataset:
     """Read the training and the test file. SVHN labels the digit 0 as 10, which is changed to 0."""
-    files = {find_mentioned_split(name.name): name for name in tree.files if _is_svhn_file(name)}
-    splits, notes = choose_splits(files, tree.get_location(folder), options)
+    # The split is read from the file's name, such as "train" from train_32x32.mat.
+    path_by_split = {find_mentioned_split(path.name): path for path in tree.files if _is_svhn_file(path)}
+    splits, notes = choose_splits(path_by_split, tree.get_location(folder), options)
     raw_splits = []
     for split in splits:
-        location = tree.get_location(files[split])
-        arrays = _load_matlab_arrays(tree.read(files[split]), location)
+        location = tree.get_location(path_by_split[split])
+        arrays = _load_matlab_arrays(tree.read(path_by_split[split]), location)
         if not {"X", "y"} <= arrays.keys() or arrays["X"].ndim != 4:
             raise InputError(
                 f"{location} does not contain the arrays X and y of SVHN's cropped digits.",
@@ -44,8 +45,8 @@ def read_svhn(tree: FileTree, folder: TreePath, options: DataOptions) -> RawData
     return RawDataset.from_splits(raw_splits, notes)
 
 
-def _is_svhn_file(name: TreePath) -> bool:
-    return name.name.lower() in ("train_32x32.mat", "test_32x32.mat")
+def _is_svhn_file(path: TreePath) -> bool:
+    return path.name.lower() in ("train_32x32.mat", "test_32x32.mat")
 
 
 def _load_matlab_arrays(content: bytes, location: str) -> dict[str, NDArray[Any]]:

@@ -69,7 +69,7 @@ def read_text_predictions(sheet: Sheet, rows: pl.DataFrame, options: TableMeasur
     return rows.with_columns(unscaled_value=score_or_hash.cast(pl.Float64), has_percent_sign=False)
 
 
-def join_text(sheet: Sheet, rows: pl.DataFrame, header: str, option_name: str) -> pl.DataFrame:
+def add_text_column(sheet: Sheet, rows: pl.DataFrame, header: str, option_name: str) -> pl.DataFrame:
     """Add the text in the table's column `header` to the rows of one measure.
 
     `option_name` is the measure's option that asks for this column, such as "label". The new column gets that name.

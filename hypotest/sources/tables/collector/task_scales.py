@@ -10,7 +10,7 @@ import polars as pl
 
 from hypotest.plan.names import get_member_label
 from hypotest.plan.schema import Plan
-from hypotest.sources.tables.collector.values import SelectedEntries, parse_column
+from hypotest.sources.tables.collector.values import SelectedEntries, add_reference_column
 from hypotest.sources.tables.formats.sheets import LINE_COLUMN, Sheet
 from hypotest.spec.errors import InputError, suggest_choices
 from hypotest.spec.formatting import strip_sweep_label
@@ -94,14 +94,13 @@ def _read_reference_scores(
                 "measures", strip_sweep_label(measure), "task_scale"
             )
         is_metric = bool(options.named_metric)  # The plan names a metric, as in `measure: f1`.
-        # `parse_column` adds the numbers of `column` to the entries, as the column "reference".
         if is_metric:
             # The reference scores are values of the metric, so they do not share the entries' unit. Blanking "value"
-            # makes `parse_column` ignore any percent signs in the entries.
+            # makes `add_reference_column` ignore any percent signs in the entries.
             blank_entries = entries.with_columns(value=pl.lit(""))
-            parts.append(parse_column(sheet, table_options, blank_entries, column, scale=1.0))
+            parts.append(add_reference_column(sheet, table_options, blank_entries, column, scale=1.0))
         else:
-            parts.append(parse_column(sheet, table_options, entries, column, options.scale))
+            parts.append(add_reference_column(sheet, table_options, entries, column, options.scale))
     rows = _add_tasks(pl.concat(parts)).filter(pl.col("reference").is_finite()).sort(LINE_COLUMN)
     rows = rows.with_columns(pl.col("reference", LINE_COLUMN).first().over(_TASK_AND_CONDITION).name.prefix("first_"))
     differing = rows.filter(pl.col("reference") != pl.col("first_reference"))

@@ -2,7 +2,8 @@
 
 The entries pass through this module as data frames. Besides the columns that identify the trial and the example, they
 acquire "text" (the entry), "has_percent_sign", "unscaled_value" (the text as a number) and "value" (after scaling).
-An entry is the text at one row and column.
+An entry is the text at one row and column. `SCORE_KEY` lists the identifying columns: model, condition, measure, seed
+and example. Throughout this module, `sheet` is a table's content, and `table` is the plan's options for reading it.
 """
 
 import dataclasses
@@ -84,6 +85,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     notes: list[Note] = []
     flaws: list[Flaw] = []
     selections = [part for selection in selections for part in _separate_attempts(selection, plan)]
+    # The entries of these measures are class names or free text, as for F1 or BLEU, and are not parsed as numbers.
     text_measures = {
         name: options
         for name, options in plan.table_measures.items()
@@ -98,7 +100,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
         text_parts = [
             predictions.read_text_predictions(
                 sheet,
-                predictions.join_text(sheet, rows, str(text_measures[name].label_column), "label"),
+                predictions.add_text_column(sheet, rows, str(text_measures[name].label_column), option_name="label"),
                 text_measures[name],
             )
             for (name,), rows in entries.filter(pl.col("measure").is_in(list(text_measures)))
@@ -128,6 +130,8 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
     scaled_parts = [parsed.clear().with_columns(value=pl.col("unscaled_value"))]
     for (name,), rows in sorted(parsed.partition_by("measure", as_dict=True).items()):
         options = plan.table_measures.get(name, TableMeasure())
+        # `named_metric` is a metric that the plan asks for by name, as in `measure: f1`. Unlike `metric`, it is None
+        # for pass@k and for a weighted mean, whose entries are scores.
         entries_are_predictions = bool(options.named_metric)
         if entries_are_predictions:  # They are not scores, so the measure's name says nothing about their range.
             findings = list(predictions.check_texts(last_sheet, name, options, rows))
@@ -137,8 +141,9 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
             attempts.require_binary_attempts(last_sheet, rows)
             rows = rows.with_columns(attempts=pl.len().over(SCORE_KEY))
         else:
+            rows_without_failures = rows.filter(pl.col("unscaled_value").is_not_nan())
             notes += plausibility.check_percent_consistency(
-                last_sheet, name, options, rows.filter(pl.col("unscaled_value").is_not_nan()), bool(plan.analysis.tasks)
+                last_sheet, name, options, rows_without_failures, has_tasks=bool(plan.analysis.tasks)
             )
             flaws += plausibility.find_implausible_values(last_sheet, name, options, rows)
         value = (
@@ -171,6 +176,7 @@ def parse_scores(selections: Sequence[SelectedEntries], plan: Plan) -> ParsedSco
         )
         merged_parts.append(merged_rows)
         flaws += repeats.find_merge_flaws(sheet, rows, merged_rows, unused_columns, table)
+        # The option `best` picks one of the repeated rows. It gets a note if they differ in a hyperparameter.
         notes += repeats.best_row_notes(sheet, rows, unused_columns, table)
     scores = pl.concat(merged_parts)
     notes += failures.failure_count_notes(pl.concat(used_parts), plan)
@@ -201,8 +207,9 @@ def _add_labels_and_weights(sheet: Sheet, table: TableOptions, rows: pl.DataFram
             continue
         assert options.metric
         key = "weight" if options.weight else "label"
+        # Drop the empty columns, such as "label" and "weight", that these rows got from measures earlier in the loop.
         own_rows = rows.filter(measure=name).drop(repeats.METRIC_COLUMNS, strict=False)
-        own_rows = predictions.join_text(sheet, own_rows, header, key)
+        own_rows = predictions.add_text_column(sheet, own_rows, header, option_name=key)
         if options.metric.labels == "class":
             predictions.reject_unlabelled(sheet, own_rows.filter(label=""), header)
             own_rows = own_rows.with_columns(predictions.rename_classes(own_rows["label"], options))
@@ -243,10 +250,13 @@ def _percentages_to_fractions(rows: pl.DataFrame) -> pl.Series:
     )
 
 
-def parse_column(sheet: Sheet, table: TableOptions, entries: pl.DataFrame, column: str, scale: float) -> pl.DataFrame:
+def add_reference_column(
+    sheet: Sheet, table: TableOptions, entries: pl.DataFrame, column: str, scale: float
+) -> pl.DataFrame:
     """Add the number in another column of each entry's row, scaled like the entry, as "reference".
 
-    Entries whose row is empty in that column are left out.
+    `column` is the position of that column in the sheet, written as text, such as "3". Entries whose row is empty in
+    that column are left out.
     """
     header = sheet.header[int(column)]
     rows = sheet.join_column(entries, column).rename({"entry": "text"})
@@ -303,6 +313,7 @@ def _parse_numbers(sheet: Sheet, entries: pl.DataFrame, table: TableOptions) -> 
     Plain numbers such as `0.95` are cast in bulk. Other texts, such as `95%`, are parsed one by one.
     """
     text = pl.col("text")
+    # A plain number has at most one point or comma. It is ambiguous if that could separate thousands, as in `1,234`.
     is_plain = text.str.contains(numerals.PLAIN_NUMBER) & ~text.str.contains(numerals.AMBIGUOUS_NUMBER)
     plain = entries["text"].filter(entries.select(is_plain).to_series())
     # One plain number with a point and one with a comma are enough to show which decimal marks are in use.
