@@ -53,6 +53,7 @@ def build_comparison_result(
     """Return the full result of a comparison that was measured and tested."""
     analysis, sample = data.analysis, data.sample
     evidence_for_prediction = to_evidence_result(tested.support)
+    # If the observations are a benchmark's tasks instead of seeds, a side's mean is taken over those tasks.
     left, right = (
         SideResult(
             label=side.label,
@@ -77,7 +78,7 @@ def build_comparison_result(
         ),
         left=left,
         right=right,
-        points=data.observation_ids,
+        points=data.observation_ids,  # The seed, class label or task index to which each value of a side belongs.
         estimate=data.estimate,
         ci=(float(sample.means) - half_width, float(sample.means) + half_width),
         bounds=bounds,
@@ -99,7 +100,8 @@ def build_comparison_result(
 
 def _bias_to_report(comparison: Comparison, bias_range: Interval) -> float:
     """Return the bias that could favour the prediction, or if there is none, the one that could favour its negation."""
-    # How far the measure's bias on a finite test set may have lowered the estimate, and raised it.
+    # The measure's bias on a finite test set may have shifted the estimate by anything from `downward` (at most 0) to
+    # `upward` (at least 0).
     downward, upward = bias_range
     return (downward or upward) if comparison.relation == "<" else (upward or downward)
 

@@ -22,7 +22,8 @@ def build_pages(context: ReportContext) -> list[ReportBlock]:
     Returns:
         The report blocks in reading order, ready for `render_pdf`.
     """
-    locked_version = context.version if context.run.kind == "run" else None  # A pilot has only a draft.
+    is_pilot = context.run.kind == "pilot"
+    locked_version = None if is_pilot else context.version  # A pilot's plan is a draft, not a locked version.
     note_groups = collect_note_groups(context)
     # `context.wording` supplies the text that depends on whether the trials come from networks, commands or a table.
     return [

@@ -42,8 +42,11 @@ class DecisionRule:
 
     @property
     def _skew(self) -> SkewAllowance:
-        # A "small level" is a significance level below 5%, as after a correction for many hypotheses.
-        return SkewAllowance(self.options.skew, self.options.allows_more_skew_at_small_levels)
+        # `skew: auto` can assume more skewness at significance levels below 5%, as after a correction for many
+        # hypotheses, because the far tail of the t statistic is more sensitive to skew.
+        return SkewAllowance(
+            setting=self.options.skew, grows_at_small_levels=self.options.allows_more_skew_at_small_levels
+        )
 
     def assuming_normality(self) -> "DecisionRule":
         """Return the rule for normally distributed differences: a plain t test, with the same prior and thresholds."""
@@ -98,6 +101,7 @@ class DecisionRule:
             The lower and upper bound of each comparison's mean difference.
         """
         # Wherever any one of several tests is enough, the level is divided among them (Bonferroni).
+        # `refutations` has one entry for each way in which a comparison can be false, such as two for `a ~ b`.
         n_refuting_tests = sum(len(comparison.refutations) for comparison in comparisons)
         refuting_test_level = refutation_level / max(1, n_refuting_tests)
         bounds = []
@@ -136,7 +140,7 @@ class DecisionRule:
         above, below, is_monte_carlo = self._test_boundary(sample, test.boundary)
         # A measure such as the calibration error is biased on a finite test set. Each test must also pass with the
         # least favourable bias subtracted from the mean, which is the same as adding it to the boundary.
-        downward_bias, upward_bias = sample.bias_range
+        downward_bias, upward_bias = sample.bias_range  # The first is at most 0, and the second at least 0.
         if upward_bias:
             without_bias, _, _ = self._test_boundary(sample, test.boundary + upward_bias)
             above = above._replace(deciding_p=np.maximum(above.deciding_p, without_bias.deciding_p))

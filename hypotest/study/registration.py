@@ -269,7 +269,7 @@ def amend(
         prepared = validate_design(workspace, prepare_study(workspace, keep_runs=keep_runs))
         version = dataclasses.replace(prepared.version, kind="amend", reason=" ".join(reason.split()))
         # Until there are results, it is unknown which files the runs read, so an edit to any file counts as a change.
-        # The snapshot holds a hash of each small file in the project.
+        # The snapshot holds a hash of each small file in the project. Versions locked in an old format have none.
         has_snapshot = last_locked_version.format_features.has_snapshot
         has_edited_files = (
             has_snapshot and last_locked_version.snapshot != version.snapshot and not workspace.lock.has_results
@@ -279,7 +279,8 @@ def amend(
                 "Edit and save the plan first. Changes to comments, to layout, and to files that no run has read do "
                 "not count."
             )
-            if keep_runs and last_locked_version.input_changes and not last_locked_version.kept_runs:
+            last_amendment_discarded_runs = last_locked_version.input_changes and not last_locked_version.kept_runs
+            if keep_runs and last_amendment_discarded_runs:
                 remedy = (
                     "The last amendment already recorded the change, without --keep-runs. If you have not run the "
                     "study since, you can still keep the runs: undo your edit and amend the plan, then make the edit "
@@ -322,6 +323,7 @@ def _build_registration(
         workspace.plan = workspace.read_plan()
         prepared = prepare_study(workspace)
     versions = workspace.lock.versions
+    # The plan is locked by now, so these are its actual statuses. A table, if the plan has one, counts as read.
     statuses = statuses_if_locked(workspace, prepared)
     stamp, warnings = describe_latest_timestamp(workspace.lock) if is_timestamped else (None, [])
     return Registration(

@@ -34,7 +34,8 @@ class PgdResult(NamedTuple):
         succeeded: Whether the image is misclassified or, for a targeted attack, classified as the target.
         one_step_succeeded: Whether a single gradient step of the full radius succeeds. If that beats the full attack,
             the gradients are unreliable.
-        failed_on_zero_gradient: Whether the attack failed and met a zero gradient, which suggests gradient masking.
+        failed_on_zero_gradient: Whether the attack failed and its gradient was zero at some step, which suggests
+            gradient masking.
     """
 
     images: torch.Tensor
@@ -72,7 +73,8 @@ def run_pgd(
     search = _PgdSearch(classify, images, labels, attack, generators, target_type)
     compares_candidates = with_diagnostics or attack.restarts or attack.keep == "strongest"
     for restart in range(1 + attack.restarts):
-        start = search.random_start() if restart or attack.start == "random" else images
+        starts_at_random = restart > 0 or attack.start == "random"
+        start = search.random_start() if starts_at_random else images
         last_point = search.run(start)
         if not compares_candidates:
             all_false = torch.zeros_like(search.succeeded)
@@ -82,7 +84,7 @@ def run_pgd(
         search.update_best(last_point)
     succeeded = search.succeeded
     one_step_succeeded = succeeded
-    failed_on_zero_gradient = search.met_zero_gradient & ~succeeded
+    failed_on_zero_gradient = search.had_zero_gradient & ~succeeded
     if with_diagnostics and attack.steps != 1:
         one_step_losses, one_step_succeeded = search.evaluate(classify(search.one_step_point))
         if target_type is not CLASS_TARGETS:
@@ -118,24 +120,24 @@ class _PgdSearch:
         self._target_type = target_type
         self.best_points = self.one_step_point = images
         self.best_losses = torch.full((len(labels),), -torch.inf, device=labels.device)
-        self.succeeded = self.met_zero_gradient = torch.zeros_like(self.best_losses, dtype=torch.bool)
+        self.succeeded = self.had_zero_gradient = torch.zeros_like(self.best_losses, dtype=torch.bool)
 
     def run(self, point: torch.Tensor) -> torch.Tensor:
         """Take all gradient steps from a starting point, and return the last point."""
         attack = self._attack
         velocity = torch.zeros_like(point)
         # `attack.step` is the step size, and `attack.smoothing` is the width of the kernel that blurs the gradient.
-        # `attack.ball.linf` is the radius of an L-infinity ball, and is None for an L2 ball.
         assert attack.steps and attack.step and attack.smoothing
         for _ in range(attack.steps):
             losses, gradient = compute_input_gradient(functools.partial(self._losses, point), point)
-            self.met_zero_gradient = self.met_zero_gradient | (linf_norm(gradient) == 0)
+            self.had_zero_gradient = self.had_zero_gradient | (linf_norm(gradient) == 0)
             if attack.confidence is not None:  # Carlini and Wagner's kappa. An image stops once its loss exceeds it.
                 gradient = gradient.masked_fill(broadcast_per_example(losses > attack.confidence, gradient), 0)
             if attack.smoothing > 1:
                 gradient = smooth_gradient(gradient, attack.smoothing)
             if attack.momentum:
                 gradient = velocity = attack.momentum * velocity + normalize_per_example(gradient, order=1)
+            # `attack.ball.linf` is the radius of an L-infinity ball, and is None for an L2 ball.
             direction = gradient.sign() if attack.ball.linf else normalize_per_example(gradient)
             if self.one_step_point is self._images:  # This is the very first step.
                 self.one_step_point = self._project(self._images + attack.ball.radius * direction)

@@ -30,9 +30,10 @@ def _apply_swap(
     step: Swap, intervened_model: IntervenedModel, earlier_steps: tuple[Step, ...], context: StepContext
 ) -> IntervenedModel:
     assert context.get_statistics
-    norm_statistics = context.get_statistics(
-        intervened_model, step.statistics_request, steps_affecting_statistics(step.statistics_request, earlier_steps)
-    )
+    # The request says how to estimate the statistics: from which examples, with which estimator, and whether by class.
+    request = step.statistics_request
+    steps_that_change_estimate = steps_affecting_statistics(request, earlier_steps)
+    norm_statistics = context.get_statistics(intervened_model, request, steps_that_change_estimate)
     return with_swapped_statistics(intervened_model, step, norm_statistics)
 
 

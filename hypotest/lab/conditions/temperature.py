@@ -28,6 +28,7 @@ def apply_temperature(
 ) -> IntervenedModel:
     """Fit a temperature on the step's split, and return the model with its logits divided by it."""
     split = step.temperature.from_  # The plan writes this as `temperature: {from: SPLIT}`.
+    # `context.temperatures` holds the temperatures already fitted for this network. It is None if none are to be kept.
     temperature_cache = {} if context.temperatures is None else context.temperatures
     key = (*earlier_steps, step)
     if key not in temperature_cache:
@@ -91,5 +92,5 @@ def _validate_temperature(step: Temperature, model_context: ModelContext, usage:
         yield Flaw(
             f'Model "{model_context.model}": {problem}',
             f'{SPLIT_TEST_SET_REMEDY}. Then fit the temperature with "from: tune".',
-            accept_name="seen_images",
+            accept_name="seen_images",  # A plan can accept this flaw with `accept: [seen_images]`.
         )

@@ -25,6 +25,7 @@ LABEL_NAMES = ("y", "label", "labels", "fine_label", "fine_labels", "target", "t
 def split_into_words(name: str) -> list[str]:
     """Return the lower-case words of a name. `x_train`, `trainX` and `Xtrain` all have the words "x" and "train"."""
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    # A word is "t10k", or an "x" or "y" directly before a split's name, or any other sequence of letters.
     return re.findall(r"t10k|\b[xy](?=train|test|val)|[a-z]+", spaced)
 
 

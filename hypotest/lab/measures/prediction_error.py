@@ -37,8 +37,10 @@ def _build_error_scorer(
     split_view = intervened_model.view(measure.split)
 
     def score(outputs: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+        """Return the error of each example in a batch. `index` holds the examples' positions in the split."""
         errors = outputs.cpu().double() - split_view.targets(index).cpu().double()
-        if measure.target is not None:  # The index of the only target that is scored. None means all targets.
+        # An example may have several targets. `measure.target` is the index of the one to score, or None for all.
+        if measure.target is not None:
             errors = errors[:, [measure.target]]
         is_squared_error = measure.measure == "mse"
         losses = errors.square() if is_squared_error else errors.abs()

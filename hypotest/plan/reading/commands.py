@@ -91,7 +91,8 @@ def read_command(entry: dict[str, Any], output_path: str, entry_phrase: str) -> 
     unused_options = {name: value for name, value in options.items() if name not in placeholder_names}
     command_fields = {key: entry[key] for key in COMMAND_KEYS if key in entry}
     command_fields |= {"command": _join_command(words), "options": used_options}
-    return validate_options(CommandOptions, command_fields, entry_phrase), unused_options
+    command = validate_options(CommandOptions, command_fields, entry_phrase)
+    return command, unused_options
 
 
 def complete_results_entry(results: Any) -> Any:
@@ -183,6 +184,7 @@ def _split_command(command: Any, entry_phrase: str) -> list[str]:
     for shell, flag, script in zip(words, words[1:], words[2:], strict=False):
         runs_inline_script = PurePath(shell).name in _SHELLS and re.fullmatch(r"-[a-z]*c", flag)
         if runs_inline_script and find_placeholders(script):
+            # In the suggested command, the lone "-" becomes the script's $0, so that the seed becomes $1.
             remedy = (
                 f"Pass the values as arguments, as in {shell} -c 'train \"$1\"' - {{seed}}, or put the commands into "
                 "a script."

@@ -35,7 +35,8 @@ def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
     for name, check in checks:
         # If the lowest and the highest value print alike, one is enough.
         extremes = dict.fromkeys(format_number(value, 4) for value in check.observed or ())
-        observed = " to ".join(extremes) if extremes else str(check.problem)
+        why_not_checked = str(check.problem)  # A check that could not be made has this reason instead of values.
+        observed = " to ".join(extremes) if extremes else why_not_checked
         failed_seeds = f" ({format_noun_list('seed', check.failed_seeds, 8)})" if check.failed_seeds else ""
         qualifiers = [f"margin {format_number(check.margin)}"] if check.margin else []
         if check.by_construction:  # The trials cancel out, as in `a - a`, so no measurement could change the outcome.
@@ -44,7 +45,8 @@ def _build_table(checks: Sequence[tuple[str, CheckResult]]) -> ReportBlock:
         if check.n_examples:
             how_checked = f"on {check.n_examples:,} examples"
         else:
-            n_seeds_checked = check.seeds  # It is set only if the plan has looks over seeds.
+            # The count is None unless the plan has interim analyses (looks) after several numbers of seeds.
+            n_seeds_checked = check.seeds
             how_checked = [
                 "in every seed" if check.rule == "every seed" else "on the mean",
                 f" of {n_seeds_checked}" if n_seeds_checked else "",

@@ -399,7 +399,7 @@ class _RecordBuilder:
         used.update(self._context.declared.variables)
         source_files_first = sorted(self._reads, key=lambda path: not path.lower().endswith(SOURCE_SUFFIXES))
         files_to_scan = source_files_first[:_MAX_FILES_SCANNED_FOR_VARIABLES]
-        used |= find_mentioned_variables(files_to_scan, environment, python_is_observed=self._python_is_observed)
+        used |= find_mentioned_variables(files_to_scan, environment, python_lookups_recorded=self._python_is_observed)
         used = set(filter(is_tracked_variable, used))
         for name in sorted(used | {name for name, _ in lookups if is_tracked_variable(name)}):
             value = environment.get(name, "")

@@ -81,7 +81,7 @@ class RunRecorder:
             declared=declared,
             start_time_ns=start_time_ns,
             command_digests=setup.command_digests,
-            small_files=setup.fingerprints_at_start,
+            small_files=setup.fingerprints_at_start,  # Its keys are the paths of the code and configuration files.
         )
 
     def is_valid_for_revision(self, entry_id: str, revision: str) -> bool:
@@ -96,6 +96,7 @@ class RunRecorder:
         if self._belongs_to(entry, revision):
             return True
         record = self.journal.records.get(entry.record_id)
+        # A file that one of the runs wrote also counts as a changed input if it has been rewritten or deleted since.
         return record is not None and not self.current_inputs.find_differences(record, count_rewritten_outputs=True)
 
     def carry_over(self, entry_id: str, version_hash: str, revision: str) -> None:
@@ -164,14 +165,15 @@ class RunRecorder:
             # Skip a file that has been changed by hand since, or a file of the user's that a run read and rewrote.
             if not writing_run or history.is_edited_in_place(path):
                 continue
-            if writing_run.name not in cause_by_writer:
+            writer_id = writing_run.name
+            if writer_id not in cause_by_writer:
                 # `find_writer_inputs` takes the declared inputs and the start time from the writer, not from here.
                 placeholder_context = self.make_context(DeclaredInputs(), start_time_ns=0)
                 writer_inputs = find_writer_inputs(writing_run, placeholder_context, self.current_inputs)
-                cause_by_writer[writing_run.name] = find_staleness_cause(
+                cause_by_writer[writer_id] = find_staleness_cause(
                     writing_run, writer_inputs, self.setup.command_digests, self.current_inputs
                 )
-            cause = cause_by_writer[writing_run.name]
+            cause = cause_by_writer[writer_id]
             if cause:
                 stale[path] = cause
         return dict(sorted(stale.items()))

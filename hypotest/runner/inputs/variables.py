@@ -24,7 +24,11 @@ _SCANNED_SUFFIXES = (*SOURCE_SUFFIXES, ".yaml", ".yml", ".toml", ".gin", ".conf"
 _VARIABLE_REFERENCE = re.compile(
     r"""\$[{(]?!?([A-Z_][A-Z0-9_]*)|(?i:env\w*(?:\.get|\.var|::var)?)[(\[{.:]+["']?([A-Z_]\w*)"""
 )
-"""Matches `$NAME` or `${NAME}` with its first group, and a lookup such as `getenv("NAME")` with its second."""
+"""Matches a reference to an environment variable.
+
+The first group captures the name in `$NAME`, `${NAME}`, Make's `$(NAME)` or Bash's indirect `${!NAME}`. The second
+captures the name in a lookup such as `getenv("NAME")`.
+"""
 _QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
 _COMMENT_LINE = re.compile(r"(?m)^\s*#.*")
 _MAX_SCANNED_BYTES = 1_000_000
@@ -36,7 +40,7 @@ def is_tracked_variable(variable: str) -> bool:
 
 
 def find_mentioned_variables(
-    paths: Iterable[str], environment: Mapping[str, str], *, python_is_observed: bool
+    paths: Iterable[str], environment: Mapping[str, str], *, python_lookups_recorded: bool
 ) -> set[str]:
     """Return the environment variables that these scripts and configuration files refer to.
 
@@ -46,8 +50,8 @@ def find_mentioned_variables(
     The search finds references such as `$NAME` and `getenv("NAME")`. It also finds quoted names of variables in
     `environment`, such as "MYAPP_LR", which the code may have passed to a library.
 
-    `python_is_observed` says that the lookups in `os.environ` were recorded during the run. Python files are then
-    searched only for quoted names.
+    If the lookups that Python code made in `os.environ` were recorded during the run, Python files are searched only
+    for quoted names.
     """
     names = set[str]()
     for path in paths:
@@ -56,7 +60,7 @@ def find_mentioned_variables(
             is_small = os.path.getsize(path) <= _MAX_SCANNED_BYTES
             if is_small and (path.lower().endswith(_SCANNED_SUFFIXES) or _has_shebang(path)):
                 text = _COMMENT_LINE.sub("", Path(path).read_text("utf-8", errors="replace"))
-        if not (python_is_observed and path.endswith(".py")):
+        if not (python_lookups_recorded and path.endswith(".py")):
             names.update(after_dollar or looked_up for after_dollar, looked_up in _VARIABLE_REFERENCE.findall(text))
         for quoted in set(_QUOTED_NAME.findall(text)):
             is_prefix = quoted.endswith("_")  # Such as "MYAPP_", to which the code appends the rest of the name.

@@ -13,8 +13,8 @@ class ReplaceText(Step):
 
     text: str = option("The data column that holds the replacement texts", min_length=1)
 
-    selector_key = "text"
-    modified_part = "inputs"
+    selector_key = "text"  # A step of a plan is of this kind if it has this YAML key.
+    modified_part = "inputs"  # The step changes what the network is given, and not the network itself.
     is_random = False
 
     def describe(self) -> InlineText:

@@ -24,7 +24,9 @@ class ClassOffset(Measure):
     is_mean_of_scores = False
     is_random = False  # For a fixed network, the value does not depend on the seed.
     ignores_temperature = True  # Temperature scaling of the logits does not change the value.
-    norm_statistics_used = "given"  # These are the running statistics in effect under the condition, after any swap.
+    # "given" means that the measure reads the running statistics that are in effect under the condition. A swap may
+    # have put these in place of the network's own.
+    norm_statistics_used = "given"
 
     def resolve_layers(self, layers: Sequence[str], measure_name: str, model_name: str) -> Self:
         names_unknown_layer = self.layer is not None and self.layer not in layers

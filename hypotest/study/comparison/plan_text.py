@@ -33,7 +33,8 @@ def write_plan_text(path: str, predictions: Sequence[str], options: Mapping[str,
     parts: dict[str, dict[str, Any]] = {part: {} for part in ("plan", "table", "measure", "analysis", "hypothesis")}
     for name, value in options.items():
         option = get_compare_options()[name]
-        parts[option.part][option.key] = value
+        parts[option.part][option.key] = value  # `option.key` is the option's YAML key in that part.
+    # A plan's "format" is the version of the plan syntax, not that of the files that hypotest stores.
     plan: dict[str, Any] = {"format": 1, "title": "A comparison of existing results", **parts["plan"]}
     plan["table"] = {"path": path, **parts["table"]}
     if measure := parts["measure"]:

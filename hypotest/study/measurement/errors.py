@@ -39,7 +39,7 @@ _REPLACEMENTS = (
     (r"the vector in vector \d+", "the vector"),  # "vector 1" is the placeholder that stands for a file's path.
     (r'"data" of the plan', "the call"),
     (rf'\b[Mm]odel "{MODEL_NAME}"', "the module"),
-    (r'show entry "measure"', "the call"),
+    (r'show entry "measure"', "the call"),  # The internal plan has one `show` entry, whose name is "measure".
     (r"\bthe plan\b", "the call"),
     (r"\bThe plan\b", "The call"),
     (r"the folder that contains the call", "the current folder"),
@@ -49,6 +49,7 @@ _REPLACEMENTS = (
     (r"Name the (\w+) in the call with data: \{.*, (\w+): (\w+)\}", r'Name the \1 with \2="\3"'),
     (r"Write data: \{path: FILE, .*", "Name one or two columns as text=, and leave out normalize=."),
     (r'text data needs a "path" and', "text data needs"),
+    # The advice to set the plan's data option "labels_of" is dropped.
     (r' For a language model that is not pretrained, add "labels_of".*', ""),
     (r"Use a pretrained language model with data: .*", "Pass a causal language model, texts and tokenizer=."),
     (r" in the file instead", " instead"),

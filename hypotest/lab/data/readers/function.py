@@ -70,10 +70,11 @@ def read_function(options: DataOptions, user_code: UserCodeLoader, on_status: St
         inputs_by_split.append(inputs)
         label_columns.append((location, raw_labels))
     # The labels of all splits are converted in one call, so that a class gets the same number in every split.
-    labels = get_target_type(options.targets).read(label_columns, notes)
+    # The call appends its own notes to `notes`.
+    labels_by_split = get_target_type(options.targets).read(label_columns, notes)
     raw_splits = [
         RawSplit(location, inputs, split_labels)
-        for location, inputs, split_labels in zip(locations, inputs_by_split, labels, strict=True)
+        for location, inputs, split_labels in zip(locations, inputs_by_split, labels_by_split, strict=True)
     ]
     num_examples = sum(len(raw_split.labels) for raw_split in raw_splits)
     if len(records) not in (0, num_examples):
@@ -186,7 +187,10 @@ def _is_map_style(dataset: Any) -> bool:
 
 
 def _iter_examples(dataset: Any, location: str, options: DataOptions) -> Iterator[tuple[Any, Any]]:
-    """Yield each item as its input (a PIL image, an array or a dict of arrays) and its label."""
+    """Yield each item as its input (a PIL image, an array or a dict of arrays) and its label.
+
+    Each label is converted to a form that takes little memory, such as a Python number instead of a tensor.
+    """
     from PIL.Image import Image
 
     target_type = get_target_type(options.targets)
@@ -293,7 +297,8 @@ def _add_records(
             )
         new_records.append({key: record[key] for key in expected_schema})
         labels.append(label)
-    return records.add(new_records, ((location, row) for row in itertools.count(1))), labels
+    record_ids = records.add(new_records, locations=((location, row) for row in itertools.count(1)))
+    return record_ids, labels
 
 
 def _stack_examples(examples: Iterator[tuple[Any, Any]], location: str) -> tuple[NDArray[Any], list[Any]]:

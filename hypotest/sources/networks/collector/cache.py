@@ -66,7 +66,8 @@ class ResourceCache:
         """Return the dataset that the options describe, reading it on first use."""
         # `content_key` consists of the options that decide which examples and labels are read.
         if options.content_key not in self._datasets:
-            # The files that a user's function opens to load the data are recorded as inputs only if there are few.
+            # If a user's function opens only a few files to load the data, they are recorded as its inputs. If it opens
+            # many, such as one for each image, none of them is recorded.
             with self.observer.skip_reads_of_many_data_files():
                 self._datasets[options.content_key] = load_dataset(
                     options, self.resolve_path, self.user_code, self.device, self._report_progress
@@ -79,7 +80,7 @@ class ResourceCache:
             self._directions[path] = read_direction(self.resolve_path(path))
         return self._directions[path]
 
-    def missing_path(self, options: DataOptions) -> str | None:
+    def describe_missing_dataset(self, options: DataOptions) -> str | None:
         """Return the path of a dataset's missing file, or None if nothing is missing.
 
         For a well-known dataset that still has to be downloaded, return its name and the size of the download instead.
@@ -153,7 +154,9 @@ class ResourceCache:
 
     def _load_if_available(self, name: str, model: ModelOptions) -> Dataset | None:
         with locate_errors_under("models", name, "data"):
-            is_available = (self._may_download and model.data.built_in_name) or not self.missing_path(model.data)
+            is_available = (self._may_download and model.data.built_in_name) or not self.describe_missing_dataset(
+                model.data
+            )
             return self.load_dataset(model.data) if is_available else None
 
 

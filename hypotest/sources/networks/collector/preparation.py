@@ -92,7 +92,9 @@ def prepare_networks(
         # Store keys are computed from this design. It omits the revisions of the user's code and commands, so that a
         # change to one input does not discard the stored results that never used that input.
         design = build_storage_design(version)
-        missing_downloads = (cache.missing_path(data) for data in list_datasets(design) if data.built_in_name)
+        missing_downloads = (
+            cache.describe_missing_dataset(data) for data in list_datasets(design) if data.built_in_name
+        )
         missing_paths: list[str] = []
         if not workspace.will_run:
             missing_paths = list(dict.fromkeys([*find_missing_files(design, folder), *filter(None, missing_downloads)]))

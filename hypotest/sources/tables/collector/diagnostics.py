@@ -270,7 +270,7 @@ def find_sorted_runs(trials: pl.DataFrame, uses_first_runs: bool) -> Iterator[Fl
         )
 
 
-def find_non_run_rows(
+def find_rows_that_are_not_runs(
     sheet: Sheet, entries: pl.DataFrame, unused_columns: Mapping[str, str], plan: Plan
 ) -> Iterator[Flaw]:
     """Yield flaws for rows of a table without seeds that look like summaries, tasks, epochs or hyperparameters.

@@ -104,8 +104,10 @@ def import_table(
         files_to_read = files or [FileMatch(pattern.path, relative_path=pattern.relative_pattern, captures={})]
         sheet = read_sheet(pattern.path, files_to_read, options, should_skip)
         labelled = label_rows(sheet, plan)
-    required_models, task_notes = list(plan.table_models), list(tasks.tasks_as_examples_notes(labelled.rows, plan))
-    if plan.table and plan.table.task:
+    required_models = list(plan.table_models)  # The models that the table must hold.
+    # There is a note if what the plan calls examples seem to be whole data sets, which are better treated as tasks.
+    task_notes = list(tasks.tasks_as_examples_notes(labelled.rows, plan))
+    if plan.table and plan.table.task:  # A benchmark's table must hold every method on every task.
         required_models, task_notes = tasks.find_benchmark_models(sheet, labelled.rows, plan)
     full_inventory = build_inventory(labelled, earlier_unpaired_seeds or {}, required_models)
     try:
@@ -114,12 +116,14 @@ def import_table(
         error.remedy += "".join(f"\n{hint}" for hint in misspelled_column_hints(sheet, plan))
         raise
     missing_model_notes = diagnostics.find_missing_models(labelled.rows, design)
+    # Empty entries after the last of a group's unpaired runs are read as padding, although they might be failed runs.
+    padding_notes = trailing_empty_entry_notes(labelled, design)
     result = build_trials(
         [labelled],
         design,
         restrict_to_design(full_inventory, design),
         design.cells_with_block_sums,
-        (*missing_model_notes, *task_notes, *trailing_empty_entry_notes(labelled, design)),
+        (*missing_model_notes, *task_notes, *padding_notes),
     )
     author_warnings = author_warnings[:_MAX_SKIPPED_FILE_WARNINGS]
     author_warnings += [Note(note.code, f"{note} {hint}") for note, hint in missing_model_notes.items() if hint]
@@ -177,13 +181,14 @@ def build_trials(
             *diagnostics.unused_seed_notes(entries_of_other_seeds, plan),
         ]
         warnings += diagnostics.filtered_seed_notes(labelled.layout, design)
+        # `seed_location` says where the seeds are, such as in a "column". It is None if the runs have no seeds.
         has_seeds = bool(labelled.layout.seed_location)
         flaws += diagnostics.find_misspelled_names(labelled.sheet, labelled.rows, design, has_seeds=has_seeds)
-        flaws += diagnostics.find_short_rows(labelled.sheet, entries)
+        flaws += diagnostics.find_short_rows(labelled.sheet, entries)  # These are rows with too few fields.
         flaws += diagnostics.find_averages_counted_as_examples(labelled.sheet, entries)
         flaws += diagnostics.find_dependent_seeds(table, plan, entries)
         if not has_seeds:
-            flaws += diagnostics.find_non_run_rows(labelled.sheet, entries, selection.unused_columns, plan)
+            flaws += diagnostics.find_rows_that_are_not_runs(labelled.sheet, entries, selection.unused_columns, plan)
             has_more_runs_than_planned = not entries_of_other_seeds.is_empty()
             uses_first_runs |= has_more_runs_than_planned
 
@@ -216,14 +221,16 @@ def build_trials(
     trials = trials.vstack(pl.DataFrame(aggregated.trials, TRIALS_SCHEMA, orient="row")).sort(TRIAL_COLUMNS)
     task_scales.require_positive_under_log(sheet_for_messages, trials, scores, plan)
     if not all(labelled.layout.seed_location for labelled in labelled_sheets):
+        # If the table is sorted by a result, its first runs are the best or the worst, and not a random sample.
         flaws += diagnostics.find_sorted_runs(trials, uses_first_runs)
 
     table_record = TableRecord(
         n_files=len(labelled_sheets[-1].sheet.files) or 1,
+        # `row_count_in_files` is set if a sheet was reshaped. It is the number of rows before that.
         n_rows=sum(labelled.sheet.row_count_in_files or len(labelled.sheet.data) for labelled in labelled_sheets),
         n_filtered_rows=sum(labelled.layout.filtered_row_count for labelled in labelled_sheets),
         n_unlabelled_rows=sum(labelled.unlabelled_row_count for labelled in labelled_sheets),
-        n_merged_rows=merged_row_count,
+        n_merged_rows=merged_row_count,  # Rows that repeat a trial are merged into one.
         warnings=(*aggregated.notes, *value_notes, *warnings),
     )
     manifest = Manifest(
@@ -237,12 +244,14 @@ def build_trials(
     # `unit_scores` has the mean score of each example or cluster, for the first seed.
     unit_scores = pl.concat(aggregated.unit_scores) if aggregated.unit_scores else None
     block_sums = pl.concat(aggregated.block_sums) if aggregated.block_sums else None
+    # `details` shows whether each trial has enough examples for its metric, such as by the size of the smaller class.
     details = pl.DataFrame(aggregated.details, DETAILS_SCHEMA, orient="row") if aggregated.details else None
     measurements = Measurements(trials, unit_scores, manifest, details, block_sums).with_hashes()
     inventory = dataclasses.replace(
         plausibility.add_measure_ranges(inventory, plan, scores, example_scores),
         digest=measurements.digest,
-        # A hash of each trial's value, by which later runs detect changes.
+        # Later runs detect changes by a hash of each trial's value. `aggregated.trial_hashes` covers the names and the
+        # scores of a trial's examples.
         trial_digests=hash_trials(trials.iter_rows(named=True), aggregated.trial_hashes),
     )
     return ImportedTable(design, inventory, measurements, aggregated.unit_counts)

@@ -43,10 +43,10 @@ def spelling_insensitive_key(text: str) -> Hashable:
 
 def apply_where_filter(sheet: Sheet, table: TableOptions, column: str, values: Iterable[str]) -> list[str]:
     """Return the `values` that pass the table's `where` filter on `column`, or raise an error if none do."""
-    # `table.text` lists the columns that are compared as text, so that "1.10" does not match 1.1. By default, they
-    # are those whose filter has a number in quotes.
-    is_compared_as_text = column in (table.text or ())
-    to_key = text_key if is_compared_as_text else spelling_insensitive_key
+    # In a column that is compared as text, "1.10" does not match 1.1. By default, a column is compared as text if its
+    # filter has a number in quotes.
+    columns_compared_as_text = table.text or ()
+    to_key = text_key if column in columns_compared_as_text else spelling_insensitive_key
     column_filter = table.where[column]
     is_excluding = isinstance(column_filter, ExcludedValues)
     filter_values = column_filter.not_ if isinstance(column_filter, ExcludedValues) else column_filter
@@ -64,9 +64,10 @@ def apply_where_filter(sheet: Sheet, table: TableOptions, column: str, values: I
 def name_key(name: str) -> tuple[str, Hashable]:
     """Return comparison keys for a name's family and for its label. The second is None if the name has no label."""
     family = strip_sweep_label(name)
-    return normalize_text(family), None if family == name else tuple(
-        map(spelling_insensitive_key, get_member_label(name).split(","))
-    )
+    if family == name:
+        return normalize_text(family), None
+    label_parts = get_member_label(name).split(",")  # A label may list several values, as in `net[0.1, adam]`.
+    return normalize_text(family), tuple(map(spelling_insensitive_key, label_parts))
 
 
 def canonical_spellings(table_names: Iterable[str], plan_names: Collection[str]) -> dict[str, str]:

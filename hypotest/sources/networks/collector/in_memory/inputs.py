@@ -111,8 +111,8 @@ class InMemoryCache(ResourceCache):
     def load_direction(self, path: str) -> torch.Tensor:
         return self._vectors[path] if path in self._vectors else super().load_direction(path)
 
-    def missing_path(self, options: DataOptions) -> str | None:
-        return None if options == self._model.data else super().missing_path(options)
+    def describe_missing_dataset(self, options: DataOptions) -> str | None:
+        return None if options == self._model.data else super().describe_missing_dataset(options)
 
     def find_norm_layers(self, plan: Plan) -> dict[str, tuple[str, ...]]:
         return {MODEL_NAME: self.network.norm_layer_names}
