@@ -71,11 +71,10 @@ def build_comparison_result(
     t = _t_statistic(conventional_sample, boundary=0)
     effective_size = float(conventional_sample.effective_n)
     is_sign_test = analysis.test == "sign"  # Its posterior does not use the Cauchy prior.
+    # The sample leaves out the seeds or tasks at which a run diverged, but the reported size includes them.
+    reported_size = 1 if data.has_one_difference_per_run_group else sample.n + len(data.diverged)
     return dataclasses.replace(
-        # The sample leaves out the seeds or tasks at which a run diverged, but the reported size includes them.
-        build_unmeasured_result(
-            comparison, 1 if data.has_one_difference_per_run_group else sample.n + len(data.diverged)
-        ),
+        build_unmeasured_result(comparison, n=reported_size),
         left=left,
         right=right,
         points=data.observation_ids,  # The seed, class label or task index to which each value of a side belongs.

@@ -154,9 +154,8 @@ class ResourceCache:
 
     def _load_if_available(self, name: str, model: ModelOptions) -> Dataset | None:
         with locate_errors_under("models", name, "data"):
-            is_available = (self._may_download and model.data.built_in_name) or not self.describe_missing_dataset(
-                model.data
-            )
+            can_download = self._may_download and model.data.built_in_name
+            is_available = can_download or not self.describe_missing_dataset(model.data)
             return self.load_dataset(model.data) if is_available else None
 
 
