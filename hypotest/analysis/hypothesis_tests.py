@@ -99,7 +99,8 @@ class HypothesisTester:
         """Test a hypothesis, and collect the missing trials and failed controls that make it invalid.
 
         `late_controls` names the controls that were added after the hypothesis's trials could have been seen. Their
-        failures are kept separately, for `InvalidationChecker` to decide on.
+        failures are kept separately, because they invalidate the hypothesis only if it would otherwise be supported.
+        `InvalidationChecker` applies that rule later, when the verdict is known.
         """
         data_by_index, invalid_reasons = {}, []
         for index, comparison in enumerate(claim.comparisons):
@@ -115,7 +116,7 @@ class HypothesisTester:
             for result in given
             if not result.passed
         ]
-        # In reports of format 1, a late control is treated like any other control.
+        # Reports of format 1 predate that rule. There a failed late control invalidates any verdict, as others do.
         if not self._applicable_checks.late_controls_invalidate_only_supported:
             late_controls = ()
         invalid_reasons += [note for name, note in failures if name not in late_controls]
@@ -144,6 +145,7 @@ class HypothesisTester:
         """
         lookup = self._inspector.lookup
         data = pair_comparison(lookup, comparison)
+        # This is the number of examples (or clusters) at the current look, or None if there is no look over examples.
         look_size = lookup.design.example_look_size
         lacks_trials_for_look = look_size and not lookup.has_reached(comparison.cells, look_size)
         if lacks_trials_for_look:
@@ -160,7 +162,8 @@ class HypothesisTester:
         all_seeds_identical = all(
             len(self._inspector.distinct_seed_positions(runs)) == 1 for runs in comparison.run_groups
         )
-        return data.first_seed_only() if all_seeds_identical and not data.diverged else data
+        has_diverged_or_failed_runs = bool(data.diverged)
+        return data.first_seed_only() if all_seeds_identical and not has_diverged_or_failed_runs else data
 
     def _drop_duplicate_seeds(self, comparison: Comparison) -> Comparison:
         """Return the comparison with only the first seed of each group of copies."""
@@ -219,11 +222,12 @@ def check_comparison_holds(comparison: Comparison, lookup: TrialLookup, analysis
         values_to_report = values_to_report.mean(keepdims=True)
     # A value must clear its boundary by more than round-off, so that one that equals the boundary always fails. This
     # slack is capped at half the margin, so that a control with a tiny margin can still pass.
-    slack = min(differences.tolerance, comparison.margin / 2) if comparison.margin else differences.tolerance
-    # "!=" needs only one of its two one-sided tests.
+    round_off_error = differences.tolerance
+    slack = min(round_off_error, comparison.margin / 2) if comparison.margin else round_off_error
     clears_boundary = np.array(
         [test.predicted_sign * (differences_to_check - test.boundary) > slack for test in comparison.one_sided_tests]
     )
+    # "!=" needs only one of its two one-sided tests.
     holds = clears_boundary.any(axis=0) if comparison.relation == "!=" else clears_boundary.all(axis=0)
     failed_seeds: tuple[int, ...] = ()
     if must_hold_in_every_seed:

@@ -96,6 +96,7 @@ def ratio_result(
     """
     if not np.isfinite(totals).all():
         return example_blocks.undefined_result()
+    # `divide` is NumPy's division, without a warning if the denominator is zero.
     with np.errstate(over="ignore"):
         value = float(transform(divide(totals.sum(), weights.sum())))
         leave_one_out = transform(

@@ -42,6 +42,7 @@ def require_enough_images(true_pixel_counts: Floats) -> None:
     """
     n_images = (true_pixel_counts > 0).sum(axis=0)
     harmonic_mean = len(n_images) / (1 / n_images).sum()
+    # `is_for_statistical_test` is false inside `hypotest.measure`, which returns a value without testing anything.
     if harmonic_mean < MIN_IMAGES_PER_CLASS - 1e-9 and is_for_statistical_test():
         raise InputError(
             f"iou needs its classes to occur in at least {MIN_IMAGES_PER_CLASS} images on average, but the harmonic "

@@ -64,12 +64,14 @@ def build_definitions(
         if terms_key:
             terms = terms_key(comparison, side)
         else:
+            # Each cell's coefficient is keyed by what its trials measure, so that a renamed cell keeps its key.
             terms = frozenset(side.weights_by_identity(design.catalog).items())
         # `nonlinear_statistics` tells `iqm(a)` from `mean(a)`, which have the same weighted cells.
         return terms, side.constant, side.nonlinear_statistics
 
     def comparison_key(comparison: Comparison) -> Hashable:
         left, right = side_key(comparison, comparison.left), side_key(comparison, comparison.right)
+        # `canonical_comparison` gives the same key for `a < b` and `b > a`.
         return canonical_comparison(left, comparison.relation, right), comparison.margin, comparison.seeds
 
     controls = [

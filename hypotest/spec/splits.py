@@ -185,7 +185,10 @@ def _list_classes(split: str, n_classes: int) -> set[int]:
 
 
 def _leaves_out(split: str, other: str) -> bool:
-    """Return whether `split` is defined `without` the split `other`, or without one from which `other` is taken."""
+    """Return whether a `without` option of `split` removes all the examples of the split `other`.
+
+    That is so if the option names `other` itself, or a larger split from which `other` is taken.
+    """
     # Class filters do not change which examples of a class the other selections keep.
     other_with_and_without_class_filters = f"{other}/", f"{drop_class_filters(other)}/"
     left_out = [selection.without for selection in parse_canonical_split(split).selections if selection.without]

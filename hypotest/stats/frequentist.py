@@ -54,7 +54,8 @@ def t_test(t: ArrayLike, df: FloatArray | float) -> TailProbability:
 
 def critical_t(levels: FloatArray, df: FloatArray | float) -> FloatArray:
     """Return the critical value t with P(T > t) = level, for each of `levels`."""
-    # For extreme levels SciPy returns an infinity of either sign, so the sign is set separately.
+    # For extreme levels SciPy returns an infinity of either sign, so the sign is set separately. The magnitude is
+    # capped at `MAX_T`, a huge finite number whose square does not overflow.
     magnitudes = np.minimum(np.abs(special.stdtrit(df, np.minimum(levels, 1 - levels))), MAX_T)
     return np.asarray(np.copysign(magnitudes, 0.5 - levels))
 
@@ -86,6 +87,7 @@ def cohens_dz_interval(t: float, df: float, n: float) -> Interval:
             return float(special.ndtr(abs_t * s - noncentrality).mean())
         return float(special.chdtrc(df, df * (np.maximum(z + noncentrality, 0) / abs_t) ** 2).mean())
 
+    # At the root, the noncentrality is a quantile of t * S - Z. All but the extreme tails of Z lie within 4 of zero.
     bracket = (abs_t * s.min() - 4, abs_t * s.max() + 4)
     low, high = (optimize.brentq(lambda x, q=q: cdf(x) - q, *bracket) / math.sqrt(n) for q in (0.975, 0.025))
     return (low, high) if t >= 0 else (-high, -low)
@@ -142,6 +144,10 @@ def fieller_ratio(part: FloatArray, whole: FloatArray, magnitude: float) -> tupl
     (var_a, cov_ab), (_, var_b) = np.cov(part, whole) / n * special.stdtrit(n - 1, 0.975) ** 2
     if b * b <= var_b:
         return None, None
-    middle = a * b - cov_ab
-    root = math.sqrt(max(0.0, (a * b - cov_ab) ** 2 - (b * b - var_b) * (a * a - var_a)))
-    return a / b, (float((middle - root) / (b * b - var_b)), float((middle + root) / (b * b - var_b)))
+    # The ends are the solutions r of (b^2 - var_b) r^2 - 2 (a b - cov_ab) r + (a^2 - var_a) = 0.
+    quadratic_coefficient = b * b - var_b
+    cross_term = a * b - cov_ab
+    sqrt_discriminant = math.sqrt(max(0.0, cross_term**2 - quadratic_coefficient * (a * a - var_a)))
+    low = float((cross_term - sqrt_discriminant) / quadratic_coefficient)
+    high = float((cross_term + sqrt_discriminant) / quadratic_coefficient)
+    return a / b, (low, high)

@@ -99,6 +99,7 @@ def with_attack(
             diagnostic_counts.update({name: int(count) for name, count in result.items() if name != "images"})
         # The images are wrapped in a `Split`, which reads a batch from them wherever they are stored.
         attacked_split = Split(split, attacked_images, split_view.labels)
+        # An example's id is its index in the whole training or test set. This maps it to its row in `attacked_images`.
         rows_by_id = split_view.get_positions_by_id()
         return dataclasses.replace(
             split_view,
@@ -136,14 +137,16 @@ def _attack_part(
 def require_compatible_source(step: InputOptimizationStep, context: ModelContext) -> None:
     """Raise an `InputError` if images that are attacked on the step's source model cannot be given to this model.
 
-    Both models must take inputs of the same shape and scale. Feature matching needs no labels, but an adversarial
-    `Attack` does, so for it both models must also have the same classes.
+    Both models must take inputs of the same shape and scale. A `MatchFeatures` step optimises images to reproduce a
+    network's features, and needs no labels. An adversarial `Attack` does need them, so for it both models must also
+    have the same classes.
     """
     if not step.source:
         return
     name = context.model
     data = context.data
     source_data = context.dataset_of(step.source)
+    # `value_kind` is the scale of the inputs, such as "zero_to_one" or "normalized".
     if (source_data.shape, source_data.value_kind) != (data.shape, data.value_kind):
         raise InputError(
             f'the source model "{step.source}" takes {describe_inputs(source_data)}, but model "{name}" takes '

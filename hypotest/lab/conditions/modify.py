@@ -36,6 +36,7 @@ def _is_modification_random(step: Modify, intervened_model: IntervenedModel, con
         for seed in seeds
     )
     first = next(networks)
+    # `differs_from` compares the networks' outputs on a few examples, and ignores rounding error.
     return any(network.differs_from(first) for network in networks)
 
 

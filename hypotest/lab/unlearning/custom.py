@@ -56,11 +56,12 @@ class NormalizedExamples(torch.utils.data.Dataset[tuple[ModuleInputs, torch.Tens
         device = "cpu" if torch.utils.data.get_worker_info() else self._device
         raw_inputs = self._whole_split.inputs(example_id[None])
         label = self._whole_split.targets(example_id[None])[0].to(device)
+        # If the examples are dicts of tensors, such as tokenised texts, `raw_inputs` holds only the example's id in
+        # `records`. `collate` looks up the tensors for such ids and makes a batch of them.
         records = self._input_format.records
         if records:
-            return {
-                key: tensor[0].to(device) for key, tensor in records.collate(raw_inputs, pad_to_max_length=True).items()
-            }, label
+            batch_of_one = records.collate(raw_inputs, pad_to_max_length=True)
+            return {key: tensor[0].to(device) for key, tensor in batch_of_one.items()}, label
         # A module that takes integers, such as token ids, gets them without normalisation.
         inputs = raw_inputs[0].long() if self._input_format.as_integers else (raw_inputs[0] - self._mean) / self._std
         return inputs.contiguous().to(device), label

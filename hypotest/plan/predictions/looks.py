@@ -43,7 +43,7 @@ def _check_looks_over_seeds(design: Design) -> None:
             f'Add "seeds: {analysis.looks[-1]}" to the plan, or list the seeds.',
             code="looks_without_seeds",
         ).at("analysis", "looks")
-    max_seed_count = max(claim.max_seeds for claim in claims)
+    max_seed_count = max(claim.max_seeds for claim in claims)  # The most seeds that any hypothesis can use.
     if analysis.looks[-1] > max_seed_count:
         remedy = 'Increase "seeds", or remove that look.'
         looks_may_be_meant_as_examples = max_seed_count == 1 or analysis.looks[0] >= MIN_FIRST_LOOK

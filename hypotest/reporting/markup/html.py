@@ -8,6 +8,7 @@ from hypotest.reporting.blocks import ReportBlock
 from hypotest.reporting.markup.inline import render_inline
 from hypotest.spec.formatting import InlineText
 
+# The markup that goes before and after each style of inline text. "faint" is secondary text, which is grey in the PDF.
 _STYLES = {"strong": ("<b>", "</b>"), "faint": ("(", ")")}
 _TAGS = {"title": "h3", "heading": "h4", "paragraph": "p", "warning": "blockquote"}
 

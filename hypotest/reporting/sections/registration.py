@@ -24,10 +24,11 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
     """
     version = lock.versions[-1]
     plan = version.plan
-    n_runs = sum(run.kind == "run" for run in lock.runs)
-    n_pilots = len(lock.runs) - n_runs
+    n_pilots = sum(run.kind == "pilot" for run in lock.runs)
+    n_runs = len(lock.runs) - n_pilots
     run_summary = f"The lock records {format_count(n_runs, 'run') if n_runs else 'no run'} of the study"
     run_summary += f", and {format_count(n_pilots, 'pilot')} on other seeds." if n_pilots else "."
+    # This adds a sentence only if the results come from a table that already existed when the version was locked.
     run_summary += wording.describe_prior_knowledge(version)
     summary_rows: list[tuple[InlineText, InlineText]] = [
         ("Plan hash", code_span(version.hash)),
@@ -37,7 +38,7 @@ def build_registration_pages(lock: Lock, byline: Byline, wording: SourceWording)
         ),
         ("Decision", describe_decision_rule(plan.analysis)),
         *build_accepted_flaw_rows(plan),
-        *build_prior_knowledge_rows(plan),
+        *build_prior_knowledge_rows(plan),  # What the author declares under `known`.
         ("Check it", "The plan and its lock are attached to this file. The study’s report must list this plan’s hash."),
         *build_anonymity_rows(lock),
     ]

@@ -99,15 +99,18 @@ class CommandAssignment(Assignment):
 
 def _expected_inputs(recipe: RunRecipe, recorder: RunRecorder) -> InputRecord:
     """Return the inputs that this run is known to have, with the hashes that they had when the study started."""
-    # The plan's `code` and `inputs` options list further inputs, and exclusions such as "!log.txt". Only the exclusions
-    # are kept here.
+    # `recipe.declared` holds the inputs that are known from the plan alone: paths among the command's arguments,
+    # environment variables, and the entries of the options `code` and `inputs`. Of those entries, only exclusions such
+    # as "!log.txt" are kept here.
     declared = dataclasses.replace(recipe.declared, listed_entries=recipe.declared.exclusions)
     expected = build_declared_record(declared, recorder.current_inputs)
     # For a script or configuration file among the command's arguments, expect the hash from the start of the study.
-    for path in recorder.setup.fingerprints_at_start.keys() & set(recipe.declared.argument_paths):
+    signature_and_hash_by_path = recorder.setup.fingerprints_at_start
+    for path in signature_and_hash_by_path.keys() & set(recipe.declared.argument_paths):
+        # A portable name stays valid if the project is moved. In the project, it is relative to the plan's folder.
         key = InputKey("file", recorder.current_inputs.project.portable_name(path))
         if key in expected:
-            _, digest_at_start = recorder.setup.fingerprints_at_start[path]
+            _, digest_at_start = signature_and_hash_by_path[path]
             expected[key] = digest_at_start
     # Add the inputs that finished runs of the same revision were observed to use.
     for record in recorder.records_with_results([recipe.revision]):
@@ -132,7 +135,8 @@ def _run_attempt(
     if recipe.external_output:  # The command writes its result outside the attempt's own folder.
         signatures_before = {path: file_signature(str(path)) for path in recipe.external_output.find_paths()}
     output_history = recorder.current_inputs.output_history
-    event_log = recorder.begin_event_log(attempt.record.name, attempt.record.version, recipe.revision)
+    attempt_id, version_hash = attempt.record.name, attempt.record.version
+    event_log = recorder.begin_event_log(attempt_id, version_hash, recipe.revision)
     history_entry = output_history.begin(
         hash_command(recipe.command),
         expected,

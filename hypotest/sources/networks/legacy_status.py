@@ -19,10 +19,15 @@ def compute_statuses_ignoring_split_overlap(lock: Lock, judged_run: RunEntry) ->
 
 
 def _find_revealed_keys(run: RunEntry, design: Design, other_splits: Collection[str]) -> frozenset[Hashable]:
-    """Return the keys of all trials that a run of the design reveals, whichever other splits are scored.
+    """Return the keys of all trials whose results count as seen after a run of the design.
 
-    Scores by example reveal the result on every other part of the training or the test set, and a mean reveals none.
+    If a run stored the score of each example, the same trial on any other subset of the training or the test set counts
+    as seen. If it stored only a mean, a trial on other examples counts as unseen, even if the two splits overlap.
+
+    `run` and `other_splits` are unused. They are part of the signature because the current rule needs them.
     """
     cells = get_network_catalog(design).with_clean_accuracy_cells(design.cells)
-    by_example = design.cells_with_example_scores
-    return seen_trial_keys(design, cells, by_class=design.cells_shown_by_class | by_example, by_example=by_example)
+    cells_with_example_scores = design.cells_with_example_scores
+    # These cells also count as seen on any subset of their classes.
+    cells_with_class_scores = design.cells_shown_by_class | cells_with_example_scores
+    return seen_trial_keys(design, cells, by_class=cells_with_class_scores, by_example=cells_with_example_scores)

@@ -23,6 +23,7 @@ _ORDER = (
     "projected_ascent",
 )
 METHOD_KINDS = discover_kinds(__name__, UnlearningMethod, _ORDER)
+# `selector_values` lists the names by which a plan selects a class, such as "salun" in `method: salun`.
 METHODS_BY_NAME = {name: kind for kind in METHOD_KINDS for name in kind.selector_values()}
 
 # Pydantic needs the union of the concrete classes to read a lock. A type checker cannot compute that union.

@@ -130,6 +130,7 @@ class ForwardTrace:
                 if not is_torchscript(layer):
                     name = norm_layer_name_by_id.get(id(layer), path)
                     stack.enter_context(wrap_forward(layer, functools.partial(self._on_layer, name, layer)))
+            # Under `TorchFunctionWrapper`, each call of a torch function goes through `_on_function`.
             with substitute_tensors(layers, substitutes), TorchFunctionWrapper(self._on_function):
                 self.output = call(module, inputs)
         self.modified_statistic_names = [
@@ -184,7 +185,7 @@ class ForwardTrace:
 
         arguments = batch_norm_arguments(function, args, kwargs)
         layer_name = None
-        if arguments is not None:
+        if arguments is not None:  # The function is torch's batch norm.
             mean_layer_name, variance_layer_name = (
                 self._layer_name_by_statistic_id.get(id(arguments.get(buffer))) for buffer in STATISTIC_BUFFERS.values()
             )

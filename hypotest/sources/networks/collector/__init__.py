@@ -11,7 +11,7 @@ Running:
     source_images: Generates and stores adversarial images for transfer attacks, using a source model's network.
     command_checkpoints: Collects the checkpoints that the user's training commands write.
     assignment: Holds what a worker process needs in order to run its jobs.
-    weight_records: Defines the hashes that identify initial weights and checkpoints made by the user's code.
+    weight_records: Describes weights that come from the user's code, so that a worker can check that it has the same.
     in_memory: Runs the trials of `hypotest.measure`, whose module and data are Python objects.
 
 Inputs:

@@ -73,8 +73,9 @@ class TensorStore(Store):
                 metadata = file.metadata() or {}
             checksum = metadata.pop(_CHECKSUM_KEY, None)
             libraries = metadata.pop("libraries", "null")
+            # These refer to the journal's records of the files and other inputs that the user's code read.
             journal_entries = json.loads(metadata.pop("inputs", "{}"))
-            # Format 2 stored the hashes of the files that the code had read, instead of journal entries.
+            # Older releases (file format 2) stored the hashes of those files here, instead of journal entries.
             legacy_file_hashes = json.loads(metadata.pop("reads", "{}"))
             artifact = Artifact(tensors, **metadata)
         except (OSError, SafetensorError, TypeError, RuntimeError, ValueError):

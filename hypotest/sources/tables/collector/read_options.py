@@ -25,30 +25,35 @@ def read_options_for(plan: Plan, mentioned: MentionedNames) -> ReadOptions:
     """
     table = plan.table
     assert table
-    patterns = [getattr(table, role) or role for role in ROLES]
-    patterns += [table.task, table.example, table.cluster, table.ranking_column]
+    # Each of these options holds either a column's name or a pattern with `{column}` placeholders.
+    column_options = [getattr(table, role) or role for role in ROLES]
+    # If a trial has several rows, `ranking_column` (such as a step or a validation loss) decides which one is used.
+    column_options += [table.task, table.example, table.cluster, table.ranking_column]
     column_names = [
-        name for pattern in filter(None, patterns) for name in COLUMN_PLACEHOLDER.findall(pattern) or [pattern]
+        name for option in filter(None, column_options) for name in COLUMN_PLACEHOLDER.findall(option) or [option]
+    ]
+    # A measure can read up to three columns: scores or predicted outputs, true labels, and weights. The first of them,
+    # `explicit_value_column`, is None if the column simply has the measure's name.
+    measure_input_columns = [
+        name
+        for options in plan.table_measures.values()
+        for name in (options.explicit_value_column, options.label_column, options.weight)
+        if name
     ]
     return ReadOptions(
         column_names={
             *column_names,
-            *table.where,
+            *table.where,  # The columns by which the plan filters the rows.
             *reference_column_names(plan),
-            *(
-                name
-                for options in plan.table_measures.values()
-                for name in (options.explicit_value_column, options.label_column, options.weight)
-                if name
-            ),
+            *measure_input_columns,
         },
         conditions_and_measures={
             *mentioned.terms_without_model,
             *mentioned.conditions,
             *measure_column_names(plan, mentioned),
         },
-        rows=table.rows,
-        sheet=table.sheet,
+        rows=table.rows,  # For JSON, the key that holds the list of rows.
+        sheet=table.sheet,  # For a workbook, the worksheet to read.
         line=table.line,  # For text logs, the pattern of the lines that count as rows.
         beside=table.beside,  # The path of a settings file next to each result file, whose keys become columns.
         curve_columns=_curve_columns(plan, table, mentioned),
@@ -65,16 +70,17 @@ def _curve_columns(plan: Plan, table: TableOptions, mentioned: MentionedNames) -
     names = {table.value or "value", *measure_column_names(plan, mentioned), *assumed_measures(plan, mentioned)}
     # The option `values` maps texts, such as grades, to numbers. The entries of such a measure stay text.
     graded = {options.column or name for name, options in plan.table_measures.items() if options.values}
-    # A row holds one prediction, and a class or a text such as "[music]" must stay as it is written.
-    predicted = {
+    # A metric that needs labels, such as F1, reads one model output from each row. That may be a class or a text,
+    # so an entry such as "[music]" must stay as it is written.
+    model_output_columns = {
         column
         for name, options in plan.table_measures.items()
         if options.label_column
         for column in (name, options.explicit_value_column)
     }
-    if predicted and measure_column_names(plan, mentioned) <= predicted:
-        return set()  # Then a column that is named after a model holds predictions too.
-    return (names | mentioned.terms_without_model | mentioned.conditions) - graded - predicted
+    if model_output_columns and measure_column_names(plan, mentioned) <= model_output_columns:
+        return set()  # Then a column that is named after a model holds that model's outputs too.
+    return (names | mentioned.terms_without_model | mentioned.conditions) - graded - model_output_columns
 
 
 def reference_column_names(plan: Plan) -> list[str]:

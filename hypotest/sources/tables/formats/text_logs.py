@@ -51,6 +51,7 @@ def read_text_log(path: Path, text: str, options: ReadOptions) -> Sheet:
             rows.append((unique_line_number, *values))
     if not rows:
         raise _no_match_error(path, text, pattern)
+    # The data frame's columns are named "0", "1" and so on. The sheet keeps the placeholders' names as its header.
     schema = {LINE_COLUMN: pl.Int64, **{str(position): pl.String for position in range(len(pattern.names))}}
     data = pl.DataFrame(rows, schema, orient="row")
     lines_state_epoch_or_step = any(map(is_progress_column, pattern.names))
