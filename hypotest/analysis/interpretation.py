@@ -50,10 +50,11 @@ def get_mean_and_bounds(comparison: ComparisonResult) -> tuple[float, Interval]:
     Under the sign test, they are the median and its bounds.
     Reports of format 1 have no such bounds, so their 95% confidence interval is used.
     """
-    assert comparison.estimate is not None and comparison.ci and comparison.against_zero
+    test_of_zero_mean = comparison.against_zero  # The conventional two-sided test.
+    assert comparison.estimate is not None and comparison.ci and test_of_zero_mean
     low, high = comparison.bounds or comparison.ci
     ends = -math.inf if low is None else low, math.inf if high is None else high
-    all_differences_are_zero = has_equal_differences(comparison) and comparison.against_zero.p == 1
+    all_differences_are_zero = has_equal_differences(comparison) and test_of_zero_mean.p == 1
     if all_differences_are_zero:
         low, high = (0.0 if end == comparison.estimate else end for end in ends)
         return 0.0, (low, high)

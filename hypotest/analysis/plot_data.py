@@ -31,7 +31,10 @@ def compute_paired_effects(effect: Effect) -> list[float]:
 
 
 def compute_task_effects(effect: Effect) -> list[float]:
-    """Return the effect on each task of a benchmark. For an interquartile mean, these are the effects on the means."""
+    """Return the effect on each task of a benchmark.
+
+    Each is computed from the task's mean scores, even if the hypothesis compares interquartile means over all tasks.
+    """
     benchmark = effect.result.benchmark
     assert benchmark
     # There are no results per task if a run diverged. Only the sign test still gives an estimate in that case, from the
@@ -65,11 +68,13 @@ class ExampleDifferenceLookup:
         if not is_tested_over_examples(hypothesis.comparisons[index], self._design.plan.analysis):
             return None
         looks_count_examples = hypothesis.example_looks is not None
+        # A look's size, `n`, is then the number of examples or clusters that it includes.
         look_size = hypothesis.looks[-1].n if looks_count_examples else None
         try:
             paired = pair_comparison(self._get_trials_at_look(look_size), claim.comparisons[index])
         except MissingTrialsError:
             return None
+        # `example_variation` holds the variation between blocks of examples, if the analysis includes it.
         is_over_blocks = bool(paired.example_variation)
         # In a test over blocks of examples there is only one distinct network, and any further seeds repeat its values.
         summary_of_differences = (paired.first_seed_only() if is_over_blocks else paired).sample

@@ -67,7 +67,8 @@ class Lock:
     Attributes:
         text: The lines that have been loaded.
         entries: The entries, oldest first.
-        is_anonymous: Whether the private texts are missing. Each is then shown as `withheld-` and a few digits.
+        is_anonymous: Whether the private texts are missing. A stand-in such as `withheld-3fa9c21b`, which ends in the
+            start of the text's hash, then takes the place of each.
         is_redacted: Whether credentials were cut out of the private texts. Those texts no longer match their hashes, so
             they cannot be verified.
         migration: The converter of entries in older formats.
@@ -157,7 +158,7 @@ class Lock:
         latest = {}
         for entry in self.entries_of_type(AttemptsEntry):
             if self.version_of(entry).kind != "draft":
-                for attempt in entry.attempts:
+                for attempt in entry.attempts:  # An attempt's `name` is its random identifier.
                     latest[attempt.name] = attempt
         return list(latest.values())
 
@@ -177,10 +178,11 @@ class Lock:
         for entry in self.entries:
             if not isinstance(entry, PlanVersion | ObservedInputsEntry):
                 continue
-            for item in entry.inputs:
-                latest.update({(revision, item.key): item for revision in requested.intersection(item.revisions)})
+            for locked_input in entry.inputs:
+                matching_revisions = requested.intersection(locked_input.revisions)
+                latest.update({(revision, locked_input.key): locked_input for revision in matching_revisions})
         # The hash `DROPPED` marks something that has since stopped being an input.
-        return {item.key: item for item in latest.values() if item.digest != DROPPED}
+        return {locked_input.key: locked_input for locked_input in latest.values() if locked_input.digest != DROPPED}
 
     def precedes_results(self, entry: LockEntry) -> bool:
         """Return whether the entry comes before every run that gave results. Pilots do not count."""
@@ -285,6 +287,7 @@ class Lock:
         """Return the line for a new entry, chained to the last entry and with its private texts hashed."""
         entry_fields = to_plan_dict(entry) | {"time": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
         del entry_fields["hash"]
+        # `hide` puts a token in place of each path, each command and each match of `private_pattern`.
         entry_fields, text_by_token = self._private_texts.hide(entry_fields, private_pattern)
         entry_fields = {"format": CURRENT_FORMAT, "previous": self._last_hash(), "hypotest": __version__} | entry_fields
         line = {

@@ -81,7 +81,7 @@ def collect_notes(verdicts: Verdicts, warnings: Sequence[str]) -> list[str]:
 
 def _state_verdict(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> str:
     """Return a sentence such as "Supported: the data show that accuracy of ours is higher than that of base."."""
-    claim = hypothesis.alternative.removesuffix(".")
+    claim = hypothesis.alternative.removesuffix(".")  # The alternative hypothesis, in words.
     if len(hypothesis.comparisons) == 1:
         claim = render_plain_text(claims.describe_prediction(claims.get_deciding_effect(hypothesis), analysis))
     opening = {
@@ -96,7 +96,7 @@ def _state_verdict(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> s
 def _list_details(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> Iterator[str]:
     """Yield the numbers of the comparison that decides the hypothesis, and the reasons for an undecided verdict."""
     effect = claims.get_deciding_effect(hypothesis)
-    if why_deciding := claims.describe_why_deciding(hypothesis):
+    if why_deciding := claims.describe_why_deciding(hypothesis):  # Such as "the weakest of 4 comparisons".
         yield f"These numbers are for {effect.result.label}, {why_deciding}."
     if effect.is_measured and hypothesis.verdict != "invalid":
         yield f"Found: {render_plain_text(claims.describe_finding_with_sample(effect, analysis))}."
@@ -108,7 +108,8 @@ def _list_details(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> It
 def _describe_estimate(hypothesis: HypothesisResult, analysis: AnalysisOptions) -> str:
     """Return the estimate with its bounds and its p-value, as in "ours − base = +0.90 [0.41, 1.39], p = 0.012"."""
     effect = claims.get_deciding_effect(hypothesis)
-    is_corrected = hypothesis.family_size > 1 and analysis.correction != "none"
+    n_hypotheses_corrected_together = hypothesis.family_size
+    is_corrected = n_hypotheses_corrected_together > 1 and analysis.correction != "none"
     p = format_equation("corrected p" if is_corrected else "p", sentences.format_corrected_p(hypothesis, analysis))
     negation = " for the negation" if hypothesis.verdict == "refuted" else ""
     return f"{claims.name_estimate(effect)} = {format_effect(effect)}, {p}{negation}"
@@ -129,6 +130,7 @@ def _describe_what_support_takes(effect: Effect) -> str:
     requirement = compute_support_requirement(effect)
     if not math.isfinite(requirement.value):
         return "this sample is too small to support the prediction, however large the effect is"
+    # For a proportion, the unit is "%" after a value of the measure, and " points" after a difference of two values.
     unit = get_unit(effect, is_value_of_measure=effect.is_value_of_measure)
     value = format_fixed(requirement.value, choose_effect_decimals(effect)) + unit
     phrases = {

@@ -87,14 +87,15 @@ class SignFlipTest(MeanTest):
         if sample.values is None:
             # Without the individual differences, approximate the test by a t test.
             n = sample.n
-            # The first variance component is that of the differences themselves, without the sampling of examples.
+            # Like the exact test, this uses only the variance of the differences. That of the examples follows below.
             t = sample.without_example_variance.t_statistic(boundary) * math.sqrt(self.efficiency)
             above, below = (np.maximum(t_test(side * t, n - 1).p, 2.0**-n) for side in (1, -1))
         elif sample.is_continuous:  # Simulated differences have no ties.
             above, below = self.test_batched(sample.values - boundary)
         else:
             studies = sample.values.reshape(-1, sample.values.shape[-1])
-            results = [self.test_one_study(values - boundary, sample.tolerance) for values in studies]
+            tie_tolerance = sample.tolerance  # Values that differ by at most this much count as equal.
+            results = [self.test_one_study(values - boundary, tie_tolerance) for values in studies]
             above = np.reshape([tails.above for tails in results], sample.means.shape)
             below = np.reshape([tails.below for tails in results], sample.means.shape)
             is_monte_carlo = any(tails.is_monte_carlo for tails in results)
@@ -111,7 +112,8 @@ def _t_test_p_values(sample: SampleSummary, boundary: float) -> tuple[TailProbab
     distances = sample.means - boundary
     # This is the p-value for the side of the boundary on which the mean lies. Studies without variance are skipped.
     observed_side = HalfWidth(sample).p_value_at(np.abs(distances), compute_where=sample.standard_errors > 0)
-    opposite_side = TailProbability(1 - observed_side.p, np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10))
+    opposite_log10_p = np.log1p(-np.minimum(observed_side.p, 0.5)) / math.log(10)
+    opposite_side = TailProbability(p=1 - observed_side.p, log10_p=opposite_log10_p)
     above = TailProbability(*np.where(distances > 0, observed_side, opposite_side))
     below = TailProbability(*np.where(distances < 0, observed_side, opposite_side))
     return above, below

@@ -32,11 +32,13 @@ def sign_test_evidence(sample: SampleSummary, side: int, boundary: float, skew: 
     `skew` is the plan's skew allowance. It applies only to the noise from sampling examples.
     """
     if sample.values is None:
-        # A simulation of a very large sample does not draw individual differences, so approximate the test by a t test.
+        # `values` holds the individual differences. A simulation of a very large sample does not draw them, so
+        # approximate the test by a t test.
         p = t_test(side * sample.t_statistic(boundary) * math.sqrt(_EFFICIENCY), sample.n - 1).p
         return StatisticalEvidence(p, _clipped_log10(p), posterior=1 - p, deciding_p=p)
     distances_past_boundary = _largest_first(side * (sample.values - boundary))
-    is_win = distances_past_boundary > sample.tolerance
+    tie_tolerance = sample.tolerance  # A difference that is at most this far from the boundary is a tie.
+    is_win = distances_past_boundary > tie_tolerance
     n = distances_past_boundary.shape[-1] + sample.n_diverged
     n_wins = is_win.sum(axis=-1)
     p = deciding_p = _binomial_tail(n_wins, n)
@@ -67,10 +69,11 @@ def sign_test_bound(
     )
     if not is_enough.any():
         return None
-    smallest_needed_win = float(_largest_first(side * sample.values)[np.argmax(is_enough)])
+    # If k wins are the fewest that are enough, the test passes at any boundary that the k-th best difference clears.
+    kth_best_difference = float(_largest_first(side * sample.values)[np.argmax(is_enough)])
     example_noise = _example_noise(sample, shape=())
     example_half_width = float(HalfWidth(example_noise, side, skew).at_level(level)) if example_noise else 0.0
-    return side * (smallest_needed_win - example_half_width)
+    return side * (kth_best_difference - example_half_width)
 
 
 def _example_noise(sample: SampleSummary, shape: tuple[int, ...]) -> SampleSummary | None:

@@ -64,8 +64,8 @@ class StepUsage:
         earlier_steps: The steps before it in that condition.
         later_steps: The steps after it in that condition.
         measure: The name of the measure that is taken under the condition.
-        splits: The splits that the measure reads, starting with the one that it scores. This is empty if the step is
-            applied to a model's training data, and not for a measurement.
+        splits: The splits that the measure reads, starting with the one that it scores. This is empty if the step
+            changes a model's training data, because no measure is taken then.
     """
 
     condition: str
@@ -151,11 +151,12 @@ def with_changed_inputs(
         @functools.cache
         def precompute() -> tuple[torch.Tensor, torch.Tensor]:
             batches = [change(split_view, ids) for ids in split_view.ids.split(intervened_model.network.batch_size)]
-            return torch.cat(batches), split_view.get_positions_by_id()
+            row_by_example_id = split_view.get_positions_by_id()
+            return torch.cat(batches), row_by_example_id
 
         def look_up(_: Split, ids: torch.Tensor) -> torch.Tensor:
-            inputs, positions = precompute()
-            return inputs[positions[ids]]
+            inputs, row_by_example_id = precompute()
+            return inputs[row_by_example_id[ids]]
 
         return dataclasses.replace(split_view, get_inputs=look_up)
 

@@ -119,7 +119,7 @@ def estimate_sample_statistics(
     """
     buffers = {}
     for site in network.norm_layer_names:
-        for statistic, buffer_name in STATISTIC_BUFFERS.items():
+        for statistic, buffer_name in STATISTIC_BUFFERS.items():  # Such as "mean" and "running_mean".
             buffers[f"{site}.{buffer_name}"] = network.norm_layers.get_statistic(site, statistic).clone()
     moments_by_site: dict[str, list[_BatchMoments]] = defaultdict(list)
     # If a forward pass fails in the channels-last memory layout, the network repeats it in the default layout. Keeping
@@ -132,8 +132,9 @@ def estimate_sample_statistics(
         buffers[f"{site}.running_var"].copy_(variance)
         latest_moments[site] = _BatchMoments(inputs.numel() // inputs.shape[1], mean, variance)
 
+    batch_size = request.batch
     with network.channels_last_weights():
-        for index in sample.split(request.batch):
+        for index in sample.split(batch_size):
             # Get the inputs before installing the hooks, because attacked inputs are computed by running the network.
             batch_inputs = split_view.inputs(index)
             with apply_edits(network, edits, split_view, index), network.hook_norm_inputs(use_batch_statistics):

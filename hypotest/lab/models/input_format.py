@@ -18,8 +18,8 @@ class InputFormat:
     """Describes how examples are passed to a module.
 
     Attributes:
-        records: The data set's examples, if they are texts or dicts of tensors. A batch then holds only the ids of
-            its examples in `records`.
+        records: The data set's examples, if they are texts or dicts of tensors. Elsewhere in hypotest, a batch then
+            holds only the ids of its examples. `records.collate` turns them into the dict that `call_module` takes.
         allows_integers: Whether the examples could be passed as integers, because they are stored as integers and are
             not normalised. Token ids are an example.
         as_integers: Whether the examples are passed as integers, because the module rejects float32.

@@ -126,13 +126,16 @@ class _FastMethodCheck:
         inputs = split_view.inputs(index)
         # A view in which the ids 0, 1, ... stand for the probes.
         probe_ids = torch.arange(N_PROBES).to(index.device)
-        self._probe_view = SplitView(split_view.whole_split, ids=probe_ids, get_inputs=lambda _, ids: inputs[ids])
+        self._probe_view = SplitView(
+            split_view.whole_split, ids=probe_ids, get_inputs=lambda _whole_split, ids: inputs[ids]
+        )
 
     def compute_verified_outputs(self, substitutions: SubstitutionSet) -> torch.Tensor | None:
         """Return the probes' outputs from `mixed` under one set of substitutions, or None if they are wrong."""
         network, function, split_view = self._network, self._function, self._probe_view
         if not substitutions:
-            return function(split_view.inputs(split_view.ids), {})  # No statistics are replaced.
+            # The second argument holds the statistics that replace the network's own, of which there are none.
+            return function(split_view.inputs(split_view.ids), {})
         try:
             (outputs,) = run_mixed(network, function, split_view, [substitutions], assign_rows=self._assign_probe_rows)
         except FastPathError:
@@ -163,5 +166,6 @@ class _FastMethodCheck:
         Neighbouring probes get different rows, whatever their labels. If a fast method gave a probe the statistics of
         another, the outputs would then differ.
         """
+        # `statistics` maps each buffer's name to a tensor of shape (rows, channels).
         row_counts = [max(map(len, substitution.statistics.values()), default=1) for substitution in substitutions]
         return [self._probe_view.ids % n_rows for n_rows in row_counts]

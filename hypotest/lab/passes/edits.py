@@ -123,6 +123,7 @@ def apply_hooks(
     naming_root = network.activation_inspector.inner_module  # The module relative to which sites are named.
     with ExitStack() as stack:
         if hooks:
+            # The fused fast path of torch's transformer layers does not call their submodules, so it would skip hooks.
             stack.enter_context(disable_attention_fast_path())
             stack.enter_context(wrap_forward(network.module, check_call_counts))
         for hook_index, (site, _) in enumerate(hooks):

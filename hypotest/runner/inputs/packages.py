@@ -110,13 +110,14 @@ class InstalledPackages:
             owners = [owner for owner in owners if f"{first_part}/{inner_parts[0]}" in owner.record_text]
         if owners is None:
             return None
-        is_folder_gone = bool(inner_parts) and not os.path.isdir(os.path.join(install_folder, first_part))
-        if is_folder_gone:
+        # The metadata may list a top-level folder, such as numpy/, that is not on disk. No package owns a path in it.
+        is_package_folder_missing = bool(inner_parts) and not os.path.isdir(os.path.join(install_folder, first_part))
+        if is_package_folder_missing:
             return None
         return [(owner.name, install_folder) for owner in owners if owner.name not in _HYPOTEST_DISTRIBUTIONS]
 
     def find_version(self, name: str, install_folders: Iterable[str]) -> str | None:
-        """Return the version that an interpreter with this search path would import, if there is one."""
+        """Return the package's version in the first of `install_folders` that has it, or None if none does."""
         installed = (self._distributions(install_folder).get(name) for install_folder in install_folders)
         return next((distribution.version for distribution in installed if distribution), None)
 

@@ -62,7 +62,10 @@ class CommandCatalog(TableCatalog):
         return updated
 
     def run_group_keys(self, weights: Mapping[Cell, float]) -> dict[Cell, Hashable]:
-        """Return each cell's run group, which is its model, because one run gives all of a model's cells."""
+        """Return each cell's run group, which is its model, because one run gives all of a model's cells.
+
+        `weights` maps each cell of a difference to its coefficient, such as 1 for `a` and -1 for `b` in `a - b`.
+        """
         return {cell: cell.model for cell in weights}
 
     def too_few_seeds_remedy(self, model: str) -> str:

@@ -102,14 +102,16 @@ def measure_column_key(measure: str, plan: Plan) -> tuple[str, *tuple[Hashable, 
     """Return the column that a measure reads, followed by the options that convert its text to values."""
     options = plan.table_measures.get(measure, TableMeasure())
     task_scale = options.task_scale or "none"
-    conversion_options = options.scale, frozenset(options.values.items()), options.missing, task_scale
+    number_by_word = frozenset(options.values.items())  # For example, "correct" may stand for 1.
+    score_if_missing = options.missing
+    conversion_options = options.scale, number_by_word, score_if_missing, task_scale
     metric_options = (
-        options.named_metric,
+        options.named_metric,  # Such as "f1", or None if the column already holds scores.
         options.label_column,
-        options.positive,
-        options.weight,
-        options.pass_at,
-        options.pass_all,
+        options.positive,  # The label of the positive class.
+        options.weight,  # The column of each example's weight.
+        options.pass_at,  # The k of pass@k, for which one of k attempts must succeed.
+        options.pass_all,  # The k of pass^k, for which all k attempts must succeed.
     )
     return options.get_value_column(measure), *conversion_options, metric_options
 
@@ -175,11 +177,13 @@ class _ExpressionKeyBuilder:
         name = term.name.text
         model = term.model.text if term.model else self._model
         referenced_model = model
+        # If neither the term nor its hypothesis names a model, the term's own name may be that of a listed model.
         if not model and lookup_name(name, plan.table_models):
             referenced_model = name
         self.models.add(referenced_model)
         members = _expand_model_name(referenced_model, plan) if referenced_model else plan.table_models
         member_seeds = frozenset((member, declared_seeds(plan, member)) for member in members)
+        # `member_seeds` is empty only if the plan lists no models and the term names none.
         return model, name, member_seeds or plan.seeds
 
     def _measure_key(self, name: str) -> Hashable:

@@ -20,8 +20,8 @@ class Relabel(Step):
         "The new label of each example: a class drawn at random (random), or the class after its own (next)"
     )
 
-    selector_key = "relabel"
-    modified_part = "labels"
+    selector_key = "relabel"  # The YAML key with which a plan writes this kind of step.
+    modified_part = "labels"  # Other kinds of step modify, for example, the "inputs" or the "network".
 
     @property
     def is_random(self) -> bool:

@@ -25,7 +25,7 @@ class WeightNoise(UnlearningMethod):
     )
 
     always_reads_retain_set = False  # Adding the noise needs no data.
-    target_types = ANY_TARGET_TYPE
+    target_types = ANY_TARGET_TYPE  # The method works for classification, regression and segmentation.
     description_template = (
         "Gaussian noise is added to each weight tensor, with {scale} times the standard deviation of that tensor."
     )

@@ -15,9 +15,13 @@ from hypotest.trials.manifest import ModelRecord
 def build_model_record(
     name: str, inputs: CheckedInputs, evaluations: Sequence[NetworkEvaluation], run_warnings: Sequence[Note] = ()
 ) -> ModelRecord:
-    """Return the record of the model `name`. `run_warnings` are the warnings that arose after it was validated."""
+    """Return the record of the model `name`.
+
+    `inputs` holds every model's loaded data set and what its validation found. `run_warnings` are the warnings that
+    arose after the model was validated.
+    """
     data = inputs.data[name]
-    normalize = inputs.normalize[name]
+    input_normalization = inputs.normalize[name]
     return ModelRecord(
         data_digest=data.digest,
         example_shape=data.shape,
@@ -25,8 +29,8 @@ def build_model_record(
         explicit_example_noun=data.example_noun,  # The word for one example in reports, such as "image" or "prompt".
         hub_commit=inputs.hub_revision(name),  # This is empty unless the model is from the Hugging Face Hub.
         example_counts=inputs.model_contexts[name].sizes,  # The size of each split.
-        mean=normalize.mean,
-        std=normalize.std,
+        mean=input_normalization.mean,
+        std=input_normalization.std,
         majority_class_accuracy=inputs.model_contexts[name].majority_class_rates(),  # One for each split.
         class_names=data.class_names,
         data_notes=data.notes,

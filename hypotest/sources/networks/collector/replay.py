@@ -43,12 +43,14 @@ class NetworkReplay:
         self._commands = commands
         # The changed inputs of each command and Python file, keyed by its revision.
         self._changes_by_revision = tracker.changes_by_revision
-        # The plan's Python files that were edited, or that read something that has changed. `provenance` lists the
-        # plan's Python files, and knows which of them each stored result depends on.
-        self._changed_files = {
+        # A Python file of the plan is *affected* if it was edited, or if it read something that has changed.
+        # `provenance` lists the plan's Python files, and knows which of them each stored result depends on.
+        self._affected_code_files = {
             file for file in experiment.provenance.files if tracker.changes_by_revision.get(file.revision_label)
         }
-        self._observer = experiment.inputs.cache.observer  # Records which inputs each Python file reads.
+        # `experiment.inputs` holds the design with its validated data sets and checkpoints. Its `cache` loads the data
+        # and the user's code onto a device, and has the observer that records which inputs each Python file reads.
+        self._observer = experiment.inputs.cache.observer
         self._require_same_data_and_initial_weights()
 
     def list_finished_runs(self) -> dict[Job, set[InputKey]]:
@@ -60,15 +62,15 @@ class NetworkReplay:
             if not evaluation.trials:
                 continue
             changed_inputs = runs.setdefault(Job(evaluation.model, evaluation.seed), set())
-            for file in self._changed_files_of(evaluation):
+            for file in self._affected_code_files_of(evaluation):
                 changed_inputs.update(self._changes_by_revision[file.revision_label])
         return runs
 
     def replay(self, jobs: Sequence[Job], folder: Path) -> ReplayResult:
         """Repeat the runs in `jobs` in the empty `folder`, and return how their results have changed.
 
-        If those runs do not read every changed file, further networks are replayed until each has been read. Replaying
-        stops at the first network whose results differ.
+        If those runs do not read every changed data file, further networks are replayed until each has been read.
+        Replaying stops at the first network whose results differ.
         """
         recipes = self._commands.recipes_by_job
         design = self._experiment.inputs.design
@@ -79,7 +81,9 @@ class NetworkReplay:
             if hash_tensors(weights) != self._experiment.inputs.command_checkpoints[job].digest:
                 result.differences.append(f"the command for {job} now writes different weights")
         affected = [
-            evaluation for evaluation in self._evaluations if evaluation.trials and self._changed_files_of(evaluation)
+            evaluation
+            for evaluation in self._evaluations
+            if evaluation.trials and self._affected_code_files_of(evaluation)
         ]
         requested_first = sorted(affected, key=lambda evaluation: (evaluation.model, evaluation.seed) not in jobs)
         for evaluation in requested_first:
@@ -88,7 +92,7 @@ class NetworkReplay:
                 break
             result.jobs.add(Job(evaluation.model, evaluation.seed))
             result.differences += self._replay_network(evaluation, folder)
-        for file in self._changed_files:
+        for file in self._affected_code_files:
             observed = self._observer.get_observation(file.path)
             if observed.stale_files:
                 raise stale_files_error(observed.stale_files)
@@ -105,7 +109,7 @@ class NetworkReplay:
             evaluation.seed,
             cells,
             inputs,
-            _ReplayStore(folder, self._experiment, self._changed_files),
+            _ReplayStore(folder, self._experiment, self._affected_code_files),
             evaluation.look_size_by_cell,
         )
         with (
@@ -129,17 +133,20 @@ class NetworkReplay:
 
         A file that only one seed reads is not tested by replaying another seed.
         """
-        for file in self._changed_files:
+        for file in self._affected_code_files:
             for key, change in self._changes_by_revision[file.revision_label].items():
                 if not change.affects_results or change.after == MISSING:  # No finished run read it, or it is gone.
                     continue
                 is_data_file = key.kind == "file" and not key.is_source_code
-                if is_data_file and key not in self._observer.get_observation(file.path).record:
+                if not is_data_file:
+                    continue
+                inputs_read_so_far = self._observer.get_observation(file.path).record
+                if key not in inputs_read_so_far:
                     return True
         return False
 
-    def _changed_files_of(self, evaluation: NetworkEvaluation) -> set[CodeFile]:
-        """Return the changed Python files on which a network's finished trials depend.
+    def _affected_code_files_of(self, evaluation: NetworkEvaluation) -> set[CodeFile]:
+        """Return the affected Python files on which a network's finished trials depend.
 
         The hashes of the files that define conditions and measures are part of each trial's key in the store, so those
         files are found through the keys. The files that build the network, load its data or change its weights are
@@ -160,7 +167,7 @@ class NetworkReplay:
             for function in get_function_options(options).values()
         }
         files_in_keys = {file for key in evaluation.trial_keys() for file in provenance.files_in_key(key)}
-        return {file for file in self._changed_files if file.path in paths or file in files_in_keys}
+        return {file for file in self._affected_code_files if file.path in paths or file in files_in_keys}
 
     def _require_same_data_and_initial_weights(self) -> None:
         """Raise if a model's data or initial weights have changed.
@@ -169,6 +176,7 @@ class NetworkReplay:
         """
         earlier_runs = [run for run in self._workspace.lock.runs_with_results if run.kind != "pilot"]
         for name, current in self._experiment.inputs.hashes.items():
+            # A run's `inputs` in the lock are the hashes of each model's data and weights.
             recorded = earlier_runs[-1].inputs.get(name) if earlier_runs else None
             # The recorded hash of the initial weights is "" if none was recorded.
             if recorded and (
@@ -180,18 +188,20 @@ class NetworkReplay:
 
 
 class _ReplayStore(TensorStore):
-    """A store that starts empty, and takes from the study's store any result that the changed files do not affect."""
+    """A store that starts empty, and takes from the study's store any result that depends on no affected file."""
 
-    def __init__(self, folder: Path, experiment: Experiment, changed_files: Collection[CodeFile]) -> None:
+    def __init__(self, folder: Path, experiment: Experiment, affected_code_files: Collection[CodeFile]) -> None:
         super().__init__(folder)
         self._experiment = experiment
-        self._changed_files = set(changed_files)
+        self._affected_code_files = set(affected_code_files)
 
     def get(self, key: str | None) -> Artifact | None:
         replayed = super().get(key)
         if replayed or key is None:
             return replayed
-        depends_on_changed_file = not self._changed_files.isdisjoint(self._experiment.provenance.files_in_key(key))
-        if depends_on_changed_file:
+        depends_on_affected_file = not self._affected_code_files.isdisjoint(
+            self._experiment.provenance.files_in_key(key)
+        )
+        if depends_on_affected_file:
             return None
         return self._experiment.store.get(key)

@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple
 
 DecimalMark = Literal["point", "comma"]
 
-# These are in lower case, so the last one is the \N that databases such as MySQL write for NULL.
+# Texts are converted to lower case before they are compared with these. The last marker therefore matches the \N that
+# databases such as MySQL write for NULL. It is not a line break.
 _MISSING_MARKERS = frozenset(
     {"", "-", "--", "—", ".", "?", "na", "n/a", "n.a.", "<na>", "null", "none", "missing", "\\n"}
 )
@@ -158,7 +159,8 @@ def parse_seeds(texts: Iterable[str]) -> dict[str, int]:
 def _normalise(text: str) -> str:
     """Normalise case, Unicode and minus signs, and remove the `'` or `="..."` that marks text in a spreadsheet.
 
-    A text with a superscript digit or a fraction such as ½ only loses that mark.
+    If the text contains a superscript digit or a fraction such as ½, the spreadsheet's quoting is removed, but nothing
+    is normalised.
     """
     text = re.sub(r"""^(?:'|="(.*)"$)""", r"\1", text.strip())
     if re.search("[⁰¹²³⁴-⁹¼-¾]", text):
