@@ -54,7 +54,7 @@ def to_pseudo_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) 
     The comparison can then be evaluated as a weighted sum of its cells, like any other.
     """
     scores = dict(values)
-    task_by_cell = comparison.task_of
+    task_by_cell = comparison.task_by_cell
     # `values` may not cover every task, because under the sign test a task is dropped if one of its runs diverged.
     measured_tasks = dict.fromkeys(task_by_cell[cell] for cell in values if cell in task_by_cell)
     # Each "average" is one call in the prediction, such as `iqm(ours)` or `improvement(ours, base)`. Each of its
@@ -96,7 +96,7 @@ def side_by_task(comparison: Comparison, side: LinearCombination, cell_means: Ma
     totals = {group.task: 0.0 for group in comparison.run_groups}
     for cell, weight in side.weights.items():
         if cell in cell_means:
-            totals[comparison.task_of[cell]] += weight * cell_means[cell]
+            totals[comparison.task_by_cell[cell]] += weight * cell_means[cell]
     return np.array([side.constant + len(comparison.tasks) * total for total in totals.values()])
 
 

@@ -49,11 +49,15 @@ def _task_results(comparison: Comparison, values: dict[Cell, FloatArray]) -> Ite
     weights_by_task: dict[str, list[dict[Cell, float]]] = {task: [] for task in comparison.tasks}
     for group in comparison.run_groups:
         # A run group normally belongs to one task. Under `tasks: fixed` with only a few tasks, it spans all of them.
-        for task in dict.fromkeys(comparison.task_of[cell] for cell in group.cells):
+        for task in dict.fromkeys(comparison.task_by_cell[cell] for cell in group.cells):
             # The weights include a factor of 1 / number of tasks from the average, which is undone here.
             weights = group.difference.weights.items()
             weights_by_task[task].append(
-                {cell: weight * len(comparison.tasks) for cell, weight in weights if comparison.task_of[cell] == task}
+                {
+                    cell: weight * len(comparison.tasks)
+                    for cell, weight in weights
+                    if comparison.task_by_cell[cell] == task
+                }
             )
     for task, weights_of_run_groups in weights_by_task.items():
         samples = [
@@ -82,7 +86,7 @@ def _method_scores(comparison: Comparison, values: Mapping[Cell, FloatArray]) ->
     A method is what the cells have in common apart from their task: `ours[pong]` and `ours[qbert]` belong to `ours`.
     """
     cells_by_method: dict[tuple[str, str, str], dict[str, Cell]] = {}
-    for cell, task in comparison.task_of.items():
+    for cell, task in comparison.task_by_cell.items():
         model, condition, measure = (name.replace(f"[{task}]", "") for name in cell)
         cells_by_method.setdefault((model, condition, measure), {})[task] = cell
     for (model, condition, measure), cells in cells_by_method.items():

@@ -176,7 +176,7 @@ def _without_task(cell: Cell, task: str) -> Cell:
 def _arrange_cells(design: Design) -> dict[_ColumnGroup, dict[str, dict[str, Cell]]]:
     """Return the cells of the hypotheses by group of columns, task and method. Without tasks, the task is ""."""
     comparisons = [comparison for claim in design.hypotheses for comparison in claim.comparisons]
-    task_by_averaged_cell = {cell: task for comparison in comparisons for cell, task in comparison.task_of.items()}
+    task_by_averaged_cell = {cell: task for comparison in comparisons for cell, task in comparison.task_by_cell.items()}
     task_by_cell = {
         cell: task_by_averaged_cell.get(cell) or design.catalog.task_of(cell.model) or ""
         for cell in collect_cells(comparisons)

@@ -187,7 +187,7 @@ class Comparison:
         )
 
     @cached_property
-    def task_of(self) -> dict[Cell, str]:
+    def task_by_cell(self) -> dict[Cell, str]:
         """The task of each cell, in a comparison over tasks."""
         arguments = (argument for average in self.task_averages for argument in average.arguments)
         return {cell: task for argument in arguments for task, cells in argument.items() for cell in cells}

@@ -148,7 +148,7 @@ def _find_unscaled_averages(design: Design) -> Iterator[tuple[dict[str, list[Cel
             for average in comparison.task_averages:
                 if average.statistic != "improvement":
                     for cell in average.cells:
-                        cells_by_task[comparison.task_of[cell]].append(cell)
+                        cells_by_task[comparison.task_by_cell[cell]].append(cell)
             for measure in dict.fromkeys(cell.measure for cells in cells_by_task.values() for cell in cells):
                 if design.catalog.task_scale(measure) is None:
                     yield cells_by_task, measure

@@ -35,7 +35,7 @@ def shorten_model_list(models: Iterable[str], design: Design) -> list[str]:
     tasks, those eight names are replaced by `ours (on 8 tasks)`.
     """
     comparisons = [comparison for claim in design.hypotheses for comparison in claim.comparisons]
-    cell_task_pairs = [pair for comparison in comparisons for pair in comparison.task_of.items()]
+    cell_task_pairs = [pair for comparison in comparisons for pair in comparison.task_by_cell.items()]
     task_by_model = {cell.model: task for cell, task in cell_task_pairs}
     n_tasks = len(set(task_by_model.values()))
 

@@ -92,7 +92,7 @@ def _run_groups_of_task(
     The difference's constant is divided equally among the tasks. The first group of each task gets that task's share.
     """
     weights = {
-        cell: weight for cell, weight in comparison.difference.weights.items() if comparison.task_of[cell] == task
+        cell: weight for cell, weight in comparison.difference.weights.items() if comparison.task_by_cell[cell] == task
     }
     if analysis.paired:
         # Cells with the same key form one group. A derived model belongs to the group of its origin, which is the

@@ -113,14 +113,16 @@ def _build_statements(
     results = [member.result for member in members]
     cells = [cell for member in members for cell in member.claim.cells]
     # On a benchmark, a model is called `name[task]` on each task. It is listed once, without the task.
-    task_of = {
+    task_by_cell = {
         cell: task
         for member in members
         for comparison in member.claim.comparisons
-        for cell, task in comparison.task_of.items()
+        for cell, task in comparison.task_by_cell.items()
     }
     models = format_list(
-        dict.fromkeys(cell.model.replace(f"[{task_of[cell]}]", "") if cell in task_of else cell.model for cell in cells)
+        dict.fromkeys(
+            cell.model.replace(f"[{task_by_cell[cell]}]", "") if cell in task_by_cell else cell.model for cell in cells
+        )
     )
     measures = format_list(dict.fromkeys(cell.measure for cell in cells))
     margins = format_list(dict.fromkeys(format_number(result.margin) for result in results))

@@ -170,7 +170,7 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
         on_later_tasks = {
             cell
             for comparison in claim.comparisons
-            for cell, task in comparison.task_of.items()
+            for cell, task in comparison.task_by_cell.items()
             if task != comparison.tasks[0]
         }
         cells += [cell for cell in listed_cells if cell not in on_later_tasks]
