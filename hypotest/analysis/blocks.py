@@ -130,7 +130,7 @@ class CellBlocks(NamedTuple):
         sums = (self.sums - self.sizes * (log_means - 1)) * np.exp(log_means)
         if np.allclose(sums, sums.round(), rtol=0, atol=1e-9 * sums.max()):
             sums = sums.round()
-        allowance = self._replace(sums=sums).rare_allowance(None)
+        allowance = self._replace(sums=sums).rare_allowance(value_range=None)
         if allowance is None:
             return None
         return allowance._replace(

@@ -121,7 +121,7 @@ class _ColumnGroup(NamedTuple):
 def _is_lower_better_by_default(measure: str, catalog: Catalog) -> bool:
     """Return whether lower values of a measure are better, judging by its kind or else by a name such as `val_loss`."""
     info = catalog.measure_info(measure)
-    if info.better_direction:
+    if info.better_direction:  # This is 1 if higher is better, -1 if lower is better, and 0 if that is unknown.
         return info.better_direction < 0
     return has_word(f"{measure} {info.kind_name}", _MINIMISED_MEASURE_WORDS)
 
@@ -151,7 +151,8 @@ def build_results_table(
             for task, cells in cells_by_task.items()
         ]
         columns += task_columns
-        if len(task_columns) > 1 and "" not in cells_by_task:
+        every_column_has_a_task = "" not in cells_by_task
+        if len(task_columns) > 1 and every_column_has_a_task:
             heading_prefix = "".join(f"{part}, " for part in prefix if part)
             average = builder.build_average(heading_prefix, task_columns, cells_by_task)
             columns.append(average)
@@ -306,10 +307,12 @@ class _ColumnBuilder:
             return None
         # These hypotheses were written after their results existed, so they are retrospective.
         statuses = Statuses(dict.fromkeys(hypotheses, "retrospective"))
-        schedule = build_sequential_design(design, statuses)
+        # This holds the looks, and corrects the p-values for them and for the number of hypotheses.
+        sequential_design = build_sequential_design(design, statuses)
         # Judge all pairs at a single, final look, with every check for flaws turned on.
-        look = Look(self._make_inspector(design, self._measurements), ALL_CHECKS, schedule.looks[-1])
-        verdicts = [judgement.verdict for judgement in look.judge(range(len(pairs)), schedule, statuses).values()]
+        look = Look(self._make_inspector(design, self._measurements), ALL_CHECKS, sequential_design.looks[-1])
+        judgements = look.judge(range(len(pairs)), sequential_design, statuses)
+        verdicts = [judgement.verdict for judgement in judgements.values()]
         if "invalid" in verdicts:
             return None
         return [set(pair) for pair, verdict in zip(pairs, verdicts, strict=True) if verdict == "supported"]

@@ -144,18 +144,21 @@ def _record_batches(
     layouts = get_site_layouts(network, sites)
 
     def run_batch(index: torch.Tensor, swapped_statistics: NormStatistics) -> Activations:
+        """Record the examples at `index`, with `swapped_statistics` in place of the norm layers' running statistics."""
         activations: Activations = {}
         token_selection = select_tokens(positions, network, split_view, index)
 
         def record(
             site: ActivationSite, tensor: torch.Tensor, layout: ActivationLayout, call_number: int
         ) -> torch.Tensor:
+            # A single example is passed twice if the module cannot handle a batch of one. The slice drops the copy.
             batch_activations = layout.to_batch_first_channels_last(tensor)[: len(index)]
             activations[site, call_number] = batch_activations[token_selection].clone()
             return tensor
 
         with apply_hooks(network, [(site, functools.partial(record, site)) for site in sites], layouts):
-            prepare_forward_pass(network, split_view, index, swapped_statistics)()
+            run_forward_pass = prepare_forward_pass(network, split_view, index, swapped_statistics)
+            run_forward_pass()
         return activations
 
     return intervened_model.map_batches(split_view, run_batch)

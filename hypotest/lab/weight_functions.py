@@ -77,6 +77,7 @@ def apply_weight_function(
         InputError: If the function fails, or changes more than the weights.
     """
     initially_finite = finite_tensor_names(network.module)
+    # This is a torch data set of (input, label) pairs, with the inputs normalised as the module expects them.
     examples = NormalizedExamples(network, select_split(data, options.split))
     shapes = {name: tensor.shape for name, tensor in network.module.state_dict().items()}
     module = copy_module(network.module)
@@ -120,4 +121,5 @@ def apply_weight_function(
             'To add hooks or replace layers, call the function from a condition instead: {modify: "file.py:function"}.',
             code="changes_more_than_weights",
         ) from None
+    # If a tensor that was finite no longer is, all weights become NaN, so that every measure shows the failure.
     fill_nan_if_diverged(network.module, initially_finite)

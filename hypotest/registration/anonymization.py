@@ -52,7 +52,8 @@ _GENERIC_NAMES = {
     "main",
 }
 
-# The keys whose whole value is private, in the "plan", "code" and "commit" of a lock entry.
+# The keys whose whole value is private, in three sections of a lock entry: "plan", "code" (the list of the Python files
+# that the plan names) and "commit" (a git commit).
 _PRIVATE_KEYS = ("path", "checkpoint", "commit", "command", "code", "inputs")
 _PRIVATE_KEYS_BY_SECTION = {
     "inputs": ("name", "origin"),
@@ -63,7 +64,8 @@ _PRIVATE_KEYS_BY_SECTION = {
 
 For example, the "name" of each item in an entry's "inputs" is a path. The keys are spelled as in the lock file.
 """
-# The keys in a plan whose value may name a repository on the Hugging Face Hub.
+# The keys in a plan whose value may name a repository on the Hugging Face Hub. "labels_of" names the model whose
+# tokens or class names the data's labels refer to.
 _HUB_KEYS = ("architecture", "tokenizer", "labels_of")
 # The keys in a plan or an amendment whose value is prose that the author wrote.
 _FREE_TEXT_KEYS = ("title", "known", "null", "alternative", "reason")
@@ -153,7 +155,10 @@ class PrivateTexts:
         return new_texts._hide_sweep_labels(entry, {*self.texts.values(), *new_texts.texts.values()}), new_texts.texts
 
     def restore(self, values: Any) -> Any:
-        """Reverse `hide`. A token whose text is unknown becomes `withheld-` and a few digits."""
+        """Reverse `hide`. A token whose text is unknown becomes `WITHHELD` plus the start of its hash.
+
+        An example of such a placeholder is `withheld-1a2b3c4d`.
+        """
         if isinstance(values, dict):
             return {self.restore(name): self.restore(value) for name, value in values.items()}
         if isinstance(values, list):

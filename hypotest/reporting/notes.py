@@ -27,13 +27,14 @@ class HypothesisNote(NamedTuple):
 
 
 def _iter_notes(result: HypothesisResult, claim: ResolvedHypothesis, analysis: AnalysisOptions) -> Iterator[Note]:
+    # A comparison is fixed `by_construction` if its trials cancel out, as in `a - a`.
     if fixed_labels := [comparison.label for comparison in result.comparisons if comparison.by_construction]:
         yield Note(
             "by_construction",
             f"Both sides of {format_list(fixed_labels, 6)} are the same computation, so the result is fixed by "
             "construction. It tests nothing about the model.",
         )
-    yield from result.warnings
+    yield from result.warnings  # These are the notes that the analysis made on the scope of the verdict.
     yield from dict.fromkeys(_sensitivity_notes(result, claim, analysis))
 
 
@@ -66,6 +67,7 @@ def _sensitivity_notes(
             "The verdict depends on the prior: with another width, its posterior probability falls as low as "
             f"{format_probability(lowest_posterior, analysis.posterior)}.",
         )
+    # `robust` is the fit of an outlier-resistant Student-t model to the same differences, if one was made.
     if disputed_labels := [
         comparison.label for comparison in result.comparisons if comparison.robust and comparison.robust.disagrees
     ]:

@@ -65,7 +65,7 @@ def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry)
 
     The caller must have exclusive access to the lock file.
     """
-    version = workspace.lock.version_for_judging(run)
+    version = workspace.lock.version_for_judging(run)  # This is the latest version, or for a pilot its own draft.
     has_commands_or_python_files = bool(version.all_revisions)
     if not has_commands_or_python_files:
         return
@@ -77,9 +77,9 @@ def record_inputs(workspace: Workspace, prepared: ExecutablePlan, run: RunEntry)
     if edited_inputs:  # These files were edited after locking, but only now has a run shown that they are inputs.
         input_changes = prepared.tracker.summarize_changes(edited_inputs)
         snapshot = prepared.tracker.take_snapshot()
-        _amend_automatically(
-            workspace, prepared, dataclasses.replace(version, inputs=(), input_changes=input_changes, snapshot=snapshot)
-        )
+        # A version's `inputs` are only those that no earlier entry of the lock lists, so the amendment repeats none.
+        amended_version = dataclasses.replace(version, inputs=(), input_changes=input_changes, snapshot=snapshot)
+        _amend_automatically(workspace, prepared, amended_version)
     output_folders.write_owner_file(workspace)  # Mark the output folders as this study's, with a copy of its lock.
 
 

@@ -74,7 +74,8 @@ def _apply_adaptation(
         return _run_stream(step, intervened_model, *get_stream(whole_split), context)
 
     def get_outputs(split: str) -> torch.Tensor:
-        stream_outputs = compute_stream_outputs(parse_canonical_split(split).whole_split)
+        whole_split_name = parse_canonical_split(split).whole_split  # For "test/classes 0 1", this is "test".
+        stream_outputs = compute_stream_outputs(whole_split_name)
         return stream_outputs[select_split(intervened_model.data, split).ids]
 
     def score_outputs(split: str, scorers: Mapping[Hashable, Scorer]) -> dict[Hashable, torch.Tensor]:
@@ -160,7 +161,8 @@ def _adapt(
 def _build_builtin_classifier(step: AdaptationStep, network: Network) -> AdaptiveClassifier:
     """Set the network up to use batch statistics and, if the step has a learning rate, TENT."""
     assert isinstance(step, Adapt)
-    if network.norm_layer_names or step.adapt == "batch":
+    has_running_statistics = bool(network.norm_layer_names)  # Layers without them, such as LayerNorm, are not listed.
+    if has_running_statistics or step.adapt == "batch":
         network.require_swappable()  # Raises unless all of the running statistics can be replaced.
         layers = find_norm_layers(network.module).values()
         if not layers or not all(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in layers):
@@ -213,6 +215,7 @@ def _build_custom_classifier(step: CustomAdapt, network: Network, context: StepC
 
     def classify(inputs: torch.Tensor) -> torch.Tensor:
         with report_user_errors(step.adapt):
+            # The network prepares the inputs and extracts the logits as usual, but calls this in place of its module.
             return network.logits_with_module_replaced(network.module if returned is None else returned, inputs)
 
     return classify

@@ -100,6 +100,7 @@ def _validate_iou(measure: Iou, model_context: ModelContext, name: str) -> Check
             f"The classes that occur in them are: {format_list(present_classes, 30) or 'none'}.",
             code="unknown_class",
         )
+    # `is_for_statistical_test()` is False only within `hypotest.measure`, which returns a value and tests nothing.
     if len(assign_blocks(split_view).unique()) < 2 and is_for_statistical_test():
         raise InputError(
             f"{split_phrase} has only one image or cluster, but iou needs at least two.",
@@ -108,7 +109,7 @@ def _validate_iou(measure: Iou, model_context: ModelContext, name: str) -> Check
         )
     if model_context.samples_examples:  # The analysis treats the scored images as a random sample.
         require_enough_images(labelled[:, list(measure.classes or present_classes)].double().numpy())
-    return ()
+    return ()  # There are no notes or flaws to report.
 
 
 def _count_pixels(class_maps: torch.Tensor, num_classes: int) -> torch.Tensor:

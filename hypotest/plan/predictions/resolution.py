@@ -119,6 +119,7 @@ def _expand_scopes(entry: PlanEntry, catalog: Catalog, entry_phrase: str) -> lis
 
     Each combination is a scope: the model and the measure of the terms that do not name their own.
     """
+    # If a table's rows have no condition, the predictions compare models directly, as in `ours > baseline`.
     if entry.model and catalog.has_rows_without_condition:
         remedy = (
             'Remove "model:" and name the models in the prediction. If the table does have conditions, name their '
@@ -302,7 +303,9 @@ def _resolve_show(
 
 def _check_conditions_fit_models(value: LinearCombination, catalog: Catalog) -> None:
     """Raise `InputError` if a condition in `value` cannot be applied to its model."""
-    value.cancels_out(catalog)  # This identifies the trials of each cell, which fails for such a condition.
+    # The result is not needed. To find it, `cancels_out` asks the catalog which computation each cell stands for, and
+    # the catalog raises the error if the cell's condition does not fit its model.
+    value.cancels_out(catalog)
 
 
 def _missing_margin_error(text: str, key: str) -> InputError:

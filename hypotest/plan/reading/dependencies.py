@@ -64,7 +64,7 @@ def resolve_training_conditions(
 
 def _find_obstacle_to_training(condition: Condition) -> tuple[str, str] | None:
     """Return the reason and the remedy if no network can be trained under the condition, and otherwise None."""
-    step_list = steps(condition)
+    step_list = steps(condition)  # This is a tuple, whether the condition has no step, one or several.
     for step in step_list:
         if step.acts_on_network:
             return (

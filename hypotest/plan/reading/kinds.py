@@ -21,6 +21,7 @@ from hypotest.spec.measures.base import Measure
 from hypotest.spec.measures.custom import CustomMeasure
 
 _STEP_KEYS = tuple(dict.fromkeys(kind.selector_key for kind in STEP_KINDS))
+"""The YAML keys that select a kind of step, such as `ablate` or `attack`."""
 _KINDS_WITH_KEYWORD_SWEEP = [kind for kind in STEP_KINDS if hasattr(kind, "sweep")]
 """The kinds of step that accept a keyword sweep, such as `sweep: each_layer`."""
 
@@ -165,7 +166,10 @@ def resolve_condition_lists(
 def _append_part(
     steps_by_member: dict[str, tuple[Step, ...]], name: str, part: str, resolved: Mapping[str, Condition], index: int
 ) -> dict[str, tuple[Step, ...]]:
-    """Append the condition `part`, item `index` of the list `name`, to the steps collected for that list so far."""
+    """Append the condition `part`, item `index` of the list `name`, to the steps collected for that list so far.
+
+    `steps(condition)` returns a condition's steps as a tuple, whether it has none, one or several.
+    """
     matches = lookup_name(part, list(resolved))
     if not matches:
         problem = f'condition "{name}" lists "{part}", which is not a condition.'

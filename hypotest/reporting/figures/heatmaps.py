@@ -64,6 +64,7 @@ def draw_heatmap(
     values = np.array([tile.value for tile in tiles.values()])
     largest = float(np.abs(values).max()) or 1.0
     colour_scale = Normalize(-largest, largest) if around_zero else Normalize(values.min(), values.max())
+    # `ACCENT` is the report's dark blue, and `INK` is its near-black.
     orange, _marker, _dashes = LINE_STYLES[1]
     colours = [orange, "#ffffff", ACCENT] if around_zero else ["#ffffff", ACCENT]
     colormap = LinearSegmentedColormap.from_list("", colours, N=41)

@@ -76,7 +76,7 @@ def draw_sweep_map(tiles: Mapping[Cell, Tile], measure: str, context: ReportCont
     noun, explanation = "head", ""
     if sweep:
         noun = "tile" if any(row_labels) else "position"
-        explanation = f" Under “{sweep.name}”, {sweep.caption}."
+        explanation = f" Under “{sweep.name}”, {sweep.caption}."  # The caption says what each member does.
         model_record = context.measurements.manifest.models[first_cell.model]
         # The run recorded which tokens were at the swept positions, for each condition and measure.
         for swept in model_record.swept_tokens:

@@ -81,7 +81,7 @@ class CommandSource(ExecutableSource):
                 # A pilot commits the author to no hypothesis, but its results have still been seen.
                 locked_hypotheses = definitions_of(version, earlier_run) if earlier_run.kind == "run" else ()
                 seen_results.append(SeenResults(_seen_seeds(design, design.cells), locked_hypotheses))
-        return compute_run_statuses(lock, seen_results, definitions_of, run, notes=())
+        return compute_run_statuses(lock, seen_results, get_definitions=definitions_of, judged_run=run, notes=())
 
     def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
         result = super().recheck_files(workspace, run)

@@ -106,7 +106,7 @@ def find_masked_gradients(cell: Cell, catalog: NetworkCatalog, lookup: TrialLook
                 f'Under "{cell.condition}" on {attacked_model}, {symptom.format(f"{fractions.max():.1%}")} '
                 f"({format_noun_list('seed', affected_seeds, 6)}). Gradients may be masked, {consequence}.",
                 'Use a transfer attack whose "source" is a model without masked gradients.',
-                accept_name="masked_gradients",
+                accept_name="masked_gradients",  # This is the flaw's code, which a plan may list under `accept`.
                 cells=(cell,),
                 only_inflates_scores=True,  # Masking can only make a network look more robust.
             )

@@ -181,9 +181,9 @@ def describe_table_options(table: TableOptions, record: TableRecord | None) -> I
             f"{format_count(record.n_unlabelled_rows, 'row')} without a seed or a name.",
         )
     for option_name in (
-        "sheet",
-        "rows",
-        "line",
+        "sheet",  # This chooses the sheet of a workbook.
+        "rows",  # This is the key of the list of rows inside a JSON document.
+        "line",  # This is the form of the lines of a text log that are rows, such as "step {step} loss {loss}".
         "beside",  # This names a settings file next to each result file, whose keys are further columns.
         "model",
         "task",
@@ -260,8 +260,8 @@ def _describe_metric(name: str, measure: TableMeasure) -> InlineText:
     for words, text in (
         (" against ", measure.label_column),
         (", for the class ", measure.positive),
-        # A named metric is divided by the weight, as in a perplexity per token. Otherwise the weight gives a weighted
-        # mean of the scores.
+        # If the plan names a metric, as in `measure: perplexity`, it is computed per unit of the weight, such as per
+        # token. If the plan gives only a weight, the metric is the weighted mean of the scores.
         (", per unit of " if measure.named_metric else ", weighted by ", measure.weight),
     ):
         if text:

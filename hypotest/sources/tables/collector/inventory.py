@@ -37,6 +37,8 @@ def build_inventory(
     plan = labelled.plan
     layout = labelled.layout
     rows = labelled.rows
+    # In a wide table, `header_role` says whether the headers of the value columns name measures or conditions. It is
+    # None for a long table.
     if layout.header_role == "condition":
         present_conditions = {model: list(layout.value_columns) for model in rows["model"].unique()}
     else:
@@ -204,10 +206,12 @@ def _classify_entries(layout: TableLayout, rows: pl.DataFrame) -> pl.DataFrame:
     every other group is empty. This happens in a pivot table in which each group has its own seeds, such as 0 to 4 for
     one and 5 to 9 for another. All empty entries of such a group are only padding.
     """
-    if layout.header_role == "condition":
+    has_one_column_per_condition = layout.header_role == "condition"
+    has_one_column_per_seed = layout.seed_location == "headers"
+    if has_one_column_per_condition:
         columns = layout.value_columns.items()
         rows = pl.concat(rows.with_columns(condition=pl.lit(name), value=column) for name, column in columns)
-    elif layout.seed_location != "headers":  # Neither the conditions nor the seeds lie side by side, as columns.
+    elif not has_one_column_per_seed:
         return rows.with_columns(is_run=True, may_be_failed_run=False)
     has_value = pl.col("value") != ""
     group = ("model", "condition")

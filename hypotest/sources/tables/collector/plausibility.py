@@ -86,7 +86,7 @@ def infer_range(name: str, options: TableMeasure, values: pl.Series) -> tuple[fl
 
     Without such a range, return (0, 1) or (0, 100) if the values suggest one of them, and None if they do not.
     """
-    # The range of a metric is never guessed from its values.
+    # If the plan names a metric, as in `measure: f1`, its range is never guessed from its values.
     if options.named_metric or known_range(options):
         return known_range(options)
     finite = values.filter(values.is_finite())
