@@ -137,7 +137,7 @@ class UserCodeLoader:
                     self._sibling_imports(path),
                     preserve_torch_settings(),
                     # Random draws at import time must not depend on which job loads the file first.
-                    # The string labels the random stream.
+                    # They come from a fixed random stream, which has the seed 0 and the label "user's file".
                     seed_global_generators(0, "user's file"),
                     self._call_scope(path, ""),
                 ):

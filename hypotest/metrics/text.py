@@ -50,7 +50,8 @@ def wer(predictions: Sequence[str], references: Sequence[str], blocks: ArrayLike
         )
     # `rare_change` sets the allowance for rare examples: it is how far the WER would move if all examples were of a
     # type that the test set missed. It is 1 if every example's error rate is 0 or 1, and otherwise 0 (no allowance).
-    rare_change = range_width_if_binary(errors[words > 0] / words[words > 0], value_range=(0, 1))
+    example_error_rates = errors[words > 0] / words[words > 0]
+    rare_change = range_width_if_binary(example_error_rates, value_range=(0, 1))
     return ratio_result(errors, words, Blocks(blocks), rare_change=rare_change)
 
 
@@ -76,7 +77,7 @@ def _sacrebleu_result(
 
     counts_without_block = np.stack([example_blocks.leave_one_out_sums(column) for column in counts.T], axis=1)
     leave_one_out = np.array([score(row) for row in counts_without_block])
-    # These are the numbers of blocks and examples, which limit the strength of the evidence.
+    # The numbers of blocks and of examples are stored with the result, because a small sample gives weaker evidence.
     sample_limits = example_blocks.limits()
     return example_blocks.jackknife_result(score(counts.sum(axis=0)), leave_one_out, sample_limits)
 

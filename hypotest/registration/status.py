@@ -2,8 +2,8 @@
 
 A hypothesis is confirmatory if it was already in the plan, with the same meaning, when the first of its trials could be
 seen. Each source turns its lock into a list of `SeenResults`, and `compute_statuses` applies this rule to the list.
-A hypothesis that says `known: true` is retrospective instead. The module `known_results` ensures that an amendment
-cannot undo that.
+A hypothesis that says `known: true` is retrospective instead. It stays so even if an amendment removes that key,
+which `known_results.py` ensures.
 """
 
 from collections import defaultdict
@@ -46,6 +46,7 @@ class WithdrawnHypothesis:
 
     name: str
     predict: tuple[str, ...]
+    """The formulas of its prediction, as the plan gave them under the key `predict`."""
     margin: float
     fate: Literal["dropped", "altered"]
     """It is "dropped" if its name has left the plan, and "altered" if the name is still there."""
@@ -76,7 +77,7 @@ class Statuses:
     late_controls: dict[str, frozenset[str]] = field(default_factory=dict)
 
     def registered_verdict(self, name: str) -> RegisteredVerdict | None:
-        """Return the first verdict of a hypothesis that has been altered since."""
+        """Return the verdict that an altered hypothesis got while it was still confirmatory, or None if it has none."""
         return next((old.registered for old in self.withdrawn if old.name == name and old.registered), None)
 
 
@@ -112,10 +113,10 @@ class SeenResults:
 
     def was_registered(self, definition: HypothesisDefinition) -> bool:
         """Return whether the definition preserves one that was locked before these trials could be seen."""
-        return any(map(definition.preserves, self._by_prediction.get(definition.prediction, ())))
+        return any(map(definition.preserves, self._definitions_by_prediction.get(definition.prediction, ())))
 
     @cached_property
-    def _by_prediction(self) -> dict[Hashable, list[HypothesisDefinition]]:
+    def _definitions_by_prediction(self) -> dict[Hashable, list[HypothesisDefinition]]:
         groups = defaultdict(list)
         for definition in self.definitions:
             groups[definition.prediction].append(definition)

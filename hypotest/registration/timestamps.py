@@ -88,8 +88,9 @@ class TimestampReply:
     def first_seed(self) -> int:
         """The study's first seed, derived from the signature, for a plan that takes its seeds from a timestamp.
 
-        Anyone can change a reply's unsigned parts, or negate `s` in an ECDSA signature `(r, s)`, without invalidating
-        the reply. The seed depends on neither, so an author cannot use these changes to get different seeds.
+        Anyone can change a reply's unsigned parts without invalidating it. An ECDSA signature, which is a pair of
+        integers `(r, s)`, also stays valid if `s` is replaced by `-s` modulo the curve's order. The seed depends on
+        neither the unsigned parts nor `s`, so an author cannot use these changes to get different seeds.
         """
         signature = self._signer["signature"].native
         if isinstance(self._key, ec.EllipticCurvePublicKey):
@@ -173,8 +174,8 @@ def load_trusted_roots(files: Sequence[Path] = ()) -> list[x509.Certificate]:
         try:
             content = read_limited(file, MAX_CERTIFICATE_FILE_BYTES, "certificates", remedy)
             with warnings.catch_warnings(action="ignore"):  # Some of certifi's roots have the serial number 0.
-                text = content if pem.detect(content) else pem.armor("CERTIFICATE", content)
-                roots += x509.load_pem_x509_certificates(text)
+                pem_content = content if pem.detect(content) else pem.armor("CERTIFICATE", content)
+                roots += x509.load_pem_x509_certificates(pem_content)
         except OSError as error:
             raise InputError(
                 f"this file cannot be read: {error.strerror}.", remedy, code="file_unreadable", file=file

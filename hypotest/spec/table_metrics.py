@@ -17,7 +17,8 @@ class TableMetric(NamedTuple):
 
     Attributes:
         title: What the report calls the metric.
-        options: The options that the measure may have, apart from `task_scale` and the one that selects the metric.
+        options: The options that the measure may have, apart from `task_scale` and the option that selects the metric
+            (`measure`, `pass_at`, `pass_all` or, for a weighted mean, `weight`).
         predictions: What the measure's main column holds.
         labels: What its column of labels holds, or None if it has none.
         is_mean_of_examples: Whether the value is the unweighted mean of one score for each example.
@@ -32,7 +33,8 @@ class TableMetric(NamedTuple):
 
 # The tuples below list names of options. "values" gives the number that each word in a column stands for, as in
 # {correct: 1, wrong: 0}. "positive" names the positive class, and "missing" is the score of an empty entry. "weight"
-# names the column of each example's weight, and "scale" is a factor by which every value is multiplied.
+# names the column of each example's weight, and "scale" is a factor by which every value is multiplied. "range"
+# gives the smallest and the largest possible value.
 _PREDICTION_AND_LABEL = ("prediction", "label")
 _PASS_AT_K_OPTIONS = ("column", "values", "missing")
 

@@ -42,14 +42,17 @@ def prepare_study(workspace: Workspace, n_pilot_seeds: int | None = None, *, kee
     if is_pilot_or_first_lock or workspace.changes_since_lock():
         reject_credentials_in_plan(workspace)
     prepared = source.prepare(workspace, n_pilot_seeds, keep_runs=keep_runs)
+    # Given the prepared version, `changes_since_lock` also compares the input files and the networks' layers.
     if isinstance(prepared, ExecutablePlan) and (
         is_pilot_or_first_lock or workspace.changes_since_lock(prepared.version)
     ):
-        if workspace.byline.attach_code:
+        if workspace.byline.attach_code:  # The user's source files will be attached to the report.
             input_files = prepared.tracker.known_input_files(prepared.version)
             reject_credentials_in_code(input_files, workspace.path.parent)
         if not is_pilot:
             prepared = mark_hypotheses_run_by_other_plans(workspace, prepared)
+    # A plan may derive its seeds from a timestamp, to prove that its trials ran after it was locked. That is an error
+    # where it would prove nothing, as when the results already exist.
     reject_useless_timestamp_seeds(prepared)
     design = prepared.design
     notes: list[Note] = []
@@ -92,12 +95,15 @@ def validate_design(workspace: Workspace, prepared: PreparedPlan) -> PreparedPla
         )
         return dataclasses.replace(prepared, warnings=(*prepared.warnings, *invalidation_warnings))
 
-    # Predicted flaws count only here, before the trials exist.
+    # `predicted_flaws` are flaws that the trials are expected to have, such as identical results for all seeds. They
+    # prevent a plan from being locked. After that, they count only if the trials really show them.
     reject_unaccepted_flaws(design, (*prepared.predicted_flaws, *prepared.flaws))
     # A t test across seeds can reach any verdict if the effect is large enough. A verdict can be impossible only with
-    # another test, or if the uncertainty from the choice of test examples is included.
+    # another test, or if the uncertainty from the choice of test examples is included. `example_counts()` holds the
+    # number of examples only of cells that have this uncertainty, so it is empty if there are none.
     if not is_pilot and (design.plan.analysis.test != "t" or prepared.example_counts()):
-        if find_missing_libraries():
+        missing_analysis_libraries = find_missing_libraries()
+        if missing_analysis_libraries:
             warning = Note(
                 "decidability_not_checked",
                 "This machine lacks the libraries to check that every hypothesis can reach a verdict. To check that, "

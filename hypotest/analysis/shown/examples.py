@@ -57,7 +57,8 @@ def add_example_statistics(all_series: Sequence[EvaluatedSeries]) -> list[Series
                 half_width = float(HalfWidth(sample).at_level(0.025))  # 2.5% in each tail gives a 95% interval.
                 result = dataclasses.replace(result, ci_examples=(result.mean - half_width, result.mean + half_width))
         if _is_difference_in_head_or_position_sweep(series, inspector):
-            is_flawed = bool(list(flaws.affecting(list(series.value.weights))))
+            cells = list(series.value.weights.keys())
+            is_flawed = bool(flaws.affecting(cells))
             samples_by_sweep[series.scope, series.term][position] = None if is_flawed else sample
         results.append(result)
     for samples in samples_by_sweep.values():
@@ -72,6 +73,7 @@ def _is_difference_in_head_or_position_sweep(series: ShownSeries, inspector: Ins
     if not series.member:
         return False
     weights = series.value.weights
+    # `layer_sweep` returns the sweep over layers, heads, channels or token positions that a cell is part of, if any.
     sweeps = (inspector.design.catalog.layer_sweep(cell) for cell in weights)
     # The sweeps over heads or positions are the ones that the report draws as heat maps.
     return any(sweep and sweep.is_drawn_as_heatmap for sweep in sweeps) and abs(sum(weights.values())) < 1e-9
@@ -80,13 +82,15 @@ def _is_difference_in_head_or_position_sweep(series: ShownSeries, inspector: Ins
 def _summarize(series: ShownSeries, inspector: Inspector) -> tuple[SampleSummary | None, bool]:
     """Summarise a term as a hypothesis test would. Also return whether the summary includes example variance.
 
-    The summary is None if the term is not of a type that gets an interval over examples, if a trial is missing, or if
-    neither its seeds nor its examples give a variance.
+    A term gets an interval over examples if its models have the same weights in every seed, if it is a sweep over heads
+    or token positions, or if it is a sweep over layers or channels with one seed. The summary is None for other terms,
+    if a trial is missing, or if neither the seeds nor the examples give a variance.
     """
     design, cells = inspector.design, tuple(series.value.weights)
     unit, catalog = design.plan.analysis.unit, design.catalog
     datasets_and_splits = set(map(catalog.scored_data, cells))
     cells_share_examples = len(datasets_and_splits) == 1
+    # Under test-time adaptation, the examples of a batch depend on each other. Without it, this batch size is 0.
     examples_depend_on_batch = bool(catalog.adaptation_batch_size(cells))
     pairs_by_example = len(series.seeds) == 1 and cells_share_examples and not examples_depend_on_batch
     if not design.has_example_interval(series) or not (unit == "seed" or (unit == "example" and pairs_by_example)):

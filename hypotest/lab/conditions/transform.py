@@ -42,6 +42,7 @@ def apply_transform(
         with seed_global_generators(
             intervened_model.seed, f"transform {function_name} {num_earlier_uses}/{example_key}"
         ):
+            # `step.options` holds the keyword arguments that the plan gives for the user's function.
             result = context.user_code.call(
                 step.transform, example.clone(), **label_argument, **copy_arguments(step.options)
             )
@@ -60,7 +61,8 @@ def apply_transform(
     def transform_batch(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
         whole_split = split_view.whole_split
         labels = dataclasses.replace(split_view, ids=ids).labels
-        examples = zip(split_view.get_inputs(whole_split, ids).cpu(), labels.tolist(), ids.tolist(), strict=True)
+        inputs_after_earlier_steps = split_view.get_inputs(whole_split, ids).cpu()
+        examples = zip(inputs_after_earlier_steps, labels.tolist(), ids.tolist(), strict=True)
         results = [
             transform_example(example, label, f"{whole_split.name}/{example_id}")
             for example, label, example_id in examples

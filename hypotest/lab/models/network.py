@@ -48,6 +48,7 @@ _EQUIVALENT_PIXELS = 64
 """When the batch size is chosen, a token or a short feature vector is treated like an image with this many pixels."""
 
 Buffers = Mapping[str, torch.Tensor]
+"""Running statistics of norm layers, under keys such as `bn1.running_mean`."""
 
 
 def probe_indices(n_examples: int, device: torch.device) -> torch.Tensor:
@@ -215,6 +216,7 @@ class Network:
         """Return the logits that `replacement` gives when it is called in place of the module."""
 
         def logits(batch: torch.Tensor) -> torch.Tensor:
+            # The arguments are passed to `replacement` in the way that the module's own `forward` expects them.
             return self._logit_extractor.logits(
                 self.input_format.call_module(replacement, self.prepare_inputs(batch), signature_from=self.module),
                 len(batch),
@@ -229,7 +231,7 @@ class Network:
             return self(example[None].repeat_interleave(n_copies, 0))
 
     def count_tokens(self, raw_inputs: torch.Tensor) -> int | None:
-        """Return the number of tokens in a batch's examples, which must be equally long, or None for other data."""
+        """Return the length in tokens of each of a batch's equally long examples, or None if they are not sequences."""
         records = self.input_format.records
         return int(records.lengths(raw_inputs[:1])) if records and records.is_ragged else None
 
@@ -390,6 +392,7 @@ class Network:
                 trace, probes.shape, self._n_required_outputs, name
             )
             self.norm_layers = NormLayers(layers, trace)
+            # If no layer can provide the features, this is a message that says why, which `require_features` raises.
             self._feature_layer_or_problem = find_feature_layer(
                 trace, feature_layer, len(probes), self._logit_extractor.n_outputs
             )
@@ -422,7 +425,9 @@ class Network:
             with validation.reject_scaled_token_ids(self.module, self._probes, inputs, name):
                 return ForwardTrace(self.module, layers, inputs, self.input_format.call_module)
         except (RuntimeError, IndexError, TypeError, ValueError) as error:
-            if not self.input_format.allows_integers or self.input_format.as_integers or is_out_of_memory(error):
+            # Integers are allowed if the data is stored as integers and is not normalised, as token ids are.
+            can_retry_with_integers = self.input_format.allows_integers and not self.input_format.as_integers
+            if not can_retry_with_integers or is_out_of_memory(error):
                 raise
         self.input_format = replace(self.input_format, as_integers=True)
         return self._trace_first_pass(layers, name)
@@ -441,9 +446,10 @@ class Network:
         has_continuous_inputs = self.input_format.has_input_gradients  # False for records and for integer inputs.
         validation.check_batch_independence(self, probes, name, can_scale_inputs=has_continuous_inputs)
         # A network with custom norm layers might read a layer's statistics before that layer runs, which would break a
-        # swap. There is no need to check this if something else already rules out swaps.
+        # swap. The check does not raise an error, but adds to `swap_obstacles`, the reasons why swaps are impossible.
+        # It is not needed if there is such a reason already.
         if not (self.norm_layers.are_plain_batch_norm or self.norm_layers.swap_obstacles):
-            self.norm_layers.check_statistics_not_read_early(lambda: self(probes))
+            self.norm_layers.check_statistics_not_read_early(run_forward=lambda: self(probes))
         # If the module cannot handle a batch of one, single examples are passed twice from now on.
         try:
             self._needs_two_examples = tensors_differ(self(probes[:1]), outputs[:1], tolerance=1e-3)

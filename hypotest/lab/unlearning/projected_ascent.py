@@ -70,9 +70,10 @@ def compute_subspace_projectors(
             if isinstance(layer, Convolution) and isinstance(layer.weight, nn.Parameter):
                 stack.enter_context(wrap_forward(layer, functools.partial(record_inputs, layer)))
         split_view = context.retain_set
-        if options.per_class:
+        max_examples_per_class = options.per_class
+        if max_examples_per_class:
             split_view = split_view.sample_per_class(
-                options.per_class, make_generator(context.seed, "unlearning/subspace")
+                max_examples_per_class, make_generator(context.seed, "unlearning/subspace")
             )
         for batch in context.iter_epoch(
             split_view, random_stream="subspace", max_examples=options.images, augment=False
@@ -120,6 +121,8 @@ def _build_projector(gram_matrix: torch.Tensor, energy: float) -> torch.Tensor:
     eigenvalues, eigenvectors = torch.linalg.eigh(gram_matrix.cpu().double())
     eigenvalues = eigenvalues.clamp_min(0)
     # The eigenvalues are in ascending order, so the unprotected directions come first.
-    is_protected = eigenvalues.cumsum(1) > (1 - energy + 1e-7) * eigenvalues.sum(1, keepdim=True)
+    # The 1e-7 leaves directions unprotected whose eigenvalues are zero but for rounding error, even if `energy` is 1.
+    unprotected_fraction = 1 - energy + 1e-7
+    is_protected = eigenvalues.cumsum(1) > unprotected_fraction * eigenvalues.sum(1, keepdim=True)
     projector: torch.Tensor = (eigenvectors * is_protected[:, None]) @ eigenvectors.mT
     return projector.float().to(gram_matrix.device)

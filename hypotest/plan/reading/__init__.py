@@ -10,7 +10,7 @@ The other modules each read one part of a plan:
 - `derivation.py` reads derived models.
 - `dependencies.py` resolves the references between models and conditions.
 - `commands.py` reads commands.
-- `results.py` reads the sections of a plan whose results come from a table or from the files that a command writes.
+- `results.py` reads the parts that say how to load results from files: a plan's `table`, or a command's `results`.
 - `tasks.py` fills in the defaults of a plan whose table has tasks.
 
 Throughout the package, error messages refer to the entry that is being read by a phrase that the caller passes in, such

@@ -35,6 +35,7 @@ _SYSTEM_PATH = re.compile(
     r"|usr(?!/src/|/local/(?:bin|data|src)/)|var/(?:lib|cache|log|run|db|spool)|private/(?:etc|var/db)"
     r"|opt/(?:nvidia|rocm[^/]*|homebrew|intel))/|(?i:[a-z]:[\\/](?:windows|program files[^\\/]*)[\\/])"
 )
+# The next three patterns match where tools such as git, pip and compilers keep their caches, settings and credentials.
 _TOOL_FOLDER = re.compile(
     r"__pycache__|\.git|\.hg|\.hypotest|\.nv|\.triton|torchinductor_.*|torch_extensions|\.pytensor|\.matplotlib"
     r"|\.ssh|\.aws|\.gnupg|\.kaggle|\.docker|\.pyenv|\.(?:mypy|pytest|ruff)_cache"
@@ -46,6 +47,7 @@ _TOOL_FILE = re.compile(r"\.netrc|_netrc|\.git(?:config|-credentials)|\.nfs\w+|\
 _SHARED_LIBRARY = re.compile(r".*\.(?:so(?:\.[\d.]+)?|dylib|dll)")
 _ENVIRONMENT_SUBFOLDERS = ("bin", "lib", "lib64", "Lib", "Scripts", "include", "share", "etc", "ssl", "conda-meta")
 _STUDY_OUTPUT_MARKERS = ("store/study.json", "verdict.pdf")
+"""A folder that contains one of these files holds a study's trials or its report."""
 _HYPOTEST_FOLDER = str(Path(__file__).parents[2])
 
 
@@ -191,7 +193,10 @@ class Project:
         return is_study_output and not is_within(self.plan_folder, folder)
 
     def _is_plan(self, path: str) -> bool:
-        """Return whether a file is a plan, the JSON schema of plans, or a plan's PDF, which lies beside its lock."""
+        """Return whether a file is a plan, the JSON schema of plans, or a plan's PDF.
+
+        Other plans and PDFs are recognised by their locks: `NAME.yaml` and `NAME.pdf` count if `NAME.lock` exists.
+        """
         if path.endswith(json_schema.SCHEMA_FILE_NAME) or path == os.path.join(self.plan_folder, self.plan_name):
             return True
         return path.endswith((".yaml", ".yml", ".pdf")) and os.path.exists(f"{os.path.splitext(path)[0]}.lock")
@@ -237,10 +242,10 @@ def _is_environment(folder: str) -> bool:
     return any(glob.glob(os.path.join(glob.escape(folder), marker)) for marker in markers)
 
 
-def _find_repository_root(folder: str, plan: str) -> str | None:
+def _find_repository_root(folder: str, plan_name: str) -> str | None:
     """Return the root of the plan's git repository. A plan that git ignores, such as a copy in build/, has none."""
     top = _run_git(folder, "rev-parse", "--show-toplevel")
-    if top is None or _run_git(folder, "check-ignore", "--", plan):
+    if top is None or _run_git(folder, "check-ignore", "--", plan_name):
         return None
     return os.path.realpath(top.rstrip("\r\n"))
 

@@ -99,6 +99,7 @@ class ResultReader:
         selections = (table.select_entries(self._design) for table in self._read_tables([job]))
         planned_values = [planned for planned, _of_other_seeds in selections]
         scores = parse_scores(planned_values, self._design.plan).rows
+        # The rows of a metric such as F1 have further columns, such as "prediction" and "label".
         columns = [column for column in ("value", *METRIC_COLUMNS) if column in scores.columns]
         return {
             format_trial_name(row): ", ".join(repr(row[column]) for column in columns if row[column] is not None)
@@ -116,7 +117,7 @@ class ResultReader:
             if column in columns:
                 continue
             options = self._design.plan.table_measures.get(measure, TableMeasure())
-            is_metric = bool(options.named_metric)
+            is_metric = options.measure is not None  # The plan names a metric, as in `measure: f1`.
             # `columns` leaves out columns of text, which a metric may need.
             headers = sorted({header for table in tables for header in table.sheet.header if header})
             choices = format_list(f'"{name}"' for name in (headers if is_metric else columns)) or "none"
@@ -189,6 +190,7 @@ class ResultReader:
         plan = self._design.plan
         first_job, _ = files[0]
         model = first_job.model
+        # The code for tables takes its options from a plan's `table`, so the command's `results` options are put there.
         table_plan = dataclasses.replace(plan, table=plan.command_results[model])
         errors: dict[Job, InputError] = {}
 
@@ -212,7 +214,7 @@ class ResultReader:
                 if not intact_files:
                     raise next(iter(errors.values()))
                 for job, error in errors.items():
-                    self._commands.reject(job, "wrote a damaged result")
+                    self._commands.reject(job, failure="wrote a damaged result")  # Marks the run as failed.
                     self._workspace.report_progress("Reading the results", str(error))
                 sheet = read_sheet(path_for_messages, intact_files, read_options, all_files=files_read)
             return label_rows(sheet, table_plan)

@@ -16,7 +16,7 @@ class AddDirection(DirectionStep):
 
     selector_key = "add"
     extra_data_key_path = ("add",)  # The key path, within the step's entry in the plan, of the vector's file.
-    is_usable_in_plans = True
+    is_usable_in_plans = True  # A plan can name this step, unlike its base class.
 
     def _describe_action(self) -> InlineText:
         """Return the start of a sentence, which the base class completes with the place where the step acts."""

@@ -49,7 +49,10 @@ class Step(Kind):
 
     @property
     def target_types(self) -> tuple[TargetTypeName, ...]:
-        """By default, a step needs classes if it reads or changes the labels, or changes the logits."""
+        """The target types of the data on which the step can be used.
+
+        By default, a step is only for classification if it reads or changes the labels, or changes the logits.
+        """
         needs_classes = self.reads_label or self.modified_part in ("labels", "outputs")
         return ONLY_CLASSES if needs_classes else ANY_TARGET_TYPE
 
@@ -164,7 +167,10 @@ class ExtraDataStep(Step):
 
     @abstractmethod
     def with_data_hash(self, get_data_hash: Callable[[DataOptions], str | None]) -> Self:
-        """Return a copy that identifies its extra data by content hash instead of by path, if the hash is known."""
+        """Return a copy that identifies its extra data by content hash instead of by path, if the hash is known.
+
+        `get_data_hash` takes the options of a data set, and returns the hash of its content or None.
+        """
 
 
 def source_models(step_list: Iterable[Step]) -> tuple[str, ...]:
@@ -192,6 +198,6 @@ def steps_affecting_statistics(request: StatisticsRequest, earlier: tuple[Step, 
     """
     # Earlier steps change the images only if the request names a sample of the model's own data. A request without
     # a `sample` (class or sham statistics) uses unchanged training images, and another data set is also left unchanged.
-    uses_changed_inputs = request.sample and not request.sample.data
+    uses_changed_inputs = request.sample and not request.sample.data  # `data` is set only for another data set.
     input_steps = steps_affecting_inputs(earlier) if uses_changed_inputs else ()
     return tuple(step for step in earlier if step.modified_part in ("network", "activations") or step in input_steps)

@@ -45,7 +45,7 @@ class Membership(Measure):
     is_mean_of_scores = False  # The value comes from the whole ROC curve, and is not a mean over examples.
     is_random = False
     uses_class_outputs = True  # Output k of the network is taken as the score of class k.
-    reads_outputs = True
+    reads_outputs = True  # The measure needs the outputs of an ordinary forward pass over both splits.
 
     @property
     def splits(self) -> tuple[str, ...]:
@@ -58,7 +58,11 @@ class Membership(Measure):
 
     @property
     def rare_change(self) -> float:
-        # As for AUROC, the area would fall to one half if the scores of the smaller split were uninformative.
+        """How far the value could move if the smaller split consisted of a type of example that the sample lacks.
+
+        This sets the allowance for rare examples. If such examples had uninformative scores, the area would move to one
+        half, which is a change of at most 0.5. The true-positive rate gets 0, which means no allowance.
+        """
         return 0.5 if self.measure == "membership_auc" else 0.0
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:

@@ -42,9 +42,10 @@ def read_idx(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDatas
         if is_idx_name(path.name):
             # The digit after "idx" is the number of axes, so an "idx1" file holds labels.
             file_type = "labels" if re.search("label|idx1", path.name.lower()) else "images"
-            paths_by_split.setdefault(find_mentioned_split(path.name), {"images": [], "labels": []})[file_type].append(
-                path
-            )
+            split_in_file_name = find_mentioned_split(path.name)
+            paths_by_file_type = paths_by_split.setdefault(split_in_file_name, {"images": [], "labels": []})
+            paths_by_file_type[file_type].append(path)
+    # `splits` names the training and the test split, or one split to be divided later. The notes explain the choice.
     splits, notes = choose_splits(paths_by_split, tree.get_location(folder), options)
     raw_splits = []
     for split in splits:

@@ -9,6 +9,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 STATISTIC_BUFFERS = {"mean": "running_mean", "variance": "running_var"}
+"""For each running statistic of a norm layer, the name of the buffer in which torch stores it."""
 
 CallWrapper = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 """Receives a function with its positional and keyword arguments, and returns the result of the call."""

@@ -49,9 +49,10 @@ def count_files_by_folder(archive: Archive) -> dict[str, int]:
 
 
 def read_archive_rows(path: Path, archive: Archive, options: ReadOptions) -> NumberedObjects:
-    """Return the objects in the folder `options.rows`, numbered from 1, each with the shared fields added.
+    """Return the JSON objects in the folder that the plan names under `rows`, numbered from 1.
 
-    An object is given as `JsonPairs`, which is a list of its keys and values.
+    An object is given as `JsonPairs`, which is a list of its keys and values. `add_document_fields` extends each one
+    with those shared fields that the plan names as columns or that describe the run, such as the name of the model.
     """
     names = _json_members(archive)
     folders = count_files_by_folder(archive)

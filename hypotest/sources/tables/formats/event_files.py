@@ -107,8 +107,9 @@ def _require_no_damage(path: Path, bytes_read: int) -> None:
 def drop_abandoned_steps(event_files: Mapping[int, EventFileScalars]) -> dict[int, EventFileScalars]:
     """Drop the scalars that a run logged after the checkpoint from which it was later resumed.
 
-    `event_files` holds the files by their indices, oldest first. A later file in the same folder resumes a tag if it
-    starts that tag at a later step. A file that starts from the beginning is another attempt, and replaces nothing.
+    `event_files` holds the files, oldest first. Each key is the file's index in the list of all files that the caller
+    has read, and the result has the same keys. A later file in the same folder resumes a tag if it starts that tag at a
+    later step. A file that starts from the beginning is another attempt, and replaces nothing.
     """
     kept_files = {}
     later_first_steps: dict[Hashable, list[int]] = {}
@@ -136,6 +137,7 @@ def event_log_to_sheet(event_file: EventFileScalars, options: ReadOptions) -> Sh
     rows of one run. A tag that is logged twice at one step gets a further row.
     """
     tags = list(dict.fromkeys(scalar.tag for scalar in event_file.scalars))
+    # A tag matches the options if the plan may refer to it, by its name or by a pattern such as `acc_{seed}`.
     is_named_in_plan = {tag: options.matches(tag) for tag in tags}
     occurrences = Counter[tuple[str, int]]()
     rows: dict[tuple[int, bool, int], dict[str, str]] = {}
@@ -144,6 +146,7 @@ def event_log_to_sheet(event_file: EventFileScalars, options: ReadOptions) -> Sh
         rows.setdefault((step, is_named_in_plan[tag], occurrences[tag, step]), {})[tag] = value
     keys = sorted(rows)
     columns = [[str(step) for step, _, _ in keys], *([rows[key].get(tag, "") for key in keys] for tag in tags)]
+    # Every sheet records the line that each row came from. An event file has no lines, so its rows are just numbered.
     data = pl.DataFrame(
         {LINE_COLUMN: range(1, len(keys) + 1), **{str(position): texts for position, texts in enumerate(columns)}}
     )
