@@ -5,6 +5,9 @@ a family inside `mean()`, `sum()`, `iqm()` (the interquartile mean) or `improvem
 counts as a task. Such a comparison is split into one run group for each model on each task. Each group holds its part
 of the difference, and the analysis combines the parts as `tasks: sampled` or `tasks: fixed` requires.
 
+Each use of one of those four functions is called an average here, and is listed in `Comparison.task_averages`. Its
+`statistic` is "mean", "iqm" or "improvement". A sum is a multiple of the mean, so it counts as "mean".
+
 The error messages start with a verb. The caller puts the entry's name in front, as in `hypothesis "gain" compares...`.
 """
 
@@ -39,6 +42,7 @@ def split_by_task(
     # The comparison gets the seeds of its smallest group. A group with a single run is treated as a constant, so it
     # is chosen only if every group has a single run.
     fewest_seeds = min((group.seeds for group in groups), key=lambda seeds: (len(seeds) == 1, len(seeds)))
+    # `independent_groups` is the field behind `Comparison.run_groups`, and `task_rule` is "sampled" or "fixed".
     return replace(comparison, seeds=fewest_seeds, independent_groups=groups, task_rule=analysis.tasks)
 
 
