@@ -86,7 +86,8 @@ class _Evaluator:
         # split is scored. `EarlyChecks` judges them at those looks.
         self._early_checks = EarlyChecks(inspector, self._inspector_at) if counts_examples else None
         claims = self._design.hypotheses
-        split_sizes = {cell: progress.split_size for cell, progress in inspector.lookup.scored_looks.items()}
+        # Under looks over examples, `scored_looks` says which looks each cell has reached, and how large its split is.
+        split_sizes = {cell: looks.split_size for cell, looks in inspector.lookup.scored_looks.items()}
         last_look_sizes = list_last_look_sizes(self._design, split_sizes)
         sequential_design = build_sequential_design(self._design, statuses, last_look_sizes)
         # The looks at which controls and shown terms are reported. Their splits may be larger than any hypothesis's.
@@ -101,8 +102,8 @@ class _Evaluator:
             due = [index for index in undecided if sequential_design.is_judged_at(index, size)]
             for index in due:
                 # A hypothesis's first look is always judged, so trials that are missing there make it invalid.
-                cells = self._design.cells_for_look(claims[index])
-                if self._histories[index] and not inspector.lookup.has_reached(cells, size):
+                required_cells = self._design.cells_for_look(claims[index])
+                if self._histories[index] and not inspector.lookup.has_reached(required_cells, size):
                     self.pending_looks[index] = min(size, last_look_sizes[index])
             due = [index for index in due if index not in self.pending_looks]
             if due:
@@ -118,7 +119,9 @@ class _Evaluator:
         design = self._design
         libraries = ["scipy", "pingouin", "polars"]
         hypotheses = tuple(self._hypothesis_results(fit_robustness_models))
-        if any(fit.diagnostics for hypothesis in hypotheses for fit in hypothesis.hierarchical):
+        # A fit of a hierarchical model has convergence diagnostics only if it was sampled by MCMC.
+        has_mcmc_fit = any(fit.diagnostics for hypothesis in hypotheses for fit in hypothesis.hierarchical)
+        if has_mcmc_fit:
             libraries += mcmc.LIBRARIES
         measurements = self._inspector.measurements
         # These notes warn of a plain average over tasks whose scores have very different magnitudes.
@@ -160,7 +163,8 @@ class _Evaluator:
         impossible_verdicts = find_impossible_verdicts(design, self._statuses, difference_counts, example_counts={})
         for index, claim in enumerate(design.hypotheses):
             history = list(self._histories[index].values())
-            notes = [*impossible_verdicts[index].values(), *self._later_control_failures(history[-1])]
+            note_by_impossible_verdict = impossible_verdicts[index]
+            notes = [*note_by_impossible_verdict.values(), *self._later_control_failures(history[-1])]
             status = self._statuses.status[claim.name]
             result = build_hypothesis_result(
                 history, status, self.pending_looks.get(index), notes, fit_robustness_models
@@ -170,7 +174,8 @@ class _Evaluator:
 
     def _later_control_failures(self, last_judgement: Judgement) -> Iterator[Note]:
         """Yield a note for each control that held on the seeds that decided a verdict, but failed on later seeds."""
-        claim = last_judgement.tested.claim
+        tested_hypothesis = last_judgement.tested
+        claim = tested_hypothesis.claim
         deciding_size = last_judgement.look.size
         # Under looks over examples, a control has the same result at every look.
         if last_judgement.verdict != "invalid" and deciding_size < self._look_sizes[-1] and not self._early_checks:
@@ -188,8 +193,9 @@ class _Evaluator:
         for index, comparison in enumerate(self._design.controls[name]):
             look = self._latest_look(comparison.cells)
             check_results.append(look.tester.control_checks[name][index])
+            # `look.invalidation` decides whether a flaw makes a verdict invalid, and holds all of the study's flaws.
             study_flaws = look.invalidation.flaws
-            warnings += (flaw.to_note(flaw.problem) for flaw in study_flaws.affecting(comparison.cells))
+            warnings += (flaw.to_note(text=flaw.problem) for flaw in study_flaws.affecting(comparison.cells))
             warnings += look.inspector.cell_notes(comparison.cells)
         passed = all(check.passed for check in check_results)
         return ControlResult(

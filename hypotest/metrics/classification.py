@@ -36,10 +36,12 @@ def f1(predictions: ArrayLike, labels: ArrayLike, blocks: ArrayLike, *, positive
     hits = is_positive & is_predicted
     occurrences = is_positive.astype(np.int64) + is_predicted
     value = float(2 * hits.sum() / occurrences.sum())
+    # Compute F1 with each block left out, for the jackknife. `divide` does not warn of a division by zero.
     leave_one_out = divide(2 * example_blocks.leave_one_out_sums(hits), example_blocks.leave_one_out_sums(occurrences))
     change_per_example = (2 - value) / occurrences.sum()  # The effect of turning one hit into a miss, or the reverse.
-    # These limits set the allowance for rare examples, assuming that the rare type would be among the positives.
-    # `rare_count` is the size of that group, and `rare_change` is how far F1 would move if all of it were of that type.
+    # `limits` holds the numbers that limit how much evidence the sample can give. These two set the allowance for rare
+    # examples, assuming that the rare type would be among the positives. `rare_count` is the size of that group, and
+    # `rare_change` is how far F1 would move if all of it were of that type.
     limits = example_blocks.limits(rare_change=change_per_example * n_positives, rare_count=n_positives)
     return example_blocks.jackknife_result(value, leave_one_out, limits)
 
@@ -110,7 +112,11 @@ def find_positives(labels: ArrayLike, positive: object) -> NDArray[np.bool_]:
 
 
 def require_class_sizes(classes: Sequence[Any], sizes: Sequence[int], minimum: int, metric: str) -> None:
-    """Raise `InputError` if any of the classes has fewer than `minimum` examples."""
+    """Raise `InputError` if any of the classes has fewer than `minimum` examples.
+
+    The minimum applies only if the metric is computed for a statistical test. It does not apply in `hypotest.measure`,
+    which returns the metric's value without its uncertainty.
+    """
     rarest = int(np.argmin(sizes))
     if sizes[rarest] < minimum and is_for_statistical_test():
         raise InputError(

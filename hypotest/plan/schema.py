@@ -199,6 +199,7 @@ class Plan(Options):
     analysis: AnalysisOptions = field(default_factory=AnalysisOptions)
     table: TableOptions | None = None
     seeds: tuple[int, ...] | None = None
+    # `stored_as` gives the key under which a field is written to files, in place of its Python name.
     table_models: dict[str, ListedModel] = field(default_factory=dict, metadata=stored_as("listed"))
     table_measures: dict[str, TableMeasure] = field(default_factory=dict, metadata=stored_as("columns"))
     commands: dict[str, CommandOptions] = field(default_factory=dict)
@@ -217,7 +218,7 @@ class Plan(Options):
         for name, command in self.commands.items():
             by_model[name] = (command, self.command_results[name].path, self.table_models[name].seeds or ())
         for name, model in self.models.items():
-            is_derived = bool(model.from_)
+            is_derived = bool(model.from_)  # The plan's key `from` names the base model.
             if model.command and not is_derived:
                 # A checkpoint may be written as FILE#KEY, to select one entry of the dict in the file.
                 checkpoint_file = str(model.checkpoint).partition("#")[0]

@@ -131,6 +131,7 @@ def require_unchanged_inputs(workspace: Workspace, tracker: InputTracker, change
     """
     relevant_changes = {}
     for key, change in changes.items():
+        # `after` is the input's hash on this machine, or a placeholder for a missing file or an unset variable.
         is_absent_here = change.after in (MISSING, UNSET)
         was_used_by_finished_run = change.affects_results
         if was_used_by_finished_run and key.kind != "package" and not is_absent_here:
@@ -166,8 +167,9 @@ class ExecutableSource(Source):
     def compute_statuses(self, lock: Lock, run: RunEntry | None = None) -> Statuses:
         if run and run.kind == "pilot":
             return Statuses(dict.fromkeys(lock.version_of(run).plan.hypotheses, "exploratory"), notes=(_PILOT_NOTE,))
+        statuses = self._statuses(lock, run)
         # Add the verdicts that hypotheses had received before they were withdrawn.
-        return with_verdicts_of_withdrawn(self._statuses(lock, run), lock)
+        return with_verdicts_of_withdrawn(statuses, lock)
 
     def recheck_files(self, workspace: Workspace, run: RunEntry) -> FileCheckResult:
         """Raise an error if an input of the finished runs has changed, and note any that this machine lacks."""

@@ -174,7 +174,12 @@ class AnalysisOptions(Options):
 
     @property
     def controls_draw_by_text_length(self) -> bool:
-        """Whether a matched control at a fixed token position draws from the sites that matter in each text."""
+        """Whether a matched control at a fixed token position takes each text's length into account.
+
+        The control draws its random sites from those that can affect the network's output, and these depend on the
+        length: position 6, for example, is the last token of some texts but not of others. If this is false, all texts
+        draw from the sites that affect the output for one sample text.
+        """
         return self.rule_version >= 2
 
     @property
@@ -188,7 +193,7 @@ class AnalysisOptions(Options):
         return self.rule_version >= 2
 
     @property
-    def allows_for_rare_members(self) -> bool:
+    def allows_for_rare_examples_in_membership_auc(self) -> bool:
         """Whether `membership_auc` gets the allowance for rare examples."""
         return self.rule_version >= 2
 

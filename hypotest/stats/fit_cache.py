@@ -25,7 +25,10 @@ _active_cache: ContextVar[tuple[Path, set[Path]] | None] = ContextVar("active_fi
 
 @contextmanager
 def use_fit_cache(folder: Path) -> Iterator[None]:
-    """Cache the fits that are made inside the `with` statement in `folder`, and then delete the unused ones."""
+    """Use `folder` as the cache for the fits that are made inside the `with` statement.
+
+    If the statement ends without an error, the cached fits that it did not ask for are deleted.
+    """
     used_paths: set[Path] = set()
     token = _active_cache.set((folder, used_paths))
     try:

@@ -20,13 +20,13 @@ from hypotest.trials.measurements import CLASS_MEAN_DETAIL
 
 
 def describe_series(series: ShownSeries, by_class: bool, inspector: Inspector, flaws: FlawIndex) -> SeriesResult:
-    """Return the result of one shown term, with notes on the flaws and methods that affect its cells.
+    """Return the result of one shown term, with notes on the flaws that affect its cells and on how they were measured.
 
     Missing trials do not raise an error. They are described in the result's `problem`.
     """
     # `series.value` is the term as a linear combination of cells, and `weights` maps each cell to its coefficient.
     cells = list(series.value.weights)
-    notes = [flaw.to_note(flaw.problem) for flaw in flaws.affecting(cells)]
+    notes = [flaw.to_note(text=flaw.problem) for flaw in flaws.affecting(cells)]
     notes += inspector.cell_notes(cells)
     notes += [
         Note("shown_on_log_scale", f'The values of "{cell.measure}" are natural logarithms, as in the tests.')
@@ -43,8 +43,8 @@ def _compute_series(series: ShownSeries, by_class: bool, inspector: Inspector) -
         label=series.value.label,
         model=defaults.model,
         measure=defaults.measure,
-        term=series.term,
-        member=series.member,
+        term=series.term,  # The term as the plan writes it.
+        member=series.member,  # The label of the sweep member, if the term is a sweep.
         seeds=series.seeds,
     )
     cells = list(series.value.weights)
@@ -74,11 +74,13 @@ def mean_and_interval(values: FloatArray) -> tuple[float, Interval | None]:
 
 def _compute_share(series: ShownSeries, denominator: LinearCombination, lookup: TrialLookup) -> ShareResult:
     """Return the ratio of the term's mean to the denominator's mean, with Fieller's confidence interval."""
+    # There is usually a value for each seed. With a single seed, there may be one for each class, example or block.
     values = lookup.values_by_unit(series.cells, series.seeds)
     denominator_values = evaluate_linear(denominator, values)
     magnitude = max(float(abs(values[cell]).max()) for cell in denominator.weights)
     share, ci = fieller_ratio(evaluate_linear(series.value, values), denominator_values, magnitude)
-    return ShareResult(of=denominator.label, whole=float(denominator_values.mean()), share=share, ci=ci)
+    denominator_mean = float(denominator_values.mean())
+    return ShareResult(of=denominator.label, whole=denominator_mean, share=share, ci=ci)
 
 
 def _class_results(series: ShownSeries, lookup: TrialLookup) -> Iterator[ClassResult]:

@@ -53,7 +53,7 @@ def encode_labels(
                 number = None  # Numbers cannot be mixed with names.
             if not _is_class_number(number):
                 label_description = value
-                if _is_matrix(value):
+                if _is_multidimensional(value):
                     label_description = f"an array of shape {tuple(value.shape)}"
                 elif value in (None, ""):
                     label_description = "empty"
@@ -75,14 +75,14 @@ def _is_class_number(value: object) -> bool:
     return isinstance(value, int | float) and 0 <= value < MAX_CLASSES and value == int(value)
 
 
-def _is_matrix(label: Any) -> bool:
+def _is_multidimensional(label: Any) -> bool:
     """Return whether the label is an array with at least two axes longer than 1, such as a segmentation mask."""
     return sum(length > 1 for length in getattr(label, "shape", ())) > 1
 
 
 def to_python_label(label: Any) -> Any:
     """Convert a label to a plain Python value. A row of length 1 gives its entry, and a one-hot row its hot index."""
-    if _is_matrix(label):  # It is no valid label, and would take much more memory as a list.
+    if _is_multidimensional(label):  # It is no valid label, and would take much more memory as a list.
         return label
     value = label.tolist() if hasattr(label, "tolist") else label
     if isinstance(value, list | tuple):

@@ -66,7 +66,7 @@ def _get_compared_answers(measure: LogitDifference, data: Dataset) -> ScoredToke
     The kind "choices" scores every choice. The kind "answer" scores the correct answer and the wrong one in `against`.
     """
     prompts, against = get_prompts(data), measure.against
-    if not prompts:
+    if not prompts:  # The data is not that of a language model.
         return None
     if measure.uses_choices:
         return ScoredTokens("choices") if prompts.choices else None
@@ -126,6 +126,7 @@ def _get_wrong_answers(measure: LogitDifference, data: Dataset, split_view: Spli
             label = parse_label_entry(entry)
             class_indices.append(look_up_class(label, data.class_names, data.num_outputs, records.get_location(row)))
         wrong_answers = np.array(class_indices)
+    # For texts, a view's inputs are not tokens, but the ids under which `records` holds the texts.
     record_ids = split_view.inputs(torch.arange(len(split_view), device=data.device))
     return torch.from_numpy(wrong_answers).to(data.device)[record_ids]
 
@@ -146,7 +147,8 @@ def _validate_logit_difference(measure: LogitDifference, model_context: ModelCon
         first_index_with_same_answers = is_same.nonzero().flatten()[:1]
         if len(first_index_with_same_answers):
             if data.records:  # Name the file and the row that the example was read from.
-                location = data.records.get_location(int(split_view.inputs(first_index_with_same_answers)))
+                record_id = int(split_view.inputs(first_index_with_same_answers))
+                location = data.records.get_location(record_id)
             else:
                 location = f"example {int(split_view.ids[first_index_with_same_answers])}"
             raise InputError(

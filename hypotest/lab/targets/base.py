@@ -60,6 +60,7 @@ class TargetType(ABC):
         self, raw_splits: Sequence[RawSplit], input_shape: tuple[int, ...], options: DataOptions, notes: list[Note]
     ) -> list[NDArray[Any]]:
         """Return the final targets of each split, given the shape to which the inputs have been converted."""
+        # The field `labels` holds the targets, whether they are classes, numbers or masks.
         return [raw_split.labels for raw_split in raw_splits]
 
     def get_classes(self, targets: NDArray[Any]) -> NDArray[np.int64]:

@@ -52,13 +52,14 @@ def _read_shared_sections(values: dict[str, Any], listed_models: dict[str, Liste
     Such a plan keeps its `models` section in the field `table_models`, and its `measures` section in `table_measures`.
     """
     return {
+        # `read_data_and_seeds` also serves plans that run networks. Here it finds only seeds, as there is no `data`.
         "seeds": read_data_and_seeds(values, owner="the plan").get("seeds"),
         "table_models": listed_models,
         "table_measures": read_section(
             values,
             "measures",
-            listed_models,
-            lambda entry, entry_phrase: validate_options(TableMeasure, entry, entry_phrase),
+            models=listed_models,
+            build=lambda entry, entry_phrase: validate_options(TableMeasure, entry, entry_phrase),
         ),
     }
 
@@ -81,6 +82,7 @@ def read_table_sections(
         table = read_table(values["table"], quoted_in_table, '"table"')
         if table.task:
             # Record for each measure whether its column names hold the task, as with `column: "acc_{task}"`.
+            # `explicit_value_column` is the column of the measure's values, or None if it has the measure's own name.
             sections["table_measures"] = {
                 name: dataclasses.replace(
                     measure, has_task_in_headers="{task}" in (measure.explicit_value_column or "")
@@ -115,7 +117,8 @@ def read_command_sections(
                     'place of "results".'
                 )
                 raise InputError(f'{entry_phrase} lacks "{key}".', remedy, code="missing_key", where=())
-        require_mapping(entry, (*commands.COMMAND_KEYS, "results", "seeds"), entry_phrase)
+        allowed_keys = (*commands.COMMAND_KEYS, "results", "seeds")
+        require_mapping(entry, keys=allowed_keys, entry_phrase=entry_phrase)
         with locate_errors_under("results"):
             # If the entry parses lines of text and has no path, it gets the path of the command's printed output.
             results_entry = commands.complete_results_entry(entry["results"])
@@ -167,7 +170,7 @@ def read_command_sections(
                 "run.",
                 remedy,
                 code="role_set_by_run",
-            ).at("measures", strip_sweep_label(name))
+            ).at("measures", strip_sweep_label(name))  # `at` sets the error's key path from the top of the plan.
     # Each model's seeds are already in its `ListedModel`, so the plan keeps none of its own.
     return sections | {"commands": commands_by_model, "command_results": results_by_model, "seeds": None}
 
@@ -196,6 +199,7 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], entry_phrase: st
         raise InputError(
             "a table needs a single path, but a list is given.", remedy, code="several_table_paths", where=()
         )
+    # With `keys=None`, any key is allowed for now. `validate_options` checks the keys at the end.
     options = dict(
         require_mapping({"path": entry} if isinstance(entry, str) else entry, keys=None, entry_phrase=entry_phrase)
     )
@@ -213,7 +217,7 @@ def read_table(entry: Any, quoted_numbers: Collection[KeyPath], entry_phrase: st
         )
     # A filter on a quoted number, such as "1.10", compares its column as text. Its key path is ("where", COLUMN, ...).
     text_columns = {str(key_path[1]) for key_path in quoted_numbers if len(key_path) > 1 and key_path[0] == "where"}
-    options.setdefault("text", sorted(text_columns))
+    options.setdefault("text", sorted(text_columns))  # The plan may list such columns itself, under `text`.
     for key, value in options.items():
         if key not in ("where", "best") and isinstance(value, dict) and list(value.values()) == [None]:
             options[key] = f"{{{next(iter(value))}}}"  # YAML reads an unquoted {seed} as a mapping.

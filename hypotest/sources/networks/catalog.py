@@ -444,7 +444,7 @@ class NetworkCatalog(Catalog):
             is_binary=options.is_binary and not is_rescaled,
             is_accuracy_like=options.has_chance_level and not is_rescaled,
             better_direction=options.better_direction,
-            rare_change=options.rare_change if self.plan.analysis.allows_for_rare_members else 0.0,
+            rare_change=options.rare_change if self.plan.analysis.allows_for_rare_examples_in_membership_auc else 0.0,
             kind_name=options.measure,
         )
 

@@ -23,10 +23,11 @@ class AdaptationStep(Step):
         "The number of test examples per batch. The statistical tests count each batch as one observation", 200, ge=2
     )
 
-    selector_key = "adapt"
-    modified_part = "network"
+    selector_key = "adapt"  # A step of a plan is of this kind if it has this YAML key.
+    modified_part = "network"  # The step changes the network itself, so it is given a copy.
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
-    is_usable_in_plans: ClassVar[bool] = False
+    is_usable_in_plans: ClassVar[bool] = False  # Only the subclasses are.
+    # The report's methods section prints this once if any condition has such a step.
     methods_paragraph = (
         "For test-time adaptation, the test images are divided into batches by one fixed shuffle, and each seed "
         "shuffles the order of the batches. The images of a batch depend on each other, so the statistical tests "

@@ -70,11 +70,12 @@ def prepare_networks(
     plan = to_pilot_plan(workspace.plan, pilot_seeds) if pilot_seeds else workspace.plan
     folder = workspace.path.parent
     tracker = InputTracker(workspace, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
+    # The observer records which inputs the user's Python functions use. The cache loads the datasets and that code.
     observer = FunctionObserver(tracker.recorder, plan, tracker.python_file_paths)
     cache = ResourceCache(folder, device, workspace.report_progress, observer, may_download=workspace.will_run)
     will_run_on_this_machine = bool(execution and not execution.slurm)
     command_warnings = dict.fromkeys(check_commands(plan, tracker.project, runs_here=will_run_on_this_machine))
-    code_files = tracker.code_files
+    hashed_python_files = tracker.code_files
     revisions = tracker.command_revisions
     with cache.running_user_code(plan), deterministic_mode():
         # The lock records a pilot's plan as a "draft", and the plan of the study itself as a "register" entry.
@@ -86,7 +87,7 @@ def prepare_networks(
             plan=plan,
             norm_layers_by_model=norm_layers_by_model,
             modules_by_model=modules_by_model,
-            code_files=code_files,
+            code_files=hashed_python_files,
             command_revisions=revisions,
         )
         # Store keys are computed from this design. It omits the revisions of the user's code and commands, so that a
@@ -102,12 +103,13 @@ def prepare_networks(
         flaws = [*checked_inputs.flaws, *try_user_code(checked_inputs)] if checked_inputs else []
         single_draw_flaws = list(find_single_draw_flaws_in_functions(checked_inputs)) if checked_inputs else []
     if checked_inputs:
-        checked_inputs.flaws |= dict.fromkeys(single_draw_flaws)
+        checked_inputs.flaws |= dict.fromkeys(single_draw_flaws)  # The dict serves as an ordered set.
     # A "single draw" flaw means that a hypothesis has one seed, although it depends on a random choice such as which
     # heads to ablate. This does not stop a pilot, which still shows typical values and timings. Its verdicts are
     # invalid.
     if not pilot_seeds:
         flaws += [*single_draw_flaws, *find_single_draw_flaws(design)]
+    # The input record of each of the plan's Python files lists the inputs that its functions have used so far.
     observed_inputs = {path: observer.get_observation(path).record for path in tracker.python_file_paths}
     # If a file is missing, `checked_inputs` is None, and the user's functions could not all be tried in a dry run.
     version = dataclasses.replace(
@@ -196,7 +198,7 @@ class PreparedNetworks(ExecutablePlan):
             for used_model, seed in list_networks(design)
             for name in design.catalog.model_and_bases(used_model)
         }
-        # These networks are trained or loaded, and the others are derived from them.
+        # These networks are trained or loaded. The others are derived from the base model that their `from_` names.
         origins = [(name, models[name], seed) for name, seed in networks if not models[name].from_]
         checkpoints = {
             (name, None if model.seeds_share_weights else seed)
@@ -210,11 +212,13 @@ class PreparedNetworks(ExecutablePlan):
             networks_to_load=len(checkpoints),
             commands_to_run=len(list_command_jobs(design)),
             files_to_lock=self.tracker.known_input_files(self.version),
+            # A derivation is the unlearning method or user's function that is applied to the base model's network.
             networks_to_derive=sum(1 for name, _ in networks if models[name].derivation),
         )
         if not self.inputs:
             return work
-        remaining_forward_passes = self.experiment.remaining_cost()  # Each is a pass of one image.
+        # The field `images` holds the remaining work, counted in forward passes of one example.
+        remaining_forward_passes = self.experiment.remaining_cost()
         return dataclasses.replace(
             work, trials_stored=len(self.experiment.stored_trials()), images=remaining_forward_passes
         )
@@ -245,7 +249,8 @@ class PreparedNetworks(ExecutablePlan):
         """Return the lock's entry for a new run of the study.
 
         The entry lists the trials that already exist although no run in the lock produced them, because the author may
-        have seen them. They are found in the store, among the runs of commands, and in `unrecorded_trials`.
+        have seen them. They are found in the store, among the runs of commands, and in the output folder. The caller
+        passes those in the output folder as `unrecorded_trials`.
         """
         lock = self.workspace.lock
         run = RunEntry(
@@ -266,6 +271,7 @@ class PreparedNetworks(ExecutablePlan):
                 if not unrecorded_command_jobs.isdisjoint(required_command_jobs(self.design, [cell.model], seed))
             ]
         seen_trials = [
+            # Keep those of the preexisting trials that no earlier run in the lock accounts for.
             *find_unrecorded_trials(lock, run, preexisting),
             *(trial for trial in self.design.trials() if trial in trials_in_output_folder),
         ]
@@ -292,7 +298,7 @@ class PreparedNetworks(ExecutablePlan):
     def failed_in_user_code(self, run: RunEntry, error: BaseException | None) -> bool:
         """Return whether the run produced no result at all because the user's code failed."""
         for evaluation in self.experiment.evaluations:
-            evaluation.refresh()
+            evaluation.refresh()  # Look in the store again, because other processes may have added results.
         if self.experiment.stored_trials():
             return False
         if self.commands.recipes_by_job:  # Some networks are trained by the user's commands.

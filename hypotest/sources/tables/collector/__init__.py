@@ -10,7 +10,8 @@ runs these stages:
 3. `inventory` lists the names in the table, against which the plan's predictions are resolved.
 4. `values` parses the entries. It calls `plausibility` to check the numbers, `failures` to handle failed
    runs, and `repeats` to reduce several rows for one trial to a single value. `task_scales` then normalises them.
-   For a metric such as F1, `predictions` reads the classes or texts, and `shared_labels` compares the runs' labels.
+   For a metric such as F1, the module `predictions` reads the classes or texts that the models predicted, and
+   `shared_labels` compares the runs' labels.
 5. `examples` aggregates per-example scores into trials, and into a sum for each block of examples. It calls
    `metric_trials` for a measure that is not simply the mean of its rows. `attempts` checks the rows for pass@k.
 6. `diagnostics` reports rows that were left out or may have been misread.

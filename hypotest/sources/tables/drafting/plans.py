@@ -15,7 +15,7 @@ from hypotest.plan.patterns import PathPattern
 from hypotest.plan.schema import DRAFT_PLACEHOLDER
 from hypotest.registration.credentials import is_credential_name, mask_credentials
 from hypotest.sources.tables.drafting.paths import AUTOMATIC_ROLES, infer_patterns
-from hypotest.sources.tables.formats.detection import find_row_lists, read_first_row_by_worksheet
+from hypotest.sources.tables.formats.detection import count_rows_by_nested_table, read_first_row_by_worksheet
 from hypotest.sources.tables.formats.reader import read_sheet
 from hypotest.sources.tables.formats.settings import read_settings
 from hypotest.sources.tables.formats.sheets import ReadOptions, Sheet
@@ -118,7 +118,7 @@ def _read_tables(pattern: PathPattern) -> Iterator[tuple[dict[str, str], Sheet]]
         remedy = "Pass the path of the results that the plan should read."
         raise InputError("there is no such file or folder.", remedy, code="file_not_found", file=pattern.path)
     first_row_by_worksheet = read_first_row_by_worksheet(files[0].path)
-    row_counts = find_row_lists(files[0].path)  # The length of each list in a JSON file, or folder in an archive.
+    row_counts = count_rows_by_nested_table(files[0].path)  # Each is a list in a JSON file or a folder in an archive.
     longest_first = sorted((name for name in row_counts if row_counts[name] > 1), key=lambda name: -row_counts[name])
     selections: list[dict[str, str]] = [{"rows": name} for name in longest_first[:_MAX_ROW_LISTS]]
     if len(first_row_by_worksheet) > 1:
@@ -148,6 +148,7 @@ def _describe_columns(path: str, selection: dict[str, str], sheet: Sheet) -> Ite
     yield _comment(f"{path}{selection_text} ({size_text}) has these columns:")
     # Each column has a name to show, and a key in `sheet.data`, which is its position as text.
     columns = [(name or f"Unnamed: {position}", str(position)) for position, name in enumerate(sheet.header)]
+    # The last columns hold one value for each file, such as the seed that `runs/{seed}.csv` captures from its path.
     first_path_column = len(columns) - sheet.per_file_column_count
     shown = [*columns[first_path_column:], *columns[:first_path_column]][:_MAX_COLUMNS]
     width = min(max(len(name) for name, _ in shown), 40)

@@ -110,7 +110,7 @@ def read_first_row_by_worksheet(path: Path) -> dict[str, tuple[str, ...]]:
     return workbooks.read_first_rows(_read_bytes(path)) if is_workbook else {}
 
 
-def find_row_lists(path: Path) -> dict[str, int]:
+def count_rows_by_nested_table(path: Path) -> dict[str, int]:
     """Return each value that the `rows` option could take for a file, with the number of rows that it selects."""
     if is_event_file(path.name):
         return {}
