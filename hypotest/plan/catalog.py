@@ -39,7 +39,8 @@ class Cell(NamedTuple):
     def describe_trial(self, seed: int) -> str:
         """Describe one of the cell's trials for a message.
 
-        A negative seed is a placeholder for an unpaired run that the plan expects and the table does not contain.
+        If a table has fewer unpaired runs than the plan expects, the missing ones get the placeholder seeds -1, -2 and
+        so on. Their real seeds are unknown, so the message calls such a run "a further run".
         """
         return f"{self} for seed {seed}" if seed >= 0 else f"{self} for a further run"
 
@@ -77,8 +78,9 @@ class MeasureInfo(NamedTuple):
         is_binary: Whether every example is known to score either 0 or 1.
         is_accuracy_like: Whether the measure behaves like an accuracy: it lies in [0, 1], and chance level is near 0.
         better_direction: 1 if higher values are better, -1 if lower values are, and 0 if that is unknown.
-        rare_change: How far a type of example that the sample lacks could move the measure. It is 0 if that follows
-            from the trials themselves.
+        rare_change: How far the measure would move if all examples were of a rare type that the test set lacks, such as
+            0.5 for `membership_auc`. It sets the allowance for rare examples. Most measures state no such number and
+            have 0, and the analysis then derives the allowance from the trials.
         kind_name: What the plan gives under the key `measure`, such as "ece" or "wer". It is empty for a measure that
             is the mean of a column.
     """

@@ -72,7 +72,10 @@ class PlanVersion:
 
     @property
     def all_revisions(self) -> list[str]:
-        """The revisions of the plan's commands and Python files, without duplicates."""
+        """The labels of the revisions of the plan's commands and Python files, without duplicates.
+
+        A Python file's `revision_label` starts with the file's hash.
+        """
         return list(
             dict.fromkeys([*self.command_revisions.values(), *(file.revision_label for file in self.code_files)])
         )
@@ -153,11 +156,11 @@ class RunEntry:
     follows_unrecorded_run: bool = field(default=False, metadata=stored_as("follows_another"))
     """Whether the output folder held the trials of a run that this lock does not record."""
     is_rerun: bool = False
-    """Whether this run starts again from nothing, because the store of an earlier run was deleted or is elsewhere."""
+    """Whether this run recomputes trials of an earlier run, whose store was deleted or is elsewhere."""
     output_folder: str | None = field(default=None, metadata=stored_as("out"))
     """The output folder, relative to the plan's folder. It is set only if the study runs the user's code."""
     commit: str | None = None
-    """The earliest git commit that contained the version, if there was one when the run started."""
+    """The first git commit whose lock file held this version of the plan, if there was one when the run started."""
     time: str = ""
     hash: str = ""
 

@@ -3,6 +3,8 @@
 A report block is a dictionary whose "kind" selects a function in the Typst template `verdict.typ`. It has nothing to do
 with the blocks of examples that the statistics resample. Report blocks reach the template as JSON data, so a user's
 text is never interpreted as markup. The `markup` package renders some kinds of blocks in other formats.
+
+`InlineText` is running text: a string, a styled span such as code, or a sequence of these.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +31,11 @@ def caveat(body: InlineText) -> ReportBlock:
 
 
 def text_for_wide_column(body: InlineText) -> ReportBlock:
-    """Return text for a wide column, in which only very long names may be broken across lines."""
+    """Return text for a wide column of a table.
+
+    The template normally allows a line break inside any name of 13 or more characters, so that it fits a narrow cell.
+    In this text, only names of 30 or more characters may be broken.
+    """
     return {"kind": "wide", "body": body}
 
 

@@ -185,7 +185,7 @@ class DataOptions(Options):
         return isinstance(self.resize, int)
 
     @property
-    def label_source_model(self) -> str | None:
+    def label_defining_hub_model(self) -> str | None:
         """The Hugging Face model whose tokens or class names the labels refer to, if any."""
         return self.labels_of
 

@@ -101,9 +101,10 @@ class SkewCriticalValues(NamedTuple):
         """
         sample_sizes, tables = _load_tables()
         # These have one row for each study, or a single row if all studies share the value.
-        n = _as_column(component.n_units)
+        n = _as_column(component.n_units)  # The number of independent observations, such as seeds.
         adverse_skewness = _as_column(-side * component.skewness)
         runs_per_group = None if component.runs_per_group is None else _as_column(component.runs_per_group)
+        # `student` is the grid of the tables' last axis: the arcsinh of Student's critical value at each level.
         if allowance.grows_at_small_levels and len(n) == 1:
             student, tables = _add_breakpoints_to_tables(n.item())
         else:
@@ -275,7 +276,8 @@ class HalfWidth:
             if skew:
                 component = component._replace(skewness=self._flatten(component.skewness))
                 skew_table = SkewCriticalValues.from_table(component, side, skew)
-            uses_approximate_t = sample.is_simulated and np.ndim(component.df) == 0
+            studies_share_df = np.ndim(component.df) == 0
+            uses_approximate_t = sample.is_simulated and studies_share_df
             self._components.append(_ScaledComponent(standard_errors, df, skew_table, uses_approximate_t))
 
     def at_level(self, level: float) -> FloatArray:

@@ -26,6 +26,8 @@ def apply_shuffle(
         permutation = shuffled_order(
             len(whole_view), intervened_model.seed, f"shuffle/{whole_split}", intervened_model.data.device
         )
+        # An `InputGetter` is called with a split and the ids of some of its examples. This one serves a single split,
+        # so it ignores the first argument.
         return lambda _split, ids: whole_view.inputs(permutation[ids])
 
     def get_view(split: str) -> SplitView:

@@ -69,10 +69,12 @@ def load_dataset(
         InputError: If the data is missing, damaged or ambiguous.
         RunError: If a download fails or the cache cannot be written.
     """
+    # Options such as `revision` for loading from the Hugging Face Hub. Those under "tokenizer" are for the tokenizer,
+    # and those under "labels_of" are for the model whose tokens or class names the labels refer to.
     hub_options = options.hub_options or {}
     hub_model = (
-        HubRepository(options.label_source_model, resolve_path, hub_options.get("labels_of"))
-        if options.label_source_model
+        HubRepository(options.label_defining_hub_model, resolve_path, hub_options.get("labels_of"))
+        if options.label_defining_hub_model
         else None
     )
     if hub_model:
@@ -179,7 +181,7 @@ def build_dataset(
         _validate_labels(train, test, notes, needs_two_classes=has_classes and not hub_model)
     elif has_classes:  # Even if all labels are 0, a network's single output must be read as the logit of class 1.
         num_outputs = max(num_outputs, 2)
-    value_kind: ValueKind
+    value_kind: ValueKind  # What the inputs hold: values in [0, 1], normalised values, any numbers, or records.
     if records:
         inputs = []
         for raw_split in (train, test):
@@ -225,8 +227,8 @@ def build_dataset(
         test_split_type=test_split_type,
         class_names=class_names,
         records=records,
-        # For texts, this hash covers all columns of their table, because a condition may tokenise any of them. For
-        # any type of data, it also covers the clusters.
+        # `digest` covers only the examples and their labels. `table_digest` covers what else the results depend on: the
+        # clusters and, for texts, all columns of their table, because a condition may tokenise any of them.
         table_digest=_add_clusters_to_hash(records.hash_text_table() if records else "", train, test),
         has_integer_inputs=isinstance(train.inputs, np.ndarray) and train.inputs.dtype.kind in "iu",
         vocabulary_size=vocabulary_size,

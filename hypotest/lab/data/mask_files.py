@@ -44,11 +44,11 @@ def read_mask_file(file: RawImage, uses_grey_levels: bool) -> NDArray[Any]:
             "Export the masks again from their source, as greyscale or palette PNG.",
             code="invalid_mask",
         )
-    require_upright(file.location, orientation)
+    require_no_exif_rotation(file.location, orientation)
     return pixels[..., :-1] if has_alpha and (pixels[..., -1] == WHITE).all() else pixels
 
 
-def require_upright(location: str, orientation: int) -> None:
+def require_no_exif_rotation(location: str, orientation: int) -> None:
     """Raise `InputError` if an image or a mask has an EXIF orientation that turns it. The value 1 means upright."""
     if orientation > 1:
         raise InputError(

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from hypotest.lab.data.decoding import get_orientation, open_image
-from hypotest.lab.data.mask_files import WHITE, palettes_hold_grey_levels, read_mask_file, require_upright
+from hypotest.lab.data.mask_files import WHITE, palettes_hold_grey_levels, read_mask_file, require_no_exif_rotation
 from hypotest.lab.data.raw import RawImage, RawSplit
 from hypotest.lab.data.resizing import resize_image
 from hypotest.lab.data.storage import concatenate_arrays
@@ -88,6 +88,8 @@ def prepare_masks(
     size = input_shape[1:]
     raw_masks = itertools.chain.from_iterable(raw_split.labels for raw_split in raw_splits)
     mask_files = [RawImage(*raw_mask) for raw_mask in raw_masks if isinstance(raw_mask.content, bytes)]
+    # Each pixel of a palette image is an index into a table of colours. The class number may be either that index or
+    # the grey level that it points to. This is decided once for all files.
     uses_grey_levels = palettes_hold_grey_levels(mask_files, options.ignore)
     pixel_values: set[int] = set()
     is_resized = False
@@ -165,7 +167,7 @@ def _iter_image_sizes(raw_split: RawSplit) -> Iterator[list[tuple[int, ...]]]:
     for raw_image in raw_split.inputs():
         with open_image(raw_image) as image:
             size, orientation = (image.height, image.width), get_orientation(image)
-        require_upright(raw_image.location, orientation)
+        require_no_exif_rotation(raw_image.location, orientation)
         yield [size]
 
 

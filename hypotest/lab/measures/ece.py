@@ -32,7 +32,8 @@ def _compute_ece(
     is_multiple_choice = get_scored_tokens(measure, intervened_model.data) is not None
     if is_multiple_choice:
         log_probabilities, labels = score_choices(intervened_model, measure.split, on_progress)
-        # An example with fewer choices is padded with minus infinity, which would be taken for a diverged network.
+        # An example with fewer choices is padded with minus infinity. Make that finite, because
+        # `compute_reliability_bins` returns NaN if any output is not finite, as after training has diverged.
         outputs = log_probabilities.clamp(min=torch.finfo(log_probabilities.dtype).min)
     else:
         outputs, labels = intervened_model.outputs(measure.split, on_progress), split_view.labels
@@ -40,7 +41,7 @@ def _compute_ece(
     bin_sums = bin_sums_by_block.sum(0)
     value = compute_calibration_error(bin_sums)
     leave_one_out = compute_calibration_error(bin_sums - bin_sums_by_block)
-    # "blocks" holds the jackknife's result, from which the analysis computes the standard error.
+    # `jackknife` returns artificial block sums. Analysed like real ones, they give the ECE and its standard error.
     return {
         "value": value,
         "bins": bin_sums,

@@ -140,12 +140,13 @@ def wrap_module(
     # Integer inputs, such as token ids, can be passed on as integers only if normalising would not change them.
     allows_integers = data.has_integer_inputs and normalising_changes_nothing and holds_raw_numbers
     input_format = InputFormat(data.records, allows_integers=allows_integers, is_language_model=is_language_model)
+    feature_layer_name = model.features  # The input of this layer serves as the features, as for a linear probe.
     network = Network(
         module,
         normalize,
         data.shape,
         data.device,
-        model.features,
+        feature_layer_name,
         classes=data.num_outputs,
         target_type=data.target_type,
         probes=probes,
@@ -154,7 +155,7 @@ def wrap_module(
         input_format=input_format,
         shares_weights=shares_weights,
     )
-    network.tf32 = model.tf32
+    network.tf32 = model.tf32  # Whether a GPU may use the faster but less precise TensorFloat-32 format.
     if model.train:
         _require_trainable(network.module, model)
     elif network.n_outputs > data.num_outputs:
@@ -164,6 +165,7 @@ def wrap_module(
             "its classes in the same way as the network's training data."
         )
         remedy = "Fine-tune a classification head for these classes, or use a probe as the measure."
+        # A plan can accept this flaw by listing its `accept_name` under `accept`.
         network.flaws += (Flaw(problem, remedy, accept_name="spare_outputs"),)
     return network
 

@@ -40,7 +40,8 @@ def build_from_transformers(
         is_causal = bool(data.vocabulary_size)  # The size is 0 unless the labels are next tokens.
     else:
         takes_images = not (model.data.text or repository.is_causal)
-        is_causal = bool(model.data.label_source_model) and repository.is_causal
+        # The labels are next tokens if they refer to the outputs of a Hugging Face model, and the model is causal.
+        is_causal = bool(model.data.label_defining_hub_model) and repository.is_causal
     if is_causal:
         head_type = "CausalLM"
     elif model.data.targets == "masks":

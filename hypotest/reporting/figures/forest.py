@@ -91,7 +91,7 @@ def get_required_axis_values(effect: Effect) -> list[float]:
     return values
 
 
-def get_scale_key(effect: Effect) -> Hashable:
+def get_shared_axis_key(effect: Effect) -> Hashable:
     """Return a key that is equal for effects that can share an axis.
 
     They must use the same measures and unit, and must be either all differences or all values of single terms.

@@ -37,11 +37,11 @@ def relabel_terms_as_models(term: TermDisplay) -> TermDisplay:
     name is moved to each result's `model`, and the result is labelled with the measure instead. Other terms are
     returned unchanged.
     """
-    if not term.models:  # This lists the model that each result stands for, and is empty for any other term.
+    if not term.model_of_each_result:  # The term does not name models.
         return term
     results = [
         replace(result, model=model, label=term.measure, term=term.measure, member=None)
-        for result, model in zip(term.results, term.models, strict=True)
+        for result, model in zip(term.results, term.model_of_each_result, strict=True)
     ]
     return replace(term, results=results)
 

@@ -15,7 +15,7 @@ from hypotest.analysis.shown.task_scores import BenchmarkScores, ScoreSummary, c
 from hypotest.reporting import claims
 from hypotest.reporting.blocks import ReportBlock, caption, figure, heading, keep_together, multiline, strong, table
 from hypotest.reporting.context import ReportContext
-from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_scale_key
+from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_shared_axis_key
 from hypotest.reporting.figures.profiles import draw_profiles
 from hypotest.reporting.grouping import group_by, split_into_chunks
 from hypotest.reporting.numbers import choose_decimals, format_fixed, format_with_interval
@@ -78,7 +78,7 @@ def build_benchmarks_section(context: ReportContext) -> Iterator[ReportBlock]:
     if plots:
         yield heading("Each comparison on each task", 2)
     # Plots share a table and an axis if they have the same tasks and unit.
-    for group in group_by(plots, lambda plot: (frozenset(plot.tasks), get_scale_key(plot.effect))):
+    for group in group_by(plots, lambda plot: (frozenset(plot.tasks), get_shared_axis_key(plot.effect))):
         scale = AxisScale((value for plot in group for value in _list_axis_values(plot)), padding=0.05)
         for plots_of_table in split_into_chunks(group, _choose_chunk_size(len(group), MAX_PLOTS_PER_TABLE)):
             yield _build_forest_table(plots_of_table, scale)

@@ -21,7 +21,7 @@ from hypotest.reporting.blocks import (
     verdict_badge,
 )
 from hypotest.reporting.context import ReportContext
-from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_scale_key
+from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_shared_axis_key
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.notes import is_borderline
 from hypotest.reporting.numbers import format_equation
@@ -43,8 +43,10 @@ def build_claims_table(context: ReportContext, caveats: Mapping[str, Sequence[st
     measured = [effect for hypothesis in verdicts for effect in _list_effects(hypothesis) if effect.is_measured]
     # All plots of one measure share their axis, so that the reader can compare them.
     scales = {
-        get_scale_key(group[0]): AxisScale(value for effect in group for value in get_required_axis_values(effect))
-        for group in group_by(measured, get_scale_key)
+        get_shared_axis_key(group[0]): AxisScale(
+            value for effect in group for value in get_required_axis_values(effect)
+        )
+        for group in group_by(measured, get_shared_axis_key)
     }
     entries = [
         _build_entry(hypothesis, claim.max_seeds, verdicts.analysis, scales, caveats[hypothesis.name])
@@ -105,7 +107,7 @@ def _build_row(
     """Return the row for one comparison: the prediction, the finding, and the estimate with its plot."""
     plot: InlineText = ""
     if effect.is_measured:
-        scale = scales[get_scale_key(effect)]
+        scale = scales[get_shared_axis_key(effect)]
         formula = claims.name_effect(effect)  # Such as "same − wrong".
         is_difference = effect.second is not None
         is_short_difference = is_difference and len(formula) <= _MAX_AXIS_LABEL_LENGTH

@@ -6,7 +6,8 @@ claim over a benchmark, it plots the result on each task instead, because the la
 hide any gain.
 
 An `Effect` restates a comparison as its `first` term minus its `second`, or as one term that is compared with a
-threshold. Its `what_is_compared` holds the model and the measures. A term's `subject` holds the term's name.
+threshold. Its `what_is_compared` holds the model and the measures. A term's `subject` holds the term's name, and
+says whether the term is a value of the measure, such as `a`, or a difference, such as `a - b`.
 
 In an effect's `result`, `benchmark` holds the results on each task, and is None unless the comparison averages over
 tasks.
@@ -20,7 +21,7 @@ from hypotest.analysis.results import HypothesisResult
 from hypotest.reporting.blocks import ReportBlock, caption, figure, flatten_groups, strong
 from hypotest.reporting.claims import get_deciding_effect, label_axis, name_effect
 from hypotest.reporting.context import ReportContext
-from hypotest.reporting.figures.forest import get_scale_key
+from hypotest.reporting.figures.forest import get_shared_axis_key
 from hypotest.reporting.figures.headline import MAX_DOTS, HeadlineMark, draw_headline
 from hypotest.reporting.sections.show import build_show_entry
 from hypotest.reporting.sentences import describe_scored_examples, get_unit_name
@@ -34,14 +35,14 @@ MAX_HYPOTHESES_FOR_TALL_FIGURE = 3
 
 def build_headline(context: ReportContext) -> list[ReportBlock]:
     """Return the figure and its caption, or nothing if every hypothesis is invalid."""
-    choice = context.byline.headline
+    requested_name = context.byline.headline  # The hypothesis or `show` entry under the plan's `headline` key.
     valid = [hypothesis for hypothesis in context.verdicts if hypothesis.verdict != "invalid"]
-    chosen = [hypothesis for hypothesis in valid if strip_sweep_label(hypothesis.name) == choice]
+    chosen = [hypothesis for hypothesis in valid if strip_sweep_label(hypothesis.name) == requested_name]
     if chosen and get_deciding_effect(chosen[0]).result.benchmark:
         return _plot_tasks(chosen, context)
     if chosen:
         return _plot_hypotheses(chosen, others=[], context=context)
-    show_name = next((name for name in context.verdicts.show if strip_sweep_label(name) == choice), None)
+    show_name = next((name for name in context.verdicts.show if strip_sweep_label(name) == requested_name), None)
     if show_name:
         return _copy_from_show(show_name, context)
     if not valid:
@@ -75,7 +76,7 @@ def _plot_tasks(hypotheses: Sequence[HypothesisResult], context: ReportContext) 
     effects: dict[str, Effect] = {}
     for hypothesis in hypotheses:
         for effect in map(Effect, hypothesis.comparisons):
-            if effect.result.benchmark and get_scale_key(effect) == get_scale_key(deciding_effect):
+            if effect.result.benchmark and get_shared_axis_key(effect) == get_shared_axis_key(deciding_effect):
                 row = ": ".join(filter(None, (effect.what_is_compared.model, name_effect(effect, briefly=True))))
                 effects.setdefault(row, effect)
     shown_effects = dict(list(effects.items())[:MAX_ROWS])

@@ -38,7 +38,7 @@ from hypotest.reporting.blocks import (
 )
 from hypotest.reporting.context import ReportContext
 from hypotest.reporting.figures.comparison import build_comparison_figure
-from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_scale_key
+from hypotest.reporting.figures.forest import AxisScale, get_required_axis_values, get_shared_axis_key
 from hypotest.reporting.figures.heatmaps import Tile
 from hypotest.reporting.grouping import group_by
 from hypotest.reporting.notes import HypothesisNote
@@ -287,8 +287,8 @@ def _build_interval_plots(
 
     effects = [Effect(comparison) for member in members for comparison in member.result.comparisons]
     scales, axes = {}, {}
-    for group in group_by((effect for effect in effects if effect.is_measured), get_scale_key):
-        key = get_scale_key(group[0])
+    for group in group_by((effect for effect in effects if effect.is_measured), get_shared_axis_key):
+        key = get_shared_axis_key(group[0])
         scales[key] = AxisScale(x for effect in group for x in (*get_required_axis_values(effect), *get_dots(effect)))
         # The axis shows either values of the measure or differences between them.
         axes[key] = scales[key].build_axis(
@@ -298,7 +298,7 @@ def _build_interval_plots(
     plots: list[InlineText] = []
     for effect in effects:
         if effect.is_measured:
-            key = get_scale_key(effect)
+            key = get_shared_axis_key(effect)
             plot = scales[key].build_effect_strip(effect, get_dots(effect))
             plots.append(plot if shared_axis else multiline(plot, axes[key]))
         else:

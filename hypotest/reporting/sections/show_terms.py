@@ -38,8 +38,8 @@ class TermDisplay:
         heatmap_cells: A sweep over attention heads or token positions is drawn as a heat map. For such a term, this has
             one cell for each result, whose condition says which head or position the result belongs to.
         swept_options: The names of the options in which the sweep's members differ.
-        models: For a table without conditions, the model or expression over models that each result stands for.
-            Otherwise empty.
+        model_of_each_result: For a table without conditions, the model or expression over models that each result
+            stands for. Otherwise empty.
     """
 
     name: str
@@ -51,7 +51,7 @@ class TermDisplay:
     layer_sweeps: tuple[LayerSweep, ...]
     heatmap_cells: tuple[Cell, ...]
     swept_options: tuple[str, ...]
-    models: tuple[str, ...]
+    model_of_each_result: tuple[str, ...]
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -113,7 +113,9 @@ def group_into_terms(
             layer_sweeps=tuple(filter(None, map(catalog.layer_sweep, swept_conditions))),
             heatmap_cells=_find_heatmap_cells([series for _, series in pairs], design),
             swept_options=tuple(dict.fromkeys(_find_swept_options(varying_cells, first, last, design))),
-            models=_list_model_names(pairs, is_single_cell) if cells[0].condition == NO_CONDITION else (),
+            model_of_each_result=(
+                _list_model_names(pairs, is_single_cell) if cells[0].condition == NO_CONDITION else ()
+            ),
         )
 
 

@@ -149,11 +149,13 @@ def _run_attempt(
     run_context = dataclasses.replace(recorder.make_context(recipe.declared, start_time), history_entry=history_entry)
     failure = INTERRUPTED
     try:
-        failure = _run_supervised(recipe, attempt, environment, event_log, output_history.write_log_path(history_entry))
+        failure = _run_supervised(
+            recipe, attempt, environment, event_log, output_history.written_files_log_path(history_entry)
+        )
     finally:  # Record what the run has read and written, even after Ctrl-C.
         recorder.current_inputs.refresh()
         observed = analyze_events(read_event_log(event_log), run_context, recorder.current_inputs)
-        observed.record_outputs(history_entry, output_history)
+        observed.add_written_files_to_history(history_entry, output_history)
         changed_inputs = recorder.find_inputs_differing_between_runs(observed.record)
         if observed.stale_files or changed_inputs:
             attempt.save_failure("read an outdated file" if observed.stale_files else "ran while its inputs changed")

@@ -146,7 +146,8 @@ class FunctionObserver:
         finally:
             if is_first_call:
                 sys.setprofile(None)
-            # Loading data may open enough files to overflow inotify's queue. So many reads are not recorded anyway.
+            # Loading data may open enough files to overflow inotify's queue. That does no harm, because the reads of a
+            # function that opens more than `MAX_DATA_FILES` data files are discarded anyway.
             is_reading_data = self._buffered_data_events is not None
             for event in self._watcher.take_events(ignore_overflow=is_reading_data):
                 self._emit(event)
@@ -188,7 +189,7 @@ class FunctionObserver:
                 self._observations[path_in_plan] = observed
                 if observed.written_files:
                     history_entry = state.output_history.begin(command_digest="", record={})  # There is no command.
-                    observed.record_outputs(history_entry, state.output_history)
+                    observed.add_written_files_to_history(history_entry, state.output_history)
         return self._observations[path_in_plan]
 
     def _events_of(self, path_in_plan: str) -> list[Event]:

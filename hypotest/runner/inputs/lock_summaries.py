@@ -46,7 +46,7 @@ def to_locked_inputs(revisions_by_input: RevisionsByInput, salt: str) -> tuple[L
         LockedInput(
             kind=key.kind,
             name=key.name,
-            installed_in=key.installed_in,
+            installed_in=key.installed_in,  # For a package, the Python environment that it belongs to.
             digest=_digest_for_lock(key, digest, salt),
             revisions=tuple(revisions),
             affects_results=affects_results,

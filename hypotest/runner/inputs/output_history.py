@@ -97,7 +97,7 @@ class OutputHistory:
     def begin(
         self, command_digest: str, record: InputRecord, event_log: str = "", exclusions: Sequence[str] = ()
     ) -> WriterRun:
-        """Register a run that is about to start. The run logs its writes to `write_log_path`."""
+        """Register a run that is about to start. The run logs its writes to `written_files_log_path`."""
         write_gitignore(self._project.history_folder)
         writer = WriterRun(
             name=uuid.uuid4().hex[:16],
@@ -109,10 +109,10 @@ class OutputHistory:
             exclusions=exclusions,
         )
         self._save(writer)
-        self.write_log_path(writer).touch()
+        self.written_files_log_path(writer).touch()
         return writer
 
-    def write_log_path(self, writer: WriterRun) -> Path:
+    def written_files_log_path(self, writer: WriterRun) -> Path:
         """Return the path of the log that lists the files which an unfinished run has written so far."""
         return self._folder / f"{writer.name}.log"
 
@@ -135,7 +135,7 @@ class OutputHistory:
             )
         else:
             (self._folder / f"{writer.name}.json").unlink(missing_ok=True)
-        self.write_log_path(writer).unlink(missing_ok=True)
+        self.written_files_log_path(writer).unlink(missing_ok=True)
         self.refresh()
 
     def reload(self, writer: WriterRun) -> WriterRun:
@@ -205,7 +205,7 @@ class OutputHistory:
         self.refresh()
 
     def _written_so_far(self, writer: WriterRun) -> set[str]:
-        return {self._project.portable_name(path) for _, path, _ in read_event_log(self.write_log_path(writer))}
+        return {self._project.portable_name(path) for _, path, _ in read_event_log(self.written_files_log_path(writer))}
 
     def _save(self, writer: WriterRun) -> None:
         write_atomically(self._folder / f"{writer.name}.json", json.dumps(to_plan_dict(writer)).encode())
@@ -218,4 +218,4 @@ def _hash_file_ends(path: str) -> str:
         start = file.read(_HASHED_BYTES_AT_EACH_END)
         file.seek(max(len(start), size - _HASHED_BYTES_AT_EACH_END))
         return hashlib.sha256(b"%d:%b%b" % (size, start, file.read(_HASHED_BYTES_AT_EACH_END))).hexdigest()[:24]
-    return MISSING
+    return MISSING  # This placeholder stands for the hash of a file that cannot be read.

@@ -100,7 +100,7 @@ class RunObservation:
     stale_inputs: InputRecord = field(default_factory=dict)
     """The inputs of `stale_writer`."""
 
-    def record_outputs(self, history_entry: WriterRun, history: OutputHistory) -> None:
+    def add_written_files_to_history(self, history_entry: WriterRun, history: OutputHistory) -> None:
         """Add the files that the run has left to the output history, with the inputs that they derive from."""
         record = self.record
         stale_writer = self.stale_writer

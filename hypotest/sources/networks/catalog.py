@@ -384,7 +384,7 @@ class NetworkCatalog(Catalog):
         split = self.measure_options[cell.measure].split
         _, selections = parse_canonical_split(split)
         is_selected_by_index = all(selection.examples for selection in selections)
-        if (data.tokenizer or data.label_source_model) and is_selected_by_index:
+        if (data.tokenizer or data.label_defining_hub_model) and is_selected_by_index:
             # The split is a whole one or lists its examples by index, so it has the same rows under any encoding.
             return replace(data, tokenizer=None, labels_of=None, truncate=None, chat=False).content_key, split
         return self.hashes.identify_file(data.content_key), split

@@ -89,9 +89,12 @@ def describe_step(step: Step, plan_conditions: Mapping[str, Condition]) -> Inlin
     """Describe a step. What a matched control does depends on the condition that it matches."""
     if not isinstance(step, MatchedControl):
         return step.describe()
-    # The members of a family have the same kinds of step, so the first stands for all.
+    # `step.like` names the condition that the control matches. If that is a family, its members have the same kinds of
+    # step, so the first stands for all.
     matched_names = (name for name in plan_conditions if strip_sweep_label(name) == strip_sweep_label(step.like))
-    return step.describe(steps(plan_conditions[next(matched_names)]))
+    matched_condition = plan_conditions[next(matched_names)]
+    steps_of_matched_condition = steps(matched_condition)
+    return step.describe(steps_of_matched_condition)
 
 
 def _define_conditions(names: Sequence[str], plan: Plan) -> dict[str, InlineText]:

@@ -96,6 +96,7 @@ class TableCatalog(Catalog):
         `observed_counts`. A cell with neither count is left out.
         """
         counts = {}
+        # These are the cells whose test counts the choice of examples as a source of uncertainty.
         for cell in design.cells_with_block_sums:
             if not self.has_blocks(cell) or self.is_clustered(cell):
                 continue
@@ -109,7 +110,9 @@ class TableCatalog(Catalog):
     def _has_role(self, cell: Cell, role: str) -> bool:
         """Return whether the table provides `role` ("example" or "cluster") for a cell, in a column or in headers."""
         measure_options = self.plan.table_measures.get(cell.measure, TableMeasure())
-        return bool(getattr(self.plan.table_of(cell.model), role)) or role in measure_options.roles_in_headers
+        has_own_column = bool(getattr(self.plan.table_of(cell.model), role))
+        # A wide table has the role in its headers, which the plan matches with a pattern such as "score_{example}".
+        return has_own_column or role in measure_options.roles_in_headers
 
     def seeds_are_declared(self, model: str) -> bool:
         return declared_seeds(self.plan, model) is not None
@@ -137,6 +140,7 @@ class TableCatalog(Catalog):
             is_accuracy_like=value_range == (0, 1),
             better_direction=0,
             rare_change=0.0,
+            # `named_metric` is what the plan wrote under the key `measure`, such as "f1".
             kind_name=options.named_metric or "",
         )
 
@@ -201,6 +205,7 @@ def known_range(options: TableMeasure) -> tuple[float, float] | None:
     """Return the range that a measure declares or that its metric has, or None if there is no such range."""
     if options.range:
         return options.range[0], options.range[1]
+    # `metric_name` is the metric that the plan names, such as "f1", or that its options imply, such as "pass_at_k".
     return METRIC_RANGES.get(options.metric_name or "")
 
 

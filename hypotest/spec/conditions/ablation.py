@@ -48,8 +48,9 @@ class ResolvedAblation(Ablate):
     draws_by_text_length: bool = False
     """Whether a matched control at fixed token positions takes the length of each text into account.
 
-    Position 6 is the last token of some texts but not of others, so different sites matter there. If this is false, as
-    in plans that were locked before format 3, all texts draw from the sites that matter in one sample text.
+    A control draws only sites that can affect the network's outputs, and which sites can depends on whether the
+    position is the text's last token. Position 6, for example, is the last token only of texts with seven tokens. If
+    this is false, as in plans that were locked before format 3, the sites are found on one sample text for all texts.
     """
     circuit: Circuit | None = None
     """If the plan wrote `keep_only`, the heads that are kept. `heads` then lists the others."""
@@ -133,7 +134,8 @@ class ResolvedAblation(Ablate):
         """Return the member of the sweep that ablates `site`."""
         layer, head_or_channel, position = site
         changes: dict[str, Any] = {} if position is None else {"position": (position,)}
-        # The keyword is None in a sweep over token positions alone.
+        # `site_sweep_keyword` is "each_layer", "each_head" or "each_channel", as the plan writes it under `sweep`.
+        # It is None in a sweep over token positions alone.
         if self.site_sweep_keyword == "each_head":
             changes |= {"layers": None, "heads": {layer: (head_or_channel,)}}
         elif self.site_sweep_keyword and self.heads:

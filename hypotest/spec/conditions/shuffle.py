@@ -18,8 +18,8 @@ class Shuffle(Step):
 
     shuffle: Literal["images"] = option("What is permuted. The value is images for any type of example")
 
-    selector_key = "shuffle"
-    modified_part = "inputs"
+    selector_key = "shuffle"  # The key with which a plan writes this step.
+    modified_part = "inputs"  # The step changes the network's inputs, and leaves the network itself as it is.
 
     def describe(self) -> str:
         return "The images are randomly permuted, while the labels stay in place."

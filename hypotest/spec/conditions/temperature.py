@@ -25,8 +25,8 @@ class Temperature(Step):
 
     temperature: HeldOutSplit = option("The held-out split on which the temperature is fitted, as {from: SPLIT}")
 
-    selector_key = "temperature"
-    modified_part = "outputs"
+    selector_key = "temperature"  # The key with which a plan writes this step.
+    modified_part = "outputs"  # The step changes the network's outputs, and leaves the network itself as it is.
     is_random = False
 
     @property

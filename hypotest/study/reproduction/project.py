@@ -245,7 +245,7 @@ class _FileFinder:
             is_whole_name = location and location.exists()  # Otherwise it may be FILE#PART, a part of a checkpoint.
             self._add_without_hash_check(path if is_whole_name else path.rpartition("#")[0] or path, check_status)
         for model in self._report.version.plan.models.values():
-            for reference in (model.architecture, model.data.tokenizer, model.data.label_source_model):
+            for reference in (model.architecture, model.data.tokenizer, model.data.label_defining_hub_model):
                 if reference and reference.startswith(HUB_PREFIX) and not is_function_reference(reference):
                     location = self._locate(reference.removeprefix(HUB_PREFIX))
                     if location and location.is_dir():  # It is a local folder, and not a repository on the Hub.

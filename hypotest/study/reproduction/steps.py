@@ -215,7 +215,7 @@ def _list_functions(plan: Plan) -> list[str]:
     """Return the plan's Python functions, and references such as `hf:NAME` that another library loads."""
     names = [function for _, function, _ in iter_plan_functions(plan)]
     for model in plan.models.values():
-        references = (model.architecture, model.data.tokenizer, model.data.label_source_model)
+        references = (model.architecture, model.data.tokenizer, model.data.label_defining_hub_model)
         names += [name for name in references if name and ":" in name and not is_function_reference(name)]
     return list(dict.fromkeys(names))
 

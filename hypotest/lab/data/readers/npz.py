@@ -65,9 +65,10 @@ def has_training_arrays(tree: FileTree, numpy_files: list[TreePath]) -> bool:
 def read_numpy(tree: FileTree, numpy_files: list[TreePath], options: DataOptions) -> RawDataset:
     """Find and read the array of images and the array of labels for each split."""
     arrays = _list_arrays(tree, numpy_files)
-    if not any(array.split == "train" for array in arrays) and any(array.split for array in arrays):
+    named_splits = {array.split for array in arrays} - {NO_SPLIT}
+    if named_splits and "train" not in named_splits:
         # Arrays without a split, such as x and y, are the training split if they come with x_test.
-        arrays = [array._replace(split=array.split or "train") for array in arrays]
+        arrays = [array._replace(split="train") if array.split == NO_SPLIT else array for array in arrays]
     target_type = get_target_type(options.targets)
     label_names = target_type.usual_column_names
     labelled_splits = {array.split for array in _match_arrays(arrays, options.label, label_names)}
@@ -132,7 +133,8 @@ def _open_member(tree: FileTree, path: TreePath, member: str) -> Iterator[IO[byt
 
 def _remove_split_from_name(key: str) -> str:
     """Return an array's name without its split, such as `x` for `X_train`."""
-    return "_".join(word for word in split_into_words(key) if not find_split_names(word))
+    words_that_name_no_split = (word for word in split_into_words(key) if not find_split_names(word))
+    return "_".join(words_that_name_no_split)
 
 
 def _match_arrays(

@@ -32,8 +32,10 @@ def find_swept_tokens(model: str, inputs: CheckedInputs) -> Iterator[SweptTokens
             cells_by_sweep[sweep.name, cell.measure].append(cell)
     for (condition, measure), cells in cells_by_sweep.items():
         split = catalog.measure(cells[0]).split
-        record_ids = get_record_ids(inputs.model_contexts[model], split, catalog.steps(cells[0]))
-        token_ids_by_text = list(map(texts.get_tokens, record_ids.tolist()))
+        model_data_context = inputs.model_contexts[model]
+        # These ids say which text the network reads for each example. A step may replace it by that of another column.
+        text_ids = get_record_ids(model_data_context, split, catalog.steps(cells[0]))
+        token_ids_by_text = list(map(texts.get_tokens, text_ids.tolist()))
         sites_and_positions = (split_position_label(get_member_label(cell.condition)) for cell in cells)
         positions = dict.fromkeys(position for _site, position in sites_and_positions)
         yield SweptTokens(

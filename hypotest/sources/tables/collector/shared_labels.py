@@ -28,8 +28,8 @@ def check_shared_labels(sheet: Sheet, scores: pl.DataFrame, design: Design) -> I
     """
     for name, options in design.plan.table_measures.items():
         if options.label_column:
-            has_numeric_labels = options.metric and options.metric.labels == "number"
-            column = "numeric_label" if has_numeric_labels else "label"
+            label_type = options.metric.labels if options.metric else None
+            column = "numeric_label" if label_type == "number" else "label"
             for lines_phrase, cells in _find_conflicts(sheet, scores.filter(measure=name), column, design):
                 yield Flaw(
                     f'One example has different entries in the column "{options.label_column}" on {lines_phrase}, so '
@@ -60,7 +60,8 @@ def _find_conflicts(
     """
     if rows.is_empty():
         return
-    # If the examples are not resampled, each seed may have its own test set.
+    # An analysis that includes the uncertainty from sampling the test examples needs one test set for all seeds.
+    # Otherwise each seed may have its own test set, and examples are matched only within a seed.
     key = ["example"] if design.resamples_examples else ["example", "seed"]
     entry, first = pl.col(column), pl.col(column).first().over(key)
     is_numeric = rows.schema[column].is_numeric()
