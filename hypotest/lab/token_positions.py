@@ -4,6 +4,9 @@ A step names the same indices for all examples, or a column with an index or a w
 position from a column belongs to a row of the table, so it also applies to that row's texts in other columns.
 
 Tokenised texts are kept in a table, `data.records`. The inputs of such data are record ids: rows of that table.
+Such data is *ragged* if its examples may differ in length, which is always assumed of tokenised texts.
+
+The *sample input*, or probe, is an example on which a network is run in order to inspect it.
 """
 
 import functools
@@ -85,15 +88,16 @@ def map_positions_to_probe(
 
 
 def get_position_probe(network: Network) -> tuple[ProbeRunner, int | None]:
-    """Return a pass over the sample input on which positions are tested, and that input's number of tokens.
+    """Return a function that runs the network on a sample input, and that input's number of tokens.
 
-    This is the network's usual sample input, unless that has no token between its first and its last.
+    The input serves to test whether the outputs depend on a position. It is the network's usual sample input, unless
+    that has no token between its first and its last. The longest example is then used instead.
     """
     records = network.input_format.records
     if not records or network.probe_length is None or network.probe_length > 2:
         return network.run_on_probe_input, network.probe_length
-    length, record_id = records.lengths(torch.arange(len(records))).max(0)
-    return functools.partial(network.run_on_probe_input, probe=record_id), int(length)
+    max_length, longest_record_id = records.lengths(torch.arange(len(records))).max(0)
+    return functools.partial(network.run_on_probe_input, probe=longest_record_id), int(max_length)
 
 
 def list_swept_positions(network: Network, site: ActivationSite) -> tuple[int, ...]:
@@ -179,6 +183,8 @@ def require_aligned_tokens(
 ) -> None:
     """Raise an `InputError` if a text and the text that it is patched from differ in length.
 
+    `donor_ids` holds, for each of `record_ids`, the record id of the text that it is patched from.
+
     Different lengths are allowed if only the first or the last token is patched, since those always correspond.
     """
     example_positions = _list_example_positions(records, record_ids, positions)
@@ -243,7 +249,9 @@ def _read_column(records: TensorRecords | None, position_column: PositionColumn)
     cache = _positions_by_table.setdefault(texts, {})
     if position_column not in cache:
         entries = ["" if entry is None else str(entry).strip() for entry in texts.get_column(position_column.column)]
-        found_from_words = (position_column.holds or _infer_contents(texts, entries, position_column.column)) == "words"
+        # The plan's optional key `holds` says whether the column contains "indices" or "words".
+        contents = position_column.holds or _infer_contents(texts, entries, position_column.column)
+        found_from_words = contents == "words"
         to_index = _find_word if found_from_words else _parse_index
         indices = [to_index(texts, row, entry, position_column.column) for row, entry in enumerate(entries)]
         cache[position_column] = _ColumnPositions(indices, found_from_words)
@@ -299,6 +307,7 @@ def _find_word_ends(texts: TextRecords, row: int, word: str) -> list[int]:
 
     The text is decoded from its tokens, so that it is what the network reads, after any truncation or chat template.
     """
+    # Spell the word as decoded texts do, for example in lower case. This is None if it is not in the vocabulary.
     spelling = texts.normalize_word(word)
     if not spelling:
         return []

@@ -107,6 +107,7 @@ def find_thresholds_on_log_scale(design: Design) -> Iterator[Flaw]:
             log_measures = [
                 cell.measure for cell in comparison.cells if design.catalog.task_scale(cell.measure) == "log"
             ]
+            # This is true of `a < 5`, where one side is a plain number, of `a < b + 1`, and of any margin.
             has_threshold = comparison.is_against_constant or comparison.difference.constant or comparison.margin
             averages_over_tasks = bool(comparison.tasks)
             if log_measures and has_threshold and not averages_over_tasks:

@@ -61,11 +61,13 @@ class LockMigration:
             return entry
         if entry["kind"] == "reads":  # This older kind of entry lists the files that the plan's Python files read.
             inputs = []
-            # A Python file's revision is its hash, followed by the suffix that is stored as "revision".
             for file in entry["code"]:  # "code" lists the plan's Python files.
                 reads = _file_inputs(file["reads"])
                 self._later_reads[file["path"]] |= reads
-                inputs += self._to_lock_inputs(reads, revision=file["digest"] + file["revision"])
+                # A Python file's revision is its hash plus a suffix, which is empty at first and becomes "+1", "+2" and
+                # so on as the file's other inputs change.
+                revision_suffix = file["revision"]
+                inputs += self._to_lock_inputs(reads, revision=file["digest"] + revision_suffix)
             return entry | {"kind": "inputs", "inputs": inputs}
         return self._upgrade_version(entry) if "plan" in entry else entry
 
@@ -76,9 +78,8 @@ class LockMigration:
         for file in entry.get("code", ()):
             # An input of the kind "imports" has one hash for a Python file and all the files that it imports.
             record = {InputKey("imports", file["path"]): file["digest"]} | _file_inputs(file.get("reads", ()))
-            lock_inputs += self._to_lock_inputs(
-                record, file["digest"] + file.get("revision", ""), drop_other_inputs=True
-            )
+            revision_suffix = file.get("revision", "")
+            lock_inputs += self._to_lock_inputs(record, file["digest"] + revision_suffix, drop_other_inputs=True)
             current_inputs[file["path"]] = record
         # Each item of "scripts" holds the files and the ${VARIABLES} of one command, and the models that use it.
         for command_inputs in entry.get("scripts", ()):
@@ -107,7 +108,7 @@ class LockMigration:
         """Return the items of a lock entry's `inputs` for these hashes.
 
         With `drop_other_inputs`, the revision's earlier inputs that are absent from `record`, such as moved files, are
-        marked as dropped.
+        given the placeholder hash `DROPPED`, which says that they are no longer inputs.
         """
         dropped: dict[InputKey, str] = {}
         if drop_other_inputs:
@@ -137,6 +138,7 @@ class LockMigration:
         for model_or_file in current_inputs.keys() & self._previous_inputs.keys():
             earlier = self._previous_inputs[model_or_file] | self._later_reads[model_or_file]
             for key in earlier | current_inputs[model_or_file]:
+                # An input that only one of the two versions has gets the placeholder hash `MISSING` in the other.
                 before, after = earlier.get(key, MISSING), current_inputs[model_or_file].get(key, MISSING)
                 if before != after and DROPPED not in (before, after):
                     changes[key] = {"kind": key.kind, "name": key.name, "before": before, "after": after}

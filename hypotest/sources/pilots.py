@@ -19,14 +19,17 @@ from hypotest.spec.formatting import format_count
 from hypotest.spec.notes import Note
 from hypotest.trials.measurements import MANIFEST_FILE, Measurements, load_measurements
 
-_REASONS_THAT_ARE_NO_FLAWS = (
+_IGNORED_INVALIDITY_CODES = (
     "control_failed",
     "given_failed",
     "control_not_checked",
     "given_not_checked",
     "missing_trials",
 )
-"""The power analysis simulates how often controls and givens fail, and missing trials get a warning of their own."""
+"""The reasons for an invalid verdict that do not keep a pilot's values from being used.
+
+The power analysis simulates how often controls and givens fail, and missing trials get a warning of their own.
+"""
 
 
 def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[str]]:
@@ -58,7 +61,7 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             )
         ]
     warnings: list[str] = [Note(warning.code, f"Pilot: {warning}") for warning in measurements.warnings()]
-    pilot_design = source.planned_design(workspace.lock.version_of(run))
+    pilot_design = source.design_for_run(workspace.lock, run)
     seeds = get_pilot_seeds(pilot_design.plan)
     lookup = TrialLookup(pilot_design, measurements)
     if len(seeds) == 1:
@@ -74,12 +77,12 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
     pilot_cell_by_identity = {pilot_design.catalog.trial_identity(cell, seeds[0]): cell for cell in pilot_design.cells}
     values_by_cell = {}
     block_sums_by_cell = {}
-    pilot_cells = {}
+    pilot_cell_by_current_cell = {}
     for cell in current_design.cells:
         pilot_cell = pilot_cell_by_identity.get(current_design.catalog.trial_identity(cell, seeds[0]))
         if not pilot_cell:
             continue
-        pilot_cells[cell] = pilot_cell
+        pilot_cell_by_current_cell[cell] = pilot_cell
         try:
             values_by_cell[cell] = lookup.values_by_seed([pilot_cell], seeds)[pilot_cell]
         except MissingTrialsError as error:
@@ -89,7 +92,7 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             if block_sums:
                 block_sums_by_cell[cell] = block_sums
     lock = workspace.lock
-    flaws = _find_flaws_in_pilot(prepared, run, measurements, current_design, pilot_cells)
+    flaws = _find_flaws_in_pilot(prepared, run, measurements, current_design, pilot_cell_by_current_cell)
     for name, flaw in flaws.items():
         text = f'The pilot gives no power estimate for "{name}", because its result was invalid. {flaw}'
         warnings.append(Note("pilot_invalid", text))
@@ -112,7 +115,7 @@ def _find_flaws_in_pilot(
     run: RunEntry,
     measurements: Measurements,
     current_design: Design,
-    pilot_cells: Mapping[Cell, Cell],
+    pilot_cell_by_current_cell: Mapping[Cell, Cell],
 ) -> dict[str, Note]:
     """Return a flaw for each hypothesis of the current plan that repeats a comparison which was invalid in the pilot.
 
@@ -121,21 +124,22 @@ def _find_flaws_in_pilot(
         run: The pilot's entry in the lock.
         measurements: The pilot's trials.
         current_design: The design of the current plan.
-        pilot_cells: For each of its cells that the pilot measured, the pilot's name for that cell.
+        pilot_cell_by_current_cell: For each of its cells that the pilot measured, the pilot's name for that cell.
     """
     source, lock = prepared.source, prepared.workspace.lock
     pilot_design = source.design_for_run(lock, run)
     inspector = source.make_inspector(pilot_design, measurements)
+    # The robustness checks (Student-t and hierarchical models) are skipped, because they never affect a verdict.
     verdicts = compute_verdicts(inspector, source.compute_statuses(lock, run), fit_robustness_models=False)
     flaw_by_cells: dict[frozenset[Cell | None], Note] = {}
     for hypothesis in pilot_design.hypotheses:
         for reason in verdicts[hypothesis.name].reasons:
-            if verdicts[hypothesis.name].verdict == "invalid" and reason.code not in _REASONS_THAT_ARE_NO_FLAWS:
+            if verdicts[hypothesis.name].verdict == "invalid" and reason.code not in _IGNORED_INVALIDITY_CODES:
                 for comparison in hypothesis.comparisons:
                     flaw_by_cells.setdefault(frozenset(comparison.cells), reason)
     flaws = {}
     for hypothesis in current_design.hypotheses:
         for comparison in hypothesis.comparisons:
-            if flaw := flaw_by_cells.get(frozenset(map(pilot_cells.get, comparison.cells))):
+            if flaw := flaw_by_cells.get(frozenset(map(pilot_cell_by_current_cell.get, comparison.cells))):
                 flaws[hypothesis.name] = flaw
     return flaws

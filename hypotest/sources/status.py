@@ -154,11 +154,13 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
     non_pilot_runs = [run for run in lock.runs_with_results if run.kind == "run"]
     if reruns:
         rerun = next(iter(reruns.values()))
-        first_run = lock.find_run(rerun.first.entry.run)
+        # `rerun.first` and `rerun.later` are two recorded verdicts, each with the lock entry that holds it.
+        first_run_hash = rerun.first.entry.run
+        first_run = lock.find_run(first_run_hash)
         first_time = format_timestamp((first_run or rerun.first.entry).time)
         later_time = format_timestamp(rerun.later.entry.time)
         if not rerun.is_current:  # The trials being judged are not those of the rerun.
-            names = format_list(reruns, 4)
+            names = format_list(reruns, max_items=4)
             yield Note(
                 "later_rerun_differs",
                 f"These are the trials of {first_time}. A rerun on {later_time} gave different values for {names}.",
@@ -168,9 +170,8 @@ def _rerun_notes(lock: Lock, reruns: Mapping[str, Rerun]) -> Iterator[Note]:
         rerun_text = f"This is a rerun, made on {later_time}. "
         rerun_text += f"The same trials were first made on {first_time}, with different values. "
         if changed_names:
-            consequence = (
-                f"The verdict on {format_list(changed_names, 4)} differs from the first one, so it is exploratory."
-            )
+            names = format_list(changed_names, max_items=4)
+            consequence = f"The verdict on {names} differs from the first one, so it is exploratory."
             yield Note("rerun_changed_verdict", rerun_text + consequence)
         else:
             yield Note("rerun_same_verdicts", rerun_text + "The verdicts did not change.")
@@ -198,6 +199,7 @@ def _history_notes(
     mixed_inputs: Container[Hashable],
 ) -> Iterator[Note]:
     """Yield notes on unrecorded runs, results that other plans saw, runs kept after an input change, and retries."""
+    # `unrecorded_trials` already existed when a run started, although no run in the lock had made them.
     if any(run.unrecorded_trials for run in lock.runs if run.kind == "run"):
         yield Note(
             "unrecorded_run",
@@ -208,12 +210,12 @@ def _history_notes(
     if names:
         yield Note(
             "seen_by_other_plan",
-            f"Another plan in the same folder had already run the trials of {format_list(names, 4)} when this one "
-            "was locked, so the author could have known the result. A confirmatory test needs new seeds.",
+            f"Another plan in the same folder had already run the trials of {format_list(names, max_items=4)} when "
+            "this one was locked, so the author could have known the result. A confirmatory test needs new seeds.",
         )
     for number, version in enumerate(lock.versions, 1):
         if version.kept_runs and version.kept_runs.n_kept and not version.kept_runs.n_replayed:
-            changed = format_list((change.label for change in version.input_changes), 4)
+            changed = format_list((change.label for change in version.input_changes), max_items=4)
             yield Note(
                 "kept_without_replay",
                 f"Version {number} kept {format_count(version.kept_runs.n_kept, 'run')} from before a "
@@ -224,7 +226,7 @@ def _history_notes(
     if names:
         yield Note(
             "mixed_inputs",
-            f"Some runs of {format_list(names, 4)} come from before a change to their inputs, and some from after it, "
-            "so the verdict is exploratory.",
+            f"Some runs of {format_list(names, max_items=4)} come from before a change to their inputs, and some "
+            "from after it, so the verdict is exploratory.",
         )
     yield from describe_retries(lock)

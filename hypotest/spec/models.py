@@ -176,7 +176,7 @@ class ModelOptions(Options):
     )
 
     def __post_init__(self) -> None:
-        self._make_options_hashable()
+        self._make_options_hashable()  # This replaces the dict in the field `options` by a hashable one.
         self._check_architecture()
         self._check_architecture_tweaks()
         weight_sources = [key for key in ("train", "checkpoint", "pretrained") if getattr(self, key)]
@@ -303,6 +303,7 @@ def weights_key(model: ModelOptions, seed: int) -> Hashable:
         model.train or model.checkpoint or (model.architecture, HashableArguments(model.options or {}))
     )
     if model.command:
-        weights_from = model.command.identity_key, model.checkpoint
+        command_line_and_options = model.command.identity_key
+        weights_from = command_line_and_options, model.checkpoint
     seed_of_weights = None if model.seeds_share_weights else seed
     return weights_from, seed_of_weights

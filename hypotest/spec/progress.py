@@ -103,10 +103,11 @@ class ProgressTracker:
     def _notify(self) -> None:
         seconds_left = None
         if self._history:
-            start_time, done_at_start = self._history[0]
-            if self._done_work > done_at_start:
-                elapsed = time.monotonic() - start_time
+            window_start, done_before_window = self._history[0]
+            done_in_window = self._done_work - done_before_window
+            if done_in_window > 0:
+                elapsed = time.monotonic() - window_start
                 if elapsed > 1:
-                    seconds_left = elapsed * (self._total_work - self._done_work) / (self._done_work - done_at_start)
+                    seconds_left = elapsed * (self._total_work - self._done_work) / done_in_window
         fraction = self._done_work / self._total_work
         self._listener(Progress(self._activity, fraction, seconds_left, may_stop_early=self._may_stop_early))

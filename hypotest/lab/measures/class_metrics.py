@@ -26,7 +26,8 @@ def _compute_class_metric(
     if not logits.isfinite().all():
         return {"value": torch.tensor(torch.nan, dtype=torch.float64)}
     scores = _log_odds_of_all_classes(logits) if measure.measure == "auroc" else logits
-    return to_measure_result(_compute_metric(measure, scores, intervened_model.view(measure.split)))
+    split_view = intervened_model.view(measure.split)
+    return to_measure_result(_compute_metric(measure, scores, split_view))
 
 
 @validate_measure.register
@@ -38,7 +39,7 @@ def _validate_class_metric(measure: ClassMetric, model_context: ModelContext, na
         torch.zeros(1, dtype=torch.float64).expand(len(split_view), int(split_view.labels.max()) + 1),
         split_view,
     )
-    return ()
+    return ()  # There are no notes or flaws to report.
 
 
 def _compute_metric(measure: ClassMetric, scores: torch.Tensor, split_view: SplitView) -> metrics.MetricResult:

@@ -71,7 +71,8 @@ class RunRecipe:
             return compute_store_key(
                 "runs", legacy.command, legacy.options, self.seed, legacy.input_digests, external_path
             )
-        return compute_store_key("runs", hash_command(self.command), self.seed, external_path)
+        command_line_and_options_hash = hash_command(self.command)
+        return compute_store_key("runs", command_line_and_options_hash, self.seed, external_path)
 
     @cached_property
     def external_output(self) -> PathPattern | None:
@@ -183,6 +184,9 @@ class RunStore(Store):
 
     def find_finished(self, recipe: RunRecipe, recorder: RunRecorder) -> CommandAttempt | None:
         """Return the first successful attempt that is valid for the recipe's revision and has unmodified results.
+
+        An attempt is valid for a revision if it ran under that revision or was carried over to it, or if none of its
+        inputs has changed.
 
         Attempts that ended with `NO_RESULT` are considered too, because an amendment may have corrected the name of the
         expected file.

@@ -24,6 +24,7 @@ Detecting changes:
 
 Recording inputs in the lock:
     `revisions` decides whether a command or Python file needs a new revision.
-    `lock_summaries` prepares the hashes for the lock: it salts them, and gives a folder of many files one hash.
+    `lock_summaries` prepares the hashes for the lock. It salts them, so that a reader cannot guess a short value from
+        its hash, and it gives a folder of many files one hash.
     `tracker` is the interface through which a study uses all of the above. Start reading there.
 """

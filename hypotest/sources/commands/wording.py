@@ -50,7 +50,8 @@ class CommandWording(SourceWording):
         commands = context.design.plan.commands
         models: dict[str, InlineText] = {}
         for name in dict.fromkeys(cell.model for cell in cells):
-            models[name] = [describe_function(commands[name].command, commands[name].options), "."]
+            command_line_and_options = describe_function(commands[name].command, commands[name].options)
+            models[name] = [command_line_and_options, "."]
         return NameDefinitions(compared=models, others=define_measures(context.design.plan, cells))
 
     def build_methods(self, context: ReportContext) -> Iterator[ReportBlock]:
@@ -60,18 +61,20 @@ class CommandWording(SourceWording):
         plan = version.plan
         yield from build_commands_section(version)
         # Models whose result files are read with the same options share a section.
-        result_groups = list(group_by(plan.command_results, lambda name: repr(plan.command_results[name])))
+        reading_options_by_model = plan.command_results
+        result_groups = list(group_by(reading_options_by_model, lambda name: repr(reading_options_by_model[name])))
         for models in result_groups:
             if len(result_groups) > 1:
-                yield heading(f"Results of {format_list(dict.fromkeys(map(strip_sweep_label, models)), 4)}", 2)
+                family_names = dict.fromkeys(map(strip_sweep_label, models))
+                yield heading(f"Results of {format_list(family_names, max_items=4)}", level=2)
             else:
-                yield heading("Results", 2)
-            reading_options = plan.command_results[models[0]]
+                yield heading("Results", level=2)
+            reading_options = reading_options_by_model[models[0]]
             # Without a record of the files that were read, the description gives no row counts.
             yield definition_list(describe_table_options(reading_options, record=None))
         declared_measures = plan.table_measures
         if declared_measures:
-            yield heading("Measures", 2)
+            yield heading("Measures", level=2)
             yield definition_list(
                 (code_span(name), describe_measure(name, measure)) for name, measure in declared_measures.items()
             )

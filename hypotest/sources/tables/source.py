@@ -36,7 +36,7 @@ class TableSource(Source):
         if n_pilot_seeds is not None:
             problem = "--pilot needs a plan that runs its own trials, but this plan reads them from a table."
             remedy = 'Run a pilot yourself, and pass its results to "hypotest check" as --effect and --spread.'
-            raise InputError(problem, remedy, code="pilot_needs_runs").at("table")
+            raise InputError(problem, remedy, code="pilot_needs_runs").at("table")  # Point to the plan's key "table".
 
         from hypotest.sources.tables.collector.preparation import prepare_table
 
@@ -87,7 +87,7 @@ class TableSource(Source):
             lock.is_anonymous
             and set(hash_trials(measurements.trials.iter_rows(named=True))) == _recorded_value_hashes(run.table)
         )
-        # A run is judged by the plan's latest version, unless it is a pilot.
+        # A run is judged by the plan's latest version. Only a pilot is judged by the draft under which it ran.
         was_amended_since_run = lock.version_of(run) != lock.version_for_judging(run)
         if not trials_match_lock or was_amended_since_run:
             return ["The stored trials differ from those that the lock records for the latest version of the plan."]

@@ -35,8 +35,8 @@ class MatchedControl(Step):
         min_length=1,
     )
 
-    selector_key = "like"
-    modified_part = "activations"
+    selector_key = "like"  # The key with which a plan writes such a step.
+    modified_part = "activations"  # What the step changes. Other steps change the inputs or the network, for example.
     # This text goes into the section of the report that describes the methods.
     methods_paragraph = (
         "Unless a matched control names the layers to draw from, it draws heads from all attention layers, channels "

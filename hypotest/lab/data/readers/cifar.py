@@ -31,7 +31,7 @@ _ALLOWED_CALLABLES = re.compile(r"numpy(\.\w+)*\.(ndarray|dtype|scalar|_reconstr
 
 
 def find_cifar_folders(tree: FileTree) -> list[TreePath]:
-    """Return the folders that hold CIFAR-10 or CIFAR-100.
+    """Return the folders that hold CIFAR-10 or CIFAR-100, among the files of a folder or an archive (`tree`).
 
     A folder counts as CIFAR-100 only if it has two of its files, because one file called "test" could be anything.
     """
@@ -79,6 +79,7 @@ def read_cifar(tree: FileTree, folder: TreePath, options: DataOptions) -> RawDat
             pixels, raw_labels = _parse_binary(content, location, n_label_bytes, label_byte_index)
         else:
             pixels, raw_labels = _parse_pickle(content, location, "labels" if is_cifar10 else f"{granularity}_labels")
+        # Validate the labels, and make an array of them. They are already class numbers, so no notes are expected.
         (labels,) = encode_labels([(location, raw_labels)], notes=[])
         if labels.max() >= num_classes:
             raise InputError(

@@ -53,7 +53,8 @@ class CallOrder:
         # The number of calls of batch norm before values first affected control flow or indexing, if they ever did.
         n_norm_calls_before = trace.n_norm_calls_before_data_dependence
         is_data_dependent = n_norm_calls_before is not None and n_norm_calls_before < len(name_per_norm_call)
-        all_use_batch_norm = set(self.norm_layer_names) == set(norms.used_names)
+        norm_layers_that_ran = set(norms.used_names)
+        all_use_batch_norm = set(self.norm_layer_names) == norm_layers_that_ran
         can_swap_statistics = not norms.swap_obstacles
         only_batch_norm_reads_statistics = not trace.layers_with_statistics_read_directly
         self.supports_mixed_batches = (
@@ -66,6 +67,8 @@ class CallOrder:
 
         call_counts = Counter(id(call.layer) for call in trace.calls)
         self._calls: dict[int, ReusableCall] = {}
+        # `trace.results` describes what layer calls returned, by their index in `trace.calls`. It has only the calls
+        # that returned a tensor and left their arguments unchanged.
         for call_index, result in sorted(trace.results.items()):
             layer = trace.calls[call_index].layer
             if call_counts[id(layer)] == 1:

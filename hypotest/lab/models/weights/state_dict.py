@@ -171,7 +171,7 @@ def _match_under_prefix(module_state: Weights, weights: Weights, prefix: str) ->
     tensors the same name.
     """
     weights = {name: tensor for name, tensor in weights.items() if not name.endswith(_PROFILER_BUFFERS)}
-    candidates = select_prefix(weights, prefix)
+    candidates = select_prefix(weights, prefix)  # Their names no longer have the prefix.
     unrelated = [name for name in weights if not name.startswith(prefix)]
     matches = []
     # The first round (None) compares the names as they are. The second (no wrappers) removes only prefixes that all
@@ -279,6 +279,9 @@ def _check_unused_tensors(match: StateDictMatch, weights: Weights, checkpoint_pa
 
 
 def _format_checkpoint_part(checkpoint_path: object, part: str) -> str:
-    """Return the `FILE#PART` text that selects `part` within the checkpoint."""
+    """Return the text with which a plan selects `part` within the checkpoint, such as `model.pt#ema`.
+
+    If the path already selects a part, `part` lies inside that one, as in `model.pt#ema.backbone`.
+    """
     name = Path(str(checkpoint_path)).name
     return f"{name}{'.' if '#' in name else '#'}{part}"

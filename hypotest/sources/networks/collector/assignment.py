@@ -81,8 +81,9 @@ class NetworkAssignment(Assignment):
         design = replace(build_storage_design(plan_version), trial_budget=self.trial_budget)
         recorder = RunRecorder(self.recorder_setup)
         # Stop if an input of the user's Python files has changed since it was used for a stored result.
-        for record in recorder.records_with_results(file.revision_label for file in plan_version.code_files):
-            recorder.require_unchanged(record)
+        code_revisions = [file.revision_label for file in plan_version.code_files]
+        for input_record in recorder.records_with_results(code_revisions):
+            recorder.require_unchanged(input_record)
         observer = FunctionObserver(recorder, plan_version.plan, find_function_files(plan_version.plan, self.folder))
         cache = ResourceCache(
             self.folder, choose_worker_device(self.device, worker_number), progress.begin, observer, may_download=True
@@ -90,11 +91,10 @@ class NetworkAssignment(Assignment):
         network_inputs = NetworkInputs(design, cache, hashes=self.inputs, initial_weights=self.initial_weights)
         network_inputs.command_checkpoints = self.command_checkpoints
         cells_by_network = group_cells_by_network(design, self.command_checkpoints)
-        store = TensorStore(
-            self.store_folder,
-            CodeProvenance(plan_version.code_files, observer),
-            get_library_versions(plan_version.plan),
-        )
+        # This links each stored result to the inputs that the user's Python files had when it was computed.
+        provenance = CodeProvenance(plan_version.code_files, observer)
+        store = TensorStore(self.store_folder, provenance, get_library_versions(plan_version.plan))
+        # The user's Python files are imported on entering this block, and what they read inside it is recorded.
         with cache.running_user_code(plan_version.plan):
             for job in jobs:
                 with compute_settings(self.threads, cache.device):

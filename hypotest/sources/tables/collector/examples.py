@@ -46,6 +46,7 @@ ExampleIds = NDArray[np.int64]
 """Examples or units, each represented by its position among all the sorted names."""
 
 _MAX_UNPAIRED_NOTES = 3
+"""How many notes the report gets, at most, about comparisons whose terms are scored on different examples."""
 _MAX_EXAMPLES_IN_SMALL_TABLE = DEFAULT_BLOCK_COUNT
 """In a table this small, the examples are probably tasks or data sets, and there is often a row for their average."""
 _MAX_AVERAGE_LABEL_LENGTH = 30
@@ -283,7 +284,7 @@ def aggregate_examples(
             values = rows["value"].to_numpy()
             trial_hash = names_hash.copy()
             with np.errstate(over="ignore", invalid="ignore"):
-                if options.is_mean_of_rows:
+                if options.is_mean_of_rows:  # Each row has its own score, unlike with metrics such as F1 or pass@k.
                     value, block_sums = float(values.mean()), np.bincount(block_indices, values).astype(np.float64)
                     trial_hash.update((values + 0.0).astype("<f4").tobytes())  # Adding 0.0 turns -0.0 into 0.0.
                 else:
@@ -293,14 +294,17 @@ def aggregate_examples(
                     if metric is None:
                         continue
                     value, block_sums = metric.value, metric.sums
-                    values = values if metric.scores is None else metric.scores
-                    trial_hash.update(metric_trials.encode_inputs(options, rows))
+                    if metric.scores is not None:  # The metric is the mean of these per-example scores, as pass@k is.
+                        values = metric.scores
+                    predictions_labels_and_weights = metric_trials.encode_inputs(options, rows)
+                    trial_hash.update(predictions_labels_and_weights)
             result.trials.append((*trial, value))
             result.trial_hashes[*cell, seed] = trial_hash.hexdigest()[:8]
             if cell in cells_with_block_sums:
                 result.block_sums.append(
                     _trial_frame(BLOCK_SUMS_SCHEMA, trial, block_sums, block_ids, np.bincount(block_indices))
                 )
+            # Unlike `is_mean_of_rows`, `is_mean_of_examples` includes pass@k, where an example has several rows.
             if (
                 options.is_mean_of_examples
                 and cell in design.cells_with_example_scores
@@ -348,7 +352,10 @@ def _trial_frame(schema: pl.Schema, trial: Sequence[object], *columns: NDArray[n
 
 
 def _describe_count_problem(example_count: int, unit_count: int, planned_counts: Collection[int]) -> str | None:
-    """Describe what is wrong with a cell's number of examples or units, or return None if nothing is."""
+    """Describe what is wrong with a cell's number of examples or units, or return None if nothing is.
+
+    The text completes the sentence "It is scored on ...", as in "a single example".
+    """
     if planned_counts and example_count not in planned_counts:
         permitted = " or ".join(f"{count:,}" for count in planned_counts)
         return f"{format_count(example_count, 'example')}, but the plan requires {permitted}"
@@ -491,7 +498,7 @@ def _may_have_example_texts(selection: SelectedEntries) -> bool:
 def _example_attributes(selections: Sequence[SelectedEntries]) -> pl.DataFrame:
     """Return one row per example, with the columns that vary between examples but are constant within each."""
     parts = []
-    for sheet, _, entries, unused_columns in selections:
+    for sheet, _table_options, entries, unused_columns in selections:
         columns = {
             header: column
             for column, header in unused_columns.items()

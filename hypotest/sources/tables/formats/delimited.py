@@ -61,7 +61,8 @@ def read_delimited(
         first_line = lines[stacked.rows[0] - 1]
         last_line = lines[stacked.rows[-1] - 1]
         _require_no_data_above(path, text, header._replace(line=first_line))
-        sheet = _read_body(path, text, CsvHeader(header.delimiter, last_line, list(stacked.names)))
+        # Read the body as if the header were a single row, with one name for each column, on its last line.
+        sheet = _read_body(path, text, CsvHeader(header.delimiter, line=last_line, names=list(stacked.names)))
         return unpivot_sheet(sheet, stacked)
 
 
@@ -142,6 +143,7 @@ def _find_header(text: str, column_keys: set[str], condition_and_measure_keys: s
         return has_several_columns, known_name_count, fallback_rank
 
     lines = itertools.islice(_iter_lines(text), _MAX_LINES_TO_HEADER)
+    # A header may be written as a comment, as `numpy.savetxt` does.
     return find_csv_header((line.lstrip("#") for line in lines), rank)
 
 

@@ -64,8 +64,9 @@ class Sheet:
             Several rows of `data` then come from the same line of the file.
         row_count_in_files: The number of rows before that reshaping. None means the same as in `data`.
         files: The files by index, if the table was assembled from a pattern or from named worksheets.
-        per_file_column_count: How many of the last columns come from the files' paths or settings instead of their
-            contents. For example, the pattern `runs/{seed}.csv` adds a column of seeds.
+        per_file_column_count: How many of the last columns have one value for a whole file, because they come from its
+            path or from its run's settings instead of its rows. For example, the pattern `runs/{seed}.csv` adds a
+            column of seeds.
         original_lines: If rows were split into the steps of a curve, each step has its own number in `LINE_COLUMN`.
             This frame then gives the line in the file for each such number, in its column "original".
         notes: What the report should say about how the files were read.
@@ -188,7 +189,9 @@ class ReadOptions:
         This applies to the columns that the plan may refer to, such as `loss: [0.9, 0.5]`, and to those that count
         the steps, such as `epoch: [1, 2]`.
         """
-        return bool(self.curve_columns) and (self.matches(header) or is_progress_column(header))
+        if not self.curve_columns:
+            return False
+        return self.matches(header) or is_progress_column(header)  # A progress column counts steps or epochs.
 
     def matches_pattern(self, header: str) -> bool:
         """Return whether a header has the prefix and suffix of one of the expected patterns."""
