@@ -13,8 +13,8 @@ from hypotest.lab.device import compute_settings
 from hypotest.lab.intervened_model import IntervenedModel
 from hypotest.lab.measures.score import compute_scores
 from hypotest.selfcheck.fixtures import (
+    IMAGENET_NORMALIZATION,
     NO_USER_CODE,
-    NORMALIZE,
     build_benchmark_network,
     describe_machine,
     make_synthetic_dataset,
@@ -33,7 +33,7 @@ BATCHES = (64, 256)
 def by_foolbox(plain: IntervenedModel, split: str, attack: Attack, batch: int) -> float:
     """At its best: with frozen weights, so that it computes no gradient of theirs."""
     module, images = copy.deepcopy(plain.network.module).requires_grad_(False), plain.view(split)
-    scaling = {"mean": NORMALIZE.mean, "std": NORMALIZE.std, "axis": -3}
+    scaling = {"mean": IMAGENET_NORMALIZATION.mean, "std": IMAGENET_NORMALIZATION.std, "axis": -3}
     model = foolbox.PyTorchModel(module, (0, 1), plain.data.device, scaling)
     kind = foolbox.attacks.L2PGD if attack.ball.l2 else foolbox.attacks.LinfPGD
     pgd = kind(abs_stepsize=attack.step, steps=attack.steps, random_start=False)

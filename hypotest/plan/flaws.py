@@ -75,6 +75,7 @@ def _find_tests_without_example_scores(claim: ResolvedHypothesis, design: Design
     cells = collect_cells([comparison for comparison in claim.comparisons if not comparison.is_over_sampled_tasks])
     for cell in cells:
         options = design.plan.table_measures.get(cell.measure)
+        # `cells_with_example_scores` holds the cells for which the analysis needs the score of every example.
         if options and not options.is_mean_of_examples and cell in design.cells_with_example_scores:
             yield Flaw(
                 f'With one run, "test: {design.plan.analysis.test}" compares the scores of single examples, but '
@@ -124,6 +125,7 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
     # because their magnitudes on the different tasks show whether one is needed.
     missing_task_scales = () if design.catalog.has_results else find_missing_task_scales(design)
     flaws = FlawIndex((*find_comparison_flaws(design), *source_flaws, *missing_task_scales))
+    # For each flaw, whether each hypothesis that it affects lists the flaw's name under `accept`.
     acceptances: dict[Flaw, list[bool]] = defaultdict(list)
     for claim in design.hypotheses:
         for flaw in flaws.affecting_hypothesis(claim):
@@ -135,6 +137,7 @@ def reject_unaccepted_flaws(design: Design, source_flaws: Iterable[Flaw]) -> Non
         is_tolerated = all(acceptances[flaw]) if acceptances[flaw] else flaw.only_inflates_scores
         if flaw.accept_name not in design.plan.accept and not is_tolerated:
             problem = flaw.problem[:1].lower() + flaw.problem[1:]
+            # `message_code` is the name under which a plan can accept the flaw, if it has one, or else its `code`.
             raise InputError(problem, flaw.remedy_with_accept_hint, code=flaw.message_code).at(*flaw.where)
 
 
@@ -154,6 +157,7 @@ def find_boundary_flaws(comparison: Comparison, catalog: Catalog) -> Iterator[Fl
 
     Nothing is checked if the range of any of the measures is unknown.
     """
+    # `task_averages` has one item for each use of mean(), sum(), iqm() or improvement() over the tasks of a benchmark.
     if any(average.statistic == "improvement" for average in comparison.task_averages):
         yield from _find_improvement_flaws(comparison)
         return
@@ -217,8 +221,9 @@ def _find_improvement_flaws(comparison: Comparison) -> Iterator[Flaw]:
     for average in comparison.task_averages:
         if average.statistic != "improvement":
             return
-        # The weights of the cells of its first argument add up to the coefficient of improvement() in the difference.
-        factor = math.fsum(difference.weights[cell] for cells in average.arguments[0].values() for cell in cells)
+        first_cells_by_task = average.arguments[0]  # In improvement(ours, base), the cells of `ours` on each task.
+        # The weights of these cells add up to the coefficient of improvement() in the difference.
+        factor = math.fsum(difference.weights[cell] for cells in first_cells_by_task.values() for cell in cells)
         low += min(factor, 0)
         high += max(factor, 0)
     if _is_out_of_range(comparison, low, high):

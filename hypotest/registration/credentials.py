@@ -112,7 +112,10 @@ def mask_credentials(text: str) -> str:
 
 
 def require_no_credentials(text: str, file: object, remedy: str, *, is_code: bool = False) -> None:
-    """Raise an `InputError` if the text holds a credential. The message shows only the first three characters."""
+    """Raise an `InputError` if the text holds a credential. The message shows only the first three characters.
+
+    `file` is the path or name of the text's file, to which the error points. `remedy` tells the user what to do.
+    """
     credentials = find_credentials(text, is_code=is_code)
     if credentials:
         line = text.count("\n", 0, credentials[0].start) + 1

@@ -33,7 +33,10 @@ InputKind = Literal[
 MISSING, UNSET = "missing", "unset"
 """Placeholders for the hash of a missing file, program or package, and for the hash of an unset variable."""
 DROPPED = ""
-"""The placeholder hash of something that is no longer an input, such as a file that the runs write themselves."""
+"""The placeholder hash of something that is no longer an input, such as a file that the runs write themselves.
+
+A lock is append-only, so an input is removed from it by recording the input again with this hash.
+"""
 SOURCE_SUFFIXES = (
     *(".py", ".sh", ".bash", ".r", ".jl", ".js", ".mjs", ".ts", ".lua", ".m", ".pl", ".rb", ".ps1", ".bat"),
     *(".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".rs", ".go", ".java", ".scala", ".pyx"),

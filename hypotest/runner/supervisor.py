@@ -122,6 +122,7 @@ def _start(settings: SupervisorSettings, arguments: list[str]) -> "subprocess.Po
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env=os.environ | observer_variables,
+        # This runs in the child just before the command starts. Its system calls are then reported to `recorder`.
         preexec_fn=syscalls.trace_next_child(recorder) if is_traced else None,
     )
 

@@ -28,7 +28,7 @@ from hypotest.spec.models import ModelOptions
 
 T = TypeVar("T")
 
-NORMALIZE = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+IMAGENET_NORMALIZATION = Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 NO_USER_CODE = UserCodeLoader(resolve_path=Path)
 """A placeholder for functions that require a `UserCodeLoader`, when no user-defined function will be called."""
 
@@ -48,14 +48,15 @@ def build_benchmark_network(
 ) -> Network:
     """Build a network for `data`, with the weights of `checkpoint` or else with random ones."""
     # "given" is a placeholder. The data and the weights are passed directly, so neither path is read.
-    options = DataOptions(path="given", normalize=NORMALIZE)
+    options = DataOptions(path="given", normalize=IMAGENET_NORMALIZATION)
     model = ModelOptions(architecture=architecture, width=width, checkpoint="given", data=options, seeds=(0,))
     return build_network(model, data, seed=0, weights=read_checkpoint(Path(checkpoint)) if checkpoint else None)
 
 
 def normalize_pixels(pixels: torch.Tensor) -> torch.Tensor:
     """Normalise images in [0, 1] with the ImageNet mean and standard deviation."""
-    mean, std = (torch.tensor(values, device=pixels.device).view(3, 1, 1) for values in (NORMALIZE.mean, NORMALIZE.std))
+    mean = torch.tensor(IMAGENET_NORMALIZATION.mean, device=pixels.device).view(3, 1, 1)
+    std = torch.tensor(IMAGENET_NORMALIZATION.std, device=pixels.device).view(3, 1, 1)
     return (pixels - mean) / std
 
 
@@ -79,6 +80,7 @@ def compute_accuracies(
     with compute_settings(threads=None, device=unmodified_model.data.device):
         splits_by_condition = dict.fromkeys(conditions, ("test",))
         context = StepContext(NO_USER_CODE, get_statistics)
+        # This applies each condition to the network, and yields the condition with the resulting model.
         intervened_models = run_conditions(unmodified_model, splits_by_condition, context)
         return [
             compute_scores(intervened_model, OutputScore(measure="accuracy")).cpu().double().mean().item()

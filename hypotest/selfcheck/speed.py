@@ -15,7 +15,7 @@ from hypotest.lab.models.network import Network
 from hypotest.lab.training.loop import train
 from hypotest.selfcheck import baselines
 from hypotest.selfcheck.fixtures import (
-    NORMALIZE,
+    IMAGENET_NORMALIZATION,
     build_benchmark_network,
     compute_accuracies,
     normalize_pixels,
@@ -152,7 +152,9 @@ def benchmark_training(
     def time_baseline(workers: int) -> float:
         model = build_benchmark_network(data, architecture=architecture, width=width).module
         pixels = data.train.inputs(slice(None)).mul_(255).round_().byte().cpu()
-        images = baselines.AugmentedImages(pixels, data.train.labels.cpu(), NORMALIZE.mean, NORMALIZE.std)
+        images = baselines.AugmentedImages(
+            pixels, data.train.labels.cpu(), IMAGENET_NORMALIZATION.mean, IMAGENET_NORMALIZATION.std
+        )
         seconds, _ = time_call(data.device, lambda: baselines.train_one_epoch(model, images, data.device, workers))
         return seconds
 

@@ -95,16 +95,16 @@ def read_scored_looks(measurements: Measurements) -> dict[Cell, ScoredLooks]:
 
 def tabulate_earlier_look(size: int, measurements: Measurements) -> pl.DataFrame:
     """Return the rows of the details table that hold `measurements`, which are the trials at an earlier look."""
-    parts = [measurements.trials.with_columns(part=pl.lit(_VALUE), index=0)]
+    tables = [measurements.trials.with_columns(part=pl.lit(_VALUE), index=0)]
     if measurements.block_sums is not None:
         blocks = measurements.block_sums.rename({"block": "index"})
-        parts.append(blocks.with_columns(part=pl.lit(_BLOCK_SUM)))
-        parts.append(blocks.with_columns(part=pl.lit(_BLOCK_SIZE), value="size"))
+        tables.append(blocks.with_columns(part=pl.lit(_BLOCK_SUM)))
+        tables.append(blocks.with_columns(part=pl.lit(_BLOCK_SIZE), value=pl.col("size")))
     if measurements.example_scores is not None:
-        parts.append(measurements.example_scores.with_columns(part=pl.lit(_EXAMPLE), index="example"))
+        tables.append(measurements.example_scores.with_columns(part=pl.lit(_EXAMPLE), index=pl.col("example")))
     if measurements.details is not None:
-        parts.append(measurements.details)
-    rows = pl.concat(part.select(DETAILS_SCHEMA.names()).cast(DETAILS_SCHEMA) for part in parts)
+        tables.append(measurements.details)
+    rows = pl.concat(table.select(DETAILS_SCHEMA.names()).cast(DETAILS_SCHEMA) for table in tables)
     return rows.with_columns(part=f"{size}/" + pl.col("part"))
 
 

@@ -53,7 +53,8 @@ _PHRASES_ABOUT_ONE_MEASURE = (
 # author of an anonymous report, so these patterns find them in the old wording and they are removed.
 _UNUSED_MODELS_SENTENCE = re.compile(r' (?:Did you mean ".*)?The models that the plan does not use are.*')
 _SIMILAR_NAME = re.compile(r"(?<=^The table also has the ).*(?=\. Its rows were not counted)")
-_SPELLINGS_IN_BRACKETS = re.compile(r'(?<=") \(.*\)(?=, and only one of them counts)')
+# This matches the brackets in: Rows [...] differ in "lr" (0.1 and 0.01), and only one of them counts.
+_COLUMN_VALUES_IN_BRACKETS = re.compile(r'(?<=") \(.*\)(?=, and only one of them counts)')
 
 
 def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -62,7 +63,7 @@ def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     if stored_format not in KNOWN_FORMATS:
         return manifest
     features = features_of(stored_format)
-    if not features.separates_flaws:
+    if not features.separates_flaws:  # The manifest has its flaws among the warnings.
         manifest = _separate_flaws(manifest)
     if not features.notes_have_codes:
         _add_codes_to_warnings(manifest)
@@ -119,7 +120,7 @@ def _remove_unused_names(warning: str) -> str:
     # One warning quotes a name in the table that resembles a name in the plan. The words "like name" (that is, "similar
     # name") take the place of the quoted name.
     warning = _SIMILAR_NAME.sub("like name", warning)
-    warning = _SPELLINGS_IN_BRACKETS.sub("", warning)
+    warning = _COLUMN_VALUES_IN_BRACKETS.sub("", warning)
     return _UNUSED_MODELS_SENTENCE.sub("", warning)
 
 

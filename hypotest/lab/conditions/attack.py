@@ -40,11 +40,14 @@ def _apply_attack(
         return {
             "images": result.images,
             trial_diagnostics.FULL_ATTACK_SUCCESSES: result.succeeded,
+            # If a single gradient step of the full radius beats the full attack, the gradients are unreliable.
             trial_diagnostics.ONE_STEP_SUCCESSES: result.one_step_succeeded,
+            # Images on which the attack failed and had a zero gradient at some step, which suggests gradient masking.
             trial_diagnostics.ZERO_GRADIENT_COUNT: result.failed_on_zero_gradient,
             trial_diagnostics.ATTACKED_COUNT: torch.tensor(len(batch_positions)),
         }
 
+    # The returned model's inputs are the attacked images, which are computed when they are first used.
     return with_attack(intervened_model, step, attack_batch, earlier_steps, context.on_progress, context.services)
 
 
@@ -55,4 +58,4 @@ def _validate_attack(step: Attack, model_context: ModelContext, usage: StepUsage
     require_pixels(model_context, allow_any_shape=not needs_image_shape)
     # If the attack is computed on another model, that model must have the same input shape, scale and classes.
     require_compatible_source(step, model_context)
-    return ()
+    return ()  # There are no notes or flaws to report.

@@ -48,11 +48,13 @@ def apply_corruption(
     )
 
     def corrupt_batch(split_view: SplitView, ids: torch.Tensor) -> torch.Tensor:
+        """Return the corrupted images for `ids`, which are positions in the whole training or test split."""
         if step.path:
             assert published_images is not None and split_view.whole_split.name == published_images.name
             return published_images.inputs(ids)
         generators = split_view.get_generators(intervened_model.seed, f"{step.corruption} {num_earlier_uses}", ids)
-        return corrupt(split_view.get_inputs(split_view.whole_split, ids), step.corruption, step.severity, generators)
+        images_after_earlier_steps = split_view.get_inputs(split_view.whole_split, ids)
+        return corrupt(images_after_earlier_steps, step.corruption, step.severity, generators)
 
     return with_changed_inputs(intervened_model, corrupt_batch)
 
@@ -90,6 +92,7 @@ def _validate_corruption(step: Corruption, model_context: ModelContext, usage: S
     selects_by_position = any(
         selection.examples for split in splits for selection in parse_canonical_split(split).selections
     )
+    # `paired_by_example` means that the analysis pairs each image's score in one trial with its score in another.
     if model_context.paired_by_example or selects_by_position:
         raise InputError(
             "the data's test images are in a different order from the files of corrupted images, so an image cannot "

@@ -53,12 +53,13 @@ def compute_class_offset(
     def run_up_to_layer(batch_inputs: torch.Tensor, swapped_statistics: NormStatistics) -> torch.Tensor:
         with contextlib.suppress(_LayerReached):
             network(batch_inputs, swapped_statistics)
-        # A network may fold frames or patches into the batch, so that each image has several rows.
+        # A network may fold frames or patches into the batch, so that `recorded` has several rows for each image.
         rows_by_example = torch.unflatten(recorded.pop(), 0, (len(batch_inputs), -1))
         return rows_by_example.mean(1)
 
     split_view = intervened_model.view(measure.split)
     with network.hook_norm_inputs(record_normalised_input):
+        # This runs the function on each batch under the condition. The result has the shape (examples, channels).
         activations = intervened_model.map_examples(run_up_to_layer, split_view, on_progress).cpu().double()
     _, class_indices, class_sizes = split_view.labels.cpu().unique(return_inverse=True, return_counts=True)
     class_sums = activations.new_zeros(len(class_sizes), activations.shape[1]).index_add_(0, class_indices, activations)

@@ -25,14 +25,14 @@ def fill_task_defaults(values: dict[str, Any], format: int) -> dict[str, Any]:
         return values
     # In plans that were locked before format 3 of hypotest's files, the placeholder {task} does not give the task.
     has_task_placeholder = features_of(format).has_task_placeholder
-    if has_task_placeholder and not table.get("task") and _captures_task(table, values.get("measures")):
+    if has_task_placeholder and not table.get("task") and _reads_task_from_placeholder(table, values.get("measures")):
         table = table | {"task": "task"}
     if not table.get("task"):
         return values
     return values | {"table": table, "analysis": analysis | {"tasks": analysis.get("tasks") or "sampled"}}
 
 
-def _captures_task(table: dict[str, Any], measures: Any) -> bool:
+def _reads_task_from_placeholder(table: dict[str, Any], measures: Any) -> bool:
     """Return whether the plan reads the tasks with the placeholder {task}, from headers, paths or sheet names.
 
     The placeholder of a path or a sheet does not count if the plan has another use for it, as in
@@ -40,7 +40,8 @@ def _captures_task(table: dict[str, Any], measures: Any) -> bool:
     """
     if "{task}" in str(measures):  # A measure takes the task from the headers, as in `column: "acc_{task}"`.
         return True
-    if "task" not in capture_names(f"{table.get('path')}/{table.get('sheet')}"):
+    placeholder_names = capture_names(f"{table.get('path')}/{table.get('sheet')}")
+    if "task" not in placeholder_names:
         return False
     has_other_role = any(
         table.get(role) == "task" or "{task}" in str(table.get(role)) for role in _COLUMN_ROLES_BESIDES_TASK

@@ -58,9 +58,9 @@ def draw_scatter_chart(series_list: Sequence[ScatterSeries], x_label: str, y_lab
                     )
             xs = [point.x for point in points]
             ys = [point.y for point in points]
-            style = dashes if len(points) > 1 else "none"
+            line_style = dashes if len(points) > 1 else "none"
             axes.plot(
-                xs, ys, color=colour, marker=marker, fillstyle=fill, linestyle=style, linewidth=0.8, markersize=4.5
+                xs, ys, color=colour, marker=marker, fillstyle=fill, linestyle=line_style, linewidth=0.8, markersize=4.5
             )
         axes.legend(
             axes.lines,
@@ -85,7 +85,7 @@ def draw_matrix_chart(values_by_row: Mapping[str, Mapping[str, float]], columns:
         height = 0.6 + 0.24 * len(values_by_row) + label_height  # In inches.
         figure = Figure(figsize=(TEXT_WIDTH, height), layout="constrained")
         axes = figure.add_subplot()
-        colormap = LinearSegmentedColormap.from_list("", ["#ffffff", ACCENT])
+        colormap = LinearSegmentedColormap.from_list("", ["#ffffff", ACCENT])  # From white to dark blue.
         values = np.array([value for row in values_by_row.values() for value in row.values()])
         for y, row in enumerate(values_by_row.values()):
             for name, value in row.items():
@@ -97,7 +97,7 @@ def draw_matrix_chart(values_by_row: Mapping[str, Mapping[str, float]], columns:
                     )
                 )
                 text = format_fixed(value, 3) if 0.01 < abs(values).max() < 10 else format_number(value, 3)
-                axes.text(x, y, text, ha="center", va="center", color=INK)
+                axes.text(x, y, text, ha="center", va="center", color=INK)  # INK is near-black.
         axes.set(
             xlim=(-0.5, len(columns) - 0.5), ylim=(len(values_by_row) - 0.5, -0.5), xlabel=f"{measure[:80]}, by model"
         )

@@ -24,8 +24,8 @@ def render_inline(text: InlineText, escape: Callable[[str], str], styles: Mappin
     def render(part: InlineText) -> str:
         if isinstance(part, str):
             one_line = re.sub(r"\s+", " ", part)
-            words = one_line.strip()
-            return one_line.replace(words, escape(words), 1)  # Keep the spaces at the ends.
+            stripped = one_line.strip()
+            return one_line.replace(stripped, escape(stripped), 1)  # Keep the spaces at the ends.
         if isinstance(part, dict):
             before, after = styles.get(part["kind"], ("", ""))
             body = render(part["body"])

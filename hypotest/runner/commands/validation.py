@@ -40,13 +40,13 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
     yield from check_listed_entries("inputs", plan.inputs, project)
     for name, (command, _output_path, seeds) in plan.all_commands.items():
         model = strip_sweep_label(name)
-        with locate_errors_under("models", model):
+        with locate_errors_under("models", model):  # Errors raised in this block point to the model in the plan.
             yield from check_listed_entries("code", command.code, project)
             yield from check_listed_entries("inputs", command.inputs, project)
             with locate_errors_under("command"):
-                words = [expand_argument(word) for word in command.build_argv(seeds[0], _OUT_PLACEHOLDER)]
-                scripts = list(_find_scripts(words, command, folder))
-        program = words[0]
+                argv = [expand_argument(word) for word in command.build_argv(seeds[0], _OUT_PLACEHOLDER)]
+                scripts = list(_find_scripts(argv, command, folder))
+        program = argv[0]
         executable = find_program(program, folder)
         if not executable:
             problem = f'the program "{program}" of model "{model}" was not found, or is not executable.'
@@ -76,10 +76,10 @@ def check_commands(plan: Plan, project: Project, *, runs_here: bool) -> Iterator
             )
 
 
-def _find_scripts(words: list[str], command: CommandOptions, folder: Path) -> Iterator[Path]:
+def _find_scripts(argv: list[str], command: CommandOptions, folder: Path) -> Iterator[Path]:
     """Yield the scripts among a command's arguments, and raise for one that does not exist."""
     declared = DeclaredInputs(listed_entries=(*command.code, *command.inputs))
-    possible_paths = (text for word in words if _OUT_PLACEHOLDER not in word for text in extract_paths(word))
+    possible_paths = (text for word in argv if _OUT_PLACEHOLDER not in word for text in extract_paths(word))
     for path_text in possible_paths:
         is_plain_path = re.fullmatch(r"[^\s:*]+", path_text)  # It is not inline code, a URL or a pattern.
         if not path_text.lower().endswith(SOURCE_SUFFIXES) or not is_plain_path:

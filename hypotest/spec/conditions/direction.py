@@ -54,7 +54,8 @@ class DirectionStep(ExtraDataStep):
 
     modified_part = "activations"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
-    is_usable_in_plans = False
+    is_usable_in_plans = False  # A plan can use only the subclasses.
+    # A paragraph for the report's description of the methods.
     methods_paragraph = (
         "The matched control of a direction replaces its vector by one of the same norm, whose direction is drawn "
         "uniformly at random for each seed and image, and is the same at all layers and positions."
@@ -72,7 +73,7 @@ class DirectionStep(ExtraDataStep):
     @property
     def _path_key(self) -> str:
         """The name of the subclass's option that holds the vector's file."""
-        return str(self.extra_data_key_path[0])
+        return str(self.extra_data_key_path[0])  # Each subclass sets this key path, for example to ("add",).
 
     @property
     def extra_data(self) -> DataOptions:
@@ -104,7 +105,7 @@ class DirectionStep(ExtraDataStep):
         )
 
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
-        """Return a copy whose layers and positions are written as the canonicalised ablation writes them."""
+        """Return a copy whose layers and positions are in the standard form that an ablation of them would have."""
         return self._with_sites_of(self.site_selection.canonicalize(resolve_split))
 
     @property
@@ -144,7 +145,10 @@ class DirectionStep(ExtraDataStep):
         return replace(self, is_matched_control=False)
 
     def canonical_form(self) -> Self:
-        """Return a copy that is equal for steps that do the same, whether written singly or as a sweep."""
+        """Return a copy that does not record whether the step came from a sweep.
+
+        Store keys use this copy, so that a member of a sweep shares its trials with the same step written on its own.
+        """
         return replace(self, is_sweep_member=False)
 
     @abstractmethod

@@ -18,7 +18,7 @@ class Transform(Step):
 
     selector_key = "transform"  # The key that selects this kind of step in a plan.
     modified_part = "inputs"
-    is_custom = True
+    is_custom = True  # The value under that key is a user-defined function.
 
     @property
     def reads_label(self) -> bool:

@@ -38,7 +38,8 @@ from hypotest.trials.measurements import TRIAL_COLUMNS, Measurements, save_measu
 SeedsByCell = Mapping[Cell, tuple[int, ...]]
 
 _PLAN_FILE = "hypotest-reproduction.yaml"
-_READY_FILE = "files-copied"
+_COPY_COMPLETE_MARKER = "files-copied"
+"""An empty file that is created in the reproduction's folder once all the study's files have been copied there."""
 
 
 @dataclass(frozen=True)
@@ -48,20 +49,20 @@ class SeedDraw:
     Attributes:
         order: All seeds of the report. A spot check of K seeds takes the first K.
         folder: The folder for the runs.
-        record: The file in the cache folder that remembers both.
+        record_file: The file in the cache folder that remembers both.
     """
 
     order: tuple[int, ...]
     folder: Path
-    record: Path
+    record_file: Path
 
     def save(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.record, json.dumps({"order": self.order, "folder": str(self.folder)}).encode())
+        write_atomically(self.record_file, json.dumps({"order": self.order, "folder": str(self.folder)}).encode())
 
 
 class RerunResult(NamedTuple):
-    """The reviewer's trials, the numbers of runs behind them, and remarks on how the environment differed."""
+    """The reviewer's trials, how many runs were made, reused or failed, and notes on how the environment differed."""
 
     measurements: Measurements
     counts: RunCounts | None
@@ -93,7 +94,8 @@ def draw_seeds(report: VerifiedReport, files: ProjectFiles, device: str, out: Pa
 def choose_seeds(design: Design, reported: SeedsByCell, order: Sequence[int], n_seeds: int | None) -> SeedsByCell:
     """Return the seeds to rerun for each cell: all of them, or the first `n_seeds` in the random order.
 
-    Cells that are compared may have different seeds, so each comparison also gets the first that its cells share.
+    Cells that are compared may have different seeds, so the cells of each comparison also get the first `n_seeds` of
+    the seeds that they have in common.
     """
     if n_seeds is None:
         return reported
@@ -124,18 +126,20 @@ def make_runs(
         RunError: If a run fails.
     """
     draw.save()
-    mutex_file = draw.record.with_suffix(".busy")  # Keeps two processes from working in the same folder at once.
+    mutex_file = draw.record_file.with_suffix(".busy")  # Keeps two processes from working in one folder at once.
     with file_lock(mutex_file):
-        executable_plan = _prepare(report, files, draw.folder, execution, listener)
-        # The folder has its own lock. `executable_plan.version` is the plan's version that would be locked now.
+        executable_plan = _prepare_folder_and_plan(report, files, draw.folder, execution, listener)
+        # The reproduction is a study of its own, with its own NAME.lock. If an earlier call has locked the plan there,
+        # compare that version with the plan and its inputs as they are now.
         if executable_plan.workspace.changes_since_lock(executable_plan.version):
             # The reviewer's environment has changed since the last call, for example by installing a package.
-            (draw.folder / _READY_FILE).unlink()
-            executable_plan = _prepare(report, files, draw.folder, execution, listener)
+            (draw.folder / _COPY_COMPLETE_MARKER).unlink()
+            executable_plan = _prepare_folder_and_plan(report, files, draw.folder, execution, listener)
         workspace = executable_plan.workspace
         if not workspace.lock.versions:
             workspace.append(executable_plan.version)
-        # `unrecorded_trials` would list stored trials that no run in this lock has made.
+        # `unrecorded_trials` is for trials that are in the output folder although the lock records no run that made
+        # them. There are none here, since only this reproduction writes to the folder.
         entry = executable_plan.make_run_entry(workspace.lock.versions[-1].hash, unrecorded_trials=())
         _require_same_experiment(report, executable_plan.design, entry.inputs)
         entry = workspace.record_run(entry)
@@ -160,9 +164,9 @@ def _choose_trial_budget(report: VerifiedReport, seeds: SeedsByCell) -> TrialBud
     if not report.reported_run.design.looks_count_examples:
         return seeds
     scored_looks = read_scored_looks(report.reported_run.measurements)
-    no_trials = ()
+    no_seeds = ()  # A cell whose budget is an empty tuple of seeds is not scored.
     return {
-        cell: scored_looks[cell].latest_size if seeds[cell] and cell in scored_looks else no_trials for cell in seeds
+        cell: scored_looks[cell].latest_size if seeds[cell] and cell in scored_looks else no_seeds for cell in seeds
     }
 
 
@@ -179,17 +183,17 @@ class _LockedPlanWorkspace(Workspace):
         return self._locked_plan
 
 
-def _prepare(
+def _prepare_folder_and_plan(
     report: VerifiedReport,
     files: ProjectFiles,
     folder: Path,
     execution: ExecutionOptions,
     listener: ProgressListener | None,
 ) -> ExecutablePlan:
-    """Fill the folder afresh unless it is ready, and validate the plan there."""
+    """Copy the study's files into the folder, unless an earlier call has done so, and validate the plan there."""
     # The plan goes deep enough under "project" that a path such as "../../data.csv" stays inside that folder.
     plan_path = files.nested_plan_folder(folder / "project", report.plan_folder) / _PLAN_FILE
-    if not (folder / _READY_FILE).exists():
+    if not (folder / _COPY_COMPLETE_MARKER).exists():
         try:
             shutil.rmtree(folder)
             files.write(plan_path.parent)
@@ -199,7 +203,7 @@ def _prepare(
                 code="project_not_copied",
             ) from None
         write_atomically(plan_path, b"# The plan itself is in the lock beside this file.\ntitle: Reproduction\n")
-        (folder / _READY_FILE).touch()
+        (folder / _COPY_COMPLETE_MARKER).touch()
     workspace = _LockedPlanWorkspace(report.version.plan, plan_path, folder, listener, execution)
     workspace.report_progress("Checking the plan and its files")
     executable_plan = report.reported_run.source.prepare(workspace)
@@ -219,6 +223,7 @@ def _require_same_experiment(report: VerifiedReport, design: Design, digests: Ma
         )
         locked_and_actual_hashes = {
             "data": (locked.data, actual.data),
+            # For a data set of texts, `data` hashes only the examples and their labels, and this hashes every column.
             "table of texts": (locked.all_text_columns, actual.all_text_columns),
             "configuration": (locked.hub_config, actual.hub_config),
             **{
@@ -249,11 +254,8 @@ def _require_no_failed_run(executable_plan: ExecutablePlan, measurements: Measur
     needed = {
         (model, seed) for cell in seeds for model in _models_needed_for(executable_plan, cell) for seed in seeds[cell]
     }
-    failed = [
-        job
-        for job in executable_plan.commands.recipes_by_job
-        if job in needed and not executable_plan.commands.find_finished(job)
-    ]
+    command_jobs = executable_plan.commands.recipes_by_job.keys()  # Each (model, seed) that is run by a command.
+    failed = [job for job in command_jobs if job in needed and not executable_plan.commands.find_finished(job)]
     if failed and measurements.manifest.missing_trials:
         attempt = executable_plan.commands.last_attempt(failed[0])
         log = f" The log of the first is {attempt.log}." if attempt else ""
@@ -266,6 +268,7 @@ def _require_no_failed_run(executable_plan: ExecutablePlan, measurements: Measur
 
 
 def _models_needed_for(executable_plan: ExecutablePlan, cell: Cell) -> set[str]:
+    """Return the cell's model, the source models of its attacks or derived data, and the base models of these."""
     return {cell.model, *executable_plan.design.catalog.dependency_models(cell)}
 
 
@@ -287,6 +290,7 @@ def _find_new_inputs(report: VerifiedReport, rerun_lock: Lock) -> Iterator[Note]
     """Note the files that the reviewer's runs read, although the author's lock does not list them."""
     if not report.version.format_features.observes_inputs:
         return
+    # The inputs that the author's lock lists for any command or Python file of this version of the plan.
     locked = report.reported_run.lock.inputs_of(report.version.all_revisions)
     # An input of the kind "files" stands for many files under one folder, and its name is that folder.
     folders = tuple(key.name.removeprefix("./") for key in locked if key.kind == "files")
