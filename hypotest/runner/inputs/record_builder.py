@@ -109,7 +109,7 @@ class RunObservation:
                 history_entry, plan_name=stale_writer.plan_name, command_digest=stale_writer.command_digest
             )
             record = record | self.stale_inputs
-        history.finish(history_entry, record, self.written_files, self.edited_in_place)
+        history.finish(history_entry, record, written_files=self.written_files, edited_in_place=self.edited_in_place)
 
 
 def analyze_events(log: Sequence[Event], context: RunContext, state: InputState) -> RunObservation:
@@ -165,6 +165,7 @@ def find_writer_inputs(writer: WriterRun, context: RunContext, state: InputState
     A command that is still going, or was killed, has recorded only the inputs that were known at its start. The rest
     are read from its event log. The file has already been written, so whatever it depends on is in the log by now.
     """
+    # The history stores input records apart from the runs, which refer to them by `record_id`.
     record = state.output_history.records.get(writer.record_id) or {}
     if writer.is_finished or not writer.event_log or writer.name in context.runs_being_analysed:
         return record
@@ -239,6 +240,8 @@ class _RecordBuilder:
         if not self._is_before_run:
             self._add_argument_folders()
             self._add_whole_project_if_untraced()
+        # Keep the files that count as inputs. `can_be_input` rules out system files, Python environments and tools'
+        # state files.
         self._reads = {
             path: signatures
             for path, signatures in self._reads.items()
@@ -254,7 +257,7 @@ class _RecordBuilder:
         return self._observation
 
     def _is_own_output(self, path: str) -> bool:
-        """Return whether the run has written this file so far, or has moved into place a folder that contains it."""
+        """Return whether the run has written this file so far, or has renamed a folder to a path that contains it."""
         if not self._written:
             return False
         while path not in self._written:
@@ -302,16 +305,17 @@ class _RecordBuilder:
     def _add_packages(self) -> None:
         """Replace the reads of installed packages' files with those packages' versions, and add Python's version."""
         for path in list(self._reads):
-            owners = self._state.packages.find_owners(path)
-            if owners is None:  # The file belongs to no installed package.
+            owning_packages = self._state.packages.find_owners(path)
+            if owning_packages is None:  # The file belongs to no installed package.
                 continue
             del self._reads[path]
-            for name, site_packages in owners:
+            for name, site_packages in owning_packages:
                 # A label for the package's environment, by which its version is looked up again later.
-                installed_in = self._state.name_install_folder(site_packages, in_process=self._context.in_process)
+                installed_in = self._state.label_for_install_folder(site_packages, in_process=self._context.in_process)
                 key = InputKey("package", name, installed_in)
                 if key not in self._observation.record:
                     self._add_with_current_hash(key)
+        # Each Python process of the run logs one such event when it starts.
         for version, prefix in self._other_events[events.PYTHON]:
             # The default Python is the one on the PATH of commands. Any other is identified by its `sys.prefix`.
             is_default = version == self._state.digest(InputKey("package", "python"))
@@ -358,6 +362,7 @@ class _RecordBuilder:
         """Whether the operating system reported every file that the run opened."""
         programs = {os.path.basename(path) for path, _ in self._other_events[events.EXECUTE]}
         return (
+            # A TRACED event says that system calls were traced, and an UNTRACED event that some may have been missed.
             bool(self._other_events[events.TRACED])
             and not self._other_events[events.UNTRACED]
             and not programs & UNTRACEABLE_LAUNCHERS

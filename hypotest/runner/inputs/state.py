@@ -53,7 +53,7 @@ SYSTEM_PROGRAM, IS_SET = "system", "set"
 """Placeholder hashes: for a system program, whose content is ignored, and for a "location" variable that is set."""
 FILE_KINDS = ("file", "dotenv", "output", "absence")
 
-_DESCRIBE_PYTHON = "import json, sys; print('\\0' + json.dumps([sys.version.split()[0], sys.path]))"
+_PRINT_VERSION_AND_PATH = "import json, sys; print('\\0' + json.dumps([sys.version.split()[0], sys.path]))"
 
 _MIN_AGE_NANOSECONDS = 2 * 10**9
 """The hash of a file that changed more recently is not saved in the cache.
@@ -144,7 +144,7 @@ class InputState:
         path = self.path_of(key) if key.kind in FILE_KINDS and not self.output_history.is_empty else None
         return bool(path and self.output_history.writer_of_content(path))
 
-    def name_install_folder(self, install_folder: str, *, in_process: bool) -> str:
+    def label_for_install_folder(self, install_folder: str, *, in_process: bool) -> str:
         """Return the value of `InputKey.installed_in` for a package in this site-packages folder.
 
         The active environment is not named by its path, so that its packages are later looked up in whichever
@@ -205,6 +205,7 @@ class InputState:
         path = self.which(key.name)
         if path is None:
             return None
+        # `can_be_input` is false for the files of the operating system, of Python environments and of tools.
         if key.kind == "program" and not self.project.can_be_input(os.path.realpath(path)):
             return SYSTEM_PROGRAM
         digest = self.hash_cache.digest(path)
@@ -231,7 +232,7 @@ class InputState:
         python = self.which("python") or self.which("python3")
         with suppress(OSError, ValueError, subprocess.SubprocessError):
             result = subprocess.run(
-                [python or "python", "-c", _DESCRIBE_PYTHON],
+                [python or "python", "-c", _PRINT_VERSION_AND_PATH],
                 cwd=self.project.plan_folder,
                 env=self.environment,
                 stdin=subprocess.DEVNULL,

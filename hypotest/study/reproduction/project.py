@@ -153,8 +153,8 @@ class _FileFinder:
             elif key.kind in ("variable", "location"):
                 # A "location" is an environment variable that holds a path.
                 self._check_variable(key, locked.digest)
-        for _, function, _ in iter_plan_functions(version.plan):
-            self._add_without_hash_check(parse_function_reference(function).file, "not in the lock")
+        for _key_path, function_reference, _options in iter_plan_functions(version.plan):
+            self._add_without_hash_check(parse_function_reference(function_reference).file, "not in the lock")
         if version.plan.models:
             self._add_data_and_checkpoints()
         # A plan has revisions only if it runs commands or Python files of the author.
@@ -165,11 +165,11 @@ class _FileFinder:
 
     def _add_attachments(self) -> None:
         """Add the attached source files, which `verify` has checked. Only relative paths are ever written."""
-        code = self._report.code
-        for file in code.locked_files:
+        attachment_contents = self._report.code.files
+        for file in self._report.code.locked_files:
             name = _relative_name(file.path)
             if file.attachment and name and name.lower().endswith(SOURCE_SUFFIXES) and name not in self.files.attached:
-                self.files.attached[name] = code.files[file.attachment]
+                self.files.attached[name] = attachment_contents[file.attachment]
                 self._add_to_listing(name, f"attached as {file.attachment}, matches the lock")
 
     def _add_locked_file(self, key: InputKey, locked_digest: str) -> None:
@@ -242,8 +242,9 @@ class _FileFinder:
         check_status = "checked against the lock once it is loaded"
         for path in list_input_paths(self._report.reported_run.design):
             location = self._locate(path)
-            is_whole_name = location and location.exists()  # Otherwise it may be FILE#PART, a part of a checkpoint.
-            self._add_without_hash_check(path if is_whole_name else path.rpartition("#")[0] or path, check_status)
+            exists_as_written = location and location.exists()
+            path_without_part = path.rpartition("#")[0] or path  # FILE#PART names a part of a checkpoint.
+            self._add_without_hash_check(path if exists_as_written else path_without_part, check_status)
         for model in self._report.version.plan.models.values():
             for reference in (model.architecture, model.data.tokenizer, model.data.label_defining_hub_model):
                 if reference and reference.startswith(HUB_PREFIX) and not is_function_reference(reference):
