@@ -1,6 +1,8 @@
 """Pair the trials of a comparison by seed, class, example or task, and subtract its sides.
 
 `pair_comparison` is the entry point. The other public functions also serve controls and power simulations.
+
+Each of a comparison's `run_groups` is itself a `Comparison`, which covers only the runs of that group.
 """
 
 import dataclasses
@@ -83,10 +85,12 @@ def _pair_by_unit(
     # The allowance for rare examples is computed from blocks, so each example is passed as a block of size one.
     examples_as_blocks = {}
     if analysis.unit != "seed":
+        # A table has no class labels. For a table, `labels` instead holds the number of examples behind each score.
         scores, labels = lookup.scores_by_example(comparison.cells)
         reported_seeds_or_classes = tuple(np.unique(labels).tolist())
         reported_values = [class_means(scores, labels)]
         tested_values = reported_values if analysis.unit == "class" else [scores]
+        # `is_interim` says that an early look has scored only a part of the cell's split.
         examples_as_blocks = {
             cell: CellBlocks(
                 sums=cell_scores[None], sizes=np.ones((1, len(cell_scores))), is_interim=lookup.is_interim(cell)
@@ -181,6 +185,8 @@ def _estimate_bias_range(lookup: TrialLookup, comparison: Comparison) -> Interva
     """
     if not (lookup.design.plan.analysis.allows_for_biased_measures and lookup.design.resamples_examples):
         return 0.0, 0.0
+    # A trial's details are values stored beside its score. These two give, for each confidence bin of the ECE, the
+    # number of examples and the sum of their confidences.
     count_detail, confidence_detail, _ = CONFIDENCE_BIN_DETAILS
     biases = []
     for group in comparison.run_groups:
@@ -216,9 +222,10 @@ def _example_differences(lookup: TrialLookup, comparison: Comparison) -> FloatAr
         # permutation test then uses the blocks, which keep those together.
         return None
     with suppress(MissingTrialsError):
-        # For clustered examples in a table, there is one score for each cluster, and `sizes` holds the cluster sizes.
-        scores, sizes = lookup.scores_by_example(cells)
-        weights = sizes / sizes.mean() if lookup.is_clustered(cells[0]) else 1.0
+        # For clustered examples in a table, there is one score for each cluster, and the second array holds the
+        # clusters' sizes. For a network it holds the class labels, which are not used here.
+        scores, cluster_sizes = lookup.scores_by_example(cells)
+        weights = cluster_sizes / cluster_sizes.mean() if lookup.is_clustered(cells[0]) else 1.0
         return evaluate_linear(comparison.difference, scores) * weights
     return None
 

@@ -22,9 +22,9 @@ _STYLES = {"identical": "bold green", "consistent": "bold green", "different": "
 def preview_and_confirm(preview: ReproductionPreview, *, yes: bool) -> bool:
     """Print the preview on standard error, and return whether to go on.
 
-    If the preview needs consent, the user is asked unless `yes` (the flag --yes) is set. Without a terminal nobody can
-    be asked, so the answer is then no. The author's text goes through `make_printable`, which escapes control
-    characters.
+    Consent is needed if any of the commands, functions, models or files come from the author. The user is then asked,
+    unless `yes` (the flag --yes) is set. Without a terminal nobody can be asked, so the answer is then no. The author's
+    text goes through `make_printable`, which escapes control characters.
     """
     console = make_console(stderr=True)
     console.print(make_printable(preview.title), style="bold")

@@ -172,7 +172,8 @@ def _key_schema(key: OptionDoc, options_class: type | None) -> JsonSchema:
     schema = _any_of(
         overrides.get((options_class, key.name)) or [_type_schema(hint, key.limits) for hint in key.allowed_types]
     )
-    if key.default_text in ("", "required"):
+    has_no_default = key.default_text in ("", "required")  # The text is empty for an optional key without a default.
+    if has_no_default:
         return schema | {"description": key.description}
     return schema | {"description": f"{key.description}. Default: {key.default_text}", "default": key.default}
 

@@ -130,9 +130,15 @@ def time_baseline_swaps(network: Network, data: Dataset, conditions: list[Condit
         if not isinstance(condition, Swap):
             return baselines.compute_accuracy(model, test_images, test.labels)
         # For each image, this is the class whose statistics it gets.
-        rows = assign_statistics_rows(condition, data, seed, test)
+        assigned_classes = assign_statistics_rows(condition, data, seed, test)
         return baselines.compute_accuracy(
-            model, test_images, test.labels, rows, class_statistics, condition.layers, condition.only
+            model,
+            test_images,
+            test.labels,
+            assigned_classes,
+            class_statistics,
+            layers=condition.layers,
+            only_statistic=condition.only,
         )
 
     conditions_seconds, accuracies = time_call(data.device, lambda: list(map(accuracy, conditions)))

@@ -419,7 +419,8 @@ class TableMeasure(Options):
     @property
     def label_column(self) -> str | None:
         """The column of the labels, or None if the measure needs none."""
-        return (self.label or "label") if self.metric and self.metric.labels else None
+        needs_labels = self.metric and self.metric.labels  # `labels` is the type of the labels, or None.
+        return (self.label or "label") if needs_labels else None
 
     @property
     def roles_in_headers(self) -> tuple[str, ...]:

@@ -32,7 +32,8 @@ class RedactedPlan(NamedTuple):
 
 def reject_credentials_in_plan(workspace: Workspace) -> None:
     """Raise `InputError` if the plan file, including its comments, appears to contain a credential."""
-    require_no_credentials(decode_text(workspace.file.content), workspace.path, _PLAN_CREDENTIAL_REMEDY)
+    plan_text = decode_text(workspace.file.content)
+    require_no_credentials(plan_text, workspace.path, _PLAN_CREDENTIAL_REMEDY)
 
 
 def redact_credentials(lock: Lock, plan_content: bytes, lock_path: object) -> RedactedPlan:

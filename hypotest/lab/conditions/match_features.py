@@ -47,6 +47,7 @@ def _apply_feature_matching(
             starts = split_view.inputs(get_start_indices(len(split_view))[index])
         return {"images": match_image_features(attacked_model.network, pixels, starts, step)}
 
+    # `context.services` loads the source model's network, and caches images that several networks can share.
     return with_attack(intervened_model, step, match_batch, earlier_steps, context.on_progress, context.services)
 
 

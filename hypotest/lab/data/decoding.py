@@ -126,8 +126,9 @@ def decode_images(
     decoded_bytes = math.prod(shape) * dtype.itemsize
     if count < MIN_IMAGES_TO_CACHE and max(original_bytes, decoded_bytes) <= storage.MAX_IN_MEMORY_BYTES:
         return storage.concatenate_arrays(pixel_arrays, shape, dtype)
+    resize_before_crop = options.resize  # A length for the shorter side, "stretch" for no cropping, or None.
     # The key depends on contents instead of file names and dates, so an edit cannot leave a stale copy in use.
-    key = DECODER_VERSION, PIL.__version__, summary.digest, shape, dtype.str, options.resize, options.interpolation
+    key = DECODER_VERSION, PIL.__version__, summary.digest, shape, dtype.str, resize_before_crop, options.interpolation
     return storage.load_or_cache_array(hashlib.sha256(repr(key).encode()).hexdigest(), pixel_arrays, shape, dtype)
 
 

@@ -191,7 +191,7 @@ def _build_result_cells(result: HypothesisResult, analysis: AnalysisOptions) -> 
 
 
 def list_reasons(verdicts: Verdicts) -> list[ReportBlock]:
-    """List the reasons for each inconclusive or invalid verdict."""
+    """List all reasons for each inconclusive verdict, and only the first reason for each invalid one."""
     reasons = {
         result.name: result.reasons[:1] if result.verdict == "invalid" else result.reasons for result in verdicts
     }

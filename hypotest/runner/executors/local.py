@@ -62,6 +62,7 @@ def run_locally(
             if assignment.can_resume:
                 raise error
             if job_by_busy_worker and not errors:
+                # `job_noun` is the word for a job in messages, such as "run".
                 text = f"No new {assignment.job_noun} will be started, but those in progress will finish. {error}"
                 progress.warn(Note("stopping_after_error", text))
             errors.append(error)

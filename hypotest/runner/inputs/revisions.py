@@ -159,6 +159,7 @@ class RevisionChooser:
             moved = {key: change for key, change in changed.items() if self._is_move(change, current_digests)}
             self.moved_files_by_revision[revision] = moved
             remaining = {key: change for key, change in changed.items() if key not in moved}
+            # After a move, the search for newly read files is skipped. It would find the moved file at its new path.
             if moved or not all_functions_tried:
                 return remaining
             return remaining | self._find_newly_read_files(revision, dry_run_inputs)
@@ -286,12 +287,12 @@ class RevisionChooser:
 
     def _changes_restore_revision(self, changed: ChangedInputs, revision: str) -> bool:
         """Return whether the changes bring back the inputs of an earlier revision, whose runs are then valid again."""
-        known_keys = self._detector.known_keys(revision, only_with_results=True)
-        if not known_keys:
+        inputs_of_runs_with_results = self._detector.known_keys(revision, only_with_results=True)
+        if not inputs_of_runs_with_results:
             return False
         # If a changed input still exists and is not among the recorded inputs of the earlier runs, there is no hash to
         # compare it with. Those runs are then not known to be valid.
-        if any(key not in known_keys and change.after != MISSING for key, change in changed.items()):
+        if any(key not in inputs_of_runs_with_results and change.after != MISSING for key, change in changed.items()):
             return False
         # `strict` also compares the inputs that the plan excludes, and the files that runs have rewritten.
         return not self._detector.find_changes(revision, strict=True)

@@ -30,6 +30,7 @@ def architecture_key(catalog: NetworkCatalog, model: str) -> tuple[object, ...]:
         key.append("pretrained")
     # `replica` numbers independent copies of a model, which get other initial weights from the same seed.
     replica_and_tf32 = {name: getattr(options, name) for name in ("replica", "tf32") if getattr(options, name)}
+    # `architecture_tweaks` holds the options that alter a built-in architecture, if they differ from their defaults.
     other_options = HashableArguments(options.architecture_tweaks | replica_and_tf32)
     if other_options:
         key.append(other_options)
@@ -47,7 +48,8 @@ def procedure_key(catalog: NetworkCatalog, cell: Cell, split: str | None = None)
     measure = catalog.measure(cell).without_reporting_options()
     measure = replace(measure, split=split or measure.split)
     if isinstance(measure, MeasureWithReference):
-        measure = measure.with_reference_steps(steps(condition_key(catalog, measure.reference_steps)))
+        reference_condition = condition_key(catalog, measure.reference_steps)
+        measure = measure.with_reference_steps(steps(reference_condition))
     feature_layer = catalog.model_options[cell.model].features if measure.reads_features or measure.is_custom else None
     return (
         condition_key(catalog, catalog.steps(cell)),
@@ -77,7 +79,8 @@ def _step_key(catalog: NetworkCatalog, step: Step) -> Step:
         step = step.canonical_form()
     if isinstance(step, ResolvedAblation) and step.patch_from_steps:
         # Activation patching takes its activations from another condition, whose steps need the same treatment.
-        step = step.with_patch_from_steps(steps(condition_key(catalog, step.patch_from_steps)))
+        patch_from_condition = condition_key(catalog, step.patch_from_steps)
+        step = step.with_patch_from_steps(steps(patch_from_condition))
     if isinstance(step, InputOptimizationStep) and step.source:
         # A fixed placeholder keeps the source model's name out of the key.
         step = step.with_source("source")

@@ -63,6 +63,7 @@ def load_in_memory_dataset(
     """
     # The keys are the names of the arguments, by which messages refer to the examples.
     examples = {"data": data} if train is None else {"train": train, "data": data}
+    # Without training examples, the data is read as a whole that has no split name.
     splits = [NO_SPLIT] if train is None else ["train", "test"]
     # A transformers model or a language model has class names or tokens, to which the labels must be matched.
     repository_with_labels = repository if repository.defines_labels else None
@@ -82,7 +83,7 @@ def load_in_memory_dataset(
             returned = datasets[0] if train is None else dict(zip(splits, datasets, strict=True))
             # `read_function` calls the plan's data function, so it is given one that just returns these examples.
             loader = InMemoryFunctions(resolve_path=Path, functions={str(options.function): lambda: returned})
-            raw = read_function(options, loader, ignore_status)
+            raw = read_function(options, loader, on_status=ignore_status)  # No progress messages are shown.
             _require_known_preprocessing(raw, options, is_normalization_given)
             raw.notes.append(AxesAsGivenNote("inputs_as_given", "The inputs are used as they are given."))
             options = replace(options, values=options.values or "numbers")
@@ -174,7 +175,7 @@ def _require_known_preprocessing(raw: RawDataset, options: DataOptions, is_norma
 
 def _with_clusters(raw: RawDataset, listed_clusters: Any) -> RawDataset:
     """Return the data with the given clusters of the scored examples. Each training example is a cluster of its own."""
-    scored = raw.test or raw.train
+    scored = raw.test or raw.train  # If there is no test split, `raw.train` holds all the data.
     # The "labels" column serves only to check that there is one cluster for each example. `name` is for messages.
     columns = _to_equal_columns({"cluster": listed_clusters, "labels": range(len(scored.labels))}, name="the call")
     entries = columns["cluster"]
@@ -198,7 +199,7 @@ def _to_plain_value(entry: Any) -> Any:
 def _to_rows(value: Any, name: str, options: DataOptions) -> list[LocatedRow]:
     """Return a table of texts as numbered rows of plain Python values."""
     assert options.text
-    text_column = options.text[0]
+    text_column = options.text[0]  # `options.text` names one column, or two for pairs of texts.
     if _is_pair(value):
         value = dict(zip((text_column, options.label or "label"), value, strict=True))
     elif hasattr(value, "columns"):  # A data frame of pandas or polars.

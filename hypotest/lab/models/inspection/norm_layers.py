@@ -73,6 +73,8 @@ class NormLayers:
 
     def __init__(self, layers: Mapping[str, nn.Module], trace: ForwardTrace) -> None:
         self.layers = layers
+        # Statistics are "read directly" if an operation other than torch's batch norm uses them. A layer whose
+        # statistics are read in that way counts as used, even if it is never called.
         names_in_trace = [
             *trace.layer_names_in_order,
             *(
@@ -230,6 +232,7 @@ class NormLayers:
     def _inspect_layer(self, name: str, trace: ForwardTrace) -> NormLayerInfo | SwapObstacle:
         """Return a layer's eps and channel axis, or the reason why its statistics cannot be swapped."""
         layer = self.layers[name]
+        # `trace.calls` are the calls of layers, and `trace.norm_calls` are the calls of torch's batch norm function.
         calls = [call for call in trace.calls if call.layer is layer]
         norm_calls = [norm_call for norm_call in trace.norm_calls if norm_call.layer_name == name]
         if is_torchscript(layer):
