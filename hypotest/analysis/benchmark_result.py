@@ -19,6 +19,7 @@ def build_benchmark_result(comparison: Comparison, lookup: TrialLookup) -> Bench
     If a trial is missing or not finite, the result's `tasks` and `methods` are empty.
     """
     design = lookup.design
+    # The plan says whether the claim is about new tasks or about these alone. The result stores that as `rule`.
     sampled_or_fixed = design.plan.analysis.tasks
     if not comparison.tasks or not sampled_or_fixed:
         return None
@@ -64,6 +65,7 @@ def _task_results(comparison: Comparison, values: dict[Cell, FloatArray]) -> Ite
             summarize_paired(evaluate_linear(LinearCombination(task, weights), values))
             for weights in weights_of_run_groups
         ]
+        # `means` has one entry for each simulated study in a power analysis. Here it is a single number.
         estimate = comparison.difference.constant + float(sum(sample.means for sample in samples))
         n_runs = max(sample.n for sample in samples)
         if n_runs == 1:

@@ -15,7 +15,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from hypotest.cli import gate
+from hypotest.cli.gate import JsonOption, RequireOption, enforce_requirement, print_json
 from hypotest.spec.compare_options import CompareOption, get_compare_options, to_flag
 from hypotest.spec.errors import InputError
 
@@ -53,8 +53,8 @@ def compare(
     ] = None,
     latex: Annotated[bool, typer.Option("--latex", help="Print the table of results as LaTeX.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the table of results as Markdown.")] = False,
-    json: gate.JsonOption = False,
-    require: gate.RequireOption = None,
+    json: JsonOption = False,
+    require: RequireOption = None,
     pdf: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the full report to this file.")] = None,
     save: Annotated[
         Path | None, typer.Option(metavar="PLAN", help="Write the plan to this file, to start a preregistered study.")
@@ -90,7 +90,7 @@ def compare(
     call = CompareCall(options, command=_rebuild_command(results, passed_flags))
     result = run_comparison(results, predict or (), call, lower_is_better=lower_is_better, pdf=pdf, save=save)
     if json:
-        gate.print_json(result.verdicts, result.warnings)
+        print_json(result.verdicts, result.warnings)
     elif latex or markdown:
         typer.echo(result.to_latex() if latex else result.to_markdown(), nl=False)
         invalid = [
@@ -106,7 +106,7 @@ def compare(
         typer.echo(f"Report: {pdf}", err=True)
     if save:
         typer.echo(f"Wrote {save}. Its first lines say how to turn it into a preregistered study.", err=True)
-    gate.enforce_requirement(require, result.verdicts)
+    enforce_requirement(require, result.verdicts)
 
 
 def _parse_flag(name: str, flag_value: bool | list[str]) -> Any:
@@ -114,6 +114,7 @@ def _parse_flag(name: str, flag_value: bool | list[str]) -> Any:
     if isinstance(flag_value, bool):
         return flag_value
     option = get_compare_options()[name]
+    # `option.types` lists the Python types that the key accepts in a plan, such as `(int, str)`.
     takes_only_mappings = option.accepts_mapping and len(option.types) == 1
     if takes_only_mappings or (option.accepts_mapping and "=" in flag_value[0]):
         return _parse_mapping(name, flag_value)

@@ -40,7 +40,7 @@ def read_direction(path: Path) -> torch.Tensor:
         raise InputError(f'{file} contains no vector under the key "{key}".', remedy, code="unknown_direction_key")
     if not key and len(arrays) > 1:
         raise InputError(
-            f"{file} contains {len(arrays):,} arrays, under the keys {format_list(arrays, 6)}.",
+            f"{file} contains {len(arrays):,} arrays, under the keys {format_list(arrays, max_items=6)}.",
             f"Choose one by adding its key to the path, as in {file.name}#{next(iter(arrays))}.",
             code="several_directions_in_file",
         )

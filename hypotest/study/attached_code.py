@@ -274,7 +274,8 @@ def find_code_mismatches(code: AttachedCode, lock: Lock, version: PlanVersion) -
 
 def _individual_hashes(lock: Lock, version: PlanVersion) -> dict[str, str]:
     """Return the locked hash of each source file that is hashed on its own, by file name."""
-    # These are the recorded inputs of all the commands and Python files that this version of the plan runs.
+    # `all_revisions` has one label for each command and Python file that this version of the plan runs. The lock
+    # records their inputs under those labels.
     inputs = lock.inputs_of(version.all_revisions)
     return {key.name: inputs[key].digest for key in sorted(inputs) if key.is_source_code}
 

@@ -119,6 +119,8 @@ def estimate_power(
             is_enough, MAX_SAMPLE_SIZE[unit] // size_increment, min_size=1 if size_increment > 1 else _MIN_SAMPLE_SIZE
         )
         needs_example_variance = effect_source != "pilot" and unit == "seed" and design.resamples_examples
+        # An effect's `test_set_noise` is the variance from the choice of test examples, or None without an estimate.
+        has_example_variance = all(effect.test_set_noise for effect in simulator.effects[claim.name])
         has_looks = bool(analysis.looks and n) and unit == simulator.look_unit
         return Power(
             name=claim.name,
@@ -129,8 +131,7 @@ def estimate_power(
             needed=None if increments_needed is None else increments_needed * size_increment,
             expected=float(outcome.stopping_size.mean()) if has_looks else None,
             median_stop=int(np.quantile(outcome.stopping_size, 0.5, method="higher")) if has_looks else None,
-            lacks_examples=needs_example_variance
-            and not all(effect.test_set_noise for effect in simulator.effects[claim.name]),
+            lacks_examples=needs_example_variance and not has_example_variance,
         )
 
     return tuple(build_power(index, claim) for index, claim in enumerate(design.hypotheses))
@@ -145,7 +146,8 @@ def _sample_examples_at_looks(
 ) -> Iterator[SampleSummary]:
     """Yield one network's sample at each look over examples. `look_sizes` count the examples at each look.
 
-    Before the last look, `interim_allowance` takes the place of the effect's allowance for rare examples.
+    Before the last look, `interim_allowance` takes the place of the effect's allowance for rare examples, because an
+    interim look gives such an allowance to every measure that has a bounded range.
     """
     noise = effect.noise_by_run_group[0]
     if effect.test_set_noise:
@@ -160,6 +162,7 @@ def _sample_examples_at_looks(
     for size, sample in zip(look_sizes, samples, strict=True):
         allowance = interim_allowance if size < look_sizes[-1] else effect.rare_allowance
         rare_allowance = allowance._replace(n_examples=size) if allowance else None
+        # As in a real analysis, the skew allowance uses the count and the skewness that block means would have.
         yield treat_as_block_means(dataclasses.replace(sample, rare_allowance=rare_allowance))
 
 
@@ -209,6 +212,7 @@ class _Simulator:
                     for comparison in claim.comparisons
                 ]
             elif claim.name in pilot.invalid_hypotheses:
+                # A flaw made this hypothesis invalid in the pilot, so the pilot gives no effect to assume.
                 effect_source, effects = "pilot", [None]
             else:
                 effect_source = "pilot"
@@ -236,6 +240,7 @@ class _Simulator:
             # Subtracting 1e-9 keeps round-off from raising a whole number to the next one.
             looks = sorted({max(_MIN_SAMPLE_SIZE, math.ceil(look * scale - 1e-9)) for look in analysis.looks})
             analysis = dataclasses.replace(analysis, looks=tuple(looks))
+        # This object corrects the p-values for the looks and for the number of hypotheses.
         sequential = build_sequential_design(design, self._statuses, last_look_sizes, analysis)
         n_pilot_seeds = len(next(iter(self._pilot.values.values()), ()))
         sampler = StudySampler(n_pilot_seeds, analysis)
@@ -281,7 +286,8 @@ class _Simulator:
         """Return an iterator over the comparison's simulated sample at each look."""
         unit = self._design.sampling_unit(claim)
         if comparison.is_over_sampled_tasks:
-            # The observations are tasks. A later look adds seeds but no tasks, so every look has the same sample.
+            # The observations are tasks. A later look adds seeds but no tasks, so the sample size is the same at
+            # every look.
             return sampler.samples_at_looks(effect, [[n or len(comparison.tasks)] * len(looks)])
         if unit == "task":
             # `n` counts the tasks of another comparison in the hypothesis. This comparison keeps its planned seeds.
@@ -307,7 +313,7 @@ class _Simulator:
             ),
             [[size] * len(looks)],
         )
-        # As in a real analysis, the skew allowance for examples is computed as for the means of blocks of them.
+        # As in a real analysis, the skew allowance uses the count and the skewness that block means would have.
         return samples if unit == "class" else map(treat_as_block_means, samples)
 
     def _simulate_control_failures(self, claim: ResolvedHypothesis, n_seeds: int, sampler: StudySampler) -> BoolArray:

@@ -137,7 +137,8 @@ class TextRecords(TensorRecords):
         """
         table = [[entry_to_text(row.get(column)) for column in sorted(self.columns)] for row in self._table]
         serialised = json.dumps([sorted(self.columns), table, sorted(self.vocabulary.items()), self._options.truncate])
-        if self._options.chat:  # The table above leaves out lists, such as those of messages.
+        if self._options.chat:
+            # `entry_to_text` turns a list of messages into "", so the raw rows have to be hashed too.
             serialised += json.dumps([self._chat_template, self._table], sort_keys=True, default=str)
         return hashlib.sha256(serialised.encode()).hexdigest()
 

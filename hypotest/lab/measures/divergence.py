@@ -33,7 +33,7 @@ def _build_divergence_scorer(
     measure: Divergence, intervened_model: IntervenedModel, on_progress: ProgressCallback
 ) -> Scorer:
     # `reference_steps` are the steps of the reference condition. `apply_other_condition` applies them to the original
-    # network, in place of this model's own steps. Only the original network itself lacks that function.
+    # network, in place of this model's own steps. It is None only on a model to which no condition has been applied.
     assert intervened_model.apply_other_condition or not measure.reference_steps, (
         "A reference condition can only be applied to a model that came from apply_condition or run_conditions."
     )

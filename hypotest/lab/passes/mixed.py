@@ -50,13 +50,14 @@ def run_mixed(
     condition_norms = [
         _PerExampleNorm(network, substitutions, assign_rows(substitutions)) for substitutions in substitution_sets
     ]
+    # `call_order` lists the norm layers in the order in which a forward pass runs them.
     layer_reuse = LayerReuse(
         network.call_order, [norm.statistics_keys(network.call_order.norm_layer_names) for norm in condition_norms]
     )
 
     def run_batch(index: torch.Tensor) -> dict[int, torch.Tensor]:
         def normalise(layer_name: str, arguments: dict[str, Any]) -> torch.Tensor | None:
-            layer_reuse.check_next_norm_layer(layer_name)
+            layer_reuse.check_next_norm_layer(layer_name)  # Raises if the layers run in an unexpected order.
             return condition_norms[layer_reuse.current_condition].normalise(layer_name, arguments, index)
 
         inputs = split_view.inputs(index)

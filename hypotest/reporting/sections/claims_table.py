@@ -41,7 +41,8 @@ def build_claims_table(context: ReportContext, caveats: Mapping[str, Sequence[st
     verdicts = context.verdicts
     # An effect is measured, and so has an estimate and bounds, unless one of its trials is missing.
     measured = [effect for hypothesis in verdicts for effect in _list_effects(hypothesis) if effect.is_measured]
-    # All plots of one measure share their axis, so that the reader can compare them.
+    # All plots of one measure share their axis, so that the reader can compare them. The axis must
+    # include every effect's thresholds, estimate and bounds.
     scales = {
         get_shared_axis_key(group[0]): AxisScale(
             value for effect in group for value in get_required_axis_values(effect)
@@ -78,13 +79,14 @@ def _build_entry(
     if len(effects) < len(result.comparisons):
         which_comparison = claims.describe_why_deciding(result)  # Such as "the weakest of 4 comparisons".
         remarks.append(f"This is {which_comparison}, all of which must hold.")
-    if result.clean:
-        remarks.append(f"Clean accuracy: {sentences.format_clean_accuracy(result.clean, MAX_CLEAN_ACCURACIES)}.")
+    clean_accuracies = result.clean
+    if clean_accuracies:
+        remarks.append(f"Clean accuracy: {sentences.format_clean_accuracy(clean_accuracies, MAX_CLEAN_ACCURACIES)}.")
     if stopping_text := sentences.describe_stopping(result, max_seeds):
         remarks.append(stopping_text)
     if result.verdict == "invalid":
         remarks.append(result.reasons[0])
-    elif result.reasons and not result.next_look:
+    elif result.reasons and not result.next_look:  # `next_look` is set if the hypothesis awaits more trials.
         remarks.append(" ".join(result.reasons))
     # The status is printed under the verdict, and an early stop among the remarks.
     caveat_text = "; ".join(text for text in caveats if text not in (result.status, STOPPED_EARLY))
@@ -111,11 +113,13 @@ def _build_row(
         formula = claims.name_effect(effect)  # Such as "same − wrong".
         is_difference = effect.second is not None
         is_short_difference = is_difference and len(formula) <= _MAX_AXIS_LABEL_LENGTH
+        # `is_value_of_measure` is true for a plain value, such as one model's accuracy, as opposed to a difference.
         axis_label = (
             formula
             if is_short_difference
             else claims.label_axis(effect, is_value_of_measure=effect.is_value_of_measure)
         )
+        # The strip is a small plot of the estimate and its bounds.
         plot = [scale.build_effect_strip(effect), scale.build_axis(axis_label)]
     # `format_highlighted_effect` prints the estimate and its bounds, with the bound that decides the verdict in bold.
     return {

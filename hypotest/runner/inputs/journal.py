@@ -58,7 +58,10 @@ class JournalEntry(NamedTuple):
     record_id: str
     """The identifier of the record in the journal's `RecordFolder`."""
     may_have_shown_results: bool = True
-    """Whether the author may have seen results. It is False only if the runs failed, uninterrupted, without any."""
+    """Whether the author may have seen results.
+
+    It is False only if the runs crashed or wrote nothing. Someone who interrupts a run may have seen its output first.
+    """
     replaces: str = ""
     """If an amendment kept these runs, the identifier of the entry that described them before the amendment."""
 

@@ -16,7 +16,7 @@ MIN_IDENTICAL_RUNS = 3
 
 
 class CommandInspector(TableInspector):
-    """Supplies the analysis with the flaws of a table of results, and with those that are specific to commands."""
+    """Finds flaws in the results of commands: those that any table of results can have, and an ignored seed."""
 
     duplicate_seeds_remedy = (
         "Check that the command includes {seed}, and that your script uses the seed. If the runs really differ, "

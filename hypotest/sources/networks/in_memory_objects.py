@@ -1,7 +1,8 @@
 """The Python objects that pass between `hypotest.measure` and the torch code, and their placeholders in its plan.
 
-A plan names files, so the plan of such a call has a placeholder wherever a file would be. Each placeholder has the form
-that its key requires, and contains `MARKER`, so that it can be removed from messages.
+A plan names files, so the plan of such a call has a placeholder wherever a file would be. Each placeholder is written
+so that the plan's reader accepts it, for example as `FILE.py:FUNCTION` where a function is expected. It contains
+`MARKER`, so that it can be removed from messages.
 """
 
 import re

@@ -13,7 +13,7 @@ from hypotest.spec.targets import ONLY_CLASSES, TargetTypeName, require_target_t
 def check_target_types(design: Design) -> None:
     """Raise `InputError` at the first use of a model that needs another target type than its data has.
 
-    Splits that select classes are checked with the other faults of splits, by `ModelDataContext`.
+    A split that selects classes also needs class targets. `ModelDataContext` checks that when it validates the splits.
     """
     plan, catalog = design.plan, get_network_catalog(design)
 
@@ -24,7 +24,9 @@ def check_target_types(design: Design) -> None:
             require_target_type(tuple(supported), actual, subject, f'the data of model "{model}"')
 
     def check_kinds(kinds: Iterable[Kind], model: str, owner: str, *where: str) -> None:
+        """Check steps or unlearning methods. `owner` names what they belong to, such as 'condition "ablated"'."""
         for kind in kinds:
+            # `selector_key` is the plan key that selects the kind, such as "ablate".
             check_targets(kind.target_types, model, f'this "{kind.selector_key}" of {owner}', *where)
 
     for cell in design.cells:

@@ -41,8 +41,14 @@ DATA_KEYS = tuple(
 _NON_DATA_KEYWORDS = ("conditions", "train", "tokenizer", "seed", "splits", "features", "accept", "device")
 """Other keyword arguments of `measure`, which an error about an unknown argument suggests along with `DATA_KEYS`."""
 _STEP_KEYS = {kind.selector_key for kind in STEP_KINDS}
+"""The keys that say which kind of step an entry is, such as `ablate` and `swap`."""
 _VECTOR_KEYS = {kind.extra_data_key_path[0] for kind in STEP_KINDS if issubclass(kind, DirectionStep)}
-"""The keys of steps whose value is a vector, such as `add`."""
+"""The keys of steps whose value is a vector: `add` and `direction`.
+
+A step's `extra_data_key_path` says under which key a plan names the file that the step reads, such as `("add",)`.
+"""
+_SINGLE_CONDITION_KEYS = {"sweep", "heads", "keep_only", "position", *_STEP_KEYS}
+"""If a dict of dicts has one of these keys, it is a single condition, and not a dict from names to conditions."""
 _EMPTY_CONDITION_NAME = "intact"
 
 
@@ -102,6 +108,7 @@ def _build_data_section(objects: InMemoryObjects) -> dict[str, Any]:
         if key not in DATA_KEYS:
             remedy = suggest_choices(key, (*DATA_KEYS, *_NON_DATA_KEYWORDS), "Its keyword arguments are")
             raise InputError(f'measure has no argument "{key}".', remedy, code="unknown_option")
+    # Without training examples, all the examples form the test split.
     section: dict[str, Any] = {"test_share": 1} if objects.train is None else {}
     if objects.tokenizer is not None:
         section |= {"path": placeholders.TEXT_TABLE, "text": "text", "tokenizer": placeholders.TOKENIZER}
@@ -140,6 +147,7 @@ class _ConditionEntries:
             if not lookup_name(strip_sweep_label(condition), self._given_names):
                 remedy = 'Write a step as a dict, such as {"swap": "same_class"}, or define the name under conditions.'
                 if self._given_names:
+                    # A list of the names is introduced by "The given conditions are".
                     remedy = suggest_known_names(condition, "condition", self._given_names, possessive="The given")
                 raise InputError(f'there is no condition "{condition}".', remedy, code="unknown_condition")
             return condition
@@ -164,7 +172,7 @@ class _ConditionEntries:
         if (
             entry
             and all(isinstance(value, Mapping) for value in entry.values())
-            and not entry.keys() & {"sweep", "heads", "keep_only", "position", *_STEP_KEYS}
+            and not entry.keys() & _SINGLE_CONDITION_KEYS
         ):
             problem = f"a condition has the keys {format_list(entry)}, which seem to be the names of conditions."
             raise InputError(problem, "Pass conditions with their names as conditions=.", code="unknown_key")

@@ -72,7 +72,8 @@ class NetworkWeights:
         self._store = store
         self._options = inputs.catalog.model_options[model]
         self._data = inputs.load_dataset(self._requesting_model)
-        # A derived model names its base under `from`. Its derivation is the unlearning method or function to apply.
+        # A derived model names its base under `from`. Its `derivation` is the unlearning method or the user's function
+        # that turns the base's weights into its own.
         base = self._options.from_ if self._options.derivation else None
         self._base = NetworkWeights(base, seed, inputs, store, self._requesting_model) if base else None
         self._origin_model = inputs.catalog.origin_model(model)
@@ -146,7 +147,8 @@ class NetworkWeights:
         training_cost = (
             training_cost_per_example(options, self._training_interventions) * epochs * split_sizes[options.split]
         )
-        # Only white-box attacks depend on the attacked network, so these costs need no key for it.
+        # The remaining attacks are made on a source model, and all networks share their images. Their costs are
+        # therefore not keyed by this network.
         one_time_costs = attack_costs(one_time_steps, [options.split], split_sizes, self._seed, network_key=None)
         return one_time_costs | {(self.key_parts, options, self._training_interventions): training_cost}
 
@@ -188,18 +190,19 @@ class NetworkWeights:
         `key_prefix` is "weights" for the weights after `epoch` (by default the last), or "training" for the resume
         snapshot.
         """
-        initial_fingerprint = self._inputs.initial_weights.get(self._requesting_model)
-        source_model_parts = self._source_models.key_parts(self._training_interventions)
+        # Only a network that the user's own function builds has an entry here, with the hash of its initial weights.
+        initial_weights = self._inputs.initial_weights.get(self._requesting_model)
+        source_model_key_parts = self._source_models.key_parts(self._training_interventions)
         extra_parts: list[object] = []
-        if initial_fingerprint:
-            extra_parts.append(initial_fingerprint.digest)
+        if initial_weights:
+            extra_parts.append(initial_weights.digest)
         if self._training_interventions:
-            extra_parts += [condition_key(self._inputs.catalog, self._training_interventions), source_model_parts]
+            extra_parts += [condition_key(self._inputs.catalog, self._training_interventions), source_model_key_parts]
         if epoch is not None:
             extra_parts += ["epoch", epoch]
         return (
             None
-            if source_model_parts is None
+            if source_model_key_parts is None
             else compute_store_key(key_prefix, self.key_parts, self._options.train, *extra_parts)
         )
 
@@ -286,7 +289,7 @@ class NetworkWeights:
         services = StoreBackedServices(
             self._source_models, self._data, self._store, version_hash, progress, origin_label
         )
-        user_code = self._inputs.cache.user_code
+        user_code = self._inputs.cache.user_code  # This loads the user's Python files and calls their functions.
         with (
             explain_out_of_memory(origin_label, advise_smaller_batch_for="training"),
             locate_errors_at("models", self._origin_model),

@@ -75,6 +75,7 @@ def read_worksheets(file: FileMatch, content: bytes, options: ReadOptions) -> It
                 file.captures | captures,
             )
         if texts[name].strip(",\n"):
+            # The names that the plan gives to columns, conditions and measures help to find the header row.
             sheet = read_delimited(
                 worksheet_file.path, texts[name], options.column_names, options.conditions_and_measures
             )
@@ -133,7 +134,7 @@ def _choose_worksheet(file: FileMatch, book: fastexcel.ExcelReader, options: Rea
         remedy = (
             'Choose one by adding "sheet: NAME" under "table". If each model has its own sheet, add sheet: "{model}".'
         )
-        problem = f"{file.path} has several sheets that may hold the results: {format_list(candidates, 12)}."
+        problem = f"{file.path} has several sheets that may hold the results: {format_list(candidates, max_items=12)}."
         # The empty key path points at the enclosing section of the plan, not at one of its keys.
         raise InputError(problem, remedy, code="ambiguous_sheet", where=())
     return candidates[0]
