@@ -82,22 +82,24 @@ def build_target_mask(step: ResolvedAblation, site: ActivationSite, network: Net
 
 
 def list_probe_positions(
-    step: ResolvedAblation, intervened_model: IntervenedModel, predicts_text: bool
+    step: ResolvedAblation, intervened_model: IntervenedModel, scores_all_tokens: bool
 ) -> list[ProbePositions]:
     """Return the distinct token positions at which to test whether the ablation can affect the outputs.
 
     That test runs on a sample input (the probe) instead of on every test example. The positions that the step ablates
     in the test examples are therefore mapped to the probe's tokens: to its first, its last, or one in between.
 
-    `predicts_text` says whether the logits at all tokens are scored, as they are for perplexity.
+    `scores_all_tokens` says whether the logits at all tokens are scored, as they are for perplexity.
     """
     test_view = intervened_model.view("test")
     index = torch.arange(len(test_view), device=test_view.ids.device)
-    return list(dict.fromkeys(_find_probe_positions(step, intervened_model.network, test_view, index, predicts_text)))
+    return list(
+        dict.fromkeys(_find_probe_positions(step, intervened_model.network, test_view, index, scores_all_tokens))
+    )
 
 
 def _find_probe_positions(
-    step: ResolvedAblation, network: Network, split_view: SplitView, index: torch.Tensor, predicts_text: bool
+    step: ResolvedAblation, network: Network, split_view: SplitView, index: torch.Tensor, scores_all_tokens: bool
 ) -> list[ProbePositions]:
     """Return, for each example at `index`, the positions at which to test whether the outputs depend on a site.
 
@@ -105,7 +107,7 @@ def _find_probe_positions(
     last token matters at the others too, even in the last block. The test then covers all positions, for which
     this returns None.
     """
-    positions = None if predicts_text else step.token_positions
+    positions = None if scores_all_tokens else step.token_positions
     # Token 6, say, is the last token of some texts but not of others, so different sites matter there. A matched
     # control takes this into account only if `draws_by_text_length` is set. It is not set for the last token, nor in
     # plans that were locked before format 3, and the step's positions then apply to the probe as they are.
@@ -128,7 +130,9 @@ def _affects_outputs(network: Network, site: ActivationSite, positions: ProbePos
     )
 
 
-def require_effect(steps: Sequence[ResolvedAblation], intervened_model: IntervenedModel, predicts_text: bool) -> None:
+def require_effect(
+    steps: Sequence[ResolvedAblation], intervened_model: IntervenedModel, scores_all_tokens: bool
+) -> None:
     """Raise `InputError` if an ablation cannot affect the network's outputs.
 
     `steps` holds either a single ablation, or members of one sweep, which are checked together.
@@ -139,8 +143,8 @@ def require_effect(steps: Sequence[ResolvedAblation], intervened_model: Interven
     network = intervened_model.network
     sites_without_effect = []
     for step in steps:
-        probe_positions = list_probe_positions(step, intervened_model, predicts_text)
-        if predicts_text and step.token_positions == (-1,):  # The last token of a text predicts nothing.
+        probe_positions = list_probe_positions(step, intervened_model, scores_all_tokens)
+        if scores_all_tokens and step.token_positions == (-1,):  # The last token of a text predicts nothing.
             probe_positions = []
         for site in get_target_units(step):
             if not any(_affects_outputs(network, site, positions) for positions in probe_positions):
@@ -217,8 +221,8 @@ class ControlSampler:
         # If the examples differ in their positions or lengths, so may the sites that affect the outputs.
         rows_by_positions = defaultdict(list)
         # A `ContinuedView` holds the texts that a language model is scored on, each followed by any further tokens.
-        predicts_text = isinstance(split_view, ContinuedView) and split_view.predicts_text
-        probe_positions = _find_probe_positions(step, self._network, split_view, batch.index, predicts_text)
+        scores_all_tokens = isinstance(split_view, ContinuedView) and split_view.scores_all_tokens
+        probe_positions = _find_probe_positions(step, self._network, split_view, batch.index, scores_all_tokens)
         for row, positions in enumerate(probe_positions):
             rows_by_positions[positions].append(row)
         masks: UnitMasks = {}

@@ -34,7 +34,8 @@ class ModelContext(Protocol):
         model: The model's name in the plan.
         data: The model's dataset.
         train: The model's training options, or None if the model has none.
-        paired_by_example: Whether trials are paired example by example.
+        paired_by_example: Whether the analysis compares each example's score in one trial with the same example's score
+            in another, as it does under `unit: example`.
         samples_examples: Whether the analysis treats the scored examples as a random sample.
         refuses_biased_samples: Whether to raise an error if there are so few examples that a measure would be biased.
             This is false for plans that were locked under the first version of the decision rule.

@@ -67,6 +67,7 @@ def run_conditions(
     measures_scored_per_batch = {}
     # Some measures of a language model need the scores of particular tokens, such as those of an answer, which its
     # ordinary outputs lack. `scored_tokens` says which tokens, and `compute_token_scores` scores them in extra passes.
+    # The keys here are pairs (split, scored tokens), so that conditions which need the same scores share those passes.
     conditions_by_scored_tokens = defaultdict(set)
     for condition, all_measures in (measures or {}).items():
         measures_of_outputs = []
@@ -146,7 +147,8 @@ def _should_score_per_batch(condition: Condition, unmodified_model: IntervenedMo
     This is done for ablations, and for language models and segmentation, whose outputs would fill the memory.
     """
     data = unmodified_model.data
-    has_large_outputs = bool(data.vocabulary_size) or data.target_type.is_per_pixel
+    labels_are_tokens = data.vocabulary_size > 0
+    has_large_outputs = labels_are_tokens or data.target_type.is_per_pixel
     return has_large_outputs or any(step.modified_part == "activations" for step in steps(condition))
 
 

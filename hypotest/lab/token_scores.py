@@ -132,10 +132,10 @@ def _score_texts(
         # Nothing predicts the first token, and nothing follows the last.
         return _score_sequences(logits[:, :-1], tokens[:, 1:, None])
 
-    # A `ContinuedView` appends tokens to each text. Here none are appended, and `predicts_text` asks for the logits at
-    # all positions of the text itself.
+    # A `ContinuedView` appends tokens to each text. Here none are appended, and `scores_all_tokens` asks for the
+    # logits at all positions of the text itself.
     no_tokens = split_view.ids.new_empty(len(split_view), 0)
-    view = ContinuedView.from_view(split_view, appended_tokens=no_tokens, predicts_text=True)
+    view = ContinuedView.from_view(split_view, appended_tokens=no_tokens, scores_all_tokens=True)
     return _run_and_score(models, view, score, on_progress)
 
 

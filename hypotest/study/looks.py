@@ -50,6 +50,7 @@ def collect_by_looks(prepared: PreparedPlan, run: RunEntry) -> Measurements:
         workspace.report_progress(activity)
         # The largest budget is the one that is needed if no further hypothesis or control stops early.
         max_budget = _with_all_examples_for_checks(design, budget) if has_pending_checks else budget
+        # `ALL_EXAMPLES` is a number that is larger than any look, so it also serves to ask for all seeds.
         max_budget = extend_budget(design, max_budget, dict.fromkeys(undecided_indices, ALL_EXAMPLES))
         progress.start_look(prepared.remaining_work(budget), prepared.remaining_work(max_budget))
         with workspace.redirect_progress(progress):
@@ -113,6 +114,7 @@ def extend_budget(design: Design, budget: Budget, next_looks: Mapping[int, int])
             next_budget[cell] = max(next_budget[cell], size)
     seeds_per_model = defaultdict[str, int](int)
     for cell, seeds in next_budget.items():
+        # A cell depends on its own model, on its source models, and on the base models of these.
         for model in design.catalog.dependency_models(cell):
             seeds_per_model[model] = max(seeds_per_model[model], seeds)
     snapshots = {name for name, options in design.plan.models.items() if options.is_snapshot}

@@ -127,6 +127,7 @@ class Measurements:
 
             Two flaws are the same if these agree. The wording is left out, because it differs between releases.
             """
+            # `accept_name` is the name under which a plan's `accept` lists the flaw.
             # `cells_with_same_bias` are cells that the flaw inflates as much as the flawed ones, so that a difference
             # between the two is still valid.
             return flaw.accept_name, flaw.cells, flaw.hypotheses, flaw.only_inflates_scores, flaw.cells_with_same_bias

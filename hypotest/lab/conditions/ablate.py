@@ -118,7 +118,10 @@ class _AblationEdit:
         """Return, for each site, the function that replaces its activations in this batch."""
         validate_sites(self._step, self._network)
         replacements = self._get_replacements(batch)
-        masks = self._control_sampler.sample(batch) if self._step.matched_control_draws else self._target_masks
+        # A matched control ablates random units. `matched_control_draws` lists how many to draw from which layers, and
+        # is empty for any other ablation.
+        is_matched_control = bool(self._step.matched_control_draws)
+        masks = self._control_sampler.sample(batch) if is_matched_control else self._target_masks
         tokens = select_tokens(self._step.token_positions, self._network, batch.split_view, batch.index)
         num_appended = 0 if self.has_token_positions else count_appended_tokens(batch.split_view)
         return {
@@ -216,7 +219,8 @@ class _AblationEdit:
         mask = unit_mask.to(original.device).repeat_interleave(channels_per_unit, dim=1)
         replacement = original.new_zeros(()) if replacements is None else replacements[site, call_number]
         # A mean for each token position must be adjusted to the length of the texts in this batch.
-        if self._step.mean_per_token_position and self._network.input_format.is_ragged and replacement.dim() > 2:
+        lengths_may_differ = self._network.input_format.is_ragged
+        if self._step.mean_per_token_position and lengths_may_differ and replacement.dim() > 2:
             replacement = expand_mean_to_length(replacement, original.shape[1], num_appended)
         replacement_fits = replacement.dim() in (0, original.dim()) and all(
             size in (1, original_size) for size, original_size in zip(replacement.shape, original.shape, strict=False)
@@ -238,7 +242,8 @@ def validate_sites(step: ResolvedAblation, network: Network) -> None:
     """Raise `InputError` unless the network's tensors have the example, token and channel axes that the step needs."""
     targets = get_target_units(step)
     length = network.probe_length  # The number of tokens in the sample inputs, or None unless they are sequences.
-    needs_example_axis = step.ablate != "zero" or step.matched_control_draws or step.token_positions
+    is_matched_control = bool(step.matched_control_draws)
+    needs_example_axis = step.ablate != "zero" or is_matched_control or step.token_positions
     # A site has one layout for each time that a forward pass calls its layer. It says which axis holds what.
     for site, layouts in get_site_layouts(network, [*targets, *get_affected_sites(step)]).items():
         for layout in layouts:
@@ -289,10 +294,11 @@ def _dry_run_ablation(
     network = intervened_model.network
     validate_sites(step, network)
     if not step.is_sweep_member:
-        require_effect([step], intervened_model, context.predicts_text)
+        require_effect([step], intervened_model, context.scores_all_tokens)
     # The ablated token positions are mapped to those of the sample input (the probe) that the network is inspected on.
-    for positions in list_probe_positions(step, intervened_model, context.predicts_text):
-        build_control_pools(step, network, positions)  # This raises if there are too few units to draw from.
+    for positions in list_probe_positions(step, intervened_model, context.scores_all_tokens):
+        # A pool is a set of units from which a matched control draws. Building it raises an error if it is too small.
+        build_control_pools(step, network, positions)
     return intervened_model
 
 
@@ -341,7 +347,8 @@ def _validate_ablation(step: ResolvedAblation, model_context: ModelContext, usag
             require_donors(records, scored_ids, donor_ids)
     # The note below says how the mean is taken. A matched control needs none, because the ablation that it matches
     # takes the same mean and already gets the note.
-    if step.ablate != "mean" or step.token_positions or step.matched_control_draws:
+    is_matched_control = bool(step.matched_control_draws)
+    if step.ablate != "mean" or step.token_positions or is_matched_control:
         return ()
     splits = "test", _get_replacement_split(step)
     lengths = records.lengths(

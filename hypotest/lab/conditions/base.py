@@ -41,7 +41,7 @@ class StepContext:
         mean_activations: A cache of the mean activations that this network's ablations have needed so far.
         temperatures: A cache of the temperatures that have been fitted for this network, or None to keep none.
         load_direction: Reads a direction from the file that a step names, as a float32 vector of shape (channels,).
-        predicts_text: Whether every measure that is taken under this step scores the prediction of each token of a
+        scores_all_tokens: Whether every measure that is taken under this step scores the prediction of each token of a
             text, as perplexity does. It is set only for `dry_run_step`.
     """
 
@@ -52,7 +52,7 @@ class StepContext:
     mean_activations: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
     temperatures: dict[Hashable, float] | None = None
     load_direction: Callable[[str], torch.Tensor] = lambda path: read_direction(Path(path))
-    predicts_text: bool = False
+    scores_all_tokens: bool = False
 
 
 @dataclass(frozen=True)

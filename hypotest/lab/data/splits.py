@@ -180,7 +180,7 @@ def _assign_fractions(labels: torch.Tensor) -> torch.Tensor:
     """
     fractions = torch.empty(len(labels), dtype=torch.float64)
     for label, positions in _group_by_class(labels):
-        generator = make_generator(label, "part")  # The label serves as the seed.
+        generator = make_generator(seed=label, random_stream="part")
         offset = torch.rand((), generator=generator).double()
         fractions[positions] = (torch.randperm(len(positions), generator=generator) + offset) / len(positions)
     return fractions

@@ -32,22 +32,24 @@ class ContinuedView(SplitView):
 
     Attributes:
         appended_tokens: The tokens that follow each text, with the shape (examples, tokens).
-        predicts_text: Whether the text's own tokens are predicted too, as for perplexity. If not, logits are needed
+        scores_all_tokens: Whether the text's own tokens are predicted too, as for perplexity. If not, logits are needed
             only at the text's last token and at the appended tokens.
     """
 
     appended_tokens: torch.Tensor
-    predicts_text: bool = False
+    scores_all_tokens: bool = False
 
     @classmethod
-    def from_view(cls, view: SplitView, appended_tokens: torch.Tensor, predicts_text: bool = False) -> "ContinuedView":
+    def from_view(
+        cls, view: SplitView, appended_tokens: torch.Tensor, scores_all_tokens: bool = False
+    ) -> "ContinuedView":
         """Return the view's examples, each followed by its row of `appended_tokens`."""
         view_fields = {field.name: getattr(view, field.name) for field in fields(SplitView)}
-        return cls(**view_fields, appended_tokens=appended_tokens, predicts_text=predicts_text)
+        return cls(**view_fields, appended_tokens=appended_tokens, scores_all_tokens=scores_all_tokens)
 
     def count_predictions(self, text_length: int) -> int:
         """Return at how many of the last positions the logits are wanted, for a text of this many tokens."""
-        return (text_length if self.predicts_text else 1) + self.appended_tokens.shape[1]
+        return (text_length if self.scores_all_tokens else 1) + self.appended_tokens.shape[1]
 
 
 def prepare_forward_pass(
@@ -92,7 +94,7 @@ def append_recipient_tokens(donors: SplitView, recipients: SplitView, index: tor
     """
     if not isinstance(recipients, ContinuedView):
         return donors
-    return ContinuedView.from_view(donors, recipients.appended_tokens[index], recipients.predicts_text)
+    return ContinuedView.from_view(donors, recipients.appended_tokens[index], recipients.scores_all_tokens)
 
 
 def edit_prompt_only(

@@ -86,14 +86,14 @@ def build_appendix(context: ReportContext) -> Iterator[ReportBlock]:
         for fit, hypothesis, claim in fits:
             yield from _build_hierarchical_table(fit, hypothesis, claim, analysis)
     yield from _build_new_task_table([hypothesis for hypothesis, _ in judged], analysis)
-    sequential = [
+    hypotheses_with_looks = [
         (hypothesis, claim)
         for hypothesis, claim in judged
         if hypothesis.looks and len(list_planned_looks(hypothesis, claim.max_seeds, analysis)) > 1
     ]
-    if sequential:
+    if hypotheses_with_looks:
         yield heading("Looks (interim analyses)", 2)
-        for hypothesis, claim in sequential:
+        for hypothesis, claim in hypotheses_with_looks:
             yield _build_looks_figure(hypothesis, claim, analysis)
 
 
@@ -126,6 +126,7 @@ def _build_negation_table(hypotheses: list[HypothesisResult], analysis: Analysis
     )
     # For the sign test, the fields with "skew" in their name allow for the noise from sampling the test examples.
     allowance_heading = "Allowing for examples" if analysis.test == "sign" else "Allowing for skew"
+    # A comparison's `bias` is how far its estimate may be off because the measure is biased on a finite test set.
     has_biased_measure = any(comparison.bias for hypothesis in hypotheses for comparison in hypothesis.comparisons)
     if has_biased_measure:
         allowance_heading += " and bias"
@@ -206,6 +207,7 @@ def _format_mean(effect: Effect) -> str:
     """Format an effect's mean and its uncorrected 95% confidence interval. The mean is the interval's midpoint."""
     assert effect.result.ci
     low, high = effect.convert_interval(effect.result.ci)
+    # `is_value_of_measure` tells a value, such as an accuracy, from a difference between two values.
     unit = get_unit(effect, is_value_of_measure=effect.is_value_of_measure)
     return format_with_interval((low + high) / 2, (low, high)) + unit
 

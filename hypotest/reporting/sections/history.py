@@ -50,7 +50,8 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         if isinstance(entry, FailureEntry):
             return "The author’s code failed, and gave no result."
         if isinstance(entry, MisnamingEntry):
-            # The plan has the wrong name for the only file or column of results, such as "acc" for "accuracy".
+            # The runs wrote a single file or column of results, and the plan asks for it under another name. For
+            # example, the plan says "acc" where the column is called "accuracy".
             expected, written = entry.name_in_plan, entry.name_in_results
             file_or_column = entry.subject
             return f"The plan names the {file_or_column} {expected}, but the runs wrote only {written}."
@@ -82,7 +83,8 @@ def build_history_section(lock: Lock, current: PlanVersion | None, wording: Sour
         if entry.kind == "draft":
             return "Draft of the plan recorded for a pilot. It may still change."
         action = "Plan registered as" if entry.kind == "register" else "Amended to"
-        return f"{action} version {version_numbers[entry.hash]}.{wording.describe_state_at_lock(entry)}"
+        what_existed_remark = wording.describe_state_at_lock(entry)  # Such as " The table did not exist yet.", or "".
+        return f"{action} version {version_numbers[entry.hash]}.{what_existed_remark}"
 
     yield heading("Registration and amendments")
     rows: list[list[InlineText]] = [

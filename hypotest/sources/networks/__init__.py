@@ -15,7 +15,8 @@ Tracking a study over time:
     staleness: Checks that stored trials still match the files on disk.
 
 Checking and reporting:
-    inspector: Finds flaws and notes for the analysis, using `flaws`, `missing_controls` and `robustness`.
+    inspector: Finds flaws and notes for the analysis, using `flaws`, `missing_controls` and `robustness`. The last of
+        these is about robustness to attacks and corruptions, and looks for masked gradients, for example.
     wording: Writes the report's Methods section.
     name_definitions: Defines the plan's names in a few words each, for the report's first page.
 

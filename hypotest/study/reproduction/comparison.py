@@ -118,7 +118,7 @@ def compare_trials(
     )
 
 
-def describe_exceptional_runs(trials: Sequence[ReproducedTrial]) -> Note | None:
+def note_if_few_runs_differ(trials: Sequence[ReproducedTrial]) -> Note | None:
     """Return a note that names the runs which differ, if at least half of the runs were repeated exactly."""
     runs = {(trial.model, trial.seed) for trial in trials}
     differing = sorted({(trial.model, trial.seed) for trial in trials if not _is_nearly_equal(trial)})

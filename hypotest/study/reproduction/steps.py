@@ -109,7 +109,7 @@ def _run_again(
     listener: ProgressListener | None,
     require_consent: Callable[[ReproductionPreview], None],
 ) -> Reproduction:
-    from hypotest.study.reproduction.comparison import are_mostly_repeated, compare_trials, describe_exceptional_runs
+    from hypotest.study.reproduction.comparison import are_mostly_repeated, compare_trials, note_if_few_runs_differ
     from hypotest.study.reproduction.project import find_project_files, make_printable
     from hypotest.study.reproduction.rerun import choose_seeds, draw_seeds, list_reported_seeds, make_runs
 
@@ -154,8 +154,8 @@ def _run_again(
     verdicts = _compare_verdicts(report, rerun.measurements) if is_complete else ()
     reasons = list(result.reasons)
     notes = [*preview.notes, *rerun.notes, *result.notes]
-    # The runs that differ are named only if at least half of all runs repeated exactly.
-    if differing_runs_note := describe_exceptional_runs(result.trials):
+    # If some runs differ although at least half of all runs repeated exactly, a note names those that differ.
+    if differing_runs_note := note_if_few_runs_differ(result.trials):
         notes.append(differing_runs_note)
     # If most runs repeat exactly, a changed verdict cannot be put down to noise, and makes the outcome "different".
     if are_mostly_repeated(result.trials) and result.outcome == "consistent":
@@ -173,7 +173,7 @@ def _run_again(
         verdicts=verdicts,
         seeds=preview.seeds,
         is_complete=is_complete,
-        runs=rerun.counts,
+        runs=rerun.counts,  # How many runs were made, were reused, or failed.
         folder=seed_draw.folder,
         notes=tuple(notes),
     )
@@ -185,8 +185,8 @@ def _read_table_again(report: "VerifiedReport", require_consent: Callable[[Repro
     from hypotest.study.reproduction.comparison import compare_trials
     from hypotest.trials.measurements import TRIAL_COLUMNS
 
-    plan, judged = report.version.plan, report.reported_run
-    assert plan.table and judged.entry.table  # `entry.table` is what the lock recorded about the table.
+    plan, reported_run = report.version.plan, report.reported_run
+    assert plan.table and reported_run.entry.table  # `entry.table` is what the lock recorded about the table.
     if report.plan_folder is None:
         raise InputError(
             "This report is about a table that another program wrote, so there is nothing to run.",
@@ -194,10 +194,13 @@ def _read_table_again(report: "VerifiedReport", require_consent: Callable[[Repro
             code="table_needs_project",
         )
     require_consent(ReproductionPreview(title=plan.title, notes=report.notes))
-    reread = import_table(plan, report.plan_folder, judged.entry.table.unpaired_seeds).measurements
-    rows = (row for side in (judged.measurements, reread) for row in side.trials.select(TRIAL_COLUMNS).iter_rows())
+    # If runs are not paired by seed, the lock lists the seeds of each model and condition. The same ones are read now.
+    reread = import_table(plan, report.plan_folder, reported_run.entry.table.unpaired_seeds).measurements
+    rows = (
+        row for side in (reported_run.measurements, reread) for row in side.trials.select(TRIAL_COLUMNS).iter_rows()
+    )
     trials = list(dict.fromkeys((Cell(model, condition, measure), seed) for model, condition, measure, seed in rows))
-    result = compare_trials(judged.design, judged.measurements, reread, trials, allows_noise=False)
+    result = compare_trials(reported_run.design, reported_run.measurements, reread, trials, allows_noise=False)
     note = Note(
         "table_not_measured",
         "Nothing was run. This compares the report with the table's files, and does not show how they were made.",
@@ -215,6 +218,7 @@ def _list_functions(plan: Plan) -> list[str]:
     """Return the plan's Python functions, and references such as `hf:NAME` that another library loads."""
     names = [function for _, function, _ in iter_plan_functions(plan)]
     for model in plan.models.values():
+        # `label_defining_hub_model` is the Hugging Face model whose tokens or class names the data's labels refer to.
         references = (model.architecture, model.data.tokenizer, model.data.label_defining_hub_model)
         names += [name for name in references if name and ":" in name and not is_function_reference(name)]
     return list(dict.fromkeys(names))
@@ -228,14 +232,14 @@ def _compare_verdicts(report: "VerifiedReport", rerun: "Measurements") -> tuple[
         expected_trials=reported_manifest.expected_trials,
         missing_trials=(*reported_manifest.missing_trials, *rerun.manifest.missing_trials),
     )
-    judged = dataclasses.replace(
+    run_with_new_trials = dataclasses.replace(
         report.reported_run, measurements=dataclasses.replace(rerun, manifest=manifest).with_hashes()
     )
     # The robustness models are the Student-t and hierarchical fits, which never affect a verdict.
     return tuple(
         ReproducedVerdict(hypothesis=reported_result.name, reported=reported_result.verdict, rerun=rerun_result.verdict)
         for reported_result, rerun_result in zip(
-            report.verdicts, judged.compute_verdicts(fit_robustness_models=False), strict=True
+            report.verdicts, run_with_new_trials.compute_verdicts(fit_robustness_models=False), strict=True
         )
     )
 

@@ -277,7 +277,8 @@ def find_rows_that_are_not_runs(
 
     Without seeds, every row would count as an independent run.
     """
-    column_text = pl.col("entry")  # `join_column` adds the column under this name.
+    # `sheet.join_column` gives each row the text that its line has in one column of the sheet, under the name "entry".
+    column_text = pl.col("entry")
     for column, header in unused_columns.items():
         rows = sheet.join_column(entries, column)
         # Only a column that varies between the rows of one cell is of interest.
@@ -289,6 +290,8 @@ def find_rows_that_are_not_runs(
         recurring = rows.filter(2 * column_text.n_unique().over(CELL_COLUMNS) <= pl.len().over(CELL_COLUMNS))
         counts_epochs_or_steps = is_progress_column(header)
         suspect_rows = rows if counts_epochs_or_steps else recurring
+        # Plans that were locked under the first version of the decision rule give a column of tasks no special meaning.
+        lists_tasks = is_task_column(header) and plan.analysis.recognises_tasks
         if len(summaries):
             yield Flaw(
                 f"The row on {sheet.describe_line(summaries[LINE_COLUMN].min())} seems to summarise other rows, "
@@ -298,7 +301,7 @@ def find_rows_that_are_not_runs(
                 unique_cells(summaries),
                 where=("table",),
             )
-        elif is_task_column(header) and len(rows) and plan.analysis.recognises_tasks:  # Older plans allowed this.
+        elif lists_tasks and len(rows):
             yield Flaw(
                 f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',
                 f'If the models were trained on each of these, add task: "{header}" under "table", and compare them as '
@@ -307,6 +310,7 @@ def find_rows_that_are_not_runs(
                 unique_cells(rows),
                 where=("table",),
             )
+        # A column that only numbers the runs, or names the machine that they ran on, is harmless.
         elif not is_run_metadata(header, rows["entry"]) and len(suspect_rows):
             yield Flaw(
                 f'The table has no seeds, so rows that differ in "{header}" would count as independent runs.',

@@ -57,6 +57,8 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
         # Each item is a model's name, a step to try on it, and the name of the step's condition.
         step_uses = [(cell.model, step, condition_name) for step in cell_steps]
         for name in (cell.model, *catalog.source_models(cell)):
+            # A model may be trained under a condition, such as the attack of adversarial training. The steps of that
+            # condition are the model's `training_interventions`.
             train = design.plan.models[name].train
             training_condition = train.condition_name if train else None
             if training_condition:
@@ -71,10 +73,13 @@ def try_user_code(inputs: CheckedInputs) -> list[Flaw]:
         if method:
             with locate_errors_under("models", name, "unlearn"):
                 validate_method(method, inputs.cache.user_code)
+        # A model's `apply` option names a function of the user's that changes the weights of the base model.
         apply_options = design.plan.models[name].apply
         if apply_options:
             with locate_errors_under("models", strip_sweep_label(name), "apply"):
-                find_injected_parameters(apply_options, inputs.cache.user_code)  # Raises if its signature is wrong.
+                # This looks for the parameters to which hypotest passes the data and the seed. It is called here only
+                # because it raises an error if the function cannot be called with those and the plan's options.
+                find_injected_parameters(apply_options, inputs.cache.user_code)
     flaws = []
     for model, first_uses in first_uses_by_model.items():
         unmodified_model = _load_unmodified(model, inputs)
@@ -179,7 +184,7 @@ def _try_step_or_measure(
     user_code = inputs.cache.user_code
     if isinstance(step_or_measure, Step):
         with locate_errors_under("conditions", condition_name), torch.no_grad():
-            context = StepContext(user_code, load_direction=inputs.load_direction, predicts_text=scores_all_tokens)
+            context = StepContext(user_code, load_direction=inputs.load_direction, scores_all_tokens=scores_all_tokens)
             return dry_run_step(step_or_measure, unmodified_model, context)
     n_images = max(DRY_RUN_IMAGES, 4 * len(unmodified_model.data.classes))
     fraction = min(1.0, n_images / inputs.count_examples(cell))
