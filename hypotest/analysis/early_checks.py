@@ -34,12 +34,14 @@ class EarlyChecks:
         self._lookup = inspector.lookup
         self._inspector_at = inspector_at
         # A comparison cannot be hashed, so these are keyed by its identity.
-        self._look_size_by_check = {id(comparison): self._find_look(comparison) for comparison in self._design.checks}
+        self._look_size_by_check = {
+            id(comparison): self._find_look(comparison) for comparison in self._design.control_and_given_comparisons
+        }
 
     def pending_cells(self) -> dict[Cell, int]:
         """Return the cells that a check needs more examples of, each with the size of the look that it must reach."""
         pending: dict[Cell, int] = {}
-        for comparison in self._design.checks:
+        for comparison in self._design.control_and_given_comparisons:
             size = self._look_size_by_check[id(comparison)]
             if not self._lookup.has_reached(comparison.cells, size):
                 pending |= {cell: max(size, pending.get(cell, 0)) for cell in comparison.cells}

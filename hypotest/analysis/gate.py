@@ -18,6 +18,7 @@ def find_gate_failures(verdicts: Verdicts) -> list[str]:
                 " ".join([f'"{hypothesis.name}" is {hypothesis.verdict}.', *hypothesis.reasons[:_MAX_QUOTED_REASONS]])
             )
     for withdrawn in verdicts.withdrawn:
+        # `registered` is the verdict that the hypothesis got while it was confirmatory, or None if the lock has none.
         registered_verdict = withdrawn.registered.verdict if withdrawn.registered else "not supported"
         if registered_verdict != "supported":
             failures.append(

@@ -49,7 +49,7 @@ class Inspector(ABC):
         self.lookup = TrialLookup(design, measurements)
 
     def at_look(self, size: int) -> Self:
-        """Return an inspector for the look that takes place after `size` seeds or examples."""
+        """Return an inspector that sees only the first `size` seeds or examples, as the look at that size does."""
         if not self.design.plan.analysis.looks:
             return self
         return type(self)(self.design.at_look(size), self.measurements)
@@ -71,7 +71,7 @@ class Inspector(ABC):
         positions_by_group = [self.distinct_seed_positions(group) for group in groups]
         if not comparison.is_grouped_by_task:
             return positions_by_group
-        # A method is one of the things that are compared on every task, such as `ours` or `baseline`.
+        # In `mean(ours) > mean(base)`, the method is 0 for the run groups of `ours` and 1 for those of `base`.
         methods = FixedTasks.from_comparison(comparison).method_index_by_group
         distinct_seeds: dict[int, set[int]] = defaultdict(set)
         for method, group, positions in zip(methods, groups, positions_by_group, strict=True):

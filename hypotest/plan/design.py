@@ -75,7 +75,7 @@ class Design:
         return True
 
     @property
-    def checks(self) -> list[Comparison]:
+    def control_and_given_comparisons(self) -> list[Comparison]:
         """The comparisons of all controls and givens."""
         return [*self._all_controls, *(comparison for claim in self.hypotheses for comparison in claim.given)]
 

@@ -28,7 +28,7 @@ class CustomDerivation(Kind):
         min_length=1,
     )
 
-    selector_key = "apply"
+    selector_key = "apply"  # The YAML key by which a plan selects this class.
     is_custom = True
 
     @property
@@ -39,7 +39,8 @@ class CustomDerivation(Kind):
     def canonicalize(self, resolve_split: SplitLookup) -> Self:
         """Return a copy with the canonical name of its split, which must not be taken from the test set."""
         split = resolve_split(self.split, "split")  # The second argument is the option that an error points to.
-        if parse_canonical_split(split).whole_split != "train":
+        root_split = parse_canonical_split(split).whole_split  # For "test/classes 0 1", this is "test".
+        if root_split != "train":
             problem = (
                 f'{self.apply} would receive test examples from the split "{self.split}", and could fit the network '
                 "to them."

@@ -54,9 +54,11 @@ class FormatFeatures:
 
     # How a plan is read. A plan keeps the meaning that it had in the format under which it was locked.
     has_current_analysis_defaults: bool = True
-    """Whether the options `examples`, `skew` and `round_off` of the analysis have today's defaults."""
+    """Whether three options of the analysis have today's defaults: `examples` (is the test set a random sample?),
+    `skew` (the skew allowance) and `round_off` (the tolerance within which two values count as equal)."""
     has_current_unlearning_defaults: bool = True
-    """Whether the unlearning methods have today's defaults. Otherwise each option has its `format_1_default`."""
+    """Whether the unlearning methods have today's defaults. Otherwise each option has its original default, which
+    is declared with `option(..., format_1_default=...)`."""
     clamps_margin_loss: bool = True
     """Whether an attack with the loss `cw_margin` clamps that loss by default."""
     has_task_placeholder: bool = True

@@ -78,7 +78,10 @@ def first_budget(design: Design) -> Budget:
     if not design.looks_count_examples:
         return budget
     cells_needing_all_examples = list(design.cells_shown_by_class)  # A look may have few or no examples of a class.
-    for comparisons in (*(claim.comparisons for claim in design.hypotheses), *([check] for check in design.checks)):
+    for comparisons in (
+        *(claim.comparisons for claim in design.hypotheses),
+        *([check] for check in design.control_and_given_comparisons),
+    ):
         if not design.can_stop_early(comparisons):
             cells_needing_all_examples += collect_cells(comparisons)
     for series in (series for show in design.shows.values() for series in show):
@@ -89,7 +92,9 @@ def first_budget(design: Design) -> Budget:
 
 def _with_all_examples_for_checks(design: Design, budget: Budget) -> Budget:
     """Return the budget with all examples for the controls and givens, if the looks count examples."""
-    return budget | dict.fromkeys(collect_cells(design.checks) if design.looks_count_examples else (), ALL_EXAMPLES)
+    return budget | dict.fromkeys(
+        collect_cells(design.control_and_given_comparisons) if design.looks_count_examples else (), ALL_EXAMPLES
+    )
 
 
 def _raise_budget_to(budget: Budget, sizes: Mapping[Cell, int]) -> Budget:

@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 
 def compute_statuses_under_format(judged: JudgedRun, features: FormatFeatures) -> Statuses:
     """Return the statuses under the rules of the release that wrote a report with these features."""
-    is_network_run = isinstance(judged.source, NetworkSource) and judged.entry.kind == "run"
+    run_entry = judged.entry  # The lock's entry for the run that produced the trials.
+    is_pilot = run_entry.kind != "run"
+    is_network_run = isinstance(judged.source, NetworkSource) and not is_pilot
     if is_network_run and not features.overlapping_splits_count_as_seen:
-        return compute_statuses_ignoring_split_overlap(judged.lock, judged.entry)
+        return compute_statuses_ignoring_split_overlap(judged.lock, run_entry)
     if judged.design.plan.table and not features.confirmatory_table_needs_fixed_sample_size:
-        run_entry = judged.entry  # The lock's entry for the run that produced the trials.
         return compute_statuses_from_lock_order(judged.lock, run_entry)
     return judged.statuses
 
@@ -40,6 +41,7 @@ def find_outdated_verdicts(context: "ReportContext") -> list[Note]:
     """
     judged = JudgedRun(get_source(context.design.plan), context.lock, context.run, context.design, context.measurements)
     differences = []
+    # The robustness models are Bayesian fits (Student-t and hierarchical) that never affect a verdict.
     for reported, current in zip(context.verdicts, judged.compute_verdicts(fit_robustness_models=False), strict=True):
         if current.verdict != reported.verdict:
             reason = f" {current.reasons[0]}" if current.verdict == "invalid" else ""

@@ -76,7 +76,13 @@ def reuse_for_amended_plan(measurements: Measurements, original: Design, amended
 def _get_stopping_settings(design: Design) -> object:
     """Return the parts of a design that determine how many examples are scored, if the looks are over examples."""
     comparisons = [claim.comparisons for claim in design.hypotheses]
-    return design.plan.analysis, comparisons, design.checks, design.shows, design.cells_shown_by_class
+    return (
+        design.plan.analysis,
+        comparisons,
+        design.control_and_given_comparisons,
+        design.shows,
+        design.cells_shown_by_class,
+    )
 
 
 def rename_measurements(

@@ -106,7 +106,7 @@ def collect_benchmark_scores(
             scores_without_runs = BenchmarkScores(method.measure, tasks, task_scales[method.measure])
             scores = collected.setdefault((frozenset(tasks), method.measure), scores_without_runs)
             scores.is_proportion |= comparison.subject.is_proportion
-            runs = dict(zip(tasks, method.scores, strict=True))
+            runs = dict(zip(tasks, method.scores, strict=True))  # For each task, the score of each run.
             # A hypothesis that stopped at an early look has only the first of a method's runs.
             known_runs = scores.runs.get(method.label, runs)
             scores.runs[method.label] = {task: max(runs[task], known_runs[task], key=len) for task in tasks}

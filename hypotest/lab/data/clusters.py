@@ -1,8 +1,8 @@
 """Clusters: groups of examples that are not independent, such as the prompts that are made from one template.
 
 The plan's `cluster` option names a column, and examples that share a value in it form a cluster. Whatever divides the
-examples at random keeps each cluster whole. That holds for the drawn test split, for a `part` of a split, and for the
-blocks from which the analysis estimates its uncertainty.
+examples at random keeps each cluster whole. That holds for a test split that is drawn at random from the data, for a
+fraction of a split (such as `part: [0, 0.2]`), and for the blocks from which the analysis estimates its uncertainty.
 """
 
 from collections.abc import Callable, Iterable

@@ -74,7 +74,7 @@ class PromptRecords(TextRecords):
     @property
     def labels(self) -> NDArray[np.int64]:
         """The first token of each row's answer. Without answers, all labels are 0."""
-        return np.array([answer[0] for answer in self.answers] or [0] * len(self._table), dtype=np.int64)
+        return np.array([answer[0] for answer in self.answers] or [0] * len(self._table_rows), dtype=np.int64)
 
     @cached_property
     def longest_answer(self) -> int:
@@ -121,6 +121,7 @@ class PromptRecords(TextRecords):
         return _extend_hash(digest, self.answers) if self.longest_answer > 1 else digest
 
     def hash_text_table(self) -> str:
+        """Return a hash of all columns of the table, the vocabulary, and the tokens of any choices."""
         digest = super().hash_text_table()
         return _extend_hash(digest, self.choices) if self.choices else digest
 
@@ -150,8 +151,8 @@ class PromptRecords(TextRecords):
             self.flaws += self.find_answers_without_space(label_column)
 
     def _read_choices(self, option: str | tuple[str, ...], label_column: str) -> None:
-        choices, answers, note = read_choices(self, option, label_column)
-        self.notes.append(note)
+        choices, answers, note_on_choices = read_choices(self, option, label_column)
+        self.notes.append(note_on_choices)
         self.flaws += self._find_missing_spaces(choices, "a choice")
         for row, tokens in enumerate(self._tokenize_answers(choices, "among the choices")):
             if len(set(tokens)) < 2:
@@ -171,9 +172,9 @@ class PromptRecords(TextRecords):
         # These are the prompts as the model reads them, inside any chat template. If an example is a pair of texts, the
         # answer continues the second one.
         prompts = self._get_model_texts(self._text_columns[-1])
-        prompt_records = self._encode([prompts])
+        prompt_records = self._encode(columns=[prompts])
         answers = [(row, answer) for row, row_answers in enumerate(answers_by_row) for answer in row_answers]
-        continued_records = self._encode([[prompts[row] + answer for row, answer in answers]])
+        continued_records = self._encode(columns=[[prompts[row] + answer for row, answer in answers]])
         tokens_by_row: list[list[Tokens]] = [[] for _ in prompts]
         for (row, answer), continued_record in zip(answers, continued_records, strict=True):
             prompt_tokens, all_tokens = prompt_records[row][TOKENS_KEY], continued_record[TOKENS_KEY]
@@ -218,7 +219,7 @@ class PromptRecords(TextRecords):
     def _require_room_for_answers(self, record_ids: range, num_appended: Sequence[int]) -> None:
         """Raise `InputError` if one of these texts, continued by an answer, is longer than the model accepts."""
         for record_id in record_ids:
-            # A row of the table has several records if several columns are tokenised.
+            # A record is one tokenised text. A row of the table has several records if several columns are tokenised.
             prompt_length = len(self._records[record_id][TOKENS_KEY])
             table_row = self.get_row_numbers(record_id)
             length = prompt_length + num_appended[table_row]

@@ -56,7 +56,7 @@ class TextRecords(TensorRecords):
     ) -> None:
         super().__init__()
         assert options.text
-        self._table = rows
+        self._table_rows = rows
         self._row_locations = locations
         self._options = options
         self._repository = repository
@@ -105,7 +105,7 @@ class TextRecords(TensorRecords):
     def get_row_numbers(self, record_ids: Any) -> Any:
         """Map record ids to their rows of the table. A row's number is also the id of its own text."""
         # Each tokenised column takes one consecutive range of ids, with one id for each row.
-        return record_ids % len(self._table)
+        return record_ids % len(self._table_rows)
 
     def get_tokens(self, record_id: int) -> list[int]:
         """Return the token ids of one text."""
@@ -128,18 +128,18 @@ class TextRecords(TensorRecords):
             first_file, _ = self._row_locations[0]
             problem = f'{first_file} has no column "{column}".'
             raise InputError(problem, suggest_choices(column, self.columns, "Its columns are"), code="unknown_column")
-        return [row.get(column) for row in self._table]
+        return [row.get(column) for row in self._table_rows]
 
     def hash_text_table(self) -> str:
         """Return a hash of the whole table and the vocabulary.
 
         It covers every column, because conditions and measures may tokenise any of them.
         """
-        table = [[entry_to_text(row.get(column)) for column in sorted(self.columns)] for row in self._table]
+        table = [[entry_to_text(row.get(column)) for column in sorted(self.columns)] for row in self._table_rows]
         serialised = json.dumps([sorted(self.columns), table, sorted(self.vocabulary.items()), self._options.truncate])
         if self._options.chat:
             # `entry_to_text` turns a list of messages into "", so the raw rows have to be hashed too.
-            serialised += json.dumps([self._chat_template, self._table], sort_keys=True, default=str)
+            serialised += json.dumps([self._chat_template, self._table_rows], sort_keys=True, default=str)
         return hashlib.sha256(serialised.encode()).hexdigest()
 
     def _tokenize_columns(self, columns: tuple[str, ...]) -> int:

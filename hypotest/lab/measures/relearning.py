@@ -43,10 +43,9 @@ def compute_relearning(
             generator = make_generator(intervened_model.seed, f"relearning/{iteration}")
             inputs = augment_view(tuning_view, measure.augment, generator, network.target_type).inputs(batch_index)
             with torch.enable_grad():
-                gradients = network.gradients(
-                    functional.cross_entropy(network(inputs), tuning_view.labels[batch_index])
-                )
-            for weight, gradient in gradients.items():
+                loss = functional.cross_entropy(network(inputs), tuning_view.labels[batch_index])
+                gradient_by_weight = network.gradients(loss)
+            for weight, gradient in gradient_by_weight.items():
                 velocities[weight] = MOMENTUM * velocities.get(weight, 0) + gradient
                 weight.detach().sub_(velocities[weight], alpha=measure.lr)
             on_progress(TRAINING_STEP_COST * len(batch_index))  # Progress is counted in forward passes of one image.
@@ -62,14 +61,15 @@ def _copy_with_swapped_statistics(intervened_model: IntervenedModel, split_view:
     # same ones, so the first group is the only one.
     statistics_indices = statistics_row_per_example(split_view, substitutions)
     _, statistics = next(group_by_statistics(intervened_model.network, split_view, substitutions, statistics_indices))
-    for name, values in statistics.items():
-        network.norm_layers.get_statistic_by_key(name).copy_(values)
+    for state_dict_key, values in statistics.items():  # A key is, for example, "bn1.running_mean".
+        network.norm_layers.get_statistic_by_key(state_dict_key).copy_(values)
     return network
 
 
 def _score_correctness(network: Network, split_view: SplitView, on_progress: ProgressCallback) -> torch.Tensor:
     network.use_batch_statistics(False)
-    # The copy already holds the swapped statistics, so it needs no substitutions.
+    # `run_grouped` applies `function` to each batch. Here that is the network's own forward pass. The copy already
+    # holds the swapped statistics, so it needs no substitutions.
     outputs = run_grouped(network, function=network, split_view=split_view, substitutions=(), on_progress=on_progress)
     # An example whose outputs are not finite gets the score NaN.
     return mask_non_finite((outputs.argmax(1) == split_view.labels).float(), outputs).cpu()

@@ -45,16 +45,19 @@ def build_comparison_figure(
     """
     benchmark = comparison.benchmark
     is_unpaired = bool(comparison.runs)  # Only unpaired comparisons count the runs of each side.
-    if benchmark and benchmark.tasks and is_unpaired:  # The runs on fixed tasks form no pairs that could be drawn.
+    # In an unpaired comparison on a benchmark, there are no pairs of runs to draw. The figure then shows the difference
+    # on each task instead. `benchmark.tasks` holds these differences, and is empty if a trial is missing.
+    if benchmark and benchmark.tasks and is_unpaired:
         description = f"A histogram of the tasks’ differences in {comparison.label}, and the estimate."
         task_differences = np.array([task.estimate for task in benchmark.tasks])
         return blocks.figure(draw_comparison(comparison, "task", task_differences), description)
     if example_differences is None:
-        noun = get_unit_name(analysis, comparison)
+        noun = get_unit_name(analysis, comparison)  # What one dot represents, such as "seed".
         description = f"Both sides of {comparison.label} for each {noun}, and their differences."
     else:
         # The differences are those of single examples if there is one for each example, and otherwise those of blocks.
-        has_each_example = not comparison.uncertainty or len(example_differences) == comparison.uncertainty.n_examples
+        error_breakdown = comparison.uncertainty  # It is None if sampling examples adds nothing to the standard error.
+        has_each_example = not error_breakdown or len(example_differences) == error_breakdown.n_examples
         noun = "example" if has_each_example else "block"
         description = f"A histogram of the {noun}s’ differences in {comparison.label}, and their mean."
     return blocks.figure(draw_comparison(comparison, noun, example_differences), description)
@@ -127,12 +130,14 @@ def _label_effect(effect: Effect) -> str:
     """Return a label for the effect's axis that is short enough for a small panel."""
     if not effect.second:
         return _label_terms(effect)
-    is_in_percentage_points = bool(get_unit(effect, is_value_of_measure=False))
+    unit_suffix = get_unit(effect, is_value_of_measure=False)  # It is " points" for a proportion, and otherwise empty.
+    is_in_percentage_points = bool(unit_suffix)
     return "difference (points)" if is_in_percentage_points else "difference"
 
 
 def _label_terms(effect: Effect) -> str:
     """Return a label for the axis of the terms' values that is short enough for a small panel."""
+    # This is true if the first term is a value of the measure, such as an accuracy, and false if it is a difference.
     is_value_of_measure = effect.first.subject.is_value_of_measure
     label = label_axis(effect, is_value_of_measure=is_value_of_measure).removeprefix("difference in ")
     if effect.is_probability_of_improvement:

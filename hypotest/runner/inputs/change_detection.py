@@ -57,6 +57,8 @@ class ChangeDetector:
                 for key, digest in compared
                 if not self.digests_match(digest, self._current_inputs.digest(key))
             }
+            # Not every mismatch is a change. `find_differences` leaves out inputs that have no current hash and,
+            # unless `strict` is set, files that the runs write themselves.
             for key, before, after in self._current_inputs.find_differences(mismatched, count_rewritten_outputs=strict):
                 if strict or not self._is_excluded(revision, key):
                     changed.setdefault(key, ChangedInput(before, after, key in keys_affecting_results))
@@ -72,6 +74,7 @@ class ChangeDetector:
         The entry of a run that failed without any result is left out once the lock has a later version of the plan.
         """
         latest_hash_if_any = self._journal.version_hashes[-1:]
+        # `may_have_shown_results` is false only if the entry's runs failed, uninterrupted, without giving any result.
         return [
             entry
             for entry in self._journal.current_entries(revision)

@@ -34,4 +34,5 @@ class CustomMeasure(Measure):
         return replace(self, range=None)
 
     def describe(self) -> InlineText:
-        return ["The author’s ", describe_function(self.measure, self.options), f", on {self.scored_images_phrase}."]
+        examples = self.scored_images_phrase  # Such as "test images in class 3".
+        return ["The author’s ", describe_function(self.measure, self.options), f", on {examples}."]

@@ -27,13 +27,14 @@ class Iou(Measure):
     target_types = ("masks",)
     value_range = (0.0, 1.0)
     better_direction = 1  # Higher is better.
-    is_mean_of_scores = False
+    is_mean_of_scores = False  # The value is computed from pooled pixel counts, not from a score for each image.
     is_random = False  # For a given network, the value does not depend on the seed.
     uses_class_outputs = True  # Output k of the network is taken as the score of class k.
     treats_outputs_as_logits = False  # Only the ranking of the outputs matters.
     reads_outputs = True  # The measure needs the outputs of an ordinary forward pass over the split.
     scores_examples_independently = True  # Each image's pixels are counted as soon as its outputs are known.
-    # The value is stored with counts, such as the size of the rarest class, that limit what the test set can show.
+    # The value is stored with counts, such as the size of the rarest class. The analysis uses them to estimate the
+    # uncertainty that comes from the choice of test images.
     stores_sample_limits = True
     allows_any_blocks = True  # The images can be regrouped into any blocks after they have been scored.
 
@@ -50,7 +51,8 @@ class Iou(Measure):
             object.__setattr__(self, "classes", tuple(sorted(set(self.classes))))
 
     def describe(self) -> str:
-        pixels = f"with the pixels of all {self.scored_images_phrase} counted together"
+        images = self.scored_images_phrase  # Such as "test images".
+        pixels = f"with the pixels of all {images} counted together"
         if not self.classes:
             return f"The mean intersection over union (IoU) of the classes in the masks, {pixels}."
         classes = format_noun_list("class", self.classes, max_items=200, plural="classes")

@@ -43,5 +43,6 @@ class LogitDifference(Measure):
             wrong_answer = ["the answer in the column ", code_span(self.against)]
         elif self.against is not None:
             wrong_answer = f"token {self.against}"
+        # `scored_images_phrase` is, for example, "test images". The report later replaces "image" by "prompt".
         ending = f", averaged over {self.scored_images_phrase}. For single tokens, this is the difference of logits."
         return ["The log-probability of the correct answer minus that of ", wrong_answer, ending]

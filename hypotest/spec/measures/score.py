@@ -7,7 +7,8 @@ from hypotest.spec.errors import InputError
 from hypotest.spec.measures.base import Measure, ValueRange
 from hypotest.spec.options import option
 
-# These are for the report, where {} becomes a phrase such as "the test images".
+# These are for the report, where {} becomes `scored_images_phrase`, such as "test images". For other data, the report
+# then replaces "image" by a word such as "prompt".
 _DESCRIPTION_TEMPLATES = {
     "accuracy": "The fraction of {} for which the true class has the largest output.",
     "confidence": "The mean probability that the network gives the true class, over {}.",
@@ -86,6 +87,7 @@ class OutputScore(Measure):
 
     @property
     def ignores_temperature(self) -> bool:
+        """Whether dividing the logits by a temperature leaves the value unchanged."""
         return self.measure == "accuracy"
 
     def describe(self) -> str:

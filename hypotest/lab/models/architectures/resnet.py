@@ -76,6 +76,7 @@ class ResNet(nn.Module):
         n_classes: int,
     ) -> None:
         super().__init__()
+        # The model's options can multiply the number of channels (`scale_width`) and of blocks (`depth_multiplier`).
         width = factory.scale_width(base_width)
         self.activate = factory.activate
         self.conv1, self.bn1 = factory.conv(n_input_channels, width), factory.norm_layer(width)

@@ -64,7 +64,9 @@ def find_failed_rows(
     if empty.is_empty():
         return empty
     # The table is taken for a training log if it has a column of epochs or steps, or if the plan picks its best row.
-    is_log = any(map(is_progress_column, (*unused_columns.values(), table.order or ""))) or bool(table.best)
+    ordering_header = table.order or ""  # The column that decides which of a run's rows is the first or the last.
+    picks_best_row = bool(table.best)  # As in `best: {min: val_loss}`.
+    is_log = any(map(is_progress_column, (*unused_columns.values(), ordering_header))) or picks_best_row
 
     # A score may have several rows, some empty and some filled. The option `repeats` says how such rows are merged,
     # and an empty one is a failure only if it could be used. "mean" uses every row. "first" and "last" may pick the

@@ -80,10 +80,10 @@ def _call_metric(options: TableMeasure, rows: pl.DataFrame, blocks: ArrayLike) -
         case "auroc":
             return metrics.auroc(values, (rows["label"] == rows["positive"]).to_numpy(), blocks, positive=True)
         case "spearman" | "rmse":
-            number_metric = metrics.spearman if options.named_metric == "spearman" else metrics.rmse
+            number_metric = metrics.spearman if options.metric_name == "spearman" else metrics.rmse
             return number_metric(values, rows["numeric_label"].to_numpy(), blocks)
         case "bleu" | "chrf" | "wer":
-            text_metric = {"bleu": metrics.bleu, "chrf": metrics.chrf}.get(str(options.named_metric), metrics.wer)
+            text_metric = {"bleu": metrics.bleu, "chrf": metrics.chrf}.get(str(options.metric_name), metrics.wer)
             return text_metric(rows["prediction"].to_list(), rows["label"].to_list(), blocks)
         case "perplexity":
             return metrics.perplexity(values, blocks, tokens=rows["weight"].to_numpy() if options.weight else None)
@@ -108,16 +108,16 @@ def _to_flaw(sheet: Sheet, options: TableMeasure, rows: pl.DataFrame, error: Inp
     elif error.code == "too_few_in_class":
         is_positive = pl.col("label") == pl.col("positive")
         # Find the size and the first line of the smallest class that matters. For F1, only the positive class does.
-        relevant_rows = rows.filter(is_positive) if options.named_metric == "f1" else rows
-        classes = relevant_rows.group_by(is_positive if options.named_metric == "auroc" else "label")
+        relevant_rows = rows.filter(is_positive) if options.metric_name == "f1" else rows
+        classes = relevant_rows.group_by(is_positive if options.metric_name == "auroc" else "label")
         size, line = min(classes.agg(pl.len(), pl.col(LINE_COLUMN).min()).select("len", LINE_COLUMN).rows())
         minimum = (
             metrics.ranking.MIN_AUROC_CLASS_SIZE
-            if options.named_metric == "auroc"
+            if options.metric_name == "auroc"
             else metrics.classification.MIN_F1_CLASS_SIZE
         )
         problem = (
-            f"{options.named_metric} needs at least {minimum} examples of each class that it scores, but the class of "
+            f"{options.metric_name} needs at least {minimum} examples of each class that it scores, but the class of "
             f"{sheet.describe_line(line)} has only {format_count(size, 'example')}."
             if size < len(rows) or size < minimum
             else "all examples have the same label."
