@@ -127,7 +127,8 @@ class Workspace:
     def exclusive_lock_access(self) -> Iterator[None]:
         """Keep other processes from appending to the lock, and reload it in case one already has."""
         with file_lock(self.lock_path.with_name(f".{self.lock_path.name}.busy")):
-            self.lock = Lock.read(self.lock_path, self.lock.salt)
+            # A lock without entries has not yet saved the random salt for its hashes, so keep the one that is in use.
+            self.lock = Lock.read(self.lock_path, salt=self.lock.salt)
             yield
 
     def exclusive_trials_access(self) -> AbstractContextManager[None]:
@@ -197,10 +198,12 @@ class Workspace:
     def record_run(self, run: RunEntry) -> RunEntry:
         """Append a run to the lock and return its entry. A run that resumes an earlier run reuses that entry."""
         for earlier in reversed(self.lock.runs_with_results):
+            has_same_plan_hash = earlier.version == run.version
+            # `inputs` holds the hashes of the files that the run read, and `table` the inventory of its table, if any.
             has_same_data = (earlier.inputs, earlier.table) == (run.inputs, run.table)
             # A new entry is needed if the store holds trials that no run in this lock has made (`unrecorded_trials`),
             # or if the run starts from nothing because the earlier run's store is gone (`is_rerun`).
-            if earlier.version == run.version and has_same_data and not run.unrecorded_trials and not run.is_rerun:
+            if has_same_plan_hash and has_same_data and not run.unrecorded_trials and not run.is_rerun:
                 return earlier
         commit = _find_first_commit(self.lock_path, run.version)
         self.append(dataclasses.replace(run, commit=commit))

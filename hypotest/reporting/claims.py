@@ -56,7 +56,8 @@ def _describe_scope(effect: Effect, analysis: AnalysisOptions) -> str:
         return f"judged by the median over {units}, "
     if not benchmark:
         return ""
-    if benchmark.rule == "sampled":
+    is_about_new_tasks = benchmark.rule == "sampled"
+    if is_about_new_tasks:
         return "on new tasks like these, "
     return "on this task alone, " if benchmark.n_tasks == 1 else f"on these {benchmark.n_tasks:,} tasks alone, "
 
@@ -120,7 +121,7 @@ def _describe_ratio(effect: Effect) -> str:
 def _count_wins(effect: Effect) -> str:
     """Return the count of a sign test, as in "won in 11 of 12". Against a margin or a number, the verb is "held"."""
     result = effect.result
-    assert result.signs
+    assert result.signs  # These are the sign test's counts of wins, ties and diverged runs.
     verb = "won" if _is_inequality_without_margin(effect) else "held"
     is_single_run = result.n == 1
     if is_single_run:  # The test counted the examples or blocks of that run.
@@ -161,15 +162,16 @@ def describe_finding_with_sample(effect: Effect, analysis: AnalysisOptions) -> I
         return [_describe_finding(effect), sample]
     # The median leaves out the runs that diverged or failed.
     of_remaining_runs = " of the others" if result.signs.diverged else ""
-    includes_example_uncertainty = bool(result.uncertainty)
-    lists_tasks = bool(result.benchmark and result.benchmark.tasks)
-    # Without those, a count such as "11 of 12 seeds" already gives the whole sample.
-    is_sample_named = result.n > 1 and not (includes_example_uncertainty or lists_tasks)
+    # A count such as "11 of 12 seeds" already gives the whole sample, unless the sample also includes a number of
+    # examples or a number of runs on each task.
+    sample_includes_examples = bool(result.uncertainty)  # This is set only if the examples add to the standard error.
+    sample_includes_runs_per_task = bool(result.benchmark and result.benchmark.tasks)
+    count_gives_whole_sample = result.n > 1 and not (sample_includes_examples or sample_includes_runs_per_task)
     return [
         _describe_signs(effect, analysis),
         f"; at the median{of_remaining_runs}, ",
         _describe_finding(effect),
-        "" if is_sample_named else sample,
+        "" if count_gives_whole_sample else sample,
     ]
 
 
@@ -246,7 +248,8 @@ def name_terms_briefly(effect: Effect) -> list[str]:
 
 def label_axis(effect: Effect, *, is_value_of_measure: bool) -> str:
     """Return the label for an axis of the measure's values (`is_value_of_measure`), or of their differences."""
-    quantity = name_scaled_measure(format_list(effect.what_is_compared.measures, 3), effect.what_is_compared.task_scale)
+    listed_measures = format_list(effect.what_is_compared.measures, max_items=3)
+    quantity = name_scaled_measure(listed_measures, effect.what_is_compared.task_scale)
     if effect.is_probability_of_improvement:
         quantity = "probability of improvement"
     unit = get_unit(effect, is_value_of_measure=is_value_of_measure).strip()

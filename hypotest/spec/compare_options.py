@@ -98,7 +98,7 @@ def get_compare_options() -> dict[str, CompareOption]:
     options = {option.key: option for option in _HYPOTHESIS_AND_TOP_LEVEL_OPTIONS}
     for part, options_class in _OPTIONS_CLASS_BY_PART.items():
         hints = typing.get_type_hints(options_class)
-        for field in writable_fields(options_class):
+        for field in writable_fields(options_class):  # These are the fields that a plan can set.
             key = to_yaml_key(field.name)
             if (part, key) not in _KEYS_WITHOUT_OPTION:
                 name = _OPTION_NAME_BY_KEY.get((part, key), f"{part}_{key}" if key in options else key)

@@ -166,9 +166,9 @@ class HypothesisFamily:
         `adjust_pvalues` corrects only once.
         """
         alpha, family_size = self.rule.options.alpha, len(self.evidence) + self._n_withdrawn
-        nearest = np.rint(alpha / np.maximum(p, alpha / (family_size + 1)))
+        nearest_divisor = np.rint(alpha / np.maximum(p, alpha / (family_size + 1)))
         # The largest integer k with k * p < alpha, computed with the same multiplication as the correction uses.
-        k = nearest - (p * nearest >= alpha)
+        k = nearest_divisor - (p * nearest_divisor >= alpha)
         return np.where(k > 0, alpha / (k + 0.5), 1.0)
 
     def _decide_one(self, position: int, evidence: PredictionEvidence, adjusted: FloatArray) -> HypothesisDecision:
@@ -288,6 +288,7 @@ class SequentialDesign:
         invalid.
         """
         for size, results in zip(self.looks, looks, strict=True):
+            # `without_invalid` resets the evidence to p = 1 in the simulations where the hypothesis is invalid.
             family = self.family_at_look(
                 size, [evidence.without_invalid(is_invalid) for evidence, is_invalid in results]
             )

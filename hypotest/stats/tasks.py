@@ -91,8 +91,9 @@ def summarize_fixed_tasks(
     standard_errors = np.maximum(component.standard_errors, min_standard_error)
     seed_totals_component = None
     if totals_by_seed:
+        round_off_tolerance = sample.tolerance
         (seed_totals_component,) = summarize_independent(
-            [summarize_paired(totals, sample.tolerance) for totals in totals_by_seed]
+            [summarize_paired(totals, round_off_tolerance) for totals in totals_by_seed]
         ).components
         standard_errors = np.maximum(standard_errors, seed_totals_component.standard_errors)
     # `effective_n` scales the Bayesian prior. It is set to `n_units`, the number of independent observations.

@@ -82,9 +82,12 @@ def anonymize_run(workspace: Workspace, original: JudgedRun) -> JudgedRun:
 
 def _withhold_private_texts(workspace: Workspace) -> Lock:
     """Return the anonymous copy of the lock, or raise `InputError` if a private value could be guessed from it."""
-    if variables := dict.fromkeys(workspace.lock.migration.unsalted_variables):
+    # `migration` converts the entries that earlier releases wrote. While doing so, it lists the environment variables
+    # whose values they hashed without a salt.
+    unsalted_variables = dict.fromkeys(workspace.lock.migration.unsalted_variables)
+    if unsalted_variables:
         problem = (
-            f"an earlier release locked {format_list(variables)} as an unsalted hash, "
+            f"an earlier release locked {format_list(unsalted_variables)} as an unsalted hash, "
             "from which a reader could guess the value."
         )
         remedy = "Leave out --anonymous, or save the plan under a new name and run that."
@@ -193,6 +196,7 @@ def _private_texts_except_observed(workspace: Workspace) -> list[str]:
         *workspace.lock.entries_of_type(PlanVersion),
         *workspace.lock.entries_of_type(ObservedInputsEntry),
     ]
+    # If the input is a Python package, `installed_in` says where it is installed.
     observed = {text for entry in entries for item in entry.inputs for text in (item.name, item.installed_in)}
     # A `MisnamingEntry` holds the name that the plan expected for a result, and the name that the runs wrote instead.
     observed |= {

@@ -142,5 +142,6 @@ def format_model_warnings(warnings_by_model: Mapping[str, Iterable[Note]]) -> li
         for note in notes:
             models_by_note.setdefault(note, []).append(f'"{model}"')
     return [
-        Note(note.code, f"{format_noun_list('Model', models, 6)}: {note}") for note, models in models_by_note.items()
+        Note(note.code, f"{format_noun_list('Model', models, max_items=6)}: {note}")
+        for note, models in models_by_note.items()
     ]

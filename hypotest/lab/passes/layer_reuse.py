@@ -57,7 +57,8 @@ class LayerReuse:
         n_shared = [_NOTHING_TO_REUSE]
         for previous, current in itertools.pairwise(self._order):
             n_shared.append(_common_prefix_length(numbered_keys[previous], numbered_keys[current]))
-        # A condition reuses the output of each call that returns before the first norm layer that differs.
+        # A condition reuses the output of each call that returns before the first norm layer that differs, that is,
+        # when at most `count` norm layers have run. Of several such calls that are nested, only the outermost is kept.
         self._to_reuse = [set(call_order.calls_finished_within(n_norm_layers=count)) for count in n_shared]
         # A condition must record the outputs that the next condition reuses. It must also record those that conditions
         # after that reuse, if the next condition skips them and so cannot record them itself. This is worked out

@@ -82,7 +82,8 @@ def run_on_slurm(
     Raises:
         RunError: If the submission fails, or jobs are still unfinished when the array has ended.
     """
-    # The `repr` of `identity` is the same whenever the same work is requested.
+    # `identity` holds the values that distinguish this work from any other, such as the store's folder and the plan's
+    # hash. Its `repr` is the same whenever the same work is requested.
     work_hash = hashlib.sha256(repr(assignment.identity).encode()).hexdigest()
     name = f"hypotest-{work_hash[:12]}"
     how_to_cancel = f"The jobs that were submitted to Slurm keep running. To cancel them: scancel --name {name}"

@@ -160,6 +160,8 @@ class NetworkCatalog(Catalog):
             for model in plan.models
         }
         first_model_by_structure = {structure: model for model, structure in reversed(structures.items())}
+        # Which sites at a given token position can affect the output depends on the length of the text. With
+        # `draws_by_text_length`, a matched control allows for this when it draws its random sites.
         resolvers = {
             structure: ConditionResolver(
                 steps_by_condition, structure, model, draws_by_text_length=plan.analysis.controls_draw_by_text_length
@@ -180,7 +182,7 @@ class NetworkCatalog(Catalog):
             _check_swap_layer_names(name, condition, all_layers, "any model")
 
     def seeds(self, model: str) -> tuple[int, ...]:
-        """Return the model's seeds, or only those that the current look uses if `seed_limit` is set."""
+        """Return the model's seeds. If the current look uses only the first `seed_limit` of them, return those."""
         return self.plan.models[model].seeds[: self.seed_limit]
 
     def is_same_for_all_seeds(self, cell: Cell) -> bool:
@@ -203,6 +205,7 @@ class NetworkCatalog(Catalog):
         return self.plan.models[model].seeds_share_weights
 
     def model_and_bases(self, model: str) -> tuple[str, ...]:
+        """Return the model, then its base model (the plan key `from`), then the base of that model, and so on."""
         base = self.plan.models[model].from_
         return (model, *self.model_and_bases(base)) if base else (model,)
 
@@ -247,7 +250,7 @@ class NetworkCatalog(Catalog):
             )
             remedy = (
                 "Give it the same seeds as the models that use its images. "
-                f"Its seeds are now {format_list(model.seeds, 6)}."
+                f"Its seeds are now {format_list(model.seeds, max_items=6)}."
             )
             raise InputError(problem, remedy, code="source_lacks_seed").at("models", source)
         return seed if seed in model.seeds else model.seeds[0]
@@ -384,7 +387,9 @@ class NetworkCatalog(Catalog):
         split = self.measure_options[cell.measure].split
         _, selections = parse_canonical_split(split)
         is_selected_by_index = all(selection.examples for selection in selections)
-        if (data.tokenizer or data.label_defining_hub_model) and is_selected_by_index:
+        # `labels_of` names the Hugging Face model whose tokens or class names the labels refer to.
+        is_encoded_for_a_model = bool(data.tokenizer or data.labels_of)
+        if is_encoded_for_a_model and is_selected_by_index:
             # The split is a whole one or lists its examples by index, so it has the same rows under any encoding.
             return replace(data, tokenizer=None, labels_of=None, truncate=None, chat=False).content_key, split
         return self.hashes.identify_file(data.content_key), split
@@ -423,7 +428,12 @@ class NetworkCatalog(Catalog):
 
     def layer_sweep(self, cell: Cell) -> LayerSweep | None:
         resolved = self._resolved_condition(cell)
-        return LayerSweep(resolved.name_in_plan, *resolved.sweep) if resolved.sweep else None
+        sweep = resolved.sweep
+        if not sweep:
+            return None
+        return LayerSweep(
+            name=resolved.name_in_plan, caption=sweep.caption, is_one_at_a_time=sweep.is_one_at_a_time, axis=sweep.axis
+        )
 
     def has_matched_control(self, cell: Cell) -> bool:
         """Return whether a matched control, `{like: CONDITION}`, could be built for the cell's condition and model."""
@@ -434,17 +444,20 @@ class NetworkCatalog(Catalog):
 
     def measure_info(self, measure: str) -> MeasureInfo:
         options = self.measure_options[measure]
-        is_rescaled = self.is_rescaled(measure)
+        is_rescaled = self.is_rescaled(measure)  # Whether a task scale, such as the logarithm, changes its values.
         value_range = None if is_rescaled else options.value_range
+        # Only the measure `membership_auc` has a `rare_change` above zero. Earlier versions of the decision rule did
+        # not use it.
+        rare_change = options.rare_change if self.plan.analysis.allows_for_rare_examples_in_membership_auc else 0.0
         return MeasureInfo(
             value_range=value_range,
-            reliable_range=value_range,
+            reliable_range=value_range,  # The range is certain, because the measure itself declares it.
             is_range_guessed=False,
             is_bounded=value_range is not None and all(map(math.isfinite, value_range)),
             is_binary=options.is_binary and not is_rescaled,
             is_accuracy_like=options.has_chance_level and not is_rescaled,
             better_direction=options.better_direction,
-            rare_change=options.rare_change if self.plan.analysis.allows_for_rare_examples_in_membership_auc else 0.0,
+            rare_change=rare_change,
             kind_name=options.measure,
         )
 
@@ -486,6 +499,7 @@ class NetworkCatalog(Catalog):
         if model.train is None:
             return model
         split = self.splits.resolve(model.train.split, "models", name, "train", "split")
+        # `under` is the name of the condition that is applied to the training examples.
         return replace(model, train=replace(model.train, split=split, under=None))
 
 

@@ -1,7 +1,8 @@
 """Decide the status of each hypothesis of a network plan from the order of versions and runs in the lock.
 
-A hypothesis is confirmatory only if it was locked before any of its trials could be seen. Trials are compared by their
-keys from `identity`, so renaming a condition or moving a file does not make a trial count as unseen.
+A hypothesis is confirmatory only if it was locked before any of its trials could be seen. Trials are compared by keys
+that describe what they measure, so renaming a condition or moving a file does not make a trial count as unseen. The
+module `identity` builds these keys.
 
 A run that tests robustness also measures each model's accuracy without attack or corruption. Those clean accuracies
 count as seen too.
@@ -59,7 +60,8 @@ def build_storage_design(version: PlanVersion, file_hashes: dict[Hashable, str] 
     It omits the revisions of the user's code and commands. Otherwise, a change to any one input would change the keys,
     and even the stored work that never read that input could not be reused.
     """
-    # A file's revision is its hash plus a suffix such as "+1", which counts changes to the inputs that it reads.
+    # A file's revision is its hash plus a suffix such as "+1", which counts changes to the inputs that it reads. A
+    # command's revision is a hash of the command and its inputs.
     code = tuple(replace(file, revision_suffix="") for file in version.code_files)
     return build_network_design(replace(version, code_files=code, command_revisions={}), file_hashes)
 
@@ -79,6 +81,7 @@ def compute_network_statuses(
         The statuses, with notes on the order of events.
     """
     find_revealed_keys = find_revealed_keys or _keys_revealed_by_run
+    # This gets one item for each occasion on which results could be seen, in order of time.
     seen_results = []
     designs: dict[Hashable, Design] = {}
 
@@ -226,9 +229,10 @@ def _preexisting_weights_notes(lock: Lock) -> Iterator[Note]:
             if existed_at_lock[weights_key(model, model.seeds[0])] is existed
         ]
         if names:
+            listed_models = format_noun_list("model", names, max_items=6)
             yield Note(
                 "weights_predate_lock",
-                f"The weights of {format_noun_list('model', names, 6)} {verb} before the plan was locked. "
+                f"The weights of {listed_models} {verb} before the plan was locked. "
                 "The lock cannot show that the author had not already evaluated them outside hypotest.",
             )
 
@@ -282,6 +286,7 @@ def _keys_revealed_by_run(run: RunEntry, design: Design, other_splits: Collectio
     Scores by class or by example also reveal the result on any subset of the classes. And a trial gives away much of
     its result on each of `other_splits` that shares examples and at least half of the classes with its own split.
     """
+    n_classes_by_model = run.class_counts
     exact_catalog = get_network_catalog(design)
     cells = exact_catalog.with_clean_accuracy_cells(design.cells)
     by_class = design.cells_shown_by_class | design.cells_with_example_scores
@@ -301,7 +306,7 @@ def _keys_revealed_by_run(run: RunEntry, design: Design, other_splits: Collectio
         identity_on_split(catalog, split, cell, seed)
         for catalog in {exact_catalog, ignoring_code_changes(exact_catalog)}
         for cell, seed in design.trials(cells)
-        for split in find_overlapping(catalog.measure(cell).split, cell in by_class, run.class_counts.get(cell.model))
+        for split in find_overlapping(catalog.measure(cell).split, cell in by_class, n_classes_by_model.get(cell.model))
     )
     return keys_on_other_splits | seen_trial_keys(design, cells, by_class, by_example=())
 

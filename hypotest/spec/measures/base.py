@@ -55,7 +55,7 @@ class Measure(Kind):
         "How the measure is made comparable between the tasks of a benchmark: not at all, or by its logarithm", None
     )
 
-    selector_key = "measure"
+    selector_key = "measure"  # The YAML key whose value selects the kind, as in `measure: ece`.
     descriptions_by_name: ClassVar[Mapping[str, str]] = {}
     """For a class that implements several measures, the description of each one for the documentation."""
     is_mean_of_scores: ClassVar[bool] = True
@@ -123,7 +123,8 @@ class Measure(Kind):
     def rare_change(self) -> float:
         """How far the value would move if all examples were of a type that the sample lacks, or 0 if that is unknown.
 
-        It sets the allowance for rare examples of a measure that is no mean of scores and stores no `SampleLimits`.
+        It sets the allowance for rare examples, but only for a measure that is not a mean of per-example scores and
+        does not store `SampleLimits`.
         """
         return 0.0
 

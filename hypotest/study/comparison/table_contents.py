@@ -58,10 +58,14 @@ def predict_that_all_pairs_differ(plan: Plan, folder: Path) -> list[str]:
 
 
 def describe_columns(sheet: Sheet) -> str:
-    """Return a line for each column, with a few of its values. Columns that are taken from the paths come first."""
+    """Return a line for each column, with a few of its values.
+
+    The per-file columns, whose values come from each file's path or settings, are listed first. In the sheet they are
+    the last columns.
+    """
     indices = list(range(len(sheet.header)))
-    first_path_column = len(indices) - sheet.per_file_column_count
-    shown_indices = [*indices[first_path_column:], *indices[:first_path_column]][:_MAX_COLUMNS]
+    first_per_file_column = len(indices) - sheet.per_file_column_count
+    shown_indices = [*indices[first_per_file_column:], *indices[:first_per_file_column]][:_MAX_COLUMNS]
     names = {index: sheet.header[index] or f"Unnamed: {index}" for index in shown_indices}
     width = max(map(len, names.values()))
     lines = []

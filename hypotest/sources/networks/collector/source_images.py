@@ -35,7 +35,8 @@ class SourceWeights(Protocol):
     """The hash of the weights, or None if they are not stored yet."""
     diverged: bool
 
-    def refresh(self) -> None: ...
+    def refresh(self) -> None:
+        """Look up the weights in the store again, since another process may have added them."""
 
     def get_network(self, version_hash: str, progress: ProgressReporter) -> Network: ...
 
@@ -76,7 +77,8 @@ class SourceModels:
 
     def key_parts(self, steps: Iterable[Step]) -> list[object] | None:
         """Return what identifies these steps' source models in a store key, or None if one has no weights yet."""
-        # The feature layer is the one whose activations a step matches. It is None for an ordinary attack.
+        # A `match_features` step optimises images towards given features of the source model, so the layer that
+        # provides those features is part of the key. For an ordinary attack, the layer is None.
         used = [(self.weights[name], layer) for name, layer in source_feature_layers(self.inputs.catalog, steps)]
         if not all(weights.digest for weights, _ in used):
             return None

@@ -25,7 +25,7 @@ from hypotest.sources.tables.formats.sheets import (
     Sheet,
     header_key,
     make_sheet,
-    strip_blanks,
+    strip_entries_and_drop_blank_rows,
 )
 from hypotest.sources.tables.formats.stacked_headers import MAX_HEADER_LEVELS, find_stacked_header, unpivot_sheet
 from hypotest.spec.errors import InputError
@@ -95,7 +95,7 @@ def _read_body(path: Path, text: str, header: CsvHeader) -> Sheet:
     # A chunk has about `CHUNK_SIZE` fields, and at least 1000 rows however wide the table is.
     while chunk := list(itertools.islice(rows, 1000 + CHUNK_SIZE // len(schema))):
         columns = dict(zip(schema, zip(*chunk, strict=True), strict=True))
-        chunks.append(strip_blanks(pl.DataFrame(columns, schema=schema)))
+        chunks.append(strip_entries_and_drop_blank_rows(pl.DataFrame(columns, schema=schema)))
     data = _drop_repeated_headers(path, [name.strip(WHITESPACE) for name in header.names], pl.concat(chunks))
     # If every row has fewer fields than the header, compare the rows with the longest row instead.
     all_rows_are_short = data[LINE_COLUMN].is_in(list(short_row_lengths)).all()

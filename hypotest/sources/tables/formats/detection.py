@@ -32,7 +32,7 @@ from hypotest.sources.tables.formats.sheets import (
     ReadOptions,
     Sheet,
     make_sheet,
-    strip_blanks,
+    strip_entries_and_drop_blank_rows,
 )
 from hypotest.sources.tables.formats.stacked_headers import unpivot_tuple_headers
 from hypotest.spec.errors import InputError
@@ -182,7 +182,7 @@ def _read_parquet(path: Path, content: bytes, options: ReadOptions) -> Sheet:
         raise InputError(problem, "Export or download it again.", code="damaged_parquet", file=path) from None
     # A sheet's data has the columns' positions as its keys. Their names are passed separately, as the header.
     data = pl.DataFrame({str(i): column for i, (_, column) in enumerate(columns)}).with_row_index(LINE_COLUMN, offset=1)
-    return make_sheet(path, [name for name, _ in columns], strip_blanks(data))
+    return make_sheet(path, [name for name, _ in columns], strip_entries_and_drop_blank_rows(data))
 
 
 def _read_parquet_if_small_enough(content: bytes, path: Path) -> pl.DataFrame:

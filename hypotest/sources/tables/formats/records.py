@@ -27,7 +27,7 @@ from hypotest.sources.tables.formats.sheets import (
     TASK_GROUP_PREFIX,
     ReadOptions,
     Sheet,
-    strip_blanks,
+    strip_entries_and_drop_blank_rows,
 )
 from hypotest.spec.errors import InputError, suggest_choices
 
@@ -88,7 +88,12 @@ class JsonSheetBuilder:
         self._flush()
         header = tuple(_replace_surrogates(name).strip() for name in self._column_ids)
         # The format has a number type of its own, so the decimal mark is always a point.
-        return Sheet(path, header, strip_blanks(pl.concat(self._chunks, how="diagonal")), format_has_number_type=True)
+        return Sheet(
+            path,
+            header,
+            strip_entries_and_drop_blank_rows(pl.concat(self._chunks, how="diagonal")),
+            format_has_number_type=True,
+        )
 
     def _should_keep(self, name: str) -> bool:
         """Return whether a nested key gets a column, and count it against the limit if the plan does not name it."""

@@ -230,7 +230,7 @@ def header_key(text: str) -> str:
     return re.sub(r"[\s_-]+", " ", normalize_text(text)).strip()
 
 
-def strip_blanks(data: pl.DataFrame) -> pl.DataFrame:
+def strip_entries_and_drop_blank_rows(data: pl.DataFrame) -> pl.DataFrame:
     """Strip the whitespace around each entry, replace nulls by empty strings, and drop blank rows."""
     text = pl.exclude(LINE_COLUMN)
     if data.width < 2:  # It has no column besides `LINE_COLUMN`.

@@ -216,9 +216,11 @@ def unpivot_sheet(sheet: Sheet, stacked_header: StackedHeader) -> Sheet:
     """Return the sheet with one row per value and one column per level. Rows that hold only a footnote are dropped."""
     index_columns = [i for i in range(len(stacked_header.names)) if i not in stacked_header.value_columns]
     value_ids = list(map(str, stacked_header.value_columns))
-    # A footnote has text in the first column, whose id is "0", and nothing else.
+    # The data frame's columns have the ids "0", "1" and so on, apart from `LINE_COLUMN`, which records where in the
+    # file each row came from. A footnote has text in the first column and nothing else.
     is_footnote = (pl.sum_horizontal(pl.exclude(LINE_COLUMN) != "") == 1) & pl.col("0").str.contains(r"^\D")
     long = sheet.data.filter(~is_footnote).unpivot(value_ids, index=[LINE_COLUMN, *map(str, index_columns)])
+    # In the column "variable", `unpivot` has put the id of the column that each value came from.
     labels = [
         pl.col("variable").replace_strict(value_ids, list(_forward_fill(level.labels)))
         for level in stacked_header.levels
