@@ -134,10 +134,10 @@ class InvalidationChecker:
         only_one_distinct = True
         for index, data in tested.data_by_comparison.items():
             if data.has_one_difference_per_run_group or data.has_one_difference_per_task:
-                continue
+                continue  # The test is over examples or tasks, so it does not count seeds as independent observations.
             without_diverged = comparisons[index]
             if data.diverged:
-                # Seeds whose runs diverged were left out of the data.
+                # Seeds whose runs diverged were left out of the data. `observation_ids` lists the seeds that remain.
                 without_diverged = replace(without_diverged, seeds=data.observation_ids)
             distinct_positions[index] = self._inspector.distinct_seed_positions_by_group(without_diverged)
             for positions, group in zip(distinct_positions[index], without_diverged.run_groups, strict=True):
@@ -184,7 +184,7 @@ def could_bias_towards_verdict(
         return True  # The direction of the bias is unknown if a measure has no better and worse direction.
     # `better_direction` is 1 or -1, so this is positive if the flaw raises the difference.
     bias = round(math.fsum(weight * better_directions[cell] for cell, weight in weights.items()), 12)
-    if comparison.relation in "<>":
+    if comparison.relation in "<>":  # The prediction is `a < b` or `a > b`.
         predicted_sign = comparison.one_sided_tests[0].predicted_sign
         concluded_sign = predicted_sign if verdict == "supported" else -predicted_sign
         return bias * concluded_sign > 0

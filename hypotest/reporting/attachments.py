@@ -76,7 +76,7 @@ class PrintRecord:
 
     format: int
     hypotest: str
-    build_hash: str = field(metadata=stored_as("edition"))
+    build_hash: str = field(metadata=stored_as("edition"))  # Its key in `printed.json` is "edition".
     pages: tuple[str, ...]
 
     @property
@@ -114,8 +114,9 @@ def render_verdict_pdf(context: ReportContext, plan_file_content: bytes, code: M
     first_pass = read_pdf(render_pdf(title, blocks, attachments={}), name="the report", hash_images=False)
     page_texts = tuple(page.text for page in first_pass.pages)
     record = PrintRecord(format=CURRENT_FORMAT, hypotest=__version__, build_hash=compute_build_hash(), pages=page_texts)
+    plan_version = context.version
     attachments = {
-        **_plan_and_lock_files(context.lock, context.version, context.byline, plan_file_content),
+        **_plan_and_lock_files(context.lock, plan_version, context.byline, plan_file_content),
         **context.measurements.to_files(),
         **code,
         VERDICTS_FILE: context.verdicts.to_json().encode(),

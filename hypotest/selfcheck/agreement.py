@@ -108,6 +108,7 @@ CONDITIONS: dict[str, Condition] = {
     "temperature": Temperature(temperature=HeldOutSplit(from_="train")),
     "transform": Transform(transform="functions.py:dim_randomly"),
     "modify": Modify(modify="functions.py:double_body_output"),
+    # With `keep="last"`, an attack returns its last iterate instead of its strongest.
     **{
         f"attack, {kind}": Attack(attack=kind, ball=_L2_BALL, steps=2, start="random", keep="last") for kind in _ATTACKS
     },
@@ -133,7 +134,7 @@ class LanguageModelCase(NamedTuple):
 
 _LOG_PROBABILITY = BUILT_IN_MEASURES["log_probability"]
 # These options make a step act on the layer called "mixer", at the token whose index each example gives in its column
-# "position".
+# "position". `holds` says that the column has token indices, and not words of the text.
 _AT_POSITION_FROM_COLUMN: dict[str, Any] = {
     "layers": ("mixer",),
     "position": PositionColumn(column="position", holds="indices"),
@@ -305,7 +306,7 @@ class _CaseRunner:
         return build_network(model, self.data, seed=0, user_code=self._user_code)
 
     def load_or_compute(
-        self, steps: tuple[Step, ...], split: str, part: range, compute: Callable[[], AttackResult]
+        self, steps: tuple[Step, ...], split: str, positions_in_split: range, compute: Callable[[], AttackResult]
     ) -> AttackResult:
         """Compute the result directly, because the self-check has no store."""
         return compute()
@@ -333,9 +334,9 @@ class _CaseRunner:
     def _step_context(self) -> StepContext:
         return StepContext(
             self._user_code,
-            lambda intervened_model, request, _: estimate_statistics(intervened_model, request),
+            get_statistics=lambda intervened_model, request, _steps: estimate_statistics(intervened_model, request),
             services=self,
-            load_direction=lambda _: torch.linspace(-1, 2, 8),  # The layers that the cases name have 8 channels.
+            load_direction=lambda _path: torch.linspace(-1, 2, 8),  # The layers that the cases name have 8 channels.
         )
 
     def _intervened_models(self, conditions: list[Condition]) -> dict[Condition, IntervenedModel]:

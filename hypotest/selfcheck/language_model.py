@@ -73,7 +73,7 @@ class _CharacterTokenizer:
 class _TinyRepository(HubRepository):
     """The tokenizer and the configuration of `_TinyLanguageModel`."""
 
-    reference = "the tiny language model"
+    reference = "the tiny language model"  # What error messages call the model.
     is_causal = True
     config = SimpleNamespace(get_text_config=lambda: SimpleNamespace(vocab_size=len(_VOCABULARY)))
 
@@ -120,6 +120,7 @@ def build_language_model(device: torch.device, choices: bool = False) -> Interve
     repository = _TinyRepository()
     # `NO_SPLIT` marks rows that are not yet assigned to the training or the test split.
     raw = read_text_rows({NO_SPLIT: rows}, "prompts", options, repository, are_prompts=True)
+    # `ignore_status` is a callback that discards progress messages.
     data = build_dataset(raw, options, device, ignore_status, repository)
     with seed_global_generators(0, "language model"):
         module = _TinyLanguageModel()

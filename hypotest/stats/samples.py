@@ -79,7 +79,8 @@ class SampleSummary:
             must pass too.
         n_diverged: The number of seeds or tasks, not counted in `n`, in which a run diverged or failed. The sign test
             counts them as losses. Under any other test, this is 0.
-        value_range: The smallest and the largest difference that is possible, for a probability of improvement.
+        value_range: The smallest and the largest difference that is possible. It is set only if the comparison uses
+            `improvement()`, the probability that a run of one model beats a run of another.
         is_simulated: Whether the studies are simulated. Only their verdicts are then needed, so the p-values may be
             computed by faster approximations.
         is_hypothetical: Whether the sample stands for data that a real study might have had, such as more seeds. Only

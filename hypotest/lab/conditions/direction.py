@@ -58,7 +58,7 @@ class _DirectionEdit:
         self._vector = vector
         self._network = intervened_model.network
         self._seed = intervened_model.seed
-        self.sites = get_affected_sites(step.site_selection)
+        self.sites = get_affected_sites(step.site_selection)  # The outputs of the layers that the step names.
         self.has_token_positions = bool(step.site_selection.token_positions)
 
     def make_hooks(self, batch: EditBatch) -> dict[ActivationSite, SiteHook]:
@@ -84,8 +84,9 @@ class _DirectionEdit:
         # `like` is the plan's key for a matched control.
         random_stream_label = f"like direction {hash_direction(self._vector)}"
         if random_stream_label not in batch.cache:
-            ids = batch.split_view.ids[batch.index]
-            generators = batch.split_view.get_generators(self._seed, random_stream_label, ids)
+            # `batch.index` holds positions in the view. An id is a position in the whole training or test split.
+            example_ids = batch.split_view.ids[batch.index]
+            generators = batch.split_view.get_generators(self._seed, random_stream_label, example_ids)
             draws = [torch.randn(len(self._vector), generator=each, dtype=torch.float64) for each in generators]
             batch.cache[random_stream_label] = torch.stack([draw / draw.norm() for draw in draws])
         unit_vectors: torch.Tensor = batch.cache[random_stream_label]

@@ -49,7 +49,8 @@ def compute_scores(
         is_correct = token_scores.is_most_likely[:, 0] == 1
         log_likelihood = token_scores.log_probabilities[:, 0]
     scores = is_correct if measure.measure == "accuracy" else _convert_log_likelihood(measure, log_likelihood)
-    return mask_non_finite(scores.float(), log_likelihood[:, None])
+    # An example whose log-likelihood is not finite gets the score NaN.
+    return mask_non_finite(scores.float(), outputs=log_likelihood[:, None])
 
 
 @get_scored_tokens.register

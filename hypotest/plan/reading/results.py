@@ -73,8 +73,7 @@ def read_table_sections(
         problem = 'a plan with "table" runs nothing, so it cannot have "inputs".'
         raise InputError(problem, 'Remove "inputs".', code="inputs_with_table", where=("inputs", ERROR_IS_IN_KEY_NAME))
     # The argument `models` names the models over which an entry may sweep, and a model itself cannot sweep over any.
-    # `keys` lists the keys that an entry may have.
-    listed_models = read_section(values, "models", models=(), build=_read_listed_model, keys=("seeds",))
+    listed_models = read_section(values, "models", models=(), build=_read_listed_model, allowed_keys=("seeds",))
     sections = _read_shared_sections(values, listed_models)
     with locate_errors_under("table"):
         # Make the key paths relative to the table's entry.

@@ -32,7 +32,7 @@ def read_section(
     section: str,
     models: Collection[str],
     build: Callable[[dict[str, Any], str], T],
-    keys: Collection[str] | None = None,
+    allowed_keys: Collection[str] | None = None,
 ) -> dict[str, T]:
     """Read one section of the plan, expanding each sweep into its members.
 
@@ -41,8 +41,8 @@ def read_section(
         section: The key of the section, such as "models".
         models: The names of the plan's models, over which an entry may sweep.
         build: Builds an entry from its raw options and the phrase by which messages refer to it.
-        keys: The only keys that an entry may have, if they are restricted. An entry may still sweep other keys, which
-            then only label the members.
+        allowed_keys: The only keys that an entry may have, or None to allow any. An entry may still sweep other keys,
+            which then only label the members.
 
     Returns:
         The entries by name, in the plan's order.
@@ -55,22 +55,23 @@ def read_section(
         for name, entry in require_mapping(values.get(section), keys=None, entry_phrase=f'"{section}"').items():
             with locate_errors_under(name):
                 check_entry_name(name, section)
-                keys_with_sweep = (*keys, "sweep") if keys else keys
+                keys_with_sweep = (*allowed_keys, "sweep") if allowed_keys else allowed_keys
                 entry = require_mapping(entry, keys_with_sweep, f'{ENTRY_NOUNS[section]} "{name}"')
-                if keys:  # Only `keys` are passed to `build`, so it could not report a malformed "sweep".
+                if allowed_keys:  # `build` is given only these keys, so it could not report a malformed "sweep".
                     with locate_errors_under("sweep"):
                         require_mapping(entry.get("sweep"), keys=None, entry_phrase='"sweep"')
                 for full_name, options in expand_sweep(name, entry, models).items():
-                    options = {key: value for key, value in options.items() if keys is None or key in keys}
+                    options = {
+                        key: value for key, value in options.items() if allowed_keys is None or key in allowed_keys
+                    }
                     entries[full_name] = build(options, f'{ENTRY_NOUNS[section]} "{full_name}"')
                 if len(entries) > MAX_SECTION_ENTRIES:
                     problem = f'the sweeps expand "{section}" to more than {MAX_SECTION_ENTRIES:,} entries.'
-                    # This marker in `where` makes the error point at the entry's name, and not at its options.
                     raise InputError(
                         problem,
                         "Sweep over fewer values, or split the plan.",
                         code="too_many_entries",
-                        where=(ERROR_IS_IN_KEY_NAME,),
+                        where=(ERROR_IS_IN_KEY_NAME,),  # Point at the entry's name, and not at its options.
                     )
     return entries
 

@@ -76,11 +76,15 @@ def find_missing_results(actual_pages: Sequence[str], verdicts: Verdicts) -> Ite
             f"The pages do not give each of the {len(hypotheses)} hypotheses one row and one section.",
         )
         return
-    # Earlier releases used a layout that formats the numbers differently. Only the current one has this heading.
+    # Earlier releases used a layout that formats the numbers differently. Only the current one has the section
+    # "How far to trust this".
     has_current_layout = _remove_whitespace(TRUST_HEADING) in summary
     list_numbers = _list_numbers if has_current_layout else _list_earlier_numbers
-    if has_current_layout and _remove_whitespace(summarize_first_claim(verdicts)) not in summary:
-        yield Note("verdict_count_not_printed", f'The first page does not say "{summarize_first_claim(verdicts)}"')
+    if has_current_layout:
+        # This sentence gives the verdict on the plan's first hypothesis. It is empty if the count of verdicts tells it.
+        first_claim_sentence = summarize_first_claim(verdicts)
+        if _remove_whitespace(first_claim_sentence) not in summary:
+            yield Note("verdict_count_not_printed", f'The first page does not say "{first_claim_sentence}"')
     section_ends = [*(heading.start() for heading in headings[1:]), len(text)]
     for hypothesis, row, heading, section_end in itertools.zip_longest(
         hypotheses, summary_rows, headings, section_ends
@@ -119,7 +123,8 @@ def _list_numbers(hypothesis: HypothesisResult, analysis: AnalysisOptions, *, in
     if in_section:
         return [*(format_effect(Effect(comparison)) for comparison in hypothesis.comparisons), p]
     effect = Effect(hypothesis.deciding_comparison)
-    # Beside the effect, the summary prints both terms' means or a count of wins, and any ratio.
+    # Beside the effect, the summary prints both terms' means, and their ratio if the effect has one. Under the sign
+    # test, it prints how often one side won in place of the means.
     return [format_effect(effect), p, *list_means_or_wins(effect)]
 
 

@@ -197,7 +197,7 @@ class CommandRunner:
             what_went_wrong = attempt.record.failure or "wrote results that were modified afterwards"
         log = f"trials/*/store/{attempt.log.relative_to(self._store.folder).as_posix()}"
         text = f'The command of "{job.model}" {what_went_wrong} for seed {job.seed}; its log is {log}.'
-        return Note("command_gave_no_value", text)
+        return Note("command_gave_no_value", text)  # A `Note` is a string that also carries a code.
 
     def all_failed_without_results(self, version_hash: str) -> bool:
         """Return whether commands were started under the plan version with this hash, and all failed without result."""
@@ -266,6 +266,7 @@ class CommandRunner:
         stale = self._recorder.find_stale_files()
         if not stale:
             return
+        # `project.portable_name` gives a path relative to the plan's folder or the home folder, where possible.
         project = self._recorder.current_inputs.project
         for declared_inputs in {recipe.declared for recipe in self.recipes_by_job.values()}:
             # A file that the plan lists as an input, or excludes from the inputs, is not treated as a cache.

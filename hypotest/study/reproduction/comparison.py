@@ -23,7 +23,8 @@ from hypotest.stats.differences import FloatArray
 from hypotest.study.reproduction.results import ReproducedComparison, ReproducedTrial, Reproduction, ReproductionOutcome
 from hypotest.trials.measurements import CELL_COLUMNS, TRIAL_COLUMNS, Measurements
 
-_EXPLANATIONS = {
+# For each test in `stats.agreement`, the clause that ends the message if the rerun fails that test.
+_FAILURE_CLAUSES_BY_TEST = {
     "shift": "which is further apart than seed noise explains",
     "steady_shift": "and the difference is too similar in every seed to be noise",
     "seed_spread": "but the variation between seeds is not the same",
@@ -93,11 +94,11 @@ def compare_trials(
     if allows_noise:
         with np.errstate(over="ignore", invalid="ignore"):
             disagreements = agreement.find_disagreements([item.quantity for item in named_quantities])
-        for position, test in disagreements:
+        for position, failed_test in disagreements:
             reported_mean, rerun_mean = (format_number(mean, 4) for mean in named_quantities[position].means)
             label = named_quantities[position].label
             text = f"The mean of {label} is {reported_mean} in the report and {rerun_mean} in the rerun"
-            reasons.append(Note(test, f"{text}, {_EXPLANATIONS[test]}."))
+            reasons.append(Note(code=failed_test, text=f"{text}, {_FAILURE_CLAUSES_BY_TEST[failed_test]}."))
         reasons += _find_unrepeated_networks(design, reported, rerun, measurements.trials)
     if unequal_tables and not unequal:
         note = Note("tables_differ", f"The trials are equal, but their {format_list(unequal_tables)} are not.")
@@ -133,9 +134,11 @@ def note_if_few_runs_differ(trials: Sequence[ReproducedTrial]) -> Note | None:
 
 
 def are_mostly_repeated(trials: Sequence[ReproducedTrial]) -> bool:
-    """Return whether at least half of the runs repeat exactly, among the models or families in which any run differs.
+    """Return whether at least half of the runs gave the report's values again, apart from rounding.
 
+    If some runs differ, only the runs of their models count, or of the whole family if a model is a member of a sweep.
     The other models are left out, because a deterministic baseline does not show that another method is repeatable.
+    If no run differs by more than rounding, the result is whether all trials are equal.
     """
     differing = {(trial.model, trial.seed) for trial in trials if not _is_nearly_equal(trial)}
     if not differing:
@@ -218,8 +221,12 @@ class _ReportAndRerun:
                 if values := self._weighted_sum(dict(group.difference.weights), constant):
                     groups.append((group.task, values))
             if groups and not comparison.is_constant:
-                measured = (_pool_tasks(groups),) if _has_single_runs(comparison) else tuple(v for _, v in groups)
-                # The values are weighted sums of trials.
+                if _has_sampled_task_with_one_run(comparison):
+                    measured: tuple[RepeatedValues, ...] = (_pool_tasks(groups),)
+                else:
+                    measured = tuple(group_values for _task, group_values in groups)
+                # `has_raw_values=False` skips the check that flags a differing seed when at least half of the seeds
+                # repeat exactly. That check needs the trials themselves, and these values are weighted sums of them.
                 quantity = RepeatedQuantity(measured, decides_verdict=bool(hypothesis), has_raw_values=False)
                 yield _NamedQuantity(_describe_difference(comparison, design), hypothesis, quantity)
 
@@ -230,7 +237,12 @@ class _ReportAndRerun:
         """
         design = self._design
         cells_pooled_over_tasks = set(
-            collect_cells(item for claim in design.hypotheses for item in claim.comparisons if _has_single_runs(item))
+            collect_cells(
+                item
+                for claim in design.hypotheses
+                for item in claim.comparisons
+                if _has_sampled_task_with_one_run(item)
+            )
         )
         for cell in design.cells:
             values = self._weighted_sum({cell: 1.0}, 0.0)
@@ -326,7 +338,7 @@ class _ReportAndRerun:
                 return None
             rows = pl.concat(block_sums[cell].with_columns(weight=weight) for cell, weight in weights.items())
             rows = rows.filter(pl.col("seed").is_in(seeds))
-            if self._design.resamples_examples:
+            if self._design.resamples_examples:  # The verdict allows for the sampling of test examples.
                 # The ordinary blocks are numbered from 0 to `block_count - 1`. Under test-time adaptation, a second set
                 # of blocks is stored, which keep each batch whole and are numbered from `batch size * block_count`.
                 # Select the set that these cells need. Without adaptation, `adaptation_batch_size` returns 0.
@@ -343,7 +355,7 @@ class _ReportAndRerun:
         )
 
 
-def _has_single_runs(comparison: Comparison) -> bool:
+def _has_sampled_task_with_one_run(comparison: Comparison) -> bool:
     """Return whether the comparison treats its tasks as a random sample, and a model has a single run on some task."""
     return comparison.is_over_sampled_tasks and any(len(group.seeds) == 1 for group in comparison.run_groups)
 
@@ -421,6 +433,7 @@ def _describe_difference(comparison: Comparison, design: Design) -> str:
         text = f"the plain means behind {comparison.text}"
     if any(design.catalog.task_scale(cell.measure) == "log" for cell in comparison.cells):
         text += ", on a log scale"
+    # An entry that lists several models or measures is repeated for each, and `scope.label` says which this one is.
     return f"{comparison.scope.label}: {text}" if comparison.scope.label else text
 
 

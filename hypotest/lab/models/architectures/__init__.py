@@ -56,6 +56,6 @@ def build_architecture(model: ModelOptions, n_input_channels: int, n_outputs: in
     module = _BUILDERS[model.architecture](factory, n_input_channels, n_outputs)
     if model.init == "fixup":
         apply_fixup_init(module)
-    elif model.init != "default":
+    elif model.init == "he":
         apply_he_init(module)
     return module

@@ -63,15 +63,12 @@ def build_measurements(
     measurements = tabulate(evaluations)
     if inputs.design.looks_count_examples:
         details = [] if measurements.details is None else [measurements.details]
-        details.append(
-            tabulate_scored_looks(
-                {
-                    (cell, evaluation.seed): evaluation.scored_looks(cell)
-                    for evaluation in evaluations
-                    for cell in evaluation.cells
-                }
-            )
-        )
+        looks_reached_by_trial = {
+            (cell, evaluation.seed): evaluation.scored_looks(cell)
+            for evaluation in evaluations
+            for cell in evaluation.cells
+        }
+        details.append(tabulate_scored_looks(looks_reached_by_trial))
         for size in inputs.design.plan.analysis.looks:
             earlier = tabulate([evaluation.at_earlier_look(size) for evaluation in evaluations])
             details.append(tabulate_earlier_look(size, earlier))
@@ -122,11 +119,11 @@ def build_blocks_table(
     get_block_of_each_example = functools.cache(
         lambda model, split, batch_size: assign_blocks(select_split(inputs.data[model], split), batch_size)
     )
-    batch_sizes_by_cell = defaultdict(list)
     trial_keys = []
     block_sums_by_trial = []  # For each item of `trial_keys`, a tensor with the size and the sum of each block.
-    for cell, size in sorted(inputs.design.cells_with_batch_sums):
-        batch_sizes_by_cell[cell].append(size)
+    batch_sizes_by_cell = defaultdict(list)  # The sizes of the batches that a cell's further sets of blocks keep whole.
+    for cell, batch_size in sorted(inputs.design.cells_with_batch_sums):
+        batch_sizes_by_cell[cell].append(batch_size)
     for evaluation in evaluations:
         for cell in evaluation.cells:
             if cell not in cells:
@@ -138,6 +135,7 @@ def build_blocks_table(
                 if "blocks" in measure_result and batch_size == _ORDINARY_BLOCKS:
                     block_sums: torch.Tensor | None = measure_result["blocks"]
                 elif "blocks" in measure_result and not measure.allows_any_blocks:
+                    # This measure cannot regroup its examples after scoring them, so it has no sums for whole batches.
                     block_sums = None
                 else:
                     blocks = get_block_of_each_example(evaluation.model, measure.split, batch_size)

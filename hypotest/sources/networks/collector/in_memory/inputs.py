@@ -46,6 +46,7 @@ class _NoObserver(FunctionObserver):
         pass  # The base class's constructor is skipped, because there is nothing to record into.
 
     def skip_reads_of_many_data_files(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """Do nothing. The base class records the files that a data-loading function opens, unless there are many."""
         return nullcontext()
 
 
