@@ -21,11 +21,12 @@ MAX_ADVISED_SEEDS = 1000
 
 def explain_inconclusive(judgement: Judgement) -> Iterator[Note]:
     """Yield the reason for an inconclusive verdict, then what would decide it, and then a plain t test's result."""
-    hypothesis = judgement.tested
+    hypothesis = judgement.tested  # The hypothesis, with its data and its uncorrected test results.
     for index, data in hypothesis.data_by_comparison.items():
         comparison, sample = hypothesis.claim.comparisons[index], data.sample
         is_on_boundary = any(sample.sign_relative_to(test.boundary) == 0 for test in comparison.one_sided_tests)
-        if is_on_boundary and not sample.standard_errors:
+        has_no_variation = not sample.standard_errors  # The array holds a single standard error.
+        if is_on_boundary and has_no_variation:
             yield Note(
                 "on_the_boundary",
                 f'In "{comparison.label}" every difference lies exactly on the predicted threshold, which favours '
@@ -60,7 +61,10 @@ def _describe_blocking_bias_or_example_noise(judgement: Judgement) -> Note | Non
 
 
 def describe_unmet_threshold(family: HypothesisFamily, position: int) -> Note:
-    """Return a sentence that says which part of the decision rule a prediction or its negation failed."""
+    """Return a sentence that says which part of the decision rule a prediction or its negation failed.
+
+    `position` is the index of the hypothesis in `family`.
+    """
     analysis = family.rule.options
     prediction = family.evidence[position]
     support, negation = family.corrected_p_values(position)
@@ -133,6 +137,7 @@ def _format_p(p: float) -> str:
 def _advise_sample_size(judgement: Judgement) -> Note:
     """Return a sentence on how many seeds would give a verdict if the mean, spread and skewness stayed the same."""
     data_by_index = judgement.tested.data_by_comparison
+    # Leave out the comparisons that have one seed in each run group, because they do not show how seeds vary.
     multi_seed_samples = {
         index: data.sample for index, data in data_by_index.items() if not data.has_one_difference_per_run_group
     }

@@ -121,7 +121,7 @@ def new(
     from hypotest.cli.new_plans import show_new_plan
 
     with _handle_errors():
-        show_new_plan(study.new(name, template, results=results), is_drafted=results is not None)
+        show_new_plan(study.new(name, template, results=results), is_from_existing_results=results is not None)
 
 
 @app.command()

@@ -9,10 +9,10 @@ from hypotest.cli.console import make_console
 from hypotest.plan.reading.file import quote_for_shell
 
 
-def show_new_plan(path: Path, *, is_drafted: bool) -> None:
-    """Print where a new plan was written and what to do next. `is_drafted` means drafted from existing results."""
+def show_new_plan(path: Path, *, is_from_existing_results: bool) -> None:
+    """Print where a new plan was written and what to do next."""
     quoted = quote_for_shell(path)
-    if is_drafted:
+    if is_from_existing_results:
         make_console().print(
             f"Wrote {path}. The results already exist, so its hypotheses will be retrospective.\n"
             f"The plan lists the columns of your results. Fill in each ??? in it, then run:\n  hypotest check {quoted}"

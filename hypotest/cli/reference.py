@@ -78,6 +78,7 @@ def _format_items(items: Sequence[ReferenceItem], width: int) -> Iterator[Text]:
         if item.name:
             yield format_row(f"  {item.name}", item.description, "bold")
         for key in item.keys:
+            # In place of a default value, `default_text` may be empty or say that the key is required.
             has_default = key.default_text not in ("", "required")
             default_remark = f"default {key.default_text}" if has_default else key.default_text
             details = "; ".join(filter(None, [key.values_text, default_remark]))

@@ -66,12 +66,13 @@ def get_prompts(data: Dataset) -> PromptRecords | None:
 
 def get_table_rows(split_view: SplitView) -> list[int]:
     """Return the row of the data's table that each example comes from, even if a step has replaced its text."""
-    # In the unchanged split, a text's record id is the number of its row.
+    # The input of a text example is an integer that identifies its text. In `whole_split`, which no step has changed,
+    # that integer is the number of the example's row.
     return split_view.whole_split.inputs(split_view.ids).tolist()
 
 
 def list_answers(prompts: PromptRecords, split_view: SplitView, scored: ScoredTokens) -> list[list[Tokens]]:
-    """Return the answers that are scored for each example of the view."""
+    """Return the answers that are scored for each example of the view, each as a tuple of token ids."""
     rows = get_table_rows(split_view)
     if scored.kind == "choices":
         return [prompts.choices[row] for row in rows]
@@ -127,8 +128,8 @@ def compute_token_scores(
 def _score_texts(
     models: Sequence[IntervenedModel], prompts: PromptRecords, split_view: SplitView, on_progress: ProgressCallback
 ) -> list[torch.Tensor]:
-    def score(logits: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
-        tokens = prompts.collate(split_view.inputs(index))[TOKENS_KEY]
+    def score(logits: torch.Tensor, batch_indices: torch.Tensor) -> torch.Tensor:
+        tokens = prompts.collate(split_view.inputs(batch_indices))[TOKENS_KEY]
         # Nothing predicts the first token, and nothing follows the last.
         return _score_sequences(logits[:, :-1], tokens[:, 1:, None])
 

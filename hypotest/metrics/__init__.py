@@ -48,7 +48,9 @@ METRIC_RANGES = {
     "pass_at_k": (0.0, 1.0),
     "pass_all_k": (0.0, 1.0),
 }
-"""The smallest and the largest value of each bounded metric of tables, by the name of its function.
+"""The smallest and the largest value of each bounded metric, by the name of its function.
+
+It covers the metrics that a plan can compute from a table of results.
 
 A weighted mean is not listed, because it has the range of its scores. `macro_auroc` and `mean_iou` are not listed,
 because only the measures of networks use them.

@@ -76,7 +76,7 @@ def describe_registered_verdict(original: RegisteredVerdict, analysis: AnalysisO
 
 def name_withdrawn(withdrawn: WithdrawnHypothesis) -> str:
     """Name a withdrawn hypothesis so that it is not mistaken for the current one of the same name."""
-    return f"{withdrawn.name} (earlier version)" if withdrawn.fate == "altered" else withdrawn.name
+    return f"{withdrawn.name} (earlier version)" if withdrawn.altered_or_dropped == "altered" else withdrawn.name
 
 
 def describe_withdrawal(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> str:
@@ -152,7 +152,7 @@ def describe_majority_caveat(hypothesis: HypothesisResult) -> str:
 def _count_tasks(benchmark: BenchmarkResult, analysis: AnalysisOptions) -> str:
     """Count a benchmark's tasks and runs, as in `8 tasks with 3 seeds each`."""
     tasks = format_count(benchmark.n_tasks, "task")
-    run_counts = [len(runs) for method in benchmark.methods for runs in method.scores]
+    run_counts = [len(scores_on_task) for method in benchmark.methods for scores_on_task in method.scores]
     run_counts = run_counts or [task.n_runs for task in benchmark.tasks]
     if not run_counts:  # A trial is missing.
         return tasks
@@ -211,12 +211,14 @@ def _get_max_size(hypothesis: HypothesisResult, max_seeds: int) -> int:
 
 def has_stopped_early(hypothesis: HypothesisResult, max_seeds: int) -> bool:
     """Return whether a hypothesis was decided at a look, before it had used all of its seeds or examples."""
+    # Under looks over seeds, a hypothesis that rests on a single difference is not said to have stopped early.
+    has_several_differences = any(comparison.n > 1 for comparison in hypothesis.comparisons)
     return (
         bool(hypothesis.looks)
         and hypothesis.looks[-1].n < _get_max_size(hypothesis, max_seeds)
         and not hypothesis.next_look  # This is the size of the look that an undecided hypothesis is waiting for.
         and hypothesis.verdict != "invalid"
-        and (bool(hypothesis.example_looks) or any(comparison.n > 1 for comparison in hypothesis.comparisons))
+        and (bool(hypothesis.example_looks) or has_several_differences)
     )
 
 
@@ -295,14 +297,16 @@ def describe_test_results(hypothesis: HypothesisResult, analysis: AnalysisOption
 
 def list_p_value_remarks(hypothesis: HypothesisResult) -> Iterator[str]:
     """Yield a remark for each way in which the p-value differs from a plain result of the plan's test."""
+    # Under looks over examples, a hypothesis that needs the whole split has one look, and so no interim analysis.
     is_judged_once = hypothesis.example_looks is not None and len(hypothesis.example_looks.sizes) == 1
     if hypothesis.looks and not is_judged_once:
         yield "adjusted for interim analyses"
     if any(comparison.uses_sign_test for comparison in hypothesis.comparisons):
         yield "from a sign test"
-    # The p-value is that of the deciding comparison.
+    # The p-value is that of the deciding comparison, which has no one-sided tests if it could not be measured.
     elif (deciding := hypothesis.deciding_comparison).one_sided_tests and has_equal_differences(deciding):
         yield "from a test for differences that are all equal"
+    # `bias` is how far the finite size of the test set may have shifted the estimate of a measure such as ECE.
     if any(comparison.bias for comparison in hypothesis.comparisons):
         yield "adjusted for the bias of the calibration error"
     if any(comparison.relation == "!=" for comparison in hypothesis.comparisons):

@@ -33,7 +33,8 @@ def with_text_column(intervened_model: IntervenedModel, column: str) -> Interven
     texts = require_text_column(intervened_model.data, column)
 
     def get_new_record_ids(split_view: SplitView, example_ids: torch.Tensor) -> torch.Tensor:
-        # The examples' ids are positions in the whole training or test split.
+        # The examples' ids are positions in the whole training or test split. `get_inputs` returns their inputs as the
+        # earlier steps have left them.
         current_record_ids = split_view.get_inputs(split_view.whole_split, example_ids)
         record_ids: torch.Tensor = texts.get_ids_in_column(current_record_ids, column)
         return record_ids

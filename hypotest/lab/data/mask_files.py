@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 WHITE = 255
+_OPAQUE = 255
 
 _Colour = tuple[int, ...]
 
@@ -45,7 +46,7 @@ def read_mask_file(file: RawImage, uses_grey_levels: bool) -> NDArray[Any]:
             code="invalid_mask",
         )
     require_no_exif_rotation(file.location, orientation)
-    return pixels[..., :-1] if has_alpha and (pixels[..., -1] == WHITE).all() else pixels
+    return pixels[..., :-1] if has_alpha and (pixels[..., -1] == _OPAQUE).all() else pixels
 
 
 def require_no_exif_rotation(location: str, orientation: int) -> None:
@@ -100,7 +101,7 @@ def palettes_hold_grey_levels(files: Sequence[RawImage], ignore: int | None) -> 
             raise _palette_error(next(iter(colours_by_file)), "lists white before black, so either could be class 1")
         return False
     # Consecutive levels, such as 0, 1, 2 or 1, 2, 3, are class numbers. Levels such as 0, 128, 255 are for display.
-    levels = index_by_level.keys() - {WHITE}
+    levels = index_by_level.keys() - {WHITE}  # White often marks the pixels to ignore, and then is no class.
     return any(_count_up_from_zero_or_one(class_levels) for class_levels in (levels, levels - {ignore}))
 
 

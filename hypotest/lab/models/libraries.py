@@ -37,6 +37,8 @@ def _from_timm(
     timm = _import_library("timm")
     if ":" not in name and not timm.is_model(name):  # A name with a colon refers to a hub or a folder.
         raise _unknown_architecture_error("timm", name, timm.list_models(), "timm.list_models()")
+    # `model.pretrained` means that the published weights are the finished network. `options["pretrained"]` tells timm
+    # to load them, which a model that is then fine-tuned may ask for too.
     if not model.pretrained:
         options = {"num_classes": n_classes, "in_chans": n_channels} | options
     options = {"pretrained": model.pretrained} | options

@@ -16,8 +16,7 @@ from hypotest.spec.unlearning.weight_noise import WeightNoise
 def run_weight_noise(options: WeightNoise, context: UnlearningContext) -> None:
     """Add noise to each weight matrix and kernel and, if `options.vectors` is set, to biases and scales too."""
     generator = make_generator(context.seed, "unlearning/noise")
-    trainable_parameters = context.weights
-    for parameter in trainable_parameters:
+    for parameter in context.weights:  # These are all of the network's trainable parameters, including biases.
         if not options.vectors and parameter.dim() <= 1:
             continue
         weight = parameter.detach()

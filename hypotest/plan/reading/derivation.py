@@ -56,7 +56,7 @@ def read_derived_model(entry: dict[str, Any], seeds: tuple[int, ...] | None, ent
             f'{entry_phrase} lacks "{key}".',
             remedy + ', {from: base, apply: "mine.py:prune"} or {from: base, epoch: 2}.',
             code="missing_key",
-            where=(),
+            where=(),  # The empty key path makes the error point to the model's entry as a whole.
         )
     extra_keys = entry.keys() - {"from", *operation_keys, "seeds"}
     if extra_keys:
@@ -140,7 +140,8 @@ def resolve_derived_models(entries: Mapping[str, ModelOptions | DerivedEntry]) -
 
 def _find_obstacle_to_snapshot(base: ModelOptions, epoch: int) -> tuple[str, str] | None:
     """Return the reason and the remedy if the base's network cannot be taken at this epoch, and otherwise None."""
-    if base.from_ or not base.train:
+    base_is_derived = bool(base.from_)
+    if base_is_derived or not base.train:
         return "but that model is not trained directly by hypotest", 'Under "from", name a model that has "train".'
     if epoch > base.train.epochs:
         return (

@@ -94,6 +94,7 @@ def get_required_axis_values(effect: Effect) -> list[float]:
 def get_shared_axis_key(effect: Effect) -> Hashable:
     """Return a key that is equal for effects that can share an axis.
 
-    They must use the same measures and unit, and must be either all differences or all values of single terms.
+    They must use the same measures, and must be either all differences or all values of single terms. A benchmark's
+    probability of improvement is not in the measure's own unit, so it shares an axis only with other such effects.
     """
     return effect.what_is_compared.measures, effect.is_probability_of_improvement, effect.is_value_of_measure

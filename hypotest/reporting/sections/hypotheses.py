@@ -126,12 +126,13 @@ def _build_statements(
     )
     measures = format_list(dict.fromkeys(cell.measure for cell in cells))
     margins = format_list(dict.fromkeys(format_number(result.margin) for result in results))
-    margin = f", with margin {margins}" if margins != "0" else ""
+    all_margins_are_zero = margins == "0"
+    margin_phrase = "" if all_margins_are_zero else f", with margin {margins}"
     prediction = list_distinct_texts(("; ".join(result.predict) for result in results), code_span)
     rows: list[tuple[InlineText, InlineText]] = [
         ("Null", list_distinct_texts(result.null for result in results)),
         ("Alternative", list_distinct_texts(result.alternative for result in results)),
-        ("Prediction", [prediction, f"{margin}. Measure: {measures}. Model: {models}."]),
+        ("Prediction", [prediction, f"{margin_phrase}. Measure: {measures}. Model: {models}."]),
     ]
     predictions = [
         claims.describe_prediction(Effect(comparison), analysis)
@@ -141,10 +142,11 @@ def _build_statements(
     distinct_predictions = [duplicates[0] for duplicates in group_by(predictions, repr)]
     if len(distinct_predictions) <= MAX_PREDICTIONS_IN_WORDS:
         rows.append(("In words", multiline(*([prediction, "."] for prediction in distinct_predictions))))
+    # For a hypothesis about robustness, `clean` holds the models' accuracies without attack or corruption.
     clean_accuracies = tuple(dict.fromkeys(accuracy for result in results for accuracy in result.clean))
     if clean_accuracies:
         rows.append(("Clean accuracy", f"{sentences.format_clean_accuracy(clean_accuracies)}."))
-    if note_reference:
+    if note_reference:  # `caveat` sets its text in the colour of warnings.
         rows.append(("Caution", caveat(f"See {note_reference} under “Notes on the verdicts”.")))
     return definition_list(rows)
 
@@ -351,6 +353,9 @@ def _build_heatmaps(
     for (label, axis_label), tiles in tiles_by_key.items():
         if len(tiles) <= 3:
             continue
-        svg, noun, explanation = draw_sweep_map(tiles, axis_label, context, around_zero=True)
-        legend = f", estimated for each {noun}.{explanation} A frame marks a comparison that clearly holds or fails."
-        yield keep_together(figure(svg, f"{label} for each {noun}."), caption(code_span(label), legend))
+        # `tile_noun` is what a tile stands for, such as "head". `around_zero` centres the colour scale on zero.
+        svg, tile_noun, explanation = draw_sweep_map(tiles, axis_label, context, around_zero=True)
+        legend = (
+            f", estimated for each {tile_noun}.{explanation} A frame marks a comparison that clearly holds or fails."
+        )
+        yield keep_together(figure(svg, f"{label} for each {tile_noun}."), caption(code_span(label), legend))

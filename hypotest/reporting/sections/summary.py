@@ -65,7 +65,10 @@ MAX_SHARES = 4
 
 
 class _Layout(NamedTuple):
-    """The names of the parts on the first page, those that move to the next page, and how to space them."""
+    """The names of the parts on the first page, those that move to the next page, and how to space them.
+
+    A layout that `is_roomy` has more space between its paragraphs and list items.
+    """
 
     page: Sequence[str]
     overflow: Sequence[str] = ()
@@ -165,7 +168,8 @@ def _build_setup_parts(context: ReportContext) -> dict[str, list[ReportBlock]]:
     cells: list[Cell] = []
     for result, claim in zip(context.verdicts, context.design.hypotheses, strict=True):
         is_listed_in_full = len(context.verdicts.hypotheses) <= MAX_HYPOTHESES_IN_FULL
-        listed_cells = claim.cells if is_listed_in_full else claim.comparisons[result.deciding].cells
+        deciding_index = result.deciding
+        listed_cells = claim.cells if is_listed_in_full else claim.comparisons[deciding_index].cells
         # On a benchmark, each method has one model for each task. Only that of the first task gets a definition.
         on_later_tasks = {
             cell
@@ -262,7 +266,7 @@ def _collect_caveats(context: ReportContext, note_groups: Sequence[Sequence[Hypo
             "fixed by construction" if hypothesis.by_construction else "",
             sentences.describe_majority_caveat(hypothesis),
             STOPPED_EARLY if sentences.has_stopped_early(hypothesis, claim.max_seeds) else "",
-            *(f"accepts {name}" for name in hypothesis.accepted),
+            *(f"accepts {flaw_name}" for flaw_name in hypothesis.accepted),
             notes.refer_to_notes([hypothesis.name], note_groups),
         ]
         caveats[hypothesis.name] = list(filter(None, phrases))

@@ -67,12 +67,9 @@ class VerifiedReport:
         durations = []
         for run in lock.runs:
             ends = [entry.time for entry in lock.entries_of_type(VerdictsEntry) if entry.run == run.hash]
-            # The kind is "run" or "pilot".
-            if (
-                ends
-                and run.kind == self.reported_run.entry.kind
-                and lock.version_of(run).format_features.records_verdicts
-            ):
+            is_same_kind = run.kind == self.reported_run.entry.kind  # The kind is "run" or "pilot".
+            # In the earliest file formats, the verdicts of a run were written only to its report, and not to the lock.
+            if ends and is_same_kind and lock.version_of(run).format_features.records_verdicts:
                 with suppress(ValueError, TypeError):
                     durations.append(
                         (datetime.fromisoformat(ends[0]) - datetime.fromisoformat(run.time)).total_seconds()
@@ -106,6 +103,7 @@ def read_report(pdf: Path, project: Path | None) -> VerifiedReport:
     plan_folder = project
     if project and (match := _find_matching_lock(project, lock)):
         plan_folder, project_lock = match
+        # A redacted lock is one from which credentials were cut out.
         if lock.is_anonymous or lock.is_redacted:
             judged = _restore_withheld_texts(judged, project_lock)
     _require_nothing_withheld(judged, pdf)

@@ -75,7 +75,7 @@ def read_parquet(files: list[Path], data_path: Path, options: DataOptions) -> Ra
         clusters = None
         if options.cluster:
             clusters = np.concatenate([_read_cluster_names(file, options.cluster) for file in split_files])
-        raw_splits.append(RawSplit(str(split_files[0]), images, labels, cluster_names=clusters))
+        raw_splits.append(RawSplit(location=str(split_files[0]), inputs=images, labels=labels, cluster_names=clusters))
     no_split_in_paths = splits == [NO_SPLIT]
     if no_split_in_paths and _has_column(first_file, _SPLIT_COLUMN):
         row_splits = np.array(
@@ -95,7 +95,8 @@ def group_files_by_split(files: list[Path], data_path: Path) -> dict[str, list[P
     """Group files by split.
 
     A file's split is inferred from its name, as in train-0.parquet. If the name mentions none, it is inferred from the
-    nearest enclosing folder below `data_path` that does, as in train/0.parquet.
+    nearest enclosing folder below `data_path` that does, as in train/0.parquet. Files whose paths mention no split are
+    grouped under `NO_SPLIT`.
     """
     files_by_split: dict[str, list[Path]] = {}
     for file in sorted(files):

@@ -120,7 +120,7 @@ def read_text_rows(
     texts: TextRecords
     if are_prompts:
         texts = PromptRecords(rows, locations, options, tokenizer_repository, label_column)
-        labels, flaws = texts.labels, texts.flaws
+        labels, flaws = texts.labels, texts.flaws  # A prompt's label is the first token of its answer.
     else:
         assert label_column
         texts, flaws = TextRecords(rows, locations, options, tokenizer_repository, are_prompts=False), []
@@ -135,6 +135,7 @@ def read_text_rows(
     if options.cluster:
         clusters = parse_cluster_names(texts.get_column(options.cluster), options.cluster, texts.get_location)
     raw_splits = []
+    # With a single split, the second array of `ids_by_split` is empty and is not used.
     for split, record_ids in zip(splits, ids_by_split, strict=False):
         split_file = rows_by_split[split][0].file
         cluster_names = None if clusters is None else clusters[record_ids]

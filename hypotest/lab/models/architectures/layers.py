@@ -125,7 +125,10 @@ class ShiftedConv(nn.Conv2d):
 
 
 class Scalars(nn.Module):
-    """Fixup's replacement for a norm layer: a scalar bias (`shift`) and an optional multiplier (1 + `stretch`)."""
+    """Fixup's replacement for a norm layer, which learns one or two numbers that all channels share.
+
+    They are a bias (`shift`) and an optional multiplier (1 + `stretch`).
+    """
 
     def __init__(self) -> None:
         super().__init__()

@@ -165,7 +165,7 @@ class NetworkEvaluation:
     @property
     def is_finished(self) -> bool:
         return (
-            bool(self.weights.digest)
+            bool(self.weights.digest)  # This is the hash of the weights, or None while they do not exist.
             and len(self.trials) == len(self._required_cells)
             and not self._cells_lacking_block_sums
         )
@@ -278,12 +278,17 @@ class NetworkEvaluation:
                 progress.warn(Note(reason.code, text))
 
     def _divide_splits(self, budget: TrialBudget) -> None:
-        """Fill in `_parts_by_cell` and `budget`. A clean accuracy is scored on the same examples as its cell."""
+        """Fill in `_parts_by_cell` and `look_size_by_cell`.
+
+        A clean accuracy is scored on the same examples as its cell.
+        """
         for cell in self.cells:
             split, is_divisible = self._catalog.measure(cell).split, self._catalog.can_be_scored_in_parts(cell)
             if (split, is_divisible) not in self._parts_by_split:
                 looks = self._inputs.design.plan.analysis.looks if is_divisible else ()
                 self._parts_by_split[split, is_divisible] = SplitParts(select_split(self._data, split), looks)
+            # A budget gives a cell either the size of a look or a tuple of seeds. Without a size, all of the split
+            # is scored.
             size = budget.get(cell) if is_divisible else None
             for required in self._catalog.with_clean_accuracy_cells([cell]):
                 self._parts_by_cell[required] = self._parts_by_split[split, is_divisible]
@@ -364,6 +369,7 @@ class NetworkEvaluation:
                 yield
 
         get_statistics = functools.partial(self._get_statistics, version_hash, progress)
+        # Through this object, steps such as attacks get the networks of source models and stored images.
         services = StoreBackedServices(
             self._source_models, self._data, self._store, version_hash, progress, self._label
         )
@@ -396,6 +402,7 @@ class NetworkEvaluation:
                             outcome |= {
                                 name: outcome[name] * torch.nan for name in outcome.keys() & {"scores", "value"}
                             }
+                        # `weights.put` stores any tensors that were computed with this network, here its scores.
                         stored = self.weights.put(
                             self._scores_key(cell, part), outcome, version_hash, replace=bool(stored)
                         )
@@ -420,7 +427,7 @@ class NetworkEvaluation:
             self._data.splits[train_or_test].has_duplicates
             for train_or_test, _ in map(parse_canonical_split, part.splits)
         )
-        duplicates_marker = ["copies"] if has_duplicates else []
+        duplicates_marker = ["copies"] if has_duplicates else []  # This word is part of existing store keys.
         condition_and_measure = procedure_key(self._catalog, cell, part.split)
         return self._store_key("scores", self._catalog.steps(cell), *condition_and_measure, *duplicates_marker)
 

@@ -114,7 +114,7 @@ def _reject_flaws(design: Design, flaws: Sequence[Flaw]) -> None:
     """Raise `InputError` for the first flaw that the plan does not accept.
 
     An ordinary plan may show values that a flaw inflates, because its report states the flaw. `hypotest.measure`
-    returns numbers without a report, so such flaws are rejected here too.
+    returns numbers without a report, so the mark that exempts such flaws (`only_inflates_scores`) is cleared here.
     """
     reject_unaccepted_flaws(design, [replace(flaw, only_inflates_scores=False) for flaw in flaws])
 
@@ -136,10 +136,14 @@ def _find_single_draw_flaws(inputs: InMemoryInputs) -> Iterator[Flaw]:
 
 
 def _find_no_op_function_flaws(inspector: NetworkInspector) -> Iterator[Flaw]:
-    """Yield a flaw for each condition in which a user's function changed nothing, in any member of its sweep."""
+    """Yield a flaw for each condition in which a user's function changed nothing.
+
+    A condition with a sweep has this flaw only if the function changed nothing in all of its members.
+    """
     changed_nothing: dict[str, bool] = {}
     for cell in inspector.design.cells:
         name = strip_sweep_label(cell.condition)
+        # For each seed, the trial recorded how many user-defined steps changed nothing.
         no_op_counts = inspector.lookup.diagnostic_values(cell, NO_OP_STEP_COUNT)
         is_no_op_in_every_seed = no_op_counts is not None and bool(no_op_counts.all())
         changed_nothing[name] = changed_nothing.get(name, True) and is_no_op_in_every_seed
