@@ -199,11 +199,16 @@ class Comparison:
 
     @property
     def run_group_weights(self) -> list[float]:
-        """The weight of each group's runs in its side: 1 in `a > b`, and 1/26 in a mean over 26 data sets."""
+        """For each run group, the absolute weight with which its mean enters the difference, after normalisation.
+
+        In an unpaired `a > b`, each of the two groups has the weight 1. In a mean over 26 data sets, each data set's
+        group has the weight 1/26.
+        """
         magnitudes = [max(map(abs, group.difference.weights.values())) for group in self.run_groups]
-        signs = {weight > 0 for weight in self.difference.weights.values()}
-        # The weights are normalised to add up to the number of measured sides: 2 in `a > b`, and 1 in `a > 0.9`.
-        n_sides = min(len(signs), len(magnitudes))
+        # The weights are normalised to add up to the number of measured sides: 2 in `a > b`, and 1 in `a > 0.9`. Two
+        # sides show as weights of both signs in the difference. If a single group holds both, they count as one.
+        n_distinct_signs = len({weight > 0 for weight in self.difference.weights.values()})
+        n_sides = min(n_distinct_signs, len(self.run_groups))
         return [magnitude * n_sides / sum(magnitudes) for magnitude in magnitudes]
 
     @property

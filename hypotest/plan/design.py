@@ -158,7 +158,7 @@ class Design:
         is_single_network = all(self.catalog.is_single_network(cell.model) for cell in cells)
         return is_single_network or sweeps_heads_or_positions or (bool(sweeps) and len(series.seeds) == 1)
 
-    def cells_storing_blocks(self, *, is_pilot: bool) -> frozenset[Cell]:
+    def cells_with_stored_block_sums(self, *, is_pilot: bool) -> frozenset[Cell]:
         """Return the cells whose block sums are stored.
 
         A pilot stores them for every cell, because the final plan may test a cell that the pilot only shows. They
@@ -295,7 +295,7 @@ class Design:
         ]
         return abs(sum(log_term_weights)) > 1e-9 * sum(map(abs, log_term_weights))
 
-    def required_comparisons(self, claim: ResolvedHypothesis) -> tuple[Comparison, ...]:
+    def comparisons_with_givens_and_controls(self, claim: ResolvedHypothesis) -> tuple[Comparison, ...]:
         """Return the comparisons in which a missing trial would invalidate the hypothesis."""
         return *claim.comparisons, *claim.given, *self.controls_for(claim)
 
@@ -304,7 +304,11 @@ class Design:
 
         Under looks over examples, controls and givens are left out, because they have looks of their own.
         """
-        return claim.cells if self.looks_count_examples else collect_cells(self.required_comparisons(claim))
+        return (
+            claim.cells
+            if self.looks_count_examples
+            else collect_cells(self.comparisons_with_givens_and_controls(claim))
+        )
 
     def trials(self, cells: Iterable[Cell] | None = None) -> Iterator[tuple[Cell, int]]:
         """Yield (cell, seed) for each trial of `cells`, or of all cells by default."""

@@ -61,6 +61,8 @@ def choose_safe_decimals(min_decimals: int, bounds: Interval, thresholds: Sequen
 
 def choose_effect_decimals(effect: Effect) -> int:
     """Return the number of decimals for a measured effect's estimate and bounds."""
+    # The `precision_interval` is the 95% confidence interval. Where that does not show how precise the estimate is, as
+    # under the sign test, it is the bounds.
     min_decimals = choose_decimals(effect.estimate, effect.precision_interval)
     # Results of format 1 have a 95% confidence interval instead of bounds. No verdict rests on it, so it may be rounded
     # across a threshold.
@@ -85,7 +87,8 @@ def get_unit(effect: Effect, *, is_value_of_measure: bool) -> str:
     The unit is "%" for a value of the measure itself (`is_value_of_measure`), and " points" for a difference between
     two values.
     """
-    if not effect.what_is_compared.is_proportion:
+    measure_is_proportion = effect.what_is_compared.is_proportion
+    if not measure_is_proportion:
         return ""
     return "%" if is_value_of_measure else " points"
 
@@ -137,6 +140,7 @@ def format_term_mean(term: EffectTerm, effect: Effect) -> str:
     decimals = choose_effect_decimals(effect)
     if not effect.estimate and not decimals:  # The terms are equal, so their difference suggests no precision.
         decimals = choose_decimals(mean, ci=None)
+    # The `subject` says what the term stands for. It is a value of the measure for `a`, but not for `a - b`.
     return format_fixed(mean, decimals) + get_unit(effect, is_value_of_measure=term.subject.is_value_of_measure)
 
 

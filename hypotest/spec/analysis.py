@@ -163,7 +163,7 @@ class AnalysisOptions(Options):
         return self.rule_version >= 2
 
     @property
-    def allows_for_biased_measures(self) -> bool:
+    def accounts_for_measure_bias(self) -> bool:
         """Whether the bias that a measure such as the calibration error has on a finite test set is allowed for."""
         return self.rule_version >= 2
 

@@ -186,7 +186,10 @@ class DataOptions(Options):
 
     @property
     def label_defining_hub_model(self) -> str | None:
-        """The Hugging Face model whose tokens or class names the labels refer to, if any."""
+        """The Hugging Face model, as hf:NAME, whose tokens or class names the labels refer to, if any.
+
+        This is a more descriptive name for the plan's key `labels_of`.
+        """
         return self.labels_of
 
     @property

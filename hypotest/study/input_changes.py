@@ -197,7 +197,7 @@ def _mixes_old_and_new_runs(
 ) -> bool:
     """Return whether a hypothesis uses runs that are kept from before the change, and also needs new runs."""
     design = prepared.design
-    trials = list(design.trials(collect_cells(design.required_comparisons(claim))))
+    trials = list(design.trials(collect_cells(design.comparisons_with_givens_and_controls(claim))))
     needed_jobs = {Job(model, seed) for cell, seed in trials for model in design.catalog.dependency_models(cell)}
     if needed_jobs.isdisjoint(kept_jobs):
         return False

@@ -40,7 +40,8 @@ def check_folders_and_restore_lock(workspace: Workspace, *, write: bool = True) 
         InputError: If the folders contain files that this study did not write.
     """
     recorded_lock = _find_recorded_lock(workspace)
-    # An anonymous copy lacks the lock's private texts, so it must not replace the complete lock.
+    # An anonymous copy has placeholders instead of the lock's private texts, such as `withheld-3fa9c21b`. It must
+    # not replace the complete lock.
     if not recorded_lock or recorded_lock.is_anonymous or not _is_continuation_of(recorded_lock, workspace.lock):
         return
     if write:
@@ -62,12 +63,12 @@ def check_folders_and_restore_lock(workspace: Workspace, *, write: bool = True) 
 def write_owner_file(workspace: Workspace) -> None:
     """Mark the output folders as belonging to this study, and save a copy of its current lock there."""
     try:
-        plan = os.path.relpath(workspace.path.resolve(), workspace.trials_folder.resolve())
+        plan_path = os.path.relpath(workspace.path.resolve(), workspace.trials_folder.resolve())
     except ValueError:  # On Windows, there is no relative path to another drive.
-        plan = str(workspace.path.resolve())
+        plan_path = str(workspace.path.resolve())
     write_gitignore((workspace.trials_folder / _OWNER_FILE).parent)
     write_atomically(
-        workspace.trials_folder / _OWNER_FILE, json.dumps({"plan": plan, "lock": workspace.lock.text}).encode()
+        workspace.trials_folder / _OWNER_FILE, json.dumps({"plan": plan_path, "lock": workspace.lock.text}).encode()
     )
 
 
@@ -111,14 +112,16 @@ def _find_recorded_lock(workspace: Workspace) -> Lock | None:
         InputError: If the folders belong to another study.
     """
     if owner := _read_owner(workspace):
-        plan, lock = owner
+        plan_path, lock = owner
         # If the owner's plan file is gone, it may have been moved, so compare the locks instead of the paths.
-        is_same_study = plan.samefile(workspace.path) if plan.exists() else lock.has_same_first_entry(workspace.lock)
+        is_same_study = (
+            plan_path.samefile(workspace.path) if plan_path.exists() else lock.has_same_first_entry(workspace.lock)
+        )
         if is_same_study:
             return lock
         raise _ownership_error(
             workspace.trials_folder,
-            f"this folder belongs to the study {os.path.normpath(plan)}, so nothing in it was changed.",
+            f"this folder belongs to the study {os.path.normpath(plan_path)}, so nothing in it was changed.",
             code="folder_of_other_study",
         )
     attached_lock = None

@@ -186,5 +186,7 @@ def _open_tar(path: Path) -> FileTree:
             if not rest or any(rest[: tarfile.BLOCKSIZE]):
                 raise EOFError("it is truncated or damaged")
 
-    content = concatenate_bytes(iter_contents())
-    return FileTree(path, sorted(byte_ranges), folders, lambda name: io.BytesIO(content[byte_ranges[name]].tobytes()))
+    uint8_array = concatenate_bytes(iter_contents())  # It is backed by a temporary file if the archive is large.
+    return FileTree(
+        path, sorted(byte_ranges), folders, lambda name: io.BytesIO(uint8_array[byte_ranges[name]].tobytes())
+    )

@@ -45,13 +45,14 @@ def get_requested_inputs(measure: CustomMeasure, user_code: UserCodeLoader) -> l
     Raises:
         InputError: If the function cannot be called with these inputs and the plan's options.
     """
-    signature = inspect.signature(user_code.load_function(measure.measure))
+    function_reference = measure.measure  # For a custom measure, this has the form file.py:function.
+    signature = inspect.signature(user_code.load_function(function_reference))
     requested = [name for name in AVAILABLE_INPUTS if name in signature.parameters]
     try:
         signature.bind(**dict.fromkeys(requested), **(measure.options or {}))
     except TypeError as error:
         raise InputError(
-            f"{measure.measure} cannot be called: {error}.",
+            f"{function_reference} cannot be called: {error}.",
             f"The function may have any of the parameters {format_list(AVAILABLE_INPUTS)}, which hypotest fills in "
             'by name. Its other parameters must match the keys under "options:".',
             code="function_signature_mismatch",
@@ -112,7 +113,8 @@ def _is_outside(value: torch.Tensor, value_range: tuple[float, float]) -> bool:
 
 
 def _gather_inputs(intervened_model: IntervenedModel, split_view: SplitView) -> torch.Tensor:
-    if intervened_model.data.records:
+    examples_are_dicts_of_tensors = bool(intervened_model.data.records)
+    if examples_are_dicts_of_tensors:
         raise InputError(
             'the measure\'s function has the parameter "images", but the examples are texts or dicts of tensors.',
             'Use the parameter "outputs" or "features" instead.',

@@ -82,6 +82,7 @@ def resolve_shared_seeds(
         # model lacks then invalidates the verdict, instead of shrinking the sample.
         return tuple(sorted({seed for model in {cell.model for cell in cells} for seed in catalog.seeds(model)}))
     first = cells[0]
+    # `seeds_of` gives a cell's seeds. They are those of its model, unless a table has unpaired runs per condition.
     seeds = catalog.seeds_of(first)
     other = next((cell for cell in cells if catalog.seeds_of(cell) != seeds), None)
     if other is not None:
@@ -146,7 +147,8 @@ def check_has_example_scores(cells: Iterable[Cell], catalog: Catalog, reason_cla
 
 def _can_test_over_blocks(cells: Sequence[Cell], analysis: AnalysisOptions, catalog: Catalog) -> bool:
     examples_count_as_random_sample = analysis.examples == "sampled"
-    return examples_count_as_random_sample and all(catalog.has_blocks(cell) for cell in cells)
+    all_cells_can_have_block_sums = all(catalog.has_blocks(cell) for cell in cells)
+    return examples_count_as_random_sample and all_cells_can_have_block_sums
 
 
 def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisOptions, catalog: Catalog) -> None:
@@ -159,7 +161,7 @@ def check_analysis_unit(cells: Sequence[Cell], n_seeds: int, analysis: AnalysisO
             catalog.too_few_seeds_remedy(model),
             code="too_few_seeds",
         )
-    # Test-time adaptation makes the examples of a batch depend on each other.
+    # Test-time adaptation makes the examples of a batch depend on each other. Without it, the batch size is 0.
     has_dependent_examples = catalog.adaptation_batch_size(cells) > 0
     if has_dependent_examples:
         if unit != "seed":

@@ -53,7 +53,8 @@ def prepare_commands(
     execution = workspace.execution
     tracker = InputTracker(workspace, plan, is_pilot=bool(pilot_seeds), keep_runs=keep_runs)
     will_run_on_this_machine = bool(execution and not execution.slurm)
-    command_warnings = dict.fromkeys(check_commands(plan, tracker.project, runs_here=will_run_on_this_machine))
+    project_files = tracker.project  # The folders and files around the plan.
+    command_warnings = dict.fromkeys(check_commands(plan, project_files, runs_here=will_run_on_this_machine))
     # hypotest loads no networks and calls no Python functions for such a plan. There are therefore no normalisation
     # layers to list, and no inputs from trying out functions.
     version = tracker.add_inputs_to_version(
@@ -120,8 +121,9 @@ class PreparedCommands(ExecutablePlan):
         design = dataclasses.replace(self.design, trial_budget=trial_budget)
         jobs = list(dict.fromkeys(Job(cell.model, seed) for cell, seed in design.trials()))
         self._needed_jobs.update(dict.fromkeys(jobs))
+        version_hash = run.version
         # `check_first_run` reads each model's first results, to report a mistake in the plan before the other runs.
-        self.commands.run(jobs, run.version, self._reader.check_first_run)
+        self.commands.run(jobs, version_hash, self._reader.check_first_run)
         self.workspace.report_progress("Reading the results")
         measurements = self._build_measurements(design, self._reader.read_tables(jobs))
         present = set(measurements.trials.select(TRIAL_COLUMNS).iter_rows())
@@ -160,7 +162,9 @@ class PreparedCommands(ExecutablePlan):
     def run_counts(self) -> RunCounts:
         finished = set(filter(self.commands.find_finished, self._needed_jobs))
         n_new = len(finished & self.commands.started_jobs)
-        return RunCounts(made=n_new, reused=len(finished) - n_new, failed=len(self._needed_jobs) - len(finished))
+        n_reused = len(finished) - n_new
+        n_failed = len(self._needed_jobs) - len(finished)
+        return RunCounts(made=n_new, reused=n_reused, failed=n_failed)
 
     def pending_lock_entries(self, run: RunEntry) -> Iterator[LockEntry]:
         """Yield the entries that still have to be added to the lock.
@@ -218,6 +222,7 @@ class PreparedCommands(ExecutablePlan):
         """
         seen_commands = set()
         for version in map(other.version_of, other.runs_with_results):
+            # Unlike `Plan.commands`, `all_commands` also includes the commands that train a model's networks.
             for model, (command, _output_path, seeds) in version.plan.all_commands.items():
                 if not self.tracker.has_different_variables(other, version.command_revisions[model]):
                     seen_commands |= {(hash_command(command), seed) for seed in seeds}
@@ -234,12 +239,12 @@ class PreparedCommands(ExecutablePlan):
                 manifest=Manifest(run_entry_hash="", expected_trials=design.expected_trials),
             ).with_hashes()
         self._reader.require_columns(design, tables)
-        cells_with_block_sums = design.cells_storing_blocks(is_pilot=self.version.kind == "draft")
+        cells_with_block_sums = design.cells_with_stored_block_sums(is_pilot=self.version.kind == "draft")
+        # The commands' results are imported like a table. The inventory lists the names and seeds to expect in them.
+        expected_inventory = get_command_catalog(design).inventory
         # Any error from here also tells the user that the finished runs are kept if they correct the plan.
         with add_runs_kept_hint_to_errors():
-            imported = build_trials(
-                tables, design, get_command_catalog(design).inventory, cells_with_block_sums, notes=()
-            )
+            imported = build_trials(tables, design, expected_inventory, cells_with_block_sums, notes=())
         manifest = imported.measurements.manifest
         trial_digests = imported.inventory.trial_digests
         flaws = (*manifest.flaws, *self._identical_seed_flaws(design, trial_digests))

@@ -74,7 +74,7 @@ class ContentHashes(NamedTuple):
         """Return the hash of a dataset's contents, or None if no run has read it."""
         return self.files.get(data.content_key)
 
-    def identify_file(self, key: Hashable) -> Hashable:
+    def content_hash_or_key(self, key: Hashable) -> Hashable:
         """Return the hash of a file's contents if a run has read it, and otherwise `key` itself."""
         return self.files.get(key, key)
 
@@ -392,7 +392,7 @@ class NetworkCatalog(Catalog):
         if is_encoded_for_a_model and is_selected_by_index:
             # The split is a whole one or lists its examples by index, so it has the same rows under any encoding.
             return replace(data, tokenizer=None, labels_of=None, truncate=None, chat=False).content_key, split
-        return self.hashes.identify_file(data.content_key), split
+        return self.hashes.content_hash_or_key(data.content_key), split
 
     def with_hashes(self, hashes: ContentHashes) -> Self:
         """Return a copy of the catalog that identifies files by other hashes."""

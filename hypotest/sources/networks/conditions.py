@@ -34,8 +34,7 @@ class ResolvedCondition(NamedTuple):
     sweep: SweepDescription | None = None
     """The caption and axis label for plotting the sweep to which the condition belongs, if it belongs to one.
 
-    A step provides this as `layer_sweep`, whether it sweeps over layers, heads, channels or token positions. The
-    step's attribute `sweep` is something else: the option as the plan writes it.
+    A step provides this as `sweep_description`. The step's attribute `sweep` is the option as the plan writes it.
     """
     referenced_names: frozenset[str] = frozenset()
     """The other entries that this condition refers to, directly or indirectly."""
@@ -188,11 +187,11 @@ class ConditionResolver:
                     addition = matched_controls.get(label) or matched_controls[None]
                 elif isinstance(step, ResolvedAblation | DirectionStep):
                     resolved_step = step.resolve_layers(self._structure, label)
-                    addition = ResolvedCondition(entry, (resolved_step,), step.layer_sweep, referenced_names)
+                    addition = ResolvedCondition(entry, (resolved_step,), step.sweep_description, referenced_names)
                 elif isinstance(step, Swap):
                     # The result is None if the swap would have no effect on this network.
                     swap = step.resolve_layers(self._structure, label, condition_so_far.steps)
-                    addition = ResolvedCondition(entry, (swap,) if swap else (), step.layer_sweep)
+                    addition = ResolvedCondition(entry, (swap,) if swap else (), step.sweep_description)
                 else:
                     addition = ResolvedCondition(entry, (step,))
                 members[label] = ResolvedCondition(

@@ -49,19 +49,26 @@ def identity_ignoring_examples(catalog: NetworkCatalog, cell: Cell, seed: int) -
 @functools.lru_cache(2**14)  # A trial's key is needed for each hypothesis and control that uses it.
 def identity_on_split(catalog: NetworkCatalog, split: str, cell: Cell, seed: int) -> Hashable:
     """Return the identity that a trial would have if it were scored on `split`."""
-    # The procedure is what is done to the network and what is measured. The list `feature_layer` is empty unless the
-    # measure can use the model's features.
-    condition, measure, *feature_layer = procedure_key(catalog, cell)
+    # The procedure is what is done to the network and what is measured. Its key ends with the model's feature layer
+    # only if the measure can use the model's features.
+    condition, measure, *optional_feature_layer = procedure_key(catalog, cell)
     measure = replace(measure, split=split)  # type: ignore[type-var]
     methods = catalog.derivation_methods(cell.model)
     source_keys = _source_model_keys(catalog, catalog.steps(cell), seed)
     while methods and _has_no_effect(catalog, methods[-1], cell):
         methods.pop()
     data_options = catalog.model_options[cell.model].data
-    data = catalog.hashes.identify_file(data_options.content_key)
+    data = catalog.hashes.content_hash_or_key(data_options.content_key)
     if data_options.choices and catalog.measure(cell).uses_choices:  # The hash of the data does not cover its choices.
         data = data, data_options.choices
-    return _weights_identity(catalog, cell.model, methods, seed), data, condition, measure, *feature_layer, *source_keys
+    return (
+        _weights_identity(catalog, cell.model, methods, seed),
+        data,
+        condition,
+        measure,
+        *optional_feature_layer,
+        *source_keys,
+    )
 
 
 def _weights_identity(
@@ -92,7 +99,7 @@ def _weights_provenance_key(catalog: NetworkCatalog, model: str, seed: int) -> H
     """
     options = catalog.model_options[model]
     if not options.command:
-        return catalog.hashes.identify_file(weights_key(options, seed))
+        return catalog.hashes.content_hash_or_key(weights_key(options, seed))
     revision = catalog.hashes.command_revisions.get(catalog.origin_model(model))
     return ("command", seed, revision, options.checkpoint) if revision else ("command", seed)
 
@@ -101,7 +108,7 @@ def _source_model_keys(catalog: NetworkCatalog, step_list: Sequence[Step], seed:
     """Yield a key for each source model on whose network these steps make images."""
     for name, feature_layer in source_feature_layers(catalog, step_list):
         weights = _weights_identity(catalog, name, catalog.derivation_methods(name), catalog.seed_of_source(name, seed))
-        yield weights, catalog.hashes.identify_file(catalog.model_options[name].data.content_key), feature_layer
+        yield weights, catalog.hashes.content_hash_or_key(catalog.model_options[name].data.content_key), feature_layer
 
 
 def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDerivation, cell: Cell) -> bool:
@@ -124,7 +131,9 @@ def _has_no_effect(catalog: NetworkCatalog, method: UnlearningMethod | CustomDer
         step.modified_part in ("network", "activations", "statistics") for step in cell_steps[1:]
     )
     measure = catalog.measure(cell)
-    # A measure can still see the network's own statistics, directly or under a second condition.
-    reads_own_statistics = measure.norm_statistics_used == "stored" or isinstance(measure, MeasureWithReference)
+    # Even after a swap, a measure can see the network's original ("stored") running statistics in two ways.
+    reads_them_directly = measure.norm_statistics_used == "stored"
+    also_evaluates_reference_condition = isinstance(measure, MeasureWithReference)
+    reads_own_statistics = reads_them_directly or also_evaluates_reference_condition
     leaves_statistics_unchanged = method.norm_mode == "eval" or not layers
     return leaves_statistics_unchanged or (statistics_are_replaced and not reads_own_statistics)

@@ -56,6 +56,8 @@ class SplitResolver:
             ).at(*where)
         selection = self._selections[split_name]
         splits_in_progress = (*splits_in_progress, split_name)
+        # A selection takes its examples from the parent split named by `of`, minus those of the split `without`. Its
+        # canonical name is that of the parent, followed by the selection's own filters.
         canonical_parent = self._resolve(selection.of, ("splits", split_name, "of"), splits_in_progress)
         if selection.without:
             left_out = self._resolve(selection.without, ("splits", split_name, "without"), splits_in_progress)

@@ -121,7 +121,7 @@ class FirstSeenResults:
         """
         design = reading.design
         catalog = design.catalog
-        cells = collect_cells(design.required_comparisons(claim))
+        cells = collect_cells(design.comparisons_with_givens_and_controls(claim))
         undeclared_models = {cell.model for cell in cells if not catalog.seeds_are_declared(cell.model)}
         if any(self._first_seeds[model] != catalog.seeds(model) for model in undeclared_models):
             return False
@@ -157,10 +157,10 @@ def table_design(lock: Lock, run: RunEntry) -> Design:
 def load_reading(lock: Lock, run: RunEntry) -> TableReading:
     """Return what a run read from the table, according to its lock entry."""
     assert run.table
-    hashed_trials = run.table.trial_digests
+    inventory = run.table
     value_hashes = {
         (Cell(model, condition, measure), seed): value_hash
-        for model, condition, measure, seed, value_hash in hashed_trials
+        for model, condition, measure, seed, value_hash in inventory.trial_digests
     }
     design = table_design(lock, run)
     definitions_and_claims = tuple(zip(definitions_from_plan(design.plan), design.hypotheses, strict=True))
@@ -169,7 +169,7 @@ def load_reading(lock: Lock, run: RunEntry) -> TableReading:
         plan_rows_key(design.plan),
         definitions_and_claims,
         value_hashes,
-        unpaired_seeds=run.table.unpaired_seeds,
+        unpaired_seeds=inventory.unpaired_seeds,
     )
 
 
@@ -255,7 +255,8 @@ def compute_statuses_from_lock_order(lock: Lock, judged_run: RunEntry | None) ->
     )
     # A control is late if it was added after the table existed.
     late_controls = find_late_controls(definitions_from_plan(plan), earlier_definitions)
-    if versions_before_table and any(run.table_predates_lock for run in runs):
+    table_existed_at_another_path = any(run.table_predates_lock for run in runs)
+    if versions_before_table and table_existed_at_another_path:
         versions_before_table = []
         notes = (_PREDATES_NOTE, *notes)
     if not versions_before_table:
@@ -305,6 +306,8 @@ def _explain_not_confirmatory(lock: Lock, judged_run: RunEntry | None) -> Note |
     if not versions_before_table:
         return None
     plan = versions_before_table[-1].plan
+    # A plan fixes its sample size by stating the number of examples, or by listing the seeds. If the table scores
+    # individual examples, a list with only one seed is not enough.
     if plan.has_per_example_scores and not plan.fixes_sample_size:
         return Note(
             "sample_size_not_fixed",
@@ -395,7 +398,8 @@ def _define_by_values(reading: TableReading) -> list[HypothesisDefinition]:
         )
         return frozenset(Counter(terms).items())
 
-    # Whoever has seen the table may have seen all its trials, so every hypothesis gets the one key for the whole table.
+    # `seen_trial_keys` maps a hypothesis's cells to keys for its trials, which are used to look up whether the author
+    # has seen them. All trials of a table become visible at once, so the constant `WHOLE_TABLE` stands for any of them.
     return build_definitions(reading.design, seen_trial_keys=lambda cells: WHOLE_TABLE, terms_key=terms_key)
 
 

@@ -134,7 +134,7 @@ class Ablate(Step):
     In plans that were locked before format 3, all positions share one mean.
     """
 
-    selector_key = "ablate"
+    selector_key = "ablate"  # The YAML key that marks a step as being of this kind.
     modified_part = "activations"
     needs_dry_run = True  # The step is tried on a few examples before the plan is locked.
     # The report's Methods section prints this once if any condition has an ablation.
@@ -270,8 +270,8 @@ class Ablate(Step):
         return [keyword.removeprefix("each_") for keyword in self.sweep_keywords]
 
     @property
-    def layer_sweep(self) -> SweepDescription | None:
-        """The description of the sweep, whether it is over layers, heads, channels or positions. None without one."""
+    def sweep_description(self) -> SweepDescription | None:
+        """The caption and axis for the figure of this step's sweep, or None if the step has no sweep."""
         if not self.sweep:
             return None
         # In the sweep's figure, the last noun runs along the axis. A sweep over a grid has one more noun, for the rows.

@@ -109,9 +109,9 @@ class DirectionStep(ExtraDataStep):
         return self._with_sites_of(self.site_selection.canonicalize(resolve_split))
 
     @property
-    def layer_sweep(self) -> SweepDescription | None:
+    def sweep_description(self) -> SweepDescription | None:
         """The description of the sweep over layers or positions, or None if there is no such sweep."""
-        sweep = self.site_selection.layer_sweep
+        sweep = self.site_selection.sweep_description
         return sweep._replace(caption=sweep.caption.replace("ablated", "changed")) if sweep else None
 
     def sweep_labels(self, structure: NetworkStructure) -> tuple[str, ...]:

@@ -154,7 +154,7 @@ class Swap(ExtraDataStep):
         return (self.sample.from_,) if self.sample and not self.sample.data else ()
 
     @property
-    def layer_sweep(self) -> SweepDescription | None:
+    def sweep_description(self) -> SweepDescription | None:
         """The description of the sweep over layers, or None if there is no such sweep."""
         if not self.sweep:
             return None

@@ -17,7 +17,7 @@ from typing import Any
 from hypotest.plan.patterns import PathPattern
 from hypotest.spec.errors import InputError
 from hypotest.spec.notes import Note
-from hypotest.study.measurement.result import FRAME_COLUMNS
+from hypotest.study.measurement.result import MEASURE_FRAME_COLUMNS
 
 _FILE_COLUMN = "file"
 """The column that tells the files apart, if several are listed."""
@@ -87,7 +87,7 @@ def _default_options_for_frame(frame: Any, options: Mapping[str, Any]) -> dict[s
         InputError: If the compared measure has no score for each example, unless the claim is about these examples
             alone. The seeds of `measure` all use the same examples, so their spread says nothing about new ones.
     """
-    if not set(FRAME_COLUMNS) <= set(frame.columns):
+    if not set(MEASURE_FRAME_COLUMNS) <= set(frame.columns):
         return {}
     measures = frame["measure"].to_list()
     compared = {options["measure"]} if options.get("measure") in measures else set(measures)
@@ -106,8 +106,9 @@ def _default_options_for_frame(frame: Any, options: Mapping[str, Any]) -> dict[s
             'these examples alone, over several seeds, pass analysis_examples="fixed".',
             code="no_example_scores",
         )
-    roles = {"example": "example"} if examples else {}
-    return roles | ({"cluster": "cluster"} if len(clusters) < len(examples) else {})
+    column_by_role = {"example": "example"} if examples else {}
+    some_examples_share_a_cluster = len(clusters) < len(examples)
+    return column_by_role | ({"cluster": "cluster"} if some_examples_share_a_cluster else {})
 
 
 def reject_ambiguous_missing_runs(results: Any, notes: Iterable[Note]) -> None:

@@ -34,6 +34,7 @@ class CompareResult:
     _judged: JudgedRun = field(compare=False)
     """The design and the trials from which the verdicts were computed."""
     _lower_is_better: Mapping[str, bool]
+    """For each measure, whether its lowest value is the best. It is empty if the caller did not say."""
     _is_all_pairs: bool
     """Whether the caller gave no prediction, so that every pair of methods was tested for a difference."""
 

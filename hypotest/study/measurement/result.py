@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
     from hypotest.sources.networks.in_memory_objects import InMemoryTrial
 
-FRAME_COLUMNS = ("condition", "measure", "seed", "example", "cluster", "value")
+MEASURE_FRAME_COLUMNS = ("condition", "measure", "seed", "example", "cluster", "value")
 """The columns of the data frame. `compare` recognises the frame by them."""
 
 
@@ -74,4 +74,4 @@ def build_frame(trials: Sequence["InMemoryTrial"]) -> "pl.DataFrame":
                 pl.all(),
             )
         )
-    return pl.concat(frames).select(FRAME_COLUMNS)
+    return pl.concat(frames).select(MEASURE_FRAME_COLUMNS)

@@ -276,7 +276,9 @@ class _ReportAndRerun:
     def find_cells_with_other_examples(self) -> list[Cell]:
         """Return the cells behind a verdict whose blocks or examples differ in their numbers, sizes or labels."""
         design = self._design
-        judged_cells = collect_cells(item for claim in design.hypotheses for item in design.required_comparisons(claim))
+        judged_cells = collect_cells(
+            item for claim in design.hypotheses for item in design.comparisons_with_givens_and_controls(claim)
+        )
         reported, rerun = self._measurements
         cells = []
         for first, second in ((reported.block_sums, rerun.block_sums), (reported.example_scores, rerun.example_scores)):

@@ -40,6 +40,7 @@ def channels_last_preserves_gradient(compute_gradient: Callable[[bool], torch.Te
     A user-defined backward pass may fail or go wrong in channels_last.
     """
     try:
+        # Unlike `tensors_agree`, this does not require the gradients to be finite in the same places.
         return not tensors_differ(compute_gradient(False), compute_gradient(True), tolerance=1e-2)
     except Exception:
         return False

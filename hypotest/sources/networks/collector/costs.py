@@ -20,6 +20,7 @@ def training_cost_per_example(train: TrainOptions, training_interventions: tuple
     `training_interventions` are applied to each training batch, such as the attack of adversarial
     training. `TRAINING_STEP_COST` covers the ordinary forward and backward pass.
     """
+    # A white-box attack is computed anew on each batch, so its cost arises again in every epoch.
     attack_cost = sum(
         step.cost_per_example
         for step in training_interventions

@@ -158,7 +158,7 @@ class Experiment:
                 for evaluation in evaluations:
                     evaluation.run(version_hash, progress, self._look_cache)
             self.provenance.record_all_inputs(version_hash)
-            cells_with_block_sums = inputs.design.cells_storing_blocks(is_pilot=self._version.kind == "draft")
+            cells_with_block_sums = inputs.design.cells_with_stored_block_sums(is_pilot=self._version.kind == "draft")
             return build_measurements(evaluations, inputs, cells_with_block_sums, self._build_manifest(run_hash))
 
     def _collect_checkpoints(self, *, fail_faulty_runs: bool) -> None:

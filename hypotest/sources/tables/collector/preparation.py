@@ -158,8 +158,11 @@ class PreparedTable(PreparedPlan):
         present_trials = {(model, condition, measure, seed) for model, condition, measure, seed, _ in trial_hashes}
         causes = self.table.measurements.manifest.cause_by_missing_trial()
         for claim in design.hypotheses:
-            # The required comparisons are the hypothesis's own, and those of its preconditions and controls.
-            run_groups = (group for comparison in design.required_comparisons(claim) for group in comparison.run_groups)
+            run_groups = (
+                group
+                for comparison in design.comparisons_with_givens_and_controls(claim)
+                for group in comparison.run_groups
+            )
             needed = dict.fromkeys((cell, seed) for group in run_groups for cell in group.cells for seed in group.seeds)
             missing = [(cell, seed) for cell, seed in needed if (*cell, seed) not in present_trials]
             if missing:

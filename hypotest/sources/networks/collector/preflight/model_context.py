@@ -56,28 +56,29 @@ class ModelDataContext:
         self.model = model
         self.data = data
         self.train = catalog.model_options[model].train
+        """The model's training options, or None if it has none."""
         self.paired_by_example = catalog.plan.analysis.unit == "example"
         self.samples_examples = catalog.plan.analysis.examples == "sampled"
         """Whether the analysis treats the scored examples as a random sample."""
         # Some measures are biased on a small split. The first version of the decision rule ignored that bias. In a plan
         # that was locked under a later version, a split that is too small for such a measure is an error.
-        self.refuses_biased_samples = catalog.plan.analysis.allows_for_biased_measures
+        self.refuses_biased_samples = catalog.plan.analysis.accounts_for_measure_bias
         self.sizes = {name: len(split) for name, split in data.splits.items()}
         """The number of examples in train, in test, and in each split that has been checked."""
         self._catalog = catalog
         self._cache = cache
-        self._views = functools.cache(self._checked_view)
-        self._overlaps: dict[tuple[str, str], int] = {}
+        self._cached_checked_view = functools.cache(self._checked_view)
+        self._overlap_counts: dict[tuple[str, str], int] = {}
 
     def view(self, split: str) -> SplitView:
         """Return the examples of the split with this canonical name, which is validated on first use."""
-        return self._views(split)
+        return self._cached_checked_view(split)
 
     def count_overlap(self, split: str, other: str) -> int:
         """Return the number of examples in `split` whose input also occurs in `other`."""
-        if (split, other) not in self._overlaps:
-            self._overlaps[split, other] = self.view(split).count_inputs_in(self.view(other))
-        return self._overlaps[split, other]
+        if (split, other) not in self._overlap_counts:
+            self._overlap_counts[split, other] = self.view(split).count_inputs_in(self.view(other))
+        return self._overlap_counts[split, other]
 
     def resolve_split(self, split: str) -> str:
         return self._catalog.splits.resolve(split)
@@ -157,8 +158,9 @@ class ModelDataContext:
         """
         issues: list[Note | Flaw] = []
         with locate_errors_under("conditions", name_in_plan):
-            for position, step in enumerate(step_list):
-                usage = StepUsage(resolved_name, step_list[:position], step_list[position + 1 :], measure_name, splits)
+            for step_index, step in enumerate(step_list):
+                earlier_steps, later_steps = step_list[:step_index], step_list[step_index + 1 :]
+                usage = StepUsage(resolved_name, earlier_steps, later_steps, measure_name, splits)
                 issues += validate_step(step, self, usage)
         for step in step_list:
             if isinstance(step, ResolvedAblation):  # It may patch in the activations of another condition.
@@ -233,8 +235,8 @@ class ModelDataContext:
         return self.data.test_split_type != "none"
 
     def _checked_view(self, split: str) -> SplitView:
-        """Return the examples of a split. Raise if it is empty, or selects classes or positions that do not exist."""
-        # A split is built from train or test by a series of selections, such as by class or by position.
+        """Return the examples of a split. Raise if it is empty, or selects classes or examples that do not exist."""
+        # A split is built from train or test by a series of selections, such as by class or by example index.
         train_or_test, selections = parse_canonical_split(split)
         if train_or_test == "train" and not self._has_training_split:
             problem = f'this needs training examples, but the data of model "{self.model}" has "test_share: 1".'
@@ -250,15 +252,17 @@ class ModelDataContext:
             with locate_errors_at("splits", split_name) if split_name in self._catalog.plan.splits else nullcontext():
                 subject = f"the selection by class in {self.describe_split(split)}"
                 require_target_type(ONLY_CLASSES, self.data.target_type.name, subject)
-        max_position = max((example for selection in selections for example in selection.examples or ()), default=0)
+        max_example_index = max(
+            (example for selection in selections for example in selection.examples or ()), default=0
+        )
         for selection in selections:
             if selection.without:  # Validate the split whose examples are excluded, too.
                 self.view(selection.without)
         split_view = select_split(self.data, split)
         unknown_labels = sorted(selected_labels.difference(present_labels))
-        if max_position >= self.sizes[train_or_test]:
+        if max_example_index >= self.sizes[train_or_test]:
             problem = (
-                f"{self.describe_split(split)} selects example {max_position}, "
+                f"{self.describe_split(split)} selects example {max_example_index}, "
                 f"but {train_or_test} has only {self.sizes[train_or_test]:,} examples."
             )
             error = InputError(
@@ -331,6 +335,7 @@ def _check_train_test_overlap(
         yield make_flaw(problem, f"{SPLIT_TEST_SET_REMEDY}. Train on one part, and score on the other.", "train")
         return
     training_splits = {train.split: "training split"} if train else {}
+    # If the data came with its own training and test splits, a checkpoint was presumably trained on the former.
     if design.plan.models[cell.model].checkpoint and data.has_predefined_splits:
         training_splits["train"] = "training split"
     probe_fit = get_network_catalog(design).measure(cell).probe_fit
