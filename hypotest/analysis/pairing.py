@@ -183,7 +183,7 @@ def _estimate_bias_range(lookup: TrialLookup, comparison: Comparison) -> Interva
     The expected calibration error (ECE) is overestimated on a finite test set. The biases of the two sides need not
     cancel, because the bias is largest for a calibrated model and small for a miscalibrated one.
     """
-    if not (lookup.design.plan.analysis.accounts_for_measure_bias and lookup.design.resamples_examples):
+    if not (lookup.design.plan.analysis.accounts_for_measure_bias and lookup.design.includes_example_uncertainty):
         return 0.0, 0.0
     # A trial's details are values stored beside its score. These two give, for each confidence bin of the ECE, the
     # number of examples and the sum of their confidences.

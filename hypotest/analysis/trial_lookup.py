@@ -148,7 +148,7 @@ class TrialLookup:
         that never splits a batch. To get that set, pass `adaptation_batch_size`.
         """
         rows = self._blocks.get(cell)
-        if not self.design.resamples_examples or rows is None:
+        if not self.design.includes_example_uncertainty or rows is None:
             return None
         max_blocks = self.design.catalog.block_count  # The number of blocks into which examples are divided.
         # All sets of blocks share one column, in which block i has the number adaptation_batch_size * max_blocks + i.

@@ -99,7 +99,7 @@ class Design:
         return Design(self.plan, catalog, claims, controls, shows)
 
     @property
-    def resamples_examples(self) -> bool:
+    def includes_example_uncertainty(self) -> bool:
         """Whether the uncertainty includes the sampling of test examples, in addition to the seeds."""
         analysis = self.plan.analysis
         return self.catalog.has_per_example_scores and analysis.examples == "sampled" and analysis.unit == "seed"
@@ -126,7 +126,7 @@ class Design:
     @cached_property
     def _resampled_cell_groups(self) -> list[tuple[Cell, ...]]:
         """The cells of each comparison or shown term whose uncertainty includes the sampling of examples."""
-        if not self.resamples_examples:
+        if not self.includes_example_uncertainty:
             return []
         comparisons = (comparison for claim in self.hypotheses for comparison in claim.comparisons)
         # The differences between sampled tasks already contain the noise of their test examples.
@@ -165,7 +165,7 @@ class Design:
         are also stored for every cell under looks over examples, where they are needed to test whether a control
         already holds clearly enough to skip the remaining examples.
         """
-        stores_all = (is_pilot or self.looks_count_examples) and self.resamples_examples
+        stores_all = (is_pilot or self.looks_count_examples) and self.includes_example_uncertainty
         return self.cell_set if stores_all else self.cells_with_block_sums
 
     @property
@@ -183,7 +183,7 @@ class Design:
         analysis = self.plan.analysis
         if analysis.unit != "seed":
             return self.cell_set
-        if not self.resamples_examples or analysis.test == "t":
+        if not self.includes_example_uncertainty or analysis.test == "t":
             return frozenset()
         cells: list[Cell] = []
         for claim in self.hypotheses:
@@ -196,7 +196,7 @@ class Design:
         """Return the unit (seed, example, class or task) of which more would be needed to decide the hypothesis."""
         if any(comparison.is_over_sampled_tasks for comparison in claim.comparisons):
             return "task"
-        only_examples_vary = self.resamples_examples and (
+        only_examples_vary = self.includes_example_uncertainty and (
             claim.max_seeds == 1 or all(map(self.catalog.is_same_for_all_seeds, claim.cells))
         )
         return "example" if only_examples_vary else self.plan.analysis.unit

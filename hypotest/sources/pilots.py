@@ -87,7 +87,7 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             values_by_cell[cell] = lookup.values_by_seed([pilot_cell], seeds)[pilot_cell]
         except MissingTrialsError as error:
             warnings.append(Note("missing_trials", f"Pilot: {error}"))
-        if current_design.resamples_examples:  # The uncertainty from the choice of test examples is included.
+        if current_design.includes_example_uncertainty:
             block_sums = lookup.block_sums(pilot_cell, seeds)
             if block_sums:
                 block_sums_by_cell[cell] = block_sums

@@ -118,7 +118,7 @@ def estimate_power(
         increments_needed = find_min_sample_size(
             is_enough, MAX_SAMPLE_SIZE[unit] // size_increment, min_size=1 if size_increment > 1 else _MIN_SAMPLE_SIZE
         )
-        needs_example_variance = effect_source != "pilot" and unit == "seed" and design.resamples_examples
+        needs_example_variance = effect_source != "pilot" and unit == "seed" and design.includes_example_uncertainty
         # An effect's `test_set_noise` is the variance from the choice of test examples, or None without an estimate.
         has_example_variance = all(effect.test_set_noise for effect in simulator.effects[claim.name])
         has_looks = bool(analysis.looks and n) and unit == simulator.look_unit

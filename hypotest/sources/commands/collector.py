@@ -258,8 +258,7 @@ class PreparedCommands(ExecutablePlan):
         """
         is_pilot = self.version.kind == "draft"
         had_pilot = bool(self.workspace.lock.drafts)
-        includes_example_uncertainty = design.resamples_examples
-        if is_pilot or not (includes_example_uncertainty and had_pilot):
+        if is_pilot or not (design.includes_example_uncertainty and had_pilot):
             return
         distinct_results = {(tuple(cell), digest) for *cell, _seed, digest in trial_digests}
         n_distinct = Counter(cell for cell, _ in distinct_results)

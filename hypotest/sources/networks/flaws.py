@@ -50,8 +50,8 @@ def find_identical_seed_flaws(design: Design) -> Iterator[Flaw]:
     """
     catalog = get_network_catalog(design)
     # Identical seeds do no harm if the test takes its uncertainty from the examples or classes, either instead of the
-    # seeds (`unit`) or in addition to them (`examples: sampled`, which is when `resamples_examples` holds).
-    if design.plan.analysis.unit != "seed" or design.resamples_examples:
+    # seeds (`unit`) or in addition to them (`examples: sampled`).
+    if design.plan.analysis.unit != "seed" or design.includes_example_uncertainty:
         return
     for claim in design.hypotheses:
         for comparison in claim.comparisons:

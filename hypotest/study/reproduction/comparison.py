@@ -340,7 +340,7 @@ class _ReportAndRerun:
                 return None
             rows = pl.concat(block_sums[cell].with_columns(weight=weight) for cell, weight in weights.items())
             rows = rows.filter(pl.col("seed").is_in(seeds))
-            if self._design.resamples_examples:  # The verdict allows for the sampling of test examples.
+            if self._design.includes_example_uncertainty:  # The verdict allows for the sampling of test examples.
                 # The ordinary blocks are numbered from 0 to `block_count - 1`. Under test-time adaptation, a second set
                 # of blocks is stored, which keep each batch whole and are numbered from `batch size * block_count`.
                 # Select the set that these cells need. Without adaptation, `adaptation_batch_size` returns 0.

@@ -365,7 +365,9 @@ class Experiment:
             missing_trials=tuple(command_checkpoints.find_missing_trials(design, self._commands, self.inputs)),
             # The cells in which duplicate examples count as one cluster.
             cells_with_duplicates=tuple(
-                cell for cell in design.cells if design.resamples_examples and self.inputs.has_duplicates(cell)
+                cell
+                for cell in design.cells
+                if design.includes_example_uncertainty and self.inputs.has_duplicates(cell)
             ),
             device=self._describe_devices_used(),
             versions=self._versions(),

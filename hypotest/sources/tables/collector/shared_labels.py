@@ -62,7 +62,7 @@ def _find_conflicts(
         return
     # An analysis that includes the uncertainty from sampling the test examples needs one test set for all seeds.
     # Otherwise each seed may have its own test set, and examples are matched only within a seed.
-    key = ["example"] if design.resamples_examples else ["example", "seed"]
+    key = ["example"] if design.includes_example_uncertainty else ["example", "seed"]
     entry, first = pl.col(column), pl.col(column).first().over(key)
     is_numeric = rows.schema[column].is_numeric()
     differs_from_first = (

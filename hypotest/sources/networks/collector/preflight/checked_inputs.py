@@ -113,7 +113,7 @@ class CheckedInputs(NetworkInputs):
             )
         for claim in design.hypotheses:
             unit = design.sampling_unit(claim)
-            has_clusters = design.resamples_examples and any(map(self._catalog.is_clustered, claim.cells))
+            has_clusters = design.includes_example_uncertainty and any(map(self._catalog.is_clustered, claim.cells))
             if (has_clusters or unit in ("example", "class")) and min(map(self.count_units, claim.cells)) < 2:
                 noun = "cluster" if has_clusters else unit
                 problem = f'hypothesis "{claim.name}" is scored on only one {noun}, but a test needs at least two.'
@@ -186,7 +186,7 @@ class CheckedInputs(NetworkInputs):
         Examples that are adapted together depend on each other, so a batch counts as one observation. The uncertainty
         from the choice of examples cannot be estimated from a single observation.
         """
-        if not self.design.resamples_examples:
+        if not self.design.includes_example_uncertainty:
             return
         for comparison in claim.comparisons:
             batch_size = self._catalog.adaptation_batch_size(comparison.cells)

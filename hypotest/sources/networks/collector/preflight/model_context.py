@@ -366,7 +366,7 @@ def _check_duplicates(cell: Cell, scored: SplitView, design: Design) -> Iterator
     # `cells_with_batch_sums` lists the cells that use test-time adaptation, or are combined with a cell that does.
     blocks_follow_batches = any(batched_cell == cell for batched_cell, _batch_size in design.cells_with_batch_sums)
     counts_duplicates_separately = blocks_follow_batches or design.plan.analysis.unit == "example"
-    uncertainty_includes_blocks = design.resamples_examples
+    uncertainty_includes_blocks = design.includes_example_uncertainty
     if uncertainty_includes_blocks and not blocks_follow_batches:
         yield Note("duplicates_clustered", f"{problem} Each set of duplicates is treated as one cluster.")
     elif counts_duplicates_separately and scored.num_duplicates >= TOLERATED_OVERLAP_FRACTION * len(scored):
