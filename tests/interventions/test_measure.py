@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import hypotest
 from hypotest import metrics
 from hypotest.sources.networks.collector.in_memory import inputs as in_memory_inputs
+from hypotest.study.measurement.errors import _to_python_syntax
 from tests.checks import raises
 from tests.interventions import nets, studies
 from tests.interventions.studies import close
@@ -411,6 +412,10 @@ def test_a_mistake_or_a_flaw_is_an_error_about_the_arguments(module, arguments, 
 
 
 @pytest.mark.slow
+def test_a_remedy_is_rewritten_as_python_without_changing_the_words_in_its_strings():
+    assert _to_python_syntax("Write {label: true_label, chat: true}.") == 'Write {"label": "true_label", "chat": True}.'
+
+
 def test_a_first_call_imports_no_library_for_statistics_or_figures():
     program = (
         "import sys, hypotest; assert 'torch' not in sys.modules; import torch\n"

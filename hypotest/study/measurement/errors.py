@@ -127,6 +127,6 @@ def _to_python_literal(yaml_text: str) -> str:
         literal = json.dumps(YAML(typ="safe", pure=True).load(yaml_text), ensure_ascii=False)
     except (YAMLError, TypeError):
         return yaml_text
-    for in_json, in_python in (('"..."', "..."), ('"FUNCTION"', "FUNCTION"), ("true", "True"), ("false", "False")):
-        literal = literal.replace(in_json, in_python)
-    return literal
+    python_by_json = {'"..."': "...", '"FUNCTION"': "FUNCTION", "true": "True", "false": "False", "null": "None"}
+    # A string is matched as a whole, so that the words inside it stay as they are.
+    return re.sub(r'"(?:[^"\\]|\\.)*"|\w+', lambda token: python_by_json.get(token[0], token[0]), literal)
