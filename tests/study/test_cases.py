@@ -173,5 +173,9 @@ def test_an_ordinary_script_gives_the_same_trials_here_and_on_slurm(case):
     assert trials.equals(pl.read_parquet(there.trials))
     table = trials.pivot("model", index="seed", values="value")
     gains = (table["smoothed"] - table["plain"]).to_numpy()
-    assert (gains[:5].mean(), gains.mean()) == pytest.approx((0.013, 0.010), abs=0.001)
-    assert [look.verdict for look in here.verdicts["helps"].looks] == ["inconclusive", "supported"]
+    # The case gives the mean gain at each look. The evidence at 10 seeds is borderline, so it may stop there or at 20.
+    expected_gains = {5: 0.013, 10: 0.010, 20: 0.007}
+    looks = here.verdicts["helps"].looks
+    for look in looks:
+        assert gains[: look.n].mean() == pytest.approx(expected_gains[look.n], abs=0.001)
+    assert (looks[0].verdict, looks[-1].verdict, looks[-1].n) == ("inconclusive", "supported", len(gains))
