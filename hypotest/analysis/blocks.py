@@ -200,8 +200,8 @@ class ExampleVariation(NamedTuple):
     """How a comparison's difference varies across blocks of examples.
 
     Attributes:
-        residuals: One array (seeds, blocks) for each group of runs that are paired by seed. There is one group unless
-            the plan says `paired: false`. An entry is the block's pseudo-value minus that seed's difference.
+        residuals: One array (seeds, blocks) for each group of runs that are paired by seed. An entry is the block's
+            pseudo-value minus that seed's difference.
         n_blocks: The smallest number of blocks in any of the comparison's cells.
         n_independent_blocks: The smallest `CellBlocks.n_independent_blocks` of any of these cells.
         n_effective_blocks: The smallest `CellBlocks.n_effective_blocks` of any of these cells.

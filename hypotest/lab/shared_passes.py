@@ -142,7 +142,7 @@ def _scorers_for(
 
 
 def _should_score_per_batch(condition: Condition, unmodified_model: IntervenedModel) -> bool:
-    """Return whether to score each batch at once instead of keeping the outputs.
+    """Return whether to score each batch as soon as it is computed, instead of keeping the outputs.
 
     This is done for ablations, and for language models and segmentation, whose outputs would fill the memory.
     """

@@ -30,8 +30,8 @@ class ApplicableChecks:
     flaws_invalidate: bool = True
     """Whether a flaw that could have produced a verdict makes it invalid."""
     late_controls_invalidate_only_supported: bool = True
-    """Whether a failed control that was added after the trials could have been seen invalidates only a supported
-    verdict. Otherwise it invalidates any verdict, as other controls do."""
+    """Whether the failure of a late control invalidates only a supported verdict, instead of any verdict. A control
+    is late if it was added when the trials could already have been seen."""
     accepted_copies_count_once: bool = True
     """Whether seeds that are copies of each other count as one if the plan accepts `identical_seeds`. Otherwise each
     copy counts as a seed."""
@@ -89,7 +89,7 @@ class FormatFeatures:
     confirmatory_table_needs_fixed_sample_size: bool = True
     """Whether a hypothesis about a table is confirmatory only if the plan fixed its sample size."""
     overlapping_splits_count_as_seen: bool = True
-    """Whether a network's trial counts as seen if it was run on a split that shares examples with its own."""
+    """Whether a trial counts as seen if the same measurement was already made on an overlapping split."""
 
 
 # Each format is described by how it differs from the next one.

@@ -93,7 +93,8 @@ class StudySampler:
             variance_by_method[method] += noise.std**2 if group.n > 1 else 0.0
         shape = N_SIMULATED_STUDIES, max(group.n for group in groups)
         totals = [math.sqrt(variance) * self._random.standard_normal(shape) for variance in variance_by_method.values()]
-        # The lower limit is 0 except for `improvement()`, whose estimated error vanishes if one method always wins.
+        # The minimum standard error is usually 0. It is positive for a prediction about the probability that one
+        # method beats another, because the estimated error of that probability vanishes if one method always wins.
         return summarize_fixed_tasks(groups, totals, effect.fixed_tasks.min_standard_error)
 
     def _accumulate_noise(self, noise: NoiseModel, sizes: Sequence[int]) -> Iterator[SampleSummary]:

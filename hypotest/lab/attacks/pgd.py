@@ -159,7 +159,7 @@ class _PgdSearch:
 
     def evaluate(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Return each image's loss, and whether the attack has succeeded on that image."""
-        if self._target_type is not CLASS_TARGETS:  # There is no point at which such an attack is finished.
+        if self._target_type is not CLASS_TARGETS:  # Numbers and masks have no criterion for success.
             return self._target_type.example_losses(logits, self._labels), torch.zeros_like(self.succeeded)
         loss = attack_objective(logits, self._labels, self._attack.loss)
         predicts_label = logits.argmax(1) == self._labels

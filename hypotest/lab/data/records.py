@@ -125,7 +125,7 @@ class TensorRecords:
 
 
 def append_tokens(batch: dict[str, torch.Tensor], tokens: torch.Tensor) -> dict[str, torch.Tensor]:
-    """Return a batch of texts without padding, each followed by its row of `tokens`.
+    """Return the batch with each text followed by its row of `tokens`. The batch must have no padding.
 
     The other tensors, such as the attention mask, repeat their last value.
     """

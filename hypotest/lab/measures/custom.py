@@ -36,6 +36,7 @@ def _compute_custom_measure(
 
 @get_output_splits.register
 def _get_custom_output_splits(measure: CustomMeasure, user_code: UserCodeLoader) -> tuple[str, ...]:
+    """Return the splits on which the measure needs the network's outputs."""
     return measure.splits if "outputs" in get_requested_inputs(measure, user_code) else ()
 
 

@@ -365,8 +365,8 @@ def _build_new_task_table(hypotheses: list[HypothesisResult], analysis: Analysis
     yield caption(
         "A hierarchical fit assumes that the tasks’ true effects come from one normal distribution, and allows for the "
         "noise of each task’s runs. The table gives posterior medians with 95% intervals, in the unit of the claim’s "
-        "estimate. The chance is that of the true effect on a further task, and not of a single run. A single task has "
-        "no interquartile mean, so such a claim is fitted by the tasks’ means. The fit decides no verdict."
+        "estimate. The chance is that of the true effect on a further task, and not of a single run. For a claim about "
+        "the interquartile mean over tasks, the fit uses each task’s ordinary mean. The fit decides no verdict."
     )
 
 

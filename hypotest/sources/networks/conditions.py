@@ -50,8 +50,9 @@ class ConditionResolver:
         structure: The layers and parts of the network.
         model: The name of a model with this architecture, for error messages.
         draws_by_text_length: Whether a matched control at fixed token positions takes each text's length into account
-            when it draws its random sites. Position 6, for example, is the last token of some texts but not of others,
-            so different sites matter there. This is false for plans that were locked before format 3.
+            when it draws its random sites. It never draws a site that cannot affect the outputs. For example, a head of
+            the last block affects them at position 6 only in the texts that end there. This is false for plans that
+            were locked before format 3.
 
     Attributes:
         resolved: The resolved conditions by name, with one item for each member of a sweep.

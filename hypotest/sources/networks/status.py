@@ -308,6 +308,7 @@ def _keys_revealed_by_run(run: RunEntry, design: Design, other_splits: Collectio
         for cell, seed in design.trials(cells)
         for split in find_overlapping(catalog.measure(cell).split, cell in by_class, n_classes_by_model.get(cell.model))
     )
+    # The keys above already cover every split that overlaps, so scores by example reveal nothing further.
     return keys_on_other_splits | seen_trial_keys(design, cells, by_class, by_example=())
 
 
