@@ -17,8 +17,8 @@ REGULARISER_COST = 14
 def training_cost_per_example(train: TrainOptions, training_interventions: tuple[Step, ...]) -> int:
     """Return the cost of training on one example for one epoch.
 
-    `training_interventions` are applied to each training batch, such as the attack of adversarial
-    training. `TRAINING_STEP_COST` covers the ordinary forward and backward pass.
+    `training_interventions` are the steps of the condition under which the model is trained, such as the attack of
+    adversarial training. `TRAINING_STEP_COST` covers the ordinary forward and backward pass.
     """
     # A white-box attack is computed anew on each batch, so its cost arises again in every epoch.
     attack_cost = sum(
