@@ -25,7 +25,7 @@ _ORDER = (
     "drift",  # How far a condition moves the running statistics of the normalisation layers.
     "relearning",
     "ligs",  # Local input gradient similarity.
-    "predictiveness",  # How well a batch's gradient or loss predicts its value after one step of SGD.
+    "predictiveness",  # How much a batch's gradient or loss changes after one step of SGD.
 )
 MEASURE_KINDS = discover_kinds(__name__, Measure, _ORDER)  # type: ignore[type-abstract]
 # One class can implement several measures. `selector_values` lists their names, as a plan writes them after `measure:`.

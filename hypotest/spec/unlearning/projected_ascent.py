@@ -39,7 +39,7 @@ class ProjectedAscent(SgdMethod):
     )
     stem: bool = option("Whether the gradient of the first convolution is projected too", False, format_1_default=True)
 
-    # The braces name options, most of them inherited. `forget` and `retain` are the names of those two splits.
+    # The braces name options, most of them inherited. `forget` and `retain` each hold the name of a split.
     description_template = (
         "Projected-gradient unlearning (PGU): {steps} steps of gradient ascent on {forget} at a learning rate of "
         "{lr}. Each convolution’s gradient is projected out of the subspace that holds a fraction {energy} of the "

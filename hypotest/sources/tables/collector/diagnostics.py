@@ -182,7 +182,7 @@ def find_short_rows(sheet: Sheet, entries: pl.DataFrame) -> Iterator[Flaw]:
         return
     rows = sheet.data.filter(pl.col(LINE_COLUMN).is_in(short_entries[LINE_COLUMN].implode()))
     # Go through the columns from the right, keeping the rows that are empty from there to the end. The last
-    # `per_file_column_count` columns are skipped, because their values come from the file's path and not from its rows.
+    # `per_file_column_count` columns are skipped, because their values come from a file's path or settings.
     for column in reversed([str(index) for index in range(len(sheet.header) - sheet.per_file_column_count)]):
         rows = rows.filter(pl.col(column) == "")
         if len(rows) and sheet.data[column].str.contains(numerals.PLAIN_NUMBER).any():

@@ -149,8 +149,8 @@ def _describe_columns(path: str, selection: dict[str, str], sheet: Sheet) -> Ite
     # Each column has a name to show, and a key in `sheet.data`, which is its position as text.
     columns = [(name or f"Unnamed: {position}", str(position)) for position, name in enumerate(sheet.header)]
     # The last columns hold one value for each file, such as the seed that `runs/{seed}.csv` captures from its path.
-    first_path_column = len(columns) - sheet.per_file_column_count
-    shown = [*columns[first_path_column:], *columns[:first_path_column]][:_MAX_COLUMNS]
+    first_per_file_column = len(columns) - sheet.per_file_column_count
+    shown = [*columns[first_per_file_column:], *columns[:first_per_file_column]][:_MAX_COLUMNS]
     width = min(max(len(name) for name, _ in shown), 40)
     for name, column in shown:
         values = sheet.data[column].filter(sheet.data[column] != "").unique(maintain_order=True)
