@@ -56,6 +56,12 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
+@pytest.fixture(autouse=True)
+def _same_initial_weights():
+    """A network that a test builds has the same weights whichever tests ran before it."""
+    torch.default_generator.manual_seed(0)
+
+
 @pytest.fixture
 def ledger(tmp_path):
     return Ledger(tmp_path / "mine.lock")

@@ -18,7 +18,6 @@ CLAIM = {"null": "No.", "alternative": "Yes.", "predict": "changed > plain", "me
 
 
 def save(path, classes=3):
-    torch.manual_seed(0)
     torch.save(
         build_architecture(
             ModelOptions(**NET, checkpoint="x", data=DataOptions(name="digits"), seeds=(0,)), 1, classes
