@@ -8,16 +8,16 @@ from collections.abc import Mapping
 
 from hypotest.analysis.evaluation import compute_verdicts
 from hypotest.analysis.power.effect_sizes import PilotData
+from hypotest.analysis.results import Verdicts
 from hypotest.analysis.trial_lookup import MissingTrialsError, TrialLookup
 from hypotest.plan.catalog import Cell
 from hypotest.plan.design import Design
 from hypotest.plan.pilots import get_pilot_seeds, to_pilot_plan
-from hypotest.registration.entries import RunEntry
 from hypotest.registration.workspace import PILOT_FOLDER
 from hypotest.sources.execution import ExecutablePlan
 from hypotest.spec.formatting import format_count
 from hypotest.spec.notes import Note
-from hypotest.trials.measurements import MANIFEST_FILE, Measurements, load_measurements
+from hypotest.trials.measurements import MANIFEST_FILE, load_measurements
 
 _IGNORED_INVALIDITY_CODES = (
     "control_failed",
@@ -92,7 +92,10 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
             if block_sums:
                 block_sums_by_cell[cell] = block_sums
     lock = workspace.lock
-    flaws = _find_flaws_in_pilot(prepared, run, measurements, current_design, pilot_cell_by_current_cell)
+    inspector = source.make_inspector(pilot_design, measurements)
+    # The robustness checks (Student-t and hierarchical models) are skipped, because they never affect a verdict.
+    verdicts = compute_verdicts(inspector, source.compute_statuses(lock, run), fit_robustness_models=False)
+    flaws = _find_flaws_in_pilot(verdicts, pilot_design, current_design, pilot_cell_by_current_cell)
     for name, flaw in flaws.items():
         text = f'The pilot gives no power estimate for "{name}", because its result was invalid. {flaw}'
         warnings.append(Note("pilot_invalid", text))
@@ -111,26 +114,16 @@ def load_latest_pilot(prepared: ExecutablePlan) -> tuple[PilotData | None, list[
 
 
 def _find_flaws_in_pilot(
-    prepared: ExecutablePlan,
-    run: RunEntry,
-    measurements: Measurements,
-    current_design: Design,
-    pilot_cell_by_current_cell: Mapping[Cell, Cell],
+    verdicts: Verdicts, pilot_design: Design, current_design: Design, pilot_cell_by_current_cell: Mapping[Cell, Cell]
 ) -> dict[str, Note]:
     """Return a flaw for each hypothesis of the current plan that repeats a comparison which was invalid in the pilot.
 
     Args:
-        prepared: The current plan.
-        run: The pilot's entry in the lock.
-        measurements: The pilot's trials.
+        verdicts: The pilot's verdicts.
+        pilot_design: The design under which the pilot ran.
         current_design: The design of the current plan.
         pilot_cell_by_current_cell: For each of its cells that the pilot measured, the pilot's name for that cell.
     """
-    source, lock = prepared.source, prepared.workspace.lock
-    pilot_design = source.design_for_run(lock, run)
-    inspector = source.make_inspector(pilot_design, measurements)
-    # The robustness checks (Student-t and hierarchical models) are skipped, because they never affect a verdict.
-    verdicts = compute_verdicts(inspector, source.compute_statuses(lock, run), fit_robustness_models=False)
     flaw_by_cells: dict[frozenset[Cell | None], Note] = {}
     for hypothesis in pilot_design.hypotheses:
         for reason in verdicts[hypothesis.name].reasons:
