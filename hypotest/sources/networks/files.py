@@ -54,28 +54,28 @@ def find_auxiliary_data(plan: Plan) -> dict[str, DataOptions]:
 
     Such an auxiliary dataset is the `extra_data` of a step, for example a file of CIFAR-10-C.
     """
-    datasets = {}
-    for name, condition in plan.conditions.items():
-        for position, step in enumerate(steps_of_condition(condition)):
-            if isinstance(step, ExtraDataStep) and step.extra_data:
-                datasets[f"{name}/{position}"] = step.extra_data
-    return datasets
+    return {key: data for _, key, _, data in _iter_steps_with_extra_data(plan)}
 
 
 def auxiliary_data_for(
     catalog: NetworkCatalog, cells: Iterable[Cell]
 ) -> Iterator[tuple[str, ExtraDataStep, DataOptions]]:
     """Yield the key, step and options of each dataset that these cells' conditions read besides the models' own."""
-    auxiliary_data = find_auxiliary_data(catalog.plan)
-    if not auxiliary_data:
+    steps_with_extra_data = list(_iter_steps_with_extra_data(catalog.plan))
+    if not steps_with_extra_data:
         return
-    condition_names = catalog.used_condition_names(cells)
-    for key, data in auxiliary_data.items():
-        condition_name, _, step_index = key.rpartition("/")  # See `find_auxiliary_data` for the form of the key.
-        if condition_name in condition_names:
-            step = steps_of_condition(catalog.plan.conditions[condition_name])[int(step_index)]
-            assert isinstance(step, ExtraDataStep)
+    used_names = catalog.used_condition_names(cells)
+    for condition_name, key, step, data in steps_with_extra_data:
+        if condition_name in used_names:
             yield key, step, data
+
+
+def _iter_steps_with_extra_data(plan: Plan) -> Iterator[tuple[str, str, ExtraDataStep, DataOptions]]:
+    """Yield the condition's name, the dataset's key, the step and the dataset's options for each auxiliary dataset."""
+    for name, condition in plan.conditions.items():
+        for step_index, step in enumerate(steps_of_condition(condition)):
+            if isinstance(step, ExtraDataStep) and step.extra_data:
+                yield name, f"{name}/{step_index}", step, step.extra_data
 
 
 def file_exists(plan_path: str, folder: Path) -> bool:
