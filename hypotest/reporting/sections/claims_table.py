@@ -133,7 +133,7 @@ def _build_row(
 def _build_withdrawn_entry(withdrawn: WithdrawnHypothesis, analysis: AnalysisOptions) -> ReportBlock:
     """Return the entry for a hypothesis that was altered or dropped after results could be seen."""
     margin = f" with margin {format_number(withdrawn.margin)}" if withdrawn.margin else ""
-    change = "altered, in the plan or in its inputs," if withdrawn.fate == "altered" else "dropped"
+    change = "altered, in the plan or in its inputs," if withdrawn.altered_or_dropped == "altered" else "dropped"
     # The last sentence says that the hypothesis still counts, with p = 1, in the correction for multiple hypotheses.
     explanation = (
         f"{margin} was confirmatory, and was {change} after its results could be seen. "

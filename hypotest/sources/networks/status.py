@@ -22,7 +22,7 @@ from hypotest.registration.entries import InputDigests, PlanVersion, RunEntry
 from hypotest.registration.lock import Lock
 from hypotest.registration.status import HypothesisDefinition, SeenResults, Statuses
 from hypotest.sources.definitions import build_definitions
-from hypotest.sources.networks.catalog import get_network_catalog
+from hypotest.sources.networks.catalog import NetworkCatalog, get_network_catalog
 from hypotest.sources.networks.files import auxiliary_data_for, find_auxiliary_data
 from hypotest.sources.networks.identity import (
     IdentifyingCatalog,
@@ -170,7 +170,7 @@ def find_trials_seen_in(
     if not seen_keys:
         return set()
     design = get_design()
-    catalogs = get_network_catalog(design), ignoring_code_changes(get_network_catalog(design))
+    catalogs = _catalogs_with_and_without_code_hashes(design)
     return {
         trial for trial in design.trials() if any(catalog.trial_identity(*trial) in seen_keys for catalog in catalogs)
     }
@@ -287,8 +287,7 @@ def _keys_revealed_by_run(run: RunEntry, design: Design, other_splits: Collectio
     its result on each of `other_splits` that shares examples and at least half of the classes with its own split.
     """
     n_classes_by_model = run.class_counts
-    exact_catalog = get_network_catalog(design)
-    cells = exact_catalog.with_clean_accuracy_cells(design.cells)
+    cells = get_network_catalog(design).with_clean_accuracy_cells(design.cells)
     by_class = design.cells_shown_by_class | design.cells_with_example_scores
 
     @functools.cache
@@ -304,7 +303,7 @@ def _keys_revealed_by_run(run: RunEntry, design: Design, other_splits: Collectio
 
     keys_on_other_splits = frozenset(
         identity_on_split(catalog, split, cell, seed)
-        for catalog in {exact_catalog, ignoring_code_changes(exact_catalog)}
+        for catalog in _catalogs_with_and_without_code_hashes(design)
         for cell, seed in design.trials(cells)
         for split in find_overlapping(catalog.measure(cell).split, cell in by_class, n_classes_by_model.get(cell.model))
     )
@@ -321,8 +320,7 @@ def seen_trial_keys(
     unseen. Cells in `by_class` and `by_example` also get keys that match any subset of their classes or examples.
     """
     keys: set[Hashable] = set()
-    exact_catalog = get_network_catalog(design)
-    for catalog in {exact_catalog, ignoring_code_changes(exact_catalog)}:
+    for catalog in _catalogs_with_and_without_code_hashes(design):
         for make_key, chosen_cells in (
             (type(catalog).trial_identity, cells),
             (identity_ignoring_classes, by_class),
@@ -330,6 +328,12 @@ def seen_trial_keys(
         ):
             keys.update(make_key(catalog, *trial) for trial in design.trials(chosen_cells))
     return frozenset(keys)
+
+
+def _catalogs_with_and_without_code_hashes(design: Design) -> set[NetworkCatalog]:
+    """Return the design's catalog and, if the plan uses the user's code, a second one that ignores edits to it."""
+    catalog = get_network_catalog(design)
+    return {catalog, ignoring_code_changes(catalog)}
 
 
 def _hashes_read_by(lock: Lock, run: RunEntry) -> dict[Hashable, str]:
